@@ -1,0 +1,1 @@
+//! A cloud in network namespaces, for trying and testing isospin.

@@ -1,0 +1,1 @@
+//! The oslo.config syntax and the oslo.messaging envelope.

@@ -1,0 +1,1 @@
+//! The isospin server's database: schema, migrations and queries.

@@ -1,0 +1,1 @@
+//! The DHCP agent's actors.

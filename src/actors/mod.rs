@@ -1,0 +1,6 @@
+//! One file per kind of actor.
+
+pub(crate) mod dhcp;
+pub(crate) mod rpc;
+pub(crate) mod server;
+pub(crate) mod switch;

@@ -1,0 +1,1 @@
+//! The actors that speak to the bus.

@@ -1,0 +1,1 @@
+//! The OVS agent's actors.

@@ -1,0 +1,1 @@
+//! HTTP: routes, query conventions, authentication and policy.

@@ -1,0 +1,1 @@
+//! Neutron's topics over two transports: in memory, and RabbitMQ.

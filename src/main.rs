@@ -1,0 +1,14 @@
+//! OpenStack Neutron's ML2/OVS control plane as supervised actors.
+
+mod actors;
+mod api;
+mod bus;
+mod cli;
+mod host;
+mod msgs;
+mod plan;
+mod server;
+mod settings;
+mod supervisors;
+
+fn main() {}

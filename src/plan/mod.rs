@@ -1,0 +1,1 @@
+//! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.

@@ -1,0 +1,1 @@
+//! What the server decides: addresses, segments, binding and scheduling.

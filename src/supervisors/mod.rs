@@ -1,0 +1,1 @@
+//! Each role's supervision tree: the one place where tree shapes are written.
