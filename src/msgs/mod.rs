@@ -1,1 +1,15 @@
-//! What actors say to one another, and Neutron's topics, methods and objects.
+//! What servers and agents say to one another: Neutron's topics, RPC methods and versioned objects.
+//!
+//! A method is the struct of its arguments. Neutron's REST dictionaries travel as plain JSON, so that a receiver reads
+//! them one by one and a bad one spares the rest.
+
+pub(crate) mod agent;
+pub(crate) mod dhcp;
+pub(crate) mod l2;
+mod method;
+pub(crate) mod objects;
+pub(crate) mod resources;
+pub(crate) mod topics;
+
+pub(crate) use isospin_oslo::messaging::{Failure, Version};
+pub(crate) use method::{Method, Notification, Target, method};

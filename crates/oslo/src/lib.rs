@@ -1,1 +1,3 @@
 //! The oslo.config syntax and the oslo.messaging envelope.
+
+pub mod messaging;

@@ -1,0 +1,77 @@
+//! State reports, by which the server knows its agents.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Version, method};
+
+pub(crate) const OVS_AGENT: &str = "Open vSwitch agent";
+pub(crate) const DHCP_AGENT: &str = "DHCP agent";
+
+/// What an agent says of itself. The server keys agents by type and host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentState {
+    pub agent_type: String,
+    pub binary: String,
+    pub host: String,
+    pub topic: String,
+    #[serde(default)]
+    pub configurations: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub availability_zone: Option<String>,
+    /// The object versions that the agent reads. The server keeps the last that it heard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_versions: Option<BTreeMap<String, Version>>,
+    /// Set by the heartbeat until a report gets through.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_flag: bool,
+}
+
+/// Answers null, and is ignored, if `time` is before the server started.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ReportState {
+    pub agent_state: StateBody,
+    pub time: String,
+}
+method!(ReportState, "report_state", (1, 0), Option<AgentStatus>);
+
+impl ReportState {
+    /// How `time` is written, in UTC.
+    pub(crate) const TIME_FORMAT: &str = "%Y-%m-%dT%H:%M:%S%.6f";
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct StateBody {
+    pub agent_state: AgentState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum AgentStatus {
+    New,
+    Alive,
+    /// The agent had been given up for dead, so its work may have moved.
+    Revived,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct HasAliveNeutronServer {}
+method!(HasAliveNeutronServer, "has_alive_neutron_server", (1, 2), bool);
+
+/// Tells the other servers which object versions an agent reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ReportAgentResourceVersions {
+    pub agent_type: String,
+    pub agent_host: String,
+    pub version_map: BTreeMap<String, Version>,
+}
+method!(ReportAgentResourceVersions, "report_agent_resource_versions", (1, 0), ());
+
+/// `{admin_state_up}`, to a DHCP or L3 agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct AgentUpdated {
+    pub payload: Value,
+}
+method!(AgentUpdated, "agent_updated", (1, 0), ());

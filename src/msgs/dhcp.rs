@@ -1,0 +1,145 @@
+//! What DHCP and metadata agents and the server say to each other.
+
+use isospin_model::{NetworkId, PortId};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::method;
+
+/// Every network scheduled to the host. An agent that has not reported its state gets none.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetActiveNetworksInfo {
+    pub host: String,
+    pub enable_dhcp_filter: Option<bool>,
+}
+method!(GetActiveNetworksInfo, "get_active_networks_info", (1, 1), Vec<Value>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetNetworkInfo {
+    pub network_id: NetworkId,
+    pub host: Option<String>,
+}
+method!(GetNetworkInfo, "get_network_info", (1, 0), Option<Value>);
+
+/// A port's attributes, wrapped as in a REST request.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PortBody {
+    pub port: Value,
+}
+
+/// Answers null if the network or subnet is gone.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct CreateDhcpPort {
+    pub port: PortBody,
+    pub host: String,
+}
+method!(CreateDhcpPort, "create_dhcp_port", (1, 1), Option<Value>);
+
+/// Answers null if the port belongs to another agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct UpdateDhcpPort {
+    pub port_id: PortId,
+    pub port: PortBody,
+    pub host: String,
+}
+method!(UpdateDhcpPort, "update_dhcp_port", (1, 1), Option<Value>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct ReleaseDhcpPort {
+    pub network_id: NetworkId,
+    pub device_id: String,
+    pub host: String,
+}
+method!(ReleaseDhcpPort, "release_dhcp_port", (1, 0), ());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DhcpReadyOnPorts {
+    pub port_ids: Vec<PortId>,
+}
+method!(DhcpReadyOnPorts, "dhcp_ready_on_ports", (1, 5), ());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetNetworks {
+    pub filters: Option<Map<String, Value>>,
+    pub fields: Option<Vec<String>>,
+}
+method!(GetNetworks, "get_networks", (1, 7), Vec<Value>);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetDhcpPort {
+    pub port_id: PortId,
+}
+method!(GetDhcpPort, "get_dhcp_port", (1, 8), Value);
+
+/// Each filter is a list of accepted values; `fixed_ips` is an object of such lists.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetPorts {
+    #[serde(default)]
+    pub filters: Map<String, Value>,
+}
+method!(GetPorts, "get_ports", (1, 0), Vec<Value>);
+
+// From the server to agents. Each payload also has a `priority`, from 0 (first) to 6.
+
+/// `{network: {id}}`: the network was scheduled to this agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NetworkCreateEnd {
+    pub payload: Value,
+}
+method!(NetworkCreateEnd, "network_create_end", (1, 0), ());
+
+/// `{network}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NetworkUpdateEnd {
+    pub payload: Value,
+}
+method!(NetworkUpdateEnd, "network_update_end", (1, 0), ());
+
+/// `{network_id}`: deleted, or no longer scheduled here.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NetworkDeleteEnd {
+    pub payload: Value,
+}
+method!(NetworkDeleteEnd, "network_delete_end", (1, 0), ());
+
+/// `{subnet}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SubnetCreateEnd {
+    pub payload: Value,
+}
+method!(SubnetCreateEnd, "subnet_create_end", (1, 0), ());
+
+/// `{subnet}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SubnetUpdateEnd {
+    pub payload: Value,
+}
+method!(SubnetUpdateEnd, "subnet_update_end", (1, 0), ());
+
+/// `{subnet_id, network_id}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SubnetDeleteEnd {
+    pub payload: Value,
+}
+method!(SubnetDeleteEnd, "subnet_delete_end", (1, 0), ());
+
+/// `{port}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PortCreateEnd {
+    pub payload: Value,
+}
+method!(PortCreateEnd, "port_create_end", (1, 0), ());
+
+/// `{port}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PortUpdateEnd {
+    pub payload: Value,
+}
+method!(PortUpdateEnd, "port_update_end", (1, 0), ());
+
+/// `{port_id, network_id, fixed_ips}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct PortDeleteEnd {
+    pub payload: Value,
+}
+method!(PortDeleteEnd, "port_delete_end", (1, 0), ());

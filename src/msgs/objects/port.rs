@@ -1,0 +1,250 @@
+//! Ports with their bindings, and networks with their segments.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, Segment, SegmentId};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Object, Versioned, children, data, prefix};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Port {
+    pub id: PortId,
+    pub revision: u64,
+    pub network_id: NetworkId,
+    pub mac: Mac,
+    pub admin_state_up: bool,
+    pub device_owner: String,
+    /// `ACTIVE`, `DOWN`, `BUILD` or `ERROR`.
+    pub status: String,
+    pub fixed_ips: Vec<IpAddr>,
+    pub allowed_address_pairs: Vec<Address>,
+    pub port_security: bool,
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    pub qos_policy_id: Option<QosPolicyId>,
+    pub bindings: Vec<Binding>,
+}
+
+/// Addresses that a port may send from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Address {
+    pub mac: Mac,
+    pub ip: IpNet,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Binding {
+    pub host: String,
+    pub active: bool,
+    pub failed: bool,
+    pub migrating_to: Option<String>,
+    /// The segment at the binding's last level, if it is of a type that we know.
+    pub segment: Option<(SegmentId, Segment)>,
+}
+
+/// Where a port is bound, seen from one host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Here(Segment),
+    /// This host is the target of a migration.
+    Arriving(Segment),
+    /// This host is the source of a migration.
+    Leaving(Segment),
+    Elsewhere(String),
+    Unbound,
+    Failed,
+}
+
+impl Placement {
+    /// The segment, if the port belongs on this host.
+    pub(crate) fn segment(&self) -> Option<&Segment> {
+        match self {
+            Self::Here(segment) | Self::Arriving(segment) | Self::Leaving(segment) => Some(segment),
+            Self::Elsewhere(_) | Self::Unbound | Self::Failed => None,
+        }
+    }
+}
+
+impl Port {
+    /// Fixed addresses and allowed pairs.
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        let fixed = self.fixed_ips.iter().map(|&ip| Address { mac: self.mac, ip: ip.into() });
+        fixed.chain(self.allowed_address_pairs.iter().copied()).collect()
+    }
+
+    /// `network` has the newer word on a segment, because renumbering one does not touch its ports.
+    pub(crate) fn placement(&self, host: &str, network: Option<&Network>) -> Placement {
+        let segment = |binding: &Binding| {
+            let (id, own) = binding.segment.as_ref()?;
+            Some(network.and_then(|network| network.segments.get(id)).unwrap_or(own).clone())
+        };
+        let ours = self.bindings.iter().filter(|binding| binding.host == host).max_by_key(|binding| binding.active);
+        let active = self.bindings.iter().find(|binding| binding.active && !binding.host.is_empty());
+        let placed = match (ours, active) {
+            (Some(ours), _) if ours.failed => Some(Placement::Failed),
+            (Some(ours), _) if !ours.active => match active {
+                // The source keeps an inactive binding after a migration, with no levels.
+                Some(active) if ours.segment.is_none() && active.migrating_to.as_deref() != Some(host) => {
+                    Some(Placement::Elsewhere(active.host.clone()))
+                }
+                _ => segment(ours).or_else(|| segment(active?)).map(Placement::Arriving),
+            },
+            (Some(ours), _) if ours.migrating_to.as_deref().is_some_and(|target| target != host) => {
+                segment(ours).map(Placement::Leaving)
+            }
+            (Some(ours), _) => segment(ours).map(Placement::Here),
+            (None, Some(active)) if active.migrating_to.as_deref() == Some(host) => {
+                segment(active).map(Placement::Arriving)
+            }
+            (None, active) => active.map(|active| Placement::Elsewhere(active.host.clone())),
+        };
+        placed.unwrap_or(Placement::Unbound)
+    }
+}
+
+#[derive(Deserialize)]
+struct WirePort {
+    id: PortId,
+    revision_number: Option<u64>,
+    network_id: NetworkId,
+    mac_address: Mac,
+    admin_state_up: bool,
+    device_owner: Option<String>,
+    status: Option<String>,
+    #[serde(default, deserialize_with = "children")]
+    fixed_ips: Vec<WireAllocation>,
+    #[serde(default, deserialize_with = "children")]
+    allowed_address_pairs: Vec<WirePair>,
+    security: Option<Versioned<WireSecurity>>,
+    security_group_ids: Option<BTreeSet<SecurityGroupId>>,
+    qos_policy_id: Option<QosPolicyId>,
+    #[serde(default, deserialize_with = "children")]
+    bindings: Vec<WireBinding>,
+    #[serde(default, deserialize_with = "children")]
+    binding_levels: Vec<WireLevel>,
+}
+
+#[derive(Deserialize)]
+struct WireAllocation {
+    ip_address: IpAddr,
+}
+
+#[derive(Deserialize)]
+struct WirePair {
+    mac_address: String,
+    ip_address: String,
+}
+
+#[derive(Deserialize)]
+struct WireSecurity {
+    port_security_enabled: bool,
+}
+
+#[derive(Deserialize)]
+struct WireBinding {
+    host: Option<String>,
+    status: Option<String>,
+    vif_type: Option<String>,
+    /// JSON text.
+    profile: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WireProfile {
+    migrating_to: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct WireLevel {
+    host: String,
+    level: u32,
+    segment: Option<Versioned<WireSegment>>,
+}
+
+#[derive(Deserialize)]
+struct WireSegment {
+    id: SegmentId,
+    network_type: String,
+    physical_network: Option<String>,
+    segmentation_id: Option<u32>,
+}
+
+impl WireSegment {
+    fn read(&self) -> Option<(SegmentId, Segment)> {
+        let kind = self.network_type.parse().ok()?;
+        Some((self.id, Segment::new(kind, self.physical_network.as_deref(), self.segmentation_id).ok()?))
+    }
+}
+
+impl WireBinding {
+    fn read(self, levels: &[WireLevel]) -> Binding {
+        let host = self.host.unwrap_or_default();
+        let last = levels.iter().filter(|level| level.host == host).max_by_key(|level| level.level);
+        let profile = self.profile.and_then(|text| serde_json::from_str::<WireProfile>(&text).ok());
+        Binding {
+            active: self.status.as_deref() != Some("INACTIVE"),
+            failed: self.vif_type.as_deref() == Some("binding_failed"),
+            migrating_to: profile.and_then(|profile| profile.migrating_to).filter(|target| !target.is_empty()),
+            segment: last.and_then(|level| level.segment.as_ref()?.data.read()),
+            host,
+        }
+    }
+}
+
+impl Object for Port {
+    fn read(primitive: &RawValue) -> serde_json::Result<Self> {
+        let wire: WirePort = data(primitive)?;
+        // A pair that cannot be read allows nothing.
+        let pair =
+            |pair: &WirePair| Some(Address { mac: pair.mac_address.parse().ok()?, ip: prefix(&pair.ip_address)? });
+        let fixed_ips: BTreeSet<_> = wire.fixed_ips.iter().map(|allocation| allocation.ip_address).collect();
+        let pairs: BTreeSet<_> = wire.allowed_address_pairs.iter().filter_map(pair).collect();
+        Ok(Self {
+            id: wire.id,
+            revision: wire.revision_number.unwrap_or(0),
+            network_id: wire.network_id,
+            mac: wire.mac_address,
+            admin_state_up: wire.admin_state_up,
+            device_owner: wire.device_owner.unwrap_or_default(),
+            status: wire.status.unwrap_or_default(),
+            fixed_ips: fixed_ips.into_iter().collect(),
+            allowed_address_pairs: pairs.into_iter().collect(),
+            port_security: wire.security.is_none_or(|security| security.data.port_security_enabled),
+            security_groups: wire.security_group_ids.unwrap_or_default(),
+            qos_policy_id: wire.qos_policy_id,
+            bindings: wire.bindings.into_iter().map(|binding| binding.read(&wire.binding_levels)).collect(),
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Network {
+    pub id: NetworkId,
+    pub revision: u64,
+    pub mtu: Option<u32>,
+    pub qos_policy_id: Option<QosPolicyId>,
+    pub segments: BTreeMap<SegmentId, Segment>,
+}
+
+#[derive(Deserialize)]
+struct WireNetwork {
+    id: NetworkId,
+    revision_number: Option<u64>,
+    mtu: Option<u32>,
+    qos_policy_id: Option<QosPolicyId>,
+    #[serde(default, deserialize_with = "children")]
+    segments: Vec<WireSegment>,
+}
+
+impl Object for Network {
+    fn read(primitive: &RawValue) -> serde_json::Result<Self> {
+        let WireNetwork { id, revision_number, mtu, qos_policy_id, segments } = data(primitive)?;
+        let segments = segments.iter().filter_map(WireSegment::read).collect();
+        Ok(Self { id, revision: revision_number.unwrap_or(0), mtu, qos_policy_id, segments })
+    }
+}
