@@ -1,3 +1,5 @@
 //! The oslo.config syntax and the oslo.messaging envelope.
 
 pub mod messaging;
+
+pub mod config;

@@ -1,0 +1,127 @@
+//! Values that are each well-formed, but cannot work, alone or together.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use isospin_model::NetworkType;
+use isospin_oslo::config::{DEFAULT, Origin};
+
+use super::{
+    AuthStrategy, Program, Role, Settings,
+    report::{Remark, Verdict},
+};
+
+const LONGEST_DEVICE_NAME: usize = 15;
+
+pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
+    let mut checker = Checker { settings, remarks: Vec::new() };
+    checker.bus();
+    checker.switch();
+    checker.namespaces();
+    checker.api();
+    checker.ml2();
+    checker.remarks
+}
+
+struct Checker<'a> {
+    settings: &'a Settings,
+    remarks: Vec<Remark>,
+}
+
+impl Checker<'_> {
+    /// Blames an option unless `holds`. One that no role here reads, or that is already refused, is let be.
+    fn require(&mut self, holds: bool, section: &str, option: &str, reason: impl Into<String>) {
+        if let Some(entry) = self.settings.report.find(section, option).filter(|_| !holds) {
+            let (section, option, origin) = (section.to_owned(), option.to_owned(), entry.origin.clone());
+            self.remarks.push(Remark { section, option, origin, verdict: Verdict::Invalid, reason: reason.into() });
+        }
+    }
+
+    fn is_given(&self, section: &str, option: &str) -> bool {
+        self.settings.report.find(section, option).is_none_or(|entry| entry.origin != Origin::Default)
+    }
+
+    fn bus(&mut self) {
+        let Settings { common, rabbit, .. } = self.settings;
+        let section = "oslo_messaging_rabbit";
+        self.require(!common.host.is_empty(), DEFAULT, "host", "must not be empty");
+        let quorum = rabbit.rabbit_quorum_queue || rabbit.rabbit_transient_quorum_queue;
+        self.require(!(quorum && rabbit.rabbit_ha_queues), section, "rabbit_ha_queues", "excludes quorum queues");
+        self.require(
+            !rabbit.rabbit_stream_fanout
+                || (rabbit.rabbit_transient_quorum_queue && rabbit.rabbit_qos_prefetch_count > 0),
+            section,
+            "rabbit_stream_fanout",
+            "needs rabbit_transient_quorum_queue and a rabbit_qos_prefetch_count above 0",
+        );
+    }
+
+    fn switch(&mut self) {
+        let Settings { agent, ovs, .. } = self.settings;
+        let endpoint = ovs.local_ip.is_some_and(|address| !address.is_unspecified());
+        self.require(
+            agent.tunnel_types.is_empty() || endpoint,
+            "ovs",
+            "local_ip",
+            "tunnel_types needs an address here",
+        );
+        let connection = ["unix:", "tcp:"].iter().any(|scheme| ovs.ovsdb_connection.starts_with(scheme));
+        self.require(connection, "ovs", "ovsdb_connection", "isospin supports unix:PATH and tcp:HOST:PORT");
+
+        let own = [("integration_bridge", &ovs.integration_bridge), ("tunnel_bridge", &ovs.tunnel_bridge)];
+        let mapped = ovs.bridge_mappings.values().map(|bridge| ("bridge_mappings", bridge));
+        let mut seen = BTreeSet::new();
+        for (option, bridge) in own.into_iter().chain(mapped) {
+            let plain = !bridge.contains(|c: char| c.is_whitespace() || c == '/' || c == ':');
+            let valid = plain && (1..=LONGEST_DEVICE_NAME).contains(&bridge.len());
+            let rule = "a bridge's name has 1 to 15 characters, without spaces, '/' or ':'";
+            self.require(valid, "ovs", option, format!("{bridge:?}: {rule}"));
+            self.require(seen.insert(bridge), "ovs", option, format!("bridge {bridge} is used twice"));
+        }
+    }
+
+    fn namespaces(&mut self) {
+        let Settings { l3, metadata_rate_limiting: limits, .. } = self.settings;
+        let spaced = u64::from(l3.min_rtr_adv_interval) * 4 <= u64::from(l3.max_rtr_adv_interval) * 3;
+        self.require(spaced, DEFAULT, "min_rtr_adv_interval", "must be at most three quarters of max_rtr_adv_interval");
+        let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
+        self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
+    }
+
+    fn api(&mut self) {
+        let Settings { server, program, .. } = self.settings;
+        if !self.settings.has_role(Role::Server) {
+            return;
+        }
+        let host = &server.bind_host;
+        let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+        let implied = *program == Program::Standalone && !self.is_given(DEFAULT, "auth_strategy");
+        self.require(
+            loopback || !(implied && server.auth_strategy == AuthStrategy::NoAuth),
+            DEFAULT,
+            "bind_host",
+            "would let the network act as admin; set auth_strategy to keystone, or to noauth if that is intended",
+        );
+        let certified = server.ssl_cert_file.is_some();
+        self.require(!server.use_ssl || certified, DEFAULT, "use_ssl", "needs [ssl] cert_file");
+        self.require(!server.base_mac.is_multicast(), DEFAULT, "base_mac", "must not be a multicast address");
+    }
+
+    fn ml2(&mut self) {
+        let ml2 = &self.settings.ml2;
+        self.require(matches!(ml2.overlay_ip_version, 4 | 6), "ml2", "overlay_ip_version", "expected 4 or 6");
+        // A wrong list of drivers has fallen back to all of them, so it adds no remark here.
+        let wanted = ml2.project_network_types.iter().map(|kind| ("project_network_types", kind));
+        for (option, kind) in wanted.chain(ml2.external_network_type.iter().map(|kind| ("external_network_type", kind)))
+        {
+            self.require(ml2.type_drivers.contains(kind), "ml2", option, format!("{kind} is not in type_drivers"));
+        }
+        for (kind, section, option, ranges) in [
+            (NetworkType::Vxlan, "ml2_type_vxlan", "vni_ranges", &ml2.vxlan_vni_ranges),
+            (NetworkType::Gre, "ml2_type_gre", "tunnel_id_ranges", &ml2.gre_id_ranges),
+            (NetworkType::Geneve, "ml2_type_geneve", "vni_ranges", &ml2.geneve_vni_ranges),
+        ] {
+            let fits = ranges.iter().all(|range| *range.start() >= 1 && *range.end() <= kind.highest_id());
+            self.require(fits, section, option, format!("{kind} ids go from 1 to {}", kind.highest_id()));
+        }
+    }
+}

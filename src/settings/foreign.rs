@@ -1,0 +1,180 @@
+//! Neutron's options that isospin does not read: harmless ones, and ones that ask for something it does not do.
+
+use isospin_oslo::config::{Assignment, DEFAULT};
+
+use super::{
+    ALL, DHCP, L3, OVS, PROXIES, Program, SERVER,
+    declare::Spec,
+    report::Verdict,
+    role::Roles,
+    value::{Value, items},
+};
+
+/// The values of an option under which isospin behaves as Neutron would.
+enum Accepts {
+    /// Only this boolean.
+    Flag(bool),
+    /// Empty text, or a list of these names or of class paths that end in them.
+    Names(&'static [&'static str]),
+}
+
+use Accepts::{Flag, Names};
+
+/// Section, option, the roles that would read it, what is accepted, and what any other value asks for.
+#[rustfmt::skip]
+const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
+    (DEFAULT, "core_plugin", SERVER, Names(&["ml2", "Ml2Plugin"]), "a core plugin other than ml2"),
+    (DEFAULT, "api_extensions_path", SERVER, Names(&[]), "API extensions written in Python"),
+    (DEFAULT, "ipam_driver", SERVER, Names(&["internal"]), "an external IPAM driver"),
+    (DEFAULT, "external_dns_driver", SERVER, Names(&[]), "an external DNS service"),
+    (DEFAULT, "ipv6_pd_enabled", SERVER, Flag(false), "IPv6 prefix delegation"),
+    (DEFAULT, "vlan_transparent", SERVER, Flag(false), "VLAN-transparent networks"),
+    (DEFAULT, "vlan_qinq", SERVER, Flag(false), "QinQ networks"),
+    (DEFAULT, "filter_validation", SERVER, Flag(true), "accepting unknown filters"),
+    (DEFAULT, "dhcp_agent_notification", SERVER, Flag(true), "running without DHCP notifications"),
+    (DEFAULT, "enable_traditional_dhcp", SERVER, Flag(true), "distributed DHCP"),
+    (DEFAULT, "enable_services_on_agents_with_admin_state_down", SERVER, Flag(false), "serving from disabled agents"),
+    (DEFAULT, "router_distributed", SERVER, Flag(false), "distributed routers"),
+    (DEFAULT, "l3_ha", SERVER, Flag(false), "HA routers"),
+    (DEFAULT, "enable_default_route_ecmp", SERVER, Flag(false), "ECMP default routes"),
+    (DEFAULT, "enable_default_route_bfd", SERVER, Flag(false), "BFD on default routes"),
+    (DEFAULT, "network_scheduler_driver", SERVER, Names(&["WeightScheduler", "AZAwareWeightScheduler"]), "this scheduler"),
+    (DEFAULT, "router_scheduler_driver", SERVER, Names(&["LeastRoutersScheduler", "AZLeastRoutersScheduler"]), "this scheduler"),
+    (DEFAULT, "interface_driver", PROXIES, Names(&["openvswitch", "OVSInterfaceDriver"]), "switches other than OVS"),
+    (DEFAULT, "dhcp_driver", DHCP, Names(&["Dnsmasq"]), "DHCP servers other than dnsmasq"),
+    (DEFAULT, "dnsmasq_txt_record", DHCP, Names(&[]), "TXT records (put txt-record= in dnsmasq_config_file)"),
+    (DEFAULT, "agent_mode", L3, Names(&["legacy"]), "distributed routers"),
+    (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
+    ("agent", "enable_distributed_routing", OVS, Flag(false), "distributed routers"),
+    ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
+    ("ovs", "idc_lb_vxlan_remote_ips", OVS, Names(&[]), "tunnels to external load balancers"),
+    ("ovs_driver", "vnic_type_prohibit_list", SERVER, Names(&[]), "prohibiting VNIC types"),
+    ("service_providers", "service_provider", SERVER, Names(&[]), "service providers"),
+    ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),
+    ("oslo_messaging_rabbit", "ssl_enforce_fips_mode", ALL, Flag(false), "FIPS mode"),
+    ("oslo_messaging_notifications", "driver", SERVER, Names(&["noop"]), "sending notifications"),
+    ("oslo_policy", "enforce_new_defaults", SERVER, Flag(true), "the policy from before the member and reader roles"),
+    ("keystone_authtoken", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
+    ("keystone_authtoken", "auth_section", SERVER, Names(&[]), "credentials in another section"),
+    ("keystone_authtoken", "delay_auth_decision", SERVER, Flag(false), "passing on requests with bad tokens"),
+    ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
+    ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
+];
+
+const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
+
+/// Why they do not matter, then options as `section.name`, or `name` for `[DEFAULT]`. A final `*` matches any rest.
+const HARMLESS: &[(&str, &str)] = &[
+    (
+        "isospin reacts to events instead of polling",
+        "agent.polling_interval agent.minimize_polling agent.ovsdb_monitor_respawn_interval resync_interval \
+         resync_throttle periodic_interval periodic_fuzzy_delay bulk_reload_interval agent.check_child_processes_*",
+    ),
+    (
+        "isospin changes the host itself, without helper programs",
+        "agent.root_helper* agent.use_helper_for_ns_read agent.kill_scripts_path privsep* oslo_concurrency.* lock_path",
+    ),
+    (
+        "isospin does not use iptables",
+        "securitygroup.enable_ipset agent.comment_iptables_rules agent.debug_iptables_rules agent.use_random_fully \
+         metadata_access_mark external_ingress_mark",
+    ),
+    (
+        "it tunes Neutron's Python processes",
+        "executor_thread_pool_size rpc_thread_pool_size rpc_conn_pool_size num_sync_threads metadata_workers \
+         metadata_backlog setproctitle api_paste_config backlog wsgi_* tcp_keepidle retry_until_window \
+         client_socket_timeout graceful_shutdown_timeout rpc_resources_processing_step http_retries \
+         agent.quitting_rpc_timeout ovs.ovsdb_debug ovs.openflow_processed_per_port ovs.of_connect_timeout \
+         ovs.of_interface ovs.ovsdb_interface oslo_reports.* profiler.* oslo_messaging_metrics.* \
+         oslo_messaging_tracing.* quotas.quota_driver quotas.track_quota_usage database.* metadata_haproxy.* \
+         healthcheck.*",
+    ),
+    (
+        "logging is set by debug, log_file and [isospin] log_format",
+        "verbose use_syslog use_journal use_json use_stderr syslog_log_facility log_* logging_* watch_log_file \
+         default_log_levels max_logfile_* publish_errors fatal_deprecations per_router_log_files",
+    ),
+    (
+        "it is private to stock's RabbitMQ client",
+        "oslo_messaging_rabbit.heartbeat_* oslo_messaging_rabbit.kombu_* oslo_messaging_rabbit.use_queue_manager \
+         oslo_messaging_rabbit.hostname oslo_messaging_rabbit.processname oslo_messaging_rabbit.conn_pool_* \
+         oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag",
+    ),
+    (
+        "isospin always negotiates TLS 1.2 or 1.3",
+        "ssl.version ssl.ciphers oslo_messaging_rabbit.ssl_version oslo_messaging_rabbit.tls_*",
+    ),
+    (
+        "isospin keeps its caches in its own memory",
+        "cache.* keystone_authtoken.memcache* keystone_authtoken.cache* keystone_authtoken.use_oslo_cache",
+    ),
+    (
+        "tokens are validated at auth_url",
+        "keystone_authtoken.interface keystone_authtoken.region_name keystone_authtoken.auth_version \
+         keystone_authtoken.include_service_catalog keystone_authtoken.http_request_max_retries",
+    ),
+    (
+        "it belongs to a feature that is not in use",
+        "ha_* l3_ha_net* max_l3_agents_per_router dvr_base_mac enable_dvr host_dvr_for_dhcp allow_overlapping_ips \
+         ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
+         ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope",
+    ),
+    ("it only serves as a $variable", "my_ip my_ipv6"),
+];
+
+/// Judges an assignment that no declared option takes.
+pub(super) fn judge(assignment: &Assignment, program: &Program, specs: &[Spec]) -> (Verdict, String) {
+    let (section, key) = (assignment.section.as_str(), assignment.key.as_str());
+    if let Some((_, _, roles, accepts, feature)) = LIMITED.iter().find(|rule| (rule.0, rule.1) == (section, key)) {
+        return if !program.has_any(roles) {
+            other_role(roles)
+        } else if accepts.allows(assignment.value.trim()) {
+            (Verdict::Harmless, "this is what isospin does anyway".to_owned())
+        } else {
+            (Verdict::Unsupported, format!("isospin does not support {feature}"))
+        };
+    }
+    let name = if section == DEFAULT { key.to_owned() } else { format!("{section}.{key}") };
+    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
+    match HARMLESS.iter().find(|(_, patterns)| patterns.split_whitespace().any(matches)) {
+        Some((reason, _)) => (Verdict::Harmless, (*reason).to_owned()),
+        None => (Verdict::Unknown, unknown(section, key, specs)),
+    }
+}
+
+pub(super) fn other_role(roles: Roles) -> (Verdict, String) {
+    let names: Vec<&str> = roles.iter().map(|role| role.as_str()).collect();
+    (Verdict::OtherRole, format!("read only by: {}", names.join(", ")))
+}
+
+fn unknown(section: &str, key: &str, specs: &[Spec]) -> String {
+    let normal = key.to_lowercase().replace('-', "_");
+    let names = || specs.iter().flat_map(|spec| &spec.names);
+    let meant = names()
+        .find(|name| name.0.eq_ignore_ascii_case(section.trim()) && one_slip_apart(name.1, &normal))
+        .or_else(|| names().find(|name| name.1 == normal));
+    match meant {
+        Some((section, key)) => format!("unknown option; did you mean [{section}] {key}?"),
+        None => "unknown option".to_owned(),
+    }
+}
+
+/// Whether the names are equal but for at most one wrong, missing or extra letter, or two neighbours swapped.
+fn one_slip_apart(a: &str, b: &str) -> bool {
+    let start = a.bytes().zip(b.bytes()).take_while(|(x, y)| x == y).count();
+    let (a, b) = (&a.as_bytes()[start..], &b.as_bytes()[start..]);
+    let end = a.iter().rev().zip(b.iter().rev()).take_while(|(x, y)| x == y).count();
+    match (&a[..a.len() - end], &b[..b.len() - end]) {
+        ([w, x], [y, z]) => (w, x) == (z, y),
+        (a, b) => a.len() <= 1 && b.len() <= 1,
+    }
+}
+
+impl Accepts {
+    fn allows(&self, text: &str) -> bool {
+        match self {
+            Flag(accepted) => text.is_empty() || bool::parse(text) == Ok(*accepted),
+            Names(accepted) => items(text).all(|item| accepted.contains(&item.rsplit('.').next().unwrap_or(item))),
+        }
+    }
+}

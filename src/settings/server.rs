@@ -1,0 +1,176 @@
+//! Options of the server.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
+
+use isospin_model::{Mac, NetworkType};
+
+use super::{
+    Secret, SecretUrl,
+    declare::options,
+    value::{Value, choices},
+};
+
+choices! { AuthStrategy { Keystone = "keystone", NoAuth = "noauth" } }
+choices! { DhcpLoadType { Networks = "networks", Subnets = "subnets", Ports = "ports" } }
+choices! {
+    ServicePlugin {
+        Router = "router" | "neutron.services.l3_router.l3_router_plugin.L3RouterPlugin",
+        Qos = "qos" | "neutron.services.qos.qos_plugin.QoSPlugin",
+        Segments = "segments" | "neutron.services.segments.plugin.Plugin",
+        PortForwarding = "port_forwarding" | "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
+    }
+}
+
+options! {
+    /// `[DEFAULT]` of the server.
+    Server {
+        bind_host: String = "0.0.0.0", "The address that the API listens on. With noauth the default is 127.0.0.1.";
+        bind_port: u16 = "9696", "The port that the API listens on.";
+        auth_strategy: AuthStrategy = "keystone", "keystone, or noauth to let anyone act as admin.";
+        use_ssl: bool = "false", "Serve the API over TLS, with the files in [ssl].";
+        ssl_cert_file: Option<PathBuf> = "", "The API's certificate chain.", at("ssl", "cert_file");
+        ssl_key_file: Option<PathBuf> = "", "The API's private key.", at("ssl", "key_file");
+        ssl_ca_file: Option<PathBuf> = "", "If set, clients need a certificate from these CAs.", at("ssl", "ca_file");
+        network_link_prefix: Option<String> = "", "What links in answers start with, in place of the request's URL.";
+        enable_proxy_headers_parsing: bool = "false", "Build links from Forwarded headers.", section("oslo_middleware");
+        max_request_body_size: usize = "4194304", "Most bytes in a request.", section("oslo_middleware"), at_least(1);
+        api_workers: Option<usize> = "", "API threads. The default is one per core.";
+        rpc_workers: Option<usize> = "", "Agents' calls handled at once. The default follows the number of cores.";
+        rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
+        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments and port_forwarding.";
+        allow_bulk: bool = "true", "Let one request create several resources.";
+        pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
+        base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
+        global_physnet_mtu: u32 = "1500", "The MTU of the physical network.", was_at("ml2", "segment_mtu");
+        max_dns_nameservers: usize = "5", "Most DNS servers per subnet.";
+        max_subnet_host_routes: usize = "20", "Most host routes per subnet.";
+        max_allowed_address_pair: usize = "10", "Most allowed address pairs per port.";
+        max_routes: usize = "30", "Most extra routes per router.";
+        default_availability_zones: Vec<String> = "", "The zones of networks and routers that give no hint.";
+        agent_down_time: Duration = "75", "Seconds without a report after which an agent counts as dead.", at_least(1);
+        enable_new_agents: bool = "true", "Whether new agents start out administratively up.";
+        dhcp_agents_per_network: usize = "1", "How many DHCP agents serve a network.", at_least(1);
+        dhcp_load_type: DhcpLoadType = "networks", "What a DHCP agent's load counts: networks, subnets or ports.";
+        network_auto_schedule: bool = "true", "Give unserved networks to DHCP agents that ask.";
+        allow_automatic_dhcp_failover: bool = "true", "Move networks away from dead DHCP agents.";
+        router_auto_schedule: bool = "true", "Give unserved routers to L3 agents that ask.";
+        allow_automatic_l3agent_failover: bool = "false", "Move routers away from dead L3 agents.";
+        enable_snat_by_default: bool = "true", "Whether a router's gateway translates addresses unless told otherwise.";
+        notify_nova_on_port_status_changes: bool = "true", "Tell Nova when its ports go up or down.";
+        notify_nova_on_port_data_changes: bool = "true", "Tell Nova when its ports or their floating IPs change.";
+        send_events_interval: Duration = "2", "Seconds for which events for Nova are gathered.";
+    }
+}
+
+/// The largest page, if there is one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct PageLimit(pub Option<usize>);
+
+impl Value for PageLimit {
+    fn parse(text: &str) -> Result<Self, String> {
+        let limit = if text.eq_ignore_ascii_case("infinite") { -1 } else { i64::parse(text)? };
+        Ok(Self(usize::try_from(limit).ok().filter(|&limit| limit > 0)))
+    }
+}
+
+options! {
+    /// `[database]`.
+    Database {
+        connection: SecretUrl = "sqlite:///$state_path/isospin.sqlite", "sqlite:////PATH, postgresql:// or mysql://.";
+        max_pool_size: usize = "5", "Connections to keep open.";
+    }
+}
+
+choices! { MechanismDriver { OpenVswitch = "openvswitch", L2Population = "l2population" } }
+choices! { ExtensionDriver { PortSecurity = "port_security", Qos = "qos", Dns = "dns" } }
+
+options! {
+    /// `[ml2]` and the sections of its type drivers.
+    Ml2 {
+        type_drivers: Vec<NetworkType> = "local,flat,vlan,gre,vxlan,geneve", "The network types that may exist.";
+        project_network_types: Vec<NetworkType> = "local", "The types tried, in order, for a project's network.",
+            was("tenant_network_types");
+        external_network_type: Option<NetworkType> = "", "The type of external networks that name none.";
+        mechanism_drivers: Vec<MechanismDriver> = "", "openvswitch, and optionally l2population.";
+        extension_drivers: Vec<ExtensionDriver> = "", "Any of port_security, qos and dns.";
+        path_mtu: u32 = "0", "The largest packet between tunnel endpoints; 0 for global_physnet_mtu.";
+        physical_network_mtus: BTreeMap<String, u32> = "", "physical network:MTU pairs.";
+        overlay_ip_version: u8 = "4", "The IP version of all tunnel endpoints.";
+        flat_networks: Vec<String> = "*", "Physical networks that may be flat; * for all.", section("ml2_type_flat");
+        network_vlan_ranges: Vec<VlanRange> = "", "physical network[:first:last] entries.", section("ml2_type_vlan");
+        vxlan_vni_ranges: Vec<RangeInclusive<u32>> = "", "first:last VNIs.", at("ml2_type_vxlan", "vni_ranges");
+        gre_id_ranges: Vec<RangeInclusive<u32>> = "", "first:last keys.", at("ml2_type_gre", "tunnel_id_ranges");
+        geneve_vni_ranges: Vec<RangeInclusive<u32>> = "", "first:last VNIs.", at("ml2_type_geneve", "vni_ranges");
+        geneve_header_size: u32 = "30", "Bytes set aside for Geneve.", at("ml2_type_geneve", "max_header_size");
+    }
+}
+
+/// A physical network that carries VLANs, with the ids that projects may be given on it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct VlanRange {
+    pub physical_network: String,
+    pub vlans: Option<RangeInclusive<u32>>,
+}
+
+impl Value for VlanRange {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, vlans) = text.split_once(':').unwrap_or((text, ""));
+        let vlans: Option<RangeInclusive<u32>> = Value::parse(vlans)?;
+        if name.is_empty() {
+            return Err("the physical network's name is missing".to_owned());
+        }
+        if vlans.as_ref().is_some_and(|vlans| *vlans.start() < 1 || *vlans.end() > NetworkType::Vlan.highest_id()) {
+            return Err("VLAN ids go from 1 to 4094".to_owned());
+        }
+        Ok(Self { physical_network: name.trim().to_owned(), vlans })
+    }
+}
+
+options! {
+    /// `[quotas]`. A negative limit is none.
+    Quotas {
+        default_quota: i64 = "-1", "The limit for resources that have no option of their own; -1 for none.";
+        quota_network: i64 = "100", "Networks per project.";
+        quota_subnet: i64 = "100", "Subnets per project.";
+        quota_port: i64 = "500", "Ports per project.";
+        quota_security_group: i64 = "10", "Security groups per project.";
+        quota_security_group_rule: i64 = "100", "Security group rules per project.";
+        quota_router: i64 = "10", "Routers per project.";
+        quota_floatingip: i64 = "50", "Floating IPs per project.";
+        quota_rbac_policy: i64 = "10", "RBAC policies per project.", was("quota_rbac_entry");
+    }
+}
+
+options! {
+    /// `[keystone_authtoken]`: how callers' tokens are judged.
+    AuthToken {
+        www_authenticate_uri: Option<String> = "", "Keystone's public URL, named in 401 answers.", was("auth_uri");
+        token_cache_time: i64 = "300", "Seconds for which a valid token is remembered; -1 for not at all.";
+        service_token_roles: Vec<String> = "service", "Roles of which a service token needs one.";
+        service_token_roles_required: bool = "true", "Refuse service tokens that have none of those roles.";
+    }
+}
+
+options! {
+    /// A service's own Keystone account, in `[keystone_authtoken]` or `[nova]`.
+    Account {
+        auth_url: Option<String> = "", "Keystone's URL.";
+        username: Option<String> = "", "The user's name.", was("user_name"), was("user-name");
+        user_id: Option<String> = "", "The user's id, in place of name and domain.";
+        password: Option<Secret> = "", "The user's password.";
+        user_domain_name: Option<String> = "", "The name of the user's domain.";
+        user_domain_id: Option<String> = "", "The id of the user's domain.";
+        project_name: Option<String> = "", "The project's name.", was("tenant_name"), was("tenant-name");
+        project_id: Option<String> = "", "The project's id.", was("tenant_id"), was("tenant-id");
+        project_domain_name: Option<String> = "", "The name of the project's domain.";
+        project_domain_id: Option<String> = "", "The id of the project's domain.";
+        system_scope: Option<String> = "", "all, for a system-scoped token in place of a project's.";
+        application_credential_id: Option<String> = "", "An application credential, in place of the user.";
+        application_credential_secret: Option<Secret> = "", "Its secret.";
+        cafile: Option<PathBuf> = "", "CA certificates to verify servers with.";
+        certfile: Option<PathBuf> = "", "The client certificate.";
+        keyfile: Option<PathBuf> = "", "The client certificate's key.";
+        insecure: bool = "false", "Do not verify servers' certificates.";
+        timeout: Duration = "30", "Seconds to wait for an answer.", was("http_connect_timeout"), at_least(1);
+    }
+}

@@ -1,0 +1,171 @@
+//! How an option's text becomes a typed value.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
+
+use isospin_model::{Mac, NetworkType, TunnelType};
+
+use super::secret::MASK;
+
+/// A type that an option can have.
+pub(super) trait Value: Sized {
+    /// Whether the text must stay out of reports and errors.
+    const SECRET: bool = false;
+
+    /// The error says what was expected.
+    fn parse(text: &str) -> Result<Self, String>;
+
+    /// The text as a report may show it.
+    fn show(text: &str) -> String {
+        if Self::SECRET && !text.is_empty() { MASK.to_owned() } else { text.to_owned() }
+    }
+}
+
+macro_rules! parsed_by_from_str {
+    ($($type:ty: $expected:literal,)*) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                text.trim().parse().map_err(|_| concat!("expected ", $expected).to_owned())
+            }
+        }
+    )*};
+}
+
+parsed_by_from_str! {
+    u8: "a whole number from 0 to 255",
+    u16: "a whole number from 0 to 65535",
+    u32: "a whole number from 0 to 4294967295",
+    u64: "a whole number, 0 or more",
+    usize: "a whole number, 0 or more",
+    i64: "a whole number",
+    f64: "a number",
+    IpAddr: "an IP address",
+    SocketAddr: "an address and port, such as 127.0.0.1:9697",
+    Mac: "a MAC address",
+    NetworkType: "local, flat, vlan, vxlan, gre or geneve",
+    TunnelType: "vxlan, gre or geneve",
+}
+
+impl Value for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        // An option indented by mistake becomes part of the value above it.
+        if text.contains('\n') { Err("expected one line".to_owned()) } else { Ok(text.to_owned()) }
+    }
+}
+
+impl Value for PathBuf {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.is_empty() { Err("expected a path".to_owned()) } else { String::parse(text).map(Self::from) }
+    }
+}
+
+impl Value for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "1" | "on" | "yes" => Ok(true),
+            "false" | "0" | "off" | "no" => Ok(false),
+            _ => Err("expected true or false".to_owned()),
+        }
+    }
+}
+
+/// Seconds. The limit keeps deadline arithmetic from overflowing.
+impl Value for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        let seconds = f64::parse(text).ok().filter(|seconds| (0.0..=f64::from(u32::MAX)).contains(seconds));
+        seconds.map(Self::from_secs_f64).ok_or_else(|| "expected a number of seconds".to_owned())
+    }
+}
+
+/// Empty text is `None`.
+impl<T: Value> Value for Option<T> {
+    const SECRET: bool = T::SECRET;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        (!text.is_empty()).then(|| T::parse(text)).transpose()
+    }
+
+    fn show(text: &str) -> String {
+        if text.is_empty() { String::new() } else { T::show(text) }
+    }
+}
+
+/// `a,b,c`.
+impl<T: Value> Value for Vec<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        items(text).map(|item| T::parse(item).map_err(|reason| format!("at {item:?}: {reason}"))).collect()
+    }
+
+    fn show(text: &str) -> String {
+        items(text).map(T::show).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// `key:value,key:value`.
+impl<T: Value> Value for BTreeMap<String, T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut map = Self::new();
+        for item in items(text) {
+            let pair = item.split_once(':').map(|(key, value)| (key.trim(), value.trim()));
+            let (key, value) = pair
+                .filter(|(key, value)| !key.is_empty() && !value.is_empty())
+                .ok_or_else(|| format!("at {item:?}: expected name:value"))?;
+            let value = T::parse(value).map_err(|reason| format!("at {item:?}: {reason}"))?;
+            if map.insert(key.to_owned(), value).is_some() {
+                return Err(format!("{key} is given twice"));
+            }
+        }
+        Ok(map)
+    }
+
+    fn show(text: &str) -> String {
+        Vec::<String>::show(text)
+    }
+}
+
+/// `first:last`.
+impl Value for RangeInclusive<u32> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (first, last) = text.split_once(':').ok_or("expected first:last")?;
+        let range = u32::parse(first)?..=u32::parse(last)?;
+        if range.is_empty() { Err("the range ends before it starts".to_owned()) } else { Ok(range) }
+    }
+}
+
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Declares an enum whose variants are chosen by name. Errors list each variant's first spelling.
+macro_rules! choices {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident = $text:literal $(| $alias:literal)*),* $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum $name {
+            $($variant),*
+        }
+
+        impl $crate::settings::value::Value for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                match text.trim() {
+                    $($text $(| $alias)* => Ok(Self::$variant),)*
+                    _ => Err(format!("isospin supports {}", [$($text),*].join(", "))),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(match self {
+                    $(Self::$variant => $text),*
+                })
+            }
+        }
+    };
+}
+pub(super) use choices;
