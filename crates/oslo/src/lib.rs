@@ -1,5 +1,4 @@
 //! The oslo.config syntax and the oslo.messaging envelope.
 
-pub mod messaging;
-
 pub mod config;
+pub mod messaging;

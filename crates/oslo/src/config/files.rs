@@ -27,20 +27,23 @@ impl Source {
 
 /// The files read when no `--config-file` is given: `<project>.conf`, then each `<program>.conf`.
 pub fn default_files(project: &str, programs: &[&str], home: Option<&Path>) -> Vec<Source> {
-    search(project, programs, home, "conf").map(Source::File).collect()
+    search(project, programs, home, "conf").into_iter().map(Source::File).collect()
 }
 
 /// The directories read when no `--config-dir` is given: `<project>.conf.d`, then each `<program>.conf.d`.
 pub fn default_directories(project: &str, programs: &[&str], home: Option<&Path>) -> Vec<Source> {
-    search(project, programs, home, "conf.d").map(Source::Directory).collect()
+    search(project, programs, home, "conf.d").into_iter().map(Source::Directory).collect()
 }
 
-fn search(project: &str, programs: &[&str], home: Option<&Path>, extension: &str) -> impl Iterator<Item = PathBuf> {
+fn search(project: &str, programs: &[&str], home: Option<&Path>, extension: &str) -> Vec<PathBuf> {
     let personal = home.into_iter().flat_map(|home| [home.join(format!(".{project}")), home.to_owned()]);
     let places: Vec<PathBuf> = personal.chain([Path::new("/etc").join(project), "/etc".into()]).collect();
-    std::iter::once(project).chain(programs.iter().copied()).filter_map(move |name| {
-        places.iter().map(|place| place.join(format!("{name}.{extension}"))).find(|path| path.exists())
-    })
+    std::iter::once(project)
+        .chain(programs.iter().copied())
+        .filter_map(move |name| {
+            places.iter().map(|place| place.join(format!("{name}.{extension}"))).find(|path| path.exists())
+        })
+        .collect()
 }
 
 fn conf_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
