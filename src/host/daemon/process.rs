@@ -1,0 +1,131 @@
+//! Running copies of a daemon, held by pidfd so that a reused pid is never mistaken for one.
+
+use std::{
+    fs,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use futures::future::join_all;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use tokio::{
+    io::unix::AsyncFd,
+    time::{sleep, timeout},
+};
+
+use super::Daemon;
+use crate::host::{files, netns::Netns, readable};
+
+const PID_FILE_PATIENCE: Duration = Duration::from_secs(3);
+const ROUNDS: [(Signal, Duration); 3] = [
+    (Signal::TERM, Duration::from_secs(1)),
+    (Signal::KILL, Duration::from_secs(5)),
+    (Signal::KILL, Duration::from_secs(5)),
+];
+
+/// One live process of a daemon.
+#[derive(Debug)]
+pub(crate) struct Process {
+    pid: u32,
+    args: Vec<String>,
+    pidfd: AsyncFd<OwnedFd>,
+}
+
+impl Process {
+    /// The process that the daemon's pid file names, if it is that daemon and lives in `netns`.
+    pub(crate) fn find(daemon: &Daemon, netns: &Netns) -> Option<Self> {
+        let pid = files::salvage(&daemon.pid_file).split_whitespace().next()?.parse().ok()?;
+        Self::open(pid, daemon).filter(|_| netns.contains(pid))
+    }
+
+    /// The process of a daemon that has just forked, and may not have written its pid file yet.
+    pub(crate) async fn started(daemon: &Daemon, netns: &Netns) -> Result<Self> {
+        let found = timeout(PID_FILE_PATIENCE, async {
+            loop {
+                match Self::find(daemon, netns) {
+                    Some(process) => break process,
+                    None => sleep(Duration::from_millis(10)).await,
+                }
+            }
+        });
+        found.await.ok().with_context(|| format!("{} ended as soon as it started", daemon.program.name))
+    }
+
+    fn open(pid: u32, daemon: &Daemon) -> Option<Self> {
+        // The pidfd comes first: what is read afterwards then belongs to this process, or the process is gone.
+        let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+        Some(Self { pid, args: arguments(pid, daemon)?, pidfd: readable(pidfd).ok()? })
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Whether it was started with these arguments, in any order.
+    pub(crate) fn runs_with(&self, args: &[String]) -> bool {
+        self.args.len() == args.len() && args.iter().all(|arg| self.args.contains(arg))
+    }
+
+    /// Asks it to read its files again. If it has died, [`Self::ended`] says so.
+    pub(crate) fn reload(&self) {
+        self.signal(Signal::HUP);
+    }
+
+    pub(crate) async fn ended(&self) {
+        self.pidfd.readable().await.ok();
+    }
+
+    fn signal(&self, signal: Signal) {
+        pidfd_send_signal(self.pidfd.get_ref(), signal).ok();
+    }
+}
+
+/// Ends every process of the daemon. A child that outlived its parent would keep the ports that a new copy needs.
+pub(super) async fn end_all(daemon: &Daemon, netns: Option<&Netns>) -> Result<()> {
+    for (signal, patience) in ROUNDS {
+        let processes = copies(daemon, netns).await?;
+        if processes.is_empty() {
+            return Ok(());
+        }
+        processes.iter().for_each(|process| process.signal(signal));
+        timeout(patience, join_all(processes.iter().map(Process::ended))).await.ok();
+    }
+    match copies(daemon, netns).await?.first() {
+        Some(process) => bail!("{} (pid {}) survives SIGKILL", daemon.program.name, process.pid),
+        None => Ok(()),
+    }
+}
+
+async fn copies(daemon: &Daemon, netns: Option<&Netns>) -> Result<Vec<Process>> {
+    let (sought, netns) = (daemon.clone(), netns.cloned());
+    let pids = files::blocking(move || {
+        let pids = files::names_in(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
+        let is_copy = |&pid: &u32| {
+            arguments(pid, &sought).is_some_and(|args| {
+                netns.as_ref().is_some_and(|netns| netns.contains(pid)) || shares_pid_file(pid, &args, &sought)
+            })
+        };
+        Ok(pids.filter(is_copy).collect::<Vec<_>>())
+    });
+    Ok(pids.await?.into_iter().filter_map(|pid| Process::open(pid, daemon)).collect())
+}
+
+/// The arguments of the process, if it runs the daemon's program for the daemon's owner.
+fn arguments(pid: u32, daemon: &Daemon) -> Option<Vec<String>> {
+    let command = files::salvage(Path::new(&format!("/proc/{pid}/cmdline")));
+    let mut words = command.split('\0').filter(|word| !word.is_empty());
+    let is_ours = daemon.program.is(words.next()?) && command.contains(&daemon.owner.to_string());
+    is_ours.then(|| words.map(str::to_owned).collect())
+}
+
+/// Finds a copy whose namespace has lost its name. The same path in another container is another file.
+fn shares_pid_file(pid: u32, args: &[String], daemon: &Daemon) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+    let Some(directory) = daemon.pid_file.ancestors().skip(1).find(|directory| directory.exists()) else {
+        return false;
+    };
+    args.iter().any(|arg| arg.ends_with(&*daemon.pid_file.to_string_lossy()))
+        && identity(Path::new(&format!("/proc/{pid}/root{}", directory.display()))) == identity(directory)
+}

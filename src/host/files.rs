@@ -1,0 +1,99 @@
+//! Files that another process may read at any moment. These calls block.
+
+use std::{
+    fs::{self, OpenOptions, Permissions},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+
+/// For files that a daemon reads after it has given up root.
+pub(crate) const PUBLIC: u32 = 0o644;
+
+/// Replaces the file in one step, so that a reader sees the old contents or the new and never a part.
+///
+/// Nothing is synced to disk: a reader must cope with an empty file after a power cut.
+pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    let write = || {
+        path.parent().map_or(Ok(()), create_public_dir)?;
+        // Stock Neutron's account owns the state directory, so a draft found there may be a link to anything.
+        absent_is_fine(fs::remove_file(&draft))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.write_all(contents)?;
+        fs::rename(&draft, path)
+    };
+    write().with_context(|| format!("could not write {}", path.display()))
+}
+
+/// Replaces a public file unless it already has these contents, and says whether it did.
+pub(crate) fn update(path: &Path, contents: &str) -> Result<bool> {
+    if holds(path, contents) {
+        return Ok(false);
+    }
+    replace(path, contents.as_bytes(), PUBLIC).map(|()| true)
+}
+
+/// Whether the file exists with exactly these contents.
+pub(crate) fn holds(path: &Path, contents: &str) -> bool {
+    fs::read(path).is_ok_and(|found| found == contents.as_bytes())
+}
+
+/// The text of a file that may be missing or damaged; whatever cannot be read is left out.
+pub(crate) fn salvage(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// Removes a file, or a directory with all in it, if it exists.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    absent_is_fine(removed).with_context(|| format!("could not remove {}", path.display()))
+}
+
+/// The names in a directory; none if it does not exist.
+pub(crate) fn names_in(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+/// Creates a directory and its missing parents so that anyone may enter them, whatever the umask.
+pub(crate) fn create_public_dir(path: &Path) -> io::Result<()> {
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), create_public_dir)?;
+    match fs::create_dir(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
+        Err(_) if path.is_dir() => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Runs file work off the thread that the actors share.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn update_writes_only_what_differs_and_leaves_no_draft() {
+        let state = tempfile::tempdir().unwrap();
+        let path = state.path().join("dhcp/network/host");
+        assert!(update(&path, "one\n").unwrap());
+        assert!(!update(&path, "one\n").unwrap());
+        assert!(update(&path, "two\n").unwrap());
+        assert_eq!(salvage(&path), "two\n");
+        assert_eq!(names_in(path.parent().unwrap()), ["host"]);
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, PUBLIC);
+    }
+}

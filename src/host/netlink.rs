@@ -1,0 +1,285 @@
+//! Devices, addresses and routes of one network namespace, over rtnetlink.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::IpAddr,
+    os::fd::{AsFd, AsRawFd},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use futures::{StreamExt, TryStreamExt, channel::mpsc::UnboundedReceiver};
+use ipnet::IpNet;
+use isospin_model::Mac;
+use nix::libc;
+use rtnetlink::{
+    Handle, LinkUnspec, LinkVeth, MulticastGroup, RouteMessageBuilder, RouteNextHopBuilder,
+    packet_core::{NetlinkMessage, NetlinkPayload},
+    packet_route::{
+        AddressFamily, RouteNetlinkMessage,
+        address::{AddressAttribute, AddressHeaderFlags, AddressMessage},
+        link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
+    },
+    sys::SocketAddr,
+};
+use tokio::task::AbortHandle;
+
+use super::netns::Netns;
+use crate::plan::namespace::{Found, Hop, Link, LinkKind, Routes};
+
+/// A netlink socket. It serves the namespace that it was opened in, and closes with its last clone.
+#[derive(Clone)]
+pub(crate) struct Netlink {
+    handle: Handle,
+    _pump: Arc<AbortOnDrop>,
+}
+
+struct AbortOnDrop(AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// What the kernel announces on a [`Netlink`] socket.
+pub(crate) struct Changes(UnboundedReceiver<(NetlinkMessage<RouteNetlinkMessage>, SocketAddr)>);
+
+impl Changes {
+    /// Waits for a change, and takes all that have piled up.
+    pub(crate) async fn any(&mut self) -> Result<()> {
+        self.0.next().await.context("the netlink socket closed")?;
+        self.forget();
+        Ok(())
+    }
+
+    /// Drops the changes so far, for a caller that is about to look at everything.
+    pub(crate) fn forget(&mut self) {
+        while self.0.try_recv().is_ok() {}
+    }
+
+    /// The name of the next device to come, change or go. An empty name means that some were missed.
+    pub(crate) async fn next_device(&mut self) -> Result<String> {
+        Ok(match self.0.next().await.context("the netlink socket closed")?.0.payload {
+            NetlinkPayload::InnerMessage(RouteNetlinkMessage::NewLink(link) | RouteNetlinkMessage::DelLink(link)) => {
+                read_link(&link).name
+            }
+            _ => String::new(),
+        })
+    }
+}
+
+impl Netlink {
+    /// A socket in this process's own namespace.
+    pub(crate) fn host() -> Result<Self> {
+        Ok(Self::open(&[]).context("could not open a netlink socket")?.0)
+    }
+
+    /// A socket in this process's own namespace that hears of its devices.
+    pub(crate) fn watch_host() -> Result<(Self, Changes)> {
+        Self::open(&[MulticastGroup::Link]).context("could not open a netlink socket")
+    }
+
+    /// A socket in `netns` that hears of its devices, addresses and routes.
+    pub(crate) async fn watch(netns: &Netns) -> Result<(Self, Changes)> {
+        use MulticastGroup::*;
+        let opened = netns.enter(|| Self::open(&[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route])).await;
+        opened.with_context(|| format!("could not open a netlink socket in {}", netns.name()))
+    }
+
+    fn open(groups: &[MulticastGroup]) -> io::Result<(Self, Changes)> {
+        let (connection, handle, messages) = rtnetlink::new_multicast_connection(groups)?;
+        let pump = AbortOnDrop(tokio::spawn(connection).abort_handle());
+        Ok((Self { handle, _pump: Arc::new(pump) }, Changes(messages)))
+    }
+
+    /// The device of that name, if there is one.
+    pub(crate) async fn link(&self, name: &str) -> Result<Option<Link>> {
+        match self.handle.link().get().match_name(name).execute().try_next().await {
+            Err(error) if errno(&error) == Some(libc::ENODEV) => Ok(None),
+            found => Ok(found.map_err(plain).with_context(|| format!("could not look up {name}"))?.map(|l| read_link(&l))),
+        }
+    }
+
+    /// Every device with its addresses, and the routes that someone added.
+    pub(crate) async fn observe(&self) -> Result<Found> {
+        let links: Vec<_> = self.handle.link().get().execute().try_collect().await.map_err(plain)?;
+        let mut links: BTreeMap<u32, Link> = links.iter().map(read_link).map(|link| (link.index, link)).collect();
+        let addresses: Vec<_> = self.handle.address().get().execute().try_collect().await.map_err(plain)?;
+        for message in addresses {
+            if let (Some(link), Some(address)) = (links.get_mut(&message.header.index), read_address(&message)) {
+                link.addresses.insert(address);
+            }
+        }
+        let every_route = self.handle.route().get(RouteMessage::default()).execute();
+        let routes: Vec<_> = every_route.try_collect().await.map_err(plain)?;
+        let routes = routes.iter().filter_map(|route| read_route(route, &links)).collect();
+        Ok(Found { links: links.into_values().map(|link| (link.name.clone(), link)).collect(), routes })
+    }
+
+    /// Makes a veth pair with `name` here and `peer` in `netns`.
+    pub(crate) async fn add_veth(&self, name: &str, peer: &str, netns: &Netns) -> Result<()> {
+        let far_end = LinkUnspec::new_with_name(peer).setns_by_fd(netns.as_fd().as_raw_fd()).build();
+        let pair = LinkVeth::new(name, peer).set_info_data(InfoData::Veth(InfoVeth::Peer(far_end))).build();
+        let added = self.handle.link().add(pair).execute().await;
+        added.map_err(plain).with_context(|| format!("could not create the veth pair {name} and {peer}"))
+    }
+
+    pub(crate) async fn move_link(&self, link: &Link, netns: &Netns) -> Result<()> {
+        let change = LinkUnspec::new_with_index(link.index).setns_by_fd(netns.as_fd().as_raw_fd()).build();
+        let moved = self.handle.link().set(change).execute().await;
+        moved.map_err(plain).with_context(|| format!("could not move {} into {}", link.name, netns.name()))
+    }
+
+    /// Brings the device up, with this address and MTU where they are given.
+    pub(crate) async fn raise(&self, link: &Link, mac: Option<Mac>, mtu: Option<u32>) -> Result<()> {
+        let mut change = LinkUnspec::new_with_index(link.index).up();
+        if let Some(mac) = mac.filter(|mac| link.mac != Some(*mac)) {
+            change = change.address(mac.0.to_vec());
+        }
+        if let Some(mtu) = mtu {
+            change = change.mtu(mtu);
+        }
+        let changed = self.handle.link().set(change.build()).execute().await;
+        changed.map_err(plain).with_context(|| format!("could not bring up {}", link.name))
+    }
+
+    pub(crate) async fn delete_link(&self, link: &Link) -> Result<()> {
+        let deleted = self.handle.link().del(link.index).execute().await;
+        unless(deleted, libc::ENODEV).with_context(|| format!("could not delete {}", link.name))
+    }
+
+    /// Adds an address that is usable at once: the server has already made sure that it is unique.
+    pub(crate) async fn add_address(&self, link: &Link, address: IpNet) -> Result<()> {
+        let mut request = self.handle.address().add(link.index, address.addr(), address.prefix_len());
+        request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
+        unless(request.execute().await, libc::EEXIST).with_context(|| format!("could not add {address} to {}", link.name))
+    }
+
+    pub(crate) async fn delete_address(&self, link: &Link, address: IpNet) -> Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family = family(address.addr());
+        message.header.index = link.index;
+        message.header.prefix_len = address.prefix_len();
+        message.attributes = vec![AddressAttribute::Local(address.addr()), AddressAttribute::Address(address.addr())];
+        let deleted = self.handle.address().del(message).execute().await;
+        unless(deleted, libc::EADDRNOTAVAIL).with_context(|| format!("could not remove {address} from {}", link.name))
+    }
+
+    /// Adds or replaces the route; several hops share its traffic. `found` gives the devices' numbers.
+    pub(crate) async fn set_route(&self, destination: IpNet, hops: &BTreeSet<Hop>, found: &Found) -> Result<()> {
+        let index = |hop: &Hop| found.links.get(&hop.device).map(|link| link.index).context("a device has vanished");
+        let mut route = route_to(destination)?;
+        if let (Some(hop), 1) = (hops.first(), hops.len()) {
+            route = route.output_interface(index(hop)?);
+            route = match hop.via {
+                Some(via) => route.gateway(via)?,
+                None => route.scope(RouteScope::Link),
+            };
+        } else {
+            let next_hop = |hop: &Hop| {
+                let next = RouteNextHopBuilder::new(family(destination.addr())).interface(index(hop)?);
+                Ok(hop.via.into_iter().try_fold(next, RouteNextHopBuilder::via)?.build())
+            };
+            route = route.multipath(hops.iter().map(next_hop).collect::<Result<_>>()?);
+        }
+        let set = self.handle.route().add(route.build()).replace().execute().await;
+        set.map_err(plain).with_context(|| format!("could not set the route to {destination}"))
+    }
+
+    pub(crate) async fn delete_route(&self, destination: IpNet) -> Result<()> {
+        let route = route_to(destination)?.protocol(RouteProtocol::Unspec).scope(RouteScope::NoWhere).build();
+        let deleted = self.handle.route().del(route).execute().await;
+        unless(deleted, libc::ESRCH).with_context(|| format!("could not remove the route to {destination}"))
+    }
+}
+
+fn route_to(destination: IpNet) -> Result<RouteMessageBuilder<IpAddr>> {
+    Ok(RouteMessageBuilder::<IpAddr>::new().destination_prefix(destination.network(), destination.prefix_len())?)
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+fn read_link(message: &LinkMessage) -> Link {
+    let up = message.header.flags.contains(LinkFlags::Up);
+    let mut link = Link { index: message.header.index, up, ..Link::default() };
+    for attribute in &message.attributes {
+        match attribute {
+            LinkAttribute::IfName(name) => link.name.clone_from(name),
+            LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+            LinkAttribute::Address(octets) => link.mac = octets.as_slice().try_into().ok().map(Mac),
+            LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Veth)) => link.kind = LinkKind::Veth,
+            _ => {}
+        }
+    }
+    link
+}
+
+fn read_address(message: &AddressMessage) -> Option<IpNet> {
+    message.attributes.iter().find_map(|attribute| match attribute {
+        AddressAttribute::Address(address) => IpNet::new(*address, message.header.prefix_len).ok(),
+        _ => None,
+    })
+}
+
+fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<<Routes as IntoIterator>::Item> {
+    let header = &route.header;
+    let added = matches!(header.protocol, RouteProtocol::Static | RouteProtocol::Boot);
+    if !added || header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast {
+        return None;
+    }
+    let mut destination = match header.address_family {
+        AddressFamily::Inet => IpAddr::from([0u8; 4]),
+        AddressFamily::Inet6 => IpAddr::from([0u8; 16]),
+        _ => return None,
+    };
+    let hop = |index: &u32, attributes: &[RouteAttribute]| {
+        let via = attributes.iter().find_map(|attribute| match attribute {
+            RouteAttribute::Gateway(gateway) => read_ip(gateway),
+            _ => None,
+        });
+        links.get(index).map(|link| Hop { device: link.name.clone(), via })
+    };
+    let mut hops = BTreeSet::new();
+    for attribute in &route.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = read_ip(address)?,
+            RouteAttribute::Oif(index) => hops.extend(hop(index, &route.attributes)),
+            RouteAttribute::MultiPath(paths) => {
+                hops.extend(paths.iter().filter_map(|path| hop(&path.interface_index, &path.attributes)));
+            }
+            // A route with a metric of its own is an operator's, and stands beside ours.
+            RouteAttribute::Priority(metric) if ![0, 1024].contains(metric) => return None,
+            _ => {}
+        }
+    }
+    Some((IpNet::new(destination, header.destination_prefix_length).ok()?, hops))
+}
+
+fn read_ip(address: &RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(address) => Some((*address).into()),
+        RouteAddress::Inet6(address) => Some((*address).into()),
+        _ => None,
+    }
+}
+
+fn errno(error: &rtnetlink::Error) -> Option<i32> {
+    match error {
+        rtnetlink::Error::NetlinkError(message) => message.to_io().raw_os_error(),
+        _ => None,
+    }
+}
+
+fn plain(error: rtnetlink::Error) -> anyhow::Error {
+    errno(&error).map_or_else(|| anyhow!("{error}"), |code| io::Error::from_raw_os_error(code).into())
+}
+
+/// Treats the error that means "already so" as success.
+fn unless(result: Result<(), rtnetlink::Error>, harmless: i32) -> Result<()> {
+    result.or_else(|error| if errno(&error) == Some(harmless) { Ok(()) } else { Err(plain(error)) })
+}

@@ -1,0 +1,77 @@
+//! The other programs that isospin runs.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{AccessFlags, access};
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use super::netns::Netns;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A program, and the Debian package that has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Program {
+    pub(crate) name: &'static str,
+    pub(crate) package: &'static str,
+}
+
+pub(crate) const DNSMASQ: Program = Program { name: "dnsmasq", package: "dnsmasq-base" };
+pub(crate) const NFT: Program = Program { name: "nft", package: "nftables" };
+pub(crate) const RADVD: Program = Program { name: "radvd", package: "radvd" };
+
+impl Program {
+    /// Where it is installed: on `PATH`, or in the system directories that a user's `PATH` often lacks.
+    pub(crate) fn find(self) -> Result<PathBuf> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let directories = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+        let runnable = |file: &PathBuf| file.is_absolute() && file.is_file() && access(file, AccessFlags::X_OK).is_ok();
+        let found = directories.map(|directory| directory.join(self.name)).find(runnable);
+        found.with_context(|| format!("{} is not installed; run `apt install {}`", self.name, self.package))
+    }
+
+    /// Whether `word`, the start of a command line, names this program.
+    pub(crate) fn is(self, word: &str) -> bool {
+        Path::new(word).ends_with(self.name)
+    }
+
+    /// A command that runs it inside `netns`, with none of this process's environment.
+    pub(crate) fn command(self, netns: &Netns) -> Result<Command> {
+        let mut command = Command::new(self.find()?);
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
+        netns.confine(&mut command);
+        Ok(command)
+    }
+
+    /// Runs it to its end inside `netns` and returns its output. A failure carries what it complained of.
+    pub(crate) async fn run(self, netns: &Netns, args: &[&str], input: &str) -> Result<String> {
+        let mut command = self.command(netns)?;
+        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().with_context(|| format!("could not run {}", self.name))?;
+        let mut stdin = child.stdin.take().context("the child has no input")?;
+        // If the program stops reading, its exit status says why.
+        let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
+        let finished = tokio::time::timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 });
+        let output = finished.await.with_context(|| format!("{} did not finish", self.name))??;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} failed ({}): {}", self.name, output.status, complaint.trim());
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_program_is_named_with_its_package() {
+        let refusal = Program { name: "no-such-daemon", package: "daemons" }.find().unwrap_err();
+        assert_eq!(refusal.to_string(), "no-such-daemon is not installed; run `apt install daemons`");
+    }
+}

@@ -1,0 +1,264 @@
+//! The devices, addresses and routes that a DHCP or router namespace should have, and how what is there differs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use ipnet::IpNet;
+use isospin_model::{Mac, NetworkId, PortId};
+
+pub(crate) const METADATA_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
+pub(crate) const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe);
+
+/// The kernel turns IPv6 off on a device with a smaller MTU.
+const IPV6_MIN_MTU: u32 = 1280;
+const DEVICE_NAME_LENGTH: usize = 14;
+const DEVICE_PREFIXES: [&str; 4] = ["tap", "ns-", "qr-", "qg-"];
+
+/// How a namespace's device is joined to the integration bridge.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum LinkKind {
+    /// The switch makes the device, which is then moved into the namespace.
+    #[default]
+    Internal,
+    /// One end of a veth pair, whose other end is on the bridge.
+    Veth,
+}
+
+/// A Neutron port as a device in a namespace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) kind: LinkKind,
+    pub(crate) port: PortId,
+    pub(crate) network: NetworkId,
+    pub(crate) mac: Mac,
+    pub(crate) mtu: Option<u32>,
+    pub(crate) addresses: BTreeSet<IpNet>,
+}
+
+/// Where a route sends packets.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hop {
+    pub(crate) device: String,
+    /// None for a destination on the link itself.
+    pub(crate) via: Option<IpAddr>,
+}
+
+pub(crate) type Routes = BTreeMap<IpNet, BTreeSet<Hop>>;
+
+/// What a namespace should hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub(crate) devices: Vec<Device>,
+    pub(crate) routes: Routes,
+}
+
+/// A device as the kernel describes it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Link {
+    pub(crate) index: u32,
+    pub(crate) name: String,
+    pub(crate) kind: LinkKind,
+    pub(crate) up: bool,
+    pub(crate) mac: Option<Mac>,
+    pub(crate) mtu: u32,
+    pub(crate) addresses: BTreeSet<IpNet>,
+}
+
+/// What a namespace does hold.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Found {
+    pub(crate) links: BTreeMap<String, Link>,
+    pub(crate) routes: Routes,
+}
+
+/// One way in which a namespace differs from its layout.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Difference<'a> {
+    StaleDevice(&'a Link),
+    MissingDevice(&'a Device),
+    WrongSettings(&'a Device, &'a Link),
+    StaleAddress(&'a Link, IpNet),
+    MissingAddress(&'a Link, IpNet),
+    StaleRoute(IpNet),
+    WrongRoute(IpNet, &'a BTreeSet<Hop>),
+}
+
+/// Neutron's name for a port's device.
+pub(crate) fn device_name(prefix: &str, port: PortId) -> String {
+    format!("{prefix}{port}")[..DEVICE_NAME_LENGTH].to_owned()
+}
+
+/// The name by which the bridge knows a device.
+pub(crate) fn bridge_side(name: &str, kind: LinkKind) -> String {
+    match kind {
+        LinkKind::Internal => name.to_owned(),
+        LinkKind::Veth => format!("tap{}", name.get(3..).unwrap_or_default()),
+    }
+}
+
+impl Device {
+    pub(crate) fn bridge_side(&self) -> String {
+        bridge_side(&self.name, self.kind)
+    }
+
+    /// Whether the device can have an address of this family.
+    pub(crate) fn carries(&self, address: IpAddr) -> bool {
+        address.is_ipv4() || self.mtu.is_none_or(|mtu| mtu >= IPV6_MIN_MTU)
+    }
+
+    /// Gives the device an address in `subnet`, unless the two do not go together.
+    pub(crate) fn add_address(&mut self, address: IpAddr, subnet: IpNet) {
+        if subnet.contains(&address) && self.carries(address) {
+            self.addresses.extend(IpNet::new(address, subnet.prefix_len()));
+        }
+    }
+
+    fn is_beside(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.contains(&address))
+    }
+}
+
+impl Layout {
+    /// Routes `destination` straight out of the device.
+    pub(crate) fn add_on_link(&mut self, destination: IpNet, device: &str) {
+        self.routes.insert(destination.trunc(), [Hop { device: device.to_owned(), via: None }].into());
+    }
+
+    /// Sets the default route of the gateway's family, also when the gateway lies outside the device's subnets.
+    pub(crate) fn add_default(&mut self, gateway: IpAddr, device: &Device) {
+        if !device.carries(gateway) || self.owns(gateway) {
+            return;
+        }
+        if !device.is_beside(gateway) && !is_link_local(gateway) {
+            self.add_on_link(gateway.into(), &device.name);
+        }
+        let everywhere = IpNet::new_assert(gateway, 0).trunc();
+        self.routes.insert(everywhere, [Hop { device: device.name.clone(), via: Some(gateway) }].into());
+    }
+
+    /// The hop to a neighbour, if it is on one of the devices' subnets.
+    pub(crate) fn hop_to(&self, neighbour: IpAddr) -> Option<Hop> {
+        let device = self.devices.iter().find(|device| device.is_beside(neighbour) && !self.owns(neighbour))?;
+        Some(Hop { device: device.name.clone(), via: Some(neighbour) })
+    }
+
+    fn owns(&self, address: IpAddr) -> bool {
+        self.devices.iter().flat_map(|device| &device.addresses).any(|own| own.addr() == address)
+    }
+
+    /// What differs, in the order in which it can be mended.
+    pub(crate) fn differences<'a>(&'a self, found: &'a Found) -> Vec<Difference<'a>> {
+        let is_wanted = |link: &Link| self.devices.iter().any(|d| d.name == link.name && d.kind == link.kind);
+        let is_neutrons = |link: &Link| DEVICE_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
+        let stale = found.links.values().filter(|link| is_neutrons(link) && !is_wanted(link));
+        let mut differences: Vec<_> = stale.map(Difference::StaleDevice).collect();
+
+        for device in &self.devices {
+            let Some(link) = found.links.get(&device.name).filter(|link| link.kind == device.kind) else {
+                differences.push(Difference::MissingDevice(device));
+                continue;
+            };
+            if !link.up || link.mac != Some(device.mac) || device.mtu.is_some_and(|mtu| mtu != link.mtu) {
+                differences.push(Difference::WrongSettings(device, link));
+            }
+            let stale = link.addresses.difference(&device.addresses).filter(|address| !is_automatic(address, link));
+            differences.extend(stale.map(|address| Difference::StaleAddress(link, *address)));
+            let missing = device.addresses.difference(&link.addresses);
+            differences.extend(missing.map(|address| Difference::MissingAddress(link, *address)));
+        }
+
+        let stale = found.routes.keys().filter(|destination| !self.routes.contains_key(destination));
+        differences.extend(stale.copied().map(Difference::StaleRoute));
+        let mut wrong: Vec<_> = self.routes.iter().filter(|(to, hops)| found.routes.get(to) != Some(hops)).collect();
+        // A gateway must be reachable before a route may name it.
+        wrong.sort_by_key(|(_, hops)| hops.iter().any(|hop| hop.via.is_some()));
+        differences.extend(wrong.into_iter().map(|(destination, hops)| Difference::WrongRoute(*destination, hops)));
+        differences
+    }
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
+/// Whether the kernel gave the device this address, as a link-local one or from a router advertisement.
+fn is_automatic(address: &IpNet, link: &Link) -> bool {
+    let IpAddr::V6(address) = address.addr() else { return false };
+    let from_mac = link.mac.is_some_and(|mac| mac.slaac_address(address) == address);
+    (address.is_unicast_link_local() && address != METADATA_V6) || (from_mac && link.name.starts_with("qg-"))
+}
+
+impl fmt::Display for Difference<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StaleDevice(link) => write!(f, "device {} is not wanted", link.name),
+            Self::MissingDevice(device) => write!(f, "device {} is missing", device.name),
+            Self::WrongSettings(_, link) if !link.up => write!(f, "device {} is down", link.name),
+            Self::WrongSettings(_, link) => write!(f, "device {} has the wrong MAC address or MTU", link.name),
+            Self::StaleAddress(link, address) => write!(f, "address {address} on {} is not wanted", link.name),
+            Self::MissingAddress(link, address) => write!(f, "address {address} is missing from {}", link.name),
+            Self::StaleRoute(destination) => write!(f, "the route to {destination} is not wanted"),
+            Self::WrongRoute(destination, _) => write!(f, "the route to {destination} is missing or wrong"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn device() -> Device {
+        let port = "cf286669-b8ce-4244-ab1b-fe8b2429c385".parse().unwrap();
+        Device {
+            name: device_name("ns-", port),
+            kind: LinkKind::Veth,
+            port,
+            network: NetworkId::random(),
+            mac: "fa:16:3e:ec:50:7a".parse().unwrap(),
+            mtu: Some(1400),
+            addresses: ["10.0.0.2/24".parse().unwrap()].into(),
+        }
+    }
+
+    fn link(name: &str, addresses: &[&str]) -> (String, Link) {
+        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        let mac = Some(device().mac);
+        (name.into(), Link { index: 2, name: name.into(), kind: LinkKind::Veth, up: true, mac, mtu: 1400, addresses })
+    }
+
+    #[test]
+    fn names_are_cut_as_neutron_cuts_them() {
+        assert_eq!((device().name.as_str(), device().bridge_side().as_str()), ("ns-cf286669-b8", "tapcf286669-b8"));
+    }
+
+    #[test]
+    fn differences_spare_what_is_not_neutrons_and_put_a_far_gateway_first() {
+        let mut layout = Layout { devices: vec![device()], ..Layout::default() };
+        layout.add_default("192.0.2.1".parse().unwrap(), &device());
+        let ours = link("ns-cf286669-b8", &["10.9.0.2/24", "fe80::f816:3eff:feec:507a/64"]);
+        let links = [ours, link("ns-00000000-00", &[]), link("lo", &["127.0.0.1/8"]), link("tunl0", &[])].into();
+        let found = Found { links, routes: Routes::new() };
+        let told: Vec<_> = layout.differences(&found).iter().map(ToString::to_string).collect();
+        assert_eq!(
+            told,
+            [
+                "device ns-00000000-00 is not wanted",
+                "address 10.9.0.2/24 on ns-cf286669-b8 is not wanted",
+                "address 10.0.0.2/24 is missing from ns-cf286669-b8",
+                "the route to 192.0.2.1/32 is missing or wrong",
+                "the route to 0.0.0.0/0 is missing or wrong",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_small_mtu_gets_no_ipv6() {
+        let mut device = Device { mtu: Some(1200), ..device() };
+        device.add_address("2001:db8::2".parse().unwrap(), "2001:db8::/64".parse().unwrap());
+        assert_eq!(device.addresses.len(), 1);
+    }
+}
