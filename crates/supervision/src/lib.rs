@@ -1,1 +1,84 @@
 //! OTP-style supervision trees for actix.
+//!
+//! A [`Tree`] starts its [`Child`]ren in order, restarts them with fresh state when they end, and stops them in
+//! reverse. A child is an actix actor, an async function, another tree, or a keyed [`Group`] whose members come and
+//! go. Each incarnation gets a [`Life`], through which it says what it waits for and why it ends. An [`Observer`]
+//! shows the live tree to other threads, and restarts parts of it.
+//!
+//! ```
+//! use actix::prelude::*;
+//! use isospin_supervision::{Child, Mailbox, Observer, Tree};
+//!
+//! struct Divider;
+//!
+//! impl Actor for Divider {
+//!     type Context = Context<Self>;
+//! }
+//!
+//! #[derive(Message)]
+//! #[rtype(result = "u32")]
+//! struct Divide(u32, u32);
+//!
+//! impl Handler<Divide> for Divider {
+//!     type Result = u32;
+//!
+//!     fn handle(&mut self, Divide(a, b): Divide, _: &mut Context<Self>) -> u32 {
+//!         a / b
+//!     }
+//! }
+//!
+//! System::new().block_on(async {
+//!     let mailbox = Mailbox::new();
+//!     let tree = Tree::one_for_one().child(Child::actor("divider", &mailbox, |_life| Divider));
+//!     let root = tree.start(&Observer::new());
+//!
+//!     let divider = mailbox.address();
+//!     assert!(divider.send(Divide(1, 0)).await.is_err()); // the panic costs this one message
+//!     assert_eq!(divider.send(Divide(6, 3)).await.unwrap(), 2); // same address, new actor
+//!     root.stop().await;
+//! });
+//! ```
+//!
+//! # How a child ends
+//!
+//! | [`ExitKind`] | Comes from | Restarts | Spends budget |
+//! |---|---|---|---|
+//! | `Finished` | `Ok(())`, `ctx.stop()` | permanent children | yes |
+//! | `Failed`, `Panicked` | `Err`, [`Life::fail`], a panic | permanent and transient | yes |
+//! | `Stuck` | a missed deadline or probe | permanent and transient | yes |
+//! | `Escalated` | a tree that gave up | permanent and transient | yes |
+//! | `Lost` | [`Life::lost`]: a dependency went away | permanent and transient | no |
+//! | `Requested` | [`Observer::restart`] | every child | no |
+//!
+//! The first restart is immediate and later ones back off. A child past its budget is parked and retried slowly, or
+//! its supervisor gives up in turn: see [`Policy`].
+//!
+//! # Limits
+//!
+//! A tree runs on the arbiter that started it. A handler that blocks stalls that arbiter and cannot be stopped.
+//! Panics must unwind. A `ResponseFuture`, like anything else spawned on the runtime, runs outside its actor and so
+//! outside supervision: use `ResponseActFuture` or `ctx.spawn`.
+
+#![warn(missing_docs)]
+
+mod actor;
+mod child;
+mod exit;
+mod group;
+mod incarnation;
+mod life;
+mod node;
+mod observer;
+mod policy;
+mod supervisor;
+mod tree;
+
+pub use actor::Mailbox;
+pub use child::Child;
+pub use exit::{Exit, ExitKind};
+pub use group::Group;
+pub use life::{Busy, Life};
+pub use node::{Kind, Snapshot, State};
+pub use observer::{CommandError, Event, EventKind, Observer, Restart};
+pub use policy::{Backoff, Policy, WhenSpent};
+pub use tree::{Root, Tree};

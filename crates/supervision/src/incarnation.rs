@@ -1,0 +1,138 @@
+//! One run of one child, from its factory to its exit.
+
+use std::{
+    any::Any,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    task::Poll,
+};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, sleep_until, timeout},
+};
+use tracing::Instrument;
+
+use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node};
+
+/// A running child. Dropping this kills it.
+pub(crate) struct Incarnation {
+    pub(crate) life: Life,
+    pub(crate) born: Instant,
+    task: JoinHandle<Exit>,
+}
+
+impl Incarnation {
+    pub(crate) fn start(child: &Child, node: &Arc<Node>) -> Self {
+        let life = Life::new(node.clone());
+        node.begin(life.clone());
+        let span = tracing::info_span!(parent: None, "actor", actor = %node.path);
+        let task = tokio::task::spawn_local(run(child.clone(), life.clone()).instrument(span));
+        Self { life, born: Instant::now(), task }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.life.signals().started
+    }
+
+    pub(crate) async fn started(&self) {
+        self.life.until(|signals| (signals.started || signals.over).then_some(())).await;
+    }
+
+    /// Not to be awaited again once it has resolved.
+    pub(crate) async fn ended(&mut self) -> Exit {
+        let exit = (&mut self.task).await.unwrap_or_else(|error| Exit::new(ExitKind::Panicked, error));
+        self.life.node().end(&exit);
+        exit
+    }
+
+    pub(crate) async fn stop(mut self, why: &Exit) {
+        self.life.stop(why.clone());
+        self.ended().await;
+    }
+}
+
+impl Drop for Incarnation {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.life.signal(|signals| signals.over = true);
+        self.life.node().release();
+    }
+}
+
+async fn run(child: Child, life: Life) -> Exit {
+    let exit = match catch_unwind(AssertUnwindSafe(|| (child.body)(life.clone(), child.deadlines))) {
+        Ok(mut body) => {
+            let exit = AssertUnwindSafe(watch(&child, &life, &mut body)).catch_unwind().await;
+            // The state is gone before the supervisor hears of the exit, so sockets and locks are free again.
+            let dropped = catch_unwind(AssertUnwindSafe(|| drop(body)));
+            exit.and_then(|exit| dropped.map(|()| exit)).unwrap_or_else(panicked)
+        }
+        Err(payload) => panicked(payload),
+    };
+    life.signal(|signals| {
+        signals.over = true;
+        signals.stop.clone().or(signals.verdict.take()).unwrap_or(exit)
+    })
+}
+
+async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Exit>) -> Exit {
+    if let Poll::Ready(exit) = futures::poll!(&mut *body) {
+        return exit;
+    }
+    if child.kind == Kind::Actor && child.deadlines.start.is_none() && !life.is_waiting() {
+        life.ready();
+    }
+    tokio::select! {
+        biased;
+        exit = life.until(|signals| signals.verdict.clone()) => return exit,
+        exit = &mut *body => return exit,
+        () = life.stopping() => {}
+        () = life.until(|signals| signals.panic_requested.then_some(())) => panic!("requested by an operator"),
+        exit = overdue(life) => return exit,
+        exit = never_started(child, life) => return exit,
+    }
+    life.node().enter(State::Stopping, None);
+    if child.kind != Kind::Actor {
+        // A supervisor's stop is bounded by its children's deadlines.
+        return body.await;
+    }
+    if child.deadlines.stop.is_zero() {
+        _ = futures::poll!(body);
+    } else if timeout(child.deadlines.stop, body).await.is_err() {
+        tracing::warn!("killed: did not stop within {:?}", child.deadlines.stop);
+    }
+    Exit::finished()
+}
+
+async fn never_started(child: &Child, life: &Life) -> Exit {
+    if let Some(deadline) = child.deadlines.start
+        && timeout(deadline, life.until(|signals| signals.started.then_some(()))).await.is_err()
+    {
+        return Exit::new(ExitKind::Stuck, format_args!("did not start within {deadline:?}"));
+    }
+    std::future::pending().await
+}
+
+async fn overdue(life: &Life) -> Exit {
+    loop {
+        let first = life.until(|signals| signals.deadlines.keys().next().copied()).await;
+        let earlier =
+            life.until(|signals| signals.deadlines.keys().next().is_some_and(|&key| key < first).then_some(()));
+        tokio::select! {
+            biased;
+            () = earlier => {}
+            () = sleep_until(first.0) => {
+                if let Some(reason) = life.signals().deadlines.get(&first) {
+                    return Exit::new(ExitKind::Stuck, reason);
+                }
+            }
+        }
+    }
+}
+
+fn panicked(payload: Box<dyn Any + Send>) -> Exit {
+    let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+    Exit::new(ExitKind::Panicked, text.unwrap_or("with a value that is not text"))
+}

@@ -1,0 +1,229 @@
+//! The tree as seen, and steered, from outside.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
+
+use crate::{
+    Exit, ExitKind, Kind, Snapshot, State,
+    node::{Node, now},
+};
+
+const RESTARTS_KEPT: usize = 200;
+const EVENTS_QUEUED: usize = 1024;
+
+/// Something that happened to one child.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Event {
+    /// The child.
+    pub path: String,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// The steps of a child's life.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A new incarnation was made.
+    Started,
+    /// It is at work.
+    Ready {
+        /// The time since the exit that this recovers from, if there was one.
+        down_for: Option<Duration>,
+    },
+    /// It waits for this.
+    Waiting(String),
+    /// It ended, and will be started again. Siblings that restart with it are only `Stopped`.
+    Restarting {
+        /// Why it ended.
+        exit: Exit,
+        /// How long it stays down.
+        delay: Duration,
+        /// Whether it has spent its budget.
+        parked: bool,
+    },
+    /// It ended, and will not be started again by this supervisor.
+    Ended(Exit),
+    /// Its supervisor stopped it.
+    Stopped,
+}
+
+/// One entry in the history of restarts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Restart {
+    /// The child that ended.
+    pub path: String,
+    /// When, in seconds since the Unix epoch.
+    pub at: f64,
+    /// Why.
+    pub exit: Exit,
+    /// Whether it had spent its budget.
+    pub parked: bool,
+    /// Seconds until it was at work again, once it is.
+    pub down_for: Option<f64>,
+}
+
+pub(crate) struct Journal {
+    events: broadcast::Sender<Event>,
+    restarts: Mutex<VecDeque<Restart>>,
+}
+
+impl Journal {
+    fn restarts(&self) -> MutexGuard<'_, VecDeque<Restart>> {
+        self.restarts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self, path: &str, kind: EventKind) {
+        log(path, &kind);
+        match &kind {
+            EventKind::Restarting { exit, parked, .. } => {
+                let mut restarts = self.restarts();
+                restarts.truncate(RESTARTS_KEPT - 1);
+                let (path, exit) = (path.to_owned(), exit.clone());
+                restarts.push_front(Restart { path, at: now(), exit, parked: *parked, down_for: None });
+            }
+            EventKind::Ready { down_for: Some(down_for) } => {
+                if let Some(restart) = self.restarts().iter_mut().find(|restart| restart.path == path) {
+                    restart.down_for = Some(down_for.as_secs_f64());
+                }
+            }
+            _ => {}
+        }
+        if self.events.receiver_count() > 0 {
+            _ = self.events.send(Event { path: path.to_owned(), kind });
+        }
+    }
+}
+
+fn log(actor: &str, kind: &EventKind) {
+    use tracing::{debug, error, info, warn};
+    match kind {
+        EventKind::Started => debug!(parent: None, actor, "started"),
+        EventKind::Ready { down_for: None } => debug!(parent: None, actor, "ready"),
+        EventKind::Ready { down_for: Some(time) } => info!(parent: None, actor, "back after {time:.1?}"),
+        // Thousands of a group's members may wait at once; what they wait for is nearer the root.
+        EventKind::Waiting(what) if actor.matches('/').count() > 3 => debug!(parent: None, actor, "waiting for {what}"),
+        EventKind::Waiting(what) => info!(parent: None, actor, "waiting for {what}"),
+        EventKind::Restarting { exit, delay, parked: true } => {
+            error!(parent: None, actor, "parked for {delay:.0?}: {exit}")
+        }
+        EventKind::Restarting { exit, delay, .. } => warn!(parent: None, actor, "restarting in {delay:.0?}: {exit}"),
+        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: None, actor, "finished"),
+        EventKind::Ended(exit) => error!(parent: None, actor, "not restarted: {exit}"),
+        EventKind::Stopped => debug!(parent: None, actor, "stopped"),
+    }
+}
+
+/// Why an [`Observer`] could not do as asked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommandError {
+    /// Nothing has this path.
+    NotFound(String),
+    /// The child at this path is in a state that the command does not apply to.
+    NotRunning(String, State),
+    /// The command applies to actors, and this path is a supervisor.
+    NotAnActor(String),
+    /// The root has no supervisor.
+    Root,
+}
+
+impl fmt::Display for CommandError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotFound(path) => write!(f, "the tree has nothing at {path:?}"),
+            Self::NotRunning(path, state) => write!(f, "{path} is {}", state.as_str()),
+            Self::NotAnActor(path) => write!(f, "{path} is a supervisor; name one of its actors"),
+            Self::Root => f.write_str("the root cannot be restarted; name one of its children"),
+        }
+    }
+}
+
+impl std::error::Error for CommandError {}
+
+/// A view of one tree, for any thread. Paths may be written with or without their first slash.
+#[derive(Clone)]
+pub struct Observer {
+    pub(crate) root: Arc<Node>,
+    journal: Arc<Journal>,
+}
+
+impl Default for Observer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Observer {
+    /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
+    pub fn new() -> Self {
+        let journal = Arc::new(Journal { events: broadcast::Sender::new(EVENTS_QUEUED), restarts: Mutex::default() });
+        Self { root: Node::new("/".to_owned(), Kind::OneForOne, journal.clone()), journal }
+    }
+
+    fn find(&self, path: &str) -> Result<Arc<Node>, CommandError> {
+        let mut names = path.split('/').filter(|name| !name.is_empty());
+        names.try_fold(self.root.clone(), |node, name| node.child(name)).ok_or(CommandError::NotFound(path.to_owned()))
+    }
+
+    /// The subtree at `path`.
+    pub fn snapshot(&self, path: &str) -> Result<Snapshot, CommandError> {
+        Ok(self.find(path)?.snapshot())
+    }
+
+    /// Every child that is neither running nor finished, each without its own children.
+    pub fn unwell(&self) -> Vec<Snapshot> {
+        let mut unwell = Vec::new();
+        self.root.visit(&mut |node| {
+            if !matches!(node.state(), State::Running | State::Finished) {
+                unwell.push(node.snapshot_alone());
+            }
+        });
+        unwell
+    }
+
+    /// The last 200 restarts, newest first.
+    pub fn restarts(&self) -> Vec<Restart> {
+        self.journal.restarts().iter().cloned().collect()
+    }
+
+    /// Events from now on. A receiver that falls behind loses the oldest.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.journal.events.subscribe()
+    }
+
+    /// Stops the child at `path` in good order and starts it again, with the siblings that its supervisor's strategy
+    /// adds. A child that is parked or backing off starts now, with a new budget.
+    pub fn restart(&self, path: &str) -> Result<(), CommandError> {
+        let node = self.find(path)?;
+        if Arc::ptr_eq(&node, &self.root) {
+            return Err(CommandError::Root);
+        }
+        match (node.life(), node.state()) {
+            (Some(life), _) => life.stop(Exit::new(ExitKind::Requested, "restarted by an operator")),
+            (None, State::Restarting | State::Parked | State::Finished) => node.retry.notify_one(),
+            (None, state) => return Err(CommandError::NotRunning(node.path.clone(), state)),
+        }
+        Ok(())
+    }
+
+    /// Makes the actor at `path` panic, to see what its supervisor does.
+    pub fn panic(&self, path: &str) -> Result<(), CommandError> {
+        let node = self.find(path)?;
+        if node.kind() != Kind::Actor {
+            return Err(CommandError::NotAnActor(node.path.clone()));
+        }
+        let life = node.life().ok_or_else(|| CommandError::NotRunning(node.path.clone(), node.state()))?;
+        life.signal(|signals| signals.panic_requested = true);
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! A supervisor with a fixed list of children.
+
+use std::rc::Rc;
+
+use crate::{
+    Child, Exit, ExitKind, Kind, Life, Observer, Policy,
+    incarnation::Incarnation,
+    supervisor::{Strategy, Supervisor},
+};
+
+/// Children in starting order, with a strategy that says which of them restart together.
+#[must_use]
+pub struct Tree {
+    strategy: Strategy,
+    policy: Policy,
+    children: Vec<Child>,
+}
+
+impl Tree {
+    fn new(strategy: Strategy) -> Self {
+        Self { strategy, policy: Policy::default(), children: Vec::new() }
+    }
+
+    /// A child that ends is restarted alone.
+    pub fn one_for_one() -> Self {
+        Self::new(Strategy::OneForOne)
+    }
+
+    /// A child that ends is restarted with those after it, which stay down while it is.
+    pub fn rest_for_one() -> Self {
+        Self::new(Strategy::RestForOne)
+    }
+
+    /// A child that ends is restarted with all the others.
+    pub fn one_for_all() -> Self {
+        Self::new(Strategy::OneForAll)
+    }
+
+    /// Replaces the default [`Policy`].
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = policy;
+        self
+    }
+
+    /// Adds a child after the others.
+    ///
+    /// # Panics
+    /// If the tree already has a child of that name.
+    pub fn child(mut self, child: Child) -> Self {
+        assert!(self.children.iter().all(|other| other.name != child.name), "two children are named {}", child.name);
+        self.children.push(child);
+        self
+    }
+
+    /// Adds each of `children`, which may be an `Option`.
+    pub fn children(self, children: impl IntoIterator<Item = Child>) -> Self {
+        children.into_iter().fold(self, Self::child)
+    }
+
+    /// Starts the tree on the current arbiter, as the root that `observer` shows.
+    pub fn start(self, observer: &Observer) -> Root {
+        observer.root.set_kind(self.kind());
+        Root { running: Some(Incarnation::start(&Child::tree("", self), &observer.root)) }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        match self.strategy {
+            Strategy::OneForOne => Kind::OneForOne,
+            Strategy::RestForOne => Kind::RestForOne,
+            Strategy::OneForAll => Kind::OneForAll,
+        }
+    }
+
+    pub(crate) async fn supervise(self: Rc<Self>, life: Life) -> Exit {
+        let children = self.children.iter().enumerate();
+        let children =
+            children.map(|(position, child)| (child.clone(), life.node().adopt(&child.name, child.kind, position)));
+        Supervisor::new(self.strategy, self.policy, children).run(life.stop_request(), || life.ready()).await
+    }
+}
+
+/// A running tree. Dropping this kills it.
+#[must_use]
+pub struct Root {
+    running: Option<Incarnation>,
+}
+
+impl Root {
+    /// Resolves once every child has started, is waiting, or has failed to start.
+    pub async fn started(&self) {
+        if let Some(running) = &self.running {
+            running.started().await;
+        }
+    }
+
+    /// Resolves if the root gives up, which it does only with [`WhenSpent::Escalate`](crate::WhenSpent::Escalate).
+    pub async fn ended(&mut self) -> Exit {
+        let Some(running) = &mut self.running else { return Exit::finished() };
+        let exit = running.ended().await;
+        self.running = None;
+        exit
+    }
+
+    /// Stops the children in reverse order.
+    pub async fn stop(self) {
+        if let Some(running) = self.running {
+            running.stop(&Exit::new(ExitKind::Stopped, "shut down")).await;
+        }
+    }
+}
