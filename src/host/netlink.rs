@@ -99,7 +99,9 @@ impl Netlink {
     pub(crate) async fn link(&self, name: &str) -> Result<Option<Link>> {
         match self.handle.link().get().match_name(name).execute().try_next().await {
             Err(error) if errno(&error) == Some(libc::ENODEV) => Ok(None),
-            found => Ok(found.map_err(plain).with_context(|| format!("could not look up {name}"))?.map(|l| read_link(&l))),
+            found => {
+                Ok(found.map_err(plain).with_context(|| format!("could not look up {name}"))?.map(|l| read_link(&l)))
+            }
         }
     }
 
@@ -155,7 +157,8 @@ impl Netlink {
     pub(crate) async fn add_address(&self, link: &Link, address: IpNet) -> Result<()> {
         let mut request = self.handle.address().add(link.index, address.addr(), address.prefix_len());
         request.message_mut().header.flags |= AddressHeaderFlags::Nodad;
-        unless(request.execute().await, libc::EEXIST).with_context(|| format!("could not add {address} to {}", link.name))
+        unless(request.execute().await, libc::EEXIST)
+            .with_context(|| format!("could not add {address} to {}", link.name))
     }
 
     pub(crate) async fn delete_address(&self, link: &Link, address: IpNet) -> Result<()> {
@@ -212,7 +215,9 @@ fn read_link(message: &LinkMessage) -> Link {
             LinkAttribute::IfName(name) => link.name.clone_from(name),
             LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
             LinkAttribute::Address(octets) => link.mac = octets.as_slice().try_into().ok().map(Mac),
-            LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Veth)) => link.kind = LinkKind::Veth,
+            LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Veth)) => {
+                link.kind = LinkKind::Veth
+            }
             _ => {}
         }
     }

@@ -1,0 +1,119 @@
+use actix::prelude::*;
+use isospin_supervision::{Child, Life, Mailbox, Root, State, Tree};
+
+use crate::{Stage, pass, paused, secs, settle};
+
+struct Counter {
+    count: u32,
+    life: Life,
+    stage: Stage,
+}
+
+impl Actor for Counter {
+    type Context = Context<Self>;
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        self.stage.write("stopped");
+    }
+}
+
+/// Counts, then does something to the actor.
+#[derive(Message)]
+#[rtype(result = "u32")]
+struct Count(fn(&mut Counter, &mut Context<Counter>));
+
+const ONLY: Count = Count(|_, _| {});
+
+impl Handler<Count> for Counter {
+    type Result = u32;
+
+    fn handle(&mut self, Count(then): Count, ctx: &mut Context<Self>) -> u32 {
+        self.count += 1;
+        then(self, ctx);
+        self.count
+    }
+}
+
+async fn counter(stage: &Stage) -> (Root, Addr<Counter>) {
+    let (mailbox, own_stage) = (Mailbox::new(), stage.clone());
+    let child = Child::actor("counter", &mailbox, move |life| Counter { count: 0, life, stage: own_stage.clone() });
+    (stage.start(Tree::one_for_one().child(child.stuck_after(secs(30)))).await, mailbox.address())
+}
+
+#[test]
+fn every_ending_gives_fresh_state_at_the_same_address() {
+    let endings = [
+        (Count(|_, _| panic!("in a handler")), "panicked: in a handler", ""),
+        (Count(|_, ctx| _ = ctx.run_later(secs(1), |_, _| panic!("in a timer"))), "panicked: in a timer", ""),
+        (Count(|_, ctx| ctx.wait(fut::wrap_future(async { panic!("in a wait") }))), "panicked: in a wait", ""),
+        (Count(|_, ctx| ctx.wait(fut::wrap_future(std::future::pending()))), "stuck: read no mail for 30s", ""),
+        (Count(|actor, _| actor.life.fail("no")), "failed: no", ""),
+        (Count(|_, ctx| ctx.stop()), "ended by itself", "stopped"),
+    ];
+    for (ending, reason, log) in endings {
+        paused(async {
+            let stage = Stage::default();
+            let (_root, address) = counter(&stage).await;
+            assert_eq!(address.send(ONLY).await, Ok(1));
+            address.do_send(ending);
+            pass(45).await;
+            assert_eq!(address.send(ONLY).await, Ok(1), "{reason}");
+            assert_eq!((stage.last_exit("counter").as_str(), stage.log().as_str()), (reason, log));
+        });
+    }
+}
+
+#[test]
+fn mail_behind_a_crash_reaches_the_next_incarnation() {
+    for crash in [Count(|_, _| panic!("boom")), Count(|actor, _| actor.life.fail("no"))] {
+        paused(async {
+            let stage = Stage::default();
+            let (_root, address) = counter(&stage).await;
+            address.do_send(crash);
+            (0..200).for_each(|_| address.do_send(ONLY));
+            assert_eq!(address.send(ONLY).await, Ok(201));
+        });
+    }
+}
+
+#[test]
+fn idle_and_waiting_actors_pass_the_probe() {
+    paused(async {
+        let stage = Stage::default();
+        let (_root, address) = counter(&stage).await;
+        pass(600).await;
+        address.do_send(Count(|actor, ctx| {
+            actor.life.waiting("the switch");
+            ctx.wait(fut::wrap_future(std::future::pending()));
+        }));
+        pass(600).await;
+        assert_eq!((stage.at("counter").state, stage.at("counter").restarts), (State::Waiting, 0));
+    });
+}
+
+#[test]
+fn an_orderly_stop_runs_the_hooks() {
+    paused(async {
+        let stage = Stage::default();
+        let (root, address) = counter(&stage).await;
+        address.do_send(Count(|_, ctx| ctx.wait(fut::wrap_future(std::future::pending()))));
+        settle().await;
+        root.stop().await;
+        assert_eq!(stage.log(), "stopped");
+    });
+}
+
+#[test]
+fn a_panic_in_the_factory_or_on_request_is_a_crash() {
+    paused(async {
+        let stage = Stage::default();
+        let broken = Child::actor("broken", &Mailbox::<Counter>::new(), |_| panic!("in the factory"));
+        let _root = stage.start(Tree::one_for_one().child(broken).child(stage.child("b"))).await;
+        stage.observer.panic("b").unwrap();
+        pass(20).await;
+        assert_eq!(stage.at("broken").state, State::Parked);
+        assert_eq!(stage.last_exit("broken"), "panicked: in the factory");
+        assert_eq!(stage.last_exit("b"), "panicked: requested by an operator");
+        assert_eq!(stage.log(), "+b -b +b");
+    });
+}
