@@ -44,11 +44,12 @@ options! {
         daemon_backend: DaemonBackend = "auto", "What runs dnsmasq and radvd: systemd, pidfd or auto.", roles(PROXIES);
         ovs_run_dir: PathBuf = "/run/openvswitch", "Where Open vSwitch keeps its sockets.", roles(SWITCHED);
         restart_hung_vswitchd: bool = "false", "Ask systemd to restart an ovs-vswitchd that hangs.", roles(super::OVS);
+        pull_interval: Duration = "300", "Most seconds between an agent's full pulls from the server.", at_least(1);
         max_bulk_size: usize = "1000", "Most resources created by one request.", roles(SERVER), at_least(1);
     }
 }
 
-choices! { FailoverStrategy { RoundRobin = "round-robin", Shuffle = "shuffle" } }
+choices! { TlsVersion { V1_2 = "1.2", V1_3 = "1.3" } }
 choices! { LoginMethod { AmqPlain = "AMQPLAIN", Plain = "PLAIN", External = "EXTERNAL" } }
 
 options! {
@@ -64,17 +65,16 @@ options! {
         rabbit_quorum_max_memory_bytes: u64 = "0", "x-max-in-memory-bytes of quorum queues; 0 for none.";
         rabbit_transient_queues_ttl: Duration = "1800", "Seconds until an unused fanout or reply queue expires.";
         rabbit_stream_fanout: bool = "false", "Receive fanouts from one shared stream per topic.";
-        rabbit_qos_prefetch_count: u16 = "0", "Most unacknowledged messages per consumer; 0 for no limit.";
+        rabbit_qos_prefetch_count: u16 = "0", "Most unacknowledged messages per consumer; 0 to let isospin choose.";
         enable_cancel_on_failover: bool = "false", "Have the broker cancel consumers when a queue fails over.";
         heartbeat_timeout_threshold: Duration = "60", "Seconds of silence after which the broker counts as gone.";
-        rabbit_retry_interval: Duration = "1", "Seconds before the first attempt to reconnect.";
-        rabbit_retry_backoff: Duration = "2", "Seconds added to each further attempt.";
-        rabbit_interval_max: Duration = "30", "Most seconds between attempts.";
-        kombu_failover_strategy: FailoverStrategy = "round-robin", "How the next broker is chosen.";
         rabbit_login_method: LoginMethod = "AMQPLAIN", "AMQPLAIN, PLAIN or EXTERNAL.";
         ssl: bool = "false", "Connect over TLS.", was("rabbit_use_ssl");
         ssl_ca_file: Option<PathBuf> = "", "CA certificates to verify the broker with.", was("kombu_ssl_ca_certs");
         ssl_cert_file: Option<PathBuf> = "", "The client certificate.", was("kombu_ssl_certfile");
         ssl_key_file: Option<PathBuf> = "", "The client certificate's key.", was("kombu_ssl_keyfile");
+        ssl_enforce_hostname_verification: bool = "true", "With ssl_ca_file, also check the name in the certificate.";
+        tls_minimum_version: TlsVersion = "1.2", "1.2 or 1.3.";
+        tls_maximum_version: TlsVersion = "1.3", "1.2 or 1.3.";
     }
 }

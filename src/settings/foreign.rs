@@ -98,12 +98,10 @@ const HARMLESS: &[(&str, &str)] = &[
         "it is private to stock's RabbitMQ client",
         "oslo_messaging_rabbit.heartbeat_* oslo_messaging_rabbit.kombu_* oslo_messaging_rabbit.use_queue_manager \
          oslo_messaging_rabbit.hostname oslo_messaging_rabbit.processname oslo_messaging_rabbit.conn_pool_* \
+         oslo_messaging_rabbit.rabbit_retry_* oslo_messaging_rabbit.rabbit_interval_max \
          oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag",
     ),
-    (
-        "isospin always negotiates TLS 1.2 or 1.3",
-        "ssl.version ssl.ciphers oslo_messaging_rabbit.ssl_version oslo_messaging_rabbit.tls_*",
-    ),
+    ("isospin always negotiates TLS 1.2 or 1.3", "ssl.version ssl.ciphers oslo_messaging_rabbit.ssl_version"),
     (
         "isospin keeps its caches in its own memory",
         "cache.* keystone_authtoken.memcache* keystone_authtoken.cache* keystone_authtoken.use_oslo_cache",

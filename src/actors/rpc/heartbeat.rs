@@ -1,0 +1,145 @@
+//! An agent's state reports, and the decision when it has to pull everything again.
+//!
+//! The two belong together because a pull is only complete after a report: the server schedules nothing to an agent
+//! that it does not know, and pushes only the object versions that agents have reported.
+
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+
+use isospin_supervision::{Backoff, Child, Life};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{info, warn};
+
+use crate::{
+    bus::{Bus, RpcError},
+    msgs::{
+        Target,
+        agent::{AgentState, AgentStatus, ReportState, StateBody},
+        topics,
+    },
+    settings::Settings,
+};
+
+/// However often we report, a busy server gets this long to answer.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Heartbeat {
+    bus: Bus,
+    state: watch::Receiver<Option<AgentState>>,
+    report_interval: Duration,
+    pull_interval: Duration,
+    pulls: watch::Sender<u64>,
+    standing: watch::Sender<Standing>,
+}
+
+/// What outlives a reconnect.
+#[derive(Default)]
+struct Standing {
+    /// The server has accepted a report with the start flag and the object versions.
+    introduced: bool,
+    trouble: Option<String>,
+}
+
+impl Heartbeat {
+    /// While `state` is `None` the role cannot work, and the server hears nothing.
+    pub(crate) fn new(bus: &Bus, settings: &Settings, state: watch::Receiver<Option<AgentState>>) -> Self {
+        Self {
+            bus: bus.clone(),
+            state,
+            report_interval: settings.agent.report_interval,
+            pull_interval: settings.isospin.pull_interval,
+            pulls: watch::Sender::new(0),
+            standing: watch::Sender::default(),
+        }
+    }
+
+    /// Counts, from 1, the times that the role may have missed something: after each subscription, after being taken
+    /// for dead, and at least every `pull_interval`.
+    pub(crate) fn pulls(&self) -> watch::Receiver<u64> {
+        self.pulls.subscribe()
+    }
+
+    /// Why the server cannot be reached, if it cannot.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        self.bus.outage().or_else(|| self.standing.borrow().trouble.clone())
+    }
+
+    /// To be added to the role's [`tree`](super::tree).
+    pub(crate) fn child(&self) -> Child {
+        let heartbeat = self.clone();
+        Child::task("heartbeat", move |life| heartbeat.clone().run(life))
+    }
+
+    async fn run(mut self, life: Life) -> anyhow::Result<()> {
+        let mut unheard = self.bus.unheard().subscribe();
+        loop {
+            let all_heard = |names: &BTreeSet<String>| names.is_empty().then_some(());
+            life.wait_until("the consumers", &mut unheard, all_heard).await;
+            tokio::select! {
+                _ = self.beat(&life) => {}
+                changed = unheard.changed() => changed?,
+            }
+        }
+    }
+
+    async fn beat(&mut self, life: &Life) -> Infallible {
+        let mut next_pull = Instant::now();
+        let mut failures = 0;
+        loop {
+            let state = life.wait_until("the role to be able to work", &mut self.state, Option::clone).await;
+            let next_report = Instant::now() + self.report_interval;
+            if self.standing.borrow().trouble.is_none() && !self.standing.borrow().introduced {
+                self.troubled(life, "no answer yet");
+            }
+            let status = match self.report(state).await {
+                Ok(status) => status,
+                Err(trouble) => {
+                    self.troubled(life, &trouble);
+                    sleep(Backoff::REMOTE.delay(failures)).await;
+                    failures = failures.saturating_add(1);
+                    continue;
+                }
+            };
+            failures = 0;
+            life.ready();
+            let was_introduced = self.standing.send_replace(Standing { introduced: true, trouble: None }).introduced;
+            if status == AgentStatus::New && was_introduced {
+                warn!("the server had forgotten this agent");
+                self.standing.send_modify(|standing| standing.introduced = false);
+                next_pull = Instant::now();
+                continue;
+            }
+            if status == AgentStatus::Revived {
+                info!("the server had taken this agent for dead");
+            }
+            if status == AgentStatus::Revived || Instant::now() >= next_pull {
+                self.pulls.send_modify(|count| *count += 1);
+                next_pull = Instant::now() + self.pull_interval.mul_f64(1.0 - fastrand::f64() / 4.0);
+            }
+            tokio::select! {
+                () = sleep_until(next_report.min(next_pull)) => {}
+                Ok(()) = async { self.state.wait_for(Option::is_none).await.map(drop) } => {}
+            }
+        }
+    }
+
+    async fn report(&self, mut agent_state: AgentState) -> Result<AgentStatus, String> {
+        agent_state.start_flag = !self.standing.borrow().introduced;
+        agent_state.resource_versions = agent_state.resource_versions.filter(|_| agent_state.start_flag);
+        let time = chrono::Utc::now().format(ReportState::TIME_FORMAT).to_string();
+        let report = ReportState { agent_state: StateBody { agent_state }, time };
+        let patience = self.report_interval.max(LEAST_PATIENCE);
+        let answer = self.bus.call_within(&Target::any(topics::REPORTS), &report, patience).await;
+        let ignored = || "it ignored a report dated before its own start; if that lasts, compare the clocks".to_owned();
+        answer.map_err(|error: RpcError| error.to_string())?.ok_or_else(ignored)
+    }
+
+    fn troubled(&self, life: &Life, trouble: &str) {
+        life.waiting(format_args!("the server: {trouble}"));
+        let trouble = format!("the server does not take this agent's reports: {trouble}");
+        self.standing.send_modify(|standing| standing.trouble = Some(trouble));
+    }
+}

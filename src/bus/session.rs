@@ -1,0 +1,161 @@
+//! The life of one connection: while it lasts, replies find their calls; when it ends, so do they.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use isospin_oslo::messaging::Reply;
+use serde_json::value::RawValue;
+use tokio::sync::{SetOnce, mpsc};
+use tracing::{debug, warn};
+use uuid::Uuid;
+
+use super::{
+    Bus, RpcError,
+    link::{Connected, Delivery, Inbox, Link, LinkError, Parcel},
+};
+
+/// A broker that has gone silent must not delay the end of the process.
+const GOODBYE: Duration = Duration::from_millis(300);
+
+/// A connection as its users share it.
+pub(super) struct Line {
+    pub link: Arc<dyn Link>,
+    calls: Mutex<HashMap<String, mpsc::UnboundedSender<Reply>>>,
+    ended: SetOnce<LinkError>,
+}
+
+impl Line {
+    pub(super) async fn send(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
+        if let Some(reason) = self.ended.get() {
+            return Err(reason.clone());
+        }
+        tokio::select! {
+            biased;
+            sent = self.link.send(parcel) => sent,
+            reason = self.ended.wait() => Err(reason.clone()),
+        }
+    }
+
+    pub(super) fn expect_reply(&self) -> PendingCall<'_> {
+        let msg_id = Uuid::new_v4().simple().to_string();
+        let (sender, replies) = mpsc::unbounded_channel();
+        self.calls().insert(msg_id.clone(), sender);
+        PendingCall { line: self, msg_id, replies }
+    }
+
+    fn route(&self, body: &[u8]) {
+        match Reply::decode(body) {
+            Ok(reply) => match self.calls().get(&reply.msg_id) {
+                Some(call) => drop(call.send(reply)),
+                None => debug!("dropped a reply that came after its call had ended"),
+            },
+            Err(error) => warn!("dropped a malformed reply: {error}"),
+        }
+    }
+
+    fn calls(&self) -> MutexGuard<'_, HashMap<String, mpsc::UnboundedSender<Reply>>> {
+        self.calls.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+}
+
+pub(super) struct PendingCall<'a> {
+    line: &'a Line,
+    msg_id: String,
+    replies: mpsc::UnboundedReceiver<Reply>,
+}
+
+impl PendingCall<'_> {
+    pub(super) fn msg_id(&self) -> &str {
+        &self.msg_id
+    }
+
+    pub(super) async fn outcome(&mut self) -> Result<Option<Box<RawValue>>, RpcError> {
+        let mut result = None;
+        loop {
+            let reply = tokio::select! {
+                biased;
+                Some(reply) = self.replies.recv() => reply,
+                reason = self.line.ended.wait() => return Err(RpcError::Disconnected(reason.clone())),
+            };
+            result = reply.outcome.map_err(RpcError::Remote)?.or(result);
+            if reply.ending {
+                return Ok(result);
+            }
+        }
+    }
+}
+
+impl Drop for PendingCall<'_> {
+    fn drop(&mut self) {
+        self.line.calls().remove(&self.msg_id);
+    }
+}
+
+/// The owner's end of a connection. It displays as the broker's address, and dropping it disconnects the bus.
+pub(crate) struct Session {
+    bus: Bus,
+    line: Arc<Line>,
+    replies: Inbox,
+}
+
+impl Bus {
+    /// Tries each broker once.
+    pub(crate) async fn connect(&self) -> Result<Session, LinkError> {
+        let connected = self.0.transport.broker.connect(&self.0.identity).await;
+        let Connected { link, replies } =
+            connected.inspect_err(|error| drop(self.0.line.send_replace(Err(error.clone()))))?;
+        let line = Arc::new(Line { link, calls: Mutex::default(), ended: SetOnce::new() });
+        self.0.line.send_modify(|current| *current = Ok(line.clone()));
+        Ok(Session { bus: self.clone(), line, replies })
+    }
+
+    /// Resolves once there is a connection.
+    pub(crate) async fn connected(&self) {
+        drop(self.0.line.subscribe().wait_for(Result::is_ok).await);
+    }
+}
+
+impl Session {
+    /// Hands replies to their calls until the connection is lost.
+    pub(crate) async fn run(&mut self) -> LinkError {
+        let reason = loop {
+            match self.replies.next().await {
+                Some(Ok(body)) => self.line.route(&body),
+                Some(Err(reason)) => break reason,
+                None => break LinkError("the connection was closed".to_owned()),
+            }
+        };
+        self.end(reason.clone());
+        reason
+    }
+
+    /// Leaves nothing of this connection on the broker.
+    pub(crate) async fn close(self) {
+        if tokio::time::timeout(GOODBYE, self.line.link.close()).await.is_err() {
+            debug!("{self} did not answer our goodbye");
+        }
+    }
+
+    fn end(&self, reason: LinkError) {
+        if self.line.ended.set(reason.clone()).is_ok() {
+            self.bus.0.line.send_modify(|current| *current = Err(reason));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.end(LinkError("the connection is being restarted".to_owned()));
+    }
+}
+
+impl fmt::Display for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.line.link.fmt(f)
+    }
+}
