@@ -1,0 +1,215 @@
+//! The connection to one bridge.
+
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use bytes::BufMut;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
+    sync::mpsc,
+};
+
+use super::{
+    conntrack::CtFilter,
+    flow::{Change, Flow, FlowEvent, Group, Meter},
+    message::{self, BundleStep, MeterCommand, kind, multipart},
+    refusal::Refusal,
+    session::{Answers, Session, Subscriber, Xids},
+    wire::Reader,
+};
+use crate::{
+    Error, Result, Timeouts,
+    link::{self, Link},
+};
+
+const MONITOR_BACKLOG: usize = 4096;
+
+/// An OpenFlow 1.4 connection to a bridge, whose `protocols` must be empty or include `OpenFlow14`.
+///
+/// The switch closes it when the bridge is deleted or its `protocols` change.
+#[derive(Clone)]
+pub struct OpenFlow {
+    link: Link<Session>,
+}
+
+impl OpenFlow {
+    /// Connects to a bridge's management socket, such as `/run/openvswitch/br-int.mgmt`.
+    pub async fn connect(socket: &Path, timeouts: Timeouts) -> Result<Self> {
+        let peer = socket.display().to_string();
+        Self::over(link::connect(&peer, timeouts, UnixStream::connect(socket)).await?, &peer, timeouts).await
+    }
+
+    /// Greets the bridge at the other end of `stream`, which errors call `peer`.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        peer: &str,
+        timeouts: Timeouts,
+    ) -> Result<Self> {
+        let switch = Self { link: Link::spawn(stream, peer, timeouts, Session::default()) };
+        switch.request("speak OpenFlow 1.4", |out, _| message::hello(out)).await?;
+        Ok(switch)
+    }
+
+    /// Waits for the connection to end, and says why it did.
+    pub async fn closed(&self) -> Error {
+        self.link.closed().await
+    }
+
+    /// Waits until the switch has dealt with all that was sent before.
+    pub async fn barrier(&self) -> Result<()> {
+        self.request("answer a barrier", |_, _| {}).await.map(drop)
+    }
+
+    /// Makes the changes to flows and groups, in order, as one atomic bundle, and waits for the switch to confirm it.
+    ///
+    /// After [`Error::Rejected`], whose `index` points into `changes`, no flow or group has changed.
+    pub async fn commit(&self, changes: &[Change]) -> Result<()> {
+        let rejected = |index: usize, reason: String| match changes.get(index) {
+            Some(change) => Error::Rejected { index, what: change.to_string(), reason },
+            None => Error::Refused { what: "commit a bundle".to_owned(), reason },
+        };
+        let accepted = |refusals: Vec<(usize, Refusal)>| {
+            refusals.first().map_or(Ok(()), |&(index, refusal)| Err(rejected(index, refusal.describe())))
+        };
+        let xids = self.link.state().reserve(changes.len() + 1);
+        let (bundle, control) = (xids.nth(0), xids.nth(changes.len()));
+        let step = |step| {
+            let mut out = Vec::new();
+            message::bundle_step(&mut out, control, bundle, step);
+            out
+        };
+
+        let mut filling = step(BundleStep::Open);
+        let mut removals = Vec::new();
+        for (index, change) in changes.iter().enumerate() {
+            let start = filling.len();
+            message::bundle_add(&mut filling, xids.nth(index), bundle, change);
+            if filling.len() - start > usize::from(u16::MAX) {
+                return Err(rejected(index, "it does not fit in an OpenFlow message".to_owned()));
+            }
+            if let Change::RemoveMeter(id) = change {
+                message::meter_mod(&mut removals, xids.nth(index), MeterCommand::Delete, *id, None);
+            }
+        }
+        accepted(self.set_meters(changes, xids).await?)?;
+
+        // The switch would commit whatever it accepted, so every addition is confirmed first.
+        let refusals = self.exchange("take a bundle", xids, filling).await?.refusals;
+        let last = if refusals.is_empty() { BundleStep::Commit } else { BundleStep::Discard };
+        let outcome = self.exchange("commit a bundle", xids, step(last)).await?;
+        accepted(refusals)?;
+        accepted(outcome.refusals)?;
+
+        if removals.is_empty() {
+            Ok(())
+        } else {
+            accepted(self.exchange("remove meters", xids, removals).await?.refusals)
+        }
+    }
+
+    /// The flows of one table, or of all.
+    pub async fn flows(&self, table: Option<u8>) -> Result<Vec<Flow>> {
+        self.dump("list flows", multipart::FLOWS, |out| message::flows_request(out, table), message::decode_flow).await
+    }
+
+    /// Every group.
+    pub async fn groups(&self) -> Result<Vec<Group>> {
+        self.dump("list groups", multipart::GROUPS, |_| {}, message::decode_group).await
+    }
+
+    /// Every meter.
+    pub async fn meters(&self) -> Result<Vec<Meter>> {
+        let all_meters = |out: &mut Vec<u8>| out.put_u64(u64::from(u32::MAX) << 32);
+        self.dump("list meters", multipart::METERS, all_meters, message::decode_meter).await
+    }
+
+    /// Reports changes to flows from now on. It needs Open vSwitch 3.0, and a connection can have only one.
+    ///
+    /// Changes made through this connection are left out, except that a switch which fell behind, as a large bundle
+    /// makes it, reports every flow set in the meantime. So compare an event with what you want before acting on it.
+    pub async fn monitor(&self) -> Result<FlowMonitor> {
+        let (events, queue) = mpsc::channel(MONITOR_BACKLOG);
+        let missed = Arc::new(AtomicBool::new(false));
+        self.link.state().subscriber = Some(Subscriber { events, missed: missed.clone() });
+        let request =
+            |out: &mut _, xid| message::multipart_request(out, xid, multipart::MONITOR, message::monitor_request);
+        self.request("monitor flows", request).await?;
+        Ok(FlowMonitor { queue, missed })
+    }
+
+    /// Makes the bridge's datapath forget tracked connections.
+    pub async fn flush_conntrack(&self, filter: &CtFilter) -> Result<()> {
+        let request = |out: &mut _, xid| message::message(out, kind::EXPERIMENTER, xid, |out| filter.encode(out));
+        self.request("forget connections", request).await.map(drop)
+    }
+
+    /// Adds the meters among `changes`, and modifies those that turn out to exist.
+    async fn set_meters(&self, changes: &[Change], xids: Xids) -> Result<Vec<(usize, Refusal)>> {
+        let send = async |command, indices: Vec<usize>| {
+            let mut out = Vec::new();
+            for index in indices {
+                if let Some(Change::SetMeter(meter)) = changes.get(index) {
+                    message::meter_mod(&mut out, xids.nth(index), command, meter.id, Some(meter));
+                }
+            }
+            if out.is_empty() { Ok(Vec::new()) } else { Ok(self.exchange("set meters", xids, out).await?.refusals) }
+        };
+        let refusals: Vec<(usize, Refusal)> = send(MeterCommand::Add, (0..changes.len()).collect()).await?;
+        let (existing, mut refusals): (Vec<_>, Vec<_>) =
+            refusals.into_iter().partition(|(_, refusal)| *refusal == Refusal::METER_EXISTS);
+        refusals.extend(send(MeterCommand::Modify, existing.into_iter().map(|(index, _)| index).collect()).await?);
+        Ok(refusals)
+    }
+
+    async fn dump<T>(
+        &self,
+        what: &str,
+        subject: u16,
+        body: impl FnOnce(&mut Vec<u8>),
+        decode: fn(Reader) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let answers = self.request(what, |out, xid| message::multipart_request(out, xid, subject, body)).await?;
+        let mut items = Vec::new();
+        for part in answers.parts {
+            items.extend(message::records(&part, decode)?);
+        }
+        Ok(items)
+    }
+
+    async fn request(&self, what: &str, write: impl FnOnce(&mut Vec<u8>, u32)) -> Result<Answers> {
+        let xids = self.link.state().reserve(1);
+        let mut out = Vec::new();
+        write(&mut out, xids.nth(0));
+        let answers = self.exchange(what, xids, out).await?;
+        match answers.refusals.first() {
+            Some((_, refusal)) => Err(Error::Refused { what: what.to_owned(), reason: refusal.describe() }),
+            None => Ok(answers),
+        }
+    }
+
+    /// Sends `requests` and a barrier, and collects what comes back up to the barrier's answer.
+    async fn exchange(&self, what: &str, xids: Xids, mut requests: Vec<u8>) -> Result<Answers> {
+        message::message(&mut requests, kind::BARRIER_REQUEST, xids.barrier(), |_| {});
+        let answers = self.link.state().expect(xids);
+        self.link.call(what, requests, answers).await
+    }
+}
+
+/// The changes that [`OpenFlow::monitor`] reports.
+pub struct FlowMonitor {
+    queue: mpsc::Receiver<FlowEvent>,
+    missed: Arc<AtomicBool>,
+}
+
+impl FlowMonitor {
+    /// The next change, or `None` once the connection has ended. Safe to cancel.
+    pub async fn next(&mut self) -> Option<FlowEvent> {
+        if self.missed.swap(false, Ordering::Relaxed) { Some(FlowEvent::Missed) } else { self.queue.recv().await }
+    }
+}

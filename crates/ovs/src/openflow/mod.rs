@@ -1,0 +1,20 @@
+//! OpenFlow 1.4 with the Nicira extensions. Values print in the syntax of `ovs-ofctl`.
+
+mod action;
+mod action_codec;
+mod client;
+mod conntrack;
+mod field;
+mod flow;
+mod matching;
+mod message;
+mod refusal;
+mod session;
+mod wire;
+
+pub use action::{Action, Ct, Learn, LearnSpec, Source, Zone};
+pub use client::{FlowMonitor, OpenFlow};
+pub use conntrack::{CtFilter, CtTuple};
+pub use field::{Bits, Field, OfPort};
+pub use flow::{Bucket, Change, Flow, FlowEvent, FlowKey, Group, GroupKind, Meter, MeterUnit};
+pub use matching::{CtState, Match, eth_type, ip_proto};
