@@ -4,6 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use actix::{Actor, Context};
 use futures::future::LocalBoxFuture;
+use tracing::Span;
 
 use crate::{Exit, ExitKind, Group, Kind, Life, Mailbox, Tree};
 
@@ -32,13 +33,14 @@ pub struct Child {
     pub(crate) kind: Kind,
     pub(crate) restart: Restart,
     pub(crate) deadlines: Deadlines,
+    pub(crate) labels: Option<Span>,
     pub(crate) body: Rc<Body>,
 }
 
 impl Child {
     fn new(name: String, kind: Kind, body: Rc<Body>) -> Self {
         let deadlines = Deadlines { start: None, stop: Duration::ZERO, probe: Duration::from_secs(90) };
-        Self { name: name.replace('/', "_"), kind, restart: Restart::Permanent, deadlines, body }
+        Self { name: name.replace('/', "_"), kind, restart: Restart::Permanent, deadlines, labels: None, body }
     }
 
     /// An actix actor, made afresh by `factory` at each start, that reads `mailbox`.
@@ -79,6 +81,12 @@ impl Child {
     pub fn group<K: Ord + Clone + 'static>(name: impl ToString, group: &Group<K>) -> Self {
         let group = group.clone();
         Self::new(name.to_string(), Kind::Group, Rc::new(move |life, _| Box::pin(group.clone().supervise(life))))
+    }
+
+    /// Adds the fields of `span` to whatever is logged by, or about, this child and those below it.
+    pub fn labelled(mut self, span: Span) -> Self {
+        self.labels = Some(span);
+        self
     }
 
     /// Restart it unless it finished.

@@ -189,7 +189,7 @@ impl<K: Ord + Clone + 'static> Group<K> {
         if self.0.shown.borrow().get(&key).is_some_and(|node| node.name() != child.name) {
             self.hide(&key, group);
         }
-        let node = group.node().adopt(&child.name, child.kind, 0);
+        let node = group.node().adopt(child, 0);
         self.0.shown.borrow_mut().insert(key.clone(), node.clone());
         let supervisor = Supervisor::of_member(self.0.policy, child.clone(), node);
         async move {

@@ -27,8 +27,7 @@ impl Incarnation {
     pub(crate) fn start(child: &Child, node: &Arc<Node>) -> Self {
         let life = Life::new(node.clone());
         node.begin(life.clone());
-        let span = tracing::info_span!(parent: None, "actor", actor = %node.path);
-        let task = tokio::task::spawn_local(run(child.clone(), life.clone()).instrument(span));
+        let task = tokio::task::spawn_local(run(child.clone(), life.clone()).instrument(node.span.clone()));
         Self { life, born: Instant::now(), task }
     }
 

@@ -9,7 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{EventKind, Exit, ExitKind, Life, observer::Journal};
+use tracing::Span;
+
+use crate::{Child, EventKind, Exit, ExitKind, Life, observer::Journal};
 
 /// What sort of child runs at a place in the tree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +79,8 @@ pub struct Snapshot {
     pub path: String,
     /// An actor, or which supervisor.
     pub kind: Kind,
+    /// Whether it is a member of a group, or below one.
+    pub in_group: bool,
     /// Where it is in its life.
     pub state: State,
     /// When it entered that state.
@@ -109,6 +113,10 @@ impl Snapshot {
 
 pub(crate) struct Node {
     pub(crate) path: String,
+    /// The path, with `*` for the name of a group's member.
+    pub(crate) pattern: String,
+    pub(crate) span: Span,
+    labels: Span,
     /// Cuts a back-off short.
     pub(crate) retry: Notify,
     journal: Arc<Journal>,
@@ -134,7 +142,12 @@ pub(crate) fn now() -> f64 {
 }
 
 impl Node {
-    pub(crate) fn new(path: String, kind: Kind, journal: Arc<Journal>) -> Arc<Self> {
+    pub(crate) fn root(journal: Arc<Journal>) -> Arc<Self> {
+        Self::new("/".to_owned(), "/".to_owned(), Kind::OneForOne, Span::none(), journal)
+    }
+
+    fn new(path: String, pattern: String, kind: Kind, labels: Span, journal: Arc<Journal>) -> Arc<Self> {
+        let span = tracing::info_span!(parent: &labels, "actor", actor = %path);
         let record = Record {
             kind,
             state: State::Stopped,
@@ -147,7 +160,7 @@ impl Node {
             life: None,
             children: BTreeMap::new(),
         };
-        Arc::new(Self { path, retry: Notify::new(), journal, record: Mutex::new(record) })
+        Arc::new(Self { path, pattern, span, labels, retry: Notify::new(), journal, record: Mutex::new(record) })
     }
 
     fn record(&self) -> MutexGuard<'_, Record> {
@@ -159,10 +172,20 @@ impl Node {
     }
 
     /// The child of this name, made if it is new.
-    pub(crate) fn adopt(&self, name: &str, kind: Kind, position: usize) -> Arc<Node> {
-        let new =
-            || (position, Self::new(format!("{}/{name}", self.path.trim_end_matches('/')), kind, self.journal.clone()));
-        self.record().children.entry(name.to_owned()).or_insert_with(new).1.clone()
+    pub(crate) fn adopt(&self, child: &Child, position: usize) -> Arc<Node> {
+        let below = |parent: &str, name| format!("{}/{name}", parent.trim_end_matches('/'));
+        self.child(&child.name).unwrap_or_else(|| {
+            let path = below(&self.path, child.name.as_str());
+            let pattern = below(&self.pattern, if self.kind() == Kind::Group { "*" } else { &child.name });
+            let labels = child.labels.as_ref().unwrap_or(&self.labels).clone();
+            let node = Self::new(path, pattern, child.kind, labels, self.journal.clone());
+            self.record().children.insert(child.name.clone(), (position, node.clone()));
+            node
+        })
+    }
+
+    pub(crate) fn in_group(&self) -> bool {
+        self.pattern != self.path
     }
 
     pub(crate) fn child(&self, name: &str) -> Option<Arc<Node>> {
@@ -243,7 +266,7 @@ impl Node {
     }
 
     pub(crate) fn tell(&self, kind: EventKind) {
-        self.journal.write(&self.path, kind);
+        self.journal.write(self, kind);
     }
 
     fn children(&self) -> Vec<Arc<Node>> {
@@ -268,6 +291,7 @@ impl Node {
             name: self.name().to_owned(),
             path: self.path.clone(),
             kind: record.kind,
+            in_group: self.in_group(),
             state: record.state,
             since: record.since,
             waiting_for: record.waiting_for.clone(),

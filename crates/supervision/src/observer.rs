@@ -24,6 +24,8 @@ const EVENTS_QUEUED: usize = 1024;
 pub struct Event {
     /// The child.
     pub path: String,
+    /// The path with `*` for the name of a group's member, for counting by kind of child.
+    pub pattern: String,
     /// What happened.
     pub kind: EventKind,
 }
@@ -82,8 +84,9 @@ impl Journal {
         self.restarts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn write(&self, path: &str, kind: EventKind) {
-        log(path, &kind);
+    pub(crate) fn write(&self, node: &Node, kind: EventKind) {
+        let path = node.path.as_str();
+        log(node, &kind);
         match &kind {
             EventKind::Restarting { exit, parked, .. } => {
                 let mut restarts = self.restarts();
@@ -99,27 +102,28 @@ impl Journal {
             _ => {}
         }
         if self.events.receiver_count() > 0 {
-            _ = self.events.send(Event { path: path.to_owned(), kind });
+            _ = self.events.send(Event { path: path.to_owned(), pattern: node.pattern.clone(), kind });
         }
     }
 }
 
-fn log(actor: &str, kind: &EventKind) {
+fn log(node: &Node, kind: &EventKind) {
     use tracing::{debug, error, info, warn};
+    let span = &node.span;
     match kind {
-        EventKind::Started => debug!(parent: None, actor, "started"),
-        EventKind::Ready { down_for: None } => debug!(parent: None, actor, "ready"),
-        EventKind::Ready { down_for: Some(time) } => info!(parent: None, actor, "back after {time:.1?}"),
+        EventKind::Started => debug!(parent: span, "started"),
+        EventKind::Ready { down_for: None } => debug!(parent: span, "ready"),
+        EventKind::Ready { down_for: Some(time) } => info!(parent: span, "back after {time:.1?}"),
         // Thousands of a group's members may wait at once; what they wait for is nearer the root.
-        EventKind::Waiting(what) if actor.matches('/').count() > 3 => debug!(parent: None, actor, "waiting for {what}"),
-        EventKind::Waiting(what) => info!(parent: None, actor, "waiting for {what}"),
+        EventKind::Waiting(what) if node.in_group() => debug!(parent: span, "waiting for {what}"),
+        EventKind::Waiting(what) => info!(parent: span, "waiting for {what}"),
         EventKind::Restarting { exit, delay, parked: true } => {
-            error!(parent: None, actor, "parked for {delay:.0?}: {exit}")
+            error!(parent: span, "parked for {delay:.0?}: {exit}")
         }
-        EventKind::Restarting { exit, delay, .. } => warn!(parent: None, actor, "restarting in {delay:.0?}: {exit}"),
-        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: None, actor, "finished"),
-        EventKind::Ended(exit) => error!(parent: None, actor, "not restarted: {exit}"),
-        EventKind::Stopped => debug!(parent: None, actor, "stopped"),
+        EventKind::Restarting { exit, delay, .. } => warn!(parent: span, "restarting in {delay:.0?}: {exit}"),
+        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: span, "finished"),
+        EventKind::Ended(exit) => error!(parent: span, "not restarted: {exit}"),
+        EventKind::Stopped => debug!(parent: span, "stopped"),
     }
 }
 
@@ -167,7 +171,7 @@ impl Observer {
     /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
     pub fn new() -> Self {
         let journal = Arc::new(Journal { events: broadcast::Sender::new(EVENTS_QUEUED), restarts: Mutex::default() });
-        Self { root: Node::new("/".to_owned(), Kind::OneForOne, journal.clone()), journal }
+        Self { root: Node::root(journal.clone()), journal }
     }
 
     fn find(&self, path: &str) -> Result<Arc<Node>, CommandError> {
