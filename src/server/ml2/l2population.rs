@@ -1,0 +1,213 @@
+//! The mechanism driver that tells agents behind which tunnel endpoint each address is.
+//!
+//! A port is announced while it is wired. Every announcement also asks for the network's broadcasts, so no race
+//! between first ports can lose a flood entry. Each network's messages are decided under one lock, which is held
+//! until they are in the outbox: they leave in the order in which they became true.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use isospin_model::{NetworkId, Segment, TunnelType, Vni};
+
+use super::drivers::{Driver, MechanismDriver};
+use crate::{
+    msgs::{
+        Target,
+        l2::{AddFdbEntries, AddressChange, FdbChanges, FdbEntry, NetworkFdb, RemoveFdbEntries, UpdateFdbEntries},
+        topics::L2_POPULATION,
+    },
+    server::{Context, Result, agents::Agent, notify, records::Port},
+};
+
+pub(super) struct L2Population;
+
+/// The index value of a network's wired ports on one host.
+pub(super) fn place(network: NetworkId, host: &str) -> String {
+    format!("{network}/{host}")
+}
+
+/// One tunnelled segment on one host.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Site {
+    network: NetworkId,
+    kind: TunnelType,
+    vni: Vni,
+    host: String,
+}
+
+impl Site {
+    fn of(port: &Port) -> Option<Self> {
+        let &Segment::Tunnel { kind, vni } = port.binding().segment().filter(|_| port.is_wired())? else { return None };
+        Some(Self { network: port.network_id, kind, vni, host: port.binding().host.clone() })
+    }
+
+    fn endpoint(&self, cx: &Context) -> Result<Option<IpAddr>> {
+        Ok(Agent::switch_on(cx, &self.host)?.and_then(|agent| agent.tunnel_endpoint(self.kind)))
+    }
+
+    fn wired_ports(&self, cx: &Context) -> Result<usize> {
+        Ok(cx.count::<Port>("wired", place(self.network, &self.host))?)
+    }
+
+    fn lock(&self, cx: &Context) -> Result<()> {
+        Ok(cx.lock_name(&format!("l2population/{}", self.network))?)
+    }
+
+    fn table(&self, ports: BTreeMap<IpAddr, Vec<FdbEntry>>) -> BTreeMap<NetworkId, NetworkFdb> {
+        [(self.network, NetworkFdb { segment_id: Some(self.vni.0), network_type: self.kind.into(), ports })].into()
+    }
+
+    fn announce(&self, cx: &Context, endpoint: IpAddr, entries: &[FdbEntry]) -> Result<()> {
+        let fdb_entries = self.table([(endpoint, [&[FdbEntry::FLOOD], entries].concat())].into());
+        notify::cast(cx, Target::fanout(L2_POPULATION), &AddFdbEntries { fdb_entries })
+    }
+
+    fn withdraw(&self, cx: &Context, endpoint: IpAddr, entries: &[FdbEntry], last: bool) -> Result<()> {
+        let entries = last.then_some(FdbEntry::FLOOD).into_iter().chain(entries.iter().copied()).collect();
+        let fdb_entries = self.table([(endpoint, entries)].into());
+        notify::cast(cx, Target::fanout(L2_POPULATION), &RemoveFdbEntries { fdb_entries })
+    }
+
+    /// Sends this host what every other host has on the segment.
+    fn send_peers(&self, cx: &Context) -> Result<()> {
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        for (peer, entries) in by_site(&cx.find::<Port>("network_id", self.network)?) {
+            if peer.host != self.host
+                && (peer.kind, peer.vni) == (self.kind, self.vni)
+                && let Some(endpoint) = peer.endpoint(cx)?
+            {
+                ports.entry(endpoint).or_insert_with(|| vec![FdbEntry::FLOOD]).extend(entries);
+            }
+        }
+        if ports.is_empty() {
+            return Ok(());
+        }
+        notify::cast(cx, Target::host(L2_POPULATION, &self.host), &AddFdbEntries { fdb_entries: self.table(ports) })
+    }
+}
+
+fn entries(port: &Port) -> impl Iterator<Item = FdbEntry> {
+    port.fixed_ips.iter().map(|fixed_ip| FdbEntry(port.mac_address, fixed_ip.ip_address))
+}
+
+fn by_site<'a>(ports: impl IntoIterator<Item = &'a Port>) -> BTreeMap<Site, Vec<FdbEntry>> {
+    let mut sites = BTreeMap::<_, Vec<_>>::new();
+    for port in ports {
+        if let Some(site) = Site::of(port) {
+            sites.entry(site).or_default().extend(entries(port));
+        }
+    }
+    sites
+}
+
+/// What one transaction did at one site.
+#[derive(Default)]
+struct Movement<'a> {
+    came: Vec<&'a Port>,
+    went: Vec<&'a Port>,
+    lost_addresses: Vec<FdbEntry>,
+    new_addresses: Vec<FdbEntry>,
+}
+
+impl Movement<'_> {
+    fn publish(self, cx: &Context, site: &Site) -> Result<()> {
+        let Some(endpoint) = site.endpoint(cx)? else { return Ok(()) };
+        site.lock(cx)?;
+        let wired = site.wired_ports(cx)?;
+        let addresses = |ports: &[&Port]| ports.iter().flat_map(|port| entries(port)).collect::<Vec<_>>();
+        if !self.went.is_empty() {
+            site.withdraw(cx, endpoint, &addresses(&self.went), wired == 0)?;
+        }
+        if !self.came.is_empty() {
+            // The one port counted besides may be gone already, and the host's table with it.
+            if wired <= self.came.len() + 1 {
+                site.send_peers(cx)?;
+            }
+            site.announce(cx, endpoint, &addresses(&self.came))?;
+        }
+        if !(self.lost_addresses.is_empty() && self.new_addresses.is_empty()) {
+            let change = AddressChange { before: self.lost_addresses, after: self.new_addresses };
+            let fdb_entries = FdbChanges { chg_ip: [(site.network, [(endpoint, change)].into())].into() };
+            notify::cast(cx, Target::fanout(L2_POPULATION), &UpdateFdbEntries { fdb_entries })?;
+        }
+        Ok(())
+    }
+}
+
+impl Driver for L2Population {
+    fn name(&self) -> &'static str {
+        "l2population"
+    }
+
+    fn precommit(&self, cx: &Context) -> Result<()> {
+        let changes = cx.changes::<Port>();
+        let mut movements = BTreeMap::<Site, Movement>::new();
+        for change in &changes {
+            let [before, after] = [&change.before, &change.after].map(|port| {
+                let port = port.as_ref()?;
+                Some((Site::of(port)?, port))
+            });
+            match (before, after) {
+                (Some((from, before)), Some((to, after))) if from == to => {
+                    let [old, new] = [before, after].map(|port| entries(port).collect::<BTreeSet<_>>());
+                    if old != new {
+                        let movement = movements.entry(to).or_default();
+                        movement.lost_addresses.extend(&old - &new);
+                        movement.new_addresses.extend(&new - &old);
+                    }
+                }
+                (before, after) => {
+                    if let Some((site, port)) = before {
+                        movements.entry(site).or_default().went.push(port);
+                    }
+                    if let Some((site, port)) = after {
+                        movements.entry(site).or_default().came.push(port);
+                    }
+                }
+            }
+        }
+        movements.into_iter().try_for_each(|(site, movement)| movement.publish(cx, &site))?;
+        for change in cx.changes::<Agent>() {
+            follow_endpoint(cx, change.before.as_ref(), change.after.as_ref())?;
+        }
+        Ok(())
+    }
+}
+
+impl MechanismDriver for L2Population {
+    fn refresh_tunnels(&self, cx: &Context, ports: &[Port]) -> Result<()> {
+        for (site, entries) in by_site(ports) {
+            if let Some(endpoint) = site.endpoint(cx)? {
+                site.lock(cx)?;
+                site.send_peers(cx)?;
+                site.announce(cx, endpoint, &entries)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Moves a host's entries when its agent has a new tunnel address, or is deleted.
+fn follow_endpoint(cx: &Context, before: Option<&Agent>, after: Option<&Agent>) -> Result<()> {
+    let Some(host) = before.or(after).map(|agent| &agent.host) else { return Ok(()) };
+    let endpoints = |kind| [before, after].map(|agent| agent?.tunnel_endpoint(kind));
+    if [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve].map(endpoints).iter().all(|[old, new]| old == new) {
+        return Ok(());
+    }
+    for (site, entries) in by_site(&cx.find::<Port>("host", host)?) {
+        let [old, new] = endpoints(site.kind);
+        if site.host != *host || old == new {
+            continue;
+        }
+        site.lock(cx)?;
+        if let Some(old) = old {
+            site.withdraw(cx, old, &entries, true)?;
+        }
+        if let Some(new) = new {
+            site.announce(cx, new, &entries)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Binds ports, and holds each back from ACTIVE until its L2 and DHCP agents have both reported it.
+
+use isospin_model::PortId;
+
+use super::{Binding, BindingLevel, PortStatus, VifType, drivers, l2population};
+use crate::server::{
+    Context, Error, Result,
+    records::{Network, Port, Subnet},
+    scheduling,
+};
+
+const LONGEST_PROFILE: usize = 4095;
+
+impl Port {
+    /// What ML2 looks ports up by.
+    pub fn ml2_keys(&self) -> Vec<(&'static str, String)> {
+        let Binding { host, vif_type, .. } = self.binding();
+        let failed = (*vif_type == VifType::BindingFailed).then(|| ("failed_on", host.clone()));
+        let held = self.blocks.dhcp.then(|| ("awaits_dhcp", self.network_id.to_string()));
+        let wired = self.is_wired().then(|| ("wired", l2population::place(self.network_id, host)));
+        [failed, held, wired].into_iter().flatten().collect()
+    }
+
+    /// Whether the agent of the active binding has the port on its switch.
+    pub fn is_wired(&self) -> bool {
+        self.binding().level.is_some() && !self.blocks.l2
+    }
+
+    /// Whether the port is Neutron's own, such as a router's or a DHCP server's.
+    pub fn is_infrastructure(&self) -> bool {
+        self.device_owner.starts_with("network:")
+    }
+
+    /// Goes DOWN until the agent on its host reports it.
+    pub(super) fn await_wiring(&mut self) {
+        self.blocks.l2 = true;
+        if self.status != PortStatus::NotApplicable {
+            self.status = PortStatus::Down;
+        }
+    }
+
+    fn settle(&mut self) {
+        if self.is_wired() && !self.blocks.dhcp && self.admin_state_up {
+            self.status = PortStatus::Active;
+        }
+    }
+}
+
+/// Brings the binding, blocks and status in line with a port that is about to be stored.
+pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port) -> Result<()> {
+    let was = before.map(Port::binding);
+    if let Some(before) = before.filter(|before| before.mac_address != port.mac_address)
+        && before.binding().level.is_some()
+    {
+        let refusal = format!("Unable to complete operation on port {}, it is bound: its MAC cannot change.", port.id);
+        return Err(Error::new(409, "PortBound", refusal));
+    }
+
+    let mut binding = port.binding().clone();
+    let same_place = was.is_some_and(|was| (&was.host, &was.vnic_type) == (&binding.host, &binding.vnic_type));
+    check_profile(&binding)?;
+    if !same_place || binding.level.is_none() {
+        bind(cx, port, &mut binding)?;
+        let host = binding.host.clone();
+        let others = port.bindings.drain(..).skip(1).filter(|other| other.host != host);
+        port.bindings = std::iter::once(binding).chain(others).collect();
+        port.await_wiring();
+    }
+
+    let addressed_anew =
+        before.is_none_or(|before| (&before.fixed_ips, before.mac_address) != (&port.fixed_ips, port.mac_address));
+    if port.is_infrastructure() {
+        port.blocks.dhcp = false;
+    } else if addressed_anew && port.status != PortStatus::Active {
+        port.blocks.dhcp = uses_dhcp(cx, port)? && scheduling::dhcp::ensure_served(cx, port.network_id)?;
+    }
+    // Only the agent ends BUILD, by reporting the port again.
+    if port.status != PortStatus::Build {
+        port.settle();
+    }
+    Ok(())
+}
+
+pub(super) fn check_profile(binding: &Binding) -> Result<()> {
+    if serde_json::to_string(&binding.profile).is_ok_and(|text| text.len() <= LONGEST_PROFILE) {
+        return Ok(());
+    }
+    Err(Error::invalid_input("binding:profile value too large"))
+}
+
+/// Offers the binding to each mechanism driver in turn.
+pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<()> {
+    (binding.vif_type, binding.vif_details, binding.level) = Default::default();
+    if binding.host.is_empty() {
+        return Ok(());
+    }
+    binding.vif_type = VifType::BindingFailed;
+    let Some(network) = cx.get::<Network>(port.network_id)? else { return Ok(()) };
+    for driver in drivers::mechanisms(&cx.settings) {
+        if let Some(plug) = driver.bind(cx, port.id, binding, &network)? {
+            binding.level = Some(BindingLevel { driver: driver.name().into(), segment: plug.segment });
+            (binding.vif_type, binding.vif_details) = (plug.vif_type, plug.vif_details);
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn uses_dhcp(cx: &Context, port: &Port) -> Result<bool> {
+    for fixed_ip in &port.fixed_ips {
+        if cx.get::<Subnet>(fixed_ip.subnet_id)?.is_some_and(|subnet| subnet.enable_dhcp) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Locks the port, lets `edit` change it, and stores it if that did. `None` if there is no such port.
+pub(crate) fn edit_port(cx: &Context, id: PortId, edit: impl FnOnce(&mut Port) -> Result<()>) -> Result<Option<Port>> {
+    let Some(mut port) = cx.lock::<Port>(id)? else { return Ok(None) };
+    edit(&mut port)?;
+    cx.save(&mut port)?;
+    Ok(Some(port))
+}
+
+/// Puts one of Neutron's own ports on the host of the agent that serves it.
+pub(crate) fn move_port(cx: &Context, id: PortId, host: &str) -> Result<Option<Port>> {
+    edit_port(cx, id, |port| {
+        let before = port.clone();
+        port.bindings[0].host = host.to_owned();
+        port_changing(cx, Some(&before), port)
+    })
+}
+
+/// Tries again the ports that could not be bound on `host`.
+pub(crate) fn rebind_failed(cx: &Context, host: &str) -> Result<()> {
+    for failed in cx.find::<Port>("failed_on", host)? {
+        edit_port(cx, failed.id, |port| port_changing(cx, Some(&port.clone()), port))?;
+    }
+    Ok(())
+}
+
+/// An L2 agent has the port on its switch. A report from any host but the active binding's changes nothing.
+pub(crate) fn device_up(cx: &Context, id: PortId, host: Option<&str>) -> Result<Option<Port>> {
+    edit_port(cx, id, |port| {
+        if port.binding().level.is_some() && host.is_none_or(|host| host == port.binding().host) {
+            port.blocks.l2 = false;
+            port.settle();
+        }
+        Ok(())
+    })
+}
+
+pub(crate) fn device_down(cx: &Context, id: PortId, host: Option<&str>) -> Result<Option<Port>> {
+    edit_port(cx, id, |port| {
+        if host.is_none_or(|host| host == port.binding().host) {
+            port.await_wiring();
+        }
+        Ok(())
+    })
+}
+
+/// A DHCP agent answers for the port.
+pub(crate) fn dhcp_ready(cx: &Context, id: PortId) -> Result<()> {
+    let release = |port: &mut Port| {
+        if std::mem::take(&mut port.blocks.dhcp) {
+            port.settle();
+        }
+        Ok(())
+    };
+    edit_port(cx, id, release).map(drop)
+}
+
+/// Stops the network's ports waiting for a DHCP report that no agent is going to make.
+pub(crate) fn release_unserved(cx: &Context, network: isospin_model::NetworkId) -> Result<()> {
+    let served = !scheduling::hosts(cx, network.0)?.is_empty();
+    for port in cx.find::<Port>("awaits_dhcp", network)? {
+        if !served || !uses_dhcp(cx, &port)? {
+            dhcp_ready(cx, port.id)?;
+        }
+    }
+    Ok(())
+}

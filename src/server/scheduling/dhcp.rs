@@ -1,0 +1,106 @@
+//! Networks on DHCP agents.
+
+use std::collections::BTreeSet;
+
+use isospin_model::NetworkId;
+use uuid::Uuid;
+
+use super::Hosted;
+use crate::{
+    msgs::agent::DHCP_AGENT,
+    server::{
+        Context, Result,
+        agents::Agent,
+        ml2, notify,
+        records::{Network, Port, Subnet},
+    },
+    settings::{DhcpLoadType, Settings},
+};
+
+/// The `device_id` of a DHCP port that waits, with its address, for the network's next agent.
+pub(crate) const RESERVED: &str = "reserved_dhcp_port";
+
+/// The `device_id` that the agent on `host` gives its port.
+pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
+    let name = host.split('.').next().unwrap_or(host);
+    format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
+}
+
+impl Hosted for Network {
+    const AGENT_TYPE: &'static str = DHCP_AGENT;
+
+    fn uuid(&self) -> Uuid {
+        self.id.0
+    }
+
+    fn wanted(&self, cx: &Context) -> Result<usize> {
+        let has_dhcp = cx.find::<Subnet>("network_id", self.id)?.iter().any(|subnet| subnet.enable_dhcp);
+        Ok(if has_dhcp { cx.settings.server.dhcp_agents_per_network } else { 0 })
+    }
+
+    fn zone_hints(&self) -> &[String] {
+        &self.availability_zone_hints
+    }
+
+    fn suits(&self, cx: &Context, agent: &Agent) -> Result<bool> {
+        let switch = Agent::switch_on(cx, &agent.host)?;
+        Ok(switch.is_some_and(|switch| self.segments.iter().any(|it| switch.reaches(&it.segment))))
+    }
+
+    fn schedules_itself(settings: &Settings) -> bool {
+        settings.server.network_auto_schedule
+    }
+
+    fn reported_load(settings: &Settings, agent: &Agent) -> u64 {
+        match settings.server.dhcp_load_type {
+            // The assignments count these, and are never behind as a report is.
+            DhcpLoadType::Networks => 0,
+            DhcpLoadType::Subnets => agent.setting("subnets").as_u64().unwrap_or(0),
+            DhcpLoadType::Ports => agent.setting("ports").as_u64().unwrap_or(0),
+        }
+    }
+
+    fn assigned(&self, cx: &Context, host: &str) -> Result<()> {
+        notify::dhcp::network_assigned(cx, self.id, host)
+    }
+
+    fn unassigned(&self, cx: &Context, host: &str) -> Result<()> {
+        for port in cx.find::<Port>("device_id", device_id(self.id, host))? {
+            ml2::edit_port(cx, port.id, |port| {
+                port.device_id = RESERVED.to_owned();
+                Ok(())
+            })?;
+            // Unbound, it carries nothing even if the old agent is alive and merely cut off.
+            ml2::move_port(cx, port.id, "")?;
+        }
+        ml2::release_unserved(cx, self.id)?;
+        notify::dhcp::network_unassigned(cx, self.id, host)
+    }
+}
+
+/// Schedules the network if it lacks agents, and answers whether it has any.
+pub(crate) fn ensure_served(cx: &Context, network: NetworkId) -> Result<bool> {
+    let serving = super::hosts(cx, network.0)?.len();
+    if serving >= cx.settings.server.dhcp_agents_per_network {
+        return Ok(true);
+    }
+    cx.get::<Network>(network)?.map_or(Ok(false), |network| super::schedule(cx, &network))
+}
+
+pub(crate) fn precommit(cx: &Context) -> Result<()> {
+    for change in cx.changes::<Network>() {
+        if let (Some(network), None) = (&change.before, &change.after) {
+            super::forget(cx, network.id.0)?;
+        }
+    }
+    let mut switched = BTreeSet::new();
+    for change in cx.changes::<Subnet>() {
+        let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().filter(|it| it.enable_dhcp));
+        switched.extend(before.xor(after).map(|subnet| subnet.network_id));
+    }
+    for network in switched {
+        ensure_served(cx, network)?;
+        ml2::release_unserved(cx, network)?;
+    }
+    super::follow_agents::<Network>(cx)
+}
