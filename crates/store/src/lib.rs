@@ -1,1 +1,24 @@
-//! The isospin server's database: schema, migrations and queries.
+//! The server's database, the same on SQLite, PostgreSQL and MariaDB.
+//!
+//! Resources are JSON [`Document`]s. Each declares an [`Index`]: the keys that it is found by, the values that it
+//! claims for itself alone, and the documents that it needs. Claims are primary keys and references are foreign keys,
+//! so they hold across any number of servers. Everything happens inside [`Store::read`] or [`Store::write`], which
+//! block.
+
+mod connection;
+mod document;
+mod error;
+mod migrate;
+mod pool;
+mod queries;
+mod schema;
+mod store;
+mod tx;
+mod url;
+
+pub use document::{Change, Document, Index};
+pub use error::{Error, Result};
+pub use queries::OutboxRow;
+pub use store::Store;
+pub use tx::Tx;
+pub use url::DatabaseUrl;

@@ -1,0 +1,69 @@
+//! What a stored type declares about itself.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use serde::{Serialize, de::DeserializeOwned};
+use uuid::Uuid;
+
+/// A value that is stored as one JSON text.
+pub trait Document: Serialize + DeserializeOwned {
+    /// The name of the type in the database.
+    const KIND: &'static str;
+
+    /// What tells this document from the others of its kind. It never changes.
+    fn id(&self) -> String;
+
+    /// Declares keys, claims and references. They are kept up to date on every write.
+    fn index(&self, _index: &mut Index) {}
+}
+
+/// The keys, claims and references of one document.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Index {
+    pub(crate) keys: Pairs,
+    pub(crate) claims: Pairs,
+    pub(crate) links: Pairs,
+}
+
+pub(crate) type Pairs = BTreeSet<(String, String)>;
+
+impl Index {
+    pub(crate) fn of(document: &impl Document) -> Self {
+        let mut index = Self::default();
+        document.index(&mut index);
+        index
+    }
+
+    /// Lets [`Tx::find`](crate::Tx::find) find the document by `name` and `value`. A name may have many values.
+    pub fn key(&mut self, name: &'static str, value: impl Display) {
+        self.keys.insert((name.to_owned(), storable(value)));
+    }
+
+    /// Takes `value` in `space`, where no other document can then have it.
+    pub fn claim(&mut self, space: impl Display, value: impl Display) {
+        self.claims.insert((storable(space), storable(value)));
+    }
+
+    /// Requires the `T` with this id to exist for as long as this document does.
+    pub fn refer<T: Document>(&mut self, id: impl Display) {
+        self.links.insert((T::KIND.to_owned(), storable(id)));
+    }
+}
+
+/// The net effect of a transaction on one document.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Change<T> {
+    /// The document as the transaction found it; `None` if it made it.
+    pub before: Option<T>,
+    /// The document as it is now; `None` if it was deleted.
+    pub after: Option<T>,
+}
+
+/// Text that fits an index column everywhere. What is too long, or has a NUL that PostgreSQL would refuse, is hashed.
+pub(crate) fn storable(value: impl Display) -> String {
+    let text = value.to_string();
+    if text.len() <= 255 && !text.contains('\0') {
+        return text;
+    }
+    format!("sha1:{}", Uuid::new_v5(&Uuid::nil(), text.as_bytes()))
+}

@@ -1,0 +1,50 @@
+//! What can go wrong, sorted by what the caller should do about it.
+
+use diesel::result::{DatabaseErrorKind, Error as DieselError};
+
+/// The result of a store operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed store operation.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The URL, or what the database holds, rules it out. Waiting will not help.
+    #[error("{0}")]
+    Refused(String),
+    /// The database did not answer. Worth trying again later.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// A constraint or another transaction stood in the way. [`Store::write`](crate::Store::write) returns this only
+    /// after many attempts.
+    #[error("conflict with other changes: {0}")]
+    Conflict(String),
+    /// A stored document does not have the shape of its type.
+    #[error("stored {kind} {id} is unreadable: {reason}")]
+    Corrupt { kind: &'static str, id: String, reason: String },
+    /// Any other failure.
+    #[error("database error: {0}")]
+    Other(String),
+}
+
+impl From<DieselError> for Error {
+    fn from(error: DieselError) -> Self {
+        use DatabaseErrorKind as Kind;
+
+        let DieselError::DatabaseError(kind, info) = &error else { return Self::Other(error.to_string()) };
+        let message = info.message().to_owned();
+        let lower = message.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+        match kind {
+            Kind::UniqueViolation | Kind::ForeignKeyViolation | Kind::SerializationFailure => Self::Conflict(message),
+            Kind::ClosedConnection | Kind::UnableToSendCommand | Kind::ReadOnlyTransaction => {
+                Self::Unavailable(message)
+            }
+            // diesel does not pass on the codes of the rest.
+            _ if says(&["deadlock", "record has changed"]) => Self::Conflict(message),
+            _ if says(&["connect", "gone away", "shut", "timeout", "is locked", "is full", "no space"]) => {
+                Self::Unavailable(message)
+            }
+            _ => Self::Other(message),
+        }
+    }
+}

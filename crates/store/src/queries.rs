@@ -1,0 +1,179 @@
+//! Every query, free of generics so that each is compiled once.
+
+use diesel::{prelude::*, sql_types::Text};
+
+use crate::{
+    Index, Result,
+    connection::{Connection, on},
+    schema::{claims, documents, keys, links, outbox},
+};
+
+/// Keeps statements well below every database's limit on bound values.
+const CHUNK: usize = 500;
+
+/// Id, version and JSON text.
+pub(crate) type Row = (String, i64, String);
+
+const ROW: (documents::id, documents::version, documents::body) = (documents::id, documents::version, documents::body);
+
+/// A message that waits to be sent.
+#[derive(Debug, Clone, PartialEq, Eq, Queryable)]
+pub struct OutboxRow {
+    /// Rises in the order in which rows were pushed.
+    pub seq: i64,
+    /// What was pushed.
+    pub payload: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lock {
+    None,
+    Shared,
+    Exclusive,
+}
+
+impl Connection {
+    pub(crate) fn row(&mut self, kind: &str, id: &str, lock: Lock) -> Result<Option<Row>> {
+        let query = documents::table.find((kind, id)).select(ROW);
+        let mut rows: Vec<Row> = match (lock, self) {
+            #[cfg(feature = "postgres")]
+            (Lock::Shared, Self::Postgres(db)) => query.for_share().load(db),
+            // MariaDB does not know `FOR SHARE`.
+            #[cfg(feature = "mysql")]
+            (Lock::Shared, Self::Mysql(db)) => diesel::dsl::sql::<(Text, diesel::sql_types::BigInt, Text)>(
+                "SELECT id, version, body FROM isospin_documents WHERE kind = ",
+            )
+            .bind::<Text, _>(kind)
+            .sql(" AND id = ")
+            .bind::<Text, _>(id)
+            .sql(" LOCK IN SHARE MODE")
+            .load(db),
+            (Lock::Exclusive, this) => on!(this, |db| query.for_update().load(db), sqlite: query.load(db)),
+            (_, this) => on!(this, |db| query.load(db)),
+        }?;
+        Ok(rows.pop())
+    }
+
+    pub(crate) fn rows(&mut self, kind: &str, ids: &[String]) -> Result<Vec<Row>> {
+        let mut rows = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(CHUNK) {
+            let query = documents::table.filter(documents::kind.eq(kind)).filter(documents::id.eq_any(ids)).select(ROW);
+            rows.extend(on!(&mut *self, |db| query.load::<Row>(db))?);
+        }
+        Ok(rows)
+    }
+
+    pub(crate) fn all_ids(&mut self, kind: &str) -> Result<Vec<String>> {
+        let query = documents::table.filter(documents::kind.eq(kind)).select(documents::id).order(documents::id);
+        Ok(on!(self, |db| query.load(db))?)
+    }
+
+    pub(crate) fn ids(&mut self, kind: &str, name: &str, values: &[String]) -> Result<Vec<String>> {
+        let named = keys::table.filter(keys::kind.eq(kind)).filter(keys::name.eq(name)).select(keys::id);
+        let mut ids = Vec::new();
+        for values in values.chunks(CHUNK) {
+            ids.extend(match values {
+                // Unlike `IN`, this form stays prepared.
+                [value] => on!(&mut *self, |db| named.filter(keys::value.eq(value)).load::<String>(db))?,
+                _ => on!(&mut *self, |db| named.filter(keys::value.eq_any(values)).load::<String>(db))?,
+            });
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    pub(crate) fn count(&mut self, kind: &str, name: &str, value: &str) -> Result<i64> {
+        let query = keys::table.filter(keys::kind.eq(kind).and(keys::name.eq(name)).and(keys::value.eq(value))).count();
+        Ok(on!(self, |db| query.get_result(db))?)
+    }
+
+    pub(crate) fn insert(&mut self, kind: &str, (id, version, body): (&str, i64, &str)) -> Result<()> {
+        let row = (
+            documents::kind.eq(kind),
+            documents::id.eq(id),
+            documents::version.eq(version),
+            documents::body.eq(body),
+        );
+        on!(self, |db| diesel::insert_into(documents::table).values(row).execute(db))?;
+        Ok(())
+    }
+
+    /// Replaces the body, or deletes the row, and says whether the row was still at version `seen`.
+    pub(crate) fn replace(&mut self, kind: &str, id: &str, seen: i64, body: Option<&str>) -> Result<bool> {
+        let unchanged = documents::table.find((kind, id)).filter(documents::version.eq(seen));
+        let rows = match body {
+            Some(body) => {
+                let new = (documents::version.eq(seen + 1), documents::body.eq(body));
+                on!(self, |db| diesel::update(unchanged).set(new).execute(db))
+            }
+            None => on!(self, |db| diesel::delete(unchanged).execute(db)),
+        };
+        Ok(rows? == 1)
+    }
+
+    /// Writes the difference between two indexes of a document.
+    pub(crate) fn reindex(&mut self, kind: &str, id: &str, old: &Index, new: &Index) -> Result<()> {
+        macro_rules! sync {
+            ($table:ident, $first:ident, $second:ident) => {
+                for (first, second) in old.$table.difference(&new.$table) {
+                    let owned = $table::table.filter($table::kind.eq(kind).and($table::id.eq(id)));
+                    let row = owned.filter($table::$first.eq(first).and($table::$second.eq(second)));
+                    on!(&mut *self, |db| diesel::delete(row).execute(db))?;
+                }
+                let added = new.$table.difference(&old.$table).map(|(first, second)| {
+                    ($table::kind.eq(kind), $table::id.eq(id), $table::$first.eq(first), $table::$second.eq(second))
+                });
+                for rows in added.collect::<Vec<_>>().chunks(CHUNK) {
+                    on!(&mut *self, |db| diesel::insert_into($table::table).values(rows).execute(db))?;
+                }
+            };
+        }
+        sync!(links, target_kind, target_id);
+        sync!(claims, space, value);
+        sync!(keys, name, value);
+        Ok(())
+    }
+
+    pub(crate) fn holder(&mut self, space: &str, value: &str) -> Result<Option<String>> {
+        let query = claims::table.find((space, value)).select(claims::id);
+        Ok(on!(self, |db| query.load(db))?.pop())
+    }
+
+    /// The claimed values of a space: all, or those `among` a few.
+    pub(crate) fn claimed(&mut self, space: &str, among: Option<&[String]>) -> Result<Vec<String>> {
+        let query = claims::table.filter(claims::space.eq(space)).select(claims::value);
+        Ok(match among {
+            Some(values) => on!(self, |db| query.filter(claims::value.eq_any(values)).load(db)),
+            None => on!(self, |db| query.load(db)),
+        }?)
+    }
+
+    pub(crate) fn lock_name(&mut self, name: &str) -> Result<()> {
+        let query = diesel::sql_query(self.dialect().lock_name).bind::<Text, _>(name);
+        on!(self, |db| query.execute(db))?;
+        Ok(())
+    }
+
+    pub(crate) fn outbox_push(&mut self, queue: &str, payload: &str) -> Result<()> {
+        let row = (outbox::queue.eq(queue), outbox::payload.eq(payload));
+        on!(self, |db| diesel::insert_into(outbox::table).values(row).execute(db))?;
+        Ok(())
+    }
+
+    pub(crate) fn outbox_peek(&mut self, queue: &str, limit: i64) -> Result<Vec<OutboxRow>> {
+        let waiting = outbox::table.filter(outbox::queue.eq(queue)).select((outbox::seq, outbox::payload));
+        Ok(on!(self, |db| waiting.order(outbox::seq).limit(limit).load(db))?)
+    }
+
+    pub(crate) fn outbox_len(&mut self, queue: &str) -> Result<i64> {
+        Ok(on!(self, |db| outbox::table.filter(outbox::queue.eq(queue)).count().get_result(db))?)
+    }
+
+    pub(crate) fn outbox_remove(&mut self, seqs: &[i64]) -> Result<()> {
+        for seqs in seqs.chunks(CHUNK) {
+            on!(&mut *self, |db| diesel::delete(outbox::table.filter(outbox::seq.eq_any(seqs))).execute(db))?;
+        }
+        Ok(())
+    }
+}

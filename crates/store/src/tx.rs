@@ -1,0 +1,308 @@
+//! Typed access to documents inside one transaction.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    ops::RangeInclusive,
+    rc::Rc,
+};
+
+use crate::{
+    Change, Document, Error, Index, OutboxRow, Result,
+    connection::{Access, Connection},
+    document::storable,
+    queries::{Lock, Row},
+};
+
+/// An open transaction.
+///
+/// A document read twice reads the same, unless it was written or locked in between. Writing a document that another
+/// transaction changed after this one read it starts the transaction again, so no update is lost. Take a lock where
+/// a decision rests on something that the transaction does not write.
+pub struct Tx {
+    connection: RefCell<Connection>,
+    access: Access,
+    seen: RefCell<HashMap<(&'static str, String), Seen>>,
+    /// Per kind, the ids written, in the order of their first write.
+    written: RefCell<HashMap<&'static str, Vec<String>>>,
+    pushed: Cell<bool>,
+    failure: RefCell<Option<Error>>,
+}
+
+#[derive(Clone)]
+struct Seen {
+    version: i64,
+    original: Option<Rc<str>>,
+    current: Option<Rc<str>>,
+    written: bool,
+}
+
+impl Tx {
+    pub(crate) fn new(connection: Connection, access: Access) -> Self {
+        Self {
+            connection: connection.into(),
+            access,
+            seen: RefCell::default(),
+            written: RefCell::default(),
+            pushed: Cell::default(),
+            failure: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn finish(self) -> (Connection, Option<Error>) {
+        (self.connection.into_inner(), self.failure.into_inner())
+    }
+
+    /// The document with this id.
+    pub fn get<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
+        self.load(id, Lock::None)
+    }
+
+    /// The latest version of a document, which no other transaction can lock or change until this one ends.
+    /// Copies read earlier may be out of date.
+    pub fn lock<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
+        self.load(id, Lock::Exclusive)
+    }
+
+    /// Like [`lock`](Self::lock), but others may hold the same shared lock.
+    pub fn lock_shared<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
+        self.load(id, Lock::Shared)
+    }
+
+    /// Waits until no other transaction holds the lock of this name, and holds it to the end.
+    pub fn lock_name(&self, name: impl Display) -> Result<()> {
+        self.change(|db| db.lock_name(&storable(name)))
+    }
+
+    /// Those of the documents that exist, ordered by id.
+    pub fn get_many<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
+        let ids: Vec<String> = ids.into_iter().map(storable).collect();
+        let rows = self.query(|db| db.rows(T::KIND, &ids))?;
+        let bodies: BTreeMap<String, Option<Rc<str>>> = rows
+            .into_iter()
+            .map(|row| match self.access {
+                Access::Read => (row.0, Some(row.2.into())),
+                Access::Write => (row.0.clone(), self.remember(T::KIND, row)),
+            })
+            .collect();
+        bodies.iter().filter_map(|(id, body)| parse(id, body).transpose()).collect()
+    }
+
+    /// The ids of every document of a kind, in order.
+    pub fn all_ids<T: Document>(&self) -> Result<Vec<String>> {
+        self.query(|db| db.all_ids(T::KIND))
+    }
+
+    /// Every document of a kind, ordered by id.
+    pub fn all<T: Document>(&self) -> Result<Vec<T>> {
+        self.get_many(self.all_ids::<T>()?)
+    }
+
+    /// The ids of the documents that have any of these values for a key, in order.
+    pub fn find_ids<T: Document>(&self, key: &str, values: impl IntoIterator<Item: Display>) -> Result<Vec<String>> {
+        let values: Vec<String> = values.into_iter().map(storable).collect();
+        self.query(|db| db.ids(T::KIND, key, &values))
+    }
+
+    /// The documents that have any of these values for a key, ordered by id.
+    pub fn find_any<T: Document>(&self, key: &str, values: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
+        self.get_many(self.find_ids::<T>(key, values)?)
+    }
+
+    /// The documents that have this value for a key, ordered by id.
+    pub fn find<T: Document>(&self, key: &str, value: impl Display) -> Result<Vec<T>> {
+        self.find_any(key, [value])
+    }
+
+    /// How many documents have this value for a key.
+    pub fn count<T: Document>(&self, key: &str, value: impl Display) -> Result<usize> {
+        Ok(self.query(|db| db.count(T::KIND, key, &storable(value)))? as usize)
+    }
+
+    /// Stores a new document.
+    pub fn insert<T: Document>(&self, document: &T) -> Result<()> {
+        let (id, body) = (storable(document.id()), render(document)?);
+        // Random, so that a document made again under an old id does not pass for its predecessor.
+        let version = fastrand::u32(..).into();
+        self.change(|db| {
+            db.insert(T::KIND, (&id, version, &body))?;
+            db.reindex(T::KIND, &id, &Index::default(), &Index::of(document))
+        })?;
+        self.record(T::KIND, id, version, Some(body.into()));
+        Ok(())
+    }
+
+    /// Replaces a document, if it differs from the stored one.
+    pub fn update<T: Document>(&self, document: &T) -> Result<()> {
+        let (id, body) = (storable(document.id()), render(document)?);
+        let Some(old) = self.get::<T>(&id)? else { return self.change(|_| Err(overtaken::<T>(&id))) };
+        let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
+        if seen.current.as_deref() == Some(&body) {
+            return Ok(());
+        }
+        self.change(|db| match db.replace(T::KIND, &id, seen.version, Some(&body))? {
+            true => db.reindex(T::KIND, &id, &Index::of(&old), &Index::of(document)),
+            false => Err(overtaken::<T>(&id)),
+        })?;
+        self.record(T::KIND, id, seen.version + 1, Some(body.into()));
+        Ok(())
+    }
+
+    /// Inserts or replaces a document.
+    pub fn put<T: Document>(&self, document: &T) -> Result<()> {
+        if self.get::<T>(document.id())?.is_some() { self.update(document) } else { self.insert(document) }
+    }
+
+    /// Deletes a document, if it exists, and frees its claims. No other document may refer to it.
+    pub fn delete<T: Document>(&self, document: &T) -> Result<()> {
+        let id = storable(document.id());
+        if self.get::<T>(&id)?.is_none() {
+            return Ok(());
+        }
+        let version = self.seen.borrow()[&(T::KIND, id.clone())].version;
+        self.change(|db| db.replace(T::KIND, &id, version, None)?.then_some(()).ok_or_else(|| overtaken::<T>(&id)))?;
+        self.record(T::KIND, id, version, None);
+        Ok(())
+    }
+
+    /// The document as this transaction found it, before any change of its own.
+    pub fn original<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
+        let id = storable(id);
+        let original = self.seen.borrow().get(&(T::KIND, id.clone())).map(|seen| seen.original.clone());
+        original.map_or_else(|| self.get(&id), |body| parse(&id, &body))
+    }
+
+    /// What this transaction has done so far to documents of one kind, in the order in which it first wrote them.
+    pub fn changes<T: Document>(&self) -> Result<Vec<Change<T>>> {
+        let (written, seen) = (self.written.borrow(), self.seen.borrow());
+        let entries = written.get(T::KIND).into_iter().flatten().map(|id| (id, &seen[&(T::KIND, id.clone())]));
+        entries
+            .filter(|(_, seen)| seen.original != seen.current)
+            .map(|(id, seen)| Ok(Change { before: parse(id, &seen.original)?, after: parse(id, &seen.current)? }))
+            .collect()
+    }
+
+    /// The id of the document that has claimed `value` in `space`.
+    pub fn holder(&self, space: impl Display, value: impl Display) -> Result<Option<String>> {
+        self.query(|db| db.holder(&storable(space), &storable(value)))
+    }
+
+    /// Every value claimed in `space`, in no particular order.
+    pub fn claimed(&self, space: impl Display) -> Result<Vec<String>> {
+        self.query(|db| db.claimed(&storable(space), None))
+    }
+
+    /// A number in `ranges` that is not claimed, in decimal, in `space`. It stays free until a document claims it.
+    ///
+    /// Numbers are drawn at random, so that concurrent callers rarely collide and the cost does not grow with the
+    /// number of claims. Only when nearly all are taken does it read the whole space.
+    pub fn free_number(&self, space: impl Display, ranges: &[RangeInclusive<u128>]) -> Result<Option<u128>> {
+        let space = storable(space);
+        let ranges: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).collect();
+        if ranges.is_empty() {
+            return Ok(None);
+        }
+        let draw = || fastrand::u128(ranges[fastrand::usize(..ranges.len())].clone());
+        let first = draw();
+        if self.holder(&space, first)?.is_none() {
+            return Ok(Some(first));
+        }
+        for draws in [16, 256] {
+            let drawn: Vec<u128> = (0..draws).map(|_| draw()).collect();
+            let texts: Vec<String> = drawn.iter().map(u128::to_string).collect();
+            let taken = self.query(|db| db.claimed(&space, Some(&texts)))?;
+            if let Some(free) = texts.iter().position(|text| !taken.contains(text)) {
+                return Ok(Some(drawn[free]));
+            }
+        }
+        let mut taken: Vec<u128> = self.claimed(&space)?.iter().filter_map(|text| text.parse().ok()).collect();
+        taken.sort_unstable();
+        Ok(ranges.into_iter().cloned().flatten().find(|number| taken.binary_search(number).is_err()))
+    }
+
+    /// Appends a message to an outbox queue. It exists only if the transaction commits.
+    pub fn outbox_push(&self, queue: &str, payload: &str) -> Result<()> {
+        self.pushed.set(true);
+        self.change(|db| db.outbox_push(queue, payload))
+    }
+
+    /// Whether this transaction has pushed a message.
+    pub fn outbox_pushed(&self) -> bool {
+        self.pushed.get()
+    }
+
+    /// The oldest messages of a queue.
+    pub fn outbox_peek(&self, queue: &str, limit: usize) -> Result<Vec<OutboxRow>> {
+        self.query(|db| db.outbox_peek(queue, limit.try_into().unwrap_or(i64::MAX)))
+    }
+
+    /// How many messages wait in a queue.
+    pub fn outbox_len(&self, queue: &str) -> Result<usize> {
+        Ok(self.query(|db| db.outbox_len(queue))? as usize)
+    }
+
+    /// Removes messages that have been sent.
+    pub fn outbox_remove(&self, seqs: &[i64]) -> Result<()> {
+        self.change(|db| db.outbox_remove(seqs))
+    }
+
+    fn load<T: Document>(&self, id: impl Display, lock: Lock) -> Result<Option<T>> {
+        let key = (T::KIND, storable(id));
+        let lock = if self.access == Access::Read { Lock::None } else { lock };
+        // What this transaction has written, it already holds the lock on.
+        if let Some(seen) = self.seen.borrow().get(&key).filter(|seen| lock == Lock::None || seen.written) {
+            return parse(&key.1, &seen.current);
+        }
+        let row = self.query(|db| db.row(T::KIND, &key.1, lock))?;
+        self.seen.borrow_mut().remove(&key);
+        parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row)))
+    }
+
+    /// Notes a row that was read, and returns the body that this transaction goes by.
+    fn remember(&self, kind: &'static str, (id, version, body): Row) -> Option<Rc<str>> {
+        let fresh = || {
+            let body = Some(Rc::from(body));
+            Seen { version, original: body.clone(), current: body, written: false }
+        };
+        self.seen.borrow_mut().entry((kind, id)).or_insert_with(fresh).current.clone()
+    }
+
+    fn record(&self, kind: &'static str, id: String, version: i64, current: Option<Rc<str>>) {
+        let mut seen = self.seen.borrow_mut();
+        let seen =
+            seen.entry((kind, id.clone())).or_insert(Seen { version, original: None, current: None, written: false });
+        if !seen.written {
+            self.written.borrow_mut().entry(kind).or_default().push(id);
+        }
+        (seen.version, seen.current, seen.written) = (version, current, true);
+    }
+
+    fn change(&self, query: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
+        self.query(|db| match self.access {
+            Access::Write => query(db),
+            Access::Read => Err(Error::Other("a read-only transaction tried to write".into())),
+        })
+    }
+
+    /// Runs a query. The first failure dooms the transaction, as it does in PostgreSQL.
+    fn query<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+        if let Some(failure) = &*self.failure.borrow() {
+            return Err(failure.clone());
+        }
+        query(&mut self.connection.borrow_mut()).inspect_err(|error| *self.failure.borrow_mut() = Some(error.clone()))
+    }
+}
+
+fn overtaken<T: Document>(id: &str) -> Error {
+    Error::Conflict(format!("{} {id} was changed meanwhile", T::KIND))
+}
+
+fn parse<T: Document>(id: &str, body: &Option<Rc<str>>) -> Result<Option<T>> {
+    let corrupt = |error: serde_json::Error| Error::Corrupt { kind: T::KIND, id: id.to_owned(), reason: error.to_string() };
+    body.as_deref().map(serde_json::from_str).transpose().map_err(corrupt)
+}
+
+fn render<T: Document>(document: &T) -> Result<String> {
+    serde_json::to_string(document).map_err(|error| Error::Other(format!("cannot store a {}: {error}", T::KIND)))
+}
