@@ -48,6 +48,7 @@ macro_rules! ids {
 
 ids! {
     AddressGroupId: "an address group",
+    AddressScopeId: "an address scope",
     FloatingIpId: "a floating IP",
     NetworkId: "a network",
     PortId: "a port",
@@ -57,4 +58,5 @@ ids! {
     SecurityGroupRuleId: "a security group rule",
     SegmentId: "a network segment",
     SubnetId: "a subnet",
+    SubnetPoolId: "a subnet pool",
 }

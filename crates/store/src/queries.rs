@@ -89,12 +89,8 @@ impl Connection {
     }
 
     pub(crate) fn insert(&mut self, kind: &str, (id, version, body): (&str, i64, &str)) -> Result<()> {
-        let row = (
-            documents::kind.eq(kind),
-            documents::id.eq(id),
-            documents::version.eq(version),
-            documents::body.eq(body),
-        );
+        let row =
+            (documents::kind.eq(kind), documents::id.eq(id), documents::version.eq(version), documents::body.eq(body));
         on!(self, |db| diesel::insert_into(documents::table).values(row).execute(db))?;
         Ok(())
     }

@@ -299,7 +299,8 @@ fn overtaken<T: Document>(id: &str) -> Error {
 }
 
 fn parse<T: Document>(id: &str, body: &Option<Rc<str>>) -> Result<Option<T>> {
-    let corrupt = |error: serde_json::Error| Error::Corrupt { kind: T::KIND, id: id.to_owned(), reason: error.to_string() };
+    let corrupt =
+        |error: serde_json::Error| Error::Corrupt { kind: T::KIND, id: id.to_owned(), reason: error.to_string() };
     body.as_deref().map(serde_json::from_str).transpose().map_err(corrupt)
 }
 

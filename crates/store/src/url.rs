@@ -32,9 +32,10 @@ impl FromStr for DatabaseUrl {
             .ok_or_else(|| refused("it must start with sqlite:///, postgresql:// or mysql+pymysql://"))?;
         let dialect = scheme.split_once('+').map_or(scheme, |(dialect, _driver)| dialect);
         let target = match dialect {
-            "sqlite" => Target::Sqlite(sqlite_path(rest).ok_or_else(|| {
-                refused("SQLite needs a file, as in sqlite:////var/lib/isospin/isospin.db")
-            })?),
+            "sqlite" => Target::Sqlite(
+                sqlite_path(rest)
+                    .ok_or_else(|| refused("SQLite needs a file, as in sqlite:////var/lib/isospin/isospin.db"))?,
+            ),
             #[cfg(feature = "postgres")]
             "postgresql" | "postgres" => Target::Postgres(Parts::of(rest).postgres()),
             #[cfg(feature = "mysql")]
@@ -120,7 +121,9 @@ mod tests {
 
     #[test]
     fn sqlite_needs_a_file() {
-        assert!("sqlite:////tmp/a%20b.db".parse::<DatabaseUrl>().unwrap().target == Target::Sqlite("/tmp/a b.db".into()));
+        assert!(
+            "sqlite:////tmp/a%20b.db".parse::<DatabaseUrl>().unwrap().target == Target::Sqlite("/tmp/a b.db".into())
+        );
         for url in ["sqlite://", "sqlite:///:memory:", "/tmp/a.db", "oracle://db"] {
             assert!(matches!(url.parse::<DatabaseUrl>(), Err(Error::Refused(_))), "{url}");
         }

@@ -1,0 +1,67 @@
+//! The five requests that every collection answers.
+
+use serde_json::Value;
+
+use super::exchange::{Reply, Request};
+use crate::server::{
+    Context, Error, Result,
+    rest::{self, Resource},
+};
+
+pub(super) fn list<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    let query = request.list_query(cx, R::ATTRIBUTES)?;
+    let page = rest::select(cx, &query, |_: R, view| request.item(view))?;
+    Ok(request.page(R::COLLECTION, &query, page))
+}
+
+pub(super) fn show<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    member(cx, request, 200, &rest::fetch::<R>(cx, &request.params[0])?)
+}
+
+pub(super) fn create<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    let Some(bulk) = request.body.get(R::COLLECTION) else {
+        return member(cx, request, 201, &rest::create::<R>(cx, request.unwrapped(R::KIND)?)?);
+    };
+    let largest = cx.settings.isospin.max_bulk_size;
+    let items = match bulk.as_array() {
+        _ if !cx.settings.server.allow_bulk => Err("Bulk operation not supported".to_owned()),
+        _ if request.body.get(R::KIND).is_some() => Err(format!("Give '{}' or '{}', not both", R::KIND, R::COLLECTION)),
+        Some(items) if items.len() > largest => Err(format!("At most {largest} can be created in one request")),
+        Some(items) if !items.is_empty() => Ok(items),
+        _ => Err(format!("'{}' must be a list of resources, and not empty", R::COLLECTION)),
+    };
+    let create = |item: &Value| {
+        let created = rest::create::<R>(cx, item.get(R::KIND).unwrap_or(item))?;
+        Ok(request.item(rest::present(cx, &created)?))
+    };
+    let views = items.map_err(Error::malformed)?.iter().map(create).collect::<Result<Vec<_>>>()?;
+    Ok(Reply::wrapped(201, R::COLLECTION, views))
+}
+
+pub(super) fn update<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    check_revision::<R>(cx, request)?;
+    member(cx, request, 200, &rest::update::<R>(cx, &request.params[0], request.unwrapped(R::KIND)?)?)
+}
+
+pub(super) fn delete<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    if !request.body.is_null() {
+        return Err(Error::malformed("Request body is not supported in DELETE."));
+    }
+    check_revision::<R>(cx, request)?;
+    rest::delete::<R>(cx, &request.params[0])?;
+    Ok(Reply::NO_CONTENT)
+}
+
+/// One resource, as the caller may see it.
+pub(super) fn member<R: Resource>(cx: &Context, request: &Request, status: u16, item: &R) -> Result<Reply> {
+    Ok(Reply::wrapped(status, R::KIND, request.trimmed(rest::present(cx, item)?)))
+}
+
+/// Holds the resource in the path to the revision in `If-Match`, if the request has one.
+pub(super) fn check_revision<R: Resource>(cx: &Context, request: &Request) -> Result<()> {
+    if request.if_match.is_none() {
+        return Ok(());
+    }
+    let view = rest::fetch_locked::<R>(cx, &request.params[0])?.view(cx)?;
+    view.get("revision_number").and_then(Value::as_u64).map_or(Ok(()), |current| request.check_revision(current))
+}

@@ -1,0 +1,140 @@
+//! The HTTP server: reads a request, runs its handler in a transaction off the event loop, and logs the outcome.
+
+use std::{io, net::TcpListener, sync::Arc, time::Duration};
+
+use actix_web::{
+    App, HttpRequest, HttpResponse, HttpServer,
+    http::{Method, StatusCode, header},
+    web,
+};
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    auth, discovery,
+    exchange::{Reply, Request},
+    router::{Router, no_such_path},
+    routes,
+};
+use crate::{
+    server::{Caller, Error, Result, Server},
+    settings::Settings,
+};
+
+const READ_DEADLINE: Duration = Duration::from_secs(60);
+
+struct Api {
+    server: Server,
+    router: Router,
+}
+
+/// Serves the API on `workers` threads, until the returned server is stopped through its handle.
+pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io::Result<actix_web::dev::Server> {
+    let api = Arc::new(Api { router: routes::table(&server.settings), server });
+    let app = move || App::new().app_data(web::Data::from(api.clone())).default_service(web::to(respond));
+    let server = HttpServer::new(app)
+        .workers(workers.max(1))
+        .worker_max_blocking_threads(16)
+        .keep_alive(Duration::from_secs(75))
+        .client_request_timeout(READ_DEADLINE)
+        .tcp_nodelay(true)
+        .disable_signals()
+        .shutdown_timeout(1);
+    Ok(server.listen(listener)?.run())
+}
+
+async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) -> HttpResponse {
+    let (started, request_id) = (Instant::now(), format!("req-{}", uuid::Uuid::new_v4()));
+    let outcome = answer(api.into_inner(), &http, payload, &request_id).await;
+    let (method, path, millis) = (http.method(), http.path(), started.elapsed().as_millis() as u64);
+    match &outcome {
+        Ok(reply) if method == Method::GET => {
+            tracing::debug!(request_id, %method, path, reply.status, millis, "request")
+        }
+        Ok(reply) => tracing::info!(request_id, %method, path, reply.status, millis, "request"),
+        Err(error) if error.status < 500 => {
+            tracing::info!(request_id, %method, path, error.status, error.kind, "refused")
+        }
+        Err(error) => tracing::error!(request_id, %method, path, error.status, cause = error.message, "request failed"),
+    }
+    let reply = outcome.unwrap_or_else(Reply::from);
+    let mut response = HttpResponse::build(StatusCode::from_u16(reply.status).unwrap_or_default());
+    response.insert_header(("x-openstack-request-id", request_id));
+    if !reply.body.is_empty() {
+        response.content_type("application/json");
+    }
+    response.body(reply.body)
+}
+
+async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, request_id: &str) -> Result<Reply> {
+    let settings = &api.server.settings;
+    let base_url = base_url(settings, http);
+    let path = http.path().strip_suffix(".json").unwrap_or(http.path());
+    let decode = |segment| percent_decode_str(segment).decode_utf8_lossy().into_owned();
+    let segments: Vec<String> = path.split('/').filter(|segment| !segment.is_empty()).map(decode).collect();
+    let segments = match segments.split_first() {
+        None if matches!(*http.method(), Method::GET | Method::HEAD) => return Ok(discovery::versions(&base_url)),
+        Some((version, segments)) if version == "v2.0" => segments,
+        _ => return Err(no_such_path()),
+    };
+    let caller = Caller { request_id: request_id.to_owned(), ..auth::identify(settings, http).await? };
+    let (route, params) = api.router.find(http.method(), segments)?;
+    let (handler, writes) = (route.handler, route.writes);
+    let request = Request {
+        base_url,
+        path: http.path().to_owned(),
+        params,
+        query: form_urlencoded::parse(http.query_string().as_bytes()).into_owned().collect(),
+        body: read_body(http, payload, settings.server.max_request_body_size).await?,
+        if_match: if_match(http)?,
+    };
+    let transact = move || match writes {
+        true => api.server.write(&caller, |cx| handler(cx, &request)),
+        false => api.server.read(&caller, |cx| handler(cx, &request)),
+    };
+    web::block(transact).await.map_err(|_| Error::internal("the handler panicked"))?
+}
+
+async fn read_body(http: &HttpRequest, payload: web::Payload, largest: usize) -> Result<Value> {
+    let too_large =
+        || Error::new(413, "HTTPRequestEntityTooLarge", format!("The body is larger than {largest} bytes."));
+    let announced = http.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if announced.is_some_and(|length: usize| length > largest) {
+        return Err(too_large());
+    }
+    let bytes = timeout(READ_DEADLINE, payload.to_bytes_limited(largest))
+        .await
+        .map_err(|_| Error::new(408, "HTTPRequestTimeout", "The body did not arrive in time."))?
+        .map_err(|_| too_large())?
+        .map_err(|error| Error::malformed(format!("The body could not be read: {error}")))?;
+    if bytes.trim_ascii().is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_json::from_slice(&bytes).map_err(|error| Error::malformed(format!("Body contains invalid data: {error}")))
+}
+
+fn if_match(http: &HttpRequest) -> Result<Option<u64>> {
+    let refuse = |reason| Error::bad_request("BadRequest", format!("Bad etag request: {reason}."));
+    let headers = http.headers().get_all(header::IF_MATCH).filter_map(|value| value.to_str().ok());
+    let tags = headers.flat_map(|value| value.split(',')).map(|tag| tag.trim().trim_matches('"'));
+    match tags.filter_map(|tag| tag.strip_prefix("revision_number=")).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [number] => number.parse().map(Some).map_err(|_| refuse("If-Match must be revision_number=<integer>")),
+        _ => Err(refuse("If-Match may name only one revision")),
+    }
+}
+
+fn base_url(settings: &Settings, http: &HttpRequest) -> String {
+    if let Some(prefix) = &settings.server.network_link_prefix {
+        return prefix.trim_end_matches('/').to_owned();
+    }
+    let text = |name| http.headers().get(name).and_then(|value| value.to_str().ok());
+    if settings.server.enable_proxy_headers_parsing {
+        let (info, prefix) = (http.connection_info(), text("X-Forwarded-Prefix").unwrap_or_default());
+        return format!("{}://{}{}", info.scheme(), info.host(), prefix.trim_end_matches('/'));
+    }
+    let scheme = if http.app_config().secure() { "https" } else { "http" };
+    let host = text("Host").or(http.uri().authority().map(|authority| authority.as_str()));
+    format!("{scheme}://{}", host.unwrap_or(http.app_config().host()))
+}

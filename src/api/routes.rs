@@ -1,0 +1,14 @@
+//! Every path below `/v2.0`.
+
+use actix_web::http::Method;
+
+use super::{discovery, router::Router};
+use crate::settings::Settings;
+
+pub(super) fn table(_settings: &Settings) -> Router {
+    let mut router = Router::default();
+    router.add(Method::GET, "", discovery::resources);
+    router.add(Method::GET, "extensions", discovery::extensions);
+    router.add(Method::GET, "extensions/{}", discovery::extension);
+    router
+}

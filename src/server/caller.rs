@@ -1,0 +1,37 @@
+//! Who is asking.
+
+use std::collections::BTreeSet;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Caller {
+    /// Empty for the server itself, and for a token without a project.
+    pub project_id: String,
+    pub user_id: String,
+    /// In lower case.
+    pub roles: BTreeSet<String>,
+    pub request_id: String,
+}
+
+impl Caller {
+    /// The server itself, or an agent: allowed everything.
+    pub fn system() -> Self {
+        Self { roles: ["admin", "service"].map(str::to_owned).into(), ..Self::default() }
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.contains(role)
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.has_role("admin")
+    }
+
+    /// Whether the caller may look into, and act for, every project.
+    pub fn is_global(&self) -> bool {
+        self.is_admin() || self.has_role("service")
+    }
+
+    pub fn is_in(&self, project_id: &str) -> bool {
+        !project_id.is_empty() && self.project_id == project_id
+    }
+}

@@ -1,0 +1,15 @@
+//! The resources as they are stored.
+
+mod meta;
+mod network;
+mod pool;
+mod port;
+mod qos;
+mod security;
+
+pub(crate) use meta::*;
+pub(crate) use network::*;
+pub(crate) use pool::*;
+pub(crate) use port::*;
+pub(crate) use qos::*;
+pub(crate) use security::*;

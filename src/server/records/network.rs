@@ -1,0 +1,148 @@
+//! Networks, their segments and their subnets.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+use isospin_model::{NetworkId, QosPolicyId, SegmentId, SubnetId, SubnetPoolId};
+use isospin_store::{Document, Index};
+use serde::{Deserialize, Serialize};
+
+use super::{Access, Meta, QosPolicy, SubnetPool, key_if_set, records};
+use crate::server::ml2::NetworkSegment;
+
+records!(Network, SegmentDetails, Subnet);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Network {
+    pub id: NetworkId,
+    pub meta: Meta,
+    pub name: String,
+    pub admin_state_up: bool,
+    pub mtu: u32,
+    pub segments: Vec<NetworkSegment>,
+    /// In the order of their creation.
+    pub subnets: Vec<SubnetId>,
+    pub port_security_enabled: bool,
+    pub qos_policy_id: Option<QosPolicyId>,
+    pub dns_domain: String,
+    pub availability_zone_hints: Vec<String>,
+}
+
+impl Network {
+    /// Whether any project may use it as a way out.
+    pub fn is_external(&self) -> bool {
+        self.meta.grants.iter().any(|grant| grant.action == Access::External)
+    }
+}
+
+impl Document for Network {
+    const KIND: &'static str = "network";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn index(&self, index: &mut Index) {
+        self.meta.index(index);
+        key_if_set(index, "name", &self.name);
+        QosPolicy::index_use(index, self.qos_policy_id);
+    }
+}
+
+/// What the segments API adds to one of a network's segments.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SegmentDetails {
+    pub id: SegmentId,
+    pub meta: Meta,
+    pub network_id: NetworkId,
+    pub name: Option<String>,
+}
+
+impl Document for SegmentDetails {
+    const KIND: &'static str = "segment";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn index(&self, index: &mut Index) {
+        index.key("network_id", self.network_id);
+        index.refer::<Network>(self.network_id);
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subnet {
+    pub id: SubnetId,
+    pub meta: Meta,
+    pub name: String,
+    pub network_id: NetworkId,
+    pub subnetpool_id: Option<SubnetPoolId>,
+    pub cidr: IpNet,
+    pub gateway_ip: Option<IpAddr>,
+    pub allocation_pools: Vec<AllocationPool>,
+    pub enable_dhcp: bool,
+    pub dns_nameservers: Vec<IpAddr>,
+    pub host_routes: Vec<HostRoute>,
+    pub ipv6_ra_mode: Option<Ipv6Mode>,
+    pub ipv6_address_mode: Option<Ipv6Mode>,
+    /// The device owners that it is reserved for; all if empty.
+    pub service_types: BTreeSet<String>,
+}
+
+/// Both ends are included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct AllocationPool {
+    pub start: IpAddr,
+    pub end: IpAddr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct HostRoute {
+    pub destination: IpNet,
+    pub nexthop: IpAddr,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Ipv6Mode {
+    #[serde(rename = "slaac")]
+    Slaac,
+    #[serde(rename = "dhcpv6-stateless")]
+    Stateless,
+    #[serde(rename = "dhcpv6-stateful")]
+    Stateful,
+}
+
+impl Subnet {
+    pub fn ip_version(&self) -> u8 {
+        ip_version(self.cidr.addr())
+    }
+
+    /// Whether ports make their address from their MAC.
+    pub fn is_autoconfigured(&self) -> bool {
+        matches!(self.ipv6_address_mode.or(self.ipv6_ra_mode), Some(Ipv6Mode::Slaac | Ipv6Mode::Stateless))
+    }
+}
+
+pub(crate) fn ip_version(address: IpAddr) -> u8 {
+    if address.is_ipv4() { 4 } else { 6 }
+}
+
+impl Document for Subnet {
+    const KIND: &'static str = "subnet";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn index(&self, index: &mut Index) {
+        self.meta.index(index);
+        key_if_set(index, "name", &self.name);
+        index.key("network_id", self.network_id);
+        index.refer::<Network>(self.network_id);
+        if let Some(pool) = self.subnetpool_id {
+            index.key("subnetpool_id", pool);
+            index.refer::<SubnetPool>(pool);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Ports.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, SubnetId};
+use isospin_store::{Document, Index};
+use serde::{Deserialize, Serialize};
+
+use super::{Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
+use crate::server::ml2::{Binding, Blocks, PortStatus};
+
+records!(Port);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Port {
+    pub id: PortId,
+    pub meta: Meta,
+    pub name: String,
+    pub network_id: NetworkId,
+    /// The network's owner, who sees the port too.
+    pub network_project_id: String,
+    pub mac_address: Mac,
+    pub admin_state_up: bool,
+    pub status: PortStatus,
+    pub device_id: String,
+    pub device_owner: String,
+    pub fixed_ips: Vec<FixedIp>,
+    pub port_security_enabled: bool,
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    pub allowed_address_pairs: Vec<AddressPair>,
+    pub extra_dhcp_opts: Vec<DhcpOption>,
+    pub qos_policy_id: Option<QosPolicyId>,
+    pub dns_name: String,
+    /// Never empty; the first is the active one.
+    pub bindings: Vec<Binding>,
+    pub blocks: Blocks,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FixedIp {
+    pub ip_address: IpAddr,
+    pub subnet_id: SubnetId,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct AddressPair {
+    pub mac_address: Mac,
+    /// An address, with a prefix length only if the user gave one.
+    pub ip_address: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DhcpOption {
+    pub opt_name: String,
+    pub opt_value: String,
+    pub ip_version: u8,
+}
+
+impl Port {
+    pub const DHCP: &str = "network:dhcp";
+    pub const ROUTER_INTERFACE: &str = "network:router_interface";
+
+    /// Whether it belongs to the network's own services, whose traffic is not filtered.
+    pub fn is_trusted(&self) -> bool {
+        self.device_owner.starts_with("network:")
+    }
+
+    /// The space in which ports claim their MAC.
+    pub fn mac_space(network: NetworkId) -> String {
+        format!("mac:{network}")
+    }
+
+    /// The space in which ports claim their addresses, as numbers.
+    pub fn address_space(subnet: SubnetId) -> String {
+        format!("ip:{subnet}")
+    }
+}
+
+pub(crate) fn address_number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+impl Document for Port {
+    const KIND: &'static str = "port";
+
+    fn id(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn index(&self, index: &mut Index) {
+        self.meta.index(index);
+        if self.network_project_id != self.meta.project_id {
+            index.key("viewer", &self.network_project_id);
+        }
+        key_if_set(index, "name", &self.name);
+        key_if_set(index, "device_id", &self.device_id);
+        key_if_set(index, "device_owner", &self.device_owner);
+        index.key("network_id", self.network_id);
+        index.refer::<Network>(self.network_id);
+        index.key("mac_address", self.mac_address);
+        index.claim(Self::mac_space(self.network_id), self.mac_address);
+        for ip in &self.fixed_ips {
+            index.key("ip_address", ip.ip_address);
+            index.key("subnet_id", ip.subnet_id);
+            index.claim(Self::address_space(ip.subnet_id), address_number(ip.ip_address));
+            index.refer::<Subnet>(ip.subnet_id);
+        }
+        for group in &self.security_groups {
+            index.key("security_groups", group);
+            index.refer::<SecurityGroup>(group);
+        }
+        for binding in &self.bindings {
+            key_if_set(index, "binding:host_id", &binding.host);
+        }
+        QosPolicy::index_use(index, self.qos_policy_id);
+    }
+}

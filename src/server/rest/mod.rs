@@ -1,0 +1,28 @@
+//! Neutron's conventions for resources, written once.
+//!
+//! A [`Resource`] declares its [`Attribute`]s and its policy as data, and says what creating, changing and deleting it
+//! mean. Validation, policy, filters, sorting and pages all follow from that.
+
+mod attribute;
+mod body;
+mod kind;
+mod listing;
+mod query;
+mod resource;
+
+pub(crate) use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS, Verb};
+pub(crate) use body::Body;
+pub(crate) use kind::{Field, Kind};
+pub(crate) use listing::{Page, list, page_of, select};
+pub(crate) use query::Query;
+pub(crate) use resource::*;
+
+pub(crate) type Object = serde_json::Map<String, serde_json::Value>;
+
+/// Like `json!`, for an [`Object`].
+macro_rules! object {
+    ($($key:literal: $value:expr),* $(,)?) => {
+        $crate::server::rest::Object::from_iter([$(($key.to_owned(), serde_json::json!($value))),*])
+    };
+}
+pub(crate) use object;

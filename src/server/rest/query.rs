@@ -1,0 +1,142 @@
+//! The query string of a list request.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, NaiveDateTime};
+use serde_json::Value;
+
+use super::{Attribute, Attributes, Kind, Object};
+use crate::server::{Context, Error, Result};
+
+const TAG_FILTERS: [&str; 4] = ["tags", "tags-any", "not-tags", "not-tags-any"];
+
+#[derive(Default)]
+pub(crate) struct Query {
+    filters: BTreeMap<&'static str, Filter>,
+    tag_filters: BTreeMap<&'static str, Vec<String>>,
+    changed_since: Option<String>,
+    pub(super) sort: Vec<(&'static str, Direction)>,
+    pub limit: Option<usize>,
+    pub(super) marker: Option<String>,
+    pub reverse: bool,
+}
+
+struct Filter {
+    attribute: &'static Attribute,
+    /// In canonical spelling; any one may match.
+    values: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Ascending,
+    Descending,
+}
+
+impl Query {
+    pub fn parse(cx: &Context, attributes: Attributes, pairs: &[(String, String)]) -> Result<Self> {
+        let declared = |name: &str| Attribute::named(attributes, name, cx.settings);
+        let mut query = Self::default();
+        let (mut keys, mut directions, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
+        for (key, value) in pairs {
+            match key.as_str() {
+                "fields" | "verbose" => {}
+                "limit" => query.limit = Some(limit(value)?).filter(|&limit| limit > 0),
+                "marker" => query.marker = Some(value.clone()),
+                "page_reverse" => query.reverse = value.eq_ignore_ascii_case("true"),
+                "sort_key" => keys.push(
+                    declared(value)
+                        .filter(|attribute| attribute.sortable)
+                        .ok_or_else(|| Error::malformed(format!("['{value}'] is invalid attribute for sort_keys")))?
+                        .name,
+                ),
+                "sort_dir" => directions.push(direction(value)?),
+                "changed_since" if declared("updated_at").is_some() => query.changed_since = Some(instant(value)?),
+                _ if declared("tags").is_some() && TAG_FILTERS.contains(&key.as_str()) => {
+                    let name = TAG_FILTERS.into_iter().find(|name| name == key).unwrap_or_default();
+                    query.tag_filters.entry(name).or_default().extend(value.split(',').map(str::to_owned));
+                }
+                _ => {
+                    let alias = if key == "tenant_id" { declared("project_id") } else { None };
+                    match alias.or_else(|| declared(key)).filter(|attribute| attribute.filterable) {
+                        Some(attribute) => query.add_filter(attribute, value)?,
+                        None => unknown.push(key),
+                    }
+                }
+            }
+        }
+        if !unknown.is_empty() {
+            return Err(Error::malformed(format!("{unknown:?} is invalid attribute for filtering").replace('"', "'")));
+        }
+        if keys.len() != directions.len() {
+            return Err(Error::malformed("The number of sort_keys and sort_dirs must be same"));
+        }
+        query.sort = keys.into_iter().zip(directions).collect();
+        Ok(query)
+    }
+
+    fn add_filter(&mut self, attribute: &'static Attribute, text: &str) -> Result<()> {
+        let value = match (attribute.kind.read(&text.into()), attribute.kind) {
+            (Ok(Value::String(canonical)), _) => canonical,
+            (Ok(canonical @ (Value::Bool(_) | Value::Number(_))), _) => canonical.to_string(),
+            (Err(reason), Kind::Bool) => return Err(Error::invalid(reason)),
+            // Clients try a name as an id, and expect an empty list.
+            _ => text.to_owned(),
+        };
+        self.filters.entry(attribute.name).or_insert(Filter { attribute, values: Vec::new() }).values.push(value);
+        Ok(())
+    }
+
+    /// Keeps pages within `largest` items.
+    pub fn capped(mut self, largest: Option<usize>) -> Self {
+        self.limit = self.limit.into_iter().chain(largest).min();
+        self
+    }
+
+    /// The values asked for in the filter on one attribute.
+    pub fn values(&self, attribute: &str) -> Option<&[String]> {
+        self.filters.get(attribute).map(|filter| filter.values.as_slice())
+    }
+
+    /// Whether `view` passes every filter. `instead` may supply the value to compare for an attribute.
+    pub(super) fn matches(&self, view: &Object, instead: &dyn Fn(&str) -> Option<Value>) -> bool {
+        let field = |name: &str| view.get(name).unwrap_or(&Value::Null);
+        let tagged = |tag: &String| field("tags").as_array().is_some_and(|tags| tags.iter().any(|have| have == tag));
+        self.filters.iter().all(|(name, filter)| {
+            filter.attribute.matcher.unwrap_or(equals)(instead(name).as_ref().unwrap_or(field(name)), &filter.values)
+        }) && self.tag_filters.iter().all(|(name, tags)| {
+            let found = if name.ends_with("-any") { tags.iter().any(tagged) } else { tags.iter().all(tagged) };
+            found != name.starts_with("not-")
+        }) && self.changed_since.as_deref().is_none_or(|since| field("updated_at").as_str() >= Some(since))
+    }
+}
+
+fn equals(value: &Value, wanted: &[String]) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| equals(item, wanted)),
+        Value::String(text) => wanted.contains(text),
+        Value::Null => wanted.iter().any(String::is_empty),
+        other => wanted.contains(&other.to_string()),
+    }
+}
+
+fn limit(text: &str) -> Result<usize> {
+    let refusal = format!("Bad limit request: Limit must be an integer 0 or greater and not '{text}'.");
+    text.parse().map_err(|_| Error::bad_request("BadRequest", refusal))
+}
+
+fn direction(text: &str) -> Result<Direction> {
+    match text {
+        "asc" => Ok(Direction::Ascending),
+        "desc" => Ok(Direction::Descending),
+        _ => Err(Error::malformed(format!("'{text}' is invalid value for sort_dirs, valid value is 'asc' and 'desc'"))),
+    }
+}
+
+/// A time in the form that views use, which sorts as text.
+fn instant(text: &str) -> Result<String> {
+    let time =
+        DateTime::parse_from_rfc3339(text).map(|time| time.naive_utc()).or_else(|_| text.parse::<NaiveDateTime>());
+    time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string())
+        .map_err(|_| Error::invalid(format!("changed_since must be like 2030-01-31T23:59:59Z, not '{text}'")))
+}
