@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use isospin_model::NetworkType;
-use isospin_oslo::config::{DEFAULT, Origin};
+use isospin_oslo::{config::{DEFAULT, Origin}, messaging::TransportUrl};
 
 use super::{
-    AuthStrategy, Program, Role, Settings,
+    AuthStrategy, Program, Role, SERVER, Settings, policy_files,
     report::{Remark, Verdict},
 };
 
@@ -32,7 +32,8 @@ impl Checker<'_> {
     fn require(&mut self, holds: bool, section: &str, option: &str, reason: impl Into<String>) {
         if let Some(entry) = self.settings.report.find(section, option).filter(|_| !holds) {
             let (section, option, origin) = (section.to_owned(), option.to_owned(), entry.origin.clone());
-            self.remarks.push(Remark { section, option, origin, verdict: Verdict::Invalid, reason: reason.into() });
+            let reason = reason.into();
+ self.remarks.push(Remark { section, option, origin, verdict: Verdict::of_refusal(&reason), reason });
         }
     }
 
@@ -41,9 +42,15 @@ impl Checker<'_> {
     }
 
     fn bus(&mut self) {
-        let Settings { common, rabbit, .. } = self.settings;
+        let Settings { common, rabbit, program, .. } = self.settings;
         let section = "oslo_messaging_rabbit";
         self.require(!common.host.is_empty(), DEFAULT, "host", "must not be empty");
+        if program.has_any(SERVER) && common.uses_memory_bus() {
+            return;
+        }
+        if let Err(error) = common.transport_url.expose().parse::<TransportUrl>() {
+            self.require(false, DEFAULT, "transport_url", error.to_string());
+        }
         let quorum = rabbit.rabbit_quorum_queue || rabbit.rabbit_transient_quorum_queue;
         self.require(!(quorum && rabbit.rabbit_ha_queues), section, "rabbit_ha_queues", "excludes quorum queues");
         self.require(
@@ -58,12 +65,8 @@ impl Checker<'_> {
     fn switch(&mut self) {
         let Settings { agent, ovs, .. } = self.settings;
         let endpoint = ovs.local_ip.is_some_and(|address| !address.is_unspecified());
-        self.require(
-            agent.tunnel_types.is_empty() || endpoint,
-            "ovs",
-            "local_ip",
-            "tunnel_types needs an address here",
-        );
+        let misspelt = self.settings.report.find("ovs", "local_ip").is_none();
+        self.require(agent.tunnel_types.is_empty() || endpoint || misspelt, "agent", "tunnel_types", "needs an address in [ovs] local_ip");
         let connection = ["unix:", "tcp:"].iter().any(|scheme| ovs.ovsdb_connection.starts_with(scheme));
         self.require(connection, "ovs", "ovsdb_connection", "isospin supports unix:PATH and tcp:HOST:PORT");
 
@@ -88,7 +91,7 @@ impl Checker<'_> {
     }
 
     fn api(&mut self) {
-        let Settings { server, program, .. } = self.settings;
+        let Settings { server, program, keystone, nova, .. } = self.settings;
         if !self.settings.has_role(Role::Server) {
             return;
         }
@@ -101,6 +104,17 @@ impl Checker<'_> {
             "bind_host",
             "would let the network act as admin; set auth_strategy to keystone, or to noauth if that is intended",
         );
+        if server.auth_strategy == AuthStrategy::Keystone {
+            let lack = keystone.lack().map(|lack| format!("keystone needs {lack} in [keystone_authtoken]"));
+            self.require(lack.is_none(), DEFAULT, "auth_strategy", lack.unwrap_or_default());
+        }
+        if let Some(lack) = nova.lack() {
+            self.require(nova.auth_url.is_none(), "nova", "auth_url", format!("logging in also needs {lack}"));
+        }
+        for (option, file) in policy_files::with_rules(self.settings) {
+            let reason = format!("isospin supports only Neutron's default policy, and would ignore {}", file.display());
+            self.require(false, "oslo_policy", option, reason);
+        }
         let certified = server.ssl_cert_file.is_some();
         self.require(!server.use_ssl || certified, DEFAULT, "use_ssl", "needs [ssl] cert_file");
         self.require(!server.base_mac.is_multicast(), DEFAULT, "base_mac", "must not be a multicast address");

@@ -8,18 +8,21 @@ mod checks;
 mod common;
 mod declare;
 mod foreign;
+mod policy_files;
 mod reader;
 mod report;
 mod role;
 mod secret;
 mod server;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub(crate) use agents::*;
 pub(crate) use args::ConfigArgs;
 pub(crate) use common::*;
 use declare::settings;
-pub(crate) use report::{Change, ConfigError, Report};
+pub(crate) use report::{Change, ConfigError, Remark, Report, Verdict};
 use role::{AGENTS, ALL, DHCP, L3, METADATA, OVS, PROXIES, SERVER, SWITCHED};
 pub(crate) use role::{Program, Role};
 pub(crate) use secret::{Secret, SecretUrl};
@@ -39,10 +42,12 @@ settings! {
     server: Server in "DEFAULT" for SERVER;
     database: Database in "database" for SERVER;
     ml2: Ml2 in "ml2" for SERVER;
+    policy: Policy in "oslo_policy" for SERVER;
     quotas: Quotas in "quotas" for SERVER;
     authtoken: AuthToken in "keystone_authtoken" for SERVER;
     keystone: Account in "keystone_authtoken" for SERVER;
     nova: Account in "nova" for SERVER;
+    nova_endpoint: NovaEndpoint in "nova" for SERVER;
 }
 
 impl Settings {
@@ -58,9 +63,14 @@ impl Settings {
     /// The defaults of `standalone`, overridden by `text`.
     #[cfg(test)]
     pub(crate) fn for_tests(text: &str) -> Self {
+        Self::from_text(&Program::Standalone, text).checked().unwrap()
+    }
+
+    #[cfg(test)]
+    fn from_text(program: &Program, text: &str) -> Self {
         let mut config = isospin_oslo::config::Config::default();
         config.add_text("test.conf".into(), text).unwrap();
-        reader::read(&Program::Standalone, &config).checked().unwrap()
+        reader::read(program, &config)
     }
 
     fn checked(self) -> Result<Self, ConfigError> {

@@ -74,7 +74,7 @@ impl Reader<'_> {
             Err(reason) => {
                 // A default can only be spoilt by an option that it refers to, which has its own remark.
                 if given.origin != Origin::Default {
-                    self.report.problems.push(Remark::on(&given, Verdict::Invalid, reason));
+                    self.report.problems.push(Remark::on(&given, Verdict::of_refusal(&reason), reason));
                 }
                 T::parse(spec.default).expect("every declared default is valid")
             }
@@ -101,7 +101,7 @@ impl Reader<'_> {
         self.report
     }
 
-    /// The value, its text after substitution, and that text as it may be shown.
+    /// The value, text that differs only if the value does, and text that may be shown.
     fn convert<T: Value>(&self, spec: &Spec, written: &str) -> Result<(T, String, String), String> {
         let (text, borrows_secret) = self.resolve(written, spec.names[0].0).map_err(|error| match error {
             SubstitutionError::Unknown(_) if T::SECRET => {
@@ -112,7 +112,10 @@ impl Reader<'_> {
         let masked = borrows_secret && !T::SECRET;
         let value = T::parse(&text).and_then(|value| within_bounds(spec, &text).map(|()| value));
         match value {
-            Ok(value) => Ok((value, text.clone(), if masked { MASK.to_owned() } else { T::show(&text) })),
+            Ok(value) => {
+let shown = T::show(&text);
+Ok(if T::SECRET { (value, text, shown) } else if masked { (value, text, MASK.to_owned()) } else { (value, shown.clone(), shown) })
+}
             Err(reason) if T::SECRET => Err(reason),
             Err(_) if masked => Err("is wrong once the secret that it refers to is filled in".to_owned()),
             Err(reason) => Err(explain(&text, &reason)),
@@ -192,7 +195,7 @@ fn explain(text: &str, reason: &str) -> String {
     let mut lines = text.lines();
     let first = lines.next().unwrap_or_default();
     // The swallowed line may set a password, so neither it nor a reason that could quote it is shown.
-    if lines.any(|line| line.contains('=')) {
+    if lines.any(|line| line.contains('=') || line.contains(": ")) {
         "the indented line below continues this value; remove the indent if it is an option".to_owned()
     } else if first.contains(" #") || first.contains(" ;") {
         format!("{text:?}: {reason} (a comment needs a line of its own)")

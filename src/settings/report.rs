@@ -47,6 +47,13 @@ pub(crate) enum Verdict {
     Unsupported,
 }
 
+impl Verdict {
+    /// A refusal that says what isospin supports is about a feature, not a mistake.
+    pub(super) fn of_refusal(reason: &str) -> Self {
+        if reason.contains("isospin supports") { Self::Unsupported } else { Self::Invalid }
+    }
+}
+
 /// Why an option is ignored or refused.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Remark {

@@ -127,6 +127,14 @@ impl Value for VlanRange {
 }
 
 options! {
+    /// `[oslo_policy]`: where rules that isospin would ignore might be.
+    Policy {
+        policy_file: PathBuf = "policy.yaml", "A file beside the configuration; any rule in it stops the start.";
+        policy_dirs: Vec<PathBuf> = "policy.d", "Directories of such files.";
+    }
+}
+
+options! {
     /// `[quotas]`. A negative limit is none.
     Quotas {
         default_quota: i64 = "-1", "The limit for resources that have no option of their own; -1 for none.";
@@ -172,5 +180,31 @@ options! {
         keyfile: Option<PathBuf> = "", "The client certificate's key.";
         insecure: bool = "false", "Do not verify servers' certificates.";
         timeout: Duration = "30", "Seconds to wait for an answer.", was("http_connect_timeout"), at_least(1);
+    }
+}
+
+impl Account {
+    /// What is missing for a login, if anything.
+    pub(crate) fn lack(&self) -> Option<&'static str> {
+        let url = self.auth_url.as_deref().unwrap_or_default();
+        if !url.starts_with("http://") && !url.starts_with("https://") {
+            Some("an auth_url that starts with http:// or https://")
+        } else if self.application_credential_id.is_some() {
+            self.application_credential_secret.is_none().then_some("application_credential_secret")
+        } else if self.username.is_none() && self.user_id.is_none() {
+            Some("username")
+        } else {
+            self.password.is_none().then_some("password")
+        }
+    }
+}
+
+choices! { Interface { Public = "public", Internal = "internal", Admin = "admin" } }
+
+options! {
+    /// `[nova]`: which of the catalogue's compute endpoints gets events.
+    NovaEndpoint {
+        region_name: Option<String> = "", "Nova's region, if there are several.";
+        endpoint_type: Interface = "public", "public, internal or admin.";
     }
 }

@@ -72,6 +72,10 @@ impl Value for bool {
             _ => Err("expected true or false".to_owned()),
         }
     }
+
+    fn show(text: &str) -> String {
+        Self::parse(text).map_or_else(|_| text.to_owned(), |flag| flag.to_string())
+    }
 }
 
 /// Seconds. The limit keeps deadline arithmetic from overflowing.

@@ -1,0 +1,109 @@
+use std::{collections::BTreeSet, path::Path};
+
+use super::*;
+
+fn read(role: Role, text: &str) -> Settings {
+    Settings::from_text(&Program::Roles(vec![role]), text)
+}
+
+fn problems(role: Role, text: &str) -> Vec<String> {
+    read(role, text).report.problems.iter().map(Remark::to_string).collect()
+}
+
+fn shown(settings: &Settings) -> String {
+    format!("{settings:?} {}", serde_json::to_string(&settings.report).unwrap())
+}
+
+#[test]
+fn every_option_has_its_own_name_and_a_usable_default() {
+    let specs = Settings::specs();
+    let mut names = BTreeSet::new();
+    for name in specs.iter().flat_map(|spec| &spec.names) {
+        assert!(names.insert(name), "{name:?} is declared twice");
+    }
+    assert_eq!(Settings::for_tests("").report.in_effect.len(), specs.len());
+}
+
+#[test]
+fn standalone_needs_no_other_service() {
+    let settings = Settings::for_tests("[DEFAULT]\nstate_path = /srv/net");
+    assert!(settings.common.uses_memory_bus());
+    assert_eq!(settings.database.connection.expose(), "sqlite:////srv/net/isospin.sqlite");
+    assert_eq!((settings.server.auth_strategy, &*settings.server.bind_host), (AuthStrategy::NoAuth, "127.0.0.1"));
+    assert_eq!(settings.dhcp.dhcp_confs, Path::new("/srv/net/dhcp"));
+}
+
+#[test]
+fn noauth_listens_beyond_loopback_only_when_both_are_asked_for() {
+    assert_eq!(read(Role::Server, "[DEFAULT]\nauth_strategy = noauth").server.bind_host, "127.0.0.1");
+    let implied = Settings::from_text(&Program::Standalone, "[DEFAULT]\nbind_host = 0.0.0.0").checked();
+    assert!(implied.unwrap_err().to_string().starts_with("test.conf:2: [DEFAULT] bind_host: would let the network"));
+    assert_eq!(Settings::for_tests("[DEFAULT]\nbind_host = ::\nauth_strategy = noauth").server.bind_host, "::");
+}
+
+#[test]
+fn every_wrong_value_is_reported_with_its_line() {
+    let text = "[ovs]\nlocal_ip = 10.0.0.1 # eth0\nbridge_mappings = a:br-a,a:br-b\n[agent]\ndscp = 64\n\
+                tunnel_types = vxlan,stt";
+    assert_eq!(
+        problems(Role::Ovs, text),
+        [
+            r#"test.conf:6: [agent] tunnel_types: "vxlan,stt": at "stt": expected vxlan, gre or geneve"#,
+            r#"test.conf:5: [agent] dscp: "64": expected 0 to 63"#,
+            r#"test.conf:2: [ovs] local_ip: "10.0.0.1 # eth0": expected an IP address (a comment needs a line of its own)"#,
+            r#"test.conf:3: [ovs] bridge_mappings: "a:br-a,a:br-b": a is given twice"#,
+        ]
+    );
+}
+
+#[test]
+fn only_a_role_that_would_read_an_option_refuses_it() {
+    let text = "[DEFAULT]\nagent_mode = dvr\nmetadata_port = many\n[agent]\nroot_helper = sudo";
+    assert_eq!(problems(Role::L3, text).len(), 2);
+    let report = read(Role::Dhcp, text).checked().unwrap().report;
+    let verdicts: Vec<Verdict> = report.ignored.iter().map(|remark| remark.verdict).collect();
+    assert_eq!(verdicts, [Verdict::OtherRole, Verdict::OtherRole, Verdict::Harmless]);
+}
+
+#[test]
+fn misplaced_and_misspelt_options_get_a_hint() {
+    let report = read(Role::Ovs, "[default]\nhost = a\n[agent]\nlocal_ip = ::1\nl2_populaiton = 1\nzebra = 1").report;
+    let reasons: Vec<&str> = report.unknown().map(|remark| &remark.reason["unknown option".len()..]).collect();
+    let hints = ["[DEFAULT] host", "[ovs] local_ip", "[agent] l2_population"].map(|o| format!("; did you mean {o}?"));
+    assert_eq!(reasons, [&hints[0], &hints[1], &hints[2], ""]);
+}
+
+#[test]
+fn old_names_and_the_transport_query_apply() {
+    let settings = Settings::for_tests(
+        "[DEFAULT]\ntransport_url = rabbit://h/?ssl=1\n[oslo_messaging_rabbit]\nssl = no\n\
+         [ML2]\ntenant_network_types = vxlan,",
+    );
+    assert!(settings.rabbit.ssl);
+    assert_eq!(settings.ml2.project_network_types, [isospin_model::NetworkType::Vxlan]);
+}
+
+#[test]
+fn no_secret_is_ever_shown() {
+    for text in [
+        "[DEFAULT]\ntransport_url = rabbit://u:hunter2@a,u:hunter2@b/\nmetadata_proxy_shared_secret = hunter2",
+        "[DEFAULT]\ntransport_url = rabbit://u:x/?hunter2@a/",
+        "[DEFAULT]\ntransport_url = u:hunter2@a",
+        "[database]\nconnection = postgresql://db/neutron?password=hunter2@x",
+        "[keystone_authtoken]\npassword = a$hunter2",
+        "[keystone_authtoken]\nusername = neutron\n password = hunter2",
+        "[DEFAULT]\nhost = a\n transport_url: rabbit://u:hunter2@a",
+        "[nova]\npassword = hunter2\ntimeout = $password\n[placement]\npassword = hunter2",
+    ] {
+        let shown = shown(&Settings::from_text(&Program::Standalone, text));
+        assert!(!shown.contains("hunter2"), "{text:?} gave {shown}");
+    }
+}
+
+#[test]
+fn changes_name_the_options_and_notice_secrets() {
+    let old = Settings::for_tests("[DEFAULT]\nmetadata_proxy_shared_secret = a\nhost = h");
+    let new = Settings::for_tests("[DEFAULT]\nhost = h\nmetadata_proxy_shared_secret = b\ndebug = true");
+    let changes: Vec<_> = old.changes(&new).iter().map(|change| (change.option, change.reloadable)).collect();
+    assert_eq!(changes, [("debug", true), ("metadata_proxy_shared_secret", false)]);
+}
