@@ -1,6 +1,7 @@
 //! One file per kind of actor.
 
 pub(crate) mod dhcp;
+pub(crate) mod metadata;
 pub(crate) mod rpc;
 pub(crate) mod server;
 pub(crate) mod switch;

@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 pub(crate) mod daemon;
 pub(crate) mod files;
+pub(crate) mod http_client;
 pub(crate) mod lock;
 pub(crate) mod netlink;
 pub(crate) mod netns;

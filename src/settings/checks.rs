@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use isospin_model::NetworkType;
-use isospin_oslo::{config::{DEFAULT, Origin}, messaging::TransportUrl};
+use isospin_oslo::{
+    config::{DEFAULT, Origin},
+    messaging::TransportUrl,
+};
 
 use super::{
     AuthStrategy, Program, Role, SERVER, Settings, policy_files,
@@ -33,7 +36,7 @@ impl Checker<'_> {
         if let Some(entry) = self.settings.report.find(section, option).filter(|_| !holds) {
             let (section, option, origin) = (section.to_owned(), option.to_owned(), entry.origin.clone());
             let reason = reason.into();
- self.remarks.push(Remark { section, option, origin, verdict: Verdict::of_refusal(&reason), reason });
+            self.remarks.push(Remark { section, option, origin, verdict: Verdict::of_refusal(&reason), reason });
         }
     }
 
@@ -66,7 +69,12 @@ impl Checker<'_> {
         let Settings { agent, ovs, .. } = self.settings;
         let endpoint = ovs.local_ip.is_some_and(|address| !address.is_unspecified());
         let misspelt = self.settings.report.find("ovs", "local_ip").is_none();
-        self.require(agent.tunnel_types.is_empty() || endpoint || misspelt, "agent", "tunnel_types", "needs an address in [ovs] local_ip");
+        self.require(
+            agent.tunnel_types.is_empty() || endpoint || misspelt,
+            "agent",
+            "tunnel_types",
+            "needs an address in [ovs] local_ip",
+        );
         let connection = ["unix:", "tcp:"].iter().any(|scheme| ovs.ovsdb_connection.starts_with(scheme));
         self.require(connection, "ovs", "ovsdb_connection", "isospin supports unix:PATH and tcp:HOST:PORT");
 

@@ -10,7 +10,13 @@ use super::Settings;
 /// The files that stock Neutron would take rules from, each with the option that leads to it.
 pub(super) fn with_rules(settings: &Settings) -> Vec<(&'static str, PathBuf)> {
     let places: Vec<&Path> = settings.report.files.iter().filter_map(|file| file.parent()).collect();
-    let everywhere = |name: &Path| places.iter().map(|place| place.join(name)).chain(name.is_absolute().then(|| name.to_owned())).collect::<Vec<_>>();
+    let everywhere = |name: &Path| {
+        places
+            .iter()
+            .map(|place| place.join(name))
+            .chain(name.is_absolute().then(|| name.to_owned()))
+            .collect::<Vec<_>>()
+    };
     let policy = &settings.policy;
     let mut found: Vec<_> = everywhere(&policy.policy_file).into_iter().map(|file| ("policy_file", file)).collect();
     if policy.policy_file == Path::new("policy.yaml") {

@@ -113,9 +113,15 @@ impl Reader<'_> {
         let value = T::parse(&text).and_then(|value| within_bounds(spec, &text).map(|()| value));
         match value {
             Ok(value) => {
-let shown = T::show(&text);
-Ok(if T::SECRET { (value, text, shown) } else if masked { (value, text, MASK.to_owned()) } else { (value, shown.clone(), shown) })
-}
+                let shown = T::show(&text);
+                Ok(if T::SECRET {
+                    (value, text, shown)
+                } else if masked {
+                    (value, text, MASK.to_owned())
+                } else {
+                    (value, shown.clone(), shown)
+                })
+            }
             Err(reason) if T::SECRET => Err(reason),
             Err(_) if masked => Err("is wrong once the secret that it refers to is filled in".to_owned()),
             Err(reason) => Err(explain(&text, &reason)),

@@ -73,8 +73,7 @@ impl Tree {
 
     pub(crate) async fn supervise(self: Rc<Self>, life: Life) -> Exit {
         let children = self.children.iter().enumerate();
-        let children =
-            children.map(|(position, child)| (child.clone(), life.node().adopt(child, position)));
+        let children = children.map(|(position, child)| (child.clone(), life.node().adopt(child, position)));
         Supervisor::new(self.strategy, self.policy, children).run(life.stop_request(), || life.ready()).await
     }
 }

@@ -1,0 +1,168 @@
+//! A service's own login, renewed when it nears its end or is refused.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use chrono::{DateTime, Utc};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, header::HeaderValue};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::{
+    host::http_client::{self, Trust},
+    settings::{Account, Secret},
+};
+
+/// How long a failed login answers for those who waited behind it, so that they do not each try in turn.
+const FAILURE_STANDS: Duration = Duration::from_secs(1);
+
+pub(crate) struct Session {
+    client: Client,
+    account: Account,
+    tokens_url: String,
+    state: Mutex<State>,
+}
+
+enum State {
+    LoggedOut,
+    LoggedIn(Arc<Login>),
+    Failed { reason: String, at: Instant },
+}
+
+/// A token, and the catalogue that came with it.
+pub(crate) struct Login {
+    token: HeaderValue,
+    renew_at: Instant,
+    catalog: Vec<Service>,
+}
+
+#[derive(Deserialize)]
+struct Issued {
+    token: IssuedToken,
+}
+
+#[derive(Deserialize)]
+struct IssuedToken {
+    expires_at: DateTime<Utc>,
+    #[serde(default)]
+    catalog: Vec<Service>,
+}
+
+#[derive(Deserialize)]
+struct Service {
+    r#type: String,
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: String,
+    region: Option<String>,
+    url: String,
+}
+
+impl Login {
+    /// The URL of a service, without a final slash.
+    pub(crate) fn endpoint(&self, service: &str, interface: &str, region: Option<&str>) -> Result<&str> {
+        let mut endpoints = self.catalog.iter().filter(|entry| entry.r#type == service).flat_map(|s| &s.endpoints);
+        let found = endpoints.find(|e| e.interface == interface && (region.is_none() || e.region.as_deref() == region));
+        found.map(|endpoint| endpoint.url.trim_end_matches('/')).with_context(|| {
+            format!("Keystone's catalogue has no {interface} {service} endpoint in {}", region.unwrap_or("any region"))
+        })
+    }
+}
+
+impl Session {
+    /// Reads the certificates, but does not log in yet.
+    pub(crate) fn new(account: &Account) -> Result<Self> {
+        let url = account.auth_url.as_deref().context("auth_url is not set")?.trim_end_matches('/');
+        let trust = Trust {
+            ca_file: account.cafile.as_deref(),
+            cert_file: account.certfile.as_deref(),
+            key_file: account.keyfile.as_deref(),
+            insecure: account.insecure,
+        };
+        Ok(Self {
+            client: http_client::build(&trust, account.timeout)?,
+            account: account.clone(),
+            tokens_url: format!("{}/v3/auth/tokens", url.trim_end_matches("/v3")),
+            state: Mutex::new(State::LoggedOut),
+        })
+    }
+
+    pub(super) fn tokens_url(&self) -> &str {
+        &self.tokens_url
+    }
+
+    /// Sends what `request` builds, with our token; once more with a new token if that one is refused.
+    pub(crate) async fn send(&self, request: impl Fn(&Client, &Login) -> Result<RequestBuilder>) -> Result<Response> {
+        let mut refused = None;
+        loop {
+            let login = self.login(refused.as_ref()).await?;
+            let response = request(&self.client, &login)?.header("x-auth-token", &login.token).send().await?;
+            if response.status() != StatusCode::UNAUTHORIZED || refused.replace(login).is_some() {
+                return Ok(response);
+            }
+        }
+    }
+
+    /// The current login, unless that is the `refused` one.
+    pub(crate) async fn login(&self, refused: Option<&Arc<Login>>) -> Result<Arc<Login>> {
+        let mut state = self.state.lock().await;
+        match &*state {
+            State::LoggedIn(login)
+                if Instant::now() < login.renew_at && !refused.is_some_and(|r| Arc::ptr_eq(r, login)) =>
+            {
+                return Ok(login.clone());
+            }
+            State::Failed { reason, at } if at.elapsed() < FAILURE_STANDS => bail!("{reason}"),
+            _ => {}
+        }
+        let outcome = self.log_in().await.map(Arc::new).context("could not log in to Keystone");
+        *state = match &outcome {
+            Ok(login) => State::LoggedIn(login.clone()),
+            Err(error) => State::Failed { reason: format!("{error:#}"), at: Instant::now() },
+        };
+        outcome
+    }
+
+    async fn log_in(&self) -> Result<Login> {
+        let response = self.client.post(&self.tokens_url).json(&credentials(&self.account)).send().await?;
+        let status = response.status();
+        ensure!(status != StatusCode::UNAUTHORIZED, "it refused the user, password or project");
+        ensure!(status.is_success(), "{} answered {status}", self.tokens_url);
+        let mut token = response.headers().get("x-subject-token").context("its answer has no token")?.clone();
+        token.set_sensitive(true);
+        let IssuedToken { expires_at, catalog } = response.json::<Issued>().await?.token;
+        let lifetime = (expires_at - Utc::now()).to_std().unwrap_or_default();
+        Ok(Login { token, renew_at: Instant::now() + lifetime / 2, catalog })
+    }
+}
+
+fn credentials(account: &Account) -> Value {
+    let secret = |secret: &Option<Secret>| json!(secret.as_ref().map(Secret::expose));
+    if let Some(id) = &account.application_credential_id {
+        let credential = json!({"id": id, "secret": secret(&account.application_credential_secret)});
+        return json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": credential}}});
+    }
+    let mut user = reference(&account.user_id, &account.username, &account.user_domain_id, &account.user_domain_name);
+    user["password"] = secret(&account.password);
+    let mut auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}});
+    let Account { project_id, project_name, project_domain_id, project_domain_name, .. } = account;
+    if account.system_scope.is_some() {
+        auth["scope"] = json!({"system": {"all": true}});
+    } else if project_id.is_some() || project_name.is_some() {
+        auth["scope"] = json!({"project": reference(project_id, project_name, project_domain_id, project_domain_name)});
+    }
+    json!({"auth": auth})
+}
+
+/// A user or project, by id or by name within a domain.
+fn reference(id: &Option<String>, name: &Option<String>, domain_id: &Option<String>, domain: &Option<String>) -> Value {
+    match (id, domain_id, domain) {
+        (Some(id), ..) => json!({"id": id}),
+        (None, None, Some(domain)) => json!({"name": name, "domain": {"name": domain}}),
+        (None, domain_id, _) => json!({"name": name, "domain": {"id": domain_id.as_deref().unwrap_or("default")}}),
+    }
+}
