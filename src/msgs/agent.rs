@@ -9,6 +9,7 @@ use super::{Version, method};
 
 pub(crate) const OVS_AGENT: &str = "Open vSwitch agent";
 pub(crate) const DHCP_AGENT: &str = "DHCP agent";
+pub(crate) const L3_AGENT: &str = "L3 agent";
 
 /// What an agent says of itself. The server keys agents by type and host.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -6,9 +6,13 @@
 pub(crate) mod agent;
 pub(crate) mod dhcp;
 pub(crate) mod l2;
+pub(crate) mod l3;
+mod lenient;
 mod method;
+pub(crate) mod network_info;
 pub(crate) mod objects;
 pub(crate) mod resources;
+pub(crate) mod router_info;
 pub(crate) mod topics;
 
 pub(crate) use isospin_oslo::messaging::{Failure, Version};

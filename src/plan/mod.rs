@@ -1,2 +1,4 @@
 //! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.
+pub(crate) mod dnsmasq;
 pub(crate) mod namespace;
+pub(crate) mod router;

@@ -9,6 +9,8 @@ use std::{
 use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId};
 
+use crate::settings::Settings;
+
 pub(crate) const METADATA_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 169, 254);
 pub(crate) const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xa9fe, 0xa9fe);
 
@@ -100,6 +102,12 @@ pub(crate) fn bridge_side(name: &str, kind: LinkKind) -> String {
     }
 }
 
+impl LinkKind {
+    pub(crate) fn of(settings: &Settings) -> Self {
+        if settings.common.ovs_use_veth { Self::Veth } else { Self::Internal }
+    }
+}
+
 impl Device {
     pub(crate) fn bridge_side(&self) -> String {
         bridge_side(&self.name, self.kind)
@@ -146,6 +154,11 @@ impl Layout {
         Some(Hop { device: device.name.clone(), via: Some(neighbour) })
     }
 
+    /// Whether the kernel already routes exactly this prefix, because a device has an address in it.
+    pub(crate) fn is_connected(&self, prefix: IpNet) -> bool {
+        self.devices.iter().flat_map(|device| &device.addresses).any(|own| own.trunc() == prefix.trunc())
+    }
+
     fn owns(&self, address: IpAddr) -> bool {
         self.devices.iter().flat_map(|device| &device.addresses).any(|own| own.addr() == address)
     }
@@ -190,6 +203,22 @@ fn is_automatic(address: &IpNet, link: &Link) -> bool {
     let IpAddr::V6(address) = address.addr() else { return false };
     let from_mac = link.mac.is_some_and(|mac| mac.slaac_address(address) == address);
     (address.is_unicast_link_local() && address != METADATA_V6) || (from_mac && link.name.starts_with("qg-"))
+}
+
+/// A line for each device and each hop, much as `ip` shows them.
+#[cfg(test)]
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Device { name, mac, mtu, addresses, .. } in &self.devices {
+            writeln!(f, "{name} {mac} mtu {} {addresses:?}", mtu.unwrap_or_default())?;
+        }
+        for (destination, hops) in &self.routes {
+            for Hop { device, via } in hops {
+                writeln!(f, "{destination}{} dev {device}", via.map(|via| format!(" via {via}")).unwrap_or_default())?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Difference<'_> {

@@ -1,0 +1,140 @@
+//! A network as the DHCP agent reads it. Text that users wrote stays text here; `plan::dnsmasq` judges it.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use isospin_model::{Mac, NetworkId, PortId, SegmentId, SubnetId};
+use serde::{Deserialize, Deserializer};
+
+use super::lenient;
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct NetworkInfo {
+    pub id: NetworkId,
+    pub project_id: Option<String>,
+    #[serde(default = "lenient::yes")]
+    pub admin_state_up: bool,
+    pub mtu: Option<u32>,
+    /// The subnets with DHCP that reach this host, by id.
+    #[serde(deserialize_with = "with_dhcp")]
+    pub subnets: Vec<Subnet>,
+    /// Those on other segments, whose requests may be relayed here.
+    #[serde(default, deserialize_with = "with_dhcp")]
+    pub non_local_subnets: Vec<Subnet>,
+    #[serde(deserialize_with = "by_id")]
+    pub ports: BTreeMap<PortId, Port>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct Subnet {
+    pub id: SubnetId,
+    pub cidr: IpNet,
+    pub gateway_ip: Option<IpAddr>,
+    pub enable_dhcp: bool,
+    pub segment_id: Option<SegmentId>,
+    pub ipv6_address_mode: Option<Ipv6Mode>,
+    pub ipv6_ra_mode: Option<Ipv6Mode>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub dns_nameservers: Vec<IpAddr>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub host_routes: Vec<Route>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub(crate) enum Ipv6Mode {
+    #[serde(rename = "slaac")]
+    Slaac,
+    #[serde(rename = "dhcpv6-stateless")]
+    Stateless,
+    #[serde(rename = "dhcpv6-stateful")]
+    Stateful,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct Route {
+    pub destination: IpNet,
+    pub nexthop: IpAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct Port {
+    pub id: PortId,
+    pub network_id: NetworkId,
+    pub mac_address: Mac,
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub revision_number: u64,
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub device_id: String,
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub device_owner: String,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub fixed_ips: Vec<FixedIp>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub extra_dhcp_opts: Vec<ExtraOption>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub dns_assignment: Vec<DnsAssignment>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct FixedIp {
+    pub subnet_id: SubnetId,
+    pub ip_address: IpAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct ExtraOption {
+    pub opt_name: String,
+    pub opt_value: String,
+    pub ip_version: Option<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct DnsAssignment {
+    pub ip_address: IpAddr,
+    pub hostname: String,
+    pub fqdn: String,
+}
+
+impl NetworkInfo {
+    /// Whether there is anything for a DHCP server to do.
+    pub(crate) fn needs_dhcp(&self) -> bool {
+        self.admin_state_up && !self.subnets.is_empty()
+    }
+
+    pub(crate) fn all_subnets(&self) -> impl Iterator<Item = &Subnet> {
+        self.subnets.iter().chain(&self.non_local_subnets)
+    }
+
+    pub(crate) fn subnet(&self, id: SubnetId) -> Option<&Subnet> {
+        self.all_subnets().find(|subnet| subnet.id == id)
+    }
+}
+
+impl Port {
+    pub(crate) const DHCP_OWNER: &str = "network:dhcp";
+
+    pub(crate) fn has_address(&self, address: IpAddr) -> bool {
+        self.fixed_ips.iter().any(|fixed| fixed.ip_address == address)
+    }
+
+    pub(crate) fn address_in(&self, subnet: SubnetId) -> Option<IpAddr> {
+        self.fixed_ips.iter().find(|fixed| fixed.subnet_id == subnet).map(|fixed| fixed.ip_address)
+    }
+
+    pub(crate) fn is_router_interface(&self) -> bool {
+        let owners = ["router_interface", "ha_router_replicated_interface", "router_interface_distributed"];
+        self.device_owner.strip_prefix("network:").is_some_and(|owner| owners.contains(&owner))
+    }
+}
+
+/// The server's two ways of describing a network disagree on whether the other subnets are included.
+fn with_dhcp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Subnet>, D::Error> {
+    let mut subnets = Vec::<Subnet>::deserialize(deserializer)?;
+    subnets.retain(|subnet| subnet.enable_dhcp);
+    subnets.sort_by_key(|subnet| subnet.id);
+    Ok(subnets)
+}
+
+fn by_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<PortId, Port>, D::Error> {
+    Ok(lenient::list::<_, Port>(deserializer)?.into_iter().map(|port| (port.id, port)).collect())
+}

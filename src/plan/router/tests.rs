@@ -1,0 +1,119 @@
+use serde_json::{Value, json};
+
+use super::{nat::Connection, *};
+use crate::plan::dnsmasq::tests::id;
+
+fn port(digit: u8, addresses: &[(&str, &str)]) -> Value {
+    let fixed_ips: Vec<_> = addresses.iter().map(|(ip, _)| json!({"subnet_id": id(digit), "ip_address": ip})).collect();
+    let subnets: Vec<_> = addresses.iter().map(|(_, cidr)| json!({"cidr": cidr})).collect();
+    json!({
+        "id": id(digit), "network_id": id(digit), "mac_address": format!("fa:16:3e:00:00:0{digit}"), "mtu": 1450,
+        "fixed_ips": fixed_ips, "subnets": subnets, "address_scopes": {"4": null, "6": null},
+    })
+}
+
+fn router() -> Value {
+    let mut router = json!({
+        "id": id(15),
+        "gw_port": port(1, &[("192.0.2.10", "192.0.2.0/24")]),
+        "_interfaces": [
+            port(2, &[("10.0.0.1", "10.0.0.0/24")]),
+            port(3, &[("2001:db8:1::1", "2001:db8:1::/64"), ("2001:db8:2::1", "2001:db8:2::/64")]),
+        ],
+        "_floatingips": [{"id": id(4), "floating_ip_address": "192.0.2.20", "fixed_ip_address": "10.0.0.5"}],
+        "_pf_floatingips": [{"id": id(5), "floating_ip_address": "192.0.2.30", "status": "ACTIVE"}],
+        "routes": [
+            {"destination": "10.9.0.0/16", "nexthop": "10.0.0.8"},
+            {"destination": "10.9.0.0/16", "nexthop": "10.0.0.9"},
+            {"destination": "10.8.0.0/16", "nexthop": "10.7.0.1"},
+        ],
+    });
+    router["gw_port"]["subnets"][0]["gateway_ip"] = json!("192.0.2.1");
+    router["gw_port"]["extra_subnets"] = json!([{"cidr": "198.51.100.0/24"}]);
+    let subnets = &mut router["_interfaces"][1]["subnets"];
+    subnets[0]["ipv6_ra_mode"] = json!("slaac");
+    subnets[0]["dns_nameservers"] = json!(["2001:db8::53"]);
+    subnets[1]["ipv6_ra_mode"] = json!("dhcpv6-stateful");
+    router
+}
+
+fn planned(router: &Value) -> Router {
+    let forwarding = |protocol, outside, inside| {
+        json!({
+            "id": id(6), "floating_ip_address": "192.0.2.30", "internal_ip_address": "10.0.0.6",
+            "protocol": protocol, "external_port_range": outside, "internal_port_range": inside,
+        })
+    };
+    let forwardings = json!([
+        forwarding("tcp", "2222:2222", "22:22"),
+        forwarding("udp", "5000:5002", "6000:6002"),
+        forwarding("tcp", "8000:8010", "8000:8010"),
+        forwarding("tcp; flush ruleset", "1", "1"),
+    ]);
+    let mut router: RouterInfo = serde_json::from_value(router.clone()).unwrap();
+    router.forwardings = serde_json::from_value(forwardings).unwrap();
+    plan(&router, &Settings::for_tests(""))
+}
+
+fn assert_golden(name: &str, router: &Value) {
+    let Router { layout, rules, radvd, refused, .. } = planned(router);
+    let (radvd, refused) = (radvd.unwrap_or_default(), refused.join("\n"));
+    let text = format!("# namespace\n{layout}\n# nftables\n{rules}\n# radvd\n{radvd}\n# refused\n{refused}\n");
+    expectorate::assert_contents(format!("src/plan/router/golden/{name}.txt"), &text);
+}
+
+#[test]
+fn a_router_with_everything() {
+    assert_golden("everything", &router());
+}
+
+#[test]
+fn address_scopes() {
+    let mut router = router();
+    router["gw_port"]["address_scopes"]["4"] = json!(id(9));
+    router["_interfaces"][0]["address_scopes"]["4"] = json!(id(9));
+    router["_interfaces"][1] = port(3, &[("10.0.1.1", "10.0.1.0/24")]);
+    assert_golden("scopes", &router);
+}
+
+#[test]
+fn without_a_gateway_nothing_is_translated() {
+    let mut router = router();
+    router["gw_port"] = Value::Null;
+    let planned = planned(&router);
+    assert!(!planned.rules.contains("nat ip to") && planned.floating_ips.is_empty(), "{}", planned.rules);
+}
+
+#[test]
+fn f30_only_connections_that_lost_their_mapping_are_forbidden() {
+    let connection = |text: &str| {
+        let ends: Vec<_> = text.split(' ').map(|end| end.parse().unwrap()).collect();
+        Connection { protocol: 6, arrived: (ends[0], ends[1]), left: (ends[2], ends[3]) }
+    };
+    let connections = [
+        ("in", "192.0.2.1:9 192.0.2.20:80 192.0.2.1:9 10.0.0.5:80"),
+        ("out", "10.0.0.5:9 192.0.2.1:80 192.0.2.20:9 192.0.2.1:80"),
+        ("hairpin", "10.0.0.6:9 192.0.2.20:80 192.0.2.10:7 10.0.0.5:80"),
+        ("shared", "10.0.0.6:9 192.0.2.1:80 192.0.2.10:7 192.0.2.1:80"),
+        ("forwarded", "192.0.2.1:9 192.0.2.30:2222 192.0.2.1:9 10.0.0.6:22"),
+        ("routed", "10.0.0.5:9 10.9.0.1:80 10.0.0.5:9 10.9.0.1:80"),
+        ("metadata", "10.0.0.5:9 169.254.169.254:80 10.0.0.5:9 10.0.0.1:9697"),
+    ];
+    let forbidden = |router: &Value| {
+        let nat = planned(router).nat;
+        connections.iter().filter(|(_, text)| nat.forbids(&connection(text))).map(|(name, _)| *name).collect::<Vec<_>>()
+    };
+    assert_eq!(forbidden(&router()), [""; 0]);
+
+    let mut moved = router();
+    moved["_floatingips"][0]["fixed_ip_address"] = json!("10.0.0.7");
+    assert_eq!(forbidden(&moved), ["in", "out", "hairpin"]);
+
+    let mut unshared = router();
+    unshared["enable_snat"] = json!(false);
+    assert_eq!(forbidden(&unshared), ["shared"]);
+
+    let mut cut_off = router();
+    cut_off["gw_port"] = Value::Null;
+    assert_eq!(forbidden(&cut_off), ["in", "out", "hairpin", "shared", "forwarded"]);
+}
