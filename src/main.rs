@@ -10,5 +10,8 @@ mod plan;
 mod server;
 mod settings;
 mod supervisors;
+mod telemetry;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,5 +1,6 @@
 //! One file per kind of actor.
 
+pub(crate) mod control;
 pub(crate) mod dhcp;
 pub(crate) mod metadata;
 pub(crate) mod rpc;

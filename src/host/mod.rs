@@ -9,6 +9,7 @@ pub(crate) mod netlink;
 pub(crate) mod netns;
 pub(crate) mod offload;
 pub(crate) mod program;
+pub(crate) mod systemd;
 
 use std::{io, os::fd::OwnedFd};
 

@@ -4,6 +4,7 @@
 //! them one by one and a bad one spares the rest.
 
 pub(crate) mod agent;
+pub(crate) mod control;
 pub(crate) mod dhcp;
 pub(crate) mod l2;
 pub(crate) mod l3;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A part of Neutron that can run, and be swapped, on its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Role {
     Server,
@@ -78,6 +78,14 @@ impl Program {
         match self {
             Self::Standalone => ALL,
             Self::Roles(roles) => roles,
+        }
+    }
+
+    /// For file names: `standalone`, `server`, `ovs-dhcp`.
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Standalone => "standalone".to_owned(),
+            Self::Roles(roles) => roles.iter().map(|role| role.as_str()).collect::<Vec<_>>().join("-"),
         }
     }
 

@@ -76,6 +76,7 @@ pub struct Restart {
 
 pub(crate) struct Journal {
     events: broadcast::Sender<Event>,
+    recoveries: broadcast::Sender<Event>,
     restarts: Mutex<VecDeque<Restart>>,
 }
 
@@ -101,8 +102,11 @@ impl Journal {
             }
             _ => {}
         }
-        if self.events.receiver_count() > 0 {
-            _ = self.events.send(Event { path: path.to_owned(), pattern: node.pattern.clone(), kind });
+        let rare = matches!(kind, EventKind::Restarting { .. } | EventKind::Ready { down_for: Some(_) });
+        for channel in rare.then_some(&self.recoveries).into_iter().chain([&self.events]) {
+            if channel.receiver_count() > 0 {
+                _ = channel.send(Event { path: path.to_owned(), pattern: node.pattern.clone(), kind: kind.clone() });
+            }
         }
     }
 }
@@ -170,7 +174,8 @@ impl Default for Observer {
 impl Observer {
     /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
     pub fn new() -> Self {
-        let journal = Arc::new(Journal { events: broadcast::Sender::new(EVENTS_QUEUED), restarts: Mutex::default() });
+        let [events, recoveries] = [EVENTS_QUEUED; 2].map(broadcast::Sender::new);
+        let journal = Arc::new(Journal { events, recoveries, restarts: Mutex::default() });
         Self { root: Node::root(journal.clone()), journal }
     }
 
@@ -203,6 +208,11 @@ impl Observer {
     /// Events from now on. A receiver that falls behind loses the oldest.
     pub fn events(&self) -> broadcast::Receiver<Event> {
         self.journal.events.subscribe()
+    }
+
+    /// Only the restarts and the recoveries from them, which a large group's own events would crowd out of `events`.
+    pub fn recoveries(&self) -> broadcast::Receiver<Event> {
+        self.journal.recoveries.subscribe()
     }
 
     /// Stops the child at `path` in good order and starts it again, with the siblings that its supervisor's strategy

@@ -5,6 +5,7 @@
 
 mod detached;
 mod process;
+mod transient;
 
 use std::{path::PathBuf, rc::Rc};
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 pub(crate) use detached::Detached;
 use futures::future::LocalBoxFuture;
 pub(crate) use process::Process;
+pub(crate) use transient::Transient;
 use uuid::Uuid;
 
 use super::{files, netns::Netns, program::Program};

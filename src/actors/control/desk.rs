@@ -1,0 +1,55 @@
+//! Where roles sign up to answer operators' questions.
+
+use std::{cell::RefCell, panic::AssertUnwindSafe, rc::Rc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
+use serde_json::Value;
+
+use crate::{
+    msgs::control::{Answer, Question},
+    settings::Role,
+};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default)]
+pub(crate) struct Desk(Rc<RefCell<Vec<Clerk>>>);
+
+#[derive(Clone)]
+struct Clerk {
+    question: &'static str,
+    role: Role,
+    answer: Rc<dyn Fn(Value) -> LocalBoxFuture<'static, Result<Value>>>,
+}
+
+impl Desk {
+    /// Has `answer` speak for `role` whenever `Q` is asked. Several roles may answer one question.
+    pub(crate) fn answer<Q: Question, F>(&self, role: Role, answer: impl Fn(Q) -> F + 'static)
+    where
+        F: Future<Output = Result<Q::Answer>> + 'static,
+    {
+        let answer = move |args| {
+            let asked = serde_json::from_value(args).map(&answer);
+            async { Ok(serde_json::to_value(asked.context("the question is malformed")?.await?)?) }.boxed_local()
+        };
+        self.0.borrow_mut().push(Clerk { question: Q::NAME, role, answer: Rc::new(answer) });
+    }
+
+    pub(super) async fn ask(&self, question: &str, args: &Value) -> Vec<Answer<Value>> {
+        let clerks: Vec<_> = self.0.borrow().iter().filter(|clerk| clerk.question == question).cloned().collect();
+        join_all(clerks.into_iter().map(|clerk| async move {
+            let answering = AssertUnwindSafe(async { (clerk.answer)(args.clone()).await }).catch_unwind();
+            let outcome = match tokio::time::timeout(PATIENCE, answering).await {
+                Ok(Ok(answered)) => answered.map_err(|error| format!("{error:#}")),
+                Ok(Err(_)) => Err("it panicked while answering; the log has more".to_owned()),
+                Err(_) => Err(format!("no answer within {PATIENCE:?}; see `isospin tree`")),
+            };
+            Answer { role: clerk.role, outcome }
+        }))
+        .await
+    }
+}

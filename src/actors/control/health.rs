@@ -1,0 +1,43 @@
+//! The whole tree's condition in one line.
+
+use std::fmt;
+
+use isospin_supervision::{Observer, Snapshot, State};
+
+/// Whatever is not at work, likeliest cause first.
+pub(super) struct Health(Vec<Snapshot>);
+
+impl Health {
+    pub(super) fn of(observer: &Observer) -> Self {
+        let mut unwell = observer.unwell();
+        unwell.sort_by_key(|node| (matches!(node.state, State::Starting | State::Stopped), node.in_group));
+        Self(unwell)
+    }
+
+    pub(super) fn is_in_sync(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether everything that is not at work can say why.
+    pub(super) fn has_started(&self) -> bool {
+        self.0.iter().all(|node| node.state != State::Starting)
+    }
+
+    /// One port or network in trouble does not take the daemon out of service, and nor does its control socket.
+    pub(super) fn can_serve(&self) -> bool {
+        self.0.iter().all(|node| node.in_group || node.path.starts_with("/control/"))
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((first, others)) = self.0.split_first() else { return f.write_str("in sync") };
+        write!(f, "{} is {}", first.path, first.state.as_str())?;
+        match (&first.waiting_for, &first.last_exit) {
+            (Some(what), _) => write!(f, " for {what}")?,
+            (None, Some(exit)) => write!(f, " ({exit})")?,
+            (None, None) => {}
+        }
+        if others.is_empty() { Ok(()) } else { write!(f, "; {} more not running", others.len()) }
+    }
+}

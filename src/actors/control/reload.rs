@@ -1,0 +1,62 @@
+//! Reads the configuration again while the daemon runs.
+
+use std::{rc::Rc, sync::Arc};
+
+use anyhow::{Context, Result};
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::{
+    msgs::control::Reloaded,
+    settings::{ConfigArgs, Settings},
+    telemetry::logging::{self, LogLevel},
+};
+
+#[derive(Clone)]
+pub(crate) struct Reloader {
+    source: Rc<ConfigArgs>,
+    at_start: Arc<Settings>,
+    latest: watch::Sender<Arc<Settings>>,
+}
+
+impl Reloader {
+    pub(crate) fn new(source: ConfigArgs, at_start: Arc<Settings>) -> Self {
+        Self { source: Rc::new(source), latest: watch::Sender::new(at_start.clone()), at_start }
+    }
+
+    /// The latest readable configuration, of which only the reloadable options may be used.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Settings>> {
+        self.latest.subscribe()
+    }
+
+    pub(crate) fn reload(&self) -> Result<Reloaded> {
+        if let Ok(now) = NotifyState::monotonic_usec_now() {
+            sd_notify::notify(&[NotifyState::Reloading, now]).ok();
+        }
+        let reloaded = self.read().inspect_err(|error| warn!("{error:#}"));
+        sd_notify::notify(&[NotifyState::Ready]).ok();
+        reloaded
+    }
+
+    fn read(&self) -> Result<Reloaded> {
+        logging::reopen()?;
+        let newer = self.source.load(&self.at_start.program).context("the configuration in effect is kept")?;
+        let names = |since: &Settings, reloadable| -> Vec<String> {
+            let changes = since.changes(&newer).into_iter();
+            changes.filter(|change| change.reloadable == reloadable).map(|change| change.to_string()).collect()
+        };
+        let reloaded =
+            Reloaded { applied: names(&self.latest.borrow(), true), need_restart: names(&self.at_start, false) };
+        LogLevel::configured(&newer).apply();
+        self.latest.send_replace(Arc::new(newer));
+        match reloaded.applied.as_slice() {
+            [] => info!("reloaded; nothing to apply"),
+            applied => info!("reloaded {}", applied.join(", ")),
+        }
+        if !reloaded.need_restart.is_empty() {
+            warn!("a restart is needed for {}", reloaded.need_restart.join(", "));
+        }
+        Ok(reloaded)
+    }
+}

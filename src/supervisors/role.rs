@@ -1,0 +1,48 @@
+//! What the root hands to each role's tree.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tokio::sync::watch;
+
+use crate::{
+    actors::control::{Desk, Reloader},
+    bus::Transport,
+    host::{
+        daemon::{Daemons, Detached, Transient},
+        systemd::Systemd,
+    },
+    settings::{DaemonBackend, Settings},
+};
+
+pub(crate) struct RoleContext {
+    pub settings: Arc<Settings>,
+    /// The configuration after each reload, of which only the reloadable options may be used.
+    pub reloaded: watch::Receiver<Arc<Settings>>,
+    pub transport: Transport,
+    pub desk: Desk,
+    pub daemons: Daemons,
+    /// `None` on a host that systemd does not manage.
+    pub systemd: Option<Systemd>,
+}
+
+impl RoleContext {
+    pub(super) fn new(settings: &Arc<Settings>, reloader: &Reloader) -> Result<Self> {
+        let systemd = Systemd::if_booted();
+        let daemons = match (settings.isospin.daemon_backend, &systemd) {
+            (DaemonBackend::Pidfd, _) | (DaemonBackend::Auto, None) => Daemons::new(Detached),
+            (_, Some(systemd)) => Daemons::new(Transient(systemd.clone())),
+            (DaemonBackend::Systemd, None) => {
+                bail!("[isospin] daemon_backend is systemd, but systemd does not manage this host; use auto or pidfd")
+            }
+        };
+        Ok(Self {
+            settings: settings.clone(),
+            reloaded: reloader.subscribe(),
+            transport: Transport::from_settings(settings)?,
+            desk: Desk::default(),
+            daemons,
+            systemd,
+        })
+    }
+}

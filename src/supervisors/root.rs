@@ -1,0 +1,35 @@
+//! The top of a daemon's tree: the control actors, then one subtree for each role.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use isospin_supervision::{Child, Observer, Tree};
+
+use super::{RoleContext, control};
+use crate::{
+    actors::control::Reloader,
+    settings::{Role, Settings},
+};
+
+/// Builds every role before any is started, so that one role's refusal leaves the host untouched.
+pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Reloader) -> Result<Tree> {
+    let context = RoleContext::new(settings, reloader)?;
+    let mut root = Tree::one_for_one().child(Child::tree("control", control::tree(&context, observer, reloader)));
+    for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role)) {
+        let subtree = match role {
+            // Arms for roles that have not landed are skipped; replace yours with `super::ROLE::tree(&context)`.
+            Role::Server => continue,
+
+            Role::Ovs => continue,
+
+            Role::Dhcp => continue,
+
+            Role::L3 => continue,
+
+            Role::Metadata => continue,
+        };
+        let subtree: Result<Tree> = subtree;
+        root = root.child(Child::tree(role, subtree.with_context(|| format!("the {role} role cannot start"))?));
+    }
+    Ok(root)
+}
