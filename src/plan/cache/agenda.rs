@@ -1,0 +1,163 @@
+//! Which queries to send next, in batches of bounded size.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use isospin_model::TunnelType;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{HostState, Knowledge, Query, Tick};
+
+/// The kinds of query, most pressing first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Ask {
+    Tunnels(TunnelType),
+    Port,
+    Network,
+    SecurityGroup,
+    /// Of a security group.
+    Rules,
+    AddressGroup,
+    QosPolicy,
+    /// Of a security group.
+    Members,
+    /// To check forwarding entries against; the answer is not kept.
+    NetworkPorts,
+}
+
+impl Ask {
+    /// How many ids go in one call: few where each may stand for thousands of objects.
+    fn batch(self) -> usize {
+        match self {
+            Self::Port | Self::Network => 64,
+            Self::SecurityGroup | Self::Rules | Self::AddressGroup => 16,
+            Self::Members | Self::NetworkPorts => 4,
+            Self::Tunnels(_) | Self::QosPolicy => 1,
+        }
+    }
+}
+
+/// A call to make. It has to come back, answered or failed.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub ask: Ask,
+    pub ids: Vec<Uuid>,
+    /// How often these queries have failed.
+    pub failures: u32,
+    pub(super) started: Tick,
+}
+
+/// Queries with no answer yet go before those that are only being repeated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    failures: u32,
+    repeat: bool,
+}
+
+const FIRST: Rank = Rank { failures: 0, repeat: false };
+const REPEAT: Rank = Rank { failures: 0, repeat: true };
+
+#[derive(Default)]
+pub(super) struct Agenda {
+    ranks: BTreeMap<Query, Rank>,
+    due: BTreeSet<(Rank, Query)>,
+    in_flight: BTreeSet<Query>,
+    /// The number of the last full pull begun.
+    round: u64,
+}
+
+impl Agenda {
+    pub(super) fn ask_first(&mut self, query: Query) {
+        self.ask(query, FIRST);
+    }
+
+    pub(super) fn ask_again(&mut self, query: Query) {
+        if self.ranks.get(&query) != Some(&FIRST) {
+            self.ask(query, REPEAT);
+        }
+    }
+
+    fn ask(&mut self, query: Query, rank: Rank) {
+        self.forget(query);
+        self.ranks.insert(query, rank);
+        self.due.insert((rank, query));
+    }
+
+    pub(super) fn forget(&mut self, query: Query) {
+        if let Some(rank) = self.ranks.remove(&query) {
+            self.due.remove(&(rank, query));
+        }
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = (Rank, Query)> {
+        self.due.iter().copied().filter(|(_, query)| !self.in_flight.contains(query))
+    }
+}
+
+impl HostState {
+    /// Begins the full pull of this number, unless it has begun already.
+    pub(crate) fn pull_all(&mut self, round: u64) {
+        let last = std::mem::replace(&mut self.agenda.round, round);
+        if last == round {
+            return;
+        }
+        for (&query, want) in &self.wants {
+            if want.knowledge == Knowledge::Confirmed {
+                self.agenda.ask_again(query);
+            }
+        }
+        // Before the first pull a table seeded from the switch has no ports yet to speak for it.
+        self.refresh_forwarding(last > 0);
+    }
+
+    /// Puts back the tickets that were lost with their holder.
+    pub(crate) fn abandon_pulls(&mut self) {
+        for query in std::mem::take(&mut self.agenda.in_flight) {
+            if self.is_worth_asking(query) {
+                self.agenda.ask_again(query);
+            }
+        }
+    }
+
+    pub(crate) fn has_pulls(&self) -> bool {
+        self.agenda.waiting().next().is_some()
+    }
+
+    pub(crate) fn next_pull(&mut self) -> Option<Ticket> {
+        loop {
+            let (rank, Query(ask, _)) = self.agenda.waiting().next()?;
+            // Halving the batch at each failure sets apart a query that fails by itself.
+            let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
+            let alike = self.agenda.waiting().take_while(|&(other, query)| (other, query.0) == (rank, ask));
+            let mut queries = Vec::from_iter(alike.map(|(_, query)| query).take(size));
+            queries.iter().for_each(|&query| self.agenda.forget(query));
+            queries.retain(|&query| rank != FIRST || self.knowledge(query) != Knowledge::Confirmed);
+            if !queries.is_empty() {
+                self.agenda.in_flight.extend(&queries);
+                let ids = queries.iter().map(|query| query.1).collect();
+                return Some(Ticket { ask, ids, failures: rank.failures, started: self.tick() });
+            }
+        }
+    }
+
+    pub(crate) fn pull_failed(&mut self, Ticket { ask, ids, failures, .. }: Ticket) {
+        for query in ids.into_iter().map(|id| Query(ask, id)) {
+            self.agenda.in_flight.remove(&query);
+            if self.is_worth_asking(query) {
+                let repeat = self.knowledge(query) == Knowledge::Confirmed;
+                self.agenda.ask(query, Rank { failures: failures.saturating_add(1), repeat });
+            }
+        }
+    }
+
+    /// Takes an answered ticket back, and gives its queries.
+    pub(super) fn settle(&mut self, ticket: Ticket) -> Vec<Query> {
+        let queries = Vec::from_iter(ticket.ids.iter().map(|&id| Query(ticket.ask, id)));
+        queries.iter().for_each(|query| _ = self.agenda.in_flight.remove(query));
+        queries
+    }
+
+    fn is_worth_asking(&self, Query(ask, id): Query) -> bool {
+        self.wants.contains_key(&Query(if ask == Ask::NetworkPorts { Ask::Network } else { ask }, id))
+    }
+}

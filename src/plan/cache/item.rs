@@ -1,0 +1,155 @@
+//! The kinds of object held: which queries each answers, and which it makes necessary.
+
+use std::sync::Arc;
+
+use isospin_model::{AddressGroupId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::{Ask, Key, Profile};
+use crate::msgs::{
+    objects::{AddressGroup, Network, Object, Port, QosPolicy, Remote, Rule, SecurityGroup, id_of},
+    resources::ResourceType,
+};
+
+pub(super) type Id = (ResourceType, Uuid);
+
+/// One question for the server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Query(pub Ask, pub Uuid);
+
+impl Query {
+    pub(super) fn port(port: PortId) -> Self {
+        Self(Ask::Port, port.0)
+    }
+
+    pub(super) fn tunnels(kind: TunnelType) -> Self {
+        Self(Ask::Tunnels(kind), Uuid::nil())
+    }
+
+    /// The query whose whole answer is this object.
+    pub(super) fn only((kind, id): Id) -> Option<Self> {
+        let ask = match kind {
+            ResourceType::Port => Ask::Port,
+            ResourceType::Network => Ask::Network,
+            ResourceType::SecurityGroup => Ask::SecurityGroup,
+            ResourceType::AddressGroup => Ask::AddressGroup,
+            ResourceType::QosPolicy => Ask::QosPolicy,
+            ResourceType::SecurityGroupRule | ResourceType::Subnet => return None,
+        };
+        Some(Self(ask, id))
+    }
+
+    /// Where its answer shows. A network shows in its ports.
+    pub(super) fn key(self) -> Option<Key> {
+        let Self(ask, id) = self;
+        Some(match ask {
+            Ask::Tunnels(_) => Key::Tunnels,
+            Ask::Port => Key::Port(PortId(id)),
+            Ask::SecurityGroup | Ask::Rules => Key::SecurityGroup(SecurityGroupId(id)),
+            Ask::Members => Key::Members(SecurityGroupId(id)),
+            Ask::AddressGroup => Key::AddressGroup(AddressGroupId(id)),
+            Ask::QosPolicy => Key::QosPolicy(QosPolicyId(id)),
+            Ask::Network | Ask::NetworkPorts => return None,
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Item {
+    Port(Arc<Port>),
+    Network(Arc<Network>),
+    SecurityGroup(Arc<SecurityGroup>),
+    Rule(Arc<Rule>),
+    AddressGroup(Arc<AddressGroup>),
+    QosPolicy(Arc<QosPolicy>),
+}
+
+/// An object as it came from the server.
+#[derive(Debug, Clone)]
+pub(crate) enum Received {
+    Item(Item),
+    /// It exists, so the copy that we hold, if any, stays.
+    Unreadable {
+        id: Option<Uuid>,
+        reason: String,
+    },
+}
+
+impl Received {
+    pub(crate) fn read(kind: ResourceType, primitive: &RawValue) -> Self {
+        fn read<T: Object>(primitive: &RawValue, wrap: fn(Arc<T>) -> Item) -> Result<Item, String> {
+            T::read(primitive).map(Arc::new).map(wrap).map_err(|error| error.to_string())
+        }
+        let item = match kind {
+            ResourceType::Port => read(primitive, Item::Port),
+            ResourceType::Network => read(primitive, Item::Network),
+            ResourceType::SecurityGroup => read(primitive, Item::SecurityGroup),
+            ResourceType::SecurityGroupRule => read(primitive, Item::Rule),
+            ResourceType::AddressGroup => read(primitive, Item::AddressGroup),
+            ResourceType::QosPolicy => read(primitive, Item::QosPolicy),
+            ResourceType::Subnet => Err("the OVS agent has no use for subnets".to_owned()),
+        };
+        item.map_or_else(|reason| Self::Unreadable { id: id_of(primitive).ok(), reason }, Self::Item)
+    }
+}
+
+impl Item {
+    pub(super) fn id(&self) -> Id {
+        match self {
+            Self::Port(port) => (ResourceType::Port, port.id.0),
+            Self::Network(network) => (ResourceType::Network, network.id.0),
+            Self::SecurityGroup(group) => (ResourceType::SecurityGroup, group.id.0),
+            Self::Rule(rule) => (ResourceType::SecurityGroupRule, rule.id.0),
+            Self::AddressGroup(group) => (ResourceType::AddressGroup, group.id.0),
+            Self::QosPolicy(policy) => (ResourceType::QosPolicy, policy.id.0),
+        }
+    }
+
+    pub(super) fn revision(&self) -> u64 {
+        match self {
+            Self::Port(port) => port.revision,
+            Self::Network(network) => network.revision,
+            Self::SecurityGroup(group) => group.revision,
+            Self::Rule(rule) => rule.revision,
+            Self::AddressGroup(group) => group.revision,
+            Self::QosPolicy(policy) => policy.revision,
+        }
+    }
+
+    pub(super) fn as_port(&self) -> Option<&Arc<Port>> {
+        if let Self::Port(port) = self { Some(port) } else { None }
+    }
+
+    /// The queries whose answers include it.
+    pub(super) fn answers(&self) -> Vec<Query> {
+        let by_field = match self {
+            Self::Port(port) => port.security_groups.iter().map(|group| Query(Ask::Members, group.0)).collect(),
+            Self::Rule(rule) => vec![Query(Ask::Rules, rule.security_group_id.0)],
+            _ => Vec::new(),
+        };
+        Query::only(self.id()).into_iter().chain(by_field).collect()
+    }
+
+    /// The queries that holding it makes necessary. A port that belongs here needs itself, so that it is at hand
+    /// before it is plugged.
+    pub(super) fn needs(&self, profile: &Profile) -> Vec<Query> {
+        let policy = |id: Option<QosPolicyId>| id.filter(|_| profile.qos).map(|id| Query(Ask::QosPolicy, id.0));
+        match self {
+            Self::Port(port) if port.placement(&profile.host, None).segment().is_some() => {
+                let groups = port.security_groups.iter().filter(|_| profile.firewall);
+                let groups = groups.flat_map(|group| [Query(Ask::SecurityGroup, group.0), Query(Ask::Rules, group.0)]);
+                let own = [Query::port(port.id), Query(Ask::Network, port.network_id.0)];
+                own.into_iter().chain(groups).chain(policy(port.qos_policy_id)).collect()
+            }
+            Self::Network(network) => Vec::from_iter(policy(network.qos_policy_id)),
+            Self::Rule(rule) => match rule.traffic.as_ref().map(|traffic| traffic.remote) {
+                Ok(Remote::Group(group)) => vec![Query(Ask::Members, group.0)],
+                Ok(Remote::AddressGroup(group)) => vec![Query(Ask::AddressGroup, group.0)],
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        }
+    }
+}

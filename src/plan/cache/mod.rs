@@ -1,0 +1,153 @@
+//! What the server wants on this host, as far as the OVS agent knows, and what it still has to ask or tell.
+//!
+//! Everything is held because some [`Query`] is wanted. Plugging a port wants that port; holding a port that is bound
+//! here wants its network and groups; holding a rule wants its remote group's members. When the last reason for a query
+//! goes, so does its answer, and pushes that answer no wanted query are dropped.
+
+mod agenda;
+mod index;
+mod item;
+mod overlay;
+mod past;
+mod reports;
+mod saved;
+mod store;
+#[cfg(test)]
+mod tests;
+mod views;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use agenda::Agenda;
+pub(crate) use agenda::{Ask, Ticket};
+pub(crate) use index::Index;
+use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use item::{Id, Query};
+pub(crate) use item::{Item, Received};
+pub(crate) use overlay::Forwarding;
+use overlay::Overlay;
+use past::Past;
+use reports::Reports;
+pub(crate) use reports::{Batch, DeviceStatus, ReportState};
+pub(crate) use saved::Saved;
+pub(crate) use views::{Group, HostPort, Lookup};
+
+/// What decides which objects a host needs.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Profile {
+    pub host: String,
+    pub local_ip: Option<IpAddr>,
+    pub tunnel_types: Vec<TunnelType>,
+    pub l2_population: bool,
+    pub firewall: bool,
+    pub qos: bool,
+}
+
+/// Something that can be looked up, and so can change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Key {
+    Port(PortId),
+    /// The group or its rules.
+    SecurityGroup(SecurityGroupId),
+    /// Any or all of the members.
+    Members(SecurityGroupId),
+    /// One member joined, left or has other addresses. Followers of [`Key::Members`] get this.
+    Member(SecurityGroupId, PortId),
+    AddressGroup(AddressGroupId),
+    QosPolicy(QosPolicyId),
+    Tunnels,
+    Forwarding(NetworkId),
+}
+
+/// Orders events; the disk copy predates them all.
+type Tick = u64;
+const FROM_DISK: Tick = 0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Knowledge {
+    None,
+    Remembered,
+    Confirmed,
+}
+
+struct Want {
+    since: Tick,
+    knowledge: Knowledge,
+}
+
+struct Held {
+    item: Item,
+    /// When it was pushed, or when the pull that brought it began.
+    heard: Tick,
+}
+
+#[derive(Default)]
+pub(crate) struct HostState {
+    profile: Profile,
+    now: Tick,
+    plugged: BTreeSet<PortId>,
+    wants: BTreeMap<Query, Want>,
+    held: BTreeMap<Id, Held>,
+    /// The held objects that answer a query.
+    answers: Index<Query, Id>,
+    /// The held objects that are the reason for a query.
+    reasons: Index<Query, Id>,
+    past: Past,
+    agenda: Agenda,
+    overlay: Overlay,
+    reports: Reports,
+    changed: BTreeSet<Key>,
+}
+
+impl HostState {
+    pub(crate) fn new(profile: Profile) -> Self {
+        let mut state = Self { profile, ..Self::default() };
+        for kind in state.profile.tunnel_types.clone() {
+            state.want(Query::tunnels(kind));
+        }
+        state
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub(crate) fn plug(&mut self, port: PortId) {
+        self.plugged.insert(port);
+        self.want(Query::port(port));
+    }
+
+    pub(crate) fn unplug(&mut self, port: PortId) {
+        self.plugged.remove(&port);
+        self.release(Query::port(port));
+        self.forget_finished_report(port);
+    }
+
+    pub(crate) fn set_plugged(&mut self, ports: &BTreeSet<PortId>) {
+        let (came, went) = (ports - &self.plugged, &self.plugged - ports);
+        came.into_iter().for_each(|port| self.plug(port));
+        went.into_iter().for_each(|port| self.unplug(port));
+    }
+
+    /// What has changed since the last call.
+    pub(crate) fn take_changes(&mut self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// How many objects are held.
+    pub(crate) fn size(&self) -> usize {
+        self.held.len()
+    }
+
+    fn tick(&mut self) -> Tick {
+        self.now += 1;
+        self.now
+    }
+
+    fn knowledge(&self, query: Query) -> Knowledge {
+        self.wants.get(&query).map_or(Knowledge::None, |want| want.knowledge)
+    }
+}

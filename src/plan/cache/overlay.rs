@@ -1,0 +1,316 @@
+//! The other hosts' tunnel endpoints, and which of them each network's addresses are behind.
+//!
+//! l2population cannot be pulled. Entries come from the switch, the disk and the server's casts, and go when a cast
+//! removes them or a pull of the network's ports disproves them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use isospin_model::{Mac, NetworkId, TunnelType};
+use serde::{Deserialize, Serialize};
+
+use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Received, Tick, Ticket};
+use crate::msgs::{
+    l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint},
+    objects::Port,
+};
+
+/// Router ports that are on hosts which their bindings do not name.
+const SPREAD_OWNERS: [&str; 3] = [
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+    "network:router_centralized_snat",
+];
+
+/// Where a network's frames go.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Forwarding {
+    pub flood: BTreeSet<IpAddr>,
+    pub unicast: BTreeMap<Mac, IpAddr>,
+    pub arp: BTreeMap<IpAddr, Mac>,
+}
+
+/// [`Forwarding`], with when each entry was added.
+#[derive(Default)]
+struct Table {
+    flood: BTreeMap<IpAddr, Tick>,
+    unicast: BTreeMap<Mac, (IpAddr, Tick)>,
+    arp: BTreeMap<IpAddr, (Mac, Tick)>,
+    seeded: bool,
+}
+
+impl Table {
+    fn size(&self) -> usize {
+        self.flood.len() + self.unicast.len() + self.arp.len()
+    }
+
+    /// Says whether anything changed.
+    fn add(&mut self, remote: IpAddr, entry @ FdbEntry(mac, ip): FdbEntry, now: Tick) -> bool {
+        if entry == FdbEntry::FLOOD {
+            return self.flood.insert(remote, now).is_none();
+        }
+        let moved = self.unicast.insert(mac, (remote, now)).is_none_or(|(old, _)| old != remote);
+        self.arp.insert(ip, (mac, now)).is_none_or(|(old, _)| old != mac) || moved
+    }
+
+    /// After a migration the old host's removal may follow the new host's addition, and must not undo it.
+    fn remove(&mut self, remote: IpAddr, entry @ FdbEntry(mac, _): FdbEntry) {
+        if entry == FdbEntry::FLOOD {
+            self.flood.remove(&remote);
+        } else if self.unicast.get(&mac).is_none_or(|&(at, _)| at == remote) {
+            self.unicast.remove(&mac);
+            self.remove_address(entry);
+        }
+    }
+
+    fn remove_address(&mut self, FdbEntry(mac, ip): FdbEntry) -> bool {
+        self.arp.get(&ip).is_some_and(|&(owner, _)| owner == mac) && self.arp.remove(&ip).is_some()
+    }
+
+    fn remove_endpoint(&mut self, remote: IpAddr) {
+        self.flood.remove(&remote);
+        self.arp.retain(|_, (mac, _)| self.unicast.get(mac).is_none_or(|&(at, _)| at != remote));
+        self.unicast.retain(|_, (at, _)| *at != remote);
+    }
+
+    /// Takes the entries that nothing newer contradicts.
+    fn fill(&mut self, Forwarding { flood, unicast, arp }: Forwarding, when: Tick) {
+        fn fill<K: Ord, V>(table: &mut BTreeMap<K, (V, Tick)>, entries: BTreeMap<K, V>, when: Tick) {
+            for (key, value) in entries {
+                if table.get(&key).is_none_or(|&(_, added)| added == FROM_DISK && when != FROM_DISK) {
+                    table.insert(key, (value, when));
+                }
+            }
+        }
+        flood.into_iter().for_each(|remote| _ = self.flood.entry(remote).or_insert(when));
+        fill(&mut self.unicast, unicast, when);
+        fill(&mut self.arp, arp, when);
+    }
+}
+
+struct Endpoint {
+    host: Option<String>,
+    heard: Tick,
+}
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    endpoints: BTreeMap<(TunnelType, IpAddr), Endpoint>,
+    /// Deletions that a `tunnel_sync` in flight may not know of.
+    withdrawn: BTreeMap<(TunnelType, IpAddr), Tick>,
+    tables: BTreeMap<NetworkId, Table>,
+}
+
+impl Overlay {
+    pub(super) fn endpoints(&self) -> BTreeSet<(TunnelType, IpAddr)> {
+        self.endpoints.keys().copied().collect()
+    }
+
+    pub(super) fn networks(&self) -> impl Iterator<Item = NetworkId> {
+        self.tables.keys().copied()
+    }
+
+    fn at(&self, remote: IpAddr) -> impl Iterator<Item = &Endpoint> {
+        let kinds = [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve];
+        kinds.into_iter().filter_map(move |kind| self.endpoints.get(&(kind, remote)))
+    }
+}
+
+impl HostState {
+    pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
+        self.overlay.tables.get(&network).map_or_else(Forwarding::default, |table| Forwarding {
+            flood: table.flood.keys().copied().collect(),
+            unicast: table.unicast.iter().map(|(&mac, &(remote, _))| (mac, remote)).collect(),
+            arp: table.arp.iter().map(|(&ip, &(mac, _))| (ip, mac)).collect(),
+        })
+    }
+
+    /// Only a network's first seed counts: later, the switch can only hold what we gave it.
+    pub(crate) fn seed_forwarding(&mut self, network: NetworkId, found: Forwarding) {
+        let now = self.tick();
+        let table = self.overlay.tables.entry(network).or_default();
+        if !std::mem::replace(&mut table.seeded, true) {
+            table.fill(found, now);
+            self.changed.insert(Key::Forwarding(network));
+        }
+    }
+
+    pub(super) fn recall_forwarding(&mut self, network: NetworkId, saved: Forwarding) {
+        self.overlay.tables.entry(network).or_default().fill(saved, FROM_DISK);
+        self.changed.insert(Key::Forwarding(network));
+    }
+
+    pub(crate) fn add_fdb_entries(&mut self, networks: BTreeMap<NetworkId, NetworkFdb>) {
+        let now = self.tick();
+        for (network, NetworkFdb { ports, .. }) in networks {
+            for (remote, entries) in ports {
+                self.edit_table(network, remote, |table| {
+                    entries.into_iter().filter(|&entry| table.add(remote, entry, now)).count() > 0
+                });
+            }
+        }
+    }
+
+    pub(crate) fn remove_fdb_entries(&mut self, networks: BTreeMap<NetworkId, NetworkFdb>) {
+        for (network, NetworkFdb { ports, .. }) in networks {
+            for (remote, entries) in ports {
+                self.shrink_table(network, |table| entries.into_iter().for_each(|entry| table.remove(remote, entry)));
+            }
+        }
+    }
+
+    pub(crate) fn update_fdb_entries(&mut self, changes: FdbChanges) {
+        let now = self.tick();
+        for (network, remotes) in changes.chg_ip {
+            for (remote, change) in remotes {
+                self.edit_table(network, remote, |table| {
+                    let removed = change.before.into_iter().filter(|&entry| table.remove_address(entry)).count();
+                    removed + change.after.into_iter().filter(|&entry| table.add(remote, entry, now)).count() > 0
+                });
+            }
+        }
+    }
+
+    fn edit_table(&mut self, network: NetworkId, remote: IpAddr, edit: impl FnOnce(&mut Table) -> bool) {
+        let needed =
+            self.overlay.tables.contains_key(&network) || self.wants.contains_key(&Query(Ask::Network, network.0));
+        if needed && Some(remote) != self.profile.local_ip && edit(self.overlay.tables.entry(network).or_default()) {
+            self.changed.insert(Key::Forwarding(network));
+        }
+    }
+
+    fn shrink_table(&mut self, network: NetworkId, shrink: impl FnOnce(&mut Table)) {
+        let Some(table) = self.overlay.tables.get_mut(&network) else { return };
+        let before = table.size();
+        shrink(table);
+        if table.size() != before {
+            self.changed.insert(Key::Forwarding(network));
+        }
+    }
+
+    pub(super) fn forget_forwarding(&mut self, network: NetworkId) {
+        self.reports.has_no_use_for(network);
+        if self.overlay.tables.remove(&network).is_some() {
+            self.changed.insert(Key::Forwarding(network));
+        }
+    }
+
+    /// Has every network's table sent again. Checking the tables waits for the endpoints, whose hosts it needs.
+    pub(super) fn refresh_forwarding(&mut self, drop_unwanted: bool) {
+        for network in Vec::from_iter(self.overlay.networks()) {
+            if drop_unwanted && !self.wants.contains_key(&Query(Ask::Network, network.0)) {
+                self.forget_forwarding(network);
+            }
+        }
+        for query in self.wants.keys().filter(|query| query.0 == Ask::Network && self.profile.l2_population) {
+            self.reports.lacks_forwarding(NetworkId(query.1));
+        }
+    }
+
+    pub(crate) fn tunnel_updated(&mut self, kind: TunnelType, remote: IpAddr) {
+        let now = self.tick();
+        self.add_endpoint(kind, remote, None, now);
+    }
+
+    pub(crate) fn tunnel_deleted(&mut self, kind: TunnelType, remote: IpAddr) {
+        let now = self.tick();
+        if self.profile.tunnel_types.contains(&kind) {
+            self.overlay.withdrawn.insert((kind, remote), now);
+            self.remove_endpoint(kind, remote);
+        }
+    }
+
+    /// Takes the answer to `tunnel_sync`.
+    pub(crate) fn tunnels_synced(&mut self, ticket: Ticket, tunnels: Vec<TunnelEndpoint>) {
+        let (Ask::Tunnels(kind), started) = (ticket.ask, ticket.started) else { return };
+        self.settle(ticket);
+        for TunnelEndpoint { ip_address, host, .. } in tunnels {
+            if self.overlay.withdrawn.get(&(kind, ip_address)).is_none_or(|&when| when < started) {
+                self.add_endpoint(kind, ip_address, host, started);
+            }
+        }
+        self.overlay.withdrawn.retain(|&(other, _), _| other != kind);
+        let omitted = self.overlay.endpoints.iter().filter(|(key, endpoint)| key.0 == kind && endpoint.heard < started);
+        for remote in Vec::from_iter(omitted.map(|(key, _)| key.1)) {
+            self.remove_endpoint(kind, remote);
+        }
+        self.learn(Query::tunnels(kind), Knowledge::Confirmed);
+        for network in self.overlay.tables.keys() {
+            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+        }
+    }
+
+    pub(super) fn add_endpoint(&mut self, kind: TunnelType, remote: IpAddr, host: Option<String>, heard: Tick) {
+        if !self.profile.tunnel_types.contains(&kind) || Some(remote) == self.profile.local_ip {
+            return;
+        }
+        let endpoint = self.overlay.endpoints.entry((kind, remote)).or_insert_with(|| {
+            self.changed.insert(Key::Tunnels);
+            Endpoint { host: None, heard }
+        });
+        endpoint.host = host.or(endpoint.host.take());
+        endpoint.heard = endpoint.heard.max(heard);
+    }
+
+    fn remove_endpoint(&mut self, kind: TunnelType, remote: IpAddr) {
+        if self.overlay.endpoints.remove(&(kind, remote)).is_some() {
+            self.changed.insert(Key::Tunnels);
+        }
+        if self.overlay.at(remote).next().is_none() {
+            for network in Vec::from_iter(self.overlay.networks()) {
+                self.shrink_table(network, |table| table.remove_endpoint(remote));
+            }
+        }
+    }
+
+    /// Drops the entries from before `started` that `answer`, all the ports of `networks`, leaves no room for.
+    pub(super) fn disprove(&mut self, networks: impl Iterator<Item = NetworkId>, started: Tick, answer: &[Received]) {
+        let ports = answer.iter().map(|received| match received {
+            Received::Item(item) => item.as_port().map(|port| &**port),
+            Received::Unreadable { .. } => None,
+        });
+        let Some(ports) = ports.collect::<Option<Vec<&Port>>>() else { return };
+        for network in networks {
+            let Some(table) = self.overlay.tables.get(&network) else { continue };
+            let ports = Vec::from_iter(ports.iter().copied().filter(|port| port.network_id == network));
+            let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
+            for &port in &ports {
+                let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);
+                macs.for_each(|mac| by_mac.entry(mac).or_default().push(port));
+            }
+            let owners = |mac| by_mac.get(mac).into_iter().flatten().copied();
+            let flood = table.flood.iter().filter(|&(&remote, &added)| {
+                added < started && !ports.iter().any(|port| self.may_be_behind(port, remote))
+            });
+            let unicast = table.unicast.iter().filter(|&(mac, &(remote, added))| {
+                added < started && !owners(mac).any(|port| self.may_be_behind(port, remote))
+            });
+            let arp = table.arp.iter().filter(|&(ip, (mac, added))| {
+                *added < started && !owners(mac).flat_map(Port::addresses).any(|address| address.ip.contains(ip))
+            });
+            let (flood, unicast, arp) = (keys(flood), keys(unicast), keys(arp));
+            self.shrink_table(network, |table| {
+                table.flood.retain(|remote, _| !flood.contains(remote));
+                table.unicast.retain(|mac, _| !unicast.contains(mac));
+                table.arp.retain(|ip, _| !arp.contains(ip));
+            });
+        }
+    }
+
+    fn may_be_behind(&self, port: &Port, remote: IpAddr) -> bool {
+        let is_on = |host: &String| {
+            let mut hosts =
+                port.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]);
+            hosts.any(|bound| bound == Some(host)) || SPREAD_OWNERS.contains(&port.device_owner.as_str())
+        };
+        let synced = |&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed;
+        self.overlay.at(remote).any(|endpoint| endpoint.host.as_ref().is_none_or(is_on))
+            || !self.profile.tunnel_types.iter().all(synced)
+    }
+}
+
+fn keys<'a, K: Ord + Copy + 'a, V>(entries: impl Iterator<Item = (&'a K, V)>) -> BTreeSet<K> {
+    entries.map(|(&key, _)| key).collect()
+}

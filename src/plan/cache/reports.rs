@@ -1,0 +1,233 @@
+//! What the server has yet to hear of this host's ports.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
+
+use isospin_model::{NetworkId, PortId, Segment};
+
+use super::{Ask, HostPort, HostState, Lookup, Query, Tick};
+use crate::msgs::{objects::Placement, resources::ResourceType};
+
+/// Stock's size. Its server works through a call one port at a time, so several small calls finish sooner.
+const BATCH: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DeviceStatus {
+    Up,
+    Down,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum ReportState {
+    Unreported,
+    /// The server has not taken it yet; `trouble` is why the last attempt failed.
+    Waiting {
+        status: DeviceStatus,
+        trouble: Option<String>,
+    },
+    Acknowledged {
+        status: DeviceStatus,
+        at: SystemTime,
+    },
+}
+
+/// One `update_device_list`. It has to come back, acknowledged or refused.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Batch {
+    pub ports: BTreeMap<PortId, DeviceStatus>,
+    /// The networks whose forwarding tables it asks for, by the port that stands for each.
+    pub refreshes: BTreeMap<PortId, NetworkId>,
+    /// The most that any of its ports has failed.
+    pub failures: u32,
+}
+
+struct Report {
+    status: DeviceStatus,
+    /// Of the port that the switch had wired.
+    revision: Option<u64>,
+    acknowledged: Option<(Tick, SystemTime)>,
+    failures: u32,
+    trouble: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Reports {
+    by_port: BTreeMap<PortId, Report>,
+    due: BTreeSet<PortId>,
+    /// A port is in one call at a time, so that the server hears its changes in order.
+    in_flight: BTreeSet<PortId>,
+    unrefreshed: BTreeSet<NetworkId>,
+    refreshing: BTreeSet<NetworkId>,
+    /// The last search of `unrefreshed` found no port to ask with, and nothing has happened since.
+    nothing_to_refresh: bool,
+}
+
+impl Reports {
+    pub(super) fn lacks_forwarding(&mut self, network: NetworkId) {
+        self.unrefreshed.insert(network);
+        self.nothing_to_refresh = false;
+    }
+
+    pub(super) fn has_no_use_for(&mut self, network: NetworkId) {
+        self.unrefreshed.remove(&network);
+    }
+
+    fn queue(&mut self, port: PortId) {
+        self.due.insert(port);
+        self.nothing_to_refresh = false;
+    }
+
+    fn land(&mut self, batch: &Batch) {
+        self.in_flight.retain(|port| !batch.ports.contains_key(port));
+        batch.refreshes.values().for_each(|network| _ = self.refreshing.remove(network));
+        self.nothing_to_refresh = false;
+    }
+}
+
+impl HostState {
+    /// Notes how the switch has left a port. Saying the same again sends nothing, unless the port has changed on the
+    /// server and shows another status there.
+    pub(crate) fn report(&mut self, port: PortId, status: DeviceStatus) {
+        let revision = match (self.port(port), status) {
+            (Lookup::Confirmed(known), _) => Some(known.port.revision),
+            (Lookup::Remembered(_), _) if self.plugged.contains(&port) => return,
+            (_, DeviceStatus::Up) => return,
+            (_, DeviceStatus::Down) => None,
+        };
+        if self.past.is_deleted((ResourceType::Port, port.0)) {
+            self.reports.due.remove(&port);
+            self.reports.by_port.remove(&port);
+            return;
+        }
+        let disputed = self.disputes(port, status);
+        match self.reports.by_port.get_mut(&port) {
+            Some(last) if last.status == status && !(disputed && last.revision != revision) => last.revision = revision,
+            _ => {
+                self.reports
+                    .by_port
+                    .insert(port, Report { status, revision, acknowledged: None, failures: 0, trouble: None });
+                self.reports.queue(port);
+            }
+        }
+        // A migration's end brings a port here without a new report.
+        self.reports.nothing_to_refresh &=
+            !self.confirmed(port).is_some_and(|known| self.reports.unrefreshed.contains(&known.port.network_id));
+    }
+
+    pub(crate) fn report_state(&self, port: PortId) -> ReportState {
+        match self.reports.by_port.get(&port) {
+            None => ReportState::Unreported,
+            Some(&Report { status, acknowledged: Some((_, at)), .. }) => ReportState::Acknowledged { status, at },
+            Some(Report { status, trouble, .. }) => ReportState::Waiting { status: *status, trouble: trouble.clone() },
+        }
+    }
+
+    pub(crate) fn has_reports(&self) -> bool {
+        let Reports { due, in_flight, unrefreshed, nothing_to_refresh, .. } = &self.reports;
+        due.difference(in_flight).next().is_some() || !(unrefreshed.is_empty() || *nothing_to_refresh)
+    }
+
+    /// `refresh_tunnels` has the server send a table for each port in the call, so it gets calls of its own, with one
+    /// port per network.
+    pub(crate) fn next_report(&mut self) -> Option<Batch> {
+        let networks = self.reports.unrefreshed.iter().filter(|_| !self.reports.nothing_to_refresh);
+        let refreshes = networks.filter_map(|&network| Some((self.spokesman(network)?, network)));
+        let refreshes = BTreeMap::from_iter(refreshes.take(BATCH));
+        self.reports.nothing_to_refresh = refreshes.is_empty();
+        let Reports { by_port, due, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
+        let ports = if refreshes.is_empty() {
+            Vec::from_iter(due.difference(in_flight).copied().take(BATCH))
+        } else {
+            Vec::from_iter(refreshes.keys().copied())
+        };
+        for network in refreshes.values() {
+            unrefreshed.remove(network);
+            refreshing.insert(*network);
+        }
+        let mut batch = Batch { refreshes, ..Batch::default() };
+        for port in ports {
+            due.remove(&port);
+            if let Some(report) = by_port.get(&port) {
+                in_flight.insert(port);
+                batch.ports.insert(port, report.status);
+                batch.failures = batch.failures.max(report.failures);
+            }
+        }
+        (!batch.ports.is_empty()).then_some(batch)
+    }
+
+    pub(crate) fn reports_acknowledged(&mut self, batch: &Batch, at: SystemTime) {
+        let now = self.tick();
+        self.reports.land(batch);
+        for port in batch.ports.keys() {
+            if let Some(report) = self.reports.by_port.get_mut(port).filter(|_| !self.reports.due.contains(port)) {
+                (report.acknowledged, report.failures, report.trouble) = (Some((now, at)), 0, None);
+            }
+            self.forget_finished_report(*port);
+        }
+    }
+
+    /// Notes the reason, for operators. The ports stay out of other calls until [`retry_reports`](Self::retry_reports).
+    pub(crate) fn reports_refused(&mut self, batch: &Batch, trouble: &str) {
+        for port in batch.ports.keys() {
+            if let Some(report) = self.reports.by_port.get_mut(port) {
+                (report.failures, report.trouble) = (report.failures.saturating_add(1), Some(trouble.to_owned()));
+            }
+        }
+    }
+
+    pub(crate) fn retry_reports(&mut self, batch: &Batch) {
+        self.reports.land(batch);
+        self.reports.due.extend(batch.ports.keys().filter(|port| self.reports.by_port.contains_key(port)));
+        let still_wanted = |network: &&NetworkId| self.wants.contains_key(&Query(Ask::Network, network.0));
+        self.reports.unrefreshed.extend(batch.refreshes.values().filter(still_wanted));
+    }
+
+    /// Puts back the batches that were lost with their holder.
+    pub(crate) fn abandon_reports(&mut self) {
+        let Reports { by_port, due, in_flight, unrefreshed, refreshing, nothing_to_refresh } = &mut self.reports;
+        due.extend(std::mem::take(in_flight).into_iter().filter(|port| by_port.contains_key(port)));
+        unrefreshed.append(refreshing);
+        *nothing_to_refresh = false;
+    }
+
+    /// A pull that began after a report was acknowledged may show that the server has lost it.
+    pub(super) fn repeat_ignored_report(&mut self, port: PortId, pull_started: Tick) {
+        let Some(report) = self.reports.by_port.get(&port) else { return };
+        let unchanged = self.confirmed(port).map(|known| known.port.revision) == report.revision;
+        let earlier = report.acknowledged.is_some_and(|(when, _)| when < pull_started);
+        if earlier && unchanged && self.disputes(port, report.status) {
+            self.reports.queue(port);
+        }
+    }
+
+    pub(super) fn forget_finished_report(&mut self, port: PortId) {
+        let finished = |report: &Report| report.status == DeviceStatus::Down && report.acknowledged.is_some();
+        if !self.plugged.contains(&port) && self.reports.by_port.get(&port).is_some_and(finished) {
+            self.reports.due.remove(&port);
+            self.reports.by_port.remove(&port);
+        }
+    }
+
+    fn confirmed(&self, port: PortId) -> Option<HostPort> {
+        if let Lookup::Confirmed(known) = self.port(port) { Some(known) } else { None }
+    }
+
+    /// Whether the server shows another status for a port that is ours to speak of.
+    fn disputes(&self, port: PortId, status: DeviceStatus) -> bool {
+        let ours = self.confirmed(port).filter(|known| matches!(known.placement, Placement::Here(_)));
+        ours.is_some_and(|known| (known.port.status == "ACTIVE") != (status == DeviceStatus::Up))
+    }
+
+    /// A port whose report as up will have the server send the network's table.
+    fn spokesman(&self, network: NetworkId) -> Option<PortId> {
+        let ports = self.reasons.get(&Query(Ask::Network, network.0)).map(|(_, port)| PortId(port));
+        let is_up =
+            |port: &PortId| self.reports.by_port.get(port).is_some_and(|report| report.status == DeviceStatus::Up);
+        let is_tunnelled = |known: HostPort| matches!(known.placement, Placement::Here(Segment::Tunnel { .. }));
+        let mut free = ports.filter(is_up).filter(|port| !self.reports.in_flight.contains(port));
+        free.find(|&port| self.confirmed(port).is_some_and(is_tunnelled))
+    }
+}

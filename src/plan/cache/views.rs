@@ -1,0 +1,127 @@
+//! What the switch and the firewall read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use isospin_model::{AddressGroupId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+
+use super::{Ask, HostState, Item, Knowledge, Query};
+use crate::msgs::{
+    objects::{Address, AddressGroup, Placement, Port, QosPolicy, Rule},
+    resources::ResourceType,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Lookup<T> {
+    /// No answer yet, which is no reason to change anything.
+    Pending,
+    /// The server says that there is none.
+    Absent,
+    /// From the disk copy: good only for refilling empty bridges.
+    Remembered(T),
+    Confirmed(T),
+}
+
+impl<T> Lookup<T> {
+    fn new(knowledge: Knowledge, value: Option<T>) -> Self {
+        match (knowledge, value) {
+            (Knowledge::Confirmed, Some(value)) => Self::Confirmed(value),
+            (Knowledge::Confirmed, None) => Self::Absent,
+            (Knowledge::Remembered, Some(value)) => Self::Remembered(value),
+            _ => Self::Pending,
+        }
+    }
+
+    /// The value, whether remembered or confirmed.
+    pub(crate) fn known(self) -> Option<T> {
+        match self {
+            Self::Remembered(value) | Self::Confirmed(value) => Some(value),
+            Self::Pending | Self::Absent => None,
+        }
+    }
+}
+
+/// A port with what its network adds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct HostPort {
+    pub port: Arc<Port>,
+    pub placement: Placement,
+    /// Its own, or else its network's.
+    pub qos_policy: Option<QosPolicyId>,
+    pub mtu: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Group {
+    pub stateful: bool,
+    pub rules: Vec<Arc<Rule>>,
+}
+
+impl HostState {
+    pub(crate) fn port(&self, id: PortId) -> Lookup<HostPort> {
+        let mut knowledge = self.knowledge(Query::port(id));
+        let port = self.items(Query::port(id)).find_map(Item::as_port).map(|port| {
+            let query = Query(Ask::Network, port.network_id.0);
+            let network = self
+                .items(query)
+                .find_map(|item| if let Item::Network(network) = item { Some(&**network) } else { None });
+            let placement = port.placement(&self.profile.host, network);
+            let network = network.filter(|_| placement.segment().is_some());
+            if placement.segment().is_some() {
+                knowledge = knowledge.min(self.knowledge(query));
+            }
+            let qos_policy = port.qos_policy_id.or_else(|| network?.qos_policy_id).filter(|_| self.profile.qos);
+            HostPort { port: port.clone(), placement, qos_policy, mtu: network.and_then(|network| network.mtu) }
+        });
+        Lookup::new(knowledge, port)
+    }
+
+    pub(crate) fn security_group(&self, id: SecurityGroupId) -> Lookup<Group> {
+        let (group, rules) = (Query(Ask::SecurityGroup, id.0), Query(Ask::Rules, id.0));
+        let knowledge = self.knowledge(group).min(self.knowledge(rules));
+        let Some(Item::SecurityGroup(group)) = self.items(group).next() else { return Lookup::new(knowledge, None) };
+        let rules =
+            self.items(rules).filter_map(|item| if let Item::Rule(rule) = item { Some(rule.clone()) } else { None });
+        Lookup::new(knowledge, Some(Group { stateful: group.stateful, rules: rules.collect() }))
+    }
+
+    /// Known only of groups that a held rule names as its remote.
+    pub(crate) fn members(&self, group: SecurityGroupId) -> Lookup<BTreeMap<PortId, Vec<Address>>> {
+        let query = Query(Ask::Members, group.0);
+        let members = self.items(query).filter_map(Item::as_port).map(|port| (port.id, port.addresses()));
+        Lookup::new(self.knowledge(query), Some(members.collect()))
+    }
+
+    /// The addresses of one member; none if it is not one.
+    pub(crate) fn member(&self, group: SecurityGroupId, port: PortId) -> Vec<Address> {
+        let port = self.held.get(&(ResourceType::Port, port.0)).and_then(|held| held.item.as_port());
+        port.filter(|port| port.security_groups.contains(&group)).map_or_else(Vec::new, |port| port.addresses())
+    }
+
+    pub(crate) fn address_group(&self, id: AddressGroupId) -> Lookup<Arc<AddressGroup>> {
+        let query = Query(Ask::AddressGroup, id.0);
+        let group =
+            self.items(query).find_map(|item| if let Item::AddressGroup(group) = item { Some(group) } else { None });
+        Lookup::new(self.knowledge(query), group.cloned())
+    }
+
+    pub(crate) fn qos_policy(&self, id: QosPolicyId) -> Lookup<Arc<QosPolicy>> {
+        let query = Query(Ask::QosPolicy, id.0);
+        let policy =
+            self.items(query).find_map(|item| if let Item::QosPolicy(policy) = item { Some(policy) } else { None });
+        Lookup::new(self.knowledge(query), policy.cloned())
+    }
+
+    /// The other hosts' endpoints, of the types that this host has.
+    pub(crate) fn tunnels(&self) -> Lookup<BTreeSet<(TunnelType, IpAddr)>> {
+        let knowledge = self.profile.tunnel_types.iter().map(|&kind| self.knowledge(Query::tunnels(kind))).min();
+        Lookup::new(knowledge.unwrap_or(Knowledge::Confirmed), Some(self.overlay.endpoints()))
+    }
+
+    fn items(&self, query: Query) -> impl Iterator<Item = &Item> {
+        self.answers.get(&query).filter_map(|id| self.held.get(&id)).map(|held| &held.item)
+    }
+}
