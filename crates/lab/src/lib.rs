@@ -1,1 +1,5 @@
 //! A cloud in network namespaces, for trying and testing isospin.
+
+mod sandbox;
+
+pub use sandbox::Sandbox;
