@@ -9,8 +9,6 @@ mod link;
 mod memory;
 mod rabbit;
 mod session;
-#[cfg(test)]
-mod tests;
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,6 +52,12 @@ impl Transport {
             longest_timeout: settings.common.rpc_response_max_timeout.max(settings.common.rpc_response_timeout),
             answers_ping: settings.common.rpc_ping_enabled,
         }
+    }
+
+    /// The same broker, seen from another host.
+    #[cfg(test)]
+    pub(crate) fn on_host(&self, host: &str) -> Self {
+        Self { host: host.to_owned(), ..self.clone() }
     }
 
     /// The bus of an agent role, of which a host runs one at most.

@@ -3,6 +3,8 @@
 mod connection;
 mod consumer;
 mod heartbeat;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use heartbeat::Heartbeat;
 use isospin_supervision::{Child, Tree};

@@ -1,0 +1,74 @@
+use super::*;
+use crate::msgs::l2::{AddressChange, FdbChanges, FdbEntry, NetworkFdb};
+
+fn entries(host: u8, flood: bool, ports: &[u8]) -> BTreeMap<NetworkId, NetworkFdb> {
+    let ports = ports.iter().map(|&port| FdbEntry(mac(port), address(port))).chain(flood.then_some(FdbEntry::FLOOD));
+    let ports = [(endpoint(host), ports.collect())].into();
+    [(NETWORK, NetworkFdb { segment_id: Some(1), network_type: NetworkType::Vxlan, ports })].into()
+}
+
+fn table(flood: &[u8], ports: &[(u8, u8)]) -> Forwarding {
+    Forwarding {
+        flood: flood.iter().copied().map(endpoint).collect(),
+        unicast: ports.iter().map(|&(port, host)| (mac(port), endpoint(host))).collect(),
+        arp: ports.iter().map(|&(port, _)| (address(port), mac(port))).collect(),
+    }
+}
+
+#[test]
+fn entries_follow_a_port_that_moves() {
+    let mut host = Server::with([port(1, 1, HERE, &[])]).host_with([1]);
+    host.add_fdb_entries(entries(HERE, true, &[1]));
+    host.add_fdb_entries(entries(2, true, &[2]));
+    host.add_fdb_entries(entries(3, true, &[2]));
+    host.remove_fdb_entries(entries(2, true, &[2]));
+    assert_eq!(host.forwarding(NETWORK), table(&[3], &[(2, 3)]));
+
+    host.take_changes();
+    host.add_fdb_entries(entries(3, true, &[2]));
+    assert_eq!(host.take_changes(), [].into());
+
+    let change = AddressChange { before: vec![FdbEntry(mac(2), address(2))], after: vec![FdbEntry(mac(2), address(9))] };
+    host.update_fdb_entries(FdbChanges { chg_ip: [(NETWORK, [(endpoint(3), change)].into())].into() });
+    assert_eq!(host.forwarding(NETWORK).arp, [(address(9), mac(2))].into());
+
+    host.tunnel_deleted(TunnelType::Vxlan, endpoint(3));
+    assert_eq!(host.forwarding(NETWORK), Forwarding::default());
+}
+
+#[test]
+fn other_hosts_networks_take_no_room() {
+    let mut host = Server::with([]).host_with([]);
+    host.add_fdb_entries(entries(2, true, &[2]));
+    assert_eq!(host.overlay.networks().count(), 0);
+}
+
+#[test]
+fn a_pull_disproves_old_entries_and_spares_new_ones() {
+    let server = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[]), port(3, 1, 2, &[])]);
+    let mut host = host();
+    host.plug(port_id(1));
+    host.seed_forwarding(NETWORK, table(&[2, 3, 4], &[(2, 2), (3, 3), (4, 2)]));
+    host.pull_all(1);
+    let (ticket, answer) = hold_back(&server, &mut host, Ask::NetworkPorts);
+    host.add_fdb_entries(entries(2, false, &[5]));
+    host.answered(ticket, answer);
+
+    let mut expected = table(&[2], &[(2, 2), (5, 2)]);
+    expected.arp.insert(address(3), mac(3));
+    assert_eq!(host.forwarding(NETWORK), expected);
+}
+
+#[test]
+fn a_slow_tunnel_sync_undoes_no_cast() {
+    let server = Server::with([]);
+    let mut host = server.host_with([]);
+    host.tunnel_updated(TunnelType::Vxlan, endpoint(4));
+    host.pull_all(2);
+    let (ticket, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
+    host.tunnel_deleted(TunnelType::Vxlan, endpoint(2));
+    host.tunnel_updated(TunnelType::Vxlan, endpoint(5));
+    host.tunnel_updated(TunnelType::Gre, endpoint(6));
+    deliver(&mut host, ticket, answer);
+    assert_eq!(host.tunnels(), Lookup::Confirmed([3, 5].map(|host| (TunnelType::Vxlan, endpoint(host))).into()));
+}
