@@ -1,5 +1,5 @@
 //! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.
-pub(crate) mod dnsmasq;
 pub(crate) mod cache;
+pub(crate) mod dnsmasq;
 pub(crate) mod namespace;
 pub(crate) mod router;

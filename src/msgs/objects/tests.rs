@@ -23,7 +23,10 @@ fn vxlan(vni: u32) -> Segment {
 fn a_recorded_port_reads() {
     let port: Port = recorded("Port", |_| ());
     let addresses = Vec::from_iter(port.addresses().iter().map(|address| address.ip.to_string()));
-    assert_eq!(addresses, ["198.19.0.11/32", "198.19.0.158/32", "2001:db8:1:0:f816:3eff:fe52:a273/128", "198.19.0.250/32"]);
+    assert_eq!(
+        addresses,
+        ["198.19.0.11/32", "198.19.0.158/32", "2001:db8:1:0:f816:3eff:fe52:a273/128", "198.19.0.250/32"]
+    );
     assert_eq!((port.revision, port.port_security, port.security_groups.len()), (12, true, 1));
     assert_eq!(port.placement("node2", None), Placement::Here(vxlan(321)));
     assert_eq!(port.placement("node1", None), Placement::Elsewhere("node2".into()));

@@ -42,7 +42,8 @@ impl Rig {
     }
 
     fn can_work(&self, can: bool) {
-        self.state.send_replace(can.then(|| AgentState { resource_versions: Some(BTreeMap::new()), ..Default::default() }));
+        self.state
+            .send_replace(can.then(|| AgentState { resource_versions: Some(BTreeMap::new()), ..Default::default() }));
     }
 
     /// The start flags of the reports made in that time, and the pulls so far.

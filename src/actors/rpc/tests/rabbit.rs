@@ -76,15 +76,18 @@ fn a_lost_broker_is_replaced_by_the_next() {
 #[test]
 fn refusals_name_their_cause_and_no_password() {
     run(async {
-        let refused = refusal(&Cloud::new(&format!("rabbit://guest:hunter2@127.0.0.1:{}/", RABBIT.port), "")).await.unwrap();
+        let refused =
+            refusal(&Cloud::new(&format!("rabbit://guest:hunter2@127.0.0.1:{}/", RABBIT.port), "")).await.unwrap();
         assert!(refused.contains("ACCESS_REFUSED") && !refused.contains("hunter2"), "{refused}");
 
-        let over_tls = |host, options: &str| Cloud::new(&format!("rabbit://{host}:{}/?ssl=true", RABBIT.tls_port), options);
+        let over_tls =
+            |host, options: &str| Cloud::new(&format!("rabbit://{host}:{}/?ssl=true", RABBIT.tls_port), options);
         let refused = refusal(&over_tls("localhost", &certificates("stranger"))).await.unwrap();
         assert!(refused.contains("UnknownIssuer"), "{refused}");
         let refused = refusal(&over_tls("127.0.0.1", &certificates("ca"))).await.unwrap();
         assert!(refused.contains("not valid for name"), "{refused}");
-        let any_name = format!("{}ssl_enforce_hostname_verification = false\ntls_maximum_version = 1.2", certificates("ca"));
+        let any_name =
+            format!("{}ssl_enforce_hostname_verification = false\ntls_maximum_version = 1.2", certificates("ca"));
         assert_eq!(refusal(&over_tls("127.0.0.1", &any_name)).await, None);
     });
 }
@@ -98,8 +101,10 @@ fn queues_are_used_as_the_cloud_has_them() {
         let durable = like("amqp_durable_queues = true").listener("b", 1).await;
         assert_eq!(durable.bus.call(&Target::host(&transient.topic, "b"), &echo("x")).await.unwrap(), "x");
 
-        let odd = Peer::start(like("amqp_auto_delete = true").transport.server_bus(), Some(Endpoint::new(&transient.topic)));
-        eventually("the refusal", || format!("{:?}", odd.observer.unwell()).contains("inequivalent arg 'auto_delete'")).await;
+        let odd =
+            Peer::start(like("amqp_auto_delete = true").transport.server_bus(), Some(Endpoint::new(&transient.topic)));
+        eventually("the refusal", || format!("{:?}", odd.observer.unwell()).contains("inequivalent arg 'auto_delete'"))
+            .await;
         assert_eq!(odd.restarts(), [""; 0]);
     });
 }
@@ -159,7 +164,8 @@ fn f33_a_call_ends_when_its_reply_queue_is_deleted() {
     run(async {
         // A classic reply queue is exclusive, so nobody else can delete it.
         let (cloud, operator) = (cloud(QUORUM), operator().await);
-        let (server, client, to) = (cloud.listener("a", 2).await, cloud.listener("b", 1).await, Target::host(&cloud.topic, "a"));
+        let (server, client, to) =
+            (cloud.listener("a", 2).await, cloud.listener("b", 1).await, Target::host(&cloud.topic, "a"));
         let (outcome, ()) = tokio::join!(client.bus.call(&to, &Wait {}), async {
             server.hears(1).await;
             operator.queue_delete(format!("reply_b:isospin-{}", cloud.topic).into(), Default::default()).await.unwrap();
@@ -185,7 +191,8 @@ fn f33_vanished_callers_hold_up_nobody_and_a_returning_one_is_answered() {
         let queue = || format!("{}-7", cloud.topic).into();
         operator.queue_declare(queue(), Default::default(), FieldTable::default()).await.unwrap();
         let replies = operator.basic_consume(queue(), "".into(), Default::default(), FieldTable::default()).await;
-        let reply = tokio::time::timeout(Duration::from_secs(60), futures::StreamExt::next(&mut replies.unwrap())).await;
+        let reply =
+            tokio::time::timeout(Duration::from_secs(60), futures::StreamExt::next(&mut replies.unwrap())).await;
         assert!(String::from_utf8_lossy(&reply.unwrap().unwrap().unwrap().data).contains("late"));
     });
 }

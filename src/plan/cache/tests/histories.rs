@@ -89,7 +89,9 @@ impl World {
         let before = views(&self.host);
         self.take(step);
         let told = self.host.take_changes().into_iter();
-        let told = BTreeSet::from_iter(told.map(|key| if let Key::Member(group, _) = key { Key::Members(group) } else { key }));
+        let told = BTreeSet::from_iter(
+            told.map(|key| if let Key::Member(group, _) = key { Key::Members(group) } else { key }),
+        );
         for (key, now) in views(&self.host) {
             assert!(now == before[&key] || told.contains(&key), "{key:?} changed in silence");
             if let (View::Port(Lookup::Confirmed(old)), View::Port(Lookup::Confirmed(new))) = (&before[&key], &now) {
@@ -120,7 +122,9 @@ impl World {
                 (ticket, answer)
             })),
             Step::Answer(which) => {
-                pick(&mut self.answers, which).into_iter().for_each(|(ticket, answer)| deliver(&mut self.host, ticket, answer));
+                pick(&mut self.answers, which)
+                    .into_iter()
+                    .for_each(|(ticket, answer)| deliver(&mut self.host, ticket, answer));
             }
             Step::FailAnswer(which) => {
                 pick(&mut self.answers, which).into_iter().for_each(|(ticket, _)| self.host.pull_failed(ticket));

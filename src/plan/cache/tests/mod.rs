@@ -52,7 +52,13 @@ fn port(number: u8, revision: u64, host: u8, groups: &[u8]) -> Item {
         port_security: true,
         security_groups: groups.iter().copied().map(group_id).collect(),
         qos_policy_id: None,
-        bindings: vec![Binding { host: format!("host{host}"), active: true, failed: false, migrating_to: None, segment }],
+        bindings: vec![Binding {
+            host: format!("host{host}"),
+            active: true,
+            failed: false,
+            migrating_to: None,
+            segment,
+        }],
     }))
 }
 
@@ -86,7 +92,8 @@ struct Server(BTreeMap<Id, Item>);
 impl Server {
     fn with(items: impl IntoIterator<Item = Item>) -> Self {
         let network = Network { id: NETWORK, revision: 0, mtu: None, qos_policy_id: None, segments: BTreeMap::new() };
-        let group = |number| Item::SecurityGroup(Arc::new(SecurityGroup { id: group_id(number), revision: 0, stateful: true }));
+        let group =
+            |number| Item::SecurityGroup(Arc::new(SecurityGroup { id: group_id(number), revision: 0, stateful: true }));
         let all = (0..3).map(group).chain([Item::Network(network.into())]).chain(items);
         Self(all.map(|item| (item.id(), item)).collect())
     }
@@ -118,7 +125,8 @@ impl Server {
 }
 
 fn deliver(host: &mut HostState, ticket: Ticket, answer: Vec<Received>) {
-    let tunnel = |host| TunnelEndpoint { ip_address: endpoint(host), host: Some(format!("host{host}")), udp_port: None };
+    let tunnel =
+        |host| TunnelEndpoint { ip_address: endpoint(host), host: Some(format!("host{host}")), udp_port: None };
     match ticket.ask {
         Ask::Tunnels(_) => host.tunnels_synced(ticket, (1..=3).map(tunnel).collect()),
         _ => host.answered(ticket, answer),

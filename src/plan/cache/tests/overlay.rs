@@ -28,7 +28,8 @@ fn entries_follow_a_port_that_moves() {
     host.add_fdb_entries(entries(3, true, &[2]));
     assert_eq!(host.take_changes(), [].into());
 
-    let change = AddressChange { before: vec![FdbEntry(mac(2), address(2))], after: vec![FdbEntry(mac(2), address(9))] };
+    let change =
+        AddressChange { before: vec![FdbEntry(mac(2), address(2))], after: vec![FdbEntry(mac(2), address(9))] };
     host.update_fdb_entries(FdbChanges { chg_ip: [(NETWORK, [(endpoint(3), change)].into())].into() });
     assert_eq!(host.forwarding(NETWORK).arp, [(address(9), mac(2))].into());
 

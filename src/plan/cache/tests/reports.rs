@@ -21,7 +21,8 @@ fn ports_go_up_in_bounded_batches_and_one_asks_for_the_table() {
     let server = Server::with((1..=50).map(|number| active(number, 1)));
     let mut host = server.host_with(1..=50);
     (1..=50).for_each(|number| host.report(port_id(number), Up));
-    let shape = |batches: Vec<Batch>| Vec::from_iter(batches.iter().map(|batch| (batch.ports.len(), batch.refreshes.len())));
+    let shape =
+        |batches: Vec<Batch>| Vec::from_iter(batches.iter().map(|batch| (batch.ports.len(), batch.refreshes.len())));
     assert_eq!(shape(acknowledge_all(&mut host)), [(1, 1), (20, 0), (20, 0), (9, 0)]);
 
     (1..=50).for_each(|number| host.report(port_id(number), Up));
