@@ -12,13 +12,14 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    auth, discovery,
+    auth::{self, Authenticator},
+    discovery,
     exchange::{Reply, Request},
     router::{Router, no_such_path},
-    routes,
+    routes, tls,
 };
 use crate::{
-    server::{Caller, Error, Result, Server},
+    server::{Caller, Error, Result, Server, quotas},
     settings::Settings,
 };
 
@@ -27,11 +28,21 @@ const READ_DEADLINE: Duration = Duration::from_secs(60);
 struct Api {
     server: Server,
     router: Router,
+    authenticator: Authenticator,
+}
+
+/// Refuses certificates and credentials that [`serve`] could not use.
+pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
+    tls::config(&settings.server)?;
+    Authenticator::new(settings).map(drop)
 }
 
 /// Serves the API on `workers` threads, until the returned server is stopped through its handle.
 pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io::Result<actix_web::dev::Server> {
-    let api = Arc::new(Api { router: routes::table(&server.settings), server });
+    let unusable = |error| io::Error::other(format!("{error:#}"));
+    let tls = tls::config(&server.settings.server).map_err(unusable)?;
+    let authenticator = Authenticator::new(&server.settings).map_err(unusable)?;
+    let api = Arc::new(Api { router: routes::table(&server.settings), authenticator, server });
     let app = move || App::new().app_data(web::Data::from(api.clone())).default_service(web::to(respond));
     let server = HttpServer::new(app)
         .workers(workers.max(1))
@@ -41,12 +52,16 @@ pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io
         .tcp_nodelay(true)
         .disable_signals()
         .shutdown_timeout(1);
-    Ok(server.listen(listener)?.run())
+    let server = match tls {
+        Some(tls) => server.listen_rustls_0_23(listener, tls)?,
+        None => server.listen(listener)?,
+    };
+    Ok(server.run())
 }
 
 async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) -> HttpResponse {
     let (started, request_id) = (Instant::now(), format!("req-{}", uuid::Uuid::new_v4()));
-    let outcome = answer(api.into_inner(), &http, payload, &request_id).await;
+    let outcome = answer(Arc::clone(&api), &http, payload, &request_id).await;
     let (method, path, millis) = (http.method(), http.path(), started.elapsed().as_millis() as u64);
     match &outcome {
         Ok(reply) if method == Method::GET => {
@@ -57,6 +72,9 @@ async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) 
             tracing::info!(request_id, %method, path, error.status, error.kind, "refused")
         }
         Err(error) => tracing::error!(request_id, %method, path, error.status, cause = error.message, "request failed"),
+    }
+    if let Err(error @ Error { status: 401, .. }) = &outcome {
+        return auth::challenge(&api.server.settings, error);
     }
     let reply = outcome.unwrap_or_else(Reply::from);
     let mut response = HttpResponse::build(StatusCode::from_u16(reply.status).unwrap_or_default());
@@ -78,7 +96,7 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
         Some((version, segments)) if version == "v2.0" => segments,
         _ => return Err(no_such_path()),
     };
-    let caller = Caller { request_id: request_id.to_owned(), ..auth::identify(settings, http).await? };
+    let caller = Caller { request_id: request_id.to_owned(), ..api.authenticator.identify(settings, http).await? };
     let (route, params) = api.router.find(http.method(), segments)?;
     let (handler, writes) = (route.handler, route.writes);
     let request = Request {
@@ -90,7 +108,9 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
         if_match: if_match(http)?,
     };
     let transact = move || match writes {
-        true => api.server.write(&caller, |cx| handler(cx, &request)),
+        true => {
+            api.server.write(&caller, |cx| handler(cx, &request).and_then(|reply| quotas::enforce(cx).map(|()| reply)))
+        }
         false => api.server.read(&caller, |cx| handler(cx, &request)),
     };
     web::block(transact).await.map_err(|_| Error::internal("the handler panicked"))?

@@ -5,8 +5,12 @@ mod collection;
 mod discovery;
 mod exchange;
 mod http;
+pub(crate) mod keystone;
+mod quotas;
+mod rbac;
 mod router;
 mod routes;
 mod tags;
+mod tls;
 
-pub(crate) use http::serve;
+pub(crate) use http::{check, serve};

@@ -2,7 +2,7 @@
 
 use actix_web::http::Method;
 
-use super::{discovery, router::Router};
+use super::{discovery, quotas, rbac, router::Router};
 use crate::settings::Settings;
 
 pub(super) fn table(_settings: &Settings) -> Router {
@@ -10,5 +10,7 @@ pub(super) fn table(_settings: &Settings) -> Router {
     router.add(Method::GET, "", discovery::resources);
     router.add(Method::GET, "extensions", discovery::extensions);
     router.add(Method::GET, "extensions/{}", discovery::extension);
+    quotas::add_routes(&mut router);
+    rbac::add_routes(&mut router);
     router
 }

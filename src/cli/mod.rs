@@ -1,8 +1,10 @@
 //! One file per command.
 
 mod adjust;
+mod check_config;
 mod client;
 mod daemon;
+mod doctor;
 mod manuals;
 mod restart;
 mod tree;
@@ -23,6 +25,8 @@ enum Command {
     /// Run the API, RPC and periodic workers
     Server(ConfigArgs),
     Agent(daemon::Agent),
+    CheckConfig(check_config::CheckConfig),
+    Doctor(doctor::Doctor),
     Tree(tree::Tree),
     Restart(restart::Restart),
     Reload(adjust::Reload),
@@ -37,6 +41,8 @@ impl Command {
             Self::Standalone(config) => daemon::run(&Program::Standalone, config),
             Self::Server(config) => daemon::run(&Program::Roles(vec![Role::Server]), config),
             Self::Agent(command) => command.run(),
+            Self::CheckConfig(command) => command.run(),
+            Self::Doctor(command) => command.run(),
             Self::Tree(command) => command.run(),
             Self::Restart(command) => command.run(),
             Self::Reload(command) => command.run(),

@@ -68,6 +68,13 @@ pub(crate) fn allow_many_files() -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most).context("could not raise the limit on open files")
 }
 
+/// Whether a time service is keeping the kernel's clock right.
+pub(crate) fn clock_is_synchronised() -> bool {
+    // SAFETY: `timex` is plain numbers, and with no mode bits set the call only fills it in.
+    let state = unsafe { nix::libc::adjtimex(&mut std::mem::zeroed()) };
+    (0..nix::libc::TIME_ERROR).contains(&state)
+}
+
 #[cfg(test)]
 mod tests {
     use std::{fs::Permissions, os::unix::fs::PermissionsExt};

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Caller {
-    /// Empty for the server itself, and for a token without a project.
+    /// Empty for the server itself.
     pub project_id: String,
-    pub user_id: String,
     /// In lower case.
     pub roles: BTreeSet<String>,
+    /// The roles of a service that passed the request on, such as Nova.
+    pub service_roles: BTreeSet<String>,
     pub request_id: String,
 }
 

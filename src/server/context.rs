@@ -36,6 +36,7 @@ impl Server {
         let (answer, pushed) = self.store.write(|tx| -> Result<_> {
             let cx = self.context(tx, caller);
             let answer = work(&cx)?;
+            super::nova::record(&cx)?;
             Ok((answer, tx.outbox_pushed()))
         })?;
         if pushed {

@@ -5,9 +5,12 @@ mod context;
 mod error;
 pub(crate) mod extensions;
 pub(crate) mod ml2;
+pub(crate) mod nova;
 pub(crate) mod policy;
+pub(crate) mod quotas;
 pub(crate) mod records;
 pub(crate) mod rest;
+pub(crate) mod sharing;
 
 pub(crate) use caller::Caller;
 pub(crate) use context::{Context, Server};

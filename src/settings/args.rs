@@ -51,6 +51,10 @@ impl ConfigArgs {
         Ok(reader::read(program, &config))
     }
 
+    pub(crate) fn names_files(&self) -> bool {
+        !self.sources.is_empty()
+    }
+
     fn default_sources(&self, program: &Program) -> Vec<Source> {
         let Program::Roles(roles) = program else { return Vec::new() };
         let programs: Vec<&str> = roles.iter().map(|role| role.stock_program()).collect();

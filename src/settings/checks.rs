@@ -8,6 +8,8 @@ use isospin_oslo::{
     messaging::TransportUrl,
 };
 
+use isospin_store::DatabaseUrl;
+
 use super::{
     AuthStrategy, Program, Role, SERVER, Settings, policy_files,
     report::{Remark, Verdict},
@@ -75,7 +77,7 @@ impl Checker<'_> {
             "tunnel_types",
             "needs an address in [ovs] local_ip",
         );
-        let connection = ["unix:", "tcp:"].iter().any(|scheme| ovs.ovsdb_connection.starts_with(scheme));
+        let connection = ovs.ovsdb_connection.parse::<isospin_ovs::Endpoint>().is_ok();
         self.require(connection, "ovs", "ovsdb_connection", "isospin supports unix:PATH and tcp:HOST:PORT");
 
         let own = [("integration_bridge", &ovs.integration_bridge), ("tunnel_bridge", &ovs.tunnel_bridge)];
@@ -99,7 +101,7 @@ impl Checker<'_> {
     }
 
     fn api(&mut self) {
-        let Settings { server, program, keystone, nova, .. } = self.settings;
+        let Settings { server, program, keystone, nova, database, .. } = self.settings;
         if !self.settings.has_role(Role::Server) {
             return;
         }
@@ -122,6 +124,9 @@ impl Checker<'_> {
         for (option, file) in policy_files::with_rules(self.settings) {
             let reason = format!("isospin supports only Neutron's default policy, and would ignore {}", file.display());
             self.require(false, "oslo_policy", option, reason);
+        }
+        if let Err(error) = database.connection.expose().parse::<DatabaseUrl>() {
+            self.require(false, "database", "connection", error.to_string());
         }
         let certified = server.ssl_cert_file.is_some();
         self.require(!server.use_ssl || certified, DEFAULT, "use_ssl", "needs [ssl] cert_file");

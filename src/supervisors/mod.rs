@@ -1,6 +1,7 @@
 //! Each role's supervision tree: the one place where tree shapes are written.
 
 mod control;
+mod metadata;
 mod role;
 pub(crate) mod root;
 

@@ -26,7 +26,7 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
 
             Role::L3 => continue,
 
-            Role::Metadata => continue,
+            Role::Metadata => super::metadata::tree(&context),
         };
         let subtree: Result<Tree> = subtree;
         root = root.child(Child::tree(role, subtree.with_context(|| format!("the {role} role cannot start"))?));

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::TcpListener,
     path::Path,
     process::{Command, Output},
 };
@@ -47,6 +48,17 @@ impl Home {
     fn report(&self, arguments: &str) -> Value {
         json(&mut self.command(&format!("check-config --json {arguments}")))
     }
+}
+
+/// Options under which a daemon that started would reach only its own directory and the returned, silent, broker.
+fn isolated() -> (TcpListener, String) {
+    let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+    let options = format!(
+        "[DEFAULT]\ntransport_url = rabbit://{}\nstate_path = state\nauth_strategy = noauth\nbind_port = 0\n\
+         [ovs]\novsdb_connection = unix:db.sock\n[isospin]\nrun_dir = run\novs_run_dir = .\n",
+        broker.local_addr().unwrap()
+    );
+    (broker, options)
 }
 
 fn json(command: &mut Command) -> Value {
@@ -147,17 +159,19 @@ fn the_report_for_people_sorts_out_every_line() {
 
 #[test]
 fn an_unsupported_option_stops_the_start() {
-    let home = Home::with(&[("a.ini", "[DEFAULT]\nstate_path = state\n[agent]\nenable_distributed_routing = true")]);
+    let (_broker, isolated) = isolated();
+    let home = Home::with(&[("a.ini", &format!("[agent]\nenable_distributed_routing = true\n{isolated}"))]);
     let output = home.run("agent ovs --config-file a.ini");
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success());
-    assert!(error.contains("a.ini:4: [agent] enable_distributed_routing: isospin does not support"), "{error}");
+    assert!(error.contains("a.ini:2: [agent] enable_distributed_routing: isospin does not support"), "{error}");
     assert!(!home.0.path().join("state").exists());
 }
 
 #[test]
 fn a_policy_file_with_rules_stops_the_server() {
-    let home = Home::with(&[("n.conf", "[DEFAULT]\nauth_strategy = noauth"), ("policy.yaml", "# none\n{}\n")]);
+    let (_broker, isolated) = isolated();
+    let home = Home::with(&[("n.conf", &isolated), ("policy.yaml", "# none\n{}\n")]);
     assert_eq!(home.report("server --config-file n.conf")["usable"], true);
     home.write("policy.d/strict.yaml", "create_network: role:admin");
     let output = home.run("server --config-file n.conf");

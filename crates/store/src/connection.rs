@@ -101,7 +101,7 @@ pub(crate) struct Dialect {
     pub(crate) migrations: &'static [&'static str],
 }
 
-const SQLITE: Dialect = Dialect {
+pub(crate) const SQLITE: Dialect = Dialect {
     session: "PRAGMA busy_timeout = 30000; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL",
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",

@@ -6,8 +6,9 @@ use diesel::{prelude::*, sql_types::Text};
 
 use crate::{
     DatabaseUrl, Error, Result,
-    connection::{Access, Connection, on},
+    connection::{Access, Connection, SQLITE, on},
     schema::migrations,
+    url::Target,
 };
 
 const STOCK_TABLES: [&str; 3] = ["networks", "standardattributes", "ml2_port_bindings"];
@@ -42,6 +43,15 @@ pub(crate) fn migrate(url: &DatabaseUrl) -> Result<()> {
         tracing::info!(%url, version, "migrated the database");
     }
     connection.commit()
+}
+
+pub(crate) fn pending(url: &DatabaseUrl) -> Result<usize> {
+    if matches!(&url.target, Target::Sqlite(path) if !path.exists()) {
+        // Connecting would create the file.
+        return Ok(SQLITE.migrations.len());
+    }
+    let mut connection = Connection::open(url)?;
+    Ok(connection.dialect().migrations.len() - applied(&mut connection, url)?)
 }
 
 /// How many migrations the database has had. Only reads.

@@ -27,6 +27,11 @@ impl Store {
         Ok(Self { readers, writers })
     }
 
+    /// How many migrations [`open`](Self::open) would run, or why it would fail. This changes nothing.
+    pub fn pending_migrations(url: &str) -> Result<usize> {
+        crate::migrate::pending(&url.parse()?)
+    }
+
     /// Runs `work` on one snapshot of the database.
     pub fn read<R, E: From<Error>>(&self, work: impl FnOnce(&Tx) -> Result<R, E>) -> Result<R, E> {
         transact(&self.readers, Access::Read, work)?

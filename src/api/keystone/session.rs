@@ -11,7 +11,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     host::http_client::{self, Trust},
-    settings::{Account, Secret},
+    settings::{Account, NovaEndpoint, Secret},
 };
 
 /// How long a failed login answers for those who waited behind it, so that they do not each try in turn.
@@ -63,12 +63,13 @@ struct Endpoint {
 }
 
 impl Login {
-    /// The URL of a service, without a final slash.
-    pub(crate) fn endpoint(&self, service: &str, interface: &str, region: Option<&str>) -> Result<&str> {
-        let mut endpoints = self.catalog.iter().filter(|entry| entry.r#type == service).flat_map(|s| &s.endpoints);
+    /// The URL of Nova's API, without a final slash.
+    pub(crate) fn nova(&self, wanted: &NovaEndpoint) -> Result<&str> {
+        let (interface, region) = (wanted.endpoint_type.to_string(), wanted.region_name.as_deref());
+        let mut endpoints = self.catalog.iter().filter(|entry| entry.r#type == "compute").flat_map(|s| &s.endpoints);
         let found = endpoints.find(|e| e.interface == interface && (region.is_none() || e.region.as_deref() == region));
         found.map(|endpoint| endpoint.url.trim_end_matches('/')).with_context(|| {
-            format!("Keystone's catalogue has no {interface} {service} endpoint in {}", region.unwrap_or("any region"))
+            format!("Keystone's catalogue has no {interface} compute endpoint in {}", region.unwrap_or("any region"))
         })
     }
 }

@@ -66,6 +66,10 @@ pub(crate) enum Access {
 }
 
 impl Meta {
+    /// The index key of the projects that gave grants, and a value of it that every record with a grant has.
+    pub const GRANTOR: &str = "grantor";
+    pub const ANY_GRANTOR: &str = "*";
+
     pub fn new(cx: &Context, project_id: String) -> Self {
         let now = cx.now.trunc_subsecs(0);
         Self {
@@ -144,6 +148,8 @@ impl Meta {
         for grant in &self.grants {
             index.key("viewer", &grant.target);
             index.key("grant", grant.id);
+            index.key(Self::GRANTOR, &grant.project_id);
+            index.key(Self::GRANTOR, Self::ANY_GRANTOR);
         }
     }
 }

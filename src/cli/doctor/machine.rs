@@ -1,0 +1,63 @@
+//! Privileges, directories, programs and the clock.
+
+use std::path::{Path, absolute};
+
+use anyhow::{Context, Result};
+use nix::unistd::{AccessFlags, access};
+
+use super::Finding;
+use crate::{
+    host::{
+        checks,
+        program::{DNSMASQ, NFT, RADVD},
+    },
+    settings::{Role, Settings},
+};
+
+pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
+    let (dhcp, l3) = (settings.has_role(Role::Dhcp), settings.has_role(Role::L3));
+    let mut findings = Vec::new();
+    if dhcp || l3 {
+        findings.push(Finding::advised("privileges", checks::namespace_privileges().map(|()| "may create namespaces")));
+    }
+    for (option, directory) in [("state_path", &settings.common.state_path), ("run_dir", &settings.isospin.run_dir)] {
+        let fix = format!("run as its owner, change its owner, or set {option}");
+        findings.push(Finding::of(option, writable(directory), fix));
+    }
+    if dhcp {
+        let directory = &settings.dhcp.dhcp_confs;
+        let reachable = nearest(directory).and_then(|nearest| checks::reachable_by_nobody(&nearest, DNSMASQ.name));
+        findings.push(Finding::advised("dhcp_confs", reachable.map(|()| directory.display())));
+    }
+    for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3), (RADVD, l3)] {
+        let finding = Finding::advised(program.name, program.find().map(|path| path.display().to_string()));
+        // Only routers with IPv6 subnets need radvd.
+        findings.extend(needed.then(|| if program == RADVD { finding.at_worst_a_warning() } else { finding }));
+    }
+    findings.push(clock(settings));
+    findings
+}
+
+fn writable(directory: &Path) -> Result<String> {
+    let nearest = nearest(directory)?;
+    access(&nearest.join("."), AccessFlags::W_OK).with_context(|| format!("cannot write to {}", nearest.display()))?;
+    Ok(format!("{} {}", directory.display(), if directory.exists() { "is writable" } else { "can be created" }))
+}
+
+/// The directory, or the closest of its parents that exists.
+fn nearest(directory: &Path) -> Result<std::path::PathBuf> {
+    absolute(directory)?.ancestors().find(|path| path.exists()).map(Path::to_owned).context("/ does not exist")
+}
+
+fn clock(settings: &Settings) -> Finding {
+    let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+    if checks::clock_is_synchronised() {
+        Finding::ok("clock", format!("{now}, synchronised"))
+    } else if settings.common.uses_memory_bus() {
+        Finding::ok("clock", format!("{now}, not synchronised, which one host does not need"))
+    } else {
+        let risk = "a server discards reports dated before its start, and tokens expire at the wrong time";
+        let fix = "run chrony or systemd-timesyncd (`timedatectl set-ntp true`)";
+        Finding::failed("clock", format!("{now}, not synchronised: {risk}"), fix).at_worst_a_warning()
+    }
+}

@@ -1,0 +1,104 @@
+//! The broker, the server behind it, the database, Keystone and Nova.
+
+use anyhow::{Context, Result, bail};
+use isospin_store::Store;
+use tokio::{net::TcpStream, task::spawn_blocking};
+
+use super::{Finding, PATIENCE, in_time};
+use crate::{
+    api::{self, keystone::Session},
+    bus::{Bus, Transport},
+    msgs::{Target, agent::HasAliveNeutronServer, topics},
+    settings::{AuthStrategy, Role, Settings},
+};
+
+pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
+    let (broker, server, metadata) = tokio::join!(broker(settings), server(settings), metadata(settings));
+    broker.into_iter().chain(server).chain(metadata).collect()
+}
+
+async fn broker(settings: &Settings) -> Vec<Finding> {
+    if settings.common.uses_memory_bus() {
+        return vec![Finding::ok("broker", "in memory")];
+    }
+    let connect = async {
+        let bus = Transport::from_settings(settings)?.agent_bus(&format!("doctor-{}", std::process::id()));
+        anyhow::Ok((bus.connect().await?, bus))
+    };
+    let (mut session, bus) = match in_time(connect).await {
+        Ok(connected) => connected,
+        Err(error) => {
+            let fix = "start RabbitMQ, or correct the host, password and vhost in transport_url";
+            return vec![Finding::failed("broker", error, fix)];
+        }
+    };
+    let mut findings = vec![Finding::ok("broker", &session)];
+    if !settings.has_role(Role::Server) {
+        let answer = tokio::select! {
+            answer = ask_server(&bus) => answer,
+            lost = session.run() => Err(lost.into()),
+        };
+        let fix = "start it, with the same transport_url, control_exchange and queue options as here";
+        findings.push(Finding::of("server", answer, fix));
+    }
+    session.close().await;
+    findings
+}
+
+async fn ask_server(bus: &Bus) -> Result<&'static str> {
+    bus.call_within(&Target::any(topics::REPORTS), &HasAliveNeutronServer {}, PATIENCE).await?;
+    Ok("answers over the broker")
+}
+
+async fn server(settings: &Settings) -> Vec<Finding> {
+    if !settings.has_role(Role::Server) {
+        return Vec::new();
+    }
+    let (database, keystone, nova) = tokio::join!(database(settings), keystone(settings), nova(settings));
+    let fix = "start it, create an empty database for isospin, or correct [database] connection";
+    let mut findings = vec![Finding::of("database", database, fix)];
+    if let Err(error) = api::check(settings) {
+        findings.push(Finding::failed("certificates", error, "name readable PEM files"));
+    }
+    findings.push(Finding::of("keystone", keystone, "start Keystone, or correct [keystone_authtoken]"));
+    let fix = "correct [nova], or turn off both notify_nova_on_port_* options if there is no Nova";
+    findings.extend(nova.transpose().map(|nova| Finding::of("nova", nova, fix).at_worst_a_warning()));
+    findings
+}
+
+async fn database(settings: &Settings) -> Result<String> {
+    let url = settings.database.connection.clone();
+    let pending = in_time(spawn_blocking(move || Store::pending_migrations(url.expose()))).await??;
+    let state = if pending == 0 { "is up to date" } else { "will be set up or migrated at the next start" };
+    Ok(format!("{} {state}", settings.database.connection))
+}
+
+async fn keystone(settings: &Settings) -> Result<&'static str> {
+    if settings.server.auth_strategy == AuthStrategy::NoAuth {
+        return Ok("not used: whoever reaches the API is admin");
+    }
+    in_time(Session::new(&settings.keystone)?.login(None)).await?;
+    Ok("accepts the server's account")
+}
+
+async fn nova(settings: &Settings) -> Result<Option<String>> {
+    if !settings.server.notify_nova_on_port_status_changes && !settings.server.notify_nova_on_port_data_changes {
+        return Ok(None);
+    }
+    if settings.nova.auth_url.is_none() {
+        bail!("[nova] has no account, so instances would wait in vain to hear that their ports are ready");
+    }
+    let login = in_time(Session::new(&settings.nova)?.login(None)).await?;
+    Ok(Some(format!("events go to {}", login.nova(&settings.nova_endpoint)?)))
+}
+
+async fn metadata(settings: &Settings) -> Option<Finding> {
+    if !settings.has_role(Role::Metadata) {
+        return None;
+    }
+    let (host, port) = (settings.metadata.nova_metadata_host.as_str(), settings.metadata.nova_metadata_port);
+    let place = format!("{host} port {port}");
+    let reached = in_time(TcpStream::connect((host, port))).await.with_context(|| format!("cannot reach {place}"));
+    let fix = "if guests need metadata, start Nova's metadata service or set nova_metadata_host";
+    Some(Finding::of("nova metadata", reached.map(|_| &place), fix).at_worst_a_warning())
+}

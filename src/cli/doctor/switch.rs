@@ -1,0 +1,97 @@
+//! Open vSwitch: its two daemons, and what the configuration asks of them.
+
+use std::{fs, net::UdpSocket, path::Path};
+
+use anyhow::{Context, Result};
+use isospin_ovs::{Endpoint, OpenVswitch, Ovsdb, Replica, Timeouts, appctl};
+
+use super::{Finding, PATIENCE, in_time};
+use crate::settings::{DatapathType, Role, Settings};
+
+/// Flushing chosen connections over OpenFlow, as revoking a rule does, came with this release.
+const OLDEST_COMPLETE: (u32, u32) = (3, 1);
+const TIMEOUTS: Timeouts = Timeouts { probe: PATIENCE, request: PATIENCE };
+const START: &str = "install and start Open vSwitch (`apt install openvswitch-switch`)";
+
+pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
+    if ![Role::Ovs, Role::Dhcp, Role::L3].into_iter().any(|role| settings.has_role(role)) {
+        return Vec::new();
+    }
+    let address = &settings.ovs.ovsdb_connection;
+    let connected = in_time(async { anyhow::Ok(Ovsdb::connect(&address.parse::<Endpoint>()?, TIMEOUTS).await?) }).await;
+    let answering = connected.as_ref().map(|_| address).map_err(|error| anyhow::anyhow!("{error:#}"));
+    let run_dir = &settings.isospin.ovs_run_dir;
+    let mut findings = vec![
+        Finding::of("ovsdb-server", answering, format!("{START}, run as root, or set [ovs] ovsdb_connection")),
+        Finding::of("ovs-vswitchd", vswitchd(run_dir).await, format!("{START}, or set [isospin] ovs_run_dir")),
+    ];
+    if let Ok(ovsdb) = connected {
+        findings.extend(ovsdb.read(|replica| features(settings, replica)));
+    }
+    if let Some(address) = settings.ovs.local_ip.filter(|_| !settings.agent.tunnel_types.is_empty()) {
+        let bound = UdpSocket::bind((address, 0)).with_context(|| format!("no device here has the address {address}"));
+        findings.push(Finding::of(
+            "local_ip",
+            bound.map(|_| address),
+            "give it to the uplink, or correct [ovs] local_ip",
+        ));
+    }
+    findings
+}
+
+async fn vswitchd(run_dir: &Path) -> Result<String> {
+    let pid_file = run_dir.join("ovs-vswitchd.pid");
+    let pid = fs::read_to_string(&pid_file).with_context(|| format!("cannot read {}", pid_file.display()))?;
+    let socket = run_dir.join(format!("ovs-vswitchd.{}.ctl", pid.trim()));
+    let version = in_time(appctl(&socket, "version", &[], TIMEOUTS)).await?;
+    Ok(version.lines().next().unwrap_or_default().to_owned())
+}
+
+fn features(settings: &Settings, replica: &Replica) -> Vec<Finding> {
+    let Some(switch) = replica.switch() else {
+        return vec![Finding::failed("ovsdb-server", "its database is empty", "run `ovs-vsctl --no-wait init`")];
+    };
+    let mut findings = vec![datapath(settings, replica, switch)];
+    if !settings.has_role(Role::Ovs) {
+        return findings;
+    }
+    if let Some(version) = &switch.ovs_version {
+        let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+        if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_COMPLETE {
+            let lack = format!("Open vSwitch {version} cannot be told to end chosen connections");
+            findings.push(Finding::failed("ovs version", lack, "upgrade to 3.1 or later").at_worst_a_warning());
+        }
+    }
+    for kind in &settings.agent.tunnel_types {
+        let offered =
+            switch.iface_types.get(kind.as_str()).with_context(|| format!("the switch offers no {kind} ports"));
+        findings.push(Finding::of("tunnels", offered, "start ovs-vswitchd, or remove it from [agent] tunnel_types"));
+    }
+    for (network, bridge) in &settings.ovs.bridge_mappings {
+        let found = replica.bridges.named(bridge).map(|_| format!("{bridge} for {network}"));
+        let found = found.with_context(|| format!("there is no bridge {bridge} for {network}"));
+        findings.push(Finding::of(
+            "bridge",
+            found,
+            format!("run `ovs-vsctl add-br {bridge}` and add the uplink to it"),
+        ));
+    }
+    findings
+}
+
+fn datapath(settings: &Settings, replica: &Replica, switch: &OpenVswitch) -> Finding {
+    let (wanted, bridge) = (settings.ovs.datapath_type, &settings.ovs.integration_bridge);
+    let in_use = replica.bridges.named(bridge).map(|found| found.datapath_type.as_str());
+    let in_use = in_use.map(|kind| if kind.is_empty() { "system" } else { kind });
+    if let Some(other) = in_use.filter(|&kind| kind != wanted.to_string()) {
+        let detail = format!("{bridge} uses {other}, but the configuration says {wanted}");
+        Finding::failed("datapath", detail, format!("set [ovs] datapath_type = {other}")).at_worst_a_warning()
+    } else if wanted == DatapathType::System && !Path::new("/sys/module/openvswitch").exists() {
+        let fix = "run `modprobe openvswitch`, or set [ovs] datapath_type = netdev";
+        Finding::failed("datapath", "the kernel's openvswitch module is not loaded", fix)
+    } else {
+        let offered = switch.datapath_types.get(&wanted.to_string());
+        let offered = offered.with_context(|| format!("the switch offers no {wanted} datapath"));
+        Finding::of("datapath", offered, "start ovs-vswitchd, or change [ovs] datapath_type")
+    }
+}
