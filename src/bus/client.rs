@@ -20,7 +20,10 @@ use super::{
     link::{Delivery, Identity, LinkError, Parcel, Route},
     session::Line,
 };
-use crate::msgs::{Failure, Method, Notification, Target, topics};
+use crate::{
+    msgs::{Failure, Method, Notification, Target, topics},
+    telemetry::metrics,
+};
 
 /// Replies that may wait for their callers' queues to come back.
 const WAITING_REPLIES: usize = 1024;
@@ -110,8 +113,10 @@ impl Bus {
         patience: Duration,
     ) -> Result<M::Reply, RpcError> {
         let request = Request::new(M::NAME, M::VERSION, Notification::new(target.clone(), method).args);
-        let result = self.exchange(target, request, patience).await?;
-        serde_json::from_str(result.as_deref().map_or("null", RawValue::get))
+        let started = Instant::now();
+        let result = self.exchange(target, request, patience).await;
+        metrics::rpc_call_ended(M::NAME, started.elapsed());
+        serde_json::from_str(result?.as_deref().map_or("null", RawValue::get))
             .map_err(|error| RpcError::BadReply { method: M::NAME, reason: error.to_string() })
     }
 

@@ -15,6 +15,7 @@ use crate::{
         resources::{BulkPull, Pull, ResourceType},
     },
     plan::cache::{Ask, Profile, Ticket},
+    telemetry::metrics,
 };
 
 const IN_FLIGHT: usize = 4;
@@ -38,6 +39,7 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
         {
             calls.push(ask(&cache, &bus, ticket));
         }
+        metrics::queue_depth("pulls", cache.state().pull_backlog());
         if calls.is_empty() && resting.is_empty() {
             *lock(&cache.0.pull_trouble) = None;
             life.ready();

@@ -8,7 +8,7 @@ use isospin_supervision::{Child, Life};
 use tracing::warn;
 
 use super::{Cache, DeviceStatus, pull::RETRY};
-use crate::{bus::Bus, msgs::l2::UpdateDeviceList, plan::cache::Batch};
+use crate::{bus::Bus, msgs::l2::UpdateDeviceList, plan::cache::Batch, telemetry::metrics};
 
 const IN_FLIGHT: usize = 4;
 
@@ -29,6 +29,7 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
         {
             calls.push(send(&cache, &bus, batch));
         }
+        metrics::queue_depth("port reports", cache.state().report_backlog());
         if calls.is_empty() && resting.is_empty() {
             life.ready();
         }

@@ -119,6 +119,11 @@ impl HostState {
         }
     }
 
+    /// How many queries have yet to be answered.
+    pub(crate) fn pull_backlog(&self) -> usize {
+        self.agenda.due.len() + self.agenda.in_flight.len()
+    }
+
     pub(crate) fn has_pulls(&self) -> bool {
         self.agenda.waiting().next().is_some()
     }

@@ -124,6 +124,11 @@ impl HostState {
         }
     }
 
+    /// How many ports the server has yet to acknowledge.
+    pub(crate) fn report_backlog(&self) -> usize {
+        self.reports.due.len() + self.reports.in_flight.len()
+    }
+
     pub(crate) fn has_reports(&self) -> bool {
         let Reports { due, in_flight, unrefreshed, nothing_to_refresh, .. } = &self.reports;
         due.difference(in_flight).next().is_some() || !(unrefreshed.is_empty() || *nothing_to_refresh)
