@@ -2,8 +2,12 @@
 
 pub(crate) mod cache;
 pub(crate) mod control;
+mod daemon;
 pub(crate) mod dhcp;
+pub(crate) mod l3;
 pub(crate) mod metadata;
+pub(crate) mod namespace;
+pub(crate) mod ovsdb;
 pub(crate) mod rpc;
 pub(crate) mod server;
 pub(crate) mod switch;

@@ -5,9 +5,11 @@ pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;
 pub(crate) mod lock;
+pub(crate) mod netfilter;
 pub(crate) mod netlink;
 pub(crate) mod netns;
 pub(crate) mod offload;
+pub(crate) mod packets;
 pub(crate) mod program;
 pub(crate) mod systemd;
 

@@ -62,6 +62,15 @@ impl Netns {
         Self::open(name)?.with_context(|| format!("namespace {name} vanished as it was created"))
     }
 
+    /// A namespace that lasts only as long as this handle.
+    pub(crate) async fn nameless() -> Result<Self> {
+        let created = on_own_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET)?;
+            File::open("/proc/thread-self/ns/net")
+        });
+        Ok(Self { name: "".into(), file: Arc::new(created.await.context("could not create a namespace")?) })
+    }
+
     /// Removes the name. The kernel frees the namespace once nothing is left in it.
     pub(crate) async fn remove(name: &str) -> Result<()> {
         let path = path_of(name);

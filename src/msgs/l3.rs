@@ -73,3 +73,8 @@ pub(crate) struct RouterDeleted {
     pub router_id: RouterId,
 }
 method!(RouterDeleted, "router_deleted", (1, 0), ());
+
+/// Goes to every agent, and concerns only those with distributed routers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct FipNamespaceDelete {}
+method!(FipNamespaceDelete, "fipnamespace_delete_on_ext_net", (1, 0), ());

@@ -1,6 +1,8 @@
 //! Each role's supervision tree: the one place where tree shapes are written.
 
 mod control;
+mod dhcp;
+mod l3;
 mod metadata;
 mod role;
 pub(crate) mod root;

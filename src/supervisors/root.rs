@@ -22,9 +22,9 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
 
             Role::Ovs => continue,
 
-            Role::Dhcp => continue,
+            Role::Dhcp => super::dhcp::tree(&context),
 
-            Role::L3 => continue,
+            Role::L3 => super::l3::tree(&context),
 
             Role::Metadata => super::metadata::tree(&context),
         };

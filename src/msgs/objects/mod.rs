@@ -40,7 +40,7 @@ struct Versioned<T> {
     data: T,
 }
 
-fn data<T: DeserializeOwned>(primitive: &RawValue) -> serde_json::Result<T> {
+pub(crate) fn data<T: DeserializeOwned>(primitive: &RawValue) -> serde_json::Result<T> {
     serde_json::from_str::<Versioned<T>>(primitive.get()).map(|object| object.data)
 }
 

@@ -1,0 +1,162 @@
+//! The actor that keeps one daemon, such as dnsmasq or radvd, running as it is wanted.
+//!
+//! It adopts a running copy whose arguments are right, reloads it when its files change, and restarts it only when
+//! its arguments do. When the daemon dies the actor does too, and its supervisor's restart brings both back.
+
+use std::{convert::Infallible, path::PathBuf, rc::Rc, time::Duration};
+
+use anyhow::{Result, bail};
+use isospin_supervision::{Child, Life};
+use tokio::sync::watch;
+use tracing::info;
+
+use crate::host::{
+    daemon::{Daemon, Daemons, Process},
+    files,
+    netns::Netns,
+};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// How a daemon is wanted at one moment.
+pub(crate) struct Order<H> {
+    pub netns: Netns,
+    pub args: Vec<String>,
+    /// What it reads again on SIGHUP.
+    pub files: Vec<(PathBuf, String)>,
+    pub hooks: H,
+}
+
+/// What one kind of daemon needs besides its files.
+pub(crate) trait Hooks: 'static {
+    /// What the hooks note down before the files are replaced.
+    type Earlier: Default;
+
+    async fn before_writing(&self) -> Result<Self::Earlier> {
+        Ok(Self::Earlier::default())
+    }
+
+    /// Runs while no copy of the daemon does.
+    async fn before_start(&self, _: &Self::Earlier) -> Result<()> {
+        Ok(())
+    }
+
+    async fn after_reload(&self, _: &Netns, _: &Self::Earlier) -> Result<()> {
+        Ok(())
+    }
+
+    /// The daemon now acts on the order.
+    fn in_effect(&self) {}
+}
+
+impl Hooks for () {
+    type Earlier = ();
+}
+
+/// The place where a daemon's orders are left. They outlast both their writer and the daemon's actor.
+pub(crate) struct Orders<H> {
+    daemon: Daemon,
+    daemons: Daemons,
+    latest: watch::Sender<Option<Rc<Order<H>>>>,
+}
+
+impl<H: Hooks> Orders<H> {
+    pub(crate) fn new(daemon: Daemon, daemons: &Daemons) -> Rc<Self> {
+        Rc::new(Self { daemon, daemons: daemons.clone(), latest: watch::Sender::new(None) })
+    }
+
+    /// Until its first order, the actor leaves any running copy alone.
+    pub(crate) fn child(self: &Rc<Self>) -> Child {
+        let orders = self.clone();
+        Child::task(self.daemon.program.name, move |life| orders.clone().run(life))
+    }
+
+    pub(crate) fn give(&self, order: Order<H>) {
+        self.latest.send_replace(Some(Rc::new(order)));
+    }
+
+    /// Withdraws the order and ends the daemon.
+    pub(crate) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
+        self.latest.send_replace(None);
+        self.daemons.stop(&self.daemon, netns).await
+    }
+
+    /// Whether there is anything to [`stop`](Self::stop), as far as a glance can tell.
+    pub(crate) fn may_be_running(&self) -> bool {
+        self.latest.borrow().is_some() || self.daemon.pid_file.exists()
+    }
+
+    async fn run(self: Rc<Self>, life: Life) -> Result<()> {
+        let mut orders = self.latest.subscribe();
+        loop {
+            life.note("not needed yet");
+            orders.wait_for(Option::is_some).await?;
+            tokio::select! {
+                biased;
+                _ = orders.wait_for(Option::is_none) => {}
+                Err(error) = self.serve(&life) => return Err(error),
+            }
+        }
+    }
+
+    async fn serve(&self, life: &Life) -> Result<Infallible> {
+        let mut orders = self.latest.subscribe();
+        let mut known = None;
+        loop {
+            let Some(order) = orders.wait_for(Option::is_some).await?.clone() else { continue };
+            let busy = life.busy(format_args!("setting up {}", self.daemon.program.name), PATIENCE);
+            let process = self.carry_out(&order, known.take()).await?;
+            drop(busy);
+            life.note(format_args!("pid {}", process.pid()));
+            order.hooks.in_effect();
+            tokio::select! {
+                how = self.daemons.ended(&self.daemon, &process) => {
+                    bail!("{} (pid {}) {how}", self.daemon.program.name, process.pid())
+                }
+                changed = orders.changed() => changed?,
+            }
+            known = Some(process);
+        }
+    }
+
+    async fn carry_out(&self, order: &Order<H>, known: Option<Process>) -> Result<Process> {
+        let Order { netns, args, hooks, .. } = order;
+        let earlier = hooks.before_writing().await?;
+        let wanted = order.files.clone();
+        let update = move || wanted.iter().try_fold(false, |any, (path, text)| Ok(any | files::update(path, text)?));
+        let changed = files::blocking(update).await?;
+
+        let known = known.filter(|process| netns.contains(process.pid()));
+        // An adopted daemon may not have been told of the last files that were written for it.
+        let needs_reload = changed || known.is_none();
+        match known.or_else(|| Process::find(&self.daemon, netns)).filter(|process| process.runs_with(args)) {
+            Some(process) if needs_reload => {
+                process.reload();
+                hooks.after_reload(netns, &earlier).await?;
+                Ok(process)
+            }
+            Some(process) => Ok(process),
+            None => {
+                let process = self.daemons.start(&self.daemon, netns, args, hooks.before_start(&earlier)).await?;
+                info!(pid = process.pid(), "started {}", self.daemon.program.name);
+                Ok(process)
+            }
+        }
+    }
+}
+
+/// How the daemon on the host differs from what these arguments and files would make it.
+pub(crate) fn differences(
+    daemon: &Daemon,
+    netns: &Netns,
+    args: &[String],
+    wanted: &[(PathBuf, String)],
+) -> Vec<String> {
+    let name = daemon.program.name;
+    let process = match Process::find(daemon, netns) {
+        None => Some(format!("{name} is not running")),
+        Some(process) => (!process.runs_with(args)).then(|| format!("{name} runs with other arguments")),
+    };
+    let stale = wanted.iter().filter(|(path, text)| !files::holds(path, text));
+    process.into_iter().chain(stale.map(|(path, _)| format!("{} is out of date", path.display()))).collect()
+}

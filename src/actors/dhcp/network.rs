@@ -1,0 +1,197 @@
+//! One network's actors. The first keeps the port and the namespace, and tells the others what is wanted of them.
+
+use std::{path::PathBuf, rc::Rc, time::Duration};
+
+use anyhow::Result;
+use isospin_model::NetworkId;
+use isospin_supervision::{Backoff, Child, Life};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq};
+use crate::{
+    actors::{
+        daemon::{Order, Orders},
+        metadata::Scope,
+        namespace::{Member, MetadataSlot, Space},
+    },
+    host::{files, netfilter, netns::Netns},
+    msgs::{
+        dhcp::ReleaseDhcpPort,
+        network_info::{NetworkInfo, Port},
+    },
+    plan::dnsmasq::{
+        self, Config,
+        port::{self, Metadata},
+    },
+};
+
+const CLAIM_RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
+/// Changes that come within this time of a reload share the next one.
+const RELOAD_SPACING: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub(crate) struct Network {
+    agent: Rc<Agent>,
+    member: Member<NetworkId, NetworkInfo>,
+    dnsmasq: Rc<Orders<Dnsmasq>>,
+    metadata: MetadataSlot,
+}
+
+impl Network {
+    pub(crate) fn new(agent: &Rc<Agent>, member: Member<NetworkId, NetworkInfo>) -> Self {
+        let dnsmasq = Orders::new(agent.dnsmasq(member.key), &agent.site.daemons);
+        Self { agent: agent.clone(), member, dnsmasq, metadata: MetadataSlot::new(&agent.site.settings) }
+    }
+
+    pub(crate) fn namespace(&self) -> Child {
+        let network = self.clone();
+        Child::task("namespace", move |life| network.clone().run(life))
+    }
+
+    pub(crate) fn dnsmasq(&self) -> Child {
+        self.dnsmasq.child()
+    }
+
+    pub(crate) fn metadata_proxy(&self) -> Option<Child> {
+        let dhcp = &self.agent.site.settings.dhcp;
+        (dhcp.enable_isolated_metadata || dhcp.force_metadata).then(|| self.metadata.child())
+    }
+
+    async fn run(mut self, life: Life) -> Result<()> {
+        loop {
+            self.serve(&life).await?;
+            self.clear(&life).await?;
+            self.release_port().await;
+            info!("stopped serving the network");
+            self.member.leave().await;
+        }
+    }
+
+    /// Returns when the network is no longer wanted.
+    async fn serve(&mut self, life: &Life) -> Result<()> {
+        let agent = self.agent.clone();
+        let (mut claimant, mut failures) = (Claimant::default(), 0);
+        let (mut space, mut refused) = (None::<Space>, Vec::new());
+        while let Some(network) = self.member.wanted() {
+            let planned = agent.ready.now();
+            let unclaimed = match claimant.settle(&agent, &network).await {
+                Ok(true) => None,
+                Ok(false) => continue,
+                Err(error) => Some(format!("a DHCP port: {error:#}")),
+            };
+            failures = if unclaimed.is_some() { failures + 1 } else { 0 };
+
+            // A port that lacks a new subnet's address still serves the others.
+            let mut awaited = None;
+            if let Some(own) = port::own(&network, agent.host()) {
+                let _busy = life.busy("setting up the namespace", PATIENCE);
+                let space = match &mut space {
+                    Some(space) => space,
+                    None => space.insert(self.open().await?),
+                };
+                if !space.netns().is_named() {
+                    life.lost("the namespace was deleted");
+                    return std::future::pending().await;
+                }
+                awaited = self.apply(life, space, &network, own, planned, &mut refused).await?;
+            } else if space.take().is_some() || failures == 1 {
+                self.clear(life).await?;
+            }
+            drop(network);
+
+            let is_stalled = unclaimed.is_some() || awaited.is_some();
+            agent.set_awaited(self.member.key, unclaimed.clone().or(awaited.clone()));
+            unclaimed.or(awaited).map_or_else(|| life.ready(), |what| life.waiting(what));
+            sleep(RELOAD_SPACING).await;
+            tokio::select! {
+                () = self.member.changed() => {}
+                Some(disturbed) = futures::future::OptionFuture::from(space.as_mut().map(Space::disturbed)) => disturbed?,
+                () = sleep(CLAIM_RETRY.delay(failures.max(2) - 1)), if is_stalled => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn open(&self) -> Result<Space> {
+        // Some guests' DHCP clients drop a reply whose checksum was left to a network card.
+        let space = Space::open(&self.agent.site, &self.agent.site.namespace_name(self.member.key), true).await?;
+        if let Err(error) = netfilter::remove_stock_chains(space.netns()).await {
+            warn!("stock's iptables chains stay: {error:#}");
+        }
+        Ok(space)
+    }
+
+    async fn apply(
+        &self,
+        life: &Life,
+        space: &mut Space,
+        network: &NetworkInfo,
+        own: &Port,
+        planned: super::ready::Moment,
+        refused: &mut Vec<String>,
+    ) -> Result<Option<String>> {
+        let (agent, settings) = (&self.agent, &self.agent.site.settings);
+        let mut layout = port::layout(network, own, settings);
+        let progress = space.converge(&layout).await?;
+        let Some(device) = layout.devices.pop().filter(|_| progress.awaited.is_none()) else {
+            return Ok(progress.awaited);
+        };
+
+        let directory = agent.directory(network.id);
+        let config = dnsmasq::config(network, own, &directory, settings);
+        config.refused.iter().filter(|text| !refused.contains(text)).for_each(|text| warn!("left out: {text}"));
+        refused.clone_from(&config.refused);
+        let left_out = refused.first().map(|text| format!("; left out: {text}")).unwrap_or_default();
+        life.note(format_args!("{}, {} ports{left_out}", device.name, network.ports.len()));
+
+        let files = files_of(&config, &directory);
+        let hooks = Dnsmasq {
+            network: network.id,
+            directory,
+            log_directory: dnsmasq::log_directory(network.id, settings),
+            device,
+            bindings: config.bindings,
+            ready: agent.ready.clone(),
+            planned,
+        };
+        self.dnsmasq.give(Order { netns: space.netns().clone(), args: config.args, files, hooks });
+        let scope = port::metadata(network, settings).map(|metadata| match metadata {
+            Metadata::Network => Scope::Network(network.id),
+            Metadata::Router(router) => Scope::Router(router),
+        });
+        self.metadata.set(space.netns(), scope);
+        Ok(None)
+    }
+
+    /// Removes all that the network has on this host.
+    async fn clear(&self, life: &Life) -> Result<()> {
+        let (id, site) = (self.member.key, &self.agent.site);
+        let name = site.namespace_name(id);
+        let netns = Netns::open(&name)?;
+        self.dnsmasq.stop(netns.as_ref()).await?;
+        self.metadata.stop(netns.as_ref(), Scope::Network(id)).await?;
+        drop(netns);
+        site.destroy(&name, life).await?;
+        files::remove(&self.agent.directory(id))
+    }
+
+    /// If this fails and the network is still scheduled here, the next pull of everything leads to another try.
+    async fn release_port(&self) {
+        let (network_id, host) = (self.member.key, self.agent.host().to_owned());
+        if self.agent.networks.get(network_id).is_some() {
+            return;
+        }
+        self.agent.ready.forget(network_id);
+        self.agent.set_awaited(network_id, None);
+        let release = ReleaseDhcpPort { network_id, device_id: port::device_id(network_id, &host), host };
+        if let Err(error) = self.agent.bus.call_server(&release).await {
+            warn!("could not give the DHCP port back: {error}");
+        }
+    }
+}
+
+pub(super) fn files_of(config: &Config, directory: &std::path::Path) -> Vec<(PathBuf, String)> {
+    config.files.iter().map(|(name, contents)| (directory.join(name), contents.clone())).collect()
+}

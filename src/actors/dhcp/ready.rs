@@ -1,0 +1,83 @@
+//! Tells the server which ports dnsmasq knows, which is one of the two things that a port needs to go ACTIVE.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use anyhow::Result;
+use isospin_model::{NetworkId, PortId};
+use isospin_supervision::{Child, Life};
+use tokio::sync::Notify;
+
+use crate::{bus::Bus, msgs::dhcp::DhcpReadyOnPorts};
+
+const BATCH: usize = 64;
+
+/// A point in the order in which ports were expected.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Moment(u64);
+
+pub(crate) struct Ready {
+    bus: Bus,
+    now: Cell<Moment>,
+    expected: RefCell<BTreeMap<NetworkId, BTreeMap<PortId, Moment>>>,
+    /// Each leaves only when the server has answered for it. The newest go first, since a guest may be waiting.
+    due: RefCell<BTreeSet<(Moment, PortId)>>,
+    became_due: Notify,
+}
+
+impl Ready {
+    pub(super) fn new(bus: &Bus) -> Rc<Self> {
+        let (now, expected, due, became_due) = Default::default();
+        Rc::new(Self { bus: bus.clone(), now, expected, due, became_due })
+    }
+
+    pub(crate) fn child(self: &Rc<Self>) -> Child {
+        let ready = self.clone();
+        Child::task("reports", move |life| ready.clone().run(life))
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        self.now.get()
+    }
+
+    /// The port is new or has changed, and is to be reported once dnsmasq has heard of that.
+    pub(super) fn expect(&self, network: NetworkId, port: PortId) {
+        self.now.set(Moment(self.now().0 + 1));
+        self.expected.borrow_mut().entry(network).or_default().insert(port, self.now());
+    }
+
+    /// The network's dnsmasq knows all that was expected until `moment`.
+    pub(super) fn served(&self, network: NetworkId, moment: Moment) {
+        if let Some(ports) = self.expected.borrow_mut().get_mut(&network) {
+            let served = ports.extract_if(.., |_, since| *since <= moment);
+            self.due.borrow_mut().extend(served.map(|(port, since)| (since, port)));
+            self.became_due.notify_one();
+        }
+    }
+
+    pub(super) fn forget(&self, network: NetworkId) {
+        self.expected.borrow_mut().remove(&network);
+    }
+
+    /// Whether the server has yet to take a report of the port.
+    pub(super) fn is_unreported(&self, port: PortId) -> bool {
+        self.due.borrow().iter().any(|(_, due)| *due == port)
+    }
+
+    async fn run(self: Rc<Self>, life: Life) -> Result<()> {
+        loop {
+            let batch: Vec<_> = self.due.borrow().iter().rev().take(BATCH).copied().collect();
+            if batch.is_empty() {
+                self.became_due.notified().await;
+                continue;
+            }
+            let report = DhcpReadyOnPorts { port_ids: batch.iter().map(|(_, port)| *port).collect() };
+            life.wait_for("the server", || self.bus.call_server(&report)).await;
+            let mut due = self.due.borrow_mut();
+            batch.iter().for_each(|reported| _ = due.remove(reported));
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A namespace's place for a metadata proxy.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use isospin_supervision::Child;
+use tokio::sync::watch;
+
+use crate::{
+    actors::metadata::{Scope, proxy},
+    host::netns::Netns,
+    settings::Settings,
+};
+
+#[derive(Clone)]
+pub(crate) struct MetadataSlot {
+    settings: Arc<Settings>,
+    wanted: watch::Sender<Option<(Netns, Scope)>>,
+}
+
+impl MetadataSlot {
+    pub(crate) fn new(settings: &Arc<Settings>) -> Self {
+        Self { settings: settings.clone(), wanted: watch::Sender::new(None) }
+    }
+
+    pub(crate) fn child(&self) -> Child {
+        proxy::child(&self.settings, self.wanted.subscribe())
+    }
+
+    /// Saying the same again does not interrupt the proxy.
+    pub(crate) fn set(&self, netns: &Netns, scope: Option<Scope>) {
+        let current = self.wanted.borrow().as_ref().filter(|(netns, _)| netns.is_named()).map(|(_, scope)| *scope);
+        if current != scope {
+            self.wanted.send_replace(scope.map(|scope| (netns.clone(), scope)));
+        }
+    }
+
+    /// Ends the proxy, and stock's if it is still there.
+    pub(crate) async fn stop(&self, netns: Option<&Netns>, owner: Scope) -> Result<()> {
+        self.wanted.send_replace(None);
+        match netns {
+            Some(netns) => proxy::retire_haproxy(&self.settings, netns, owner).await,
+            None => Ok(()),
+        }
+    }
+}

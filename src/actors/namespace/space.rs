@@ -1,0 +1,291 @@
+//! One namespace, made to match its layout.
+
+use std::{collections::BTreeSet, fs, net::IpAddr, rc::Rc};
+
+use anyhow::{Result, bail};
+use isospin_ovs::Ovsdb;
+use tracing::{info, warn};
+
+use super::{Site, alarms::Alarm, plug};
+use crate::{
+    host::{
+        netlink::{Changes, Netlink},
+        netns::Netns,
+        offload,
+    },
+    plan::namespace::{Device, Difference, Found, Layout, Link, LinkKind, bridge_side},
+};
+
+/// Mending one difference can cause another, as when a route goes with an address.
+const ROUNDS: usize = 4;
+
+const SYSCTLS: [(&str, &str); 4] = [
+    // Removing one address must not take its subnet's others with it.
+    ("ipv4/conf/all/promote_secondaries", "1"),
+    ("ipv6/conf/default/accept_ra", "0"),
+    ("ipv6/conf/default/accept_dad", "0"),
+    ("ipv6/conf/default/ndisc_notify", "1"),
+];
+
+pub(crate) struct Space {
+    site: Rc<Site>,
+    netns: Netns,
+    netlink: Netlink,
+    changes: Changes,
+    alarm: Alarm,
+    fills_checksums: bool,
+    /// The numbers of the devices whose offload has been seen to.
+    tuned: BTreeSet<u32>,
+    /// Internal ports that the switch was asked for and has not delivered.
+    ordered: BTreeSet<String>,
+    /// Whether the switch may have ports of this namespace's that the layout lacks.
+    may_have_strays: bool,
+}
+
+/// What [`Space::converge`] came to.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// What is still missing before every device can be there. [`Space::disturbed`] says when to try again.
+    pub awaited: Option<String>,
+    pub added: BTreeSet<IpAddr>,
+}
+
+impl Space {
+    /// Adopts or creates the namespace. With `fills_checksums`, packets leave its devices finished.
+    pub(crate) async fn open(site: &Rc<Site>, name: &str, fills_checksums: bool) -> Result<Self> {
+        let netns = Netns::ensure(name).await?;
+        if let Err(error) = netns.set_sysctls(SYSCTLS.map(|(name, value)| (name.to_owned(), value)).into()).await {
+            warn!("{error:#}");
+        }
+        let (netlink, changes) = Netlink::watch(&netns).await?;
+        if let Some(loopback) = netlink.link("lo").await?.filter(|loopback| !loopback.up) {
+            netlink.raise(&loopback, None, None).await?;
+        }
+        let (site, alarm) = (site.clone(), site.alarms.new_alarm());
+        let (tuned, ordered) = Default::default();
+        Ok(Self { site, netns, netlink, changes, alarm, fills_checksums, tuned, ordered, may_have_strays: true })
+    }
+
+    pub(crate) fn netns(&self) -> &Netns {
+        &self.netns
+    }
+
+    /// Waits for a change, by anyone, that may have spoilt the layout or brought what was awaited.
+    pub(crate) async fn disturbed(&mut self) -> Result<()> {
+        tokio::select! {
+            changed = self.changes.any() => changed,
+            () = self.alarm.rung() => Ok(()),
+        }
+    }
+
+    /// Mends what can be mended now. Open vSwitch being away holds up only the devices that are not there yet.
+    pub(crate) async fn converge(&mut self, layout: &Layout) -> Result<Progress> {
+        let names = layout.devices.iter().map(Device::bridge_side).chain([self.netns.name().to_owned()]);
+        self.may_have_strays |= self.alarm.listen_for(names.collect());
+        let mut progress = Progress::default();
+        let found = self.netlink.observe().await?;
+        progress.awaited = outage_as_reason(self.remove_strays(layout, &found).await.map(|()| None))?;
+        for device in &layout.devices {
+            let inside = found.links.get(&device.name).filter(|link| link.kind == device.kind);
+            progress.awaited = outage_as_reason(self.plug(device, inside).await)?.or(progress.awaited);
+        }
+
+        for round in 1.. {
+            self.changes.forget();
+            let found = self.netlink.observe().await?;
+            self.tune(layout, &found).await?;
+            let mut differences = layout.differences(&found);
+            differences.retain(|difference| match difference {
+                Difference::StaleDevice(_) | Difference::MissingDevice(_) => false,
+                Difference::WrongRoute(_, hops) => hops.iter().all(|hop| found.links.contains_key(&hop.device)),
+                _ => true,
+            });
+            match differences.first() {
+                None => break,
+                Some(difference) if round > ROUNDS => bail!("{difference}, however often it is mended"),
+                Some(_) => self.mend(differences, &found, &mut progress).await?,
+            }
+        }
+        Ok(progress)
+    }
+
+    async fn mend(&self, differences: Vec<Difference<'_>>, found: &Found, progress: &mut Progress) -> Result<()> {
+        for difference in differences {
+            match difference {
+                Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
+                Difference::WrongSettings(device, link) => {
+                    self.netlink.raise(link, Some(device.mac), device.mtu).await?
+                }
+                Difference::StaleAddress(link, address) => self.netlink.delete_address(link, address).await?,
+                Difference::MissingAddress(link, address) => {
+                    self.netlink.add_address(link, address).await?;
+                    progress.added.insert(address.addr());
+                }
+                Difference::StaleRoute(destination) => self.netlink.delete_route(destination).await?,
+                Difference::WrongRoute(destination, hops) => self.netlink.set_route(destination, hops, found).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<()> {
+        let links: Vec<_> = layout.devices.iter().filter_map(|device| found.links.get(&device.name)).collect();
+        for link in links.iter().filter(|link| self.fills_checksums && !self.tuned.contains(&link.index)) {
+            offload::fill_checksums(&self.netns, &link.name).await?;
+        }
+        self.tuned = links.iter().map(|link| link.index).collect();
+        Ok(())
+    }
+
+    async fn remove_strays(&mut self, layout: &Layout, found: &Found) -> Result<()> {
+        let mut ports = Vec::new();
+        let mut links = Vec::new();
+        for difference in layout.differences(found) {
+            if let Difference::StaleDevice(link) = difference {
+                ports.push(bridge_side(&link.name, link.kind));
+                links.push(link);
+                // Its addresses may already be another host's, and must fall silent even if the switch is away.
+                for address in &link.addresses {
+                    self.netlink.delete_address(link, *address).await?;
+                }
+            }
+        }
+        let Some(ovsdb) = self.site.ovsdb.current() else { return Ok(()) };
+        if self.may_have_strays {
+            let is_wanted = |name: &str| layout.devices.iter().any(|device| device.bridge_side() == name);
+            let marked = plug::marks(&ovsdb).into_iter().filter(|(namespace, _)| namespace == self.netns.name());
+            ports.extend(marked.map(|(_, name)| name).filter(|name| !is_wanted(name)));
+        }
+        plug::remove(&ovsdb, &ports).await?;
+        self.may_have_strays = false;
+        for link in links {
+            info!(device = link.name, "unplugged a device");
+            self.netlink.delete_link(link).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns what the device still waits for. `inside` is what the namespace has by its name.
+    async fn plug(&mut self, device: &Device, inside: Option<&Link>) -> Result<Option<String>> {
+        let site = self.site.clone();
+        let bridge = &site.settings.ovs.integration_bridge;
+        let Some(ovsdb) = site.ovsdb.current() else { return Ok(inside.is_none().then(|| "ovsdb-server".to_owned())) };
+        if ovsdb.read(|replica| replica.bridges.named(bridge).is_none()) {
+            return Ok(Some(format!("bridge {bridge}, which the OVS agent makes")));
+        }
+
+        // The row is read first: a device that the switch has reported exists by the time that it is looked for.
+        let (name, row) = (device.bridge_side(), plug::row(&ovsdb, device));
+        let outside = site.netlink.link(&name).await?;
+        let is_dead = match device.kind {
+            LinkKind::Veth => inside.is_none() || outside.is_none(),
+            LinkKind::Internal => {
+                let was_made = row.as_ref().is_some_and(|row| row.tried) && !self.ordered.contains(&name);
+                was_made && inside.is_none() && outside.is_none()
+            }
+        };
+        if row.as_ref().is_some_and(|row| is_dead || !row.fits) {
+            plug::remove(&ovsdb, std::slice::from_ref(&name)).await?;
+        }
+        if device.kind == LinkKind::Veth {
+            self.make_veth(device, inside, outside.as_ref()).await?;
+        }
+        plug::add(&ovsdb, bridge, self.netns.name(), device).await?;
+        match device.kind {
+            LinkKind::Veth => Ok(None),
+            LinkKind::Internal => self.take_delivery(&ovsdb, device, inside, outside.as_ref()).await,
+        }
+    }
+
+    async fn make_veth(&self, device: &Device, inside: Option<&Link>, outside: Option<&Link>) -> Result<()> {
+        let (host, name) = (&self.site.netlink, device.bridge_side());
+        let mut outside = outside.cloned();
+        if inside.is_none() || outside.is_none() {
+            for (netlink, half) in [(&self.netlink, inside), (host, outside.as_ref())] {
+                if let Some(half) = half {
+                    netlink.delete_link(half).await?;
+                }
+            }
+            host.add_veth(&name, &device.name, &self.netns).await?;
+            // The userspace datapath leaves the host's own stack listening on the device too.
+            for (family, parameter) in [("ipv6", "disable_ipv6"), ("ipv4", "arp_ignore")] {
+                fs::write(format!("/proc/sys/net/{family}/conf/{name}/{parameter}"), "1").ok();
+            }
+            info!(device = device.name, port = %device.port, "plugged a device");
+            outside = host.link(&name).await?;
+        }
+        match outside.filter(|link| !link.up || device.mtu.is_some_and(|mtu| mtu != link.mtu)) {
+            Some(link) => host.raise(&link, None, device.mtu).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Moves in an internal port that the switch has made. With the userspace datapath it makes a new one each time
+    /// that it starts, and the one inside is then dead.
+    async fn take_delivery(
+        &mut self,
+        ovsdb: &Ovsdb,
+        device: &Device,
+        inside: Option<&Link>,
+        outside: Option<&Link>,
+    ) -> Result<Option<String>> {
+        let name = &device.name;
+        let row = plug::row(ovsdb, device).filter(|row| row.tried);
+        match (outside.filter(|_| row.is_some()), inside) {
+            (Some(new), old) => {
+                if let Some(old) = old {
+                    self.netlink.delete_link(old).await?;
+                }
+                self.site.netlink.move_link(new, &self.netns).await?;
+                info!(device = name, port = %device.port, "plugged a device");
+            }
+            (None, Some(_)) => {}
+            (None, None) => {
+                self.ordered.insert(name.clone());
+                let why = row.and_then(|row| row.error).map(|error| format!(": {error}")).unwrap_or_default();
+                return Ok(Some(format!("ovs-vswitchd to create {name}{why}")));
+            }
+        }
+        self.ordered.remove(name);
+        Ok(None)
+    }
+}
+
+impl Site {
+    /// Unplugs and removes a namespace, or what is left of it. Its daemons must have been stopped.
+    pub(crate) async fn destroy(self: &Rc<Self>, name: &str, life: &isospin_supervision::Life) -> Result<()> {
+        if Netns::open(name)?.is_some() {
+            let mut space = Space::open(self, name, false).await?;
+            while space.converge(&Layout::default()).await?.awaited.is_some() || space.may_have_strays {
+                self.ovsdb.connected(life).await;
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+        }
+        let ovsdb = self.ovsdb.connected(life).await;
+        let ports: Vec<_> =
+            plug::marks(&ovsdb).into_iter().filter(|(mark, _)| mark == name).map(|(_, port)| port).collect();
+        plug::remove(&ovsdb, &ports).await?;
+        Netns::remove(name).await
+    }
+
+    /// How the namespace and its switch ports differ from the layout.
+    pub(crate) async fn differences(&self, netns: &Netns, layout: &Layout) -> Result<Vec<String>> {
+        let found = Netlink::watch(netns).await?.0.observe().await?;
+        let mut differences: Vec<_> = layout.differences(&found).iter().map(ToString::to_string).collect();
+        let Some(ovsdb) = self.ovsdb.current() else { bail!("ovsdb-server is away") };
+        for device in &layout.devices {
+            differences.extend(match plug::row(&ovsdb, device).filter(|row| row.fits) {
+                Some(row) => row.error.map(|error| format!("the switch cannot use {}: {error}", device.bridge_side())),
+                None => Some(format!("{} is not plugged into the switch", device.bridge_side())),
+            });
+        }
+        Ok(differences)
+    }
+}
+
+fn outage_as_reason(result: Result<Option<String>>) -> Result<Option<String>> {
+    result.or_else(|error| match error.downcast_ref::<isospin_ovs::Error>() {
+        Some(outage) if outage.is_outage() => Ok(Some(format!("Open vSwitch: {outage}"))),
+        _ => Err(error),
+    })
+}

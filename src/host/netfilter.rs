@@ -1,0 +1,216 @@
+//! A namespace's nftables table and tracked connections, and the iptables chains that a stock agent left in it.
+
+use std::{
+    fs, io,
+    net::{IpAddr, SocketAddrV4},
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use anyhow::{Context, Result};
+use netlink_packet_netfilter::{
+    NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Tuple},
+    nftables::{ChainMessage, NfTablesMessage},
+};
+use nix::{
+    errno::Errno,
+    sys::socket::{AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send, socket},
+};
+use rtnetlink::packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+};
+use tokio::io::unix::AsyncFd;
+
+use super::{
+    netns::Netns,
+    program::{NFT, Program},
+};
+use crate::plan::router::{TABLE, nat::Connection};
+
+const NFTABLES_EVENTS: u32 = 1 << 6;
+
+/// The chains of a stock DHCP or L3 agent. Other services' chains in the same namespace are not ours to remove.
+const STOCK_CHAINS: [&str; 4] =
+    ["neutron-dhcp-age", "neutron-l3-agent", "neutron-filter-top", "neutron-postrouting-bottom"];
+
+/// Runs an `nft` script as one transaction.
+pub(crate) async fn install(netns: &Netns, script: &str) -> Result<()> {
+    NFT.run(netns, &["-f", "-"], script).await.map(drop)
+}
+
+pub(crate) async fn remove_table(netns: &Netns) -> Result<()> {
+    install(netns, &format!("table {TABLE}\ndelete table {TABLE}\n")).await
+}
+
+/// Whether the namespace's table is what `script` makes. `nft` rewords rules, so the script is tried out elsewhere.
+pub(crate) async fn is_installed(netns: &Netns, script: &str) -> Result<bool> {
+    let list = async |netns| NFT.run(netns, &[&format!("list table {TABLE}")], "").await;
+    let scratch = Netns::nameless().await?;
+    install(&scratch, script).await?;
+    Ok(list(netns).await.ok() == Some(list(&scratch).await?))
+}
+
+/// Tells when anyone changes a namespace's nftables rules.
+pub(crate) struct RuleChanges(AsyncFd<OwnedFd>);
+
+impl RuleChanges {
+    pub(crate) async fn watch(netns: &Netns) -> Result<Self> {
+        let opened = netns.enter(|| super::readable(open(NFTABLES_EVENTS, SockFlag::SOCK_NONBLOCK)?)).await;
+        opened.map(Self).context("could not watch nftables")
+    }
+
+    pub(crate) async fn any(&self) -> Result<()> {
+        loop {
+            self.0.readable().await?.clear_ready();
+            if self.forget() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Drops the changes so far, and says whether there were any.
+    pub(crate) fn forget(&self) -> bool {
+        let next = || matches!(recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()), Ok(_) | Err(Errno::ENOBUFS));
+        std::iter::repeat_with(next).take_while(|found| *found).count() > 0
+    }
+}
+
+/// Makes the kernel forget the IPv4 connections that `is_stale` picks, and counts them.
+pub(crate) async fn forget_connections(
+    netns: &Netns,
+    is_stale: impl Fn(&Connection) -> bool + Send + 'static,
+) -> Result<usize> {
+    let forgotten = netns.enter(move || {
+        let (socket, family) = (open(0, SockFlag::empty())?, NetfilterProtoFamily::IPv4);
+        let mut stale = Vec::new();
+        exchange(&socket, family, ConntrackMessage::Get(Vec::new()), NLM_F_DUMP, |bytes| {
+            stale.extend(read_entry(bytes).filter(|(connection, _)| is_stale(connection)).map(|(_, key)| key));
+        })?;
+        let count = stale.len();
+        for key in stale {
+            let delete = ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(key)]);
+            match exchange(&socket, family, delete, NLM_F_ACK, |_| {}) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(count)
+    });
+    forgotten.await.with_context(|| format!("could not end connections in {}", netns.name()))
+}
+
+/// Removes a stock agent's chains and the jumps to them, under either of iptables' back ends.
+pub(crate) async fn remove_stock_chains(netns: &Netns) -> Result<()> {
+    let tool = |name| Program { name, package: "iptables" };
+    let (in_nftables, in_legacy) = netns.enter(|| Ok((has_stock_chains(), has_legacy_tables()))).await?;
+    let back_ends = [
+        (in_nftables, "iptables-nft-save", "iptables-nft-restore"),
+        (in_nftables, "ip6tables-nft-save", "ip6tables-nft-restore"),
+        (in_legacy, "iptables-legacy-save", "iptables-legacy-restore"),
+        (in_legacy, "ip6tables-legacy-save", "ip6tables-legacy-restore"),
+    ];
+    for (_, save, restore) in back_ends.into_iter().filter(|(in_use, ..)| *in_use) {
+        let saved = tool(save).run(netns, &[], "").await?;
+        let is_stocks = |line: &&str| STOCK_CHAINS.iter().any(|chain| line.contains(chain));
+        if saved.lines().any(|line| is_stocks(&line)) {
+            let kept: String = saved.split_inclusive('\n').filter(|line| !is_stocks(line)).collect();
+            tool(restore).run(netns, &[], &kept).await?;
+        }
+    }
+    Ok(())
+}
+
+fn has_stock_chains() -> bool {
+    let mut found = false;
+    let every_chain = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
+    let dumped = open(0, SockFlag::empty()).and_then(|socket| {
+        exchange(&socket, NetfilterProtoFamily::Unspec, every_chain, NLM_F_DUMP, |chain| {
+            found |= STOCK_CHAINS.iter().any(|name| String::from_utf8_lossy(chain).contains(name));
+        })
+    });
+    dumped.is_ok() && found
+}
+
+fn has_legacy_tables() -> bool {
+    fs::read("/proc/thread-self/net/ip_tables_names").is_ok_and(|names| !names.is_empty())
+}
+
+fn open(groups: u32, flags: SockFlag) -> io::Result<OwnedFd> {
+    let flags = flags | SockFlag::SOCK_CLOEXEC;
+    let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkNetFilter)?;
+    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+    Ok(socket)
+}
+
+/// Sends a request and hands over each message of the answer. Blocks.
+fn exchange(
+    socket: &OwnedFd,
+    family: NetfilterProtoFamily,
+    request: impl Into<NetfilterMessageInner>,
+    flags: u16,
+    mut each: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    let request = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request);
+    let mut request = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::from(request));
+    request.header.flags = NLM_F_REQUEST | flags;
+    request.finalize();
+    let mut buffer = vec![0; 1 << 15];
+    request.serialize(&mut buffer);
+    send(socket.as_raw_fd(), &buffer[..request.buffer_len()], MsgFlags::empty())?;
+
+    loop {
+        let received = recv(socket.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+        let mut rest = &buffer[..received];
+        // Length, type, ten more bytes of header, and the error code that both kinds of last message begin with.
+        while let Some(&[l0, l1, l2, l3, t0, t1, .., e0, e1, e2, e3]) = rest.first_chunk::<20>() {
+            if matches!(u16::from_ne_bytes([t0, t1]), NLMSG_DONE | NLMSG_ERROR) {
+                let code = i32::from_ne_bytes([e0, e1, e2, e3]);
+                return if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(-code)) };
+            }
+            let length = (u32::from_ne_bytes([l0, l1, l2, l3]) as usize).next_multiple_of(4).clamp(20, rest.len());
+            each(&rest[..length]);
+            rest = &rest[length..];
+        }
+    }
+}
+
+/// The connection, and the tuple that names it to the kernel.
+fn read_entry(bytes: &[u8]) -> Option<(Connection, Vec<Tuple>)> {
+    let NetlinkPayload::InnerMessage(entry) = NetlinkMessage::<NetfilterMessage>::deserialize(bytes).ok()?.payload
+    else {
+        return None;
+    };
+    let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = entry.inner else { return None };
+    let (mut original, mut reply) = (Vec::new(), Vec::new());
+    for attribute in attributes {
+        match attribute {
+            ConntrackAttribute::CtaTupleOrig(tuple) => original = tuple,
+            ConntrackAttribute::CtaTupleReply(tuple) => reply = tuple,
+            _ => {}
+        }
+    }
+    let ((protocol, source, destination), (_, reply_source, reply_destination)) = (ends(&original), ends(&reply));
+    Some((Connection { protocol, arrived: (source, destination), left: (reply_destination, reply_source) }, original))
+}
+
+fn ends(tuple: &[Tuple]) -> (u8, SocketAddrV4, SocketAddrV4) {
+    let unset = SocketAddrV4::new([0; 4].into(), 0);
+    let (mut protocol, mut source, mut destination) = (0, unset, unset);
+    for part in tuple {
+        match part {
+            Tuple::Ip(fields) => fields.iter().for_each(|field| match field {
+                IPTuple::SourceAddress(IpAddr::V4(address)) => source.set_ip(*address),
+                IPTuple::DestinationAddress(IpAddr::V4(address)) => destination.set_ip(*address),
+                _ => {}
+            }),
+            Tuple::Proto(fields) => fields.iter().for_each(|field| match field {
+                ProtoTuple::Protocol(number) => protocol = (*number).into(),
+                ProtoTuple::SourcePort(port) => source.set_port(*port),
+                ProtoTuple::DestinationPort(port) => destination.set_port(*port),
+                _ => {}
+            }),
+            _ => {}
+        }
+    }
+    (protocol, source, destination)
+}

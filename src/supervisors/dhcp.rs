@@ -1,0 +1,35 @@
+//! The DHCP agent's tree. Its branches meet only in shared state, so none restarts another.
+
+use anyhow::Result;
+use isospin_supervision::{Child, Tree};
+use tokio::sync::watch;
+
+use super::RoleContext;
+use crate::actors::{
+    dhcp::{Agent, Network},
+    namespace::pull,
+    rpc::{self, Heartbeat},
+};
+
+pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
+    let bus = role.transport.agent_bus("dhcp");
+    let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
+    let state = watch::Sender::new(None);
+    let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
+    let rpc = rpc::tree(&bus, [agent.endpoint()]).child(heartbeat.child());
+
+    let (described, served) = (agent.clone(), agent.clone());
+    let networks = agent.networks.child("networks", move |member| {
+        let (id, network) = (member.key, Network::new(&served, member));
+        let actors = Tree::one_for_one().child(network.namespace()).child(network.dnsmasq());
+        Child::tree(id, actors.children(network.metadata_proxy()))
+    });
+    Ok(Tree::one_for_one()
+        .child(agent.site.ovsdb.child())
+        .child(agent.site.watcher())
+        .child(agent.site.reporter(&state, move || described.state()))
+        .child(Child::tree("rpc", rpc))
+        .child(pull::child(&agent, heartbeat.pulls()))
+        .child(agent.ready.child())
+        .child(networks))
+}

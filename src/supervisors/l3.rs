@@ -1,0 +1,34 @@
+//! The L3 agent's tree. Its branches meet only in shared state, so none restarts another.
+
+use anyhow::Result;
+use isospin_supervision::{Child, Tree};
+use tokio::sync::watch;
+
+use super::RoleContext;
+use crate::actors::{
+    l3::{Agent, Router},
+    namespace::pull,
+    rpc::{self, Heartbeat},
+};
+
+pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
+    let bus = role.transport.agent_bus("l3");
+    let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
+    let state = watch::Sender::new(None);
+    let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
+    let rpc = rpc::tree(&bus, agent.endpoints()).child(heartbeat.child());
+
+    let (described, served) = (agent.clone(), agent.clone());
+    let routers = agent.routers.child("routers", move |member| {
+        let (id, router) = (member.key, Router::new(&served, member));
+        let actors = Tree::one_for_one().children([router.namespace(), router.floating_ips(), router.radvd()]);
+        Child::tree(id, actors.children(router.metadata_proxy()))
+    });
+    Ok(Tree::one_for_one()
+        .child(agent.site.ovsdb.child())
+        .child(agent.site.watcher())
+        .child(agent.site.reporter(&state, move || described.state()))
+        .child(Child::tree("rpc", rpc))
+        .child(pull::child(&agent, heartbeat.pulls()))
+        .child(routers))
+}
