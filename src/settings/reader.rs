@@ -10,7 +10,7 @@ use super::{
     foreign,
     report::{InEffect, Remark, Report, Verdict},
     secret::MASK,
-    value::Value,
+    value::{Value, has_comment},
 };
 
 const RABBIT: &str = "oslo_messaging_rabbit";
@@ -203,7 +203,7 @@ fn explain(text: &str, reason: &str) -> String {
     // The swallowed line may set a password, so neither it nor a reason that could quote it is shown.
     if lines.any(|line| line.contains('=') || line.contains(": ")) {
         "the indented line below continues this value; remove the indent if it is an option".to_owned()
-    } else if first.contains(" #") || first.contains(" ;") {
+    } else if has_comment(first) {
         format!("{text:?}: {reason} (a comment needs a line of its own)")
     } else {
         format!("{text:?}: {reason}")

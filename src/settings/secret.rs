@@ -62,7 +62,8 @@ impl Value for SecretUrl {
     const SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, String> {
-        split_scheme(text).map(|_| Self(text.to_owned())).ok_or_else(|| "expected a URL, as scheme://...".to_owned())
+        split_scheme(text).ok_or("expected a URL, as scheme://...")?;
+        String::parse(text).map(Self)
     }
 
     /// A password may hold unescaped `,`, `/`, `?` or `@`, so everything up to the last `@` goes.

@@ -57,6 +57,13 @@ fn every_wrong_value_is_reported_with_its_line() {
 }
 
 #[test]
+fn a_trailing_comment_is_refused_except_in_a_password() {
+    let text = "[DEFAULT]\nhost = a # b\ntransport_url = rabbit://c/ ; d\nmetadata_proxy_shared_secret = e #f";
+    assert_eq!(problems(Role::Metadata, text).len(), 2);
+    assert_eq!(read(Role::Metadata, text).metadata.metadata_proxy_shared_secret.expose(), "e #f");
+}
+
+#[test]
 fn only_a_role_that_would_read_an_option_refuses_it() {
     let text = "[DEFAULT]\nagent_mode = dvr\nmetadata_port = many\n[agent]\nroot_helper = sudo";
     assert_eq!(problems(Role::L3, text).len(), 2);

@@ -54,7 +54,8 @@ parsed_by_from_str! {
 impl Value for String {
     fn parse(text: &str) -> Result<Self, String> {
         // An option indented by mistake becomes part of the value above it.
-        if text.contains('\n') { Err("expected one line".to_owned()) } else { Ok(text.to_owned()) }
+        let plain = !text.contains('\n') && !has_comment(text);
+        if plain { Ok(text.to_owned()) } else { Err("expected one line with only the value on it".to_owned()) }
     }
 }
 
@@ -139,6 +140,11 @@ impl Value for RangeInclusive<u32> {
         let range = u32::parse(first)?..=u32::parse(last)?;
         if range.is_empty() { Err("the range ends before it starts".to_owned()) } else { Ok(range) }
     }
+}
+
+/// Stock reads a trailing comment as part of the value, which is never what was meant.
+pub(super) fn has_comment(text: &str) -> bool {
+    [" #", " ;", "\t#", "\t;"].iter().any(|start| text.contains(start))
 }
 
 pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
