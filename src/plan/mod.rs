@@ -3,3 +3,4 @@ pub(crate) mod cache;
 pub(crate) mod dnsmasq;
 pub(crate) mod namespace;
 pub(crate) mod router;
+pub(crate) mod flows;

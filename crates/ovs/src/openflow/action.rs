@@ -138,6 +138,8 @@ pub struct Learn {
     pub hard_timeout: u16,
     /// Whether the learned flows go when the last flow that learns with this table and cookie goes.
     pub delete_learned: bool,
+    /// The most flows that the table may learn with this cookie; 0 for any number.
+    pub limit: u32,
     pub specs: Vec<LearnSpec>,
 }
 
@@ -225,6 +227,9 @@ impl fmt::Display for Learn {
         write_timeouts(f, self.idle_timeout, self.hard_timeout)?;
         if self.delete_learned {
             f.write_str(",delete_learned")?;
+        }
+        if self.limit != 0 {
+            write!(f, ",limit={}", self.limit)?;
         }
         self.specs.iter().try_for_each(|spec| match spec {
             LearnSpec::Match(bits, source) => write!(f, ",{bits}={source}"),

@@ -32,6 +32,7 @@ const NX_LEARN: u16 = 16;
 const NX_CONJUNCTION: u16 = 34;
 const NX_CT: u16 = 35;
 const NX_CT_CLEAR: u16 = 43;
+const NX_LIMITED_LEARN: u16 = 45;
 
 const DOT1Q: u16 = 0x8100;
 const SAME_IN_PORT: u16 = 0xfff8;
@@ -106,6 +107,7 @@ fn encode(action: &Action, out: &mut Vec<u8>) {
         }),
         Action::Ct(ct) => nicira(out, NX_CT, |out| encode_ct(ct, out)),
         Action::CtClear => nicira(out, NX_CT_CLEAR, |_| {}),
+        Action::Learn(learn) if learn.limit != 0 => nicira(out, NX_LIMITED_LEARN, |out| encode_learn(learn, out)),
         Action::Learn(learn) => nicira(out, NX_LEARN, |out| encode_learn(learn, out)),
         Action::Opaque(bytes) => out.put_slice(bytes),
         // An instruction among actions: an extension that does not exist has the switch refuse it.
@@ -140,6 +142,10 @@ fn encode_learn(learn: &Learn, out: &mut Vec<u8>) {
     out.put_u16(if learn.delete_learned { DELETE_LEARNED } else { 0 });
     out.put_u8(learn.table);
     out.zeros(5);
+    if learn.limit != 0 {
+        out.put_u32(learn.limit);
+        out.zeros(4);
+    }
     let put_bits = |out: &mut Vec<u8>, bits: Bits| {
         out.put_u32(bits.field.header(false));
         out.put_u16(bits.offset);
@@ -244,7 +250,8 @@ fn decode_nicira(mut body: Reader, outermost: bool) -> Result<Option<Action>> {
         }
         NX_CT if outermost => decode_ct(body)?.map(|ct| Action::Ct(Box::new(ct))),
         NX_CT_CLEAR => Some(Action::CtClear),
-        NX_LEARN => decode_learn(body)?.map(Action::from),
+        NX_LEARN => decode_learn(body, false)?.map(Action::from),
+        NX_LIMITED_LEARN => decode_learn(body, true)?.map(Action::from),
         _ => None,
     })
 }
@@ -257,18 +264,20 @@ fn decode_ct(mut body: Reader) -> Result<Option<Ct>> {
     Ok(zone.filter(|_| flags <= 1 && helper == 0).map(|zone| Ct { zone, commit: flags == 1, table, exec }))
 }
 
-fn decode_learn(mut body: Reader) -> Result<Option<Learn>> {
+fn decode_learn(mut body: Reader, limited: bool) -> Result<Option<Learn>> {
     let (idle_timeout, hard_timeout, priority) = (body.u16()?, body.u16()?, body.u16()?);
     let (cookie, flags, table, fin_timeouts) = (body.u64()?, body.u16()?, body.u8()?, body.uint(5)?);
     if flags & !DELETE_LEARNED != 0 || fin_timeouts != 0 {
         return Ok(None);
     }
+    // The limit is followed by the offset of a result bit, which no flag asked for.
+    let limit = if limited { (body.u64()? >> 32) as u32 } else { 0 };
     let mut specs = Vec::new();
     while let Ok(header @ 1..) = body.u16() {
         let Some(spec) = decode_spec(header, &mut body) else { return Ok(None) };
         specs.push(spec);
     }
-    Ok(Some(Learn { table, priority, cookie, idle_timeout, hard_timeout, delete_learned: flags != 0, specs }))
+    Ok(Some(Learn { table, priority, cookie, idle_timeout, hard_timeout, delete_learned: flags != 0, limit, specs }))
 }
 
 fn decode_spec(header: u16, body: &mut Reader) -> Option<LearnSpec> {

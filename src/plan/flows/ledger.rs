@@ -1,0 +1,254 @@
+//! What one bridge should hold: every owner's set of flows and meters, merged.
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    rc::Rc,
+};
+
+use isospin_model::{PortId, TunnelType};
+use isospin_ovs::{Action, Change, Flow, Match, Meter};
+
+use super::{COOKIE, LocalVlan};
+
+/// Who asked for a set of flows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Owner {
+    Bridge,
+    /// The set of tunnels as a whole.
+    Mesh,
+    Tunnel(TunnelType, IpAddr),
+    Network(LocalVlan),
+    Port(PortId),
+}
+
+/// All that one owner wants on one bridge.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FlowSet {
+    pub flows: Vec<Flow>,
+    pub meters: Vec<Meter>,
+}
+
+impl From<Vec<Flow>> for FlowSet {
+    fn from(flows: Vec<Flow>) -> Self {
+        Self { flows, meters: Vec::new() }
+    }
+}
+
+/// A flow that compares by what identifies it on the bridge.
+#[derive(Clone)]
+struct Slot(Rc<Flow>);
+
+impl Slot {
+    fn key(&self) -> (u8, u16, &Match) {
+        (self.0.table, self.0.priority, &self.0.matches)
+    }
+}
+
+impl Ord for Slot {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl PartialOrd for Slot {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Slot {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Slot {}
+
+#[derive(Default)]
+struct Holding {
+    /// Sorted.
+    flows: Vec<Rc<Flow>>,
+    meters: Vec<Meter>,
+    /// Why the switch refused this set. A refused set is kept, to be recognised, but none of it is wanted.
+    refusal: Option<String>,
+}
+
+/// Owners may want flows with the same table, priority and match. Those that only take part in conjunctions, or only
+/// output, become one flow that does it all. Otherwise the first owner, in [`Owner`]'s order, has its way.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    holdings: BTreeMap<Owner, Holding>,
+    claims: BTreeMap<Slot, Vec<(Owner, Rc<Flow>)>>,
+    meters: BTreeMap<u32, (Owner, Meter)>,
+    changed_flows: BTreeSet<Slot>,
+    changed_meters: BTreeSet<u32>,
+}
+
+impl Ledger {
+    /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
+    pub(crate) fn set(&mut self, owner: Owner, FlowSet { mut flows, meters }: FlowSet) -> bool {
+        flows.sort_unstable();
+        flows.dedup();
+        let old = self.holdings.remove(&owner).unwrap_or_default();
+        let same = old.flows.iter().map(Rc::as_ref).eq(&flows) && old.meters == meters;
+        let new = if same { old } else { self.exchange(owner, old, flows, meters) };
+        if !(new.flows.is_empty() && new.meters.is_empty()) {
+            self.holdings.insert(owner, new);
+        }
+        !same
+    }
+
+    fn exchange(&mut self, owner: Owner, old: Holding, flows: Vec<Flow>, meters: Vec<Meter>) -> Holding {
+        let old = if old.refusal.is_some() { Holding::default() } else { old };
+        for gone in old.flows.iter().filter(|&flow| flows.binary_search(flow).is_err()) {
+            self.unclaim(owner, gone);
+        }
+        let keep_or_claim = |flow: Flow| match old.flows.binary_search_by(|kept| kept.as_ref().cmp(&flow)) {
+            Ok(index) => old.flows[index].clone(),
+            Err(_) => self.claim(owner, flow),
+        };
+        let flows = flows.into_iter().map(keep_or_claim).collect();
+        if old.meters != meters {
+            self.drop_meters(owner, &old.meters);
+            self.meters.extend(meters.iter().map(|&meter| (meter.id, (owner, meter))));
+            self.changed_meters.extend(meters.iter().map(|meter| meter.id));
+        }
+        Holding { flows, meters, refusal: None }
+    }
+
+    fn claim(&mut self, owner: Owner, flow: Flow) -> Rc<Flow> {
+        let flow = Rc::new(flow);
+        let claims = self.claims.entry(Slot(flow.clone())).or_insert_with(|| Vec::with_capacity(1));
+        let place = claims.partition_point(|(other, theirs)| (other, theirs) < (&owner, &flow));
+        claims.insert(place, (owner, flow.clone()));
+        self.changed_flows.insert(Slot(flow.clone()));
+        flow
+    }
+
+    fn unclaim(&mut self, owner: Owner, flow: &Rc<Flow>) {
+        let slot = Slot(flow.clone());
+        if let Some(claims) = self.claims.get_mut(&slot) {
+            claims.retain(|(other, theirs)| *other != owner || !Rc::ptr_eq(theirs, flow));
+            if claims.is_empty() {
+                self.claims.remove(&slot);
+            }
+        }
+        self.changed_flows.insert(slot);
+    }
+
+    fn drop_meters(&mut self, owner: Owner, meters: &[Meter]) {
+        for meter in meters {
+            if self.meters.get(&meter.id).is_some_and(|&(holder, _)| holder == owner) {
+                self.meters.remove(&meter.id);
+                self.changed_meters.insert(meter.id);
+            }
+        }
+    }
+
+    /// Stops wanting the sets that `change` came from, until their owners ask for something else. Returns those owners.
+    pub(crate) fn refuse(&mut self, change: &Change, reason: &str) -> BTreeSet<Owner> {
+        let owners: BTreeSet<Owner> = match change {
+            Change::Add(flow) => self.claims_on(flow).iter().map(|&(owner, _)| owner).collect(),
+            Change::SetMeter(meter) => self.meters.get(&meter.id).map(|&(owner, _)| owner).into_iter().collect(),
+            _ => BTreeSet::new(),
+        };
+        for &owner in &owners {
+            let Some(holding) = self.holdings.remove(&owner) else { continue };
+            holding.flows.iter().for_each(|flow| self.unclaim(owner, flow));
+            self.drop_meters(owner, &holding.meters);
+            self.holdings.insert(owner, Holding { refusal: Some(reason.to_owned()), ..holding });
+        }
+        owners
+    }
+
+    /// Why the switch refused what `owner` wants now, if it did.
+    pub(crate) fn refusal(&self, owner: Owner) -> Option<&str> {
+        self.holdings.get(&owner)?.refusal.as_deref()
+    }
+
+    /// What turns the bridge from how it was at the last call into how it should be.
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        let meter = |id| self.meters.get(&id).map_or(Change::RemoveMeter(id), |&(_, meter)| Change::SetMeter(meter));
+        let meters = std::mem::take(&mut self.changed_meters).into_iter().map(meter);
+        let flows = std::mem::take(&mut self.changed_flows).into_iter().map(|slot| match self.claims.get(&slot) {
+            Some(claims) => Change::Add(merge(claims)),
+            None => Change::Remove(slot.0.key()),
+        });
+        meters.chain(flows).collect()
+    }
+
+    /// What turns a bridge with any flows, and these meters, into how it should be. Table `spared` is left alone.
+    pub(crate) fn take_replacement(&mut self, found_meters: &[Meter], spared: Option<u8>) -> Vec<Change> {
+        self.changed_flows.clear();
+        self.changed_meters.clear();
+        let clear = |table| Change::RemoveAll { table: Some(table), cookie: 0, mask: 0, matches: Match::new() };
+        // Table 254 is the switch's own.
+        let cleared = (0..254).filter(|&table| Some(table) != spared).map(clear);
+        let unwanted = found_meters.iter().filter(|meter| !self.meters.contains_key(&meter.id));
+        let meters = self.meters().map(Change::SetMeter).chain(unwanted.map(|meter| Change::RemoveMeter(meter.id)));
+        cleared.chain(meters).chain(self.flows().map(Change::Add)).collect()
+    }
+
+    /// How a bridge with these flows and meters differs from the changes taken so far, in words.
+    pub(crate) fn differences(&self, (flows, meters): (Vec<Flow>, Vec<Meter>)) -> Vec<String> {
+        let mut found: BTreeSet<Slot> = flows.into_iter().map(|flow| Slot(Rc::new(flow))).collect();
+        found.retain(|slot| !self.changed_flows.contains(slot));
+        let mut differences = Vec::new();
+        for (slot, claims) in self.claims.iter().filter(|(slot, _)| !self.changed_flows.contains(slot)) {
+            match (merge(claims), found.take(slot)) {
+                (wanted, None) => differences.push(format!("missing flow {wanted}")),
+                (wanted, Some(Slot(flow))) if *flow != wanted => {
+                    differences.push(format!("altered flow {flow}, wanted as {wanted}"));
+                }
+                _ => {}
+            }
+        }
+        differences.extend(found.iter().map(|Slot(flow)| format!("unwanted flow {flow}")));
+        let settled = |meter: &Meter| !self.changed_meters.contains(&meter.id);
+        let wanted: BTreeSet<Meter> = self.meters().filter(settled).collect();
+        let found: BTreeSet<Meter> = meters.into_iter().filter(settled).collect();
+        differences.extend(wanted.difference(&found).map(|meter| format!("missing {meter}")));
+        differences.extend(found.difference(&wanted).map(|meter| format!("unwanted {meter}")));
+        differences
+    }
+
+    /// Every wanted flow, in the order of their keys.
+    pub(crate) fn flows(&self) -> impl Iterator<Item = Flow> {
+        self.claims.values().map(|claims| merge(claims))
+    }
+
+    fn meters(&self) -> impl Iterator<Item = Meter> {
+        self.meters.values().map(|&(_, meter)| meter)
+    }
+
+    pub(crate) fn flow_count(&self) -> usize {
+        self.claims.len()
+    }
+
+    /// The flow that is wanted in the place of `flow`.
+    pub(crate) fn in_place_of(&self, flow: &Flow) -> Option<Flow> {
+        Some(self.claims_on(flow)).filter(|claims| !claims.is_empty()).map(merge)
+    }
+
+    fn claims_on(&self, flow: &Flow) -> &[(Owner, Rc<Flow>)] {
+        let slot = Slot(Rc::new(Flow::new(flow.table, flow.priority, flow.matches.clone(), [])));
+        self.claims.get(&slot).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// `claims` is not empty.
+fn merge(claims: &[(Owner, Rc<Flow>)]) -> Flow {
+    let only_outputs = |flow: &Flow| {
+        !flow.actions.is_empty() && flow.actions.iter().all(|action| matches!(action, Action::Output(_)))
+    };
+    let flows = || claims.iter().map(|(_, flow)| flow.as_ref());
+    let mut merged = claims[0].1.as_ref().clone().with_cookie(COOKIE);
+    if claims.len() > 1 && (flows().all(Flow::is_conjunctive) || flows().all(only_outputs)) {
+        merged.actions = flows().flat_map(|flow| flow.actions.iter().cloned()).collect();
+        merged.actions.sort_unstable();
+        merged.actions.dedup();
+    }
+    merged
+}

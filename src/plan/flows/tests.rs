@@ -1,0 +1,157 @@
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use isospin_model::{Mac, NetworkType, PortId, Segment, TunnelType, Vni};
+use isospin_ovs::{Action, Change, Flow, Match, OfPort};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::{
+    LocalVlan, Owner,
+    integration::{self, Attachment},
+    ledger::Ledger,
+    physical,
+    tunnel::{self, Remotes},
+};
+
+fn vlan(tag: u16) -> LocalVlan {
+    LocalVlan::new(tag).unwrap()
+}
+
+fn mac(last: u8) -> Mac {
+    Mac([0xfa, 0x16, 0x3e, 0, 0, last])
+}
+
+fn owner(number: u8) -> Owner {
+    Owner::Port(PortId(uuid::Uuid::from_u128(number.into())))
+}
+
+fn assert_golden(name: &str, sets: impl IntoIterator<Item = Vec<Flow>>) {
+    let mut ledger = Ledger::default();
+    (0..).zip(sets).for_each(|(number, set)| _ = ledger.set(owner(number), set.into()));
+    let text: String = ledger.flows().map(|flow| format!("{}\n", flow.with_cookie(0))).collect();
+    expectorate::assert_contents(format!("tests/output/flows/{name}.flows"), &text);
+}
+
+fn guest(number: u8, tag: u16) -> Attachment {
+    let (ofport, home) = (OfPort(number.into()), Some(mac(number)));
+    Attachment { ofport, vlan: vlan(tag), home, roaming: Vec::new(), open: false, filtered: true }
+}
+
+fn remotes() -> Remotes {
+    Remotes {
+        flood: [OfPort(2), OfPort(3)].into(),
+        unicast: [(mac(20), OfPort(2))].into(),
+        arp: [(Ipv4Addr::new(192, 0, 2, 20), mac(20))].into(),
+    }
+}
+
+#[test]
+fn integration_bridge_with_a_network_of_each_kind() {
+    let network = |tag, kind, id, uplink: Option<u32>| {
+        let segment = Segment::new(kind, Some("physnet1"), id).unwrap();
+        integration::network(vlan(tag), &segment, uplink.map(OfPort), false)
+    };
+    let sets = [
+        integration::base(false, 50_000),
+        network(1, NetworkType::Vxlan, Some(321), Some(1)),
+        network(2, NetworkType::Vlan, Some(193), Some(2)),
+        network(3, NetworkType::Flat, None, Some(2)),
+        network(4, NetworkType::Local, None, None),
+        integration::port(&Attachment { roaming: vec![mac(10), mac(99)], ..guest(10, 1) }),
+        integration::port(&Attachment { open: true, filtered: false, ..guest(11, 1) }),
+        integration::port(&Attachment { home: None, roaming: vec![mac(12)], ..guest(12, 2) }),
+    ];
+    assert_golden("br-int", sets);
+}
+
+#[test]
+fn integration_bridge_with_snooping_and_direct_egress() {
+    let segment = Segment::Tunnel { kind: TunnelType::Vxlan, vni: Vni(321) };
+    let network = integration::network(vlan(1), &segment, Some(OfPort(1)), true);
+    assert_golden("br-int-options", [integration::base(true, 50_000), network]);
+}
+
+#[test]
+fn physical_bridge() {
+    let networks = [(2, Some(193.try_into().unwrap())), (3, None)];
+    let networks = networks.map(|(tag, on_wire)| physical::network(vlan(tag), on_wire, OfPort(2)));
+    assert_golden("br-ex", networks.into_iter().chain([physical::base(Some(OfPort(2)))]));
+}
+
+#[test]
+fn tunnel_bridge() {
+    let endpoints = [2, 3].map(|port| tunnel::endpoint(TunnelType::Vxlan, OfPort(port)));
+    let network = tunnel::network(vlan(1), TunnelType::Vxlan, Vni(321), &remotes());
+    assert_golden("br-tun", endpoints.into_iter().chain([tunnel::base(Some(OfPort(1)), 50_000), network]));
+}
+
+#[test]
+fn forwarding_entries_are_recovered_from_their_flows() {
+    let mut flows = tunnel::base(Some(OfPort(1)), 50_000);
+    flows.extend(tunnel::network(vlan(7), TunnelType::Gre, Vni(9), &remotes()));
+    assert_eq!(tunnel::recover(&flows), [(7, remotes())].into());
+}
+
+#[test]
+fn one_more_port_changes_only_its_own_flows_and_the_flood() {
+    let mut ledger = Ledger::default();
+    (1..200).for_each(|number| _ = ledger.set(owner(number), integration::port(&guest(number, 1)).into()));
+    ledger.take_changes();
+    assert!(!ledger.set(owner(1), integration::port(&guest(1, 1)).into()));
+    let added = integration::port(&guest(200, 1));
+    ledger.set(owner(200), added.clone().into());
+    assert_eq!(ledger.take_changes().len(), added.len());
+}
+
+#[test]
+fn a_refused_set_spares_the_others_and_is_not_tried_again_unchanged() {
+    let mut ledger = Ledger::default();
+    let flows = |number| integration::port(&guest(number, 1));
+    [1, 2].into_iter().for_each(|number| _ = ledger.set(owner(number), flows(number).into()));
+    assert_eq!(ledger.refuse(&Change::Add(flows(2).remove(0)), "bad match"), [owner(2)].into());
+    assert_eq!(ledger.flow_count(), flows(1).len());
+    assert!(!ledger.set(owner(2), flows(2).into()));
+    assert_eq!(ledger.refusal(owner(2)), Some("bad match"));
+    assert!(ledger.set(owner(2), flows(3).into()));
+    assert_eq!(ledger.refusal(owner(2)), None);
+}
+
+fn any_flow() -> impl Strategy<Value = Flow> {
+    let action = prop_oneof![
+        (1..4u32).prop_map(|port| Action::Output(OfPort(port))),
+        (1..4u32).prop_map(|id| Action::Conjunction { id, clause: 1, clauses: 2 }),
+        (1..4u8).prop_map(Action::Goto),
+    ];
+    (0..3u16, action).prop_map(|(priority, action)| Flow::new(0, priority, Match::new(), [action]))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn changes_add_up_to_what_a_fresh_ledger_wants(
+        history in prop::collection::vec((0..4u8, prop::collection::vec(any_flow(), 0..4), any::<bool>()), 0..20),
+    ) {
+        let (mut ledger, mut bridge) = (Ledger::default(), BTreeMap::new());
+        let mut commit = |ledger: &mut Ledger| {
+            for change in ledger.take_changes() {
+                match change {
+                    Change::Add(flow) => bridge.insert(flow.key(), flow),
+                    Change::Remove(key) => bridge.remove(&key),
+                    other => panic!("unexpected {other}"),
+                };
+            }
+        };
+        let mut last = BTreeMap::new();
+        for (number, flows, committed) in history {
+            ledger.set(owner(number), flows.clone().into());
+            last.insert(number, flows);
+            if committed {
+                commit(&mut ledger);
+            }
+        }
+        commit(&mut ledger);
+        let mut fresh = Ledger::default();
+        last.into_iter().for_each(|(number, flows)| _ = fresh.set(owner(number), flows.into()));
+        prop_assert_eq!(bridge.into_values().collect::<Vec<_>>(), fresh.flows().collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,148 @@
+//! The tunnel bridge: local VLANs on one side, tunnel keys on the other. No flow leads from a tunnel to a tunnel.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use isospin_model::{Mac, TunnelType, Vni};
+use isospin_ovs::{Action, Field, Flow, Match, OfPort};
+
+use super::{LocalVlan, PORT_REGISTER, learn_sender, otherwise};
+
+/// Numbers up to 22 mean what they mean to the stock agent, which reads [`table::FLOOD`] when it starts.
+pub(crate) mod table {
+    pub(crate) const ENTRY: u8 = 0;
+    pub(crate) const OUTBOUND: u8 = 2;
+    pub(crate) const FROM_GRE: u8 = 3;
+    pub(crate) const FROM_VXLAN: u8 = 4;
+    pub(crate) const FROM_GENEVE: u8 = 6;
+    pub(crate) const LEARN: u8 = 10;
+    pub(crate) const UNICAST: u8 = 20;
+    pub(crate) const ARP_RESPONDER: u8 = 21;
+    pub(crate) const FLOOD: u8 = 22;
+    pub(crate) const LEARNED: u8 = 23;
+    pub(crate) const SEND: u8 = 24;
+}
+
+/// The register that tells tunnel types apart, since their keys overlap. It holds the type's arrival table.
+const TYPE_REGISTER: u8 = 6;
+const ARP_REQUEST: u16 = 1;
+const ARP_REPLY: u16 = 2;
+const KNOWN_ADDRESS_PRIORITY: u16 = 2;
+
+/// Where the rest of a network is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Remotes {
+    pub flood: BTreeSet<OfPort>,
+    pub unicast: BTreeMap<Mac, OfPort>,
+    /// The addresses that ARP is answered for.
+    pub arp: BTreeMap<Ipv4Addr, Mac>,
+}
+
+/// `inward` is the port towards the integration bridge, once there is one.
+pub(crate) fn base(inward: Option<OfPort>, most_learned: u32) -> Vec<Flow> {
+    let any = Match::new;
+    let dead_ends = [table::ENTRY, table::FROM_GRE, table::FROM_VXLAN, table::FROM_GENEVE, table::FLOOD];
+    let mut flows: Vec<Flow> = dead_ends.into_iter().map(|table| otherwise(table, [])).collect();
+    flows.extend([
+        Flow::new(table::OUTBOUND, 1, any().arp().eth_dst(Mac::BROADCAST), [Action::Goto(table::ARP_RESPONDER)]),
+        Flow::new(table::OUTBOUND, 0, any().unicast(), [Action::Goto(table::UNICAST)]),
+        Flow::new(table::OUTBOUND, 0, any().multicast(), [Action::Goto(table::FLOOD)]),
+        otherwise(table::UNICAST, [Action::Goto(table::FLOOD)]),
+        otherwise(table::ARP_RESPONDER, [Action::Goto(table::FLOOD)]),
+        otherwise(table::SEND, [Action::Resubmit(table::FLOOD)]),
+    ]);
+    if let Some(inward) = inward {
+        let learn = learn_sender(table::LEARNED, &[Field::TunId, Field::reg(TYPE_REGISTER)], most_learned);
+        flows.push(Flow::new(table::ENTRY, 1, any().in_port(inward), [Action::Goto(table::OUTBOUND)]));
+        flows.push(Flow::new(table::LEARN, 1, any(), [learn, Action::Output(inward)]));
+    }
+    flows
+}
+
+/// What one tunnel port needs to receive, and to carry unicast for the addresses learned from it.
+pub(crate) fn endpoint(kind: TunnelType, port: OfPort) -> Vec<Flow> {
+    let chosen = Match::new().tagged().reg(PORT_REGISTER, port.0).reg(TYPE_REGISTER, arrival(kind).into());
+    vec![
+        Flow::new(table::ENTRY, 1, Match::new().in_port(port), [mark(kind), Action::Goto(arrival(kind))]),
+        Flow::new(table::SEND, 1, chosen, [Action::PopVlan, Action::Output(port)]),
+    ]
+}
+
+pub(crate) fn network(vlan: LocalVlan, kind: TunnelType, Vni(key): Vni, remotes: &Remotes) -> Vec<Flow> {
+    let within = || Match::new().vlan(vlan.get());
+    let wrap = || [Action::PopVlan, Action::set_tun_id(key)].into_iter();
+    let unwrap = [Action::PushVlan, Action::set_vlan(vlan.get()), Action::Goto(table::LEARN)];
+    let look_up = [Action::set_tun_id(key), mark(kind), Action::Resubmit(table::LEARNED), Action::Goto(table::SEND)];
+    let mut flows = vec![
+        Flow::new(arrival(kind), 1, Match::new().tun_id(key), unwrap),
+        Flow::new(table::UNICAST, 1, within(), look_up),
+    ];
+    if !remotes.flood.is_empty() {
+        flows.push(Flow::new(table::FLOOD, 1, within(), wrap().chain(remotes.flood.iter().copied().map(Action::Output))));
+    }
+    flows.extend(remotes.unicast.iter().map(|(&mac, &port)| {
+        Flow::new(table::UNICAST, KNOWN_ADDRESS_PRIORITY, within().eth_dst(mac), wrap().chain([Action::Output(port)]))
+    }));
+    flows.extend(remotes.arp.iter().map(|(&address, &mac)| {
+        Flow::new(table::ARP_RESPONDER, 1, within().arp_op(ARP_REQUEST).arp_tpa(address), arp_reply(address, mac))
+    }));
+    flows
+}
+
+/// The inverse of [`network`], which also understands the stock agent's flows: what the bridge knows, by local VLAN.
+pub(crate) fn recover(flows: &[Flow]) -> BTreeMap<u16, Remotes> {
+    let mut found = BTreeMap::<u16, Remotes>::new();
+    for flow in flows {
+        let Some(vlan) = flow.matches.vlan_id() else { continue };
+        let mut outputs = flow.actions.iter().filter_map(|action| match action {
+            Action::Output(port) => Some(*port),
+            _ => None,
+        });
+        match flow.table {
+            table::FLOOD => found.entry(vlan).or_default().flood.extend(outputs),
+            table::UNICAST if flow.priority == KNOWN_ADDRESS_PRIORITY => {
+                let entry = flow.matches.value(Field::EthDst).map(mac).zip(outputs.next());
+                found.entry(vlan).or_default().unicast.extend(entry);
+            }
+            table::ARP_RESPONDER => {
+                let address = flow.matches.value(Field::ArpTpa).map(|bits| Ipv4Addr::from(bits as u32));
+                let answer = flow.actions.iter().find_map(|action| action.value_set(Field::ArpSha)).map(mac);
+                found.entry(vlan).or_default().arp.extend(address.zip(answer));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+fn mac(bits: u128) -> Mac {
+    let [.., a, b, c, d, e, f] = bits.to_be_bytes();
+    Mac([a, b, c, d, e, f])
+}
+
+fn arp_reply(address: Ipv4Addr, mac: Mac) -> [Action; 8] {
+    [
+        Action::set(Field::ArpOp, ARP_REPLY),
+        Action::copy(Field::ArpSha, Field::ArpTha),
+        Action::copy(Field::ArpSpa, Field::ArpTpa),
+        Action::set_mac(Field::ArpSha, mac),
+        Action::set(Field::ArpSpa, u32::from(address)),
+        Action::copy(Field::EthSrc, Field::EthDst),
+        Action::set_mac(Field::EthSrc, mac),
+        Action::Output(OfPort::IN_PORT),
+    ]
+}
+
+fn arrival(kind: TunnelType) -> u8 {
+    match kind {
+        TunnelType::Gre => table::FROM_GRE,
+        TunnelType::Vxlan => table::FROM_VXLAN,
+        TunnelType::Geneve => table::FROM_GENEVE,
+    }
+}
+
+fn mark(kind: TunnelType) -> Action {
+    Action::set_reg(TYPE_REGISTER, arrival(kind).into())
+}
