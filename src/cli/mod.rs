@@ -5,9 +5,12 @@ mod check_config;
 mod client;
 mod daemon;
 mod doctor;
+mod explain;
 mod manuals;
+mod release;
 mod restart;
 mod tree;
+mod verify;
 
 use std::{env, io, path::Path, process::ExitCode};
 
@@ -29,6 +32,9 @@ enum Command {
     Doctor(doctor::Doctor),
     Tree(tree::Tree),
     Restart(restart::Restart),
+    Explain(explain::Explain),
+    Verify(verify::Verify),
+    Release(release::Release),
     Reload(adjust::Reload),
     LogLevel(adjust::SetLogLevel),
     #[command(hide = true)]
@@ -45,6 +51,9 @@ impl Command {
             Self::Doctor(command) => command.run(),
             Self::Tree(command) => command.run(),
             Self::Restart(command) => command.run(),
+            Self::Explain(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Release(command) => command.run(),
             Self::Reload(command) => command.run(),
             Self::LogLevel(command) => command.run(),
             Self::Manuals(command) => command.run(),

@@ -25,6 +25,15 @@ pub(crate) struct HostLock {
 impl HostLock {
     /// Takes the lock for `role`, and refuses while `stock_program`, which does the same job, is running here.
     pub(crate) fn take(role: &str, stock_program: &str) -> Result<Self> {
+        let lock = Self::take_beside_stock(role)?;
+        if let Some(pid) = find_stock(stock_program) {
+            bail!("{stock_program} is running on this host as pid {pid}; stop it before starting the {role} role");
+        }
+        Ok(lock)
+    }
+
+    /// Takes the lock for `role`, whether or not a stock agent is running.
+    pub(crate) fn take_beside_stock(role: &str) -> Result<Self> {
         let address = SocketAddr::from_abstract_name(format!("isospin/{role}"))?;
         let socket = match UnixListener::bind_addr(&address) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
@@ -35,9 +44,6 @@ impl HostLock {
             }
             bound => bound.with_context(|| format!("could not take the {role} role's lock"))?,
         };
-        if let Some(pid) = find_stock(stock_program) {
-            bail!("{stock_program} is running on this host as pid {pid}; stop it before starting the {role} role");
-        }
         Ok(Self { _socket: socket })
     }
 }

@@ -129,6 +129,12 @@ impl Netlink {
         added.map_err(plain).with_context(|| format!("could not create the veth pair {name} and {peer}"))
     }
 
+    /// A veth pair with both ends in this namespace.
+    pub(crate) async fn add_local_veth(&self, name: &str, peer: &str) -> Result<()> {
+        let added = self.handle.link().add(LinkVeth::new(name, peer).build()).execute().await;
+        added.map_err(plain).with_context(|| format!("could not create the veth pair {name} and {peer}"))
+    }
+
     pub(crate) async fn move_link(&self, link: &Link, netns: &Netns) -> Result<()> {
         let change = LinkUnspec::new_with_index(link.index).setns_by_fd(netns.as_fd().as_raw_fd()).build();
         let moved = self.handle.link().set(change).execute().await;

@@ -1,6 +1,7 @@
 //! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.
 pub(crate) mod cache;
 pub(crate) mod dnsmasq;
+pub(crate) mod flows;
 pub(crate) mod namespace;
 pub(crate) mod router;
-pub(crate) mod flows;
+pub(crate) mod wiring;

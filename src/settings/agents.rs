@@ -73,6 +73,13 @@ options! {
     }
 }
 
+options! {
+    /// `[ml2]`, as far as the OVS agent reads it.
+    Placement {
+        tunnelled_network_rp_name: String = "rp_tunnelled", "Stands for tunnels in resource_provider_bandwidths.";
+    }
+}
+
 /// `name:amount:...` with `N` amounts, any of which may be left empty; or the name alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Capacity<const N: usize> {

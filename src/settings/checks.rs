@@ -21,6 +21,7 @@ pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     let mut checker = Checker { settings, remarks: Vec::new() };
     checker.bus();
     checker.switch();
+    checker.placement();
     checker.namespaces();
     checker.api();
     checker.ml2();
@@ -89,6 +90,37 @@ impl Checker<'_> {
             let rule = "a bridge's name has 1 to 15 characters, without spaces, '/' or ':'";
             self.require(valid, "ovs", option, format!("{bridge:?}: {rule}"));
             self.require(seen.insert(bridge), "ovs", option, format!("bridge {bridge} is used twice"));
+        }
+    }
+
+    fn placement(&mut self) {
+        let Settings { ovs, placement, .. } = self.settings;
+        let mut providers: BTreeSet<_> = ovs.bridge_mappings.values().collect();
+        providers.insert(&placement.tunnelled_network_rp_name);
+        for name in ovs.resource_provider_bandwidths.iter().map(|capacity| &capacity.name) {
+            let reason = format!("{name} is named twice, or is not a bridge of bridge_mappings");
+            self.require(providers.remove(name), "ovs", "resource_provider_bandwidths", reason);
+        }
+        self.require(
+            ovs.resource_provider_packet_processing_with_direction.is_empty()
+                || ovs.resource_provider_packet_processing_without_direction.is_empty(),
+            "ovs",
+            "resource_provider_packet_processing_with_direction",
+            "excludes resource_provider_packet_processing_without_direction",
+        );
+        for (option, fields) in [
+            ("resource_provider_inventory_defaults", &ovs.resource_provider_inventory_defaults),
+            (
+                "resource_provider_packet_processing_inventory_defaults",
+                &ovs.resource_provider_packet_processing_inventory_defaults,
+            ),
+        ] {
+            for (field, &value) in fields {
+                let whole = ["min_unit", "max_unit", "reserved", "step_size"].contains(&field.as_str());
+                let valid = value >= 0.0 && (field == "allocation_ratio" || (whole && value.fract() == 0.0));
+                let rule = "expected allocation_ratio, or a whole min_unit, max_unit, reserved or step_size, from 0 up";
+                self.require(valid, "ovs", option, format!("{field}:{value}: {rule}"));
+            }
         }
     }
 

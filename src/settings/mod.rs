@@ -34,6 +34,7 @@ settings! {
     rabbit: Rabbit in "oslo_messaging_rabbit" for ALL;
     agent: Agent in "agent" for AGENTS;
     ovs: Ovs in "ovs" for OVS;
+    placement: Placement in "ml2" for OVS;
     securitygroup: SecurityGroup in "securitygroup" for OVS;
     dhcp: Dhcp in "DEFAULT" for DHCP;
     l3: L3Agent in "DEFAULT" for L3;

@@ -20,7 +20,7 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
             // Arms for roles that have not landed are skipped; replace yours with `super::ROLE::tree(&context)`.
             Role::Server => continue,
 
-            Role::Ovs => continue,
+            Role::Ovs => super::ovs::tree(&context),
 
             Role::Dhcp => super::dhcp::tree(&context),
 

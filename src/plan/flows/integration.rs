@@ -81,7 +81,8 @@ pub(crate) fn base(igmp_snooping: bool, most_learned: u32) -> Vec<Flow> {
 ///
 /// With `egress_direct`, local ports' unicast for unknown addresses goes to the uplink alone.
 pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>, egress_direct: bool) -> Vec<Flow> {
-    let outward = || uplink.into_iter().flat_map(|port| [Action::PushVlan, Action::set_vlan(vlan.get()), Action::Output(port)]);
+    let outward =
+        || uplink.into_iter().flat_map(|port| [Action::PushVlan, Action::set_vlan(vlan.get()), Action::Output(port)]);
     let flood = |ports| [Action::Resubmit(ports)].into_iter().chain(outward());
     let mut flows = vec![
         Flow::new(table::DESTINATION, 2, within(vlan).multicast(), flood(table::ALL_PORTS)),
@@ -130,7 +131,12 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
     }
     if let Some(mac) = port.home {
         flows.push(Flow::new(table::LEARN, 2, from_port().eth_src(mac), [Action::Goto(table::DESTINATION)]));
-        flows.push(Flow::new(table::DESTINATION, 4, within(vlan).eth_dst(mac), [select(), Action::Goto(table::DELIVER)]));
+        flows.push(Flow::new(
+            table::DESTINATION,
+            4,
+            within(vlan).eth_dst(mac),
+            [select(), Action::Goto(table::DELIVER)],
+        ));
     }
     flows.extend(port.roaming.iter().filter(|&&mac| Some(mac) != port.home && !mac.is_multicast()).map(|&mac| {
         let unless_learned = [select(), Action::Resubmit(table::LEARNED), Action::Goto(table::DELIVER)];

@@ -192,7 +192,7 @@ impl Ledger {
     }
 
     /// How a bridge with these flows and meters differs from the changes taken so far, in words.
-    pub(crate) fn differences(&self, (flows, meters): (Vec<Flow>, Vec<Meter>)) -> Vec<String> {
+    pub(crate) fn differences(&self, flows: Vec<Flow>, meters: Vec<Meter>) -> Vec<String> {
         let mut found: BTreeSet<Slot> = flows.into_iter().map(|flow| Slot(Rc::new(flow))).collect();
         found.retain(|slot| !self.changed_flows.contains(slot));
         let mut differences = Vec::new();
@@ -240,9 +240,8 @@ impl Ledger {
 
 /// `claims` is not empty.
 fn merge(claims: &[(Owner, Rc<Flow>)]) -> Flow {
-    let only_outputs = |flow: &Flow| {
-        !flow.actions.is_empty() && flow.actions.iter().all(|action| matches!(action, Action::Output(_)))
-    };
+    let only_outputs =
+        |flow: &Flow| !flow.actions.is_empty() && flow.actions.iter().all(|action| matches!(action, Action::Output(_)));
     let flows = || claims.iter().map(|(_, flow)| flow.as_ref());
     let mut merged = claims[0].1.as_ref().clone().with_cookie(COOKIE);
     if claims.len() > 1 && (flows().all(Flow::is_conjunctive) || flows().all(only_outputs)) {

@@ -40,6 +40,14 @@ fn learn_sender(table: u8, scope: &[Field], limit: u32) -> Action {
         LearnSpec::Load(Field::reg(PORT_REGISTER).all(), Source::Field(Field::InPort.all())),
     ];
     let specs = same.chain(sender).collect();
-    Learn { table, priority: 1, cookie: LEARNED_COOKIE, hard_timeout: LEARNED_SECONDS, limit, specs, ..Learn::default() }
-        .into()
+    Learn {
+        table,
+        priority: 1,
+        cookie: LEARNED_COOKIE,
+        hard_timeout: LEARNED_SECONDS,
+        limit,
+        specs,
+        ..Learn::default()
+    }
+    .into()
 }

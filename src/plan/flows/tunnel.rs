@@ -80,7 +80,12 @@ pub(crate) fn network(vlan: LocalVlan, kind: TunnelType, Vni(key): Vni, remotes:
         Flow::new(table::UNICAST, 1, within(), look_up),
     ];
     if !remotes.flood.is_empty() {
-        flows.push(Flow::new(table::FLOOD, 1, within(), wrap().chain(remotes.flood.iter().copied().map(Action::Output))));
+        flows.push(Flow::new(
+            table::FLOOD,
+            1,
+            within(),
+            wrap().chain(remotes.flood.iter().copied().map(Action::Output)),
+        ));
     }
     flows.extend(remotes.unicast.iter().map(|(&mac, &port)| {
         Flow::new(table::UNICAST, KNOWN_ADDRESS_PRIORITY, within().eth_dst(mac), wrap().chain([Action::Output(port)]))

@@ -50,7 +50,11 @@ impl Record {
     }
 
     /// The `other_config` entries of a port on this network; `None` for one that must be absent.
-    pub(crate) fn entries(vlan: LocalVlan, network: NetworkId, segment: &Segment) -> [(&'static str, Option<String>); 5] {
+    pub(crate) fn entries(
+        vlan: LocalVlan,
+        network: NetworkId,
+        segment: &Segment,
+    ) -> [(&'static str, Option<String>); 5] {
         [
             ("net_uuid", Some(network.to_string())),
             ("network_type", Some(segment.network_type().to_string())),

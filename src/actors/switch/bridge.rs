@@ -1,0 +1,307 @@
+//! One bridge: its row in OVSDB, its link to the integration bridge, and the ledger of its flows.
+
+use std::{
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    rc::Rc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use isospin_ovs::{OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
+use isospin_supervision::{Backoff, Child, Life};
+use tokio::sync::{Mutex, Notify, watch};
+
+use super::{Switch, publish, writer::Writer};
+use crate::{
+    host::netlink::Netlink,
+    plan::{
+        flows::{FlowSet, Owner, integration, ledger::Ledger, physical, tunnel},
+        wiring::{BridgeSetup, Pair},
+    },
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Integration,
+    Tunnel,
+    Physical,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Progress {
+    #[default]
+    Away,
+    /// The flows that an earlier agent left stay as they are until the take-over is complete.
+    Holding,
+    /// The switch has confirmed the ledger up to this revision.
+    Committed(u64),
+}
+
+/// The way between a bridge and the integration bridge.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) enum Link {
+    /// Not looked at yet, which is no reason to change anything.
+    #[default]
+    Unknown,
+    /// With what it waits for.
+    Down(String),
+    Up {
+        inner: OfPort,
+        outer: OfPort,
+    },
+}
+
+pub(crate) struct Bridge {
+    kind: Kind,
+    pub(super) setup: BridgeSetup,
+    pub(super) pair: Option<Pair>,
+    pub(super) ledger: RefCell<Ledger>,
+    revision: Cell<u64>,
+    pub(super) revised: Notify,
+    /// Held from taking changes out of the ledger until the switch has them, and while comparing the two.
+    pub(super) turn: Mutex<()>,
+    pub(super) progress: watch::Sender<Progress>,
+    pub(super) link: watch::Sender<Link>,
+    connection: RefCell<Option<OpenFlow>>,
+    /// OVSDB has a change to the bridge that ovs-vswitchd may not have acted on.
+    unsettled: Cell<bool>,
+    opened_before: Cell<bool>,
+}
+
+impl Bridge {
+    pub(super) fn new(kind: Kind, setup: BridgeSetup, pair: Option<Pair>) -> Rc<Self> {
+        let (ledger, revision, revised, turn, progress, link, connection, unsettled, opened_before) =
+            Default::default();
+        Rc::new(Self {
+            kind,
+            setup,
+            pair,
+            ledger,
+            revision,
+            revised,
+            turn,
+            progress,
+            link,
+            connection,
+            unsettled,
+            opened_before,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.setup.name
+    }
+
+    /// Replaces all that `owner` wants on this bridge. The set outlasts the owner's restarts.
+    pub(crate) fn set(&self, owner: Owner, wanted: impl Into<FlowSet>) {
+        if self.ledger.borrow_mut().set(owner, wanted.into()) {
+            self.revision.set(self.revision.get() + 1);
+            self.revised.notify_one();
+        }
+    }
+
+    pub(crate) fn withdraw(&self, owner: Owner) {
+        self.set(owner, FlowSet::default());
+    }
+
+    /// Waits until the switch holds all that has been set so far. It is an error if it refused `owner`'s set.
+    pub(crate) async fn confirmed(&self, owner: Owner) -> Result<()> {
+        let awaited = self.revision.get();
+        let reached = |progress: &Progress| matches!(progress, Progress::Committed(revision) if *revision >= awaited);
+        self.progress.subscribe().wait_for(reached).await?;
+        self.ledger.borrow().refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!("{refusal}")))
+    }
+
+    /// The connection of the bridge's actor, for requests that change no flow.
+    pub(crate) fn connection(&self) -> Option<OpenFlow> {
+        self.connection.borrow().clone()
+    }
+
+    pub(super) fn forget(&self) {
+        self.ledger.take();
+        self.link.send_replace(Link::Unknown);
+    }
+
+    /// Takes changes from the ledger, with the revision that they bring the bridge to.
+    pub(super) fn draw<T>(&self, take: impl FnOnce(&mut Ledger) -> T) -> (u64, T) {
+        (self.revision.get(), take(&mut self.ledger.borrow_mut()))
+    }
+
+    pub(super) fn learned_table(&self) -> Option<u8> {
+        match self.kind {
+            Kind::Integration => Some(integration::table::LEARNED),
+            Kind::Tunnel => Some(tunnel::table::LEARNED),
+            Kind::Physical => None,
+        }
+    }
+
+    /// How the bridge differs from the ledger, in words. What it has learned does not count.
+    pub(super) async fn drift(&self, openflow: &OpenFlow) -> Result<Vec<String>> {
+        let _no_commit = self.turn.lock().await;
+        let mut flows = openflow.flows(None).await?;
+        flows.retain(|flow| Some(flow.table) != self.learned_table());
+        let meters = openflow.meters().await?;
+        Ok(self.ledger.borrow().differences(flows, meters))
+    }
+
+    /// One attempt to set the bridge up and connect to it.
+    pub(super) async fn open(&self, switch: &Switch, ovsdb: &Ovsdb, timeouts: Timeouts) -> Result<OpenFlow> {
+        let change = plan(ovsdb, |replica, change| self.setup.mend(replica, change));
+        self.unsettled.set(self.unsettled.get() || !change.is_empty());
+        ovsdb.commit(change).await?;
+        if !ovsdb.read(|replica| replica.bridges.named(self.name()).is_some()) {
+            let missing = format!("bridge {}, which bridge_mappings names but which does not exist", self.name());
+            publish(&self.link, Link::Down(missing));
+            return Err(anyhow!("it does not exist"));
+        }
+        let socket = switch.settings.isospin.ovs_run_dir.join(format!("{}.mgmt", self.name()));
+        let connection = OpenFlow::connect(&socket, timeouts).await?;
+        if !self.unsettled.get() {
+            return Ok(connection);
+        }
+        // A first controller wipes the flows, and new protocols close the connections. Both must be behind us.
+        ovsdb.apply(Transaction::new()).await?;
+        self.unsettled.set(false);
+        Ok(OpenFlow::connect(&socket, timeouts).await?)
+    }
+
+    async fn run(&self, switch: &Switch, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
+        let _gone = Departure(self);
+        let open = || self.open(switch, ovsdb, switch.timeouts());
+        let openflow = life.wait_for_paced(format!("bridge {}", self.name()), Backoff::LOCAL, open).await;
+        self.connection.replace(Some(openflow.clone()));
+        let holding = self.adopt(switch, ovsdb, &openflow).await?;
+        self.set_base(switch, ovsdb);
+        let write = async {
+            if holding {
+                self.progress.send_replace(Progress::Holding);
+                let what = "the take-over; the flows that it found go on forwarding";
+                life.wait_until(what, &mut switch.takeover.completion(), |&complete| complete.then_some(())).await;
+            }
+            Writer { bridge: self, openflow: &openflow, life }.run().await
+        };
+        tokio::select! {
+            biased;
+            reason = openflow.closed() => Err(reason.into()),
+            ended = self.keep(switch, ovsdb) => ended,
+            ended = write => ended,
+        }
+    }
+
+    /// Looks at the flows that are there, and says whether they are an agent's, to be left alone for now.
+    async fn adopt(&self, switch: &Switch, ovsdb: &Ovsdb, openflow: &OpenFlow) -> Result<bool> {
+        let first = !self.opened_before.replace(true);
+        if switch.takeover.is_complete() || (first && switch.settings.agent.drop_flows_on_start) {
+            return Ok(false);
+        }
+        let telling = (self.kind == Kind::Integration).then_some(integration::table::CANARY);
+        let flows = openflow.flows(telling).await?;
+        if let (Kind::Tunnel, Some(mesh)) = (self.kind, &switch.mesh) {
+            mesh.seed(switch, ovsdb, &flows);
+        }
+        Ok(flows.iter().any(|flow| flow.cookie != 0))
+    }
+
+    fn set_base(&self, switch: &Switch, ovsdb: &Ovsdb) {
+        let ovs = &switch.settings.ovs;
+        let inward = self.pair.as_ref().and_then(|pair| number(ovsdb, &pair.outer.name).ok());
+        let base = match self.kind {
+            Kind::Integration => integration::base(ovs.igmp_snooping_enable, ovs.bridge_mac_table_size),
+            Kind::Tunnel => tunnel::base(inward, ovs.bridge_mac_table_size),
+            Kind::Physical => physical::base(inward),
+        };
+        self.set(Owner::Bridge, base);
+    }
+
+    /// Keeps the bridge's rows as they should be.
+    async fn keep(&self, switch: &Switch, ovsdb: &Ovsdb) -> Result<Infallible> {
+        let mut rows = ovsdb.subscribe();
+        let ends: Vec<&String> = self.pair.iter().flat_map(|pair| [&pair.inner.name, &pair.outer.name]).collect();
+        loop {
+            let changed = rows.next().await?;
+            let touched = |&name: &&String| changed.ports.contains(name) || changed.interfaces.contains(name);
+            if !changed.bridges.contains(self.name()) && !ends.iter().any(touched) {
+                continue;
+            }
+            if !ovsdb.read(|replica| replica.bridges.named(self.name()).is_some()) {
+                // The connection is about to close.
+                continue;
+            }
+            apply(ovsdb, |replica, change| self.setup.mend(replica, change)).await?;
+            if let Some(pair) = &self.pair {
+                let link = self.connect(switch, ovsdb, pair).await?;
+                publish(&self.link, link);
+            }
+        }
+    }
+
+    /// Joins the two bridges, but not before both drop what they should not get from the other.
+    async fn connect(&self, switch: &Switch, ovsdb: &Ovsdb, pair: &Pair) -> Result<Link> {
+        apply(ovsdb, |replica, change| pair.mend(replica, change)).await?;
+        self.set_base(switch, ovsdb);
+        let numbers = || anyhow::Ok((number(ovsdb, &pair.inner.name)?, number(ovsdb, &pair.outer.name)?));
+        let joined = plan(ovsdb, |replica, change| pair.join(replica, change)).is_empty();
+        if !joined {
+            publish(&self.link, Link::Down(format!("the link to bridge {}", self.name())));
+            switch.integration.confirmed(Owner::Bridge).await?;
+            self.confirmed(Owner::Bridge).await?;
+        }
+        if !joined || numbers().is_err() {
+            if pair.veth {
+                raise_veth(pair, switch.settings.agent.veth_mtu).await?;
+            }
+            ovsdb.apply(plan(ovsdb, |replica, change| pair.join(replica, change))).await?;
+            self.set_base(switch, ovsdb);
+        }
+        Ok(match numbers() {
+            Ok((inner, outer)) => Link::Up { inner, outer },
+            Err(error) => Link::Down(format!("the link to bridge {}: {error}", self.name())),
+        })
+    }
+}
+
+/// Says that a bridge has no writer, however its actor ends.
+struct Departure<'a>(&'a Bridge);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        self.0.connection.take();
+        self.0.progress.send_replace(Progress::Away);
+    }
+}
+
+pub(crate) fn child(switch: &Rc<Switch>, bridge: &Rc<Bridge>) -> Child {
+    let bridge = bridge.clone();
+    switch.actor(bridge.name().to_owned(), async move |switch, ovsdb, life| bridge.run(switch, ovsdb, life).await)
+}
+
+pub(super) fn plan(ovsdb: &Ovsdb, mend: impl FnOnce(&Replica, &mut Transaction)) -> Transaction {
+    let mut change = Transaction::new();
+    ovsdb.read(|replica| mend(replica, &mut change));
+    change
+}
+
+/// Makes a change, if one is needed, and waits for ovs-vswitchd to act on it.
+async fn apply(ovsdb: &Ovsdb, mend: impl FnOnce(&Replica, &mut Transaction)) -> Result<()> {
+    let change = plan(ovsdb, mend);
+    if change.is_empty() { Ok(()) } else { Ok(ovsdb.apply(change).await?) }
+}
+
+fn number(ovsdb: &Ovsdb, name: &str) -> Result<OfPort> {
+    ovsdb.read(|replica| {
+        let interface = replica.interfaces.named(name).with_context(|| format!("{name} is missing"))?;
+        interface.number().ok_or_else(|| anyhow!("{name}: {}", interface.error.as_deref().unwrap_or("no number yet")))
+    })
+}
+
+async fn raise_veth(Pair { inner, outer, .. }: &Pair, mtu: u32) -> Result<()> {
+    let host = Netlink::host()?;
+    if host.link(&inner.name).await?.is_none() {
+        host.add_local_veth(&inner.name, &outer.name).await?;
+    }
+    for name in [&inner.name, &outer.name] {
+        let lone = || format!("{} exists without its veth peer {}; delete it", inner.name, outer.name);
+        host.raise(&host.link(name).await?.with_context(lone)?, None, Some(mtu)).await?;
+    }
+    Ok(())
+}

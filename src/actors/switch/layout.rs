@@ -1,0 +1,77 @@
+//! The bridges that the settings call for.
+
+use std::{net::SocketAddr, rc::Rc};
+
+use isospin_ovs::Map;
+
+use super::bridge::{Bridge, Kind};
+use crate::{
+    actors::cache::OWN_PROBE_MS,
+    plan::wiring::{BridgeSetup, End, Pair, TunnelSetup, end_name},
+    settings::{DatapathType, Settings},
+};
+
+pub(super) fn integration(settings: &Settings) -> Rc<Bridge> {
+    let ovs = &settings.ovs;
+    let mut setup =
+        BridgeSetup { snooping: Some(ovs.igmp_snooping_enable), ..setup(settings, &ovs.integration_bridge) };
+    setup.other_config.extend(entries([("mcast-snooping-disable-flood-unregistered", !ovs.igmp_flood_unregistered)]));
+    Bridge::new(Kind::Integration, setup, None)
+}
+
+pub(super) fn physical(settings: &Settings, name: &str) -> Rc<Bridge> {
+    let ends = pair(settings, name, end_name("int-", name), end_name("phy-", name));
+    let ends = Pair { veth: settings.ovs.use_veth_interconnection, ..ends };
+    Bridge::new(Kind::Physical, BridgeSetup { create: false, ..setup(settings, name) }, Some(ends))
+}
+
+pub(super) fn tunnels(settings: &Settings) -> Option<(Rc<Bridge>, TunnelSetup)> {
+    let Settings { ovs, agent, .. } = settings;
+    let dscp = agent.dscp.filter(|&dscp| dscp != 0).map(|dscp| (dscp << 2).to_string());
+    let tunnels = TunnelSetup {
+        bridge: ovs.tunnel_bridge.clone(),
+        local_ip: ovs.local_ip.filter(|_| !agent.tunnel_types.is_empty())?,
+        vxlan_udp_port: agent.vxlan_udp_port,
+        dont_fragment: agent.dont_fragment,
+        checksum: agent.tunnel_csum,
+        tos: if agent.dscp_inherit { Some("inherit".to_owned()) } else { dscp },
+    };
+    let ends = pair(settings, &ovs.tunnel_bridge, ovs.int_peer_patch_port.clone(), ovs.tun_peer_patch_port.clone());
+    Some((Bridge::new(Kind::Tunnel, setup(settings, &ovs.tunnel_bridge), Some(ends)), tunnels))
+}
+
+pub(super) fn datapath_type(settings: &Settings) -> &'static str {
+    match settings.ovs.datapath_type {
+        DatapathType::System => "system",
+        DatapathType::Netdev => "netdev",
+    }
+}
+
+fn setup(settings: &Settings, name: &str) -> BridgeSetup {
+    let ovs = &settings.ovs;
+    let table_size = ovs.bridge_mac_table_size.to_string();
+    BridgeSetup {
+        name: name.to_owned(),
+        create: true,
+        datapath_type: datapath_type(settings),
+        controller: SocketAddr::new(ovs.of_listen_address, ovs.of_listen_port),
+        probe_ms: (ovs.of_inactivity_probe.as_secs() * 1000 + OWN_PROBE_MS) as i64,
+        snooping: None,
+        other_config: entries([("disable-in-band", "true"), ("mac-table-size", &table_size)]),
+    }
+}
+
+fn pair(settings: &Settings, bridge: &str, inner: String, outer: String) -> Pair {
+    let ovs = &settings.ovs;
+    let flooding = [("mcast-snooping-flood", ovs.igmp_flood), ("mcast-snooping-flood-reports", ovs.igmp_flood_reports)];
+    Pair {
+        inner: End { bridge: ovs.integration_bridge.clone(), name: inner },
+        outer: End { bridge: bridge.to_owned(), name: outer },
+        veth: false,
+        inner_config: entries(flooding),
+    }
+}
+
+fn entries<const N: usize>(entries: [(&str, impl ToString); N]) -> Map {
+    entries.into_iter().map(|(key, value)| (key.to_owned(), value.to_string())).collect()
+}

@@ -1,0 +1,315 @@
+//! One plugged port: its flows, its tag and its status. A port without flows can neither send nor receive.
+
+use std::{
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    rc::Rc,
+    time::SystemTime,
+};
+
+use anyhow::Result;
+use isospin_model::{PortId, Segment};
+use isospin_ovs::{OfPort, Ovsdb, Transaction};
+use isospin_supervision::{Child, Life};
+use tokio::{sync::watch, time::Instant};
+use tracing::{info, info_span};
+
+use super::{
+    Switch, change_of,
+    network::{Membership, Network, Readiness},
+    roster::{Device, DeviceState},
+    until_changed,
+};
+use crate::{
+    actors::cache::{DeviceStatus, HostPort, Key, Lookup},
+    msgs::objects::Placement,
+    plan::{
+        flows::{
+            FlowSet, Owner,
+            integration::{self, Attachment},
+        },
+        wiring,
+    },
+    telemetry::metrics,
+};
+
+/// What a port's actor keeps across its restarts.
+pub(crate) struct Port {
+    id: PortId,
+    /// `None` while Open vSwitch is away, and once the port is unplugged.
+    pub(super) device: watch::Sender<Option<Device>>,
+    membership: RefCell<Option<Rc<Membership>>>,
+    pub(super) times: Times,
+    /// What the last pass stopped at.
+    pub(super) awaited: RefCell<Option<String>>,
+    /// Whether the server has been told that the port is up, and so must hear when it no longer is.
+    reported_up: Cell<bool>,
+    /// When wiring began, until it has been timed.
+    began: Cell<Option<Instant>>,
+}
+
+/// When a port last passed each step.
+#[derive(Default)]
+pub(super) struct Times {
+    pub plugged: Cell<Option<SystemTime>>,
+    pub opened: Cell<Option<SystemTime>>,
+    pub resolved: Cell<Option<SystemTime>>,
+    pub wired: Cell<Option<SystemTime>>,
+    pub connected: Cell<Option<SystemTime>>,
+}
+
+fn stamp(time: &Cell<Option<SystemTime>>) {
+    time.set(time.get().or_else(|| Some(SystemTime::now())));
+}
+
+impl Port {
+    pub(super) fn new(id: PortId) -> Rc<Self> {
+        let (device, membership, times, awaited, reported_up) = Default::default();
+        Rc::new(Self { id, device, membership, times, awaited, reported_up, began: Cell::new(Some(Instant::now())) })
+    }
+
+    pub(crate) fn network(&self) -> Option<Rc<Network>> {
+        self.membership.borrow().as_ref().map(|membership| membership.network.clone())
+    }
+
+    /// Takes a new sight of the port's rows.
+    pub(super) fn show(&self, switch: &Switch, device: Device) {
+        stamp(&self.times.plugged);
+        let before = self.device.borrow().as_ref().map(|before| (before.state.clone(), before.row.id));
+        if before.is_some_and(|before| before != (device.state.clone(), device.row.id)) {
+            // The old number may be another port's already, and this port's actor may be parked.
+            self.disconnect(switch);
+            self.times.opened.take();
+        }
+        if let DeviceState::Open(_) = device.state {
+            stamp(&self.times.opened);
+        }
+        super::publish(&self.device, Some(device));
+    }
+
+    pub(super) fn forget(&self) {
+        self.device.send_replace(None);
+        self.times.wired.take();
+        self.times.connected.take();
+    }
+
+    pub(super) fn unplugged(&self, switch: &Switch) {
+        self.device.send_replace(None);
+        self.leave(switch);
+        switch.cache.report(self.id, DeviceStatus::Down);
+        info!(port = %self.id, "unplugged");
+    }
+
+    pub(super) fn child(self: &Rc<Self>, switch: &Rc<Switch>) -> Child {
+        let port = self.clone();
+        let actor = switch.actor(self.id, async move |switch, ovsdb, life| port.run(switch, ovsdb, life).await);
+        actor.labelled(info_span!(parent: None, "port", port = %self.id))
+    }
+
+    async fn run(&self, switch: &Rc<Switch>, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
+        switch.takeover.started(self.owner());
+        let mut device = self.device.subscribe();
+        let mut wanted = switch.cache.subscribe([Key::Port(self.id)]);
+        loop {
+            let found = life.wait_until("its row in OVSDB", &mut device, Option::clone).await;
+            let changed = async {
+                tokio::select! {
+                    biased;
+                    () = change_of(Some(&mut device)) => {}
+                    _ = wanted.next() => {}
+                }
+            };
+            until_changed(Pass { port: self, device: &found, switch, ovsdb, life }.run(), changed).await?;
+        }
+    }
+
+    fn owner(&self) -> Owner {
+        Owner::Port(self.id)
+    }
+
+    fn disconnect(&self, switch: &Switch) {
+        switch.integration.withdraw(self.owner());
+        self.times.wired.take();
+        self.times.connected.take();
+    }
+
+    fn leave(&self, switch: &Switch) {
+        self.disconnect(switch);
+        drop(self.membership.take());
+    }
+}
+
+/// One look at a port. It may be dropped at any await.
+struct Pass<'a> {
+    port: &'a Port,
+    device: &'a Device,
+    switch: &'a Rc<Switch>,
+    ovsdb: &'a Ovsdb,
+    life: &'a Life,
+}
+
+impl Pass<'_> {
+    async fn run(self) -> Result<()> {
+        let Self { port, device, switch, .. } = self;
+        let ofport = match &device.state {
+            DeviceState::Open(ofport) => *ofport,
+            DeviceState::Unnumbered => return Ok(self.without_device("ovs-vswitchd to open it")),
+            DeviceState::Broken(error) => {
+                switch.cache.report(port.id, DeviceStatus::Down);
+                return Ok(self.without_device(error));
+            }
+        };
+        let (known, confirmed) = match switch.cache.port(port.id) {
+            Lookup::Confirmed(known) => (known, true),
+            Lookup::Remembered(known) => (known, false),
+            Lookup::Absent => return self.shut("the server to have a port with this id").await,
+            Lookup::Pending => {
+                switch.takeover.unanswered(port.owner());
+                self.wait("the server to describe the port");
+                // An earlier agent's tag stands until the server speaks.
+                let untagged = device.row.tag.is_none() && device.ancillary.is_none();
+                return if untagged { self.edit(|change| wiring::bury(&device.row, change)).await } else { Ok(()) };
+            }
+        };
+        stamp(&port.times.resolved);
+        if device.ancillary.is_some() {
+            port.leave(switch);
+            switch.takeover.decided(port.owner());
+            return Ok(self.come_up(&known));
+        }
+        match (segment(&known), known.port.admin_state_up) {
+            (Some(segment), true) => self.wire(ofport, &known, segment, confirmed).await,
+            _ if !confirmed => {
+                switch.takeover.unanswered(port.owner());
+                Ok(self.wait("the server to describe the port"))
+            }
+            (Some(_), false) => {
+                port.reported_up.set(true);
+                self.shut("the port to be enabled; its admin_state_up is false").await
+            }
+            (None, _) => self.unbound(&known).await,
+        }
+    }
+
+    async fn wire(&self, ofport: OfPort, known: &HostPort, segment: &Segment, confirmed: bool) -> Result<()> {
+        let &Self { port, device, switch, ovsdb, life } = self;
+        let membership = switch.networks.join(switch, ovsdb, known.port.network_id, segment)?;
+        let network = membership.network.clone();
+        let wanted = FlowSet::from(integration::port(&attachment(ofport, &network, known, false)));
+        switch.integration.set(port.owner(), wanted);
+        drop(port.membership.replace(Some(membership)));
+        if confirmed {
+            switch.takeover.decided(port.owner())
+        } else {
+            switch.takeover.unanswered(port.owner())
+        }
+        life.note(format_args!("{}, port {ofport}, local VLAN {}", device.name, network.vlan));
+
+        if port.times.wired.get().is_none() {
+            self.wait("the switch to confirm the port's flows");
+        }
+        if let Err(refusal) = switch.integration.confirmed(port.owner()).await {
+            self.go_down();
+            return Ok(self.wait(format_args!("flows that the switch accepts: {refusal}")));
+        }
+        stamp(&port.times.wired);
+        self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, segment, change)).await?;
+
+        let mut readiness = network.readiness.subscribe();
+        loop {
+            let now = readiness.borrow_and_update().clone();
+            match now {
+                Readiness::Ready => self.come_up(known),
+                Readiness::Waiting(what) => self.wait(what),
+            }
+            readiness.changed().await?;
+        }
+    }
+
+    fn come_up(&self, known: &HostPort) {
+        let port = self.port;
+        self.life.ready();
+        port.awaited.take();
+        if port.times.connected.get().is_none() {
+            info!(device = self.device.name, network = %known.port.network_id, "wired");
+        }
+        stamp(&port.times.connected);
+        port.began.take().iter().for_each(|began| metrics::port_wired(began.elapsed()));
+        // During a migration the status is the target's to report.
+        if !matches!(known.placement, Placement::Leaving(_)) {
+            self.switch.cache.report(port.id, DeviceStatus::Up);
+        }
+        port.reported_up.set(true);
+    }
+
+    fn go_down(&self) {
+        if self.port.reported_up.take() {
+            self.switch.cache.report(self.port.id, DeviceStatus::Down);
+        }
+    }
+
+    /// The row keeps its tag, which no other network gets while the device is away.
+    fn without_device(&self, what: &str) {
+        self.port.leave(self.switch);
+        self.switch.takeover.decided(self.port.owner());
+        self.wait(format_args!("device {}: {what}", self.device.name));
+    }
+
+    async fn unbound(&self, known: &HostPort) -> Result<()> {
+        let Placement::Elsewhere(host) = &known.placement else {
+            return self.shut("the port to be bound to this host").await;
+        };
+        if self.port.network().is_some() && known.port.device_owner.starts_with("compute:") {
+            // The guest has migrated. Nova leaves the port that it had here to us.
+            info!(host, "deleting the port, whose binding has moved");
+            return self.edit(|change| _ = change.delete_port(self.device.row.id)).await;
+        }
+        self.shut(&format!("the port to be bound to this host; it is bound to {host}")).await
+    }
+
+    async fn shut(&self, what: &str) -> Result<()> {
+        let &Self { port, device, switch, .. } = self;
+        port.leave(switch);
+        switch.takeover.decided(port.owner());
+        self.wait(what);
+        self.life.note(format_args!("{}, in no network", device.name));
+        switch.integration.confirmed(port.owner()).await?;
+        self.go_down();
+        if device.ancillary.is_some() { Ok(()) } else { self.edit(|change| wiring::bury(&device.row, change)).await }
+    }
+
+    fn wait(&self, what: impl ToString) {
+        let what = what.to_string();
+        self.life.waiting(&what);
+        self.port.awaited.replace(Some(what));
+    }
+
+    async fn edit(&self, mend: impl FnOnce(&mut Transaction)) -> Result<()> {
+        let mut change = Transaction::new();
+        mend(&mut change);
+        Ok(self.ovsdb.commit(change).await?)
+    }
+}
+
+/// The segment that the port is to be wired to here.
+pub(super) fn segment(known: &HostPort) -> Option<&Segment> {
+    match &known.placement {
+        // The ports of a standby router are bound to the host of the active one.
+        Placement::Elsewhere(_) if known.port.device_owner.starts_with("network:") => {
+            known.port.bindings.iter().find(|binding| binding.active)?.segment.as_ref().map(|(_, segment)| segment)
+        }
+        placement => placement.segment(),
+    }
+}
+
+fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: bool) -> Attachment {
+    let port = &known.port;
+    Attachment {
+        ofport,
+        vlan: network.vlan,
+        home: matches!(known.placement, Placement::Here(_)).then_some(port.mac),
+        roaming: port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]).collect(),
+        open: !port.port_security || port.device_owner.starts_with("network:"),
+        filtered,
+    }
+}

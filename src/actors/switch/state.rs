@@ -1,0 +1,129 @@
+//! What the agent tells the server about itself.
+
+use std::collections::BTreeMap;
+
+use isospin_ovs::OpenVswitch;
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
+
+use super::layout;
+use crate::{
+    actors::cache,
+    msgs::agent::{AgentState, OVS_AGENT},
+    settings::{AgentExtension, Capacity, FirewallDriver, Role, Settings},
+};
+
+pub(super) struct Announcer {
+    configured: AgentState,
+    current: watch::Sender<Option<AgentState>>,
+}
+
+impl Announcer {
+    pub(super) fn new(settings: &Settings, current: watch::Sender<Option<AgentState>>) -> Self {
+        let configured = AgentState {
+            agent_type: OVS_AGENT.to_owned(),
+            binary: Role::Ovs.stock_program().to_owned(),
+            host: settings.common.host.clone(),
+            topic: "N/A".to_owned(),
+            configurations: configurations(settings),
+            resource_versions: Some(cache::resource_versions()),
+            ..AgentState::default()
+        };
+        Self { configured, current }
+    }
+
+    pub(super) fn announce(&self, switch: &OpenVswitch) {
+        let mut state = self.configured.clone();
+        let capabilities = json!({ "datapath_types": switch.datapath_types, "iface_types": switch.iface_types });
+        state.configurations.insert("ovs_capabilities".to_owned(), capabilities);
+        self.current.send_replace(Some(state));
+    }
+
+    pub(super) fn count_devices(&self, devices: usize) {
+        // The next report will carry it; it is no reason for one.
+        self.current.send_if_modified(|state| {
+            state.iter_mut().for_each(|state| _ = state.configurations.insert("devices".to_owned(), devices.into()));
+            false
+        });
+    }
+
+    pub(super) fn fall_silent(&self) {
+        self.current.send_replace(None);
+    }
+}
+
+fn configurations(settings: &Settings) -> Map<String, Value> {
+    let Settings { common, agent, ovs, securitygroup, .. } = settings;
+    let hybrid = securitygroup.enable_security_group && securitygroup.firewall_driver == FirewallDriver::IptablesHybrid;
+    let extensions: &[&str] = if agent.extensions.contains(&AgentExtension::Qos) { &["qos"] } else { &[] };
+    let providers = ovs.bridge_mappings.values().chain([&settings.placement.tunnelled_network_rp_name]);
+    let usual = ovs.resource_provider_default_hypervisor.as_ref().unwrap_or(&common.host);
+    let hypervisors: BTreeMap<_, _> =
+        providers.map(|name| (name, ovs.resource_provider_hypervisors.get(name).unwrap_or(usual))).collect();
+    let both_ways = ["egress", "ingress"];
+    let Value::Object(configurations) = json!({
+        "integration_bridge": ovs.integration_bridge,
+        "bridge_mappings": ovs.bridge_mappings,
+        "datapath_type": layout::datapath_type(settings),
+        "tunnel_types": agent.tunnel_types,
+        "tunneling_ip": ovs.local_ip,
+        "l2_population": agent.l2_population,
+        "arp_responder_enabled": agent.l2_population && agent.arp_responder,
+        "enable_distributed_routing": false,
+        "in_distributed_mode": false,
+        "baremetal_smartnic": false,
+        "ovs_hybrid_plug": hybrid,
+        "vhostuser_socket_dir": ovs.vhostuser_socket_dir,
+        "extensions": extensions,
+        "devices": 0,
+        "log_agent_heartbeats": agent.log_agent_heartbeats,
+        "resource_provider_hypervisors": hypervisors,
+        "resource_provider_bandwidths": capacities(&ovs.resource_provider_bandwidths, both_ways, &common.host),
+        "resource_provider_inventory_defaults": inventory(&ovs.resource_provider_inventory_defaults),
+        "resource_provider_packet_processing_with_direction":
+            capacities(&ovs.resource_provider_packet_processing_with_direction, both_ways, &common.host),
+        "resource_provider_packet_processing_without_direction":
+            capacities(&ovs.resource_provider_packet_processing_without_direction, ["any"], &common.host),
+        "resource_provider_packet_processing_inventory_defaults":
+            inventory(&ovs.resource_provider_packet_processing_inventory_defaults),
+    }) else {
+        unreachable!("the literal is an object")
+    };
+    configurations
+}
+
+/// A capacity without a name is this host's.
+fn capacities<const N: usize>(capacities: &[Capacity<N>], directions: [&str; N], host: &str) -> Value {
+    let entry = |Capacity { name, amounts }: &Capacity<N>| {
+        let amounts: Value = directions.into_iter().zip(*amounts).collect();
+        (if name.is_empty() { host.to_owned() } else { name.clone() }, amounts)
+    };
+    capacities.iter().map(entry).collect()
+}
+
+/// Placement takes a fraction only for the allocation ratio.
+fn inventory(fields: &BTreeMap<String, f64>) -> Value {
+    let typed = |name: &str, value: f64| if name == "allocation_ratio" { json!(value) } else { json!(value as u64) };
+    fields.iter().map(|(name, &value)| (name.clone(), typed(name, value))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capacities_are_reported_as_placement_takes_them() {
+        let reported = configurations(&Settings::for_tests(
+            "[DEFAULT]\nhost = node1\n[ovs]\nbridge_mappings = physnet1:br-ex\n\
+             resource_provider_bandwidths = br-ex:1000:\n\
+             resource_provider_hypervisors = br-ex:other\n\
+             resource_provider_packet_processing_without_direction = :500\n\
+             resource_provider_inventory_defaults = allocation_ratio:1.5,reserved:10",
+        ));
+        let of = |name: &str| &reported[&format!("resource_provider_{name}")];
+        assert_eq!(*of("bandwidths"), json!({"br-ex": {"egress": 1000, "ingress": null}}));
+        assert_eq!(*of("hypervisors"), json!({"br-ex": "other", "rp_tunnelled": "node1"}));
+        assert_eq!(*of("packet_processing_without_direction"), json!({"node1": {"any": 500}}));
+        assert_eq!(*of("inventory_defaults"), json!({"allocation_ratio": 1.5, "reserved": 10}));
+    }
+}

@@ -1,0 +1,110 @@
+//! Stands for ovs-vswitchd: holds a connection to the integration bridge, and ends when that does.
+
+use std::{net::IpAddr, rc::Rc, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use isospin_ovs::{Ovsdb, Replica, Timeouts};
+use isospin_supervision::{Backoff, Child, Life};
+use tracing::warn;
+
+use super::{Switch, verify};
+use crate::{
+    actors::{cache::OWN_PROBE_MS, ovsdb::task_on_switch},
+    host::netlink::Netlink,
+    plan::wiring,
+};
+
+/// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
+const PATIENCE: Duration = Duration::from_secs(30);
+const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+
+pub(crate) fn child(switch: &Rc<Switch>) -> Child {
+    let switch = switch.clone();
+    task_on_switch("vswitchd", move |life| run(switch.clone(), life))
+}
+
+/// Refuses a host that the agent must not take over. One whose ovsdb-server is away is checked when that returns.
+pub(crate) fn check_host(switch: &Switch) -> Result<()> {
+    let session = switch.ovsdb.clone();
+    let look = move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            match tokio::time::timeout(Duration::from_secs(2), session.connect()).await {
+                Ok(Ok(ovsdb)) => ovsdb.read(check_bridges),
+                _ => Ok(()),
+            }
+        })
+    };
+    // The caller's runtime cannot be blocked on, and runs nothing yet.
+    std::thread::spawn(look).join().map_err(|_| anyhow!("could not look at OVSDB"))?
+}
+
+async fn run(switch: Rc<Switch>, life: Life) -> Result<()> {
+    switch.forget();
+    let ovsdb = switch.ovsdb.connected(&life).await;
+    if !switch.takeover.has_touched_host() {
+        prepare(&switch, &ovsdb, &life).await;
+    }
+    life.waiting("ovs-vswitchd");
+    let timeouts = Timeouts { request: PATIENCE, ..switch.timeouts() };
+    let connect = || async {
+        let connection = switch.integration.open(&switch, &ovsdb, timeouts).await?;
+        // A fresh database learns what the switch can do a moment after the bridges are up.
+        let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
+        let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
+        anyhow::Ok((connection, described))
+    };
+    let (connection, described) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
+    described.ovs_version.iter().for_each(|version| life.note(format_args!("version {version}")));
+    switch.announcer.announce(&described);
+    switch.running.send_replace(Some(ovsdb));
+    let reason = connection.closed().await;
+    switch.running.send_replace(None);
+    life.lost(format_args!("ovs-vswitchd went away or dropped {}: {reason}", switch.integration.name()));
+    Ok(())
+}
+
+/// What comes before the first change to the host.
+async fn prepare(switch: &Switch, ovsdb: &Ovsdb, life: &Life) {
+    life.wait_for_paced("a host that it can run", LOOK_AGAIN, || async { ovsdb.read(check_bridges) }).await;
+    if let Some(mesh) = &switch.mesh {
+        life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || check_address(mesh.setup.local_ip)).await;
+    }
+    switch.cache.recall(ovsdb.read(|replica| was_ours(replica, switch.integration.name())));
+    for stranger in ovsdb.read(|replica| verify::strangers(switch, replica)) {
+        warn!("{}: {}", stranger.object, stranger.problem);
+    }
+    switch.takeover.touch_host();
+}
+
+/// Whether isospin was the last agent to set the bridge up.
+fn was_ours(replica: &Replica, bridge: &str) -> bool {
+    let probe = || wiring::controller_of(replica, replica.bridges.named(bridge)?)?.inactivity_probe;
+    probe().is_some_and(|probe| probe % 1000 == OWN_PROBE_MS as i64)
+}
+
+fn check_bridges(replica: &Replica) -> Result<()> {
+    let trunks = replica.bridges.iter().map(|bridge| bridge.name.as_str()).filter(|name| name.starts_with("tbr-"));
+    let trunks = trunks.collect::<Vec<_>>().join(", ");
+    ensure!(
+        trunks.is_empty(),
+        "this host has trunk bridges ({trunks}), and isospin does not do trunk ports; \
+         move those guests away, or keep the stock agent here"
+    );
+    Ok(())
+}
+
+async fn check_address(address: IpAddr) -> Result<()> {
+    let found = Netlink::host()?.observe().await?;
+    let mut addresses = found.links.values().flat_map(|link| &link.addresses);
+    ensure!(addresses.any(|held| held.addr() == address), "no interface of this host has {address}");
+    Ok(())
+}
+
+impl Switch {
+    pub(super) fn timeouts(&self) -> Timeouts {
+        const PRACTICALLY_NEVER: Duration = Duration::from_secs(365 * 86_400);
+        let ovs = &self.settings.ovs;
+        let probe = if ovs.of_inactivity_probe.is_zero() { PRACTICALLY_NEVER } else { ovs.of_inactivity_probe };
+        Timeouts { probe, request: ovs.of_request_timeout }
+    }
+}

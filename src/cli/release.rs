@@ -1,0 +1,52 @@
+//! `isospin release`.
+
+use std::{
+    io::{Write, stdout},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    actors::switch,
+    host::lock::HostLock,
+    settings::{ConfigArgs, Program, Role, Settings},
+};
+
+/// After going back to a stock agent, remove what is left of isospin
+#[derive(Debug, clap::Args)]
+pub(super) struct Release {
+    /// The roles that were handed back
+    #[arg(value_name = "ROLE", value_delimiter = ',', default_value = "ovs")]
+    roles: Vec<Role>,
+    /// Go ahead even if no stock agent has taken over, which cuts the host's traffic
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+impl Release {
+    pub(super) fn run(self) -> Result<ExitCode> {
+        let settings = self.config.load(&Program::Roles(self.roles.clone()))?;
+        for &role in &self.roles {
+            let removed = actix::System::new().block_on(self.release(role, &settings));
+            let removed = removed.with_context(|| format!("could not release the {role} role"))?;
+            for what in &removed {
+                writeln!(stdout(), "{role}: removed {what}")?;
+            }
+            if removed.is_empty() {
+                writeln!(stdout(), "{role}: nothing was left")?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn release(&self, role: Role, settings: &Settings) -> Result<Vec<String>> {
+        let _lock = HostLock::take_beside_stock(role.as_str())?;
+        match role {
+            Role::Ovs => switch::release::release(settings, self.force).await,
+            Role::Server | Role::Dhcp | Role::L3 | Role::Metadata => Ok(Vec::new()),
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The rows that the OVS agent keeps in OVSDB, under the stock agent's names. Each function adds to a transaction
+//! what is missing or wrong, and so adds nothing to a host that is in order.
+
+use std::net::{IpAddr, SocketAddr};
+
+use blake2::{Blake2b, digest::consts::U20};
+use isospin_model::{NetworkId, Segment, TunnelType};
+use isospin_ovs::{Bridge, Controller, Interface, Map, Port, Replica, Transaction, Values};
+use sha1::{Digest, Sha1};
+
+use super::flows::{LocalVlan, vlans::Record};
+
+const LONGEST_NAME: usize = 15;
+const USUAL_VXLAN_PORT: u16 = 4789;
+/// The peer of a patch port that must carry nothing yet.
+const NO_PEER: &str = "nonexistent-peer";
+
+/// How a bridge is to be set up.
+#[derive(Debug, Clone)]
+pub(crate) struct BridgeSetup {
+    pub name: String,
+    /// Whether to make the bridge if it is missing. Physical bridges are the operator's.
+    pub create: bool,
+    pub datapath_type: &'static str,
+    /// Nothing listens there. The row is for a returning stock agent, because adding a first one wipes the flows.
+    pub controller: SocketAddr,
+    pub probe_ms: i64,
+    pub snooping: Option<bool>,
+    pub other_config: Map,
+}
+
+impl BridgeSetup {
+    pub(crate) fn mend(&self, replica: &Replica, change: &mut Transaction) {
+        let found = replica.bridges.named(&self.name);
+        if found.is_none() && !self.create {
+            return;
+        }
+        let blank = Bridge::default();
+        let (bridge, name) = (found.unwrap_or(&blank), &self.name);
+        if found.is_none() {
+            change.add_bridge(name, Values::new());
+        }
+        if bridge.fail_mode.as_deref() != Some("secure") {
+            change.set(name, Bridge::FAIL_MODE, Some("secure".to_owned()));
+        }
+        let datapath_type = if bridge.datapath_type.is_empty() { "system" } else { &bridge.datapath_type };
+        if datapath_type != self.datapath_type {
+            change.set(name, Bridge::DATAPATH_TYPE, self.datapath_type);
+        }
+        // An empty list allows every version.
+        if !bridge.protocols.is_empty() && !bridge.protocols.contains("OpenFlow14") {
+            change.add(name, Bridge::PROTOCOLS, ["OpenFlow14"]);
+        }
+        if let Some(snooping) = self.snooping.filter(|&wanted| wanted != bridge.mcast_snooping_enable) {
+            change.set(name, Bridge::MCAST_SNOOPING_ENABLE, snooping);
+        }
+        if !includes(&bridge.other_config, &self.other_config) {
+            change.put(name, Bridge::OTHER_CONFIG, &self.other_config);
+        }
+        match controller_of(replica, bridge) {
+            Some(row) if row.inactivity_probe == Some(self.probe_ms) => {}
+            Some(row) => _ = change.set(row.id, Controller::INACTIVITY_PROBE, Some(self.probe_ms)),
+            None => {
+                let row = Values::new()
+                    .set(Controller::TARGET, format!("tcp:{}", self.controller))
+                    .set(Controller::INACTIVITY_PROBE, Some(self.probe_ms));
+                let row = change.insert(row);
+                change.add(name, Bridge::CONTROLLER, [row]);
+            }
+        }
+    }
+}
+
+pub(crate) fn controller_of<'a>(replica: &'a Replica, bridge: &Bridge) -> Option<&'a Controller> {
+    bridge.controller.iter().find_map(|&id| replica.controllers.get(id))
+}
+
+/// The pair of ports that joins another bridge to the integration bridge.
+#[derive(Debug, Clone)]
+pub(crate) struct Pair {
+    /// On the integration bridge.
+    pub inner: End,
+    pub outer: End,
+    pub veth: bool,
+    pub inner_config: Map,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct End {
+    pub bridge: String,
+    pub name: String,
+}
+
+impl Pair {
+    /// Adds the ends that are missing. They carry nothing until [`Pair::join`].
+    pub(crate) fn mend(&self, replica: &Replica, change: &mut Transaction) {
+        for End { bridge, name } in [&self.inner, &self.outer] {
+            let found = replica.ports.named(name);
+            if found.and_then(|port| replica.bridge_of(port)).is_none_or(|holder| holder.name != *bridge) {
+                found.into_iter().for_each(|misplaced| _ = change.delete_port(misplaced.id));
+                change.add_port(bridge, name, Values::new(), Values::patch(NO_PEER));
+            }
+        }
+        if replica.ports.named(&self.inner.name).is_none_or(|port| !includes(&port.other_config, &self.inner_config)) {
+            change.put(&self.inner.name, Port::OTHER_CONFIG, &self.inner_config);
+        }
+    }
+
+    pub(crate) fn join(&self, replica: &Replica, change: &mut Transaction) {
+        for (name, peer) in [(&self.inner.name, &self.outer.name), (&self.outer.name, &self.inner.name)] {
+            let joined = replica.interfaces.named(name).is_some_and(|end| match self.veth {
+                true => matches!(end.kind.as_str(), "" | "system"),
+                false => end.kind == "patch" && end.options.get("peer") == Some(peer),
+            });
+            if !joined {
+                let device = || Values::new().set(Interface::KIND, "").set(Interface::OPTIONS, Map::new());
+                change.update(name, if self.veth { device() } else { Values::patch(peer) });
+            }
+        }
+    }
+}
+
+/// `prefix` and `bridge`, shortened with a hash where that is too long for a device.
+pub(crate) fn end_name(prefix: &str, bridge: &str) -> String {
+    let whole = format!("{prefix}{bridge}");
+    if whole.len() <= LONGEST_NAME {
+        return whole;
+    }
+    let hash = hex::encode(&Sha1::digest(bridge)[..3]);
+    whole.chars().take(LONGEST_NAME - hash.len()).chain(hash.chars()).collect()
+}
+
+/// The far end of a tunnel.
+pub(crate) type Endpoint = (TunnelType, IpAddr);
+
+/// What all tunnels of a host have in common.
+#[derive(Debug, Clone)]
+pub(crate) struct TunnelSetup {
+    pub bridge: String,
+    pub local_ip: IpAddr,
+    pub vxlan_udp_port: u16,
+    pub dont_fragment: bool,
+    pub checksum: bool,
+    /// A number, or `inherit`.
+    pub tos: Option<String>,
+}
+
+impl TunnelSetup {
+    /// A tunnel is known by its remote address, since releases of Neutron name IPv6 tunnels differently.
+    pub(crate) fn find<'a>(&self, replica: &'a Replica, endpoint: Endpoint) -> Option<&'a Interface> {
+        let leads_there = |interface: &&Interface| endpoint_of(interface) == Some(endpoint);
+        replica.interfaces.named(&tunnel_name(endpoint)).filter(leads_there).or_else(|| {
+            let ports = replica.ports_of(replica.bridges.named(&self.bridge)?);
+            ports.flat_map(|port| replica.interfaces_of(port)).find(leads_there)
+        })
+    }
+
+    pub(crate) fn mend(&self, replica: &Replica, endpoint: Endpoint, change: &mut Transaction) {
+        let offloaded = replica.switch().and_then(|switch| switch.other_config.get("hw-offload"));
+        let options = self.options(endpoint, offloaded.is_some_and(|value| value == "true"));
+        let kind = match endpoint {
+            (TunnelType::Gre, IpAddr::V6(_)) => "ip6gre",
+            (kind, _) => kind.as_str(),
+        };
+        let name = tunnel_name(endpoint);
+        match self.find(replica, endpoint).or_else(|| replica.interfaces.named(&name)) {
+            Some(found) if found.kind == kind && found.options == options => {}
+            Some(found) => _ = change.update(found.id, Values::tunnel(kind, options)),
+            None => _ = change.add_port(&self.bridge, &name, Values::new(), Values::tunnel(kind, options)),
+        }
+    }
+
+    fn options(&self, (kind, remote): Endpoint, offloaded: bool) -> Map {
+        let when = |holds: bool, value: &str| holds.then(|| value.to_owned());
+        let unusual_port = kind == TunnelType::Vxlan && self.vxlan_udp_port != USUAL_VXLAN_PORT;
+        let options = [
+            ("local_ip", Some(self.local_ip.to_string())),
+            ("remote_ip", Some(remote.to_string())),
+            ("in_key", when(true, "flow")),
+            ("out_key", when(true, "flow")),
+            ("df_default", Some(self.dont_fragment.to_string())),
+            ("egress_pkt_mark", when(!offloaded, "0")),
+            ("dst_port", when(unusual_port, &self.vxlan_udp_port.to_string())),
+            ("csum", when(self.checksum, "true")),
+            ("tos", self.tos.clone()),
+            ("packet_type", when(kind == TunnelType::Gre && remote.is_ipv6(), "legacy_l2")),
+        ];
+        options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+}
+
+pub(crate) fn endpoint_of(interface: &Interface) -> Option<Endpoint> {
+    let kind = if interface.kind == "ip6gre" { TunnelType::Gre } else { interface.kind.parse().ok()? };
+    Some((kind, interface.options.get("remote_ip")?.parse().ok()?))
+}
+
+fn tunnel_name((kind, remote): Endpoint) -> String {
+    let IpAddr::V4(remote) = remote else {
+        let digest = Blake2b::<U20>::digest(remote.to_string());
+        let bits = digest[..8].iter().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+        let base32 = (0..12).map(|digit| b"abcdefghijklmnopqrstuvwxyz234567"[(bits >> (59 - 5 * digit)) as usize & 31]);
+        return format!("{kind}-").chars().chain(base32.map(char::from)).take(LONGEST_NAME).collect();
+    };
+    format!("{kind}-{:08x}", u32::from(remote))
+}
+
+/// Records on a port's row which network it is in. Switching does not read it, but the next agent to start does.
+pub(crate) fn bind(port: &Port, vlan: LocalVlan, network: NetworkId, segment: &Segment, change: &mut Transaction) {
+    if port.tag != Some(vlan.get()) || port.vlan_mode.as_deref() == Some("trunk") || !port.trunks.is_empty() {
+        let access = Values::new().set(Port::TAG, Some(vlan.get())).set(Port::VLAN_MODE, None).set(Port::TRUNKS, []);
+        change.update(port.id, access);
+    }
+    let entries = Record::entries(vlan, network, segment);
+    if entries.iter().any(|(key, value)| port.other_config.get(*key) != value.as_ref()) {
+        change.remove_keys(port.id, Port::OTHER_CONFIG, entries.iter().map(|(key, _)| key));
+        change.put(port.id, Port::OTHER_CONFIG, entries.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    }
+}
+
+/// Marks a port as being in no network.
+pub(crate) fn bury(port: &Port, change: &mut Transaction) {
+    if port.tag != Some(LocalVlan::DEAD) {
+        let dead = Values::new()
+            .set(Port::TAG, Some(LocalVlan::DEAD))
+            .set(Port::VLAN_MODE, Some("trunk".to_owned()))
+            .set(Port::TRUNKS, [LocalVlan::DEAD]);
+        change.update(port.id, dead);
+    }
+}
+
+fn includes(found: &Map, wanted: &Map) -> bool {
+    wanted.iter().all(|(key, value)| found.get(key) == Some(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_the_stock_agents() {
+        assert_eq!(end_name("int-", "br-ex"), "int-br-ex");
+        assert_eq!(end_name("phy-", "br-provider-2"), "phy-br-pr6863cc");
+        assert_eq!(tunnel_name((TunnelType::Vxlan, "198.18.1.12".parse().unwrap())), "vxlan-c612010c");
+        assert_eq!(tunnel_name((TunnelType::Gre, "2001:db8::12".parse().unwrap())), "gre-utjmqyzkelq");
+    }
+}

@@ -1,0 +1,54 @@
+//! The OVS agent.
+
+use std::{future::ready, rc::Rc};
+
+use anyhow::Result;
+use isospin_supervision::{Child, Group, Tree};
+use tokio::sync::watch;
+
+use super::RoleContext;
+use crate::{
+    actors::{
+        cache,
+        switch::{Switch, bridge, explain, mesh, roster, takeover, verify, vswitchd},
+    },
+    host::lock::HostLock,
+    msgs::inspect::{Explain, Verify},
+    settings::Role,
+};
+
+pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
+    let lock = HostLock::take("ovs", Role::Ovs.stock_program())?;
+    let (state, reported) = watch::channel(None);
+    let (cache, server_side) = cache::children(&role.settings, &role.transport.agent_bus("ovs"), reported);
+    let switch = Switch::new(&role.settings, cache, state, lock)?;
+    vswitchd::check_host(&switch)?;
+    answer_operators(role, &switch);
+
+    let bridges = Group::new();
+    for bridge in switch.bridges() {
+        bridges.ensure(bridge.name().to_owned(), || bridge::child(&switch, bridge));
+    }
+    let tunnels = switch.mesh.iter().map(|mesh| Child::group("tunnels", &mesh.tunnels));
+    let planners = [roster::child(&switch), takeover::child(&switch)];
+    let subtree = Tree::rest_for_one()
+        .child(switch.ovsdb.child())
+        .child(vswitchd::child(&switch))
+        .child(Child::group("bridges", &bridges))
+        .children(tunnels)
+        .child(Child::group("networks", &switch.networks.group))
+        .child(Child::group("ports", &switch.roster.group))
+        .children(switch.mesh.iter().map(|mesh| mesh::child(&switch, mesh)))
+        .children(planners);
+    Ok(Tree::one_for_one().children(server_side).child(Child::tree("switch", subtree)))
+}
+
+fn answer_operators(role: &RoleContext, switch: &Rc<Switch>) {
+    let explained = switch.clone();
+    role.desk.answer(Role::Ovs, move |Explain { port }| ready(Ok(explain::steps(&explained, port))));
+    let verified = switch.clone();
+    role.desk.answer(Role::Ovs, move |Verify {}| {
+        let switch = verified.clone();
+        async move { verify::differences(&switch).await }
+    });
+}
