@@ -32,6 +32,11 @@ pub(super) fn extension(cx: &Context, request: &Request) -> Result<Reply> {
     Ok(Reply::wrapped(200, "extension", view(found.ok_or_else(missing)?)))
 }
 
+/// No service here has a choice of providers.
+pub(super) fn service_providers(_: &Context, _: &Request) -> Result<Reply> {
+    Ok(Reply::wrapped(200, "service_providers", json!([])))
+}
+
 fn view((alias, description): extensions::Extension) -> Object {
     object! {
         "alias": alias,

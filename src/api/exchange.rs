@@ -39,12 +39,14 @@ impl Request {
         Ok(Query::parse(cx, attributes, &self.query)?.capped(cx.settings.server.pagination_max_limit.0))
     }
 
-    /// Keeps what the `fields` parameters ask for.
+    /// Whether the `fields` parameters, if there are any, ask for this attribute.
+    pub fn wants(&self, attribute: &str) -> bool {
+        let mut fields = self.query.iter().filter(|(key, value)| key == "fields" && !value.is_empty()).peekable();
+        fields.peek().is_none() || fields.any(|(_, field)| field == attribute)
+    }
+
     pub fn trimmed(&self, mut view: Object) -> Object {
-        let fields = self.query.iter().filter(|(key, value)| key == "fields" && !value.is_empty());
-        if fields.clone().next().is_some() {
-            view.retain(|name, _| fields.clone().any(|(_, field)| field == name));
-        }
+        view.retain(|name, _| self.wants(name));
         view
     }
 

@@ -1,11 +1,14 @@
 //! HTTP: routes, query conventions, authentication and policy.
 
+mod actions;
 mod auth;
+mod availability;
 mod collection;
 mod discovery;
 mod exchange;
 mod http;
 pub(crate) mod keystone;
+mod qos;
 mod quotas;
 mod rbac;
 mod router;

@@ -34,6 +34,12 @@ impl Router {
         self
     }
 
+    /// Adds a GET that has to write.
+    pub fn add_writing_get(&mut self, pattern: &str, handler: Handler) -> &mut Self {
+        self.add(Method::GET, pattern, handler).routes.last_mut().into_iter().for_each(|route| route.writes = true);
+        self
+    }
+
     /// List, create, show, update and delete.
     pub fn collection<R: Resource>(&mut self, path: &str) -> &mut Self {
         let member = format!("{path}/{{}}");

@@ -4,11 +4,13 @@ mod caller;
 mod context;
 mod error;
 pub(crate) mod extensions;
+pub(crate) mod ipam;
 pub(crate) mod ml2;
 pub(crate) mod nova;
 pub(crate) mod policy;
 pub(crate) mod quotas;
 pub(crate) mod records;
+pub(crate) mod resources;
 pub(crate) mod rest;
 pub(crate) mod sharing;
 

@@ -66,6 +66,11 @@ pub(crate) struct Parties {
 }
 
 impl Parties {
+    /// The parties of a resource of `owner` that belongs to this one.
+    pub fn over(self, owner: String) -> Self {
+        Self { owner, parent_owner: self.owner, shared: self.shared }
+    }
+
     pub fn reading(&self, caller: &Caller) -> Who {
         self.standing(caller, &["reader", "member", "manager"])
     }

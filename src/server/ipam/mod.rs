@@ -1,0 +1,7 @@
+//! Address management: subnets from pools, and addresses from subnets.
+
+mod addresses;
+pub(crate) mod prefixes;
+pub(crate) mod ranges;
+
+pub(crate) use addresses::{AddressRequest, assign, autoconfigure, is_router_interface, new_mac, reassign, serves};

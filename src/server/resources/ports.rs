@@ -1,0 +1,299 @@
+//! Ports.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use isospin_model::{Mac, NetworkId, PortId};
+use serde_json::Value;
+
+use super::{dns, port_options, qos};
+use crate::server::{
+    Context, Error, Result,
+    extensions::Feature,
+    ipam,
+    ml2::{self, Binding, Blocks, PortStatus},
+    policy::{Parties, Policy, Who},
+    records::{Access, Meta, Network, Port},
+    rest::{
+        self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
+        object,
+    },
+};
+
+/// Those who may weaken what protects the other users of a network.
+const NETWORK_OWNER: Who = Who::ADMIN_OR_SERVICE.or(Who::PARENT_OWNER);
+
+const FIXED_IP: Kind =
+    Kind::Record(&[Field::Optional("subnet_id", Kind::Uuid), Field::Optional("ip_address", Kind::Ip)]);
+const VNIC_TYPE: Kind = Kind::OneOf(&[
+    "normal",
+    "direct",
+    "macvtap",
+    "baremetal",
+    "direct-physical",
+    "virtio-forwarder",
+    "smart-nic",
+    "vdpa",
+    "accelerator-direct",
+    "accelerator-direct-physical",
+    "remote-managed",
+]);
+
+const fn binding(name: &'static str, kind: Kind) -> Attribute {
+    Attribute::new(name, kind).seen_by(Who::ADMIN_OR_SERVICE)
+}
+
+impl Resource for Port {
+    const COLLECTION: &'static str = "ports";
+    const NOT_FOUND: (&'static str, &'static str) = ("PortNotFound", "Port");
+    const POLICY: Policy = Policy {
+        get: NETWORK_OWNER.or(Who::OWNER),
+        create: NETWORK_OWNER.or(Who::GUEST),
+        update: Who::ADMIN_OR_SERVICE.or(Who::OWNER),
+        delete: NETWORK_OWNER.or(Who::OWNER),
+    };
+    const INDEXED: &'static [&'static str] = &[
+        "mac_address",
+        "device_id",
+        "name",
+        "binding:host_id",
+        "network_id",
+        "security_groups",
+        "project_id",
+        "device_owner",
+    ];
+    const ATTRIBUTES: Attributes = &[
+        IDENTITY,
+        STANDARD,
+        TAGS,
+        &[
+            NAME,
+            Attribute::new("network_id", Kind::Uuid).required().sort(),
+            Attribute::new("admin_state_up", Kind::Bool).writable().sort(),
+            Attribute::new("status", Kind::Any).sort(),
+            Attribute::new("mac_address", Kind::Nullable(&Kind::Mac))
+                .initial()
+                .set_by(NETWORK_OWNER)
+                .updated_by(Who::ADMIN_OR_SERVICE.or(Who::PARENT_MANAGER))
+                .sort(),
+            Attribute::new("fixed_ips", Kind::List(&FIXED_IP, 1000))
+                .writable()
+                .set_by(NETWORK_OWNER)
+                .unless(|verb, ips| verb == Verb::Create && items(ips).all(|ip| ip.get("ip_address").is_none()))
+                .filter_with(has_fixed_ip),
+            Attribute::new("device_id", Kind::Text(255)).writable().sort(),
+            // A port of `network:...` is not filtered.
+            Attribute::new("device_owner", Kind::Text(255))
+                .writable()
+                .set_by(NETWORK_OWNER)
+                .unless(|_, owner| !owner.as_str().is_some_and(|owner| owner.starts_with("network:")))
+                .sort(),
+            binding("binding:host_id", Kind::Nullable(&Kind::Text(255)))
+                .writable()
+                .set_by(Who::ADMIN_OR_SERVICE)
+                .filter(),
+            binding("binding:profile", Kind::Dict(4095)).writable().set_by(Who::SERVICE),
+            binding("binding:vif_type", Kind::Any).filter(),
+            binding("binding:vif_details", Kind::Any),
+            Attribute::new("binding:vnic_type", VNIC_TYPE).writable().filter(),
+            Attribute::new("extra_dhcp_opts", Kind::List(&port_options::DHCP_OPTION, port_options::MOST_DHCP_OPTIONS))
+                .writable(),
+            Attribute::new("security_groups", Kind::Set(&Kind::Uuid, 100))
+                .writable()
+                .filter()
+                .with(Feature::SecurityGroups),
+            Attribute::new("port_security_enabled", Kind::Bool)
+                .writable()
+                .set_by(NETWORK_OWNER)
+                .filter()
+                .with(Feature::PortSecurity),
+            Attribute::new("allowed_address_pairs", Kind::List(&port_options::ADDRESS_PAIR, 1000))
+                .writable()
+                .set_by(NETWORK_OWNER)
+                .unless(|verb, pairs| verb == Verb::Create && items(pairs).next().is_none())
+                .with(Feature::SecurityGroups),
+            Attribute::new("dns_name", dns::NAME).writable().filter().with(Feature::Dns),
+            Attribute::new("dns_assignment", Kind::Any).with(Feature::Dns),
+            qos::POLICY_ID,
+            Attribute::new("qos_network_policy_id", Kind::Any).with(Feature::Qos),
+        ],
+    ];
+
+    fn view(&self, cx: &Context) -> Result<Object> {
+        let binding = &self.bindings[0];
+        let mut view = object! {
+            "id": self.id,
+            "name": self.name,
+            "network_id": self.network_id,
+            "admin_state_up": self.admin_state_up,
+            "status": self.status,
+            "mac_address": self.mac_address,
+            "fixed_ips": self.fixed_ips,
+            "device_id": self.device_id,
+            "device_owner": self.device_owner,
+            "binding:host_id": binding.host,
+            "binding:profile": binding.profile,
+            "binding:vif_type": binding.vif_type,
+            "binding:vif_details": binding.shown_vif_details(),
+            "binding:vnic_type": binding.vnic_type,
+            "extra_dhcp_opts": self.extra_dhcp_opts,
+            "security_groups": self.security_groups,
+            "port_security_enabled": self.port_security_enabled,
+            "allowed_address_pairs": self.allowed_address_pairs,
+            "qos_policy_id": self.qos_policy_id,
+        };
+        if Feature::Qos.is_on(cx.settings) {
+            let inherited = cx.get::<Network>(self.network_id)?.and_then(|network| network.qos_policy_id);
+            view.extend(object! {"qos_network_policy_id": inherited});
+        }
+        if Feature::Dns.is_on(cx.settings) {
+            view.extend(object! {"dns_name": self.dns_name, "dns_assignment": dns::assignment(cx, self)});
+        }
+        Ok(self.meta.view(view))
+    }
+
+    fn parties(&self, _: &Context) -> Result<Parties> {
+        Ok(Parties {
+            owner: self.meta.project_id.clone(),
+            parent_owner: self.network_project_id.clone(),
+            shared: false,
+        })
+    }
+
+    fn future_parties(cx: &Context, body: &Body) -> Result<Parties> {
+        let network: Network = rest::fetch_in_use(cx, body.require::<NetworkId>("network_id")?)?;
+        // Seeing an external network is not enough to plug into it.
+        let shared = network.meta.grants(Access::Shared, &cx.caller.project_id);
+        Ok(Parties { owner: body.project(cx)?, parent_owner: network.meta.project_id, shared })
+    }
+
+    fn narrow(cx: &Context, query: &Query) -> Result<Option<Vec<String>>> {
+        let terms = query.values("fixed_ips").unwrap_or_default();
+        let addresses: Vec<String> = wanted(terms, "ip_address").map(canonical).collect();
+        let subnets: Vec<&str> = wanted(terms, "subnet_id").collect();
+        Ok(match (addresses.is_empty(), subnets.is_empty()) {
+            (false, _) => Some(cx.find_ids::<Self>("ip_address", addresses)?),
+            (_, false) if query.values("device_id").is_none() => Some(cx.find_ids::<Self>("subnet_id", subnets)?),
+            _ => None,
+        })
+    }
+
+    fn filter_value(&self, attribute: &str) -> Option<Value> {
+        (attribute == "binding:host_id").then(|| self.bindings.iter().map(|binding| binding.host.as_str()).collect())
+    }
+
+    fn create(cx: &Context, body: &Body) -> Result<Self> {
+        let network: Network = rest::fetch(cx, body.require::<NetworkId>("network_id")?)?;
+        let mut port = Self {
+            id: PortId::random(),
+            meta: Meta::requested(cx, body)?,
+            name: String::new(),
+            network_id: network.id,
+            network_project_id: network.meta.project_id.clone(),
+            mac_address: Mac::ZERO,
+            admin_state_up: true,
+            status: PortStatus::Down,
+            device_id: String::new(),
+            device_owner: String::new(),
+            fixed_ips: Vec::new(),
+            port_security_enabled: network.port_security_enabled,
+            security_groups: BTreeSet::new(),
+            allowed_address_pairs: Vec::new(),
+            extra_dhcp_opts: Vec::new(),
+            qos_policy_id: None,
+            dns_name: String::new(),
+            bindings: vec![Binding::default()],
+            blocks: Blocks::default(),
+        };
+        port.set_mac(cx, body.some("mac_address")?)?;
+        port.apply(cx, body, Verb::Create)?;
+        ipam::assign(cx, &network, &mut port, body.get("fixed_ips")?)?;
+        // ML2 ml2::port_changing(cx, None, &mut port)?;
+        cx.save(&mut port)?;
+        Ok(port)
+    }
+
+    fn update(mut self, cx: &Context, body: &Body) -> Result<Self> {
+        let before = self.clone();
+        self.meta.apply(body)?;
+        if let Some(mac) = body.get("mac_address")?.filter(|&mac| mac != Some(self.mac_address)) {
+            if self.is_trusted() {
+                let refusal =
+                    format!("The MAC of port {} cannot change: it is owned by {}.", self.id, self.device_owner);
+                return Err(Error::conflict("UnsupportedPortDeviceOwner", refusal));
+            }
+            self.set_mac(cx, mac)?;
+        }
+        self.apply(cx, body, Verb::Update)?;
+        if body.has("fixed_ips") || self.mac_address != before.mac_address {
+            let network = rest::fetch_in_use(&cx.elevated(), self.network_id)?;
+            ipam::reassign(cx, &network, &mut self, body.get("fixed_ips")?)?;
+            // Clients take the first address for the primary one.
+            self.fixed_ips.sort_by_key(|ip| before.fixed_ips.iter().position(|old| old == ip).unwrap_or(usize::MAX));
+        }
+        // ML2 ml2::port_changing(cx, Some(&before), &mut self)?;
+        cx.save(&mut self)?;
+        Ok(self)
+    }
+}
+
+impl Port {
+    fn apply(&mut self, cx: &Context, body: &Body, verb: Verb) -> Result<()> {
+        body.apply("name", &mut self.name)?;
+        body.apply("admin_state_up", &mut self.admin_state_up)?;
+        body.apply("device_id", &mut self.device_id)?;
+        body.apply("device_owner", &mut self.device_owner)?;
+        if let Some(name) = body.get::<String>("dns_name")? {
+            dns::check_name(cx, &name)?;
+            self.dns_name = name;
+        }
+        let binding = &mut self.bindings[0];
+        body.apply("binding:vnic_type", &mut binding.vnic_type)?;
+        body.apply("binding:profile", &mut binding.profile)?;
+        if let Some(host) = body.get::<Option<String>>("binding:host_id")? {
+            binding.host = host.unwrap_or_default();
+        }
+        qos::apply(cx, body, &mut self.qos_policy_id)?;
+        port_options::apply_dhcp_options(body, self)?;
+        port_options::apply_security(cx, body, verb, self)
+    }
+
+    /// Takes the MAC that is `wanted`, or a new one.
+    fn set_mac(&mut self, cx: &Context, wanted: Option<Mac>) -> Result<()> {
+        self.mac_address = match wanted {
+            Some(mac) if cx.holder(Self::mac_space(self.network_id), mac)?.is_some() => {
+                let refusal = format!(
+                    "Unable to complete operation for network {}. The mac address {mac} is in use.",
+                    self.network_id
+                );
+                return Err(Error::conflict("MacAddressInUse", refusal));
+            }
+            Some(mac) => mac,
+            None => ipam::new_mac(cx)?,
+        };
+        Ok(())
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The values that `fixed_ips=KEY=VALUE` filters give for one key.
+fn wanted<'a>(terms: &'a [String], key: &'a str) -> impl Iterator<Item = &'a str> {
+    terms.iter().filter_map(move |term| term.strip_prefix(key)?.strip_prefix('='))
+}
+
+fn canonical(address: &str) -> String {
+    address.parse::<IpAddr>().map_or_else(|_| address.to_owned(), |address| address.to_string())
+}
+
+/// Whether one address meets a term of each key that has any.
+fn has_fixed_ip(fixed_ips: &Value, terms: &[String]) -> bool {
+    let meets = |key, test: &dyn Fn(&str) -> bool| wanted(terms, key).next().is_none() || wanted(terms, key).any(test);
+    items(fixed_ips).any(|ip| {
+        let address = ip["ip_address"].as_str().unwrap_or_default();
+        meets("ip_address", &|term| canonical(term) == address)
+            && meets("ip_address_substr", &|term| address.contains(term))
+            && meets("subnet_id", &|term| ip["subnet_id"] == term)
+    })
+}

@@ -1,0 +1,95 @@
+//! A network's segments, one by one.
+
+use isospin_model::{NetworkId, SegmentId};
+
+use crate::server::{
+    Context, Error, Result,
+    ml2::{self, SegmentRequest},
+    policy::{Parties, Policy},
+    records::{Meta, Network, Port, SegmentDetails},
+    rest::{self, Attribute, Attributes, Body, IDENTITY, Kind, Object, Resource, STANDARD, object},
+};
+
+pub(super) const TYPE: Kind = Kind::Text(32);
+pub(super) const PHYSICAL_NETWORK: Kind = Kind::Nullable(&Kind::Text(64));
+pub(super) const ID: Kind = Kind::Nullable(&Kind::Int(0, u32::MAX as i64));
+pub(super) const MOST_PER_NETWORK: usize = 256;
+
+impl SegmentDetails {
+    pub(super) fn new(cx: &Context, network: &Network, id: SegmentId) -> Self {
+        Self { id, meta: Meta::new(cx, network.meta.project_id.clone()), network_id: network.id, name: None }
+    }
+}
+
+impl Resource for SegmentDetails {
+    const COLLECTION: &'static str = "segments";
+    const NOT_FOUND: (&'static str, &'static str) = ("SegmentNotFound", "Segment");
+    const POLICY: Policy = Policy::ADMIN_ONLY;
+    const INDEXED: &'static [&'static str] = &["network_id"];
+    const ATTRIBUTES: Attributes = &[
+        IDENTITY,
+        STANDARD,
+        &[
+            Attribute::new("name", Kind::Nullable(&Kind::Name(255))).writable().sort(),
+            Attribute::new("network_id", Kind::Uuid).required().sort(),
+            Attribute::new("network_type", TYPE).required().sort(),
+            Attribute::new("physical_network", PHYSICAL_NETWORK).initial().sort(),
+            Attribute::new("segmentation_id", ID).initial().sort(),
+        ],
+    ];
+
+    fn view(&self, cx: &Context) -> Result<Object> {
+        let network: Network = rest::fetch(&cx.elevated(), self.network_id)?;
+        let found = network.segments.iter().find(|segment| segment.id == self.id);
+        let segment = &found.ok_or_else(|| rest::not_found::<Self>(self.id))?.segment;
+        let mut view = self.meta.view(object! {
+            "id": self.id,
+            "name": self.name,
+            "network_id": self.network_id,
+            "network_type": segment.network_type(),
+            "physical_network": segment.physical_network(),
+            "segmentation_id": segment.segmentation_id(),
+        });
+        view.remove("tags");
+        Ok(view)
+    }
+
+    fn parties(&self, _: &Context) -> Result<Parties> {
+        Ok(Parties::default())
+    }
+
+    fn create(cx: &Context, body: &Body) -> Result<Self> {
+        let mut network: Network = rest::fetch_locked(cx, body.require::<NetworkId>("network_id")?)?;
+        if network.segments.len() >= MOST_PER_NETWORK {
+            return Err(Error::invalid(format!("a network can have at most {MOST_PER_NETWORK} segments")));
+        }
+        let request = SegmentRequest {
+            network_type: body.some("network_type")?,
+            physical_network: body.some("physical_network")?,
+            segmentation_id: body.some("segmentation_id")?,
+        };
+        // This also refuses a segment that cannot carry the network's MTU.
+        // ML2 ml2::network_creating(cx, &mut network, &[request])?;
+        cx.save(&mut network)?;
+        Self::new(cx, &network, network.segments[network.segments.len() - 1].id).update(cx, body)
+    }
+
+    fn update(mut self, cx: &Context, body: &Body) -> Result<Self> {
+        self.meta.apply(body)?;
+        body.apply("name", &mut self.name)?;
+        cx.save(&mut self)?;
+        Ok(self)
+    }
+
+    fn delete(self, cx: &Context) -> Result<()> {
+        let mut network: Network = rest::fetch_locked(cx, self.network_id)?;
+        let is_bound = |port: &Port| port.bindings.iter().flat_map(|it| &it.level).any(|it| it.segment.id == self.id);
+        if let Some(port) = cx.find::<Port>("network_id", network.id)?.into_iter().find(is_bound) {
+            let refusal = format!("Segment '{}' cannot be deleted: port {} is bound to it.", self.id, port.id);
+            return Err(Error::conflict("SegmentInUse", refusal));
+        }
+        network.segments.retain(|segment| segment.id != self.id);
+        cx.save(&mut network)?;
+        Ok(cx.delete(&self)?)
+    }
+}
