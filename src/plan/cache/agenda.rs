@@ -101,11 +101,7 @@ impl HostState {
         if last == round {
             return;
         }
-        for (&query, want) in &self.wants {
-            if want.knowledge == Knowledge::Confirmed {
-                self.agenda.ask_again(query);
-            }
-        }
+        self.wants.keys().for_each(|&query| self.agenda.ask_again(query));
         // Before the first pull a table seeded from the switch has no ports yet to speak for it.
         self.refresh_forwarding(last > 0);
     }
@@ -129,20 +125,16 @@ impl HostState {
     }
 
     pub(crate) fn next_pull(&mut self) -> Option<Ticket> {
-        loop {
-            let (rank, Query(ask, _)) = self.agenda.waiting().next()?;
-            // Halving the batch at each failure sets apart a query that fails by itself.
-            let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
-            let alike = self.agenda.waiting().take_while(|&(other, query)| (other, query.0) == (rank, ask));
-            let mut queries = Vec::from_iter(alike.map(|(_, query)| query).take(size));
-            queries.iter().for_each(|&query| self.agenda.forget(query));
-            queries.retain(|&query| rank != FIRST || self.knowledge(query) != Knowledge::Confirmed);
-            if !queries.is_empty() {
-                self.agenda.in_flight.extend(&queries);
-                let ids = queries.iter().map(|query| query.1).collect();
-                return Some(Ticket { ask, ids, failures: rank.failures, started: self.tick() });
-            }
+        let (rank, Query(ask, _)) = self.agenda.waiting().next()?;
+        // Halving the batch at each failure sets apart a query that fails by itself.
+        let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
+        let alike = self.agenda.waiting().take_while(|&(other, query)| (other, query.0) == (rank, ask));
+        let ids = Vec::from_iter(alike.map(|(_, query)| query.1).take(size));
+        for query in ids.iter().map(|&id| Query(ask, id)) {
+            self.agenda.forget(query);
+            self.agenda.in_flight.insert(query);
         }
+        Some(Ticket { ask, ids, failures: rank.failures, started: self.tick() })
     }
 
     pub(crate) fn pull_failed(&mut self, Ticket { ask, ids, failures, .. }: Ticket) {

@@ -91,9 +91,14 @@ impl HostState {
             self.past.saw(id, revision, now);
             return self.replace(id, None);
         }
+        let asked_for = Query::only(id).is_some_and(|query| self.wants.contains_key(&query));
         self.replace(id, Some(Held { item, heard }));
         if let Some(query) = Query::only(id).filter(|_| heard != FROM_DISK) {
             self.learn(query, Knowledge::Confirmed);
+            // A port that a push has just bound here is its own answer.
+            if !asked_for && matches!(source, Source::Push) {
+                self.agenda.forget(query);
+            }
         }
     }
 

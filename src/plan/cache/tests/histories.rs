@@ -190,7 +190,7 @@ proptest! {
     #[test]
     fn f32_one_pull_makes_up_for_any_loss(history in history()) {
         let mut world = World::after(history);
-        world.drain();
+        world.pushes.clear();
         world.host.pull_all(u64::MAX);
         world.drain();
         world.assert_like_fresh();
