@@ -7,6 +7,7 @@ pub(crate) mod dhcp;
 pub(crate) mod l3;
 pub(crate) mod metadata;
 pub(crate) mod namespace;
+mod ovs_unit;
 pub(crate) mod ovsdb;
 pub(crate) mod rpc;
 pub(crate) mod server;

@@ -5,7 +5,8 @@ use isospin_ovs::{Endpoint, Ovsdb, Timeouts};
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::sync::watch;
 
-use crate::settings::Settings;
+use super::ovs_unit::OvsUnit;
+use crate::{host::systemd::Systemd, settings::Settings};
 
 #[derive(Clone)]
 pub(crate) struct OvsdbSession {
@@ -24,9 +25,9 @@ impl OvsdbSession {
     }
 
     /// In a `rest_for_one` tree, whatever follows this child restarts when ovsdb-server goes.
-    pub(crate) fn child(&self) -> Child {
+    pub(crate) fn child(&self, systemd: Option<Systemd>) -> Child {
         let session = self.clone();
-        Child::task("ovsdb", move |life| session.clone().run(life))
+        Child::task("ovsdb", move |life| session.clone().run(life, systemd.clone()))
     }
 
     /// The client, waiting visibly until there is one.
@@ -43,15 +44,17 @@ impl OvsdbSession {
         Ovsdb::connect(&self.endpoint, self.timeouts).await
     }
 
-    async fn run(self, life: Life) -> Result<()> {
+    async fn run(self, life: Life, systemd: Option<Systemd>) -> Result<()> {
         self.client.send_replace(None);
         life.waiting(format_args!("ovsdb-server at {}", self.endpoint));
-        let client = life.wait_for_paced("ovsdb-server", Backoff::LOCAL, || self.connect()).await;
+        let unit = OvsUnit::watch(systemd, "ovsdb-server.service").await;
+        let connect = || async { self.connect().await.map_err(|error| unit.explain(error)) };
+        let client = life.wait_for_paced("ovsdb-server", Backoff::LOCAL, connect).await;
         life.note(&self.endpoint);
         self.client.send_replace(Some(client.clone()));
         let reason = client.closed().await;
         self.client.send_replace(None);
-        life.lost(reason);
+        life.lost(unit.explain_loss(reason).await);
         Ok(())
     }
 }

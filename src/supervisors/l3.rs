@@ -25,7 +25,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         Child::tree(id, actors.children(router.metadata_proxy()))
     });
     Ok(Tree::one_for_one()
-        .child(agent.site.ovsdb.child())
+        .child(agent.site.ovsdb.child(role.systemd.clone()))
         .child(agent.site.watcher())
         .child(agent.site.reporter(&state, move || described.state()))
         .child(Child::tree("rpc", rpc))

@@ -32,8 +32,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let tunnels = switch.mesh.iter().map(|mesh| Child::group("tunnels", &mesh.tunnels));
     let planners = [roster::child(&switch), takeover::child(&switch)];
     let subtree = Tree::rest_for_one()
-        .child(switch.ovsdb.child())
-        .child(vswitchd::child(&switch))
+        .child(switch.ovsdb.child(role.systemd.clone()))
+        .child(vswitchd::child(&switch, role.systemd.clone()))
         .child(Child::group("bridges", &bridges))
         .children(tunnels)
         .child(Child::group("networks", &switch.networks.group))

@@ -29,7 +29,19 @@ pub enum Error {
     Refused { what: String, reason: String },
 }
 
+/// How the reason for a connection that failed its probe begins.
+pub(crate) const UNANSWERED_PROBE: &str = "no answer to a probe";
+
 impl Error {
+    /// Whether the peer is there but failed a probe, or left a request unanswered for `patience` or longer.
+    pub fn is_silence(&self, patience: Duration) -> bool {
+        match self {
+            Self::Closed { reason, .. } => reason.starts_with(UNANSWERED_PROBE),
+            Self::Timeout { deadline, .. } => *deadline >= patience,
+            _ => false,
+        }
+    }
+
     /// Whether Open vSwitch is away or hung, so that the caller should wait for it and not blame its request.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Connect { .. } | Self::Closed { .. } | Self::Timeout { .. })

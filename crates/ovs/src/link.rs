@@ -146,7 +146,7 @@ async fn read<P: Protocol>(
             received = timeout(timeouts.request, reader.read_buf(&mut input)).await;
         }
         match received {
-            Err(_) => return format!("no answer to a probe within {:?}", timeouts.request),
+            Err(_) => return format!("{} within {:?}", crate::error::UNANSWERED_PROBE, timeouts.request),
             Ok(Err(error)) => return error.to_string(),
             Ok(Ok(0)) => return "it closed the connection".to_owned(),
             Ok(Ok(_)) => {}

@@ -9,8 +9,8 @@ use tracing::warn;
 
 use super::{Switch, verify};
 use crate::{
-    actors::{cache::OWN_PROBE_MS, ovsdb::task_on_switch},
-    host::netlink::Netlink,
+    actors::{cache::OWN_PROBE_MS, ovs_unit::OvsUnit, ovsdb::task_on_switch},
+    host::{netlink::Netlink, systemd::Systemd},
     plan::wiring,
 };
 
@@ -18,9 +18,9 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
-pub(crate) fn child(switch: &Rc<Switch>) -> Child {
+pub(crate) fn child(switch: &Rc<Switch>, systemd: Option<Systemd>) -> Child {
     let switch = switch.clone();
-    task_on_switch("vswitchd", move |life| run(switch.clone(), life))
+    task_on_switch("vswitchd", move |life| run(switch.clone(), life, systemd.clone()))
 }
 
 /// Refuses a host that the agent must not take over. One whose ovsdb-server is away is checked when that returns.
@@ -38,7 +38,7 @@ pub(crate) fn check_host(switch: &Switch) -> Result<()> {
     std::thread::spawn(look).join().map_err(|_| anyhow!("could not look at OVSDB"))?
 }
 
-async fn run(switch: Rc<Switch>, life: Life) -> Result<()> {
+async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result<()> {
     switch.forget();
     let ovsdb = switch.ovsdb.connected(&life).await;
     if !switch.takeover.has_touched_host() {
@@ -53,13 +53,27 @@ async fn run(switch: Rc<Switch>, life: Life) -> Result<()> {
         let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
         anyhow::Ok((connection, described))
     };
+    let unit = OvsUnit::watch(systemd, "ovs-vswitchd.service").await;
+    let revive_if_hung = async |error: Option<&isospin_ovs::Error>| {
+        if switch.settings.isospin.restart_hung_vswitchd && error.is_some_and(|error| error.is_silence(PATIENCE)) {
+            unit.revive().await;
+        }
+    };
+    let connect = || async {
+        let connected = connect().await;
+        revive_if_hung(connected.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
+        connected.map_err(|error| unit.explain(error))
+    };
     let (connection, described) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
     described.ovs_version.iter().for_each(|version| life.note(format_args!("version {version}")));
     switch.announcer.announce(&described);
     switch.running.send_replace(Some(ovsdb));
     let reason = connection.closed().await;
     switch.running.send_replace(None);
-    life.lost(format_args!("ovs-vswitchd went away or dropped {}: {reason}", switch.integration.name()));
+    let loss = format!("ovs-vswitchd went away or dropped {}: {reason}", switch.integration.name());
+    let loss = unit.explain_loss(loss).await;
+    revive_if_hung(Some(&reason)).await;
+    life.lost(loss);
     Ok(())
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::{dns, qos, security_groups, segments, subnets};
 use crate::server::{
-    Context, Error, Result,
+    Context,
+    Error,
+    Result,
     extensions::Feature,
     ml2::{self, SegmentRequest},
     policy::{Parties, Policy, Who},
