@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    actors::switch,
+    actors::{dhcp, l3, namespace, switch},
     host::lock::HostLock,
     settings::{ConfigArgs, Program, Role, Settings},
 };
@@ -46,7 +46,9 @@ impl Release {
         let _lock = HostLock::take_beside_stock(role.as_str())?;
         match role {
             Role::Ovs => switch::release::release(settings, self.force).await,
-            Role::Server | Role::Dhcp | Role::L3 | Role::Metadata => Ok(Vec::new()),
+            Role::Dhcp => namespace::release(dhcp::NAMESPACE_PREFIX, settings, self.force).await,
+            Role::L3 => namespace::release(l3::NAMESPACE_PREFIX, settings, self.force).await,
+            Role::Server | Role::Metadata => Ok(Vec::new()),
         }
     }
 }

@@ -38,6 +38,11 @@ pub(crate) async fn install(netns: &Netns, script: &str) -> Result<()> {
     NFT.run(netns, &["-f", "-"], script).await.map(drop)
 }
 
+pub(crate) async fn has_table(netns: &Netns) -> Result<bool> {
+    let name = TABLE.trim_start_matches("inet ");
+    Ok(netns.enter(move || Ok(has_chain(|chain| chain.contains(name)))).await?)
+}
+
 pub(crate) async fn remove_table(netns: &Netns) -> Result<()> {
     install(netns, &format!("table {TABLE}\ndelete table {TABLE}\n")).await
 }
@@ -99,33 +104,49 @@ pub(crate) async fn forget_connections(
     forgotten.await.with_context(|| format!("could not end connections in {}", netns.name()))
 }
 
-/// Removes a stock agent's chains and the jumps to them, under either of iptables' back ends.
+/// Whether a stock agent has its chains in the namespace.
+pub(crate) async fn has_stock_rules(netns: &Netns) -> Result<bool> {
+    Ok(!stock_rules(netns).await?.is_empty())
+}
+
+/// Removes a stock agent's chains and the jumps to them.
 pub(crate) async fn remove_stock_chains(netns: &Netns) -> Result<()> {
+    for (restore, saved) in stock_rules(netns).await? {
+        let kept: String = saved.split_inclusive('\n').filter(|line| !names_stock_chain(line)).collect();
+        restore.run(netns, &[], &kept).await?;
+    }
+    Ok(())
+}
+
+/// For each of iptables' families and back ends that holds stock's chains: what writes its rules, and all its rules.
+async fn stock_rules(netns: &Netns) -> Result<Vec<(Program, String)>> {
     let tool = |name| Program { name, package: "iptables" };
-    let (in_nftables, in_legacy) = netns.enter(|| Ok((has_stock_chains(), has_legacy_tables()))).await?;
+    let (in_nftables, in_legacy) = netns.enter(|| Ok((has_chain(names_stock_chain), has_legacy_tables()))).await?;
     let back_ends = [
         (in_nftables, "iptables-nft-save", "iptables-nft-restore"),
         (in_nftables, "ip6tables-nft-save", "ip6tables-nft-restore"),
         (in_legacy, "iptables-legacy-save", "iptables-legacy-restore"),
         (in_legacy, "ip6tables-legacy-save", "ip6tables-legacy-restore"),
     ];
+    let mut found = Vec::new();
     for (_, save, restore) in back_ends.into_iter().filter(|(in_use, ..)| *in_use) {
         let saved = tool(save).run(netns, &[], "").await?;
-        let is_stocks = |line: &&str| STOCK_CHAINS.iter().any(|chain| line.contains(chain));
-        if saved.lines().any(|line| is_stocks(&line)) {
-            let kept: String = saved.split_inclusive('\n').filter(|line| !is_stocks(line)).collect();
-            tool(restore).run(netns, &[], &kept).await?;
-        }
+        found.extend(names_stock_chain(&saved).then(|| (tool(restore), saved)));
     }
-    Ok(())
+    Ok(found)
 }
 
-fn has_stock_chains() -> bool {
+fn names_stock_chain(text: &str) -> bool {
+    STOCK_CHAINS.iter().any(|chain| text.contains(chain))
+}
+
+/// Offers `is_sought` each nftables chain's description, in which its name and its table's are legible.
+fn has_chain(is_sought: impl Fn(&str) -> bool) -> bool {
     let mut found = false;
     let every_chain = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
     let dumped = open(0, SockFlag::empty()).and_then(|socket| {
         exchange(&socket, NetfilterProtoFamily::Unspec, every_chain, NLM_F_DUMP, |chain| {
-            found |= STOCK_CHAINS.iter().any(|name| String::from_utf8_lossy(chain).contains(name));
+            found |= is_sought(&String::from_utf8_lossy(chain));
         })
     });
     dumped.is_ok() && found

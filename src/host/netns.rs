@@ -140,6 +140,20 @@ impl Netns {
         });
         set.await.with_context(|| format!("could not set a kernel parameter in {}", self.name))
     }
+
+    /// Those of the kernel parameters that exist and have another value.
+    pub(crate) async fn differing_sysctls(
+        &self,
+        mut values: Vec<(String, &'static str)>,
+    ) -> Result<Vec<(String, &'static str)>> {
+        let read = self.enter(move || {
+            values.retain(|(name, value)| {
+                fs::read_to_string(format!("/proc/sys/net/{name}")).is_ok_and(|found| found.trim() != *value)
+            });
+            Ok(values)
+        });
+        Ok(read.await?)
+    }
 }
 
 impl AsFd for Netns {

@@ -73,6 +73,7 @@ pub(crate) struct FloatingIp {
     pub id: FloatingIpId,
     pub floating_ip_address: Ipv4Addr,
     pub fixed_ip_address: Option<Ipv4Addr>,
+    pub port_id: Option<PortId>,
     pub status: Option<String>,
 }
 
@@ -85,6 +86,7 @@ pub(crate) struct PortForwarding {
     pub protocol: String,
     #[serde(deserialize_with = "port_range")]
     pub external_port_range: RangeInclusive<u16>,
+    pub internal_port_id: Option<PortId>,
     pub internal_ip_address: Ipv4Addr,
     #[serde(deserialize_with = "port_range")]
     pub internal_port_range: RangeInclusive<u16>,

@@ -3,12 +3,17 @@
 use anyhow::Result;
 use isospin_supervision::{Child, Tree};
 use tokio::sync::watch;
+use tracing::info_span;
 
 use super::RoleContext;
-use crate::actors::{
-    dhcp::{Agent, Network},
-    namespace::pull,
-    rpc::{self, Heartbeat},
+use crate::{
+    actors::{
+        dhcp::{Agent, Network},
+        namespace::pull,
+        rpc::{self, Heartbeat},
+    },
+    msgs::inspect::{Explain, Verify},
+    settings::Role,
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
@@ -18,11 +23,22 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
     let rpc = rpc::tree(&bus, [agent.endpoint()]).child(heartbeat.child());
 
+    let (explaining, verifying) = (agent.clone(), agent.clone());
+    role.desk.answer(Role::Dhcp, move |question: Explain| {
+        let agent = explaining.clone();
+        async move { agent.explain(question.port) }
+    });
+    role.desk.answer(Role::Dhcp, move |_: Verify| {
+        let agent = verifying.clone();
+        async move { agent.verify().await }
+    });
+
     let (described, served) = (agent.clone(), agent.clone());
     let networks = agent.networks.child("networks", move |member| {
         let (id, network) = (member.key, Network::new(&served, member));
         let actors = Tree::one_for_one().child(network.namespace()).child(network.dnsmasq());
         Child::tree(id, actors.children(network.metadata_proxy()))
+            .labelled(info_span!(parent: None, "network", network = %id))
     });
     Ok(Tree::one_for_one()
         .child(agent.site.ovsdb.child(role.systemd.clone()))

@@ -3,12 +3,17 @@
 use anyhow::Result;
 use isospin_supervision::{Child, Tree};
 use tokio::sync::watch;
+use tracing::info_span;
 
 use super::RoleContext;
-use crate::actors::{
-    l3::{Agent, Router},
-    namespace::pull,
-    rpc::{self, Heartbeat},
+use crate::{
+    actors::{
+        l3::{Agent, Router},
+        namespace::pull,
+        rpc::{self, Heartbeat},
+    },
+    msgs::inspect::{Explain, Verify},
+    settings::Role,
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
@@ -18,11 +23,22 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
     let rpc = rpc::tree(&bus, agent.endpoints()).child(heartbeat.child());
 
+    let (explaining, verifying) = (agent.clone(), agent.clone());
+    role.desk.answer(Role::L3, move |question: Explain| {
+        let agent = explaining.clone();
+        async move { agent.explain(question.port).await }
+    });
+    role.desk.answer(Role::L3, move |_: Verify| {
+        let agent = verifying.clone();
+        async move { agent.verify().await }
+    });
+
     let (described, served) = (agent.clone(), agent.clone());
     let routers = agent.routers.child("routers", move |member| {
         let (id, router) = (member.key, Router::new(&served, member));
         let actors = Tree::one_for_one().children([router.namespace(), router.floating_ips(), router.radvd()]);
         Child::tree(id, actors.children(router.metadata_proxy()))
+            .labelled(info_span!(parent: None, "router", router = %id))
     });
     Ok(Tree::one_for_one()
         .child(agent.site.ovsdb.child(role.systemd.clone()))

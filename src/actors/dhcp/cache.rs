@@ -140,6 +140,7 @@ impl Agent {
             for port in pushed.values().filter(|port| port.network_id == *id && !self.recent.is_deleted(port.id)) {
                 self.add_port(network, port.clone());
             }
+            self.ready.prune(network);
             // Reporting a port again could make the server show it as active when it is not.
             let known = self.networks.get(*id);
             for port in network.ports.values() {

@@ -3,6 +3,7 @@
 mod cache;
 mod claim;
 mod dnsmasq;
+mod inspect;
 mod network;
 mod ready;
 

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    time::SystemTime,
 };
 
 use anyhow::Result;
@@ -11,7 +12,10 @@ use isospin_model::{NetworkId, PortId};
 use isospin_supervision::{Child, Life};
 use tokio::sync::Notify;
 
-use crate::{bus::Bus, msgs::dhcp::DhcpReadyOnPorts};
+use crate::{
+    bus::Bus,
+    msgs::{dhcp::DhcpReadyOnPorts, network_info::NetworkInfo},
+};
 
 const BATCH: usize = 64;
 
@@ -22,16 +26,22 @@ pub(super) struct Moment(u64);
 pub(crate) struct Ready {
     bus: Bus,
     now: Cell<Moment>,
-    expected: RefCell<BTreeMap<NetworkId, BTreeMap<PortId, Moment>>>,
+    networks: RefCell<BTreeMap<NetworkId, Ports>>,
     /// Each leaves only when the server has answered for it. The newest go first, since a guest may be waiting.
     due: RefCell<BTreeSet<(Moment, PortId)>>,
     became_due: Notify,
 }
 
+#[derive(Default)]
+struct Ports {
+    expected: BTreeMap<PortId, Moment>,
+    served: BTreeMap<PortId, SystemTime>,
+}
+
 impl Ready {
     pub(super) fn new(bus: &Bus) -> Rc<Self> {
-        let (now, expected, due, became_due) = Default::default();
-        Rc::new(Self { bus: bus.clone(), now, expected, due, became_due })
+        let (now, networks, due, became_due) = Default::default();
+        Rc::new(Self { bus: bus.clone(), now, networks, due, became_due })
     }
 
     pub(crate) fn child(self: &Rc<Self>) -> Child {
@@ -46,20 +56,36 @@ impl Ready {
     /// The port is new or has changed, and is to be reported once dnsmasq has heard of that.
     pub(super) fn expect(&self, network: NetworkId, port: PortId) {
         self.now.set(Moment(self.now().0 + 1));
-        self.expected.borrow_mut().entry(network).or_default().insert(port, self.now());
+        self.networks.borrow_mut().entry(network).or_default().expected.insert(port, self.now());
     }
 
     /// The network's dnsmasq knows all that was expected until `moment`.
     pub(super) fn served(&self, network: NetworkId, moment: Moment) {
-        if let Some(ports) = self.expected.borrow_mut().get_mut(&network) {
-            let served = ports.extract_if(.., |_, since| *since <= moment);
-            self.due.borrow_mut().extend(served.map(|(port, since)| (since, port)));
-            self.became_due.notify_one();
+        if let Some(ports) = self.networks.borrow_mut().get_mut(&network) {
+            for (port, since) in ports.expected.extract_if(.., |_, since| *since <= moment) {
+                ports.served.insert(port, SystemTime::now());
+                self.due.borrow_mut().insert((since, port));
+                self.became_due.notify_one();
+            }
+        }
+    }
+
+    /// When dnsmasq heard of the port as it is now, if it has.
+    pub(super) fn served_at(&self, network: NetworkId, port: PortId) -> Option<SystemTime> {
+        let networks = self.networks.borrow();
+        networks.get(&network).filter(|ports| !ports.expected.contains_key(&port))?.served.get(&port).copied()
+    }
+
+    /// Forgets the ports that the network no longer has.
+    pub(super) fn prune(&self, network: &NetworkInfo) {
+        if let Some(ports) = self.networks.borrow_mut().get_mut(&network.id) {
+            ports.expected.retain(|port, _| network.ports.contains_key(port));
+            ports.served.retain(|port, _| network.ports.contains_key(port));
         }
     }
 
     pub(super) fn forget(&self, network: NetworkId) {
-        self.expected.borrow_mut().remove(&network);
+        self.networks.borrow_mut().remove(&network);
     }
 
     /// Whether the server has yet to take a report of the port.

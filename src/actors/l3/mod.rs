@@ -2,6 +2,7 @@
 
 mod announce;
 mod cache;
+mod inspect;
 mod router;
 mod status;
 

@@ -3,6 +3,7 @@
 mod alarms;
 mod plug;
 pub(crate) mod pull;
+mod release;
 mod roster;
 mod slot;
 mod space;
@@ -12,7 +13,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use alarms::Alarms;
 use anyhow::Result;
 use isospin_supervision::{Child, Life};
-pub(crate) use plug::unmark_ports;
+pub(crate) use release::release;
 pub(crate) use roster::{Member, Roster};
 pub(crate) use slot::MetadataSlot;
 pub(crate) use space::Space;

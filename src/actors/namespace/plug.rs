@@ -75,11 +75,12 @@ pub(super) fn marks(ovsdb: &Ovsdb) -> Vec<(String, String)> {
     ovsdb.read(|replica: &Replica| replica.interfaces.iter().filter_map(marked).collect())
 }
 
-/// Leaves the ports of the namespaces that start with `prefix` as a stock agent would have made them.
-pub(crate) async fn unmark_ports(ovsdb: &Ovsdb, prefix: &str) -> Result<()> {
-    let mut change = Transaction::new();
-    for (_, name) in marks(ovsdb).iter().filter(|(namespace, _)| namespace.starts_with(prefix)) {
+/// Leaves the ports of the namespaces that start with `prefix` as a stock agent would have made them, and counts them.
+pub(super) async fn unmark(ovsdb: &Ovsdb, prefix: &str) -> Result<usize> {
+    let (mut change, mut marked) = (Transaction::new(), marks(ovsdb));
+    marked.retain(|(namespace, _)| namespace.starts_with(prefix));
+    for (_, name) in &marked {
         change.remove_keys(name.as_str(), Interface::EXTERNAL_IDS, [MARK]);
     }
-    ovsdb.commit(change).await
+    ovsdb.commit(change).await.map(|()| marked.len())
 }

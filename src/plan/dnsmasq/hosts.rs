@@ -25,7 +25,7 @@ pub(super) fn render(network: &NetworkInfo, settings: &Settings, refused: &mut V
     let client_ids = client_ids(network, refused);
     let mut hosts = Hosts::default();
     for port in network.ports.values().filter(|port| !SILENT_OWNERS.contains(&port.device_owner.as_str())) {
-        let mac = port.mac_address;
+        let (mac, first_line) = (port.mac_address, hosts.dhcp.len());
         let client_id = client_ids.get(&port.id).map(|id| format!("id:{id},")).unwrap_or_default();
         let has_options = port.extra_dhcp_opts.iter().any(|option| !is_client_id(option));
         let tag = if has_options { format!(",set:port-{}", port.id) } else { String::new() };
@@ -39,7 +39,8 @@ pub(super) fn render(network: &NetworkInfo, settings: &Settings, refused: &mut V
             let only_for = if address.is_ipv6() { "tag:dhcpv6," } else { "" };
             let listed = match subnet.ipv6_address_mode {
                 Some(Ipv6Mode::Stateless) if has_options => {
-                    hosts.dhcp += &format!("{mac},tag:dhcpv6{tag}\n");
+                    // dnsmasq uses a MAC's last line, which has to be one with an address if there is any.
+                    hosts.dhcp.insert_str(first_line, &format!("{mac},tag:dhcpv6{tag}\n"));
                     continue;
                 }
                 Some(Ipv6Mode::Slaac | Ipv6Mode::Stateless) => continue,

@@ -25,8 +25,9 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, setti
         local.push(format!("tcp dport {port} ct status dnat accept"));
         local.push(format!("tcp dport {port} drop"));
     }
-    let to_guests = to_guests(nat);
-    arriving.extend(to_guests.clone());
+    let floating = set(nat.floating.iter().map(|(floating, fixed)| format!("{floating} : {fixed}")));
+    let to_guests = Vec::from_iter(floating.map(|map| format!("dnat ip to ip daddr map {map}")));
+    arriving.extend(to_guests.iter().cloned().chain(nat.forwardings.iter().map(forward)));
 
     let chains = [
         ("prerouting", "nat", -100, arriving),
@@ -42,12 +43,6 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, setti
         script += "  }\n";
     }
     script + "}\n"
-}
-
-fn to_guests(nat: &Nat) -> Vec<String> {
-    let floating = set(nat.floating.iter().map(|(floating, fixed)| format!("{floating} : {fixed}")));
-    let floating = floating.map(|map| format!("dnat ip to ip daddr map {map}"));
-    floating.into_iter().chain(nat.forwardings.iter().map(forward)).collect()
 }
 
 fn forward(forwarding: &Forwarding) -> String {

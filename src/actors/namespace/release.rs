@@ -1,0 +1,37 @@
+//! Removes what the DHCP and L3 roles leave behind after a return to the stock agent.
+
+use anyhow::{Result, ensure};
+
+use super::plug;
+use crate::{
+    actors::ovsdb::OvsdbSession,
+    host::{netfilter, netns::Netns},
+    settings::Settings,
+};
+
+/// Says what it removed. Unless `force` is set, it refuses while a router has no rules but ours.
+pub(crate) async fn release(prefix: &str, settings: &Settings, force: bool) -> Result<Vec<String>> {
+    let ovsdb = OvsdbSession::new(settings)?.connect().await?;
+    let mut with_rules = Vec::new();
+    for id in Netns::list(prefix) {
+        let Some(netns) = Netns::open(&format!("{prefix}{id}"))? else { continue };
+        if netfilter::has_table(&netns).await? {
+            ensure!(
+                force || netfilter::has_stock_rules(&netns).await?,
+                "{} has no rules but isospin's. Start the stock agent and wait for it to set the router up, \
+                 or pass --force to cut its traffic",
+                netns.name()
+            );
+            with_rules.push(netns);
+        }
+    }
+
+    let mut removed = Vec::new();
+    for netns in with_rules {
+        netfilter::remove_table(&netns).await?;
+        removed.push(format!("the nftables table of {}", netns.name()));
+    }
+    let ports = plug::unmark(&ovsdb, prefix).await?;
+    removed.extend((ports > 0).then(|| format!("isospin's mark from {ports} switch ports")));
+    Ok(removed)
+}
