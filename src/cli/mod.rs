@@ -9,6 +9,7 @@ mod explain;
 mod manuals;
 mod release;
 mod restart;
+mod trace;
 mod tree;
 mod verify;
 
@@ -33,6 +34,7 @@ enum Command {
     Tree(tree::Tree),
     Restart(restart::Restart),
     Explain(explain::Explain),
+    Trace(trace::Trace),
     Verify(verify::Verify),
     Release(release::Release),
     Reload(adjust::Reload),
@@ -52,6 +54,7 @@ impl Command {
             Self::Tree(command) => command.run(),
             Self::Restart(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Trace(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Release(command) => command.run(),
             Self::Reload(command) => command.run(),

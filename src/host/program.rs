@@ -41,16 +41,21 @@ impl Program {
         Path::new(word).ends_with(self.name)
     }
 
-    /// A command that runs it inside `netns`, with none of this process's environment.
-    pub(crate) fn command(self, netns: &Netns) -> Result<Command> {
+    /// A command that runs it inside `netns` if there is one, with none of this process's environment.
+    pub(crate) fn command<'a>(self, netns: impl Into<Option<&'a Netns>>) -> Result<Command> {
         let mut command = Command::new(self.find()?);
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
-        netns.confine(&mut command);
+        netns.into().inspect(|netns| netns.confine(&mut command));
         Ok(command)
     }
 
     /// Runs it to its end inside `netns` and returns its output. A failure carries what it complained of.
-    pub(crate) async fn run(self, netns: &Netns, args: &[&str], input: &str) -> Result<String> {
+    pub(crate) async fn run<'a>(
+        self,
+        netns: impl Into<Option<&'a Netns>>,
+        args: &[&str],
+        input: &str,
+    ) -> Result<String> {
         let mut command = self.command(netns)?;
         command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("could not run {}", self.name))?;

@@ -16,6 +16,7 @@ pub(crate) mod objects;
 pub(crate) mod resources;
 pub(crate) mod router_info;
 pub(crate) mod topics;
+pub(crate) mod trace;
 
 pub(crate) use isospin_oslo::messaging::{Failure, Version};
 pub(crate) use method::{Method, Notification, Target, method};

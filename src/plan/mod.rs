@@ -1,7 +1,10 @@
 //! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.
 pub(crate) mod cache;
 pub(crate) mod dnsmasq;
+pub(crate) mod firewall;
 pub(crate) mod flows;
 pub(crate) mod namespace;
+pub(crate) mod qos;
 pub(crate) mod router;
+pub(crate) mod trace;
 pub(crate) mod wiring;

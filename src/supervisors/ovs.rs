@@ -10,10 +10,17 @@ use super::RoleContext;
 use crate::{
     actors::{
         cache,
-        switch::{Switch, bridge, explain, mesh, roster, takeover, verify, vswitchd},
+        switch::{
+            Switch, bridge, explain,
+            extensions::{hybrid, qos},
+            mesh, roster, takeover, trace, verify, vswitchd,
+        },
     },
     host::lock::HostLock,
-    msgs::inspect::{Explain, Verify},
+    msgs::{
+        inspect::{Explain, Verify},
+        trace::Trace,
+    },
     settings::Role,
 };
 
@@ -30,6 +37,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         bridges.ensure(bridge.name().to_owned(), || bridge::child(&switch, bridge));
     }
     let tunnels = switch.mesh.iter().map(|mesh| Child::group("tunnels", &mesh.tunnels));
+    let firewall = Some(&switch.extensions.firewall).filter(|firewall| firewall.is_on());
     let planners = [roster::child(&switch), takeover::child(&switch)];
     let subtree = Tree::rest_for_one()
         .child(switch.ovsdb.child(role.systemd.clone()))
@@ -37,15 +45,20 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(Child::group("bridges", &bridges))
         .children(tunnels)
         .child(Child::group("networks", &switch.networks.group))
+        .children(firewall.map(|firewall| Child::group("security-groups", &firewall.remotes.group)))
         .child(Child::group("ports", &switch.roster.group))
         .children(switch.mesh.iter().map(|mesh| mesh::child(&switch, mesh)))
-        .children(planners);
+        .children(planners)
+        .children(firewall.map(|_| hybrid::child(&switch)))
+        .children(qos::child(&switch));
     Ok(Tree::one_for_one().children(server_side).child(Child::tree("switch", subtree)))
 }
 
 fn answer_operators(role: &RoleContext, switch: &Rc<Switch>) {
     let explained = switch.clone();
     role.desk.answer(Role::Ovs, move |Explain { port }| ready(Ok(explain::steps(&explained, port))));
+    let traced = switch.clone();
+    role.desk.answer(Role::Ovs, move |question: Trace| trace::answer(traced.clone(), question));
     let verified = switch.clone();
     role.desk.answer(Role::Ovs, move |Verify {}| {
         let switch = verified.clone();

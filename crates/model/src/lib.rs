@@ -7,5 +7,5 @@ mod segment;
 
 pub use id::*;
 pub use mac::{InvalidMac, Mac};
-pub use protocol::protocol_number;
+pub use protocol::{protocol_name, protocol_number};
 pub use segment::{InvalidSegment, NetworkType, Segment, TunnelType, VlanId, Vni};

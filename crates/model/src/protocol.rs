@@ -8,6 +8,11 @@ const NAMES: [(&str, u8); 25] = [
     ("pgm", 113), ("sctp", 132), ("udplite", 136),
 ];
 
+/// The name that Neutron has for a protocol.
+pub fn protocol_name(protocol: u8) -> Option<&'static str> {
+    NAMES.iter().find(|&&(_, number)| number == protocol).map(|&(name, _)| name)
+}
+
 /// The number of a protocol that is given in decimal, or by one of Neutron's lower-case names.
 pub fn protocol_number(protocol: &str) -> Option<u8> {
     protocol.parse().ok().or_else(|| NAMES.iter().find(|(name, _)| *name == protocol).map(|&(_, number)| number))

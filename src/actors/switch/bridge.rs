@@ -206,7 +206,11 @@ impl Bridge {
         let ovs = &switch.settings.ovs;
         let inward = self.pair.as_ref().and_then(|pair| number(ovsdb, &pair.outer.name).ok());
         let base = match self.kind {
-            Kind::Integration => integration::base(ovs.igmp_snooping_enable, ovs.bridge_mac_table_size),
+            Kind::Integration => [
+                integration::base(ovs.igmp_snooping_enable, ovs.bridge_mac_table_size),
+                switch.extensions.shared_flows(),
+            ]
+            .concat(),
             Kind::Tunnel => tunnel::base(inward, ovs.bridge_mac_table_size),
             Kind::Physical => physical::base(inward),
         };

@@ -56,7 +56,9 @@ fn walk(switch: &Switch, id: PortId, steps: &mut Vec<Step>) -> Result<(), Step> 
                     None => Step::awaited("flows", awaited()),
                 }
             })?;
-        steps.push(Step::done("flows", times.wired.get(), format!("confirmed, in local VLAN {}", network.vlan)));
+        let remarks: String = port.remarks.borrow().iter().map(|remark| format!("; {remark}")).collect();
+        let detail = format!("confirmed, in local VLAN {}{remarks}", network.vlan);
+        steps.push(Step::done("flows", times.wired.get(), detail));
         steps.push(match &*network.readiness.borrow() {
             Readiness::Ready => Step::done("network", times.connected.get(), "its flows are confirmed"),
             Readiness::Waiting(what) => return Err(Step::awaited("network", waiting_for(what))),

@@ -6,6 +6,7 @@
 
 pub(crate) mod bridge;
 pub(crate) mod explain;
+pub(crate) mod extensions;
 mod layout;
 pub(crate) mod mesh;
 pub(crate) mod network;
@@ -14,6 +15,7 @@ pub(crate) mod release;
 pub(crate) mod roster;
 mod state;
 pub(crate) mod takeover;
+pub(crate) mod trace;
 pub(crate) mod verify;
 pub(crate) mod vswitchd;
 mod writer;
@@ -25,7 +27,10 @@ use isospin_ovs::Ovsdb;
 use isospin_supervision::{Child, Life};
 use tokio::sync::watch;
 
-use self::{bridge::Bridge, mesh::Mesh, network::Networks, roster::Roster, state::Announcer, takeover::Takeover};
+use self::{
+    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, roster::Roster, state::Announcer,
+    takeover::Takeover,
+};
 use super::{
     cache::Cache,
     ovsdb::{OvsdbSession, task_on_switch},
@@ -43,6 +48,7 @@ pub(crate) struct Switch {
     pub mesh: Option<Rc<Mesh>>,
     pub networks: Networks,
     pub roster: Roster,
+    pub extensions: Extensions,
     takeover: Takeover,
     announcer: Announcer,
     /// Set while both daemons of Open vSwitch answer.
@@ -68,6 +74,7 @@ impl Switch {
             mesh: layout::tunnels(settings).map(|(bridge, setup)| Mesh::new(bridge, setup)),
             networks: Networks::default(),
             roster: Roster::default(),
+            extensions: Extensions::new(settings),
             takeover: Takeover::default(),
             announcer: Announcer::new(settings, state),
             running: watch::Sender::default(),
@@ -110,6 +117,7 @@ impl Switch {
         self.mesh.iter().for_each(|mesh| mesh.forget());
         self.networks.forget();
         self.roster.forget();
+        self.extensions.forget();
     }
 }
 

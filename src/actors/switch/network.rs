@@ -149,7 +149,7 @@ impl Network {
     }
 
     /// The bridge that carries the network off the host, if it leaves the host; or the setting that is missing.
-    fn carrier<'a>(&self, switch: &'a Switch) -> Result<Option<&'a Rc<Bridge>>, String> {
+    pub(super) fn carrier<'a>(&self, switch: &'a Switch) -> Result<Option<&'a Rc<Bridge>>, String> {
         match &self.segment {
             Segment::Local => Ok(None),
             Segment::Flat { physical_network } | Segment::Vlan { physical_network, .. } => {

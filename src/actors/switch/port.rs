@@ -12,10 +12,11 @@ use isospin_model::{PortId, Segment};
 use isospin_ovs::{OfPort, Ovsdb, Transaction};
 use isospin_supervision::{Child, Life};
 use tokio::{sync::watch, time::Instant};
-use tracing::{info, info_span};
+use tracing::{info, info_span, warn};
 
 use super::{
     Switch, change_of,
+    extensions::{Plan, Wired},
     network::{Membership, Network, Readiness},
     roster::{Device, DeviceState},
     until_changed,
@@ -25,7 +26,7 @@ use crate::{
     msgs::objects::Placement,
     plan::{
         flows::{
-            FlowSet, Owner,
+            Owner,
             integration::{self, Attachment},
         },
         wiring,
@@ -42,6 +43,8 @@ pub(crate) struct Port {
     pub(super) times: Times,
     /// What the last pass stopped at.
     pub(super) awaited: RefCell<Option<String>>,
+    /// What an operator should know about its flows, such as a rule that allows nothing.
+    pub(super) remarks: RefCell<Vec<String>>,
     /// Whether the server has been told that the port is up, and so must hear when it no longer is.
     reported_up: Cell<bool>,
     /// When wiring began, until it has been timed.
@@ -64,8 +67,17 @@ fn stamp(time: &Cell<Option<SystemTime>>) {
 
 impl Port {
     pub(super) fn new(id: PortId) -> Rc<Self> {
-        let (device, membership, times, awaited, reported_up) = Default::default();
-        Rc::new(Self { id, device, membership, times, awaited, reported_up, began: Cell::new(Some(Instant::now())) })
+        let (device, membership, times, awaited, remarks, reported_up) = Default::default();
+        Rc::new(Self {
+            id,
+            device,
+            membership,
+            times,
+            awaited,
+            remarks,
+            reported_up,
+            began: Cell::new(Some(Instant::now())),
+        })
     }
 
     pub(crate) fn network(&self) -> Option<Rc<Network>> {
@@ -129,6 +141,7 @@ impl Port {
 
     fn disconnect(&self, switch: &Switch) {
         switch.integration.withdraw(self.owner());
+        switch.extensions.release(switch, self.id);
         self.times.wired.take();
         self.times.connected.take();
     }
@@ -192,13 +205,29 @@ impl Pass<'_> {
     }
 
     async fn wire(&self, ofport: OfPort, known: &HostPort, segment: &Segment, confirmed: bool) -> Result<()> {
-        let &Self { port, device, switch, ovsdb, life } = self;
+        let &Self { device, switch, ovsdb, .. } = self;
         let membership = switch.networks.join(switch, ovsdb, known.port.network_id, segment)?;
-        let network = membership.network.clone();
-        let wanted = FlowSet::from(integration::port(&attachment(ofport, &network, known, false)));
+        let wired = Wired { known, network: &membership.network, device: &device.name, ofport };
+        loop {
+            let (plan, stale) = switch.extensions.plan(switch, &wired);
+            until_changed(self.install(&wired, &membership, plan, confirmed), stale).await?;
+        }
+    }
+
+    async fn install(&self, wired: &Wired<'_>, membership: &Rc<Membership>, plan: Plan, confirmed: bool) -> Result<()> {
+        let (&Self { port, device, switch, life, .. }, &Wired { known, network, ofport, .. }) = (self, wired);
+        let Plan { mut wanted, filtered, awaited, remembered, remarks, .. } = plan;
+        if let Some(what) = awaited {
+            switch.takeover.unanswered(port.owner());
+            self.wait(what);
+            return Ok(());
+        }
+        remarks.iter().filter(|remark| !port.remarks.borrow().contains(remark)).for_each(|remark| warn!("{remark}"));
+        port.remarks.replace(remarks);
+        wanted.flows.extend(integration::port(&attachment(ofport, network, known, filtered)));
         switch.integration.set(port.owner(), wanted);
-        drop(port.membership.replace(Some(membership)));
-        if confirmed {
+        drop(port.membership.replace(Some(membership.clone())));
+        if confirmed && !remembered {
             switch.takeover.decided(port.owner())
         } else {
             switch.takeover.unanswered(port.owner())
@@ -213,7 +242,7 @@ impl Pass<'_> {
             return Ok(self.wait(format_args!("flows that the switch accepts: {refusal}")));
         }
         stamp(&port.times.wired);
-        self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, segment, change)).await?;
+        self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, &network.segment, change)).await?;
 
         let mut readiness = network.readiness.subscribe();
         loop {

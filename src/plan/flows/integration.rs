@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use isospin_model::{Mac, Segment};
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
-use super::{LocalVlan, PORT_REGISTER, learn_sender, otherwise};
+use super::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, learn_sender, otherwise};
 
 /// The tables that switching uses. Numbers up to 61, and 94, mean what they mean to the stock agent.
 pub(crate) mod table {
@@ -30,8 +30,6 @@ pub(crate) mod table {
     pub(crate) const ACCEPTED: u8 = 94;
 }
 
-/// The register that holds a frame's local VLAN from [`table::CLASSIFY`] on.
-const NETWORK_REGISTER: u8 = 6;
 const IPV4_MULTICAST: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 4);
 
 /// A port as switching sees it.

@@ -11,6 +11,7 @@ use isospin_model::{PortId, TunnelType};
 use isospin_ovs::{Action, Change, Flow, Match, Meter};
 
 use super::{COOKIE, LocalVlan};
+use crate::plan::firewall::remote::{Conjunction, RemoteSet};
 
 /// Who asked for a set of flows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +22,12 @@ pub(crate) enum Owner {
     Tunnel(TunnelType, IpAddr),
     Network(LocalVlan),
     Port(PortId),
+    /// A set of addresses that security group rules name.
+    Remote(RemoteSet),
+    /// One member of such a set.
+    Member(Conjunction, PortId),
+    /// What a port has for as long as the stock agent's iptables rules filter it too.
+    Overlap(PortId),
 }
 
 /// All that one owner wants on one bridge.

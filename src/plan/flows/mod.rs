@@ -20,7 +20,9 @@ pub(crate) const COOKIE: u64 = 0x6973_6f73_7069_6e00;
 pub(crate) const LEARNED_COOKIE: u64 = COOKIE | 1;
 
 /// The register that holds the OpenFlow port that a frame comes from or is bound for.
-const PORT_REGISTER: u8 = 5;
+pub(super) const PORT_REGISTER: u8 = 5;
+/// The register that holds a frame's local VLAN on the integration bridge, once it has been classified.
+pub(super) const NETWORK_REGISTER: u8 = 6;
 const LEARNED_SECONDS: u16 = 300;
 
 /// What a table does when nothing else matches.

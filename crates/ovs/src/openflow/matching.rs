@@ -107,6 +107,14 @@ impl Match {
         self.get(field).filter(|&(_, mask)| mask == field.full_mask()).map(|(value, _)| value)
     }
 
+    /// Whether every packet that matches `other` matches this too.
+    pub fn covers(&self, other: &Self) -> bool {
+        let implied = |(field, value, mask): (Field, u128, u128)| {
+            other.get(field).is_some_and(|(theirs, their_mask)| their_mask & mask == mask && theirs & mask == value)
+        };
+        self.terms().all(implied) && (self.opaque.is_empty() || self.opaque == other.opaque)
+    }
+
     /// The VLAN that a frame must be tagged with, as [`Match::vlan`] sets it.
     pub fn vlan_id(&self) -> Option<u16> {
         (self.value(Field::VlanVid)? as u16).checked_sub(VLAN_PRESENT)

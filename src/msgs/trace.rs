@@ -1,0 +1,156 @@
+//! `isospin trace`: the packet that an operator describes, and what the switch would do with it.
+
+use std::{fmt, net::IpAddr};
+
+use isospin_model::{Mac, NetworkId, PortId, SecurityGroupId, SecurityGroupRuleId, Segment};
+use serde::{Deserialize, Serialize};
+
+use super::{control::Question, objects::Direction};
+
+/// A packet between a port on this host and some peer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Trace {
+    /// The port's id, the start of it, or the name of its interface.
+    pub port: String,
+    /// Seen from the port.
+    pub direction: Direction,
+    pub peer: IpAddr,
+    pub peer_mac: Option<Mac>,
+    /// The port's end, if not its own first address of the peer's IP version.
+    pub address: Option<IpAddr>,
+    pub protocol: u8,
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub icmp_type: Option<u8>,
+    /// Whether it answers a connection that its receiver began.
+    pub reply: bool,
+}
+
+impl Question for Trace {
+    const NAME: &'static str = "trace";
+    type Answer = Journey;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Journey {
+    /// In the syntax of `ovs-ofctl`.
+    pub packet: String,
+    pub steps: Vec<Step>,
+    pub outcome: Outcome,
+    /// What had to be guessed about the packet.
+    pub assumptions: Vec<String>,
+    /// The output of `ofproto/trace`.
+    pub switch_trace: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    /// It reaches a port on this host.
+    Delivered,
+    /// It leaves this host, and reaches no port here.
+    Forwarded,
+    Dropped,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+pub(crate) enum Step {
+    Entered {
+        from: String,
+        network: NetworkId,
+        segment: Segment,
+    },
+    Qos {
+        effect: String,
+    },
+    /// Each of `rules` allows it. If there are none, the switch and the server's rules disagree.
+    Allowed {
+        port: PortId,
+        direction: Direction,
+        rules: Vec<AllowingRule>,
+    },
+    /// It passes without the rules being asked.
+    Exempt {
+        port: PortId,
+        direction: Direction,
+        reason: String,
+    },
+    Denied {
+        port: PortId,
+        direction: Direction,
+        groups: Vec<SecurityGroupId>,
+    },
+    Flooded,
+    Delivered {
+        port: PortId,
+        device_owner: String,
+    },
+    Tunnelled {
+        kind: String,
+        remote_ip: String,
+        key: Option<u32>,
+    },
+    /// It is switched by a bridge that is not ours to program in detail, or output to a device.
+    Bridged {
+        bridge: String,
+        device: Option<String>,
+        vlan: Option<u16>,
+    },
+    Dropped {
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct AllowingRule {
+    pub id: SecurityGroupRuleId,
+    pub security_group: SecurityGroupId,
+    pub allows: String,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let way = |direction: &Direction| if *direction == Direction::Egress { "out of" } else { "into" };
+        match self {
+            Self::Entered { from, network, segment } => write!(f, "enters network {network} ({segment}) from {from}"),
+            Self::Qos { effect } => write!(f, "QoS {effect}"),
+            Self::Allowed { port, direction, rules } if rules.is_empty() => {
+                write!(
+                    f,
+                    "allowed {} port {port} by a flow that no rule explains; run `isospin verify`",
+                    way(direction)
+                )
+            }
+            Self::Allowed { port, direction, rules } => {
+                write!(f, "allowed {} port {port} by", way(direction))?;
+                rules.iter().try_for_each(|AllowingRule { id, security_group, allows }| {
+                    write!(f, "\n  rule {id} of group {security_group}: {allows}")
+                })
+            }
+            Self::Exempt { port, direction, reason } => write!(f, "let {} port {port}: {reason}", way(direction)),
+            Self::Denied { port, direction, groups } if groups.is_empty() => {
+                write!(f, "not allowed {} port {port}, which has no security group", way(direction))
+            }
+            Self::Denied { port, direction, groups } => {
+                let groups: Vec<_> = groups.iter().map(SecurityGroupId::to_string).collect();
+                write!(f, "not allowed {} port {port} by any rule of group {}", way(direction), groups.join(" or "))
+            }
+            Self::Flooded => f.write_str("flooded, since it is for no one known address"),
+            Self::Delivered { port, device_owner } if device_owner.starts_with("network:router") => {
+                write!(f, "handed to the router at port {port}")
+            }
+            Self::Delivered { port, .. } => write!(f, "delivered to port {port}"),
+            Self::Tunnelled { kind, remote_ip, key } => {
+                write!(f, "sent through the {kind} tunnel to {remote_ip}")?;
+                key.map_or(Ok(()), |key| write!(f, " with key {key}"))
+            }
+            Self::Bridged { bridge, device, vlan } => {
+                write!(f, "sent out of {bridge}")?;
+                device.as_ref().map_or(Ok(()), |device| write!(f, " by {device}"))?;
+                vlan.map_or(Ok(()), |vlan| write!(f, " on VLAN {vlan}"))
+            }
+            Self::Dropped { reason } => write!(f, "dropped: {reason}"),
+        }
+    }
+}

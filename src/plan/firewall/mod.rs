@@ -1,0 +1,95 @@
+//! Security groups as OpenFlow flows. `docs/firewall.md` walks through the tables.
+//!
+//! Replies are judged by the rules too, mirrored. A connection therefore lives exactly as long as some rule allows it,
+//! and neither revoking nor restoring a rule has to touch the connection tracker.
+
+pub(crate) mod iptables;
+mod port;
+pub(crate) mod remote;
+pub(crate) mod rule;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use isospin_ovs::{Action, Field, Match, Zone};
+
+pub(crate) use self::{
+    port::{Guest, Mode},
+    shared::shared,
+};
+use super::flows::{NETWORK_REGISTER, PORT_REGISTER, integration};
+
+/// The firewall's tables on the integration bridge. All but the last mean what they mean to the stock agent.
+pub(crate) mod table {
+    use super::integration;
+
+    pub(crate) const ADDRESS_CLAIMS: u8 = 24;
+    pub(crate) const SOURCE_MAC: u8 = 25;
+    pub(crate) const SOURCE: u8 = integration::table::EGRESS_FILTER;
+    pub(crate) const EGRESS_RULES: u8 = 72;
+    pub(crate) const EGRESS_ACCEPT: u8 = 73;
+    pub(crate) const INGRESS: u8 = integration::table::INGRESS_FILTER;
+    pub(crate) const INGRESS_RULES: u8 = 82;
+    pub(crate) const INGRESS_ACCEPT: u8 = 83;
+}
+
+/// The priorities in the two tables of rules, each with one meaning, which is how a trace is read.
+///
+/// They lie between stock's rules (70 and up) and its refusals (50 and 40), and our refusals below those. So while a
+/// returning stock agent fills the same tables, a packet passes if either of us lets it.
+pub(crate) mod priority {
+    pub(crate) const CONTROL: u16 = 69;
+    pub(crate) const FORBIDDEN: u16 = 68;
+    pub(crate) const ADOPTED_INVALID: u16 = 67;
+    pub(crate) const TRACK: u16 = 66;
+    pub(crate) const INVALID: u16 = 65;
+    pub(crate) const RELATED: u16 = 64;
+    pub(crate) const FRAGMENT: u16 = 63;
+    pub(crate) const REMOTE_RULE: u16 = 61;
+    pub(crate) const RULE: u16 = 60;
+    pub(crate) const ADOPTED: u16 = 31;
+    pub(crate) const REVOKED: u16 = 30;
+}
+
+/// Set to 1 for what a port with stateless groups sends.
+const STATELESS_REGISTER: u8 = 1;
+/// A network's connections are tracked in the zone that has the number of its local VLAN.
+const ZONE: Zone = Zone::From(Field::reg(NETWORK_REGISTER).bits(0, 16));
+const ONWARD: Action = Action::Resubmit(integration::table::ACCEPTED);
+const TO_GUEST: Action = Action::OutputField(Field::reg(PORT_REGISTER).all());
+
+const NEIGHBOUR_SOLICITATION: u8 = 135;
+const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
+
+/// Which way a packet goes, seen from the guest. A reply goes against the direction of its rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Out,
+    In,
+}
+
+impl Way {
+    const BOTH: [Self; 2] = [Self::Out, Self::In];
+
+    fn rules(self) -> u8 {
+        if self == Self::Out { table::EGRESS_RULES } else { table::INGRESS_RULES }
+    }
+
+    fn accept(self) -> Action {
+        Action::Resubmit(if self == Self::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT })
+    }
+
+    /// Lets a packet go on without recording its connection.
+    fn pass(self) -> Action {
+        if self == Self::Out { ONWARD } else { TO_GUEST }
+    }
+
+    /// Narrows `matches` to packets whose other end is within `prefix`.
+    fn far_end(self, matches: Match, prefix: ipnet::IpNet) -> Match {
+        if self == Self::Out { matches.ip_dst(prefix) } else { matches.ip_src(prefix) }
+    }
+}
+
+fn both_versions(matches: Match) -> [Match; 2] {
+    [matches.clone().ipv4(), matches.ipv6()]
+}

@@ -1,0 +1,178 @@
+//! One port's flows: which addresses it may use, and what its rules allow.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use ipnet::IpNet;
+use isospin_model::Mac;
+use isospin_ovs::{Action, CtState, Field, Flow, Match, OfPort, eth_type};
+
+use super::{
+    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, both_versions, priority,
+    remote::{Conjunction, RemoteSet},
+    rule::Permit,
+    table,
+};
+use crate::{
+    msgs::objects::{Address, Port, Remote},
+    plan::flows::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, integration::table as switching},
+};
+
+/// Below stock's flows in the same table, which so take over as soon as a returning stock agent adds them.
+const OWN_SOURCE: u16 = 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Stateful,
+    Stateless,
+}
+
+/// A port that is subject to port security.
+pub(crate) struct Guest<'a> {
+    pub port: &'a Port,
+    pub ofport: OfPort,
+    pub vlan: LocalVlan,
+    /// Whether frames for its MAC address certainly go to it, as they do unless it is being migrated.
+    pub resident: bool,
+}
+
+impl Guest<'_> {
+    /// Routers, DHCP servers and their kin send from addresses that are not their own.
+    pub(crate) fn needs_guarding(port: &Port) -> bool {
+        port.port_security && !port.device_owner.starts_with("network:")
+    }
+
+    /// The whole firewall, but for its shared flows. A rule whose set has no conjunction allows nothing.
+    pub(crate) fn filter(
+        &self,
+        mode: Mode,
+        permits: &[Permit],
+        conjunctions: &BTreeMap<RemoteSet, Conjunction>,
+        ethertypes: &[u16],
+    ) -> Vec<Flow> {
+        let mut flows = self.sources(mode, ethertypes);
+        flows.extend(self.neighbour_discovery().map(|matches| {
+            Flow::new(table::EGRESS_RULES, priority::CONTROL, matches.reg(PORT_REGISTER, self.ofport.0), [ONWARD])
+        }));
+        flows.extend(self.tracking(mode));
+        if self.resident {
+            // A frame to every MAC address would reach the guest unfiltered, and be taken for its IP address.
+            let to_guest = [Action::set_reg(PORT_REGISTER, self.ofport.0), Action::Goto(switching::DELIVER)];
+            flows.extend(self.port.fixed_ips.iter().map(|&ip| {
+                Flow::new(switching::DESTINATION, 5, self.on_network().multicast().ip_dst(ip), to_guest.clone())
+            }));
+        }
+        for permit in permits {
+            for (way, matches) in permit.packets(mode != Mode::Stateless) {
+                let matches = matches.reg(PORT_REGISTER, self.ofport.0);
+                let plain = |matches| Flow::new(way.rules(), priority::RULE, matches, [way.accept()]);
+                flows.extend(match (permit.remote, RemoteSet::of(permit.remote)) {
+                    (_, Some(set)) => conjunctions.get(&set).map(|conjunction| conjunction.rule(way, matches)),
+                    (Remote::Prefix(prefix), _) => Some(plain(way.far_end(matches, prefix))),
+                    _ => Some(plain(matches)),
+                });
+            }
+        }
+        flows
+    }
+
+    /// Leaves refusals to the iptables rules that still filter the port. Meanwhile our zone gets to know its open
+    /// connections, each from a packet that a rule allows.
+    pub(crate) fn overlap(&self) -> Vec<Flow> {
+        let own = || Match::new().reg(PORT_REGISTER, self.ofport.0);
+        let invalid = own().ct_state(CtState::TRACKED | CtState::INVALID, CtState::NONE);
+        let refusals = [(priority::ADOPTED_INVALID, invalid), (priority::ADOPTED, own())];
+        let passed = |way: Way| {
+            refusals.clone().map(|(priority, matches)| Flow::new(way.rules(), priority, matches, [way.pass()]))
+        };
+        Way::BOTH.map(passed).concat()
+    }
+
+    /// All the port security that there is without a firewall: its own MAC addresses, and no claim to others' IP
+    /// addresses by ARP or neighbour advertisement.
+    pub(crate) fn anti_spoofing(&self) -> Vec<Flow> {
+        let sent = |matches: Match| matches.in_port(self.ofport);
+        let claims = |priority, matches, actions: &[Action]| {
+            Flow::new(table::ADDRESS_CLAIMS, priority, sent(matches), actions.iter().cloned())
+        };
+        let onward = [Action::Goto(table::SOURCE_MAC)];
+        let mut flows = vec![
+            Flow::new(switching::ENTRY, 6, sent(Match::new().untagged()), [Action::Goto(table::ADDRESS_CLAIMS)]),
+            claims(2, Match::new().arp(), &[]),
+            claims(2, Match::new().icmpv6_type(NEIGHBOUR_ADVERTISEMENT), &[]),
+            claims(1, Match::new(), &onward),
+        ];
+        flows.extend(self.arp().chain(self.neighbour_discovery()).map(|matches| claims(3, matches, &onward)));
+        flows.extend(self.macs().into_iter().map(|mac| {
+            Flow::new(table::SOURCE_MAC, 2, sent(Match::new().eth_src(mac)), [Action::Goto(switching::PACKET_RATE)])
+        }));
+        flows
+    }
+
+    fn sources(&self, mode: Mode, ethertypes: &[u16]) -> Vec<Flow> {
+        let from = |mac| Match::new().eth_src(mac);
+        let mut unfiltered: Vec<Match> = self.arp().collect();
+        let mut ip: Vec<Match> = self.addresses().map(|address| from(address.mac).ip_src(address.ip)).collect();
+        for mac in self.macs() {
+            // A migrated guest announces itself by reverse ARP.
+            unfiltered.extend([eth_type::RARP].iter().chain(ethertypes).map(|&kind| from(mac).eth_type(kind)));
+            // A guest without an address yet; the next table lets it ask for one, and no more.
+            ip.extend(
+                [IpAddr::V4(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()].map(|none| from(mac).ip_src(none)),
+            );
+        }
+        let stateless = (mode == Mode::Stateless).then(|| Action::set_reg(STATELESS_REGISTER, 1));
+        let to_rules: Vec<_> = stateless.into_iter().chain([Action::Resubmit(table::EGRESS_RULES)]).collect();
+        let allow =
+            |matches: Match, actions| Flow::new(table::SOURCE, OWN_SOURCE, matches.in_port(self.ofport), actions);
+        let unfiltered = unfiltered.into_iter().map(|matches| allow(matches, vec![ONWARD]));
+        unfiltered.chain(ip.into_iter().map(|matches| allow(matches, to_rules.clone()))).collect()
+    }
+
+    fn tracking(&self, mode: Mode) -> Vec<Flow> {
+        let own = || Match::new().reg(PORT_REGISTER, self.ofport.0);
+        let mut flows = Vec::new();
+        if mode == Mode::Stateless {
+            let untracked = [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
+            flows.extend(both_versions(own()).map(|matches| Flow::new(table::INGRESS, 55, matches, untracked.clone())));
+        } else if self.resident {
+            // Two guests on one host share a connection's record, so it is made only once both have agreed.
+            flows.push(Flow::new(table::EGRESS_ACCEPT, 3, self.on_network().eth_dst(self.port.mac), [ONWARD]));
+        }
+        flows
+    }
+
+    fn arp(&self) -> impl Iterator<Item = Match> {
+        self.addresses().filter_map(|Address { mac, ip }| match ip {
+            IpNet::V4(prefix) => Some(Match::new().eth_src(mac).arp_spa(prefix).exact(Field::ArpSha, u64::from(mac))),
+            IpNet::V6(_) => None,
+        })
+    }
+
+    /// Solicitations and advertisements that claim only its own addresses. An absent option reads as zero.
+    fn neighbour_discovery(&self) -> impl Iterator<Item = Match> {
+        let solicitation = |mac| Match::new().icmpv6_type(NEIGHBOUR_SOLICITATION).exact(Field::NdSll, u64::from(mac));
+        let advertisements = self.addresses().flat_map(|Address { mac, ip }| {
+            let IpNet::V6(prefix) = ip else { return Vec::new() };
+            let about = Match::new().icmpv6_type(NEIGHBOUR_ADVERTISEMENT).nd_target(prefix);
+            [mac, Mac::ZERO].map(|mac| about.clone().exact(Field::NdTll, u64::from(mac))).into()
+        });
+        self.macs().into_iter().chain([Mac::ZERO]).map(solicitation).chain(advertisements)
+    }
+
+    /// Its fixed addresses and allowed pairs, and the link-local address of each MAC address.
+    fn addresses(&self) -> impl Iterator<Item = Address> {
+        let link_local = |mac: Mac| Address { mac, ip: IpAddr::V6(mac.link_local()).into() };
+        self.port.addresses().into_iter().chain(self.macs().into_iter().map(link_local))
+    }
+
+    fn macs(&self) -> BTreeSet<Mac> {
+        self.port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([self.port.mac]).collect()
+    }
+
+    fn on_network(&self) -> Match {
+        Match::new().reg(NETWORK_REGISTER, self.vlan.get().into())
+    }
+}

@@ -1,0 +1,103 @@
+//! The firewall's flows that name no port.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
+
+use super::{
+    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE, both_versions,
+    priority, table,
+};
+
+/// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
+const VALID: u32 = 0;
+const REVOKED: u32 = 1;
+
+const LISTENER_QUERY: u8 = 130;
+const LISTENER_REPORTS: [u8; 3] = [131, 132, 143];
+const ROUTER_SOLICITATION: u8 = 133;
+const ROUTER_ADVERTISEMENT: u8 = 134;
+const REDIRECT: u8 = 137;
+
+/// `ethertypes` are those that pass unfiltered.
+pub(crate) fn shared(ethertypes: &[u16]) -> Vec<Flow> {
+    let mut flows = egress();
+    flows.extend(ingress(ethertypes));
+    flows.extend(Way::BOTH.into_iter().flat_map(connections));
+    flows.extend([table::SOURCE, table::INGRESS].map(|table| Flow::new(table, 0, Match::new(), [])));
+    flows
+}
+
+fn egress() -> Vec<Flow> {
+    let any = Match::new;
+    let icmpv6 = |kind| any().icmpv6_type(kind);
+    let control = [any().ipv4().udp(68, 67), any().ipv6().udp(546, 547)]
+        .into_iter()
+        .chain([LISTENER_QUERY, ROUTER_SOLICITATION].into_iter().chain(LISTENER_REPORTS).map(icmpv6));
+    let forbidden = dhcp_replies()
+        .into_iter()
+        .chain([ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT, REDIRECT].map(icmpv6))
+        .chain([IpAddr::V4(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()].map(|none| any().ip_src(none)));
+    let untracked = both_versions(state(CtState::NONE, CtState::TRACKED).reg(STATELESS_REGISTER, 0));
+
+    let rules = table::EGRESS_RULES;
+    // The kernel keeps a packet's tracking state across a veth, from a zone that is not ours.
+    let afresh = [Action::CtClear, Action::Resubmit(table::SOURCE)];
+    let mut flows = vec![Flow::new(table::SOURCE, 110, state(CtState::TRACKED, CtState::NONE), afresh)];
+    flows.extend(control.map(|matches| Flow::new(rules, priority::CONTROL, matches, [ONWARD])));
+    flows.extend(forbidden.map(|matches| Flow::new(rules, priority::FORBIDDEN, matches, [])));
+    flows.extend(untracked.map(|matches| Flow::new(rules, priority::TRACK, matches, [Ct::lookup(ZONE, rules)])));
+    flows
+}
+
+fn ingress(ethertypes: &[u16]) -> Vec<Flow> {
+    let any = Match::new;
+    let icmpv6 = [LISTENER_QUERY, ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT];
+    let control = dhcp_replies()
+        .into_iter()
+        .chain([any().arp()])
+        .chain(icmpv6.map(|kind| any().icmpv6_type(kind)))
+        .chain(ethertypes.iter().map(|&kind| any().eth_type(kind)));
+    let untracked = both_versions(state(CtState::NONE, CtState::TRACKED));
+
+    let (entry, rules) = (table::INGRESS, table::INGRESS_RULES);
+    // What another guest on this host sent has been tracked in the same zone already.
+    let mut flows = vec![Flow::new(entry, 50, state(CtState::TRACKED, CtState::NONE), [Action::Resubmit(rules)])];
+    flows.extend(control.map(|matches| Flow::new(entry, priority::CONTROL, matches, [TO_GUEST])));
+    flows.extend(untracked.map(|matches| Flow::new(entry, 50, matches, [Ct::lookup(ZONE, rules)])));
+    flows
+}
+
+/// What happens before the rules, after a rule has allowed a packet, and when none has.
+fn connections(way: Way) -> Vec<Flow> {
+    let (rules, accept) = (way.rules(), if way == Way::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT });
+    let marked = |set, clear, mark| state(set, clear).exact(Field::CtMark, mark);
+    let established = |mark| marked(CtState::ESTABLISHED, CtState::RELATED, mark);
+    // The userspace datapath shows a fragment without its ports.
+    let fragment = marked(CtState::ESTABLISHED | CtState::REPLY, CtState::NONE, VALID).masked(Field::IpFrag, 1u8, 1u8);
+
+    let mut flows = vec![
+        Flow::new(rules, priority::INVALID, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), []),
+        Flow::new(rules, priority::RELATED, marked(CtState::RELATED, CtState::NONE, VALID), [way.pass()]),
+        Flow::new(rules, 0, Match::new(), []),
+        Flow::new(accept, 1, Match::new(), [way.pass()]),
+    ];
+    let for_both_versions = [
+        (rules, priority::FRAGMENT, fragment, vec![way.pass()]),
+        (rules, priority::REVOKED, established(VALID), vec![Ct::commit(ZONE, Some(REVOKED))]),
+        (accept, 2, state(CtState::NEW, CtState::ESTABLISHED), vec![Ct::commit(ZONE, None), way.pass()]),
+        (accept, 2, established(REVOKED), vec![Ct::commit(ZONE, Some(VALID)), way.pass()]),
+    ];
+    for (table, priority, matches, actions) in for_both_versions {
+        flows.extend(both_versions(matches).map(|matches| Flow::new(table, priority, matches, actions.clone())));
+    }
+    flows
+}
+
+fn dhcp_replies() -> [Match; 2] {
+    [Match::new().ipv4().udp(67, 68), Match::new().ipv6().udp(547, 546)]
+}
+
+fn state(set: CtState, clear: CtState) -> Match {
+    Match::new().ct_state(set, clear)
+}

@@ -1,0 +1,123 @@
+//! QoS rules on the host. Limits are meters, which work alike on every datapath and kind of device.
+
+pub(crate) mod queues;
+
+use isospin_model::QosPolicyId;
+use isospin_ovs::{Action, Field, Flow, Match, Meter, MeterUnit, OfPort};
+
+use super::flows::{FlowSet, PORT_REGISTER, integration::table};
+use crate::msgs::objects::{Direction, Port, QosRule};
+
+/// Has a bit for each limit that a packet has passed on its way to a port.
+const METERED: Field = Field::Reg4;
+const LIMITS_PER_PORT: u32 = 4;
+
+/// The policy in force: a port's own, or else `inherited` from its network, which spares the network's own devices.
+pub(crate) fn policy_of(port: &Port, inherited: Option<QosPolicyId>) -> Option<QosPolicyId> {
+    let owner = port.device_owner.as_str();
+    let spared = (owner.starts_with("network:") || owner.starts_with("neutron:")) && owner != "network:router_gateway";
+    port.qos_policy_id.or(inherited.filter(|_| !spared))
+}
+
+/// The egress bandwidth that `rules` guarantee, in kbit/s.
+pub(crate) fn guarantee(rules: &[QosRule]) -> Option<u64> {
+    rules.iter().find_map(|rule| match *rule {
+        QosRule::MinimumBandwidth { direction: Direction::Egress, min_kbps: kbps @ 1.. } => Some(kbps),
+        _ => None,
+    })
+}
+
+/// One port's meters and marks. With `queued`, what it sends goes to the queue that has the port's number.
+pub(crate) fn port(ofport: OfPort, rules: &[QosRule], queued: bool) -> FlowSet {
+    let meters: Vec<_> = rules.iter().filter_map(|rule| meter(ofport, rule)).collect();
+    let metering = |direction, unit| {
+        let id = meter_id(ofport, direction, unit);
+        meters.iter().any(|meter| meter.id == id).then_some(Action::Meter(id))
+    };
+    let sent = || Match::new().in_port(ofport);
+    let mut flows = Vec::new();
+
+    if let Some(limit) = metering(Direction::Egress, MeterUnit::Packets) {
+        flows.push(Flow::new(table::PACKET_RATE, 100, sent(), [limit, Action::Goto(table::BANDWIDTH)]));
+    }
+    let limit = metering(Direction::Egress, MeterUnit::Kilobits);
+    let shaping: Vec<_> = limit.into_iter().chain(queued.then_some(Action::SetQueue(ofport.0))).collect();
+    let shaped = |mark: Option<Action>| shaping.iter().cloned().chain(mark).chain([Action::Goto(table::CLASSIFY)]);
+    if !shaping.is_empty() {
+        flows.push(Flow::new(table::BANDWIDTH, 98, sent(), shaped(None)));
+    }
+    for rule in rules {
+        if let QosRule::DscpMarking { dscp_mark } = *rule {
+            let marking = |ip| Flow::new(table::BANDWIDTH, 99, ip, shaped(Some(Action::set(Field::IpDscp, dscp_mark))));
+            flows.extend([sent().ipv4(), sent().ipv6()].map(marking));
+        }
+    }
+
+    // Only at delivery is all of a port's unicast together, from this host and from others.
+    for (bit, unit) in [(0, MeterUnit::Kilobits), (1, MeterUnit::Packets)] {
+        if let Some(limit) = metering(Direction::Ingress, unit) {
+            let unmetered = Match::new().reg(PORT_REGISTER, ofport.0).masked(METERED, 0u8, 1u8 << bit);
+            let once = [limit, Action::Load(1, METERED.bits(bit, 1)), Action::Resubmit(table::DELIVER)];
+            flows.push(Flow::new(table::DELIVER, 10 + bit, unmetered, once));
+        }
+    }
+    FlowSet { flows, meters }
+}
+
+/// The port, direction and unit of the limit that a meter of ours enforces.
+pub(crate) fn read_meter_id(id: u32) -> (OfPort, Direction, MeterUnit) {
+    let direction = if id & 2 == 0 { Direction::Egress } else { Direction::Ingress };
+    (OfPort(id / LIMITS_PER_PORT), direction, if id & 1 == 0 { MeterUnit::Kilobits } else { MeterUnit::Packets })
+}
+
+fn meter_id(ofport: OfPort, direction: Direction, unit: MeterUnit) -> u32 {
+    ofport.0 * LIMITS_PER_PORT + 2 * u32::from(direction == Direction::Ingress) + u32::from(unit == MeterUnit::Packets)
+}
+
+/// A rate of 0 means no limit, as it does to the stock agent.
+fn meter(ofport: OfPort, rule: &QosRule) -> Option<Meter> {
+    let (direction, unit, rate, burst) = match *rule {
+        // TCP comes near a policed rate only if it may burst.
+        QosRule::BandwidthLimit { direction, max_kbps, max_burst_kbps: 0 } => {
+            (direction, MeterUnit::Kilobits, max_kbps, max_kbps - max_kbps / 5)
+        }
+        QosRule::BandwidthLimit { direction, max_kbps, max_burst_kbps } => {
+            (direction, MeterUnit::Kilobits, max_kbps, max_burst_kbps)
+        }
+        QosRule::PacketRateLimit { direction, max_kpps, max_burst_kpps } => {
+            (direction, MeterUnit::Packets, max_kpps.saturating_mul(1000), max_burst_kpps.saturating_mul(1000))
+        }
+        QosRule::DscpMarking { .. } | QosRule::MinimumBandwidth { .. } => return None,
+    };
+    let fit = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
+    (rate > 0).then(|| Meter { id: meter_id(ofport, direction, unit), unit, rate: fit(rate), burst: fit(burst) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_rule_at_once() {
+        let rules = [
+            QosRule::BandwidthLimit { direction: Direction::Egress, max_kbps: 1000, max_burst_kbps: 0 },
+            QosRule::BandwidthLimit { direction: Direction::Ingress, max_kbps: 2000, max_burst_kbps: 300 },
+            QosRule::PacketRateLimit { direction: Direction::Egress, max_kpps: 0, max_burst_kpps: 0 },
+            QosRule::PacketRateLimit { direction: Direction::Ingress, max_kpps: u64::MAX, max_burst_kpps: 2 },
+            QosRule::DscpMarking { dscp_mark: 26 },
+        ];
+        let FlowSet { flows, meters } = port(OfPort(3), &rules, true);
+        let lines: Vec<_> = meters.iter().map(Meter::to_string).chain(flows.iter().map(Flow::to_string)).collect();
+        let expected = "\
+meter=12,kbps,burst,bands=type=drop,rate=1000,burst_size=800
+meter=14,kbps,burst,bands=type=drop,rate=2000,burst_size=300
+meter=15,pktps,burst,bands=type=drop,rate=4294967295,burst_size=2000
+table=59,priority=98,in_port=3 actions=meter:12,set_queue:3,goto_table:60
+table=59,priority=99,in_port=3,ip actions=meter:12,set_queue:3,set_field:26->ip_dscp,goto_table:60
+table=59,priority=99,in_port=3,ipv6 actions=meter:12,set_queue:3,set_field:26->ip_dscp,goto_table:60
+table=65,priority=10,reg4=0x0/0x1,reg5=0x3 actions=meter:14,load:0x1->reg4[0],resubmit(,65)
+table=65,priority=11,reg4=0x0/0x2,reg5=0x3 actions=meter:15,load:0x1->reg4[1],resubmit(,65)";
+        assert_eq!(lines.join("\n"), expected);
+        assert_eq!(read_meter_id(14), (OfPort(3), Direction::Ingress, MeterUnit::Kilobits));
+    }
+}

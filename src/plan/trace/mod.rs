@@ -1,0 +1,173 @@
+//! From a described packet to the switch's own trace of it, and from that back to ports, rules and tunnels.
+
+mod parse;
+
+use std::{net::IpAddr, sync::Arc};
+
+use isospin_model::Mac;
+use isospin_ovs::{CtState, Field, Match, MeterUnit, OfPort, ip_proto};
+use parse::Event;
+
+use super::{
+    firewall::{self, priority},
+    flows::integration::table,
+    qos,
+};
+use crate::msgs::{
+    objects::{Direction, Port},
+    trace::{AllowingRule, Outcome, Step, Trace},
+};
+
+/// What is behind a bridge's port.
+pub(crate) enum Exit {
+    Port(Arc<Port>),
+    Tunnel {
+        kind: String,
+        remote_ip: String,
+    },
+    /// A link to another of the switch's bridges, where the trace goes on.
+    Patch,
+    Device(String),
+}
+
+/// What gives a trace's numbers their meaning.
+pub(crate) trait Surroundings {
+    fn exit(&self, bridge: &str, port: OfPort) -> Option<Exit>;
+
+    /// The rules of `port` that let the traced packet pass in `direction`.
+    fn allowing(&self, port: &Port, direction: Direction) -> Vec<AllowingRule>;
+}
+
+/// The packet that `question` describes, given the addresses of the port's end and of the peer's.
+pub(crate) fn packet(question: &Trace, near: (Mac, IpAddr), far: (Mac, IpAddr)) -> Match {
+    let (from, to) = if question.direction == Direction::Egress { (near, far) } else { (far, near) };
+    let protocol = match question.protocol {
+        ip_proto::ICMP if far.1.is_ipv6() => ip_proto::ICMPV6,
+        protocol => protocol,
+    };
+    let ip = Match::new().eth_src(from.0).eth_dst(to.0).ip_src(from.1).ip_dst(to.1);
+    let ip = ip.ip_proto(protocol).exact(Field::IpTtl, 64u8);
+    let ports = |source, destination| [(source, question.source_port), (destination, question.destination_port)];
+    let echo = |request, reply| question.icmp_type.unwrap_or(if question.reply { reply } else { request }).into();
+    let transport = match (protocol, far.1.is_ipv6()) {
+        (ip_proto::TCP, _) => ports(Field::TcpSrc, Field::TcpDst),
+        (ip_proto::UDP, _) => ports(Field::UdpSrc, Field::UdpDst),
+        (ip_proto::SCTP, _) => ports(Field::SctpSrc, Field::SctpDst),
+        (ip_proto::ICMP, _) => [(Field::IcmpType, echo(8, 0)), (Field::IcmpCode, 0)],
+        (ip_proto::ICMPV6, true) => [(Field::Icmpv6Type, echo(128, 129)), (Field::Icmpv6Code, 0)],
+        _ => return ip,
+    };
+    transport.into_iter().fold(ip, |packet, (field, value)| packet.exact(field, value))
+}
+
+/// What the connection tracker is taken to find: as `--ct-next` wants it, and as the rules then see `packet`.
+pub(crate) fn tracked(packet: &Match, reply: bool) -> (&'static str, Match) {
+    match reply {
+        true => ("trk,est,rpl", packet.clone().ct_state(CtState::REPLY, CtState::NONE)),
+        false => ("trk,new", packet.clone().ct_state(CtState::NONE, CtState::REPLY)),
+    }
+}
+
+/// Retells the trace of a packet that entered `integration_bridge`.
+pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surroundings) -> (Vec<Step>, Outcome) {
+    let mut reader = Reader { integration_bridge, around, subject: None, tunnel_key: None, vlan: None };
+    let events = parse::events(trace);
+    let mut steps: Vec<Step> = events.iter().filter_map(|&(bridge, event)| reader.step(bridge, event)).collect();
+    let any = |steps: &[Step], found: fn(&Step) -> bool| steps.iter().any(found);
+    if any(&steps, |step| matches!(step, Step::Delivered { .. })) {
+        return (steps, Outcome::Delivered);
+    }
+    if any(&steps, |step| matches!(step, Step::Tunnelled { .. } | Step::Bridged { .. })) {
+        return (steps, Outcome::Forwarded);
+    }
+    if !any(&steps, |step| matches!(step, Step::Denied { .. } | Step::Dropped { .. })) {
+        let last = events.iter().rev().find_map(|(bridge, event)| match event {
+            Event::Lookup { table, .. } => Some(format!(" (the trace ends in table {table} of {bridge})")),
+            _ => None,
+        });
+        steps
+            .push(Step::Dropped { reason: format!("no port or host is known to want it{}", last.unwrap_or_default()) });
+    }
+    (steps, Outcome::Dropped)
+}
+
+struct Reader<'a, S> {
+    integration_bridge: &'a str,
+    around: &'a S,
+    /// The port whose rules apply: first the sender, then the receiver.
+    subject: Option<OfPort>,
+    tunnel_key: Option<u32>,
+    vlan: Option<u16>,
+}
+
+impl<S: Surroundings> Reader<'_, S> {
+    fn step(&mut self, bridge: &str, event: Event) -> Option<Step> {
+        match event {
+            Event::Lookup { table, priority } if bridge == self.integration_bridge => self.lookup(table, priority),
+            Event::Lookup { .. } => None,
+            Event::Output(port) => match self.around.exit(bridge, OfPort(port))? {
+                Exit::Port(port) => Some(Step::Delivered { port: port.id, device_owner: port.device_owner.clone() }),
+                Exit::Tunnel { kind, remote_ip } => Some(Step::Tunnelled { kind, remote_ip, key: self.tunnel_key }),
+                Exit::Patch => None,
+                Exit::Device(name) => Some(self.bridged(bridge, Some(name))),
+            },
+            Event::Action("NORMAL") => Some(self.bridged(bridge, None)),
+            Event::Action(action) => self.action(action),
+        }
+    }
+
+    fn lookup(&self, table: u8, priority: Option<u16>) -> Option<Step> {
+        let dropped = |reason: &str| Some(Step::Dropped { reason: reason.to_owned() });
+        match (table, priority.unwrap_or(0)) {
+            (table::ENTRY, 0 | u16::MAX) => dropped("the switch takes nothing from there; run `isospin explain`"),
+            (firewall::table::SOURCE | firewall::table::SOURCE_MAC, 0) => {
+                dropped("port security: its source is neither an address of the port nor an allowed pair")
+            }
+            (table::ALL_PORTS, _) | (table::DELIVER, 1) => Some(Step::Flooded),
+            (firewall::table::EGRESS_RULES, priority::FORBIDDEN) => {
+                dropped("port security: a guest may not act as a router or DHCP server, or send from no address")
+            }
+            (firewall::table::EGRESS_RULES, priority) => self.verdict(Direction::Egress, priority),
+            (firewall::table::INGRESS_RULES, priority) | (firewall::table::INGRESS, priority @ priority::CONTROL) => {
+                self.verdict(Direction::Ingress, priority)
+            }
+            _ => None,
+        }
+    }
+
+    fn verdict(&self, direction: Direction, priority: u16) -> Option<Step> {
+        let Exit::Port(port) = self.around.exit(self.integration_bridge, self.subject?)? else { return None };
+        let exempt = |reason: &str| Some(Step::Exempt { port: port.id, direction, reason: reason.to_owned() });
+        match priority {
+            priority::CONTROL => exempt("DHCP and neighbour discovery need no rule"),
+            priority::ADOPTED => exempt("the stock agent's iptables rules still decide"),
+            priority::TRACK => None,
+            0 | priority::REVOKED => {
+                Some(Step::Denied { port: port.id, direction, groups: port.security_groups.iter().copied().collect() })
+            }
+            _ => Some(Step::Allowed { port: port.id, direction, rules: self.around.allowing(&port, direction) }),
+        }
+    }
+
+    fn action(&mut self, action: &str) -> Option<Step> {
+        let set = |names: &[&str]| parse::value_set(action, names);
+        self.subject = set(&["reg5", "NXM_NX_REG5[]"]).map(OfPort).or(self.subject);
+        self.tunnel_key = set(&["tun_id"]).or(self.tunnel_key);
+        self.vlan = set(&["vlan_vid"]).map(|vid| vid as u16 & 0xfff).or(self.vlan).filter(|_| action != "pop_vlan");
+        let effect = match action.split_once(':')? {
+            ("meter", id) => {
+                let (_, direction, unit) = qos::read_meter_id(id.parse().ok()?);
+                let whose = if direction == Direction::Egress { "sender's" } else { "receiver's" };
+                let limit = if unit == MeterUnit::Kilobits { "bandwidth" } else { "packet rate" };
+                format!("counts it against the {whose} {limit} limit")
+            }
+            ("set_queue", queue) => format!("puts it in queue {queue}, for the sender's minimum bandwidth"),
+            _ => format!("marks it with DSCP {}", set(&["ip_dscp"])?),
+        };
+        Some(Step::Qos { effect })
+    }
+
+    fn bridged(&self, bridge: &str, device: Option<String>) -> Step {
+        Step::Bridged { bridge: bridge.to_owned(), device, vlan: self.vlan }
+    }
+}
