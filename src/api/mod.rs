@@ -1,8 +1,10 @@
 //! HTTP: routes, query conventions, authentication and policy.
 
 mod actions;
+mod agents;
 mod auth;
 mod availability;
+mod bindings;
 mod collection;
 mod discovery;
 mod exchange;

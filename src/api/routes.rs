@@ -2,7 +2,7 @@
 
 use actix_web::http::Method;
 
-use super::{actions, availability, discovery, qos, quotas, rbac, router::Router};
+use super::{actions, agents, availability, bindings, discovery, qos, quotas, rbac, router::Router};
 use crate::{
     server::{
         extensions::Feature,
@@ -41,6 +41,8 @@ pub(super) fn table(settings: &Settings) -> Router {
         router.tagged::<QosPolicy>("qos/policies").tags::<QosPolicy>("policies");
         qos::add_routes(&mut router);
     }
+    agents::add_routes(&mut router);
+    bindings::add_routes(&mut router);
     quotas::add_routes(&mut router);
     rbac::add_routes(&mut router);
     router

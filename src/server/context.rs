@@ -9,7 +9,7 @@ use chrono::{DateTime, SubsecRound, Utc};
 use isospin_store::{Store, Tx};
 use tokio::sync::Notify;
 
-use super::{Caller, Result, records::Record};
+use super::{Caller, Result, ml2, notify, records::Record};
 use crate::settings::Settings;
 
 /// What the API and RPC workers share. Its methods block.
@@ -33,15 +33,16 @@ impl Server {
 
     /// Runs `work` in one transaction, and again from the start if it loses a race.
     pub fn write<R>(&self, caller: &Caller, mut work: impl FnMut(&Context) -> Result<R>) -> Result<R> {
-        let (answer, pushed) = self.store.write(|tx| -> Result<_> {
+        let (answer, ports, pushed) = self.store.write(|tx| -> Result<_> {
             let cx = self.context(tx, caller);
             let answer = work(&cx)?;
-            super::nova::record(&cx)?;
-            Ok((answer, tx.outbox_pushed()))
+            let ports = notify::record(&cx)?;
+            Ok((answer, ports, tx.outbox_pushed()))
         })?;
         if pushed {
             self.outbox_nudge.notify_one();
         }
+        ml2::postcommit(&self.settings, &ports);
         Ok(answer)
     }
 

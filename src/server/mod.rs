@@ -1,17 +1,22 @@
 //! What the server decides: addresses, segments, binding and scheduling.
 
+pub(crate) mod agents;
 mod caller;
 mod context;
 mod error;
 pub(crate) mod extensions;
 pub(crate) mod ipam;
 pub(crate) mod ml2;
+pub(crate) mod notify;
 pub(crate) mod nova;
+pub(crate) mod objects;
 pub(crate) mod policy;
 pub(crate) mod quotas;
 pub(crate) mod records;
 pub(crate) mod resources;
 pub(crate) mod rest;
+pub(crate) mod rpc;
+pub(crate) mod scheduling;
 pub(crate) mod sharing;
 
 pub(crate) use caller::Caller;

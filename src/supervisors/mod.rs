@@ -7,5 +7,6 @@ mod metadata;
 mod ovs;
 mod role;
 pub(crate) mod root;
+mod server;
 
 use role::RoleContext;

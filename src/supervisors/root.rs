@@ -18,7 +18,7 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
     for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role)) {
         let subtree = match role {
             // Arms for roles that have not landed are skipped; replace yours with `super::ROLE::tree(&context)`.
-            Role::Server => continue,
+            Role::Server => super::server::tree(&context),
 
             Role::Ovs => super::ovs::tree(&context),
 

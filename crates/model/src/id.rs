@@ -49,6 +49,7 @@ macro_rules! ids {
 ids! {
     AddressGroupId: "an address group",
     AddressScopeId: "an address scope",
+    AgentId: "an agent",
     FloatingIpId: "a floating IP",
     NetworkId: "a network",
     PortId: "a port",

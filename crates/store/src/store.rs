@@ -32,6 +32,11 @@ impl Store {
         crate::migrate::pending(&url.parse()?)
     }
 
+    /// Whether a transaction that writes keeps every other from doing so, as on SQLite.
+    pub fn has_one_writer(&self) -> bool {
+        !Arc::ptr_eq(&self.readers, &self.writers)
+    }
+
     /// Runs `work` on one snapshot of the database.
     pub fn read<R, E: From<Error>>(&self, work: impl FnOnce(&Tx) -> Result<R, E>) -> Result<R, E> {
         transact(&self.readers, Access::Read, work)?

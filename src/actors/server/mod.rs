@@ -1,1 +1,12 @@
-//! The server's actors.
+//! The server's actors. Each does its work in transactions, on blocking threads.
+
+pub(crate) mod api;
+pub(crate) mod endpoints;
+pub(crate) mod outbox;
+pub(crate) mod periodic;
+pub(crate) mod store;
+
+/// The cores that this process may use, which the worker pools follow unless told otherwise.
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -1,20 +1,23 @@
 //! The agents that have reported, and whether they still do.
 
+mod resource;
+
 use std::{collections::BTreeMap, net::IpAddr};
 
 use chrono::{DateTime, Utc};
 use isospin_model::{AgentId, Segment, TunnelType};
 use isospin_store::{Change, Document, Index};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::{
     msgs::{
-        Version,
-        agent::{AgentState, AgentStatus, OVS_AGENT},
+        Target, Version,
+        agent::{AgentState, AgentStatus, AgentUpdated, DHCP_AGENT, L3_AGENT, OVS_AGENT},
+        topics,
     },
-    server::{Context, Error, Result},
+    server::{Context, Error, Result, ml2, notify},
 };
 
 const LONGEST_NAME: usize = 255;
@@ -117,7 +120,7 @@ pub(crate) fn arrival(change: &Change<Agent>) -> Option<&Agent> {
 pub(crate) fn report(cx: &Context, state: &AgentState) -> Result<AgentStatus> {
     for (what, name) in [("agent_type", &state.agent_type), ("host", &state.host)] {
         if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return Err(Error::invalid_input(format!("an agent's {what} must be 1 to {LONGEST_NAME} printable bytes")));
+            return Err(Error::invalid(format!("an agent's {what} must be 1 to {LONGEST_NAME} printable bytes")));
         }
     }
     let id = Agent::id_of(&state.agent_type, &state.host);
@@ -147,4 +150,24 @@ pub(crate) fn report(cx: &Context, state: &AgentState) -> Result<AgentStatus> {
     }
     cx.update(&agent)?;
     Ok(if alive.is_some() { AgentStatus::Alive } else { AgentStatus::Revived })
+}
+
+/// Tells an agent that it was enabled or disabled, and takes a deleted OVS agent out of the tunnel mesh.
+pub(crate) fn precommit(cx: &Context) -> Result<()> {
+    for change in cx.changes::<Agent>()? {
+        match (change.before, change.after) {
+            (Some(before), None) if before.agent_type == OVS_AGENT => ml2::forget_endpoints(cx, &before.host)?,
+            (Some(before), Some(after)) if before.admin_state_up != after.admin_state_up => {
+                let topic = match after.agent_type.as_str() {
+                    DHCP_AGENT => topics::DHCP_AGENT,
+                    L3_AGENT => topics::L3_AGENT,
+                    _ => continue,
+                };
+                let payload = json!({"admin_state_up": after.admin_state_up});
+                notify::cast(cx, Target::host(topic, after.host), &AgentUpdated { payload })?;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }

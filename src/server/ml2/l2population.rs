@@ -52,7 +52,7 @@ impl Site {
     }
 
     fn lock(&self, cx: &Context) -> Result<()> {
-        Ok(cx.lock_name(&format!("l2population/{}", self.network))?)
+        Ok(cx.lock_name(format!("l2population/{}", self.network))?)
     }
 
     fn table(&self, ports: BTreeMap<IpAddr, Vec<FdbEntry>>) -> BTreeMap<NetworkId, NetworkFdb> {
@@ -137,12 +137,8 @@ impl Movement<'_> {
 }
 
 impl Driver for L2Population {
-    fn name(&self) -> &'static str {
-        "l2population"
-    }
-
     fn precommit(&self, cx: &Context) -> Result<()> {
-        let changes = cx.changes::<Port>();
+        let changes = cx.changes::<Port>()?;
         let mut movements = BTreeMap::<Site, Movement>::new();
         for change in &changes {
             let [before, after] = [&change.before, &change.after].map(|port| {
@@ -169,7 +165,7 @@ impl Driver for L2Population {
             }
         }
         movements.into_iter().try_for_each(|(site, movement)| movement.publish(cx, &site))?;
-        for change in cx.changes::<Agent>() {
+        for change in cx.changes::<Agent>()? {
             follow_endpoint(cx, change.before.as_ref(), change.after.as_ref())?;
         }
         Ok(())
@@ -177,6 +173,10 @@ impl Driver for L2Population {
 }
 
 impl MechanismDriver for L2Population {
+    fn name(&self) -> &'static str {
+        "l2population"
+    }
+
     fn refresh_tunnels(&self, cx: &Context, ports: &[Port]) -> Result<()> {
         for (site, entries) in by_site(ports) {
             if let Some(endpoint) = site.endpoint(cx)? {
@@ -196,7 +196,7 @@ fn follow_endpoint(cx: &Context, before: Option<&Agent>, after: Option<&Agent>) 
     if [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve].map(endpoints).iter().all(|[old, new]| old == new) {
         return Ok(());
     }
-    for (site, entries) in by_site(&cx.find::<Port>("host", host)?) {
+    for (site, entries) in by_site(&cx.find::<Port>("binding:host_id", host)?) {
         let [old, new] = endpoints(site.kind);
         if site.host != *host || old == new {
             continue;

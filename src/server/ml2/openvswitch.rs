@@ -1,7 +1,7 @@
 //! The mechanism driver that binds a port to the live OVS agent on its host.
 
 use isospin_model::PortId;
-use isospin_store::Changes;
+use isospin_store::Change;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
@@ -22,6 +22,10 @@ use crate::{
 pub(super) struct OpenVswitch;
 
 impl MechanismDriver for OpenVswitch {
+    fn name(&self) -> &'static str {
+        "openvswitch"
+    }
+
     fn bind(&self, cx: &Context, port: PortId, binding: &Binding, network: &Network) -> Result<Option<Plug>> {
         let supported = match binding.vnic_type.as_str() {
             "normal" | "vdpa" => true,
@@ -40,12 +44,8 @@ impl MechanismDriver for OpenVswitch {
 }
 
 impl Driver for OpenVswitch {
-    fn name(&self) -> &'static str {
-        "openvswitch"
-    }
-
     fn precommit(&self, cx: &Context) -> Result<()> {
-        for change in cx.changes::<Agent>() {
+        for change in cx.changes::<Agent>()? {
             if let Some(agent) = arrival(&change).filter(|agent| agent.agent_type == OVS_AGENT) {
                 ports::rebind_failed(cx, &agent.host)?;
             }
@@ -53,18 +53,18 @@ impl Driver for OpenVswitch {
         Ok(())
     }
 
-    fn postcommit(&self, changes: &Changes) {
+    fn postcommit(&self, ports: &[Change<Port>]) {
         let outcome = |port: &Port| (port.binding().host.clone(), port.binding().vif_type);
-        for change in changes.of::<Port>() {
+        for change in ports {
             let Some(port) = &change.after else { continue };
             if change.before.as_ref().map(outcome) == Some(outcome(port)) {
                 continue;
             }
             let Binding { host, vif_type, vnic_type, .. } = port.binding();
             if let Some(segment) = port.binding().segment() {
-                info!(port_id = %port.id, "bound on {host:?} to {segment}");
+                info!(port = %port.id, "bound on {host:?} to {segment}");
             } else if *vif_type == VifType::BindingFailed {
-                warn!(port_id = %port.id, "no live OVS agent on {host:?} can plug a {vnic_type} port into its network");
+                warn!(port = %port.id, "no live OVS agent on {host:?} can plug a {vnic_type} port into its network");
             }
         }
     }

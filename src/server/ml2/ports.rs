@@ -1,10 +1,10 @@
 //! Binds ports, and holds each back from ACTIVE until its L2 and DHCP agents have both reported it.
 
-use isospin_model::PortId;
+use isospin_model::{NetworkId, PortId};
 
 use super::{Binding, BindingLevel, PortStatus, VifType, drivers, l2population};
 use crate::server::{
-    Context, Error, Result,
+    Context, Error, Result, nova,
     records::{Network, Port, Subnet},
     scheduling,
 };
@@ -12,6 +12,11 @@ use crate::server::{
 const LONGEST_PROFILE: usize = 4095;
 
 impl Port {
+    /// The active binding.
+    pub fn binding(&self) -> &Binding {
+        &self.bindings[0]
+    }
+
     /// What ML2 looks ports up by.
     pub fn ml2_keys(&self) -> Vec<(&'static str, String)> {
         let Binding { host, vif_type, .. } = self.binding();
@@ -26,9 +31,8 @@ impl Port {
         self.binding().level.is_some() && !self.blocks.l2
     }
 
-    /// Whether the port is Neutron's own, such as a router's or a DHCP server's.
-    pub fn is_infrastructure(&self) -> bool {
-        self.device_owner.starts_with("network:")
+    fn is_moving_to(&self, host: &str) -> bool {
+        self.binding().migrating_to() == Some(host) || self.bindings[1..].iter().any(|binding| binding.host == host)
     }
 
     /// Goes DOWN until the agent on its host reports it.
@@ -48,6 +52,7 @@ impl Port {
 
 /// Brings the binding, blocks and status in line with a port that is about to be stored.
 pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port) -> Result<()> {
+    drivers::extensions(cx.settings).try_for_each(|driver| driver.process_port(cx, before, port))?;
     let was = before.map(Port::binding);
     if let Some(before) = before.filter(|before| before.mac_address != port.mac_address)
         && before.binding().level.is_some()
@@ -69,7 +74,7 @@ pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port
 
     let addressed_anew =
         before.is_none_or(|before| (&before.fixed_ips, before.mac_address) != (&port.fixed_ips, port.mac_address));
-    if port.is_infrastructure() {
+    if port.is_trusted() {
         port.blocks.dhcp = false;
     } else if addressed_anew && port.status != PortStatus::Active {
         port.blocks.dhcp = uses_dhcp(cx, port)? && scheduling::dhcp::ensure_served(cx, port.network_id)?;
@@ -85,18 +90,18 @@ pub(super) fn check_profile(binding: &Binding) -> Result<()> {
     if serde_json::to_string(&binding.profile).is_ok_and(|text| text.len() <= LONGEST_PROFILE) {
         return Ok(());
     }
-    Err(Error::invalid_input("binding:profile value too large"))
+    Err(Error::invalid("binding:profile value too large"))
 }
 
 /// Offers the binding to each mechanism driver in turn.
 pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<()> {
-    (binding.vif_type, binding.vif_details, binding.level) = Default::default();
+    binding.unbind();
     if binding.host.is_empty() {
         return Ok(());
     }
     binding.vif_type = VifType::BindingFailed;
     let Some(network) = cx.get::<Network>(port.network_id)? else { return Ok(()) };
-    for driver in drivers::mechanisms(&cx.settings) {
+    for driver in drivers::mechanisms(cx.settings) {
         if let Some(plug) = driver.bind(cx, port.id, binding, &network)? {
             binding.level = Some(BindingLevel { driver: driver.name().into(), segment: plug.segment });
             (binding.vif_type, binding.vif_details) = (plug.vif_type, plug.vif_details);
@@ -118,8 +123,14 @@ fn uses_dhcp(cx: &Context, port: &Port) -> Result<bool> {
 /// Locks the port, lets `edit` change it, and stores it if that did. `None` if there is no such port.
 pub(crate) fn edit_port(cx: &Context, id: PortId, edit: impl FnOnce(&mut Port) -> Result<()>) -> Result<Option<Port>> {
     let Some(mut port) = cx.lock::<Port>(id)? else { return Ok(None) };
+    let before = port.clone();
     edit(&mut port)?;
-    cx.save(&mut port)?;
+    // Blocks show nowhere, so a change to them alone is no new revision and wakes no agent.
+    if port == (Port { blocks: port.blocks, ..before }) {
+        cx.update(&port)?;
+    } else {
+        cx.save(&mut port)?;
+    }
     Ok(Some(port))
 }
 
@@ -132,10 +143,38 @@ pub(crate) fn move_port(cx: &Context, id: PortId, host: &str) -> Result<Option<P
     })
 }
 
+pub(crate) fn has_failed_ports(cx: &Context, host: &str) -> Result<bool> {
+    Ok(cx.count::<Port>("failed_on", host)? > 0)
+}
+
 /// Tries again the ports that could not be bound on `host`.
 pub(crate) fn rebind_failed(cx: &Context, host: &str) -> Result<()> {
     for failed in cx.find::<Port>("failed_on", host)? {
         edit_port(cx, failed.id, |port| port_changing(cx, Some(&port.clone()), port))?;
+    }
+    Ok(())
+}
+
+/// Keeps bindings true to networks whose segments this transaction changed.
+pub(super) fn follow_segments(cx: &Context) -> Result<()> {
+    for change in cx.changes::<Network>()? {
+        let (Some(before), Some(network)) = (change.before, change.after) else { continue };
+        if before.segments == network.segments {
+            continue;
+        }
+        for found in cx.find::<Port>("network_id", network.id)? {
+            edit_port(cx, found.id, |port| {
+                let before = port.clone();
+                for binding in &mut port.bindings {
+                    let Some(level) = &mut binding.level else { continue };
+                    match network.segments.iter().find(|segment| segment.id == level.segment.id) {
+                        Some(segment) => level.segment = segment.clone(),
+                        None => binding.unbind(),
+                    }
+                }
+                port_changing(cx, Some(&before), port)
+            })?;
+        }
     }
     Ok(())
 }
@@ -146,6 +185,8 @@ pub(crate) fn device_up(cx: &Context, id: PortId, host: Option<&str>) -> Result<
         if port.binding().level.is_some() && host.is_none_or(|host| host == port.binding().host) {
             port.blocks.l2 = false;
             port.settle();
+        } else if host.is_some_and(|host| port.is_moving_to(host)) {
+            nova::plugged_elsewhere(cx, port)?;
         }
         Ok(())
     })
@@ -172,8 +213,8 @@ pub(crate) fn dhcp_ready(cx: &Context, id: PortId) -> Result<()> {
 }
 
 /// Stops the network's ports waiting for a DHCP report that no agent is going to make.
-pub(crate) fn release_unserved(cx: &Context, network: isospin_model::NetworkId) -> Result<()> {
-    let served = !scheduling::hosts(cx, network.0)?.is_empty();
+pub(crate) fn release_unserved(cx: &Context, network: NetworkId) -> Result<()> {
+    let served = !scheduling::dhcp::serving_hosts(cx, network)?.is_empty();
     for port in cx.find::<Port>("awaits_dhcp", network)? {
         if !served || !uses_dhcp(cx, &port)? {
             dhcp_ready(cx, port.id)?;

@@ -27,7 +27,7 @@ pub(crate) fn network_creating(cx: &Context, network: &mut Network, requests: &[
     if requests.is_empty() {
         let ml2 = &cx.settings.ml2;
         let kinds = ml2.external_network_type.as_slice();
-        let kinds = if network.external && !kinds.is_empty() { kinds } else { &ml2.project_network_types };
+        let kinds = if network.is_external() && !kinds.is_empty() { kinds } else { &ml2.project_network_types };
         network.segments.push(first_free(cx, kinds)?);
     }
     fit_mtu(cx, network)
@@ -48,7 +48,7 @@ pub(crate) fn network_changing(
 fn renumber(cx: &Context, network: &mut Network, id: u32) -> Result<()> {
     let [only] = &mut network.segments[..] else {
         let refusal = "Provider network attributes can be updated only in provider networks with a single segment";
-        return Err(Error::invalid_input(refusal));
+        return Err(Error::invalid(refusal));
     };
     if only.segment.segmentation_id() != Some(id) {
         let request = SegmentRequest {
@@ -62,35 +62,31 @@ fn renumber(cx: &Context, network: &mut Network, id: u32) -> Result<()> {
 }
 
 fn fit_mtu(cx: &Context, network: &mut Network) -> Result<()> {
-    let limits = network.segments.iter().map(|it| driver(it.segment.network_type()).mtu(&cx.settings, &it.segment));
+    let limits = network.segments.iter().map(|it| driver(it.segment.network_type()).mtu(cx.settings, &it.segment));
     let highest = limits.filter(|&limit| limit > 0).min().unwrap_or(cx.settings.server.global_physnet_mtu);
     if network.mtu == 0 {
         network.mtu = highest;
     } else if highest > 0 && network.mtu > highest {
-        return Err(Error::invalid_input(format!("Requested MTU is too big, maximum is {highest}")));
+        return Err(Error::invalid(format!("Requested MTU is too big, maximum is {highest}")));
     }
     Ok(())
 }
 
 /// A segment that is free and differs from its `siblings`, which are not stored yet. Storing its network claims it.
-pub(crate) fn reserve_segment(
-    cx: &Context,
-    request: &SegmentRequest,
-    siblings: &[NetworkSegment],
-) -> Result<NetworkSegment> {
-    let name = request.network_type.as_deref().ok_or_else(|| Error::invalid_input("network_type required"))?;
+fn reserve_segment(cx: &Context, request: &SegmentRequest, siblings: &[NetworkSegment]) -> Result<NetworkSegment> {
+    let name = request.network_type.as_deref().ok_or_else(|| Error::invalid("network_type required"))?;
     let kind = name.parse().ok().filter(|kind| cx.settings.ml2.type_drivers.contains(kind));
-    let kind = kind.ok_or_else(|| Error::invalid_input(format!("network_type value '{name}' not supported")))?;
+    let kind = kind.ok_or_else(|| Error::invalid(format!("network_type value '{name}' not supported")))?;
     let physical_network = request.physical_network.clone().filter(|name| !name.is_empty());
     let request = SegmentRequest { physical_network, ..request.clone() };
-    driver(kind).check(&cx.settings, &request)?;
+    driver(kind).check(cx.settings, &request)?;
     let physical_network = request.physical_network.as_deref();
 
-    if request.segmentation_id.is_none() && driver(kind).pools(&cx.settings).is_some() {
+    if request.segmentation_id.is_none() && driver(kind).pools(cx.settings).is_some() {
         let free = from_pools(cx, kind, physical_network, siblings)?;
         return free.ok_or_else(none_available);
     }
-    let segment = Segment::new(kind, physical_network, request.segmentation_id).map_err(Error::invalid_input)?;
+    let segment = Segment::new(kind, physical_network, request.segmentation_id).map_err(Error::invalid)?;
     if siblings.iter().any(|sibling| sibling.segment == segment) {
         return Err(Error::new(400, "SegmentsContainDuplicateEntry", "Duplicate segment entry in request."));
     }
@@ -119,20 +115,20 @@ fn from_pools(
     only_on: Option<&str>,
     siblings: &[NetworkSegment],
 ) -> Result<Option<NetworkSegment>> {
-    for pool in driver(kind).pools(&cx.settings).unwrap_or_default() {
+    for pool in driver(kind).pools(cx.settings).unwrap_or_default() {
         let physical_network = pool.physical_network.as_deref();
         if only_on.is_some() && only_on != physical_network {
             continue;
         }
         let mut ranges = vec![u128::from(*pool.ids.start())..=u128::from(*pool.ids.end())];
         while let Some(id) = cx.free_number(&id_space(kind, physical_network), &ranges)? {
-            let segment = Segment::new(kind, physical_network, u32::try_from(id).ok()).map_err(Error::invalid_input)?;
+            let segment = Segment::new(kind, physical_network, u32::try_from(id).ok()).map_err(Error::invalid)?;
             if siblings.iter().all(|sibling| sibling.segment != segment) {
                 return Ok(Some(NetworkSegment { id: SegmentId::random(), segment }));
             }
-            let split = ranges.iter().flat_map(|ids| {
-                [*ids.start()..=(id - 1).min(*ids.end()), (id + 1).max(*ids.start())..=*ids.end()]
-            });
+            let split = ranges
+                .iter()
+                .flat_map(|ids| [*ids.start()..=(id - 1).min(*ids.end()), (id + 1).max(*ids.start())..=*ids.end()]);
             ranges = split.filter(|ids| !ids.is_empty()).collect();
         }
     }
@@ -140,7 +136,11 @@ fn from_pools(
 }
 
 fn none_available() -> Error {
-    Error::new(503, "NoNetworkAvailable", "Unable to create the network. No project network is available for allocation.")
+    Error::new(
+        503,
+        "NoNetworkAvailable",
+        "Unable to create the network. No project network is available for allocation.",
+    )
 }
 
 fn in_use(segment: &Segment) -> Error {

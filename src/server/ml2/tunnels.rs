@@ -45,10 +45,10 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
     let ml2 = &cx.settings.ml2;
     if tunnel_ip.is_ipv6() != (ml2.overlay_ip_version == 6) {
         let version = ml2.overlay_ip_version;
-        return Err(Error::invalid_input(format!("tunnel IP {tunnel_ip} does not match overlay_ip_version {version}")));
+        return Err(Error::invalid(format!("tunnel IP {tunnel_ip} does not match overlay_ip_version {version}")));
     }
     if !ml2.type_drivers.contains(&tunnel_type.into()) {
-        return Err(Error::invalid_input(format!("Network type value {tunnel_type} not supported")));
+        return Err(Error::invalid(format!("Network type value {tunnel_type} not supported")));
     }
 
     cx.lock_name(Endpoint::KIND)?;
@@ -56,7 +56,7 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
     for endpoint in cx.find::<Endpoint>("kind", tunnel_type)? {
         match (endpoint.host == *host, endpoint.address == tunnel_ip) {
             (true, false) => withdraw(cx, &endpoint)?,
-            (false, true) => _ = cx.delete::<Endpoint>(endpoint.id)?,
+            (false, true) => cx.delete(&endpoint)?,
             (own, _) => {
                 known |= own;
                 endpoints.push(endpoint);
@@ -82,7 +82,7 @@ pub(crate) fn forget_endpoints(cx: &Context, host: &str) -> Result<()> {
 }
 
 fn withdraw(cx: &Context, endpoint: &Endpoint) -> Result<()> {
-    cx.delete::<Endpoint>(endpoint.id)?;
+    cx.delete(endpoint)?;
     let message = TunnelDelete { tunnel_ip: endpoint.address, tunnel_type: endpoint.kind };
     notify::cast(cx, Target::fanout(TUNNEL_DELETE), &message)
 }

@@ -55,7 +55,7 @@ struct Flat;
 impl TypeDriver for Flat {
     fn check(&self, settings: &Settings, request: &SegmentRequest) -> Result<()> {
         let Some(name) = &request.physical_network else {
-            return Err(Error::invalid_input("physical_network required for flat provider network"));
+            return Err(Error::invalid("physical_network required for flat provider network"));
         };
         let known = settings.ml2.flat_networks.iter().any(|allowed| allowed == "*" || allowed == name);
         refuse_if(!known, &format!("physical_network '{name}' unknown for flat provider network"))?;
@@ -124,7 +124,7 @@ fn smallest_set(limits: [u32; 2]) -> u32 {
 }
 
 fn refuse_if(wrong: bool, refusal: &str) -> Result<()> {
-    if wrong { Err(Error::invalid_input(refusal)) } else { Ok(()) }
+    if wrong { Err(Error::invalid(refusal)) } else { Ok(()) }
 }
 
 #[cfg(test)]

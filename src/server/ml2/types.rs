@@ -12,6 +12,20 @@ pub(crate) struct SegmentRequest {
     pub segmentation_id: Option<u32>,
 }
 
+pub(crate) const VNIC_TYPES: &[&str] = &[
+    "normal",
+    "direct",
+    "macvtap",
+    "baremetal",
+    "direct-physical",
+    "virtio-forwarder",
+    "smart-nic",
+    "vdpa",
+    "accelerator-direct",
+    "accelerator-direct-physical",
+    "remote-managed",
+];
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct NetworkSegment {
     pub id: SegmentId,
@@ -92,6 +106,10 @@ impl Binding {
             details.insert("bound_drivers".into(), serde_json::json!({"0": level.driver}));
         }
         details
+    }
+
+    pub(super) fn unbind(&mut self) {
+        (self.vif_type, self.vif_details, self.level) = Default::default();
     }
 
     /// The host that a live migration is moving the port to.

@@ -115,6 +115,9 @@ impl Document for Port {
         for binding in &self.bindings {
             key_if_set(index, "binding:host_id", &binding.host);
         }
+        for (name, value) in self.ml2_keys() {
+            index.key(name, value);
+        }
         QosPolicy::index_use(index, self.qos_policy_id);
     }
 }

@@ -41,7 +41,7 @@ fn suffix(cx: &Context) -> String {
 }
 
 /// Refuses a port's name that does not fit the configured domain.
-pub(super) fn check_name(cx: &Context, name: &str) -> Result<()> {
+pub(crate) fn check_name(cx: &Context, name: &str) -> Result<()> {
     let suffix = suffix(cx);
     let reason = match name.ends_with('.') {
         true if !name.ends_with(&suffix) => format!("a FQDN must end in '{suffix}'"),

@@ -2,7 +2,7 @@
 
 pub(crate) mod address_groups;
 mod address_scopes;
-mod dns;
+pub(crate) mod dns;
 mod networks;
 mod port_options;
 mod ports;

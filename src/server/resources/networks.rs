@@ -7,15 +7,13 @@ use serde_json::{Value, json};
 
 use super::{dns, qos, security_groups, segments, subnets};
 use crate::server::{
-    Context,
-    Error,
-    Result,
+    Context, Error, Result,
     extensions::Feature,
     ml2::{self, SegmentRequest},
     policy::{Parties, Policy, Who},
     records::{Access, Meta, Network, Port, SegmentDetails, Subnet, SubnetPool},
     rest::{Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, object},
-    // ML2 scheduling,
+    scheduling,
 };
 
 const TYPE: &str = "provider:network_type";
@@ -73,7 +71,7 @@ impl Resource for Network {
             "shared": self.meta.is_shared_with(cx.caller),
             "router:external": self.is_external(),
             "mtu": self.mtu,
-            // ML2 "availability_zones": scheduling::zones(cx, self.id.0)?,
+            "availability_zones": scheduling::zones(cx, self.id.0)?,
             "availability_zone_hints": self.availability_zone_hints,
             "ipv4_address_scope": self.address_scope(cx, 4)?,
             "ipv6_address_scope": self.address_scope(cx, 6)?,
@@ -116,7 +114,8 @@ impl Resource for Network {
             availability_zone_hints: body.get("availability_zone_hints")?.unwrap_or_default(),
         };
         network.apply(cx, body)?;
-        // ML2 ml2::network_creating(cx, &mut network, &requested_segments(body)?)?;
+        scheduling::check_zone_hints::<Self>(cx, &network.availability_zone_hints)?;
+        ml2::network_creating(cx, &mut network, &requested_segments(body)?)?;
         cx.save(&mut network)?;
         for segment in &network.segments {
             cx.insert(&SegmentDetails::new(cx, &network, segment.id))?;
@@ -135,7 +134,7 @@ impl Resource for Network {
                 return Err(Error::invalid(format!("{name} cannot be changed")));
             }
         }
-        // ML2 ml2::network_changing(cx, &before, &mut self, body.some(ID)?)?;
+        ml2::network_changing(cx, &before, &mut self, body.some(ID)?)?;
         for subnet in cx.get_many::<Subnet>(&self.subnets)?.iter().filter(|_| self.mtu != before.mtu) {
             subnets::check_mtu(&self, subnet)?;
         }

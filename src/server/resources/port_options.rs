@@ -9,7 +9,6 @@ use serde_json::Value;
 use super::security_groups;
 use crate::server::{
     Context, Error, Result,
-    extensions::Feature,
     records::{AddressPair, DhcpOption, Port, SecurityGroup},
     rest::{self, Body, Field, Kind, Verb},
 };
@@ -91,16 +90,6 @@ pub(super) fn apply_security(cx: &Context, body: &Body, verb: Verb, port: &mut P
             port.security_groups.extend(security_groups::ensure_default(cx, &port.meta.project_id)?);
         }
         None => {}
-    }
-    if !port.port_security_enabled && !port.allowed_address_pairs.is_empty() && Feature::PortSecurity.is_on(cx.settings)
-    {
-        let refusal = "Port Security must be enabled in order to have allowed address pairs on a port.";
-        return Err(Error::conflict("AddressPairAndPortSecurityRequired", refusal));
-    }
-    if !port.port_security_enabled && !port.security_groups.is_empty() {
-        let refusal =
-            "Port has security group associated. Cannot disable port security until security group is removed.";
-        return Err(Error::conflict("PortSecurityPortHasSecurityGroup", refusal));
     }
     Ok(())
 }

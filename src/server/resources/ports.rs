@@ -24,19 +24,6 @@ const NETWORK_OWNER: Who = Who::ADMIN_OR_SERVICE.or(Who::PARENT_OWNER);
 
 const FIXED_IP: Kind =
     Kind::Record(&[Field::Optional("subnet_id", Kind::Uuid), Field::Optional("ip_address", Kind::Ip)]);
-const VNIC_TYPE: Kind = Kind::OneOf(&[
-    "normal",
-    "direct",
-    "macvtap",
-    "baremetal",
-    "direct-physical",
-    "virtio-forwarder",
-    "smart-nic",
-    "vdpa",
-    "accelerator-direct",
-    "accelerator-direct-physical",
-    "remote-managed",
-]);
 
 const fn binding(name: &'static str, kind: Kind) -> Attribute {
     Attribute::new(name, kind).seen_by(Who::ADMIN_OR_SERVICE)
@@ -94,7 +81,7 @@ impl Resource for Port {
             binding("binding:profile", Kind::Dict(4095)).writable().set_by(Who::SERVICE),
             binding("binding:vif_type", Kind::Any).filter(),
             binding("binding:vif_details", Kind::Any),
-            Attribute::new("binding:vnic_type", VNIC_TYPE).writable().filter(),
+            Attribute::new("binding:vnic_type", Kind::OneOf(ml2::VNIC_TYPES)).writable().filter(),
             Attribute::new("extra_dhcp_opts", Kind::List(&port_options::DHCP_OPTION, port_options::MOST_DHCP_OPTIONS))
                 .writable(),
             Attribute::new("security_groups", Kind::Set(&Kind::Uuid, 100))
@@ -207,7 +194,7 @@ impl Resource for Port {
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, Verb::Create)?;
         ipam::assign(cx, &network, &mut port, body.get("fixed_ips")?)?;
-        // ML2 ml2::port_changing(cx, None, &mut port)?;
+        ml2::port_changing(cx, None, &mut port)?;
         cx.save(&mut port)?;
         Ok(port)
     }
@@ -230,7 +217,7 @@ impl Resource for Port {
             // Clients take the first address for the primary one.
             self.fixed_ips.sort_by_key(|ip| before.fixed_ips.iter().position(|old| old == ip).unwrap_or(usize::MAX));
         }
-        // ML2 ml2::port_changing(cx, Some(&before), &mut self)?;
+        ml2::port_changing(cx, Some(&before), &mut self)?;
         cx.save(&mut self)?;
         Ok(self)
     }
@@ -242,10 +229,7 @@ impl Port {
         body.apply("admin_state_up", &mut self.admin_state_up)?;
         body.apply("device_id", &mut self.device_id)?;
         body.apply("device_owner", &mut self.device_owner)?;
-        if let Some(name) = body.get::<String>("dns_name")? {
-            dns::check_name(cx, &name)?;
-            self.dns_name = name;
-        }
+        body.apply("dns_name", &mut self.dns_name)?;
         let binding = &mut self.bindings[0];
         body.apply("binding:vnic_type", &mut binding.vnic_type)?;
         body.apply("binding:profile", &mut binding.profile)?;

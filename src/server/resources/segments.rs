@@ -69,7 +69,7 @@ impl Resource for SegmentDetails {
             segmentation_id: body.some("segmentation_id")?,
         };
         // This also refuses a segment that cannot carry the network's MTU.
-        // ML2 ml2::network_creating(cx, &mut network, &[request])?;
+        ml2::network_creating(cx, &mut network, &[request])?;
         cx.save(&mut network)?;
         Self::new(cx, &network, network.segments[network.segments.len() - 1].id).update(cx, body)
     }

@@ -277,6 +277,6 @@ pub(super) fn check_mtu(network: &Network, subnet: &Subnet) -> Result<()> {
 fn readdress(cx: &Context, port: &Port, edit: impl FnOnce(&mut Port) -> Result<()>) -> Result<()> {
     let mut changed = port.clone();
     edit(&mut changed)?;
-    // ML2 ml2::port_changing(cx, Some(port), &mut changed)?;
+    ml2::port_changing(cx, Some(port), &mut changed)?;
     cx.save(&mut changed)
 }

@@ -9,7 +9,7 @@ use super::Hosted;
 use crate::{
     msgs::agent::DHCP_AGENT,
     server::{
-        Context, Result,
+        Context, Error, Result,
         agents::Agent,
         ml2, notify,
         records::{Network, Port, Subnet},
@@ -28,13 +28,14 @@ pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
 
 impl Hosted for Network {
     const AGENT_TYPE: &'static str = DHCP_AGENT;
+    const NOT_HOSTED: &'static str = "NetworkNotHostedByDhcpAgent";
 
     fn uuid(&self) -> Uuid {
         self.id.0
     }
 
     fn wanted(&self, cx: &Context) -> Result<usize> {
-        let has_dhcp = cx.find::<Subnet>("network_id", self.id)?.iter().any(|subnet| subnet.enable_dhcp);
+        let has_dhcp = cx.get_many::<Subnet>(&self.subnets)?.iter().any(|subnet| subnet.enable_dhcp);
         Ok(if has_dhcp { cx.settings.server.dhcp_agents_per_network } else { 0 })
     }
 
@@ -45,6 +46,18 @@ impl Hosted for Network {
     fn suits(&self, cx: &Context, agent: &Agent) -> Result<bool> {
         let switch = Agent::switch_on(cx, &agent.host)?;
         Ok(switch.is_some_and(|switch| self.segments.iter().any(|it| switch.reaches(&it.segment))))
+    }
+
+    fn admit(&self, cx: &Context, agent: &Agent) -> Result<bool> {
+        if agent.agent_type != DHCP_AGENT || !agent.admin_state_up {
+            let refusal = format!("Agent {} is not a valid DHCP Agent or has been disabled.", agent.id);
+            return Err(Error::not_found("InvalidDHCPAgent", refusal));
+        }
+        if super::serves(cx, agent.id, self.id.0)? {
+            let refusal = format!("The network {} has been already hosted by the DHCP Agent {}.", self.id, agent.id);
+            return Err(Error::conflict("NetworkHostedByDHCPAgent", refusal));
+        }
+        Ok(true)
     }
 
     fn schedules_itself(settings: &Settings) -> bool {
@@ -65,7 +78,8 @@ impl Hosted for Network {
     }
 
     fn unassigned(&self, cx: &Context, host: &str) -> Result<()> {
-        for port in cx.find::<Port>("device_id", device_id(self.id, host))? {
+        for port in cx.find::<Port>("device_id", device_id(self.id, host))?.iter().filter(|it| it.network_id == self.id)
+        {
             ml2::edit_port(cx, port.id, |port| {
                 port.device_id = RESERVED.to_owned();
                 Ok(())
@@ -78,29 +92,42 @@ impl Hosted for Network {
     }
 }
 
-/// Schedules the network if it lacks agents, and answers whether it has any.
+/// The hosts of the network's enabled agents, dead or alive.
+pub(crate) fn serving_hosts(cx: &Context, network: NetworkId) -> Result<Vec<String>> {
+    Ok(super::agents(cx, network.0)?.into_iter().filter(|it| it.admin_state_up).map(|it| it.host).collect())
+}
+
+/// Schedules the network if it lacks agents, and answers whether any will report its ports.
 pub(crate) fn ensure_served(cx: &Context, network: NetworkId) -> Result<bool> {
-    let serving = super::hosts(cx, network.0)?.len();
-    if serving >= cx.settings.server.dhcp_agents_per_network {
+    if serving_hosts(cx, network)?.len() >= cx.settings.server.dhcp_agents_per_network {
         return Ok(true);
     }
-    cx.get::<Network>(network)?.map_or(Ok(false), |network| super::schedule(cx, &network))
+    cx.get::<Network>(network)?.map_or(Ok(()), |network| super::schedule(cx, &network))?;
+    Ok(!serving_hosts(cx, network)?.is_empty())
 }
 
 pub(crate) fn precommit(cx: &Context) -> Result<()> {
-    for change in cx.changes::<Network>() {
+    for change in cx.changes::<Network>()? {
         if let (Some(network), None) = (&change.before, &change.after) {
             super::forget(cx, network.id.0)?;
         }
     }
     let mut switched = BTreeSet::new();
-    for change in cx.changes::<Subnet>() {
+    for change in cx.changes::<Subnet>()? {
         let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().filter(|it| it.enable_dhcp));
         switched.extend(before.xor(after).map(|subnet| subnet.network_id));
     }
     for network in switched {
         ensure_served(cx, network)?;
         ml2::release_unserved(cx, network)?;
+    }
+    for change in cx.changes::<Agent>()? {
+        if let (Some(before), Some(after)) = (change.before, change.after)
+            && before.admin_state_up
+            && !after.admin_state_up
+        {
+            super::served_by::<Network>(cx, after.id)?.iter().try_for_each(|it| ml2::release_unserved(cx, it.id))?;
+        }
     }
     super::follow_agents::<Network>(cx)
 }

@@ -14,13 +14,18 @@ use uuid::Uuid;
 use self::choice::Candidate;
 use crate::{
     msgs::agent::OVS_AGENT,
-    server::{Context, Result, agents::{Agent, arrival}},
+    server::{
+        Context, Error, Result,
+        agents::{Agent, arrival},
+    },
     settings::Settings,
 };
 
 /// A resource that agents of one type serve.
 pub(crate) trait Hosted: Document {
     const AGENT_TYPE: &'static str;
+    /// Neutron's error for taking it from an agent that does not serve it.
+    const NOT_HOSTED: &'static str;
 
     fn uuid(&self) -> Uuid;
 
@@ -30,6 +35,9 @@ pub(crate) trait Hosted: Document {
     fn zone_hints(&self) -> &[String];
 
     fn suits(&self, cx: &Context, agent: &Agent) -> Result<bool>;
+
+    /// Refuses an admin's choice of agent if that cannot be, and answers whether there is anything to do.
+    fn admit(&self, cx: &Context, agent: &Agent) -> Result<bool>;
 
     /// Whether agents that arrive are given what nobody serves.
     fn schedules_itself(settings: &Settings) -> bool;
@@ -51,20 +59,13 @@ pub(crate) trait Hosted: Document {
 pub(crate) struct Assignment {
     resource: Uuid,
     agent: AgentId,
-    host: String,
-}
-
-impl Assignment {
-    fn id_of(resource: Uuid, agent: AgentId) -> Uuid {
-        Uuid::new_v5(&resource, agent.0.as_bytes())
-    }
 }
 
 impl Document for Assignment {
     const KIND: &'static str = "assignment";
 
     fn id(&self) -> String {
-        Self::id_of(self.resource, self.agent).to_string()
+        format!("{}/{}", self.resource, self.agent)
     }
 
     fn index(&self, index: &mut Index) {
@@ -77,11 +78,7 @@ fn assignments(cx: &Context, resource: Uuid) -> Result<Vec<Assignment>> {
     Ok(cx.find("resource", resource)?)
 }
 
-/// The hosts whose agents serve the resource, dead or alive.
-pub(crate) fn hosts(cx: &Context, resource: Uuid) -> Result<Vec<String>> {
-    Ok(assignments(cx, resource)?.into_iter().map(|assignment| assignment.host).collect())
-}
-
+/// The agents that serve the resource, dead or alive.
 pub(crate) fn agents(cx: &Context, resource: Uuid) -> Result<Vec<Agent>> {
     Ok(cx.get_many(assignments(cx, resource)?.iter().map(|assignment| assignment.agent))?)
 }
@@ -93,25 +90,36 @@ pub(crate) fn zones(cx: &Context, resource: Uuid) -> Result<Vec<String>> {
 }
 
 pub(crate) fn serves(cx: &Context, agent: AgentId, resource: Uuid) -> Result<bool> {
-    Ok(cx.get::<Assignment>(Assignment::id_of(resource, agent))?.is_some())
+    Ok(cx.get::<Assignment>(Assignment { resource, agent }.id())?.is_some())
 }
 
 pub(crate) fn served_by<R: Hosted>(cx: &Context, agent: AgentId) -> Result<Vec<R>> {
     Ok(cx.get_many(cx.find::<Assignment>("agent", agent)?.iter().map(|assignment| assignment.resource))?)
 }
 
+/// Refuses a zone in which no agent could serve an `R`.
+pub(crate) fn check_zone_hints<R: Hosted>(cx: &Context, hints: &[String]) -> Result<()> {
+    let agents = if hints.is_empty() { Vec::new() } else { Agent::of_type(cx, R::AGENT_TYPE)? };
+    match hints.iter().find(|&hint| agents.iter().all(|agent| agent.availability_zone.as_ref() != Some(hint))) {
+        Some(hint) => {
+            Err(Error::not_found("AvailabilityZoneNotFound", format!("AvailabilityZone {hint} could not be found.")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Keeps other transactions from changing who serves the resource.
 pub(crate) fn lock(cx: &Context, resource: Uuid) -> Result<()> {
-    Ok(cx.lock_name(&format!("scheduling/{resource}"))?)
+    Ok(cx.lock_name(format!("scheduling/{resource}"))?)
 }
 
 pub(crate) fn assign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> Result<()> {
-    cx.insert(&Assignment { resource: resource.uuid(), agent: agent.id, host: agent.host.clone() })?;
+    cx.insert(&Assignment { resource: resource.uuid(), agent: agent.id })?;
     resource.assigned(cx, &agent.host)
 }
 
 pub(crate) fn unassign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> Result<()> {
-    cx.delete::<Assignment>(Assignment::id_of(resource.uuid(), agent.id))?;
+    cx.delete(&Assignment { resource: resource.uuid(), agent: agent.id })?;
     resource.unassigned(cx, &agent.host)
 }
 
@@ -119,35 +127,29 @@ pub(crate) fn unassign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> 
 pub(crate) fn forget(cx: &Context, resource: Uuid) -> Result<()> {
     lock(cx, resource)?;
     for assignment in assignments(cx, resource)? {
-        cx.delete::<Assignment>(assignment.id())?;
+        cx.delete(&assignment)?;
     }
     Ok(())
 }
 
-/// Gives the resource the agents that it lacks, as far as there are any. Answers whether it has one at all.
-pub(crate) fn schedule<R: Hosted>(cx: &Context, resource: &R) -> Result<bool> {
-    let (wanted, serving) = (resource.wanted(cx)?, cx.count::<Assignment>("resource", resource.uuid())?);
-    if serving >= wanted {
-        return Ok(serving > 0);
+/// Gives the resource the agents that it lacks, as far as there are any.
+pub(crate) fn schedule<R: Hosted>(cx: &Context, resource: &R) -> Result<()> {
+    if cx.count::<Assignment>("resource", resource.uuid())? >= resource.wanted(cx)? {
+        return Ok(());
     }
-    let agents = Agent::of_type(cx, R::AGENT_TYPE)?;
-    Ok(fill(cx, resource, wanted, &agents)? || serving > 0)
+    fill(cx, resource, &Agent::of_type(cx, R::AGENT_TYPE)?)
 }
 
-/// Answers whether the resource is known to have an agent.
-fn fill<R: Hosted>(cx: &Context, resource: &R, wanted: usize, among: &[Agent]) -> Result<bool> {
-    if candidates(cx, resource, among)?.is_empty() {
-        return Ok(false);
+fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
+    // A network that can never have enough agents must not make the creation of its ports take turns.
+    if candidates(cx, resource, among)?.is_empty() || cx.lock_shared::<R>(resource.uuid())?.is_none() {
+        return Ok(());
     }
     lock(cx, resource.uuid())?;
-    if cx.get::<R>(resource.uuid())?.is_none() {
-        return Ok(false);
-    }
     let serving = agents(cx, resource.uuid())?;
     let zones: Vec<_> = serving.iter().map(|agent| agent.availability_zone.as_deref()).collect();
-    let chosen = choice::choose(candidates(cx, resource, among)?, &zones, wanted.saturating_sub(serving.len()));
-    chosen.iter().try_for_each(|agent| assign(cx, resource, agent))?;
-    Ok(!(serving.is_empty() && chosen.is_empty()))
+    let lacking = resource.wanted(cx)?.saturating_sub(serving.len());
+    choice::choose(candidates(cx, resource, among)?, &zones, lacking).iter().try_for_each(|it| assign(cx, resource, it))
 }
 
 fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<Candidate<'a, &'a Agent>>> {
@@ -160,7 +162,7 @@ fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> 
         let zone = agent.availability_zone.as_deref();
         let in_zone = hints.is_empty() || hints.iter().any(|hint| Some(hint.as_str()) == zone);
         if in_zone && !serves(cx, agent.id, resource.uuid())? && resource.suits(cx, agent)? {
-            let load = (R::reported_load(&cx.settings, agent), cx.count::<Assignment>("agent", agent.id)?);
+            let load = (R::reported_load(cx.settings, agent), cx.count::<Assignment>("agent", agent.id)?);
             found.push(Candidate { agent, zone, load });
         }
     }
@@ -168,8 +170,8 @@ fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> 
 }
 
 /// Schedules whatever lacks an agent, now that the agent on `host` may be able to take it.
-pub(crate) fn offer<R: Hosted>(cx: &Context, host: &str) -> Result<()> {
-    if R::schedules_itself(&cx.settings) && Agent::on(cx, R::AGENT_TYPE, host)?.is_some_and(|it| it.is_available(cx)) {
+fn offer<R: Hosted>(cx: &Context, host: &str) -> Result<()> {
+    if R::schedules_itself(cx.settings) && Agent::on(cx, R::AGENT_TYPE, host)?.is_some_and(|it| it.is_available(cx)) {
         for resource in cx.all::<R>()? {
             schedule(cx, &resource)?;
         }
@@ -179,7 +181,7 @@ pub(crate) fn offer<R: Hosted>(cx: &Context, host: &str) -> Result<()> {
 
 /// Gives work to the agents that this transaction brought, and takes it from those that it deleted.
 pub(crate) fn follow_agents<R: Hosted>(cx: &Context) -> Result<()> {
-    for change in cx.changes::<Agent>() {
+    for change in cx.changes::<Agent>()? {
         // An OVS agent decides which networks its host reaches.
         if let Some(agent) = arrival(&change).filter(|it| [R::AGENT_TYPE, OVS_AGENT].contains(&&*it.agent_type)) {
             offer::<R>(cx, &agent.host)?;
@@ -194,11 +196,46 @@ pub(crate) fn follow_agents<R: Hosted>(cx: &Context) -> Result<()> {
 fn dismiss<R: Hosted>(cx: &Context, agent: &Agent) -> Result<()> {
     for resource in served_by::<R>(cx, agent.id)? {
         lock(cx, resource.uuid())?;
-        cx.delete::<Assignment>(Assignment::id_of(resource.uuid(), agent.id))?;
-        if R::schedules_itself(&cx.settings) {
+        cx.delete(&Assignment { resource: resource.uuid(), agent: agent.id })?;
+        if R::schedules_itself(cx.settings) {
             schedule(cx, &resource)?;
         }
         resource.unassigned(cx, &agent.host)?;
+    }
+    Ok(())
+}
+
+/// What is served by an agent that has been silent for twice `agent_down_time`.
+pub(crate) fn stranded<R: Hosted>(cx: &Context) -> Result<Vec<(Uuid, AgentId)>> {
+    let mut stranded = Vec::new();
+    for agent in Agent::of_type(cx, R::AGENT_TYPE)?.iter().filter(|agent| is_lost(cx, agent)) {
+        stranded.extend(cx.find::<Assignment>("agent", agent.id)?.iter().map(|it| (it.resource, it.agent)));
+    }
+    Ok(stranded)
+}
+
+fn is_lost(cx: &Context, agent: &Agent) -> bool {
+    agent.heartbeat + 2 * cx.settings.server.agent_down_time < cx.now
+}
+
+/// Moves a resource off a lost agent, if that is still lost and another can take it.
+///
+/// Only an agent that has reported steadily for `agent_down_time` takes over. After an outage of the broker or the
+/// servers there is none until the others have had that long to return, so the first one back does not get everything.
+pub(crate) fn fail_over<R: Hosted>(cx: &Context, resource: Uuid, from: AgentId) -> Result<()> {
+    let Some(lost) = cx.lock::<Agent>(from)?.filter(|agent| is_lost(cx, agent)) else { return Ok(()) };
+    let Some(resource) = cx.lock_shared::<R>(resource)? else { return Ok(()) };
+    let mut steady = Agent::of_type(cx, R::AGENT_TYPE)?;
+    steady.retain(|agent| agent.alive_since + cx.settings.server.agent_down_time <= agent.heartbeat);
+    if candidates(cx, &resource, &steady)?.is_empty() {
+        return Ok(());
+    }
+    lock(cx, resource.uuid())?;
+    if serves(cx, from, resource.uuid())? {
+        warn!("moving {} {} away from {:?}, whose {} is dead", R::KIND, resource.uuid(), lost.host, R::AGENT_TYPE);
+        cx.delete(&Assignment { resource: resource.uuid(), agent: from })?;
+        fill(cx, &resource, &steady)?;
+        resource.unassigned(cx, &lost.host)?;
     }
     Ok(())
 }

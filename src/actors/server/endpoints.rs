@@ -1,0 +1,103 @@
+//! The topics that the server answers on. Each call is one transaction.
+
+use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
+
+use super::{cores, store::Database};
+use crate::{
+    bus::Endpoint,
+    msgs::{
+        Failure, Method, Version,
+        agent::{HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
+        topics,
+    },
+    server::{
+        Context, Error, Result, agents, ml2, objects,
+        rpc::{devices, dhcp, resources, security_groups},
+    },
+    settings::Settings,
+};
+
+pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
+    let started = Utc::now();
+    // A worker mostly waits for the database.
+    let workers = settings.server.rpc_workers.unwrap_or_else(|| 2 * cores());
+    let topic = |endpoint| Topic { endpoint, database: database.clone() };
+
+    let plugin = topic(Endpoint::new(topics::PLUGIN).workers(workers).version(Version(1, 10)))
+        .read(resources::bulk_pull)
+        .read(resources::pull)
+        .read(resources::get_ports)
+        .read(resources::get_ports_by_vnic_type_and_host)
+        .read(resources::get_dhcp_port)
+        .read(resources::get_networks)
+        .read(resources::get_network_details)
+        .write(devices::update_device_list)
+        .write(devices::update_device_up)
+        .write(devices::update_device_down)
+        .write(devices::get_device_details)
+        .write(devices::get_devices_details_list)
+        .write(devices::get_devices_details_list_and_failed_devices)
+        .write(ml2::tunnel_sync)
+        .read(security_groups::security_group_info_for_devices)
+        .read(security_groups::security_group_rules_for_devices)
+        .read(dhcp::get_active_networks_info)
+        .read(dhcp::get_network_info)
+        .write(dhcp::create_dhcp_port)
+        .write(dhcp::update_dhcp_port)
+        .write(dhcp::release_dhcp_port)
+        .write(dhcp::dhcp_ready_on_ports)
+        .reports(started);
+    let reports = Endpoint::new(topics::REPORTS).workers(settings.server.rpc_state_report_workers);
+    let reports = topic(reports.version(Version(1, 4))).reports(started);
+    let versions = topic(Endpoint::fanouts(topics::RESOURCE_VERSIONS, [topics::RESOURCE_VERSIONS]))
+        .write(|cx, report: &ReportAgentResourceVersions| objects::merge_versions(cx, &report.version_map));
+    [plugin, reports, versions].map(|topic| topic.endpoint).into()
+}
+
+struct Topic {
+    endpoint: Endpoint,
+    database: Database,
+}
+
+impl Topic {
+    fn read<M>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self
+    where
+        M: Method<Reply: Send> + Send,
+    {
+        self.on(move |database, call| async move { database.read(move |cx| answer(cx, &call)).await })
+    }
+
+    fn write<M>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self
+    where
+        M: Method<Reply: Send> + Send,
+    {
+        self.on(move |database, call| async move { database.write(move |cx| answer(cx, &call)).await })
+    }
+
+    fn on<M: Method, F>(self, answer: impl Fn(Database, M) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<M::Reply>> + 'static,
+    {
+        let database = self.database.clone();
+        let endpoint = self.endpoint.on(move |call| {
+            let answer = answer(database.clone(), call);
+            async { answer.await.map_err(failure) }
+        });
+        Self { endpoint, ..self }
+    }
+
+    fn reports(self, started: DateTime<Utc>) -> Self {
+        self.read(|_, _: &HasAliveNeutronServer| Ok(true)).write(move |cx, report: &ReportState| {
+            let time: NaiveDateTime = report.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
+            // It has waited in the queue while no server ran, and says nothing of the present.
+            if time.and_utc() < started.trunc_subsecs(0) {
+                return Ok(None);
+            }
+            agents::report(cx, &report.agent_state.agent_state).map(Some)
+        })
+    }
+}
+
+fn failure(error: Error) -> Failure {
+    if error.status == 500 { Failure::internal(error.message) } else { Failure::neutron(error.kind, error.message) }
+}

@@ -1,0 +1,114 @@
+//! Opens the database, and shows whether it answers.
+
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use isospin_store::{DatabaseUrl, Store};
+use isospin_supervision::{Child, Life};
+use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+
+use crate::{
+    server::{Caller, Context, Error, Result, Server, notify::BUS_QUEUE},
+    settings::Settings,
+};
+
+/// How long the start waits to hear whether the database is acceptable.
+const FIRST_ANSWER: Duration = Duration::from_secs(2);
+const PROBE_EVERY: Duration = Duration::from_secs(5);
+const PROBE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// The other actors' way to the database, which is empty until that has been opened and migrated.
+#[derive(Clone)]
+pub(crate) struct Database {
+    settings: Arc<Settings>,
+    opened: watch::Sender<Option<Server>>,
+}
+
+impl Database {
+    /// Fails on a database that waiting would not mend, such as stock Neutron's. One that is away is no error.
+    pub(crate) fn new(settings: &Arc<Settings>) -> anyhow::Result<Self> {
+        settings.database.connection.expose().parse::<DatabaseUrl>()?;
+        let database = Self { settings: settings.clone(), opened: watch::Sender::new(None) };
+        let (opener, (answer, answered)) = (database.clone(), mpsc::channel());
+        std::thread::spawn(move || answer.send(opener.open()));
+        match answered.recv_timeout(FIRST_ANSWER) {
+            Ok(Err(refusal @ isospin_store::Error::Refused(_))) => Err(refusal.into()),
+            _ => Ok(database),
+        }
+    }
+
+    fn open(&self) -> isospin_store::Result<()> {
+        if self.opened.borrow().is_none() {
+            let options = &self.settings.database;
+            let server =
+                Server::new(Store::open(options.connection.expose(), options.max_pool_size)?, self.settings.clone());
+            self.opened.send_if_modified(|opened| opened.is_none() && opened.replace(server).is_none());
+        }
+        Ok(())
+    }
+
+    /// Waits visibly for the database to be open.
+    pub(crate) async fn server(&self, life: &Life) -> Server {
+        life.wait_until("the database", &mut self.opened.subscribe(), Clone::clone).await
+    }
+
+    pub(super) async fn read<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Context) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        self.run(move |server| server.read(&Caller::system(), work)).await
+    }
+
+    pub(super) async fn write<R: Send + 'static>(
+        &self,
+        work: impl FnMut(&Context) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        self.run(move |server| server.write(&Caller::system(), work)).await
+    }
+
+    /// Runs blocking work, once the database is open.
+    pub(super) async fn run<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Server) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        let server = self.opened.subscribe().wait_for(Option::is_some).await.map_err(Error::internal)?.clone();
+        let (server, span) = (server.ok_or_else(|| Error::internal("no database"))?, tracing::Span::current());
+        spawn_blocking(move || span.in_scope(|| work(&server))).await.map_err(Error::internal)?
+    }
+}
+
+pub(crate) fn child(database: &Database) -> Child {
+    let database = database.clone();
+    Child::task("store", move |life| run(database.clone(), life))
+}
+
+async fn run(database: Database, life: Life) -> anyhow::Result<()> {
+    let open = || {
+        let database = database.clone();
+        async move {
+            match spawn_blocking(move || database.open()).await {
+                Ok(Err(away @ isospin_store::Error::Unavailable(_))) => Err(away),
+                outcome => Ok(outcome),
+            }
+        }
+    };
+    if database.opened.borrow().is_none() {
+        life.waiting("the database");
+    }
+    life.wait_for("the database", open).await??;
+    life.note(&database.settings.database.connection);
+
+    // Connections are made on demand, so an outage needs no restart; this only shows it.
+    let probe = || async {
+        match timeout(PROBE_DEADLINE, database.read(|cx| Ok(cx.outbox_len(BUS_QUEUE)?))).await {
+            Ok(waiting) => waiting.map_err(|error| error.message),
+            Err(_) => Err(format!("no answer in {PROBE_DEADLINE:?}")),
+        }
+    };
+    loop {
+        crate::telemetry::metrics::queue_depth("outbox", life.wait_for("the database", probe).await);
+        tokio::time::sleep(PROBE_EVERY).await;
+    }
+}

@@ -1,0 +1,103 @@
+//! Agents, what is scheduled to them, and the availability zones that they make up.
+
+use std::collections::BTreeMap;
+
+use actix_web::http::Method;
+use serde_json::Value;
+
+use super::{
+    exchange::{Reply, Request},
+    router::Router,
+};
+use crate::{
+    msgs::agent::{DHCP_AGENT, L3_AGENT},
+    server::{
+        Context, Error, Result,
+        agents::Agent,
+        policy::{Parties, Who},
+        records::Network,
+        rest::{self, Attribute, Attributes, Body, Kind, Resource, object},
+        scheduling::{self, Hosted},
+    },
+};
+
+pub(super) fn add_routes(router: &mut Router) {
+    router.collection::<Agent>("agents").add(Method::GET, "availability_zones", zones);
+    scheduler::<Network>(router, "dhcp");
+}
+
+/// The four calls by which an admin sees and changes who serves what, such as `/agents/{id}/dhcp-networks`.
+pub(super) fn scheduler<R: Hosted + Resource>(router: &mut Router, service: &str) {
+    let duties = format!("agents/{{}}/{service}-{}", R::COLLECTION);
+    router
+        .add(Method::GET, &format!("{}/{{}}/{service}-agents", R::COLLECTION), serving::<R>)
+        .add(Method::GET, &duties, served::<R>)
+        .add(Method::POST, &duties, assign::<R>)
+        .add(Method::DELETE, &format!("{duties}/{{}}"), unassign::<R>);
+}
+
+fn require_admin(cx: &Context, request: &Request, verb: &str) -> Result<()> {
+    let call = request.path.split('/').find(|part| part.starts_with("dhcp-") || part.starts_with("l3-"));
+    Who::ADMIN.require(Parties::default().writing(cx.caller), format_args!("{verb}_{}", call.unwrap_or_default()))
+}
+
+fn listing<R: Resource>(cx: &Context, request: &Request, items: &[R]) -> Result<Reply> {
+    let views = items.iter().map(|item| rest::present(cx, item)).collect::<Result<_>>()?;
+    request.listing(cx, R::COLLECTION, R::ATTRIBUTES, views)
+}
+
+fn serving<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    require_admin(cx, request, "get")?;
+    listing(cx, request, &scheduling::agents(cx, rest::fetch::<R>(cx, &request.params[0])?.uuid())?)
+}
+
+fn served<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    require_admin(cx, request, "get")?;
+    listing(cx, request, &scheduling::served_by::<R>(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?)
+}
+
+fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    require_admin(cx, request, "create")?;
+    let key = format!("{}_id", R::KIND);
+    let id = Body::read(&key, Kind::Uuid, request.unwrapped(&key)?)?;
+    let agent: Agent = rest::fetch_in_use(cx, &request.params[0])?;
+    let resource: R = rest::fetch_in_use(cx, id.as_str().unwrap_or_default())?;
+    scheduling::lock(cx, resource.uuid())?;
+    if resource.admit(cx, &agent)? {
+        scheduling::assign(cx, &resource, &agent)?;
+    }
+    Ok(Reply::json(201, &Value::Null))
+}
+
+fn unassign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
+    require_admin(cx, request, "delete")?;
+    let agent: Agent = rest::fetch(cx, &request.params[0])?;
+    let resource: R = rest::fetch_in_use(cx, &request.params[1])?;
+    scheduling::lock(cx, resource.uuid())?;
+    if !scheduling::serves(cx, agent.id, resource.uuid())? {
+        let refusal = format!("The {} {} is not hosted by the {} {}.", R::KIND, resource.id(), R::AGENT_TYPE, agent.id);
+        return Err(Error::conflict(R::NOT_HOSTED, refusal));
+    }
+    scheduling::unassign(cx, &resource, &agent)?;
+    Ok(Reply::NO_CONTENT)
+}
+
+fn zones(cx: &Context, request: &Request) -> Result<Reply> {
+    const ATTRIBUTES: Attributes = &[&[
+        Attribute::new("name", Kind::Text(255)).sort(),
+        Attribute::new("resource", Kind::Text(255)).sort(),
+        Attribute::new("state", Kind::Text(255)).sort(),
+    ]];
+    let mut zones = BTreeMap::new();
+    for (resource, agent_type) in [("network", DHCP_AGENT), ("router", L3_AGENT)] {
+        for agent in Agent::of_type(cx, agent_type)? {
+            if let Some(zone) = agent.availability_zone {
+                *zones.entry((resource, zone)).or_default() |= agent.admin_state_up;
+            }
+        }
+    }
+    let views = zones.into_iter().map(|((resource, name), enabled): (_, bool)| {
+        object! {"name": name, "resource": resource, "state": if enabled { "available" } else { "unavailable" }}
+    });
+    request.listing(cx, "availability_zones", ATTRIBUTES, views.collect())
+}

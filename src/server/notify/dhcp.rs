@@ -1,0 +1,90 @@
+//! What DHCP agents are told. Each payload has a priority, by which a stock agent orders its work; 0 goes first.
+
+use isospin_model::NetworkId;
+use isospin_store::Change;
+use serde_json::json;
+
+use super::cast;
+use crate::{
+    msgs::{Method, Target, dhcp, topics::DHCP_AGENT},
+    server::{
+        Context, Result,
+        records::{Network, Port, Subnet},
+        rest::Resource,
+        scheduling::dhcp::serving_hosts,
+    },
+};
+
+pub(crate) fn network_assigned(cx: &Context, network: NetworkId, host: &str) -> Result<()> {
+    let payload = json!({"network": {"id": network}, "priority": 0});
+    cast(cx, Target::host(DHCP_AGENT, host), &dhcp::NetworkCreateEnd { payload })
+}
+
+pub(crate) fn network_unassigned(cx: &Context, network: NetworkId, host: &str) -> Result<()> {
+    cast(cx, Target::host(DHCP_AGENT, host), &network_gone(network))
+}
+
+fn network_gone(network: NetworkId) -> dhcp::NetworkDeleteEnd {
+    dhcp::NetworkDeleteEnd { payload: json!({"network_id": network, "priority": 2}) }
+}
+
+pub(super) fn record(cx: &Context, ports: &[Change<Port>]) -> Result<()> {
+    cx.changes::<Network>()?.iter().try_for_each(|change| network_changed(cx, change))?;
+    cx.changes::<Subnet>()?.iter().try_for_each(|change| subnet_changed(cx, change))?;
+    // Deletions first: one request may hand an address from one port to another.
+    let (deleted, others): (Vec<_>, Vec<_>) = ports.iter().partition(|change| change.after.is_none());
+    deleted.into_iter().chain(others).try_for_each(|change| port_changed(cx, change))
+}
+
+/// The message is made only if the network has an agent.
+fn tell<M: Method>(cx: &Context, network: NetworkId, message: impl FnOnce() -> Result<M>) -> Result<()> {
+    let hosts = serving_hosts(cx, network)?;
+    if hosts.is_empty() {
+        return Ok(());
+    }
+    let message = message()?;
+    hosts.iter().try_for_each(|host| cast(cx, Target::host(DHCP_AGENT, host), &message))
+}
+
+fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
+    let relevant = |network: &Network| (network.admin_state_up, network.mtu, network.dns_domain.clone());
+    match (&change.before, &change.after) {
+        (Some(before), None) => cast(cx, Target::fanout(DHCP_AGENT), &network_gone(before.id)),
+        (Some(before), Some(after)) if relevant(before) != relevant(after) => tell(cx, after.id, || {
+            Ok(dhcp::NetworkUpdateEnd { payload: json!({"network": after.view(cx)?, "priority": 1}) })
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn subnet_changed(cx: &Context, change: &Change<Subnet>) -> Result<()> {
+    let whole = |subnet: &Subnet| Ok(json!({"subnet": subnet.view(cx)?, "priority": 3}));
+    match (&change.before, &change.after) {
+        (None, Some(new)) => tell(cx, new.network_id, || whole(new).map(|payload| dhcp::SubnetCreateEnd { payload })),
+        (_, Some(new)) => tell(cx, new.network_id, || whole(new).map(|payload| dhcp::SubnetUpdateEnd { payload })),
+        (Some(old), None) => tell(cx, old.network_id, || {
+            let payload = json!({"subnet_id": old.id, "network_id": old.network_id, "priority": 4});
+            Ok(dhcp::SubnetDeleteEnd { payload })
+        }),
+        (None, None) => Ok(()),
+    }
+}
+
+fn port_changed(cx: &Context, change: &Change<Port>) -> Result<()> {
+    fn lease(port: &Port) -> impl PartialEq {
+        (port.mac_address, &port.fixed_ips, &port.extra_dhcp_opts, &port.dns_name, &port.device_owner)
+    }
+    let whole = |port: &Port, priority| Ok(json!({"port": port.view(cx)?, "priority": priority}));
+    match (&change.before, &change.after) {
+        (None, Some(new)) => tell(cx, new.network_id, || whole(new, 5).map(|payload| dhcp::PortCreateEnd { payload })),
+        (Some(old), Some(new)) if lease(old) != lease(new) => {
+            tell(cx, new.network_id, || whole(new, 6).map(|payload| dhcp::PortUpdateEnd { payload }))
+        }
+        (Some(old), None) => tell(cx, old.network_id, || {
+            let payload =
+                json!({"port_id": old.id, "network_id": old.network_id, "fixed_ips": old.fixed_ips, "priority": 6});
+            Ok(dhcp::PortDeleteEnd { payload })
+        }),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,101 @@
+//! The objects that say what a port may send and how fast: security groups, address groups and QoS policies.
+
+use serde_json::{Value, json};
+
+use super::{Versioned, back_level, child, with_meta, wrap};
+use crate::{
+    msgs::{Version, resources::ResourceType},
+    server::{
+        Context, Result,
+        records::{Access, AddressGroup, QosEffect, QosPolicy, SecurityGroup, SecurityGroupRule},
+        rest::{Object, object},
+    },
+};
+
+impl Versioned for SecurityGroup {
+    const TYPE: ResourceType = ResourceType::SecurityGroup;
+
+    fn fields(&self, cx: &Context, version: Version) -> Result<Object> {
+        let rule_version = if version >= Version(1, 6) { Version(1, 3) } else { Version(1, 2) };
+        let rules = cx.find::<SecurityGroupRule>("security_group_id", self.id)?;
+        let rules = rules.iter().map(|rule| {
+            rule.fields(cx, rule_version).map(|fields| back_level::<SecurityGroupRule>(rule_version, fields))
+        });
+        let fields = object! {
+            "id": self.id,
+            "name": self.name,
+            "shared": self.meta.grants(Access::Shared, "*"),
+            "stateful": self.stateful,
+            "is_default": self.is_default,
+            "rules": rules.collect::<Result<Value>>()?,
+        };
+        Ok(with_meta(&self.meta, fields))
+    }
+}
+
+impl Versioned for SecurityGroupRule {
+    const TYPE: ResourceType = ResourceType::SecurityGroupRule;
+    const ADDED: &'static [(Version, &'static str)] = &[(Version(1, 3), "belongs_to_default_sg")];
+    const INDEXED: &'static [(&'static str, &'static str)] =
+        &[("security_group_id", "security_group_id"), ("remote_group_id", "remote_group_id")];
+
+    fn fields(&self, _: &Context, _: Version) -> Result<Object> {
+        let fields = object! {
+            "id": self.id,
+            "security_group_id": self.security_group_id,
+            "direction": self.direction,
+            "ethertype": self.ethertype,
+            "protocol": self.protocol,
+            "port_range_min": self.port_range_min,
+            "port_range_max": self.port_range_max,
+            "remote_ip_prefix": self.remote_ip_prefix,
+            "normalized_cidr": self.remote_ip_prefix.map(|prefix| prefix.trunc()),
+            "remote_group_id": self.remote_group_id,
+            "remote_address_group_id": self.remote_address_group_id,
+            "belongs_to_default_sg": self.belongs_to_default_sg,
+        };
+        Ok(with_meta(&self.meta, fields))
+    }
+}
+
+impl Versioned for AddressGroup {
+    const TYPE: ResourceType = ResourceType::AddressGroup;
+
+    fn fields(&self, _: &Context, _: Version) -> Result<Object> {
+        let entry = |address| child("AddressAssociation", object! {"address": address, "address_group_id": self.id});
+        let fields = object! {
+            "id": self.id,
+            "name": self.name,
+            "shared": self.meta.grants(Access::Shared, "*"),
+            "addresses": self.addresses.iter().map(entry).collect::<Value>(),
+        };
+        Ok(with_meta(&self.meta, fields))
+    }
+}
+
+impl Versioned for QosPolicy {
+    const TYPE: ResourceType = ResourceType::QosPolicy;
+
+    fn fields(&self, _: &Context, _: Version) -> Result<Object> {
+        let rules = self.rules.iter().map(|rule| {
+            let name = match rule.effect {
+                QosEffect::BandwidthLimit { .. } => "QosBandwidthLimitRule",
+                QosEffect::PacketRateLimit { .. } => "QosPacketRateLimitRule",
+                QosEffect::MinimumBandwidth { .. } => "QosMinimumBandwidthRule",
+                QosEffect::DscpMarking { .. } => "QosDscpMarkingRule",
+            };
+            let mut fields = object! {"id": rule.id, "qos_policy_id": self.id};
+            fields.extend(json!(rule.effect).as_object().cloned().unwrap_or_default());
+            fields.remove("type");
+            wrap(name, Version(1, 5), fields)
+        });
+        let fields = object! {
+            "id": self.id,
+            "name": self.name,
+            "shared": self.meta.grants(Access::Shared, "*"),
+            "is_default": self.is_default,
+            "rules": rules.collect::<Value>(),
+        };
+        Ok(with_meta(&self.meta, fields))
+    }
+}

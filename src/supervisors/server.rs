@@ -1,0 +1,28 @@
+//! The server's tree.
+//!
+//! Nothing here restarts with the database: the server keeps no state of its own, and connects on demand.
+
+use anyhow::Result;
+use isospin_supervision::{Child, Tree};
+
+use super::RoleContext;
+use crate::actors::{
+    rpc,
+    server::{
+        api, endpoints, outbox, periodic,
+        store::{self, Database},
+    },
+};
+
+pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
+    crate::api::check(&role.settings)?;
+    drop(api::listen(&role.settings)?);
+    let database = Database::new(&role.settings)?;
+    let bus = role.transport.server_bus();
+    Ok(Tree::one_for_one()
+        .child(store::child(&database))
+        .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &role.settings))))
+        .child(outbox::child(&database, &bus))
+        .child(periodic::child(&database))
+        .child(api::child(&database)))
+}
