@@ -14,6 +14,7 @@ mod qos;
 mod quotas;
 mod rbac;
 mod router;
+mod routers;
 mod routes;
 mod tags;
 mod tls;

@@ -2,7 +2,7 @@
 
 use actix_web::http::Method;
 
-use super::{actions, agents, availability, bindings, discovery, qos, quotas, rbac, router::Router};
+use super::{actions, agents, availability, bindings, discovery, qos, quotas, rbac, router::Router, routers};
 use crate::{
     server::{
         extensions::Feature,
@@ -43,6 +43,7 @@ pub(super) fn table(settings: &Settings) -> Router {
     }
     agents::add_routes(&mut router);
     bindings::add_routes(&mut router);
+    routers::add_routes(&mut router, settings);
     quotas::add_routes(&mut router);
     rbac::add_routes(&mut router);
     router

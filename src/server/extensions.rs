@@ -11,6 +11,8 @@ pub(crate) enum Feature {
     Dns,
     Qos,
     Segments,
+    Router,
+    PortForwarding,
 }
 
 impl Feature {
@@ -23,6 +25,8 @@ impl Feature {
             Self::PortSecurity => driver(ExtensionDriver::PortSecurity),
             Self::Dns => driver(ExtensionDriver::Dns),
             Self::Qos => plugin(ServicePlugin::Qos),
+            Self::Router => plugin(ServicePlugin::Router),
+            Self::PortForwarding => plugin(ServicePlugin::Router) && plugin(ServicePlugin::PortForwarding),
             Self::Segments => plugin(ServicePlugin::Segments),
         }
     }
@@ -95,6 +99,29 @@ const EXTENSIONS: &[(Feature, &[Extension])] = &[
             ("security-groups-rules-belongs-to-default-sg", "Whether a rule is in a default group"),
             ("security-groups-shared-filtering", "Filtering security groups by shared"),
             ("stateful-security-group", "Stateless security groups"),
+        ],
+    ),
+    (
+        Feature::Router,
+        &[
+            ("ext-gw-mode", "Gateways with or without source NAT"),
+            ("extraroute", "Extra routes on routers"),
+            ("extraroute-atomic", "Adding and removing single routes"),
+            ("fip-port-details", "The details of a floating IP's port"),
+            ("floatingip-pools", "The subnets that floating IPs come from"),
+            ("l3_agent_scheduler", "Which L3 agent serves a router"),
+            ("router", "Routers and floating IPs"),
+            ("router_availability_zone", "Availability zones of routers"),
+        ],
+    ),
+    (
+        Feature::PortForwarding,
+        &[
+            ("expose-port-forwarding-in-fip", "A floating IP's port forwardings among its attributes"),
+            ("floating-ip-port-forwarding", "Port forwarding"),
+            ("floating-ip-port-forwarding-description", "Descriptions of port forwardings"),
+            ("floating-ip-port-forwarding-detail", "Ids in a floating IP's port forwardings"),
+            ("floating-ip-port-forwarding-port-ranges", "Forwarding ranges of ports"),
         ],
     ),
     (Feature::PortSecurity, &[("port-security", "Turning a port's filters off")]),

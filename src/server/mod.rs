@@ -6,6 +6,7 @@ mod context;
 mod error;
 pub(crate) mod extensions;
 pub(crate) mod ipam;
+pub(crate) mod l3;
 pub(crate) mod ml2;
 pub(crate) mod notify;
 pub(crate) mod nova;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Context, Error, Result,
     extensions::Feature,
-    records::{Network, Port, Record, SecurityGroup, SecurityGroupRule, Subnet, SubnetPool},
+    records::{FloatingIp, Network, Port, Record, Router, SecurityGroup, SecurityGroupRule, Subnet, SubnetPool},
     sharing,
 };
 use crate::settings::Quotas;
@@ -74,6 +74,8 @@ static COUNTED: &[Counted] = &[
         },
         ..Counted::of::<SecurityGroupRule>(Feature::SecurityGroups, |quotas| quotas.quota_security_group_rule)
     },
+    Counted::of::<Router>(Feature::Router, |quotas| quotas.quota_router),
+    Counted::of::<FloatingIp>(Feature::Router, |quotas| quotas.quota_floatingip),
     RBAC_POLICIES,
 ];
 

@@ -10,8 +10,8 @@ use super::{
     policy::{Parties, Who},
     quotas,
     records::{
-        Access, AddressGroup, AddressScope, Grant, Meta, Network, Port, QosPolicy, Record, SecurityGroup,
-        SecurityGroupRule, Subnet, SubnetPool,
+        Access, AddressGroup, AddressScope, FloatingIp, Grant, Meta, Network, Port, QosPolicy, Record, Router,
+        SecurityGroup, SecurityGroupRule, Subnet, SubnetPool,
     },
 };
 
@@ -45,7 +45,8 @@ impl Shareable for Network {
     fn users(&self, cx: &Context, action: Access) -> Projects {
         match action {
             Access::Shared => owners::<Port>(cx, "network_id", self),
-            Access::External => Ok(BTreeSet::new()),
+            Access::External => Ok(&owners::<Router>(cx, "gateway_network_id", self)?
+                | &owners::<FloatingIp>(cx, "floating_network_id", self)?),
         }
     }
 }

@@ -8,11 +8,14 @@ use crate::{
     msgs::{
         Failure, Method, Version,
         agent::{HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
+        l3::{GetHostHaRouterCount, UpdateAllHaNetworkPortStatuses},
         topics,
     },
     server::{
-        Context, Error, Result, agents, ml2, objects,
-        rpc::{devices, dhcp, resources, security_groups},
+        Context, Error, Result, agents,
+        extensions::Feature,
+        ml2, objects,
+        rpc::{devices, dhcp, l3, resources, security_groups},
     },
     settings::Settings,
 };
@@ -51,7 +54,18 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
     let reports = topic(reports.version(Version(1, 4))).reports(started);
     let versions = topic(Endpoint::fanouts(topics::RESOURCE_VERSIONS, [topics::RESOURCE_VERSIONS]))
         .write(|cx, report: &ReportAgentResourceVersions| objects::merge_versions(cx, &report.version_map));
-    [plugin, reports, versions].map(|topic| topic.endpoint).into()
+    let routers = Feature::Router.is_on(settings).then(|| {
+        topic(Endpoint::new(topics::L3_PLUGIN).workers(workers).version(Version(1, 13)))
+            .read(l3::get_router_ids)
+            .read(l3::sync_routers)
+            .write(l3::update_floatingip_statuses)
+            .read(l3::get_service_plugin_list)
+            .read(resources::get_networks)
+            // A stock agent asks at every start, though no router here is highly available.
+            .read(|_, _: &GetHostHaRouterCount| Ok(0))
+            .read(|_, _: &UpdateAllHaNetworkPortStatuses| Ok(()))
+    });
+    [plugin, reports, versions].into_iter().chain(routers).map(|topic| topic.endpoint).collect()
 }
 
 struct Topic {

@@ -13,7 +13,7 @@ use crate::{
         Caller, Result, Server,
         agents::Agent,
         ml2,
-        records::Network,
+        records::{Network, Router},
         scheduling::{self, Hosted},
     },
 };
@@ -37,6 +37,9 @@ async fn run(database: Database, life: Life) -> anyhow::Result<()> {
 fn round(server: &Server) -> Result<()> {
     if server.settings.server.allow_automatic_dhcp_failover {
         fail_over::<Network>(server)?;
+    }
+    if server.settings.server.allow_automatic_l3agent_failover {
+        fail_over::<Router>(server)?;
     }
     rebind(server)
 }

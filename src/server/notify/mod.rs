@@ -9,7 +9,7 @@ use isospin_store::Change;
 
 use crate::{
     msgs::{Method, Notification, Target},
-    server::{Caller, Context, Error, Result, agents, ml2, nova, objects, records::Port, scheduling},
+    server::{Caller, Context, Error, Result, agents, l3, ml2, nova, objects, records::Port, scheduling},
 };
 
 /// The outbox queue whose rows are [`Notification`]s.
@@ -30,6 +30,7 @@ pub(crate) fn record(cx: &Context) -> Result<Vec<Change<Port>>> {
     agents::precommit(cx)?;
     objects::follow_agents(cx)?;
     scheduling::dhcp::precommit(cx)?;
+    l3::precommit(cx)?;
     ml2::precommit(cx)?;
 
     // From here on no resource changes.

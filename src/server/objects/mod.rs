@@ -15,7 +15,7 @@ pub(crate) use versions::{follow_agents, merge_versions};
 use crate::{
     msgs::{
         Target, Version,
-        resources::{Event, Primitive, Push, ResourceType},
+        resources::{Event, Primitive, Push},
     },
     server::{
         Context, Error, Result, notify,
@@ -27,7 +27,7 @@ use crate::{
 const OBJECTS_PER_PUSH: usize = 100;
 
 pub(crate) trait Versioned: Document {
-    const TYPE: ResourceType;
+    const TYPE: &'static str;
     /// The fields that later versions brought, each with the first version that has it.
     const ADDED: &'static [(Version, &'static str)] = &[];
     /// The fields that are also keys of the document's index, with the names of those keys.
@@ -61,7 +61,7 @@ fn back_level<T: Versioned>(version: Version, mut fields: Object) -> Value {
     for (_, name) in T::ADDED.iter().filter(|(since, _)| *since > version) {
         fields.remove(*name);
     }
-    wrap(&T::TYPE.to_string(), version, fields)
+    wrap(T::TYPE, version, fields)
 }
 
 fn primitive<T: Versioned>(version: Version, fields: Object) -> Result<Primitive> {
@@ -89,7 +89,7 @@ pub(crate) fn push<T: Versioned>(cx: &Context, event_type: Event, objects: &[&T]
         for objects in objects.chunks(OBJECTS_PER_PUSH) {
             let rendered = objects.iter().map(|object| primitive::<T>(version, fields(object, cx, version)?));
             let push = Push { resource_list: rendered.collect::<Result<_>>()?, event_type };
-            notify::cast(cx, Target::fanout(T::TYPE.topic(version)), &push)?;
+            notify::cast(cx, Target::fanout(format!("neutron-vo-{}-{version}", T::TYPE)), &push)?;
         }
     }
     Ok(())
@@ -98,7 +98,7 @@ pub(crate) fn push<T: Versioned>(cx: &Context, event_type: Event, objects: &[&T]
 /// The objects of which each filtered field has one of the filter's values.
 pub(crate) fn pull<T: Versioned>(cx: &Context, version: Option<Version>, filters: &Object) -> Result<Vec<Primitive>> {
     let version = version.unwrap_or(versions::newest(T::TYPE));
-    if !T::TYPE.versions().contains(&version) {
+    if !versions::known(T::TYPE).contains(&version) {
         let refusal = format!("Invalid target version {version} of {}", T::TYPE);
         return Err(Error::bad_request("InvalidTargetVersion", refusal));
     }

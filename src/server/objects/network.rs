@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Versioned, child, with_meta};
 use crate::{
-    msgs::{Version, resources::ResourceType},
+    msgs::Version,
     server::{
         Context, Result,
         ml2::NetworkSegment,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Versioned for Network {
-    const TYPE: ResourceType = ResourceType::Network;
+    const TYPE: &'static str = "Network";
     const ADDED: &'static [(Version, &'static str)] = &[(Version(1, 2), "qinq"), (Version(1, 3), "pvlan")];
 
     fn fields(&self, _: &Context, _: Version) -> Result<Object> {
@@ -60,7 +60,7 @@ pub(super) fn segment(network: &Network, NetworkSegment { id, segment }: &Networ
 }
 
 impl Versioned for Subnet {
-    const TYPE: ResourceType = ResourceType::Subnet;
+    const TYPE: &'static str = "Subnet";
     const ADDED: &'static [(Version, &'static str)] = &[(Version(1, 2), "external")];
     const INDEXED: &'static [(&'static str, &'static str)] = &[("network_id", "network_id")];
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Versioned, back_level, child, with_meta, wrap};
 use crate::{
-    msgs::{Version, resources::ResourceType},
+    msgs::Version,
     server::{
         Context, Result,
         records::{Access, AddressGroup, QosEffect, QosPolicy, SecurityGroup, SecurityGroupRule},
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Versioned for SecurityGroup {
-    const TYPE: ResourceType = ResourceType::SecurityGroup;
+    const TYPE: &'static str = "SecurityGroup";
 
     fn fields(&self, cx: &Context, version: Version) -> Result<Object> {
         let rule_version = if version >= Version(1, 6) { Version(1, 3) } else { Version(1, 2) };
@@ -34,7 +34,7 @@ impl Versioned for SecurityGroup {
 }
 
 impl Versioned for SecurityGroupRule {
-    const TYPE: ResourceType = ResourceType::SecurityGroupRule;
+    const TYPE: &'static str = "SecurityGroupRule";
     const ADDED: &'static [(Version, &'static str)] = &[(Version(1, 3), "belongs_to_default_sg")];
     const INDEXED: &'static [(&'static str, &'static str)] =
         &[("security_group_id", "security_group_id"), ("remote_group_id", "remote_group_id")];
@@ -59,7 +59,7 @@ impl Versioned for SecurityGroupRule {
 }
 
 impl Versioned for AddressGroup {
-    const TYPE: ResourceType = ResourceType::AddressGroup;
+    const TYPE: &'static str = "AddressGroup";
 
     fn fields(&self, _: &Context, _: Version) -> Result<Object> {
         let entry = |address| child("AddressAssociation", object! {"address": address, "address_group_id": self.id});
@@ -74,7 +74,7 @@ impl Versioned for AddressGroup {
 }
 
 impl Versioned for QosPolicy {
-    const TYPE: ResourceType = ResourceType::QosPolicy;
+    const TYPE: &'static str = "QosPolicy";
 
     fn fields(&self, _: &Context, _: Version) -> Result<Object> {
         let rules = self.rules.iter().map(|rule| {

@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::{Versioned, as_text, child, network::segment, with_meta, wrap};
 use crate::{
-    msgs::{Version, resources::ResourceType},
+    msgs::Version,
     server::{
         Context, Result,
         records::{Network, Port},
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Versioned for Port {
-    const TYPE: ResourceType = ResourceType::Port;
+    const TYPE: &'static str = "Port";
     const ADDED: &'static [(Version, &'static str)] = &[
         (Version(1, 8), "hints"),
         (Version(1, 9), "hardware_offload_type"),

@@ -28,20 +28,28 @@ impl Document for InUse {
 impl InUse {
     fn add(&mut self, versions: &BTreeMap<String, Version>) {
         for (name, &version) in versions {
-            if name.parse::<ResourceType>().is_ok_and(|kind| kind.versions().contains(&version)) {
+            if known(name).contains(&version) {
                 self.0.entry(name.clone()).or_default().insert(version);
             }
         }
     }
 }
 
-pub(super) fn newest(kind: ResourceType) -> Version {
-    kind.versions().iter().copied().max().unwrap_or(kind.oldest())
+/// The versions in which an object can be rendered, oldest first.
+pub(super) fn known(kind: &str) -> &'static [Version] {
+    match kind {
+        "PortForwarding" => &[Version(1, 3)],
+        _ => kind.parse().map_or(&[], ResourceType::versions),
+    }
+}
+
+pub(super) fn newest(kind: &str) -> Version {
+    known(kind).last().copied().unwrap_or(Version(1, 0))
 }
 
 /// The newest version, if no agent has named one.
-pub(super) fn in_use(cx: &Context, kind: ResourceType) -> Result<BTreeSet<Version>> {
-    let reported = cx.get::<InUse>(THE_ONE)?.and_then(|mut all| all.0.remove(&kind.to_string()));
+pub(super) fn in_use(cx: &Context, kind: &str) -> Result<BTreeSet<Version>> {
+    let reported = cx.get::<InUse>(THE_ONE)?.and_then(|mut all| all.0.remove(kind));
     Ok(reported.unwrap_or_else(|| [newest(kind)].into()))
 }
 

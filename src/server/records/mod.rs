@@ -5,6 +5,7 @@ mod network;
 mod pool;
 mod port;
 mod qos;
+mod router;
 mod security;
 
 pub(crate) use meta::*;
@@ -12,4 +13,5 @@ pub(crate) use network::*;
 pub(crate) use pool::*;
 pub(crate) use port::*;
 pub(crate) use qos::*;
+pub(crate) use router::*;
 pub(crate) use security::*;

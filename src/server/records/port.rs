@@ -105,6 +105,9 @@ impl Document for Port {
         for ip in &self.fixed_ips {
             index.key("ip_address", ip.ip_address);
             index.key("subnet_id", ip.subnet_id);
+            if self.device_owner == Self::ROUTER_INTERFACE {
+                index.key("routes_subnet", ip.subnet_id);
+            }
             index.claim(Self::address_space(ip.subnet_id), address_number(ip.ip_address));
             index.refer::<Subnet>(ip.subnet_id);
         }

@@ -52,7 +52,7 @@ impl Resource for Network {
             provider(ID, segments::ID).filter(),
             provider("segments", Kind::List(&SEGMENT, segments::MOST_PER_NETWORK)),
             Attribute::new("availability_zones", Kind::Any).filter(),
-            Attribute::new("availability_zone_hints", Kind::Set(&Kind::Name(255), 32)).initial().filter(),
+            Attribute::new("availability_zone_hints", scheduling::ZONE_HINTS).initial().filter(),
             Attribute::new("ipv4_address_scope", Kind::Any).filter(),
             Attribute::new("ipv6_address_scope", Kind::Any).filter(),
             Attribute::new("port_security_enabled", Kind::Bool).writable().filter().with(Feature::PortSecurity),

@@ -2,5 +2,6 @@
 
 pub(crate) mod devices;
 pub(crate) mod dhcp;
+pub(crate) mod l3;
 pub(crate) mod resources;
 pub(crate) mod security_groups;

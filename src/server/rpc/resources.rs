@@ -7,12 +7,12 @@ use crate::{
         Version,
         dhcp::{GetDhcpPort, GetNetworks, GetPorts},
         l2::{GetNetworkDetails, GetPortsByVnicTypeAndHost},
-        resources::{BulkPull, Primitive, Pull, ResourceType},
+        resources::{BulkPull, Primitive, Pull},
     },
     server::{
         Context, Error, Result,
-        objects::{self, items},
-        records::{AddressGroup, Network, Port, QosPolicy, SecurityGroup, SecurityGroupRule, Subnet},
+        objects::{self, Versioned, items},
+        records::{AddressGroup, Network, Port, PortForwarding, QosPolicy, SecurityGroup, SecurityGroupRule, Subnet},
         rest::{self, Object, Query, Resource, object},
     },
 };
@@ -26,14 +26,16 @@ pub(crate) fn pull(cx: &Context, call: &Pull) -> Result<Option<Primitive>> {
 }
 
 fn pull_any(cx: &Context, kind: &str, version: Option<Version>, filters: &Object) -> Result<Vec<Primitive>> {
-    let pull = match kind.parse().map_err(|refusal| Error::bad_request("InvalidResourceTypeClass", refusal))? {
-        ResourceType::Port => objects::pull::<Port>,
-        ResourceType::Network => objects::pull::<Network>,
-        ResourceType::Subnet => objects::pull::<Subnet>,
-        ResourceType::SecurityGroup => objects::pull::<SecurityGroup>,
-        ResourceType::SecurityGroupRule => objects::pull::<SecurityGroupRule>,
-        ResourceType::AddressGroup => objects::pull::<AddressGroup>,
-        ResourceType::QosPolicy => objects::pull::<QosPolicy>,
+    let pull = match kind {
+        Port::TYPE => objects::pull::<Port>,
+        Network::TYPE => objects::pull::<Network>,
+        Subnet::TYPE => objects::pull::<Subnet>,
+        SecurityGroup::TYPE => objects::pull::<SecurityGroup>,
+        SecurityGroupRule::TYPE => objects::pull::<SecurityGroupRule>,
+        AddressGroup::TYPE => objects::pull::<AddressGroup>,
+        QosPolicy::TYPE => objects::pull::<QosPolicy>,
+        PortForwarding::TYPE => objects::pull::<PortForwarding>,
+        _ => return Err(Error::bad_request("InvalidResourceTypeClass", format!("Invalid resource type {kind:?}"))),
     };
     pull(cx, version, filters)
 }

@@ -2,6 +2,7 @@
 
 mod choice;
 pub(crate) mod dhcp;
+pub(crate) mod l3;
 
 use std::collections::BTreeSet;
 
@@ -17,9 +18,12 @@ use crate::{
     server::{
         Context, Error, Result,
         agents::{Agent, arrival},
+        rest::Kind,
     },
     settings::Settings,
 };
+
+pub(crate) const ZONE_HINTS: Kind = Kind::Set(&Kind::Name(255), 32);
 
 /// A resource that agents of one type serve.
 pub(crate) trait Hosted: Document {

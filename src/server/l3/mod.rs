@@ -1,0 +1,52 @@
+//! Routers and floating IPs: the `router` and `port_forwarding` service plugins.
+
+pub(crate) mod floating_ips;
+mod follow;
+pub(crate) mod forwarding;
+mod gateway;
+pub(crate) mod interfaces;
+pub(crate) mod routers;
+
+pub(crate) use follow::precommit;
+
+use super::{
+    Context, Error, Result,
+    records::{FixedIp, Port, Router, Subnet},
+};
+
+const GATEWAY_OWNER: &str = "network:router_gateway";
+const FLOATING_IP_OWNER: &str = "network:floatingip";
+
+/// A 400 about `resource`. The reason has no full stop.
+fn bad(resource: &str, reason: impl std::fmt::Display) -> Error {
+    Error::bad_request("BadRequest", format!("Bad {resource} request: {reason}."))
+}
+
+/// The subnets that a router has addresses on, each with its address there.
+fn attachments(cx: &Context, router: &Router) -> Result<Vec<(FixedIp, Subnet)>> {
+    let mut found = Vec::new();
+    for fixed_ip in cx.get_many::<Port>(router.port_ids())?.into_iter().flat_map(|port| port.fixed_ips) {
+        found.extend(cx.get::<Subnet>(fixed_ip.subnet_id)?.map(|subnet| (fixed_ip, subnet)));
+    }
+    Ok(found)
+}
+
+/// Refuses subnets that the router is on already, or could not tell from those that it is on.
+fn check_distinct(cx: &Context, router: &Router, new: &[Subnet]) -> Result<()> {
+    let mut present: Vec<_> = attachments(cx, router)?.into_iter().map(|(_, subnet)| subnet).collect();
+    if let Some(repeated) = new.iter().find(|new| present.iter().any(|present| present.id == new.id)) {
+        return Err(bad("router", format_args!("Router already has a port on subnet {}", repeated.id)));
+    }
+    // Every subnet of the external network is on the gateway's link.
+    present.extend(cx.find_any::<Subnet>("network_id", router.gateway.map(|gateway| gateway.network_id))?);
+    for (new, old) in new.iter().flat_map(|new| present.iter().map(move |old| (new, old))) {
+        if new.id != old.id && (new.cidr.contains(&old.cidr) || old.cidr.contains(&new.cidr)) {
+            let (cidr, id) = (new.cidr, new.id);
+            return Err(bad(
+                "router",
+                format_args!("Cidr {cidr} of subnet {id} overlaps with cidr {} of subnet {}", old.cidr, old.id),
+            ));
+        }
+    }
+    Ok(())
+}
