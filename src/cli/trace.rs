@@ -14,10 +14,13 @@ use super::client::Daemons;
 use crate::{
     msgs::{
         objects::Direction,
-        trace::{self, Journey, Outcome},
+        trace::{self, Arrival, Journey, Outcome, Step},
     },
     plan::firewall::rule::protocol_number,
 };
+
+/// Routes may form a loop.
+const MOST_ROUTERS: usize = 8;
 
 /// Show what happens to a packet from or to a port on this host; nothing is sent
 #[derive(Debug, clap::Args)]
@@ -69,6 +72,7 @@ impl Trace {
             direction: if self.to.is_some() { Direction::Egress } else { Direction::Ingress },
             peer: self.to.or(self.from).context("give --to or --from")?,
             peer_mac: self.peer_mac,
+            next_hop: None,
             address: self.address,
             protocol: self.protocol.unwrap_or(if self.dport.is_some() { ip_proto::TCP } else { ip_proto::ICMP }),
             source_port: self.sport,
@@ -76,14 +80,53 @@ impl Trace {
             icmp_type: self.icmp_type,
             reply: self.reply,
         };
-        let answer = self.daemons.ask(&question)?.pop().context("no OVS agent runs on this host")?;
-        let journey = answer.outcome.map_err(|refusal| anyhow!(refusal))?;
+        let journey = follow(&self.daemons, question)?;
         match self.json {
             true => writeln!(stdout(), "{}", serde_json::to_string_pretty(&journey)?)?,
             false => print(&journey, self.verbose)?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Asks the switch, and then in turn each router on this host that the packet reaches and the switch behind it.
+fn follow(daemons: &Daemons, first: trace::Trace) -> Result<Journey> {
+    let switch = |question: &trace::Trace| {
+        let answer = daemons.ask(question)?.pop().context("no OVS agent runs on this host")?;
+        answer.outcome.map_err(|refusal| anyhow!(refusal))
+    };
+    let mut journey = switch(&first)?;
+    let mut ends = journey.ends;
+    // How a router translates a reply depends on the connection, which we do not have.
+    for _ in 0..if first.reply { 0 } else { MOST_ROUTERS } {
+        let flooded = journey.steps.contains(&Step::Flooded);
+        let (Some(&Step::Delivered { port, .. }), false) = (journey.steps.last(), flooded) else { break };
+        let answers = daemons.ask(&Arrival { port, protocol: first.protocol, ends })?;
+        let Some(step) = answers.into_iter().find_map(|answer| answer.outcome.ok()?) else { break };
+        journey.steps.push(step.clone());
+        match step {
+            Step::Routed { port, via, leaves_as, .. } => {
+                ends = leaves_as;
+                let leg = switch(&trace::Trace {
+                    port: port.to_string(),
+                    direction: Direction::Egress,
+                    peer: ends.destination,
+                    peer_mac: None,
+                    next_hop: via.or(Some(ends.destination)),
+                    address: Some(ends.source),
+                    destination_port: ends.destination_port,
+                    ..first.clone()
+                })?;
+                journey.steps.extend(leg.steps);
+                journey.assumptions.extend(leg.assumptions);
+                journey.switch_trace += &format!("\n{}", leg.switch_trace);
+                journey.outcome = leg.outcome;
+            }
+            Step::Dropped { .. } => journey.outcome = Outcome::Dropped,
+            _ => {}
+        }
+    }
+    Ok(journey)
 }
 
 fn print(journey: &Journey, verbose: bool) -> Result<()> {

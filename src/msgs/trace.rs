@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use isospin_model::{Mac, NetworkId, PortId, SecurityGroupId, SecurityGroupRuleId, Segment};
+use isospin_model::{Mac, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{control::Question, objects::Direction};
@@ -16,6 +16,8 @@ pub(crate) struct Trace {
     pub direction: Direction,
     pub peer: IpAddr,
     pub peer_mac: Option<Mac>,
+    /// Whose MAC address to look for, if the port is a router's and so knows: the peer's, or a gateway's.
+    pub next_hop: Option<IpAddr>,
     /// The port's end, if not its own first address of the peer's IP version.
     pub address: Option<IpAddr>,
     pub protocol: u8,
@@ -31,10 +33,33 @@ impl Question for Trace {
     type Answer = Journey;
 }
 
+/// A packet that the switch hands to a router's port. Answered with what the router does, if it runs on this host.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Arrival {
+    pub port: PortId,
+    pub protocol: u8,
+    pub ends: Ends,
+}
+
+impl Question for Arrival {
+    const NAME: &'static str = "trace_router";
+    type Answer = Option<Step>;
+}
+
+/// What a router may translate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ends {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub destination_port: u16,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Journey {
     /// In the syntax of `ovs-ofctl`.
     pub packet: String,
+    /// As the packet set out.
+    pub ends: Ends,
     pub steps: Vec<Step>,
     pub outcome: Outcome,
     /// What had to be guessed about the packet.
@@ -46,9 +71,9 @@ pub(crate) struct Journey {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
-    /// It reaches a port on this host.
+    /// It reaches a port on this host, and does not leave the host.
     Delivered,
-    /// It leaves this host, and reaches no port here.
+    /// It leaves this host.
     Forwarded,
     Dropped,
 }
@@ -85,6 +110,18 @@ pub(crate) enum Step {
     Delivered {
         port: PortId,
         device_owner: String,
+    },
+    /// It leaves a router by `port`.
+    Routed {
+        router: RouterId,
+        port: PortId,
+        via: Option<IpAddr>,
+        arrived_as: Ends,
+        leaves_as: Ends,
+    },
+    /// It is for an address of the router itself, or for its metadata proxy.
+    ForRouter {
+        router: RouterId,
     },
     Tunnelled {
         kind: String,
@@ -141,6 +178,20 @@ impl fmt::Display for Step {
                 write!(f, "handed to the router at port {port}")
             }
             Self::Delivered { port, .. } => write!(f, "delivered to port {port}"),
+            Self::Routed { router, via, arrived_as: old, leaves_as: new, .. } => {
+                write!(f, "routed by router {router}")?;
+                via.map_or(Ok(()), |via| write!(f, " via {via}"))?;
+                let parts = |ends: &Ends| {
+                    [ends.source.to_string(), ends.destination.to_string(), ends.destination_port.to_string()]
+                };
+                let mut changes = ["source", "destination", "port"].into_iter().zip(parts(old)).zip(parts(new));
+                changes.try_for_each(
+                    |((part, old), new)| {
+                        if old == new { Ok(()) } else { write!(f, "\n  its {part} {old} becomes {new}") }
+                    },
+                )
+            }
+            Self::ForRouter { router } => write!(f, "taken by router {router} itself"),
             Self::Tunnelled { kind, remote_ip, key } => {
                 write!(f, "sent through the {kind} tunnel to {remote_ip}")?;
                 key.map_or(Ok(()), |key| write!(f, " with key {key}"))

@@ -12,7 +12,10 @@ use crate::{
         namespace::pull,
         rpc::{self, Heartbeat},
     },
-    msgs::inspect::{Explain, Verify},
+    msgs::{
+        inspect::{Explain, Verify},
+        trace::Arrival,
+    },
     settings::Role,
 };
 
@@ -32,6 +35,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         let agent = verifying.clone();
         async move { agent.verify().await }
     });
+    let tracing = agent.clone();
+    role.desk.answer(Role::L3, move |arrival: Arrival| std::future::ready(Ok(tracing.trace(&arrival))));
 
     let (described, served) = (agent.clone(), agent.clone());
     let routers = agent.routers.child("routers", move |member| {

@@ -1,4 +1,4 @@
-//! The L3 agent's answers to `isospin explain` and `isospin verify`.
+//! The L3 agent's answers to `isospin explain`, `verify` and `trace`.
 
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
@@ -10,6 +10,7 @@ use crate::{
     msgs::{
         inspect::{Difference, Step},
         router_info::RouterInfo,
+        trace::{self, Arrival},
     },
     plan::router,
 };
@@ -41,6 +42,10 @@ impl Agent {
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
         }
         Ok(differences)
+    }
+
+    pub(crate) fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
+        self.routers.wanted().iter().find_map(|info| router::plan(info, &self.site.settings).cross(info, arrival))
     }
 
     async fn problems(&self, router: &RouterInfo) -> Result<Vec<String>> {

@@ -8,6 +8,7 @@ use isospin_ovs::{Action, Change, Flow, Match, OpenFlow, Timeouts};
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
     plan::flows::{COOKIE, LEARNED_COOKIE, integration::table},
+    plan::qos::queues,
     settings::Settings,
 };
 
@@ -42,6 +43,11 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         if !ours.is_empty() || !meters.is_empty() {
             removed.push(format!("{} flows and {} meters from {name}", ours.len(), meters.len()));
         }
+    }
+    let change = ovsdb.read(queues::release);
+    if !change.is_empty() {
+        ovsdb.commit(change).await?;
+        removed.push("the uplinks' queues for minimum bandwidth".to_owned());
     }
     cache::discard(settings)?;
     Ok(removed)

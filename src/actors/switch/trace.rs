@@ -41,11 +41,12 @@ pub(crate) async fn answer(switch: Rc<Switch>, question: Trace) -> Result<Journe
 
     let mut assumptions = Vec::new();
     let peer_mac = question.peer_mac.unwrap_or_else(|| {
-        let (mac, assumption) = guess_mac(&switch, &subject.port, &neighbours, question.peer);
+        let (mac, assumption) = guess_mac(&switch, &subject.port, &neighbours, &question);
         assumptions.extend(assumption);
         mac
     });
-    let packet = trace::packet(&question, own_end(&subject.port, &question)?, (peer_mac, question.peer));
+    let near = own_end(&subject.port, &question)?;
+    let (packet, ends) = trace::packet(&question, near, (peer_mac, question.peer));
     let sender = match question.direction {
         Direction::Egress => Some(&subject),
         Direction::Ingress => neighbours.iter().find(|other| has_mac(&other.port, peer_mac)),
@@ -62,7 +63,7 @@ pub(crate) async fn answer(switch: Rc<Switch>, question: Trace) -> Result<Journe
     let switch_trace = appctl(&control_socket(&switch).await?, "ofproto/trace", &arguments, switch.timeouts()).await?;
     let (mut steps, outcome) = trace::retell(&switch_trace, bridge, &Host { switch: &switch, ovsdb, packet: tracked });
     steps.insert(0, Step::Entered { from, network: network.id, segment: network.segment.clone() });
-    Ok(Journey { packet, steps, outcome, assumptions, switch_trace })
+    Ok(Journey { packet, ends, steps, outcome, assumptions, switch_trace })
 }
 
 fn find(switch: &Switch, replica: &Replica, text: &str) -> Result<Local> {
@@ -101,18 +102,20 @@ fn own_end(port: &Port, question: &Trace) -> Result<(Mac, IpAddr)> {
 }
 
 /// The MAC address at the peer's end, and what was assumed if it is not known.
-fn guess_mac(switch: &Switch, port: &Port, neighbours: &[Local], peer: IpAddr) -> (Mac, Option<String>) {
+fn guess_mac(switch: &Switch, port: &Port, neighbours: &[Local], question: &Trace) -> (Mac, Option<String>) {
+    let peer = question.next_hop.unwrap_or(question.peer);
     let narrow = |address: &Address| address.ip.prefix_len() > 0;
     let here = owner(neighbours.iter().flat_map(|other| other.port.addresses()).filter(narrow), peer);
     let elsewhere = || switch.cache.forwarding(port.network_id).arp.get(&peer).copied();
     if let Some(mac) = here.or_else(elsewhere) {
         return (mac, None);
     }
-    match neighbours.iter().find(|other| other.port.device_owner.starts_with("network:router_interface")) {
+    let router = neighbours.iter().find(|other| other.port.device_owner.starts_with("network:router_interface"));
+    match router.filter(|_| question.next_hop.is_none()) {
         Some(router) => {
             (router.port.mac, Some(format!("{peer} is taken to lie beyond the router at port {}", router.port.id)))
         }
-        None => (STRANGER, Some(format!("this host knows no MAC address for {peer}; give --peer-mac if it has one"))),
+        None => (STRANGER, Some(format!("this host knows no MAC address for {peer}, so it is taken for a stranger"))),
     }
 }
 

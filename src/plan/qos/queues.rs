@@ -9,6 +9,8 @@ use isospin_ovs::{Id, Interface, Map, OfPort, Port, Qos, Queue, Replica, Transac
 const MINIMUM: &str = "minimum_bandwidth";
 const LIMIT: &str = "bandwidth_limit";
 const QOS_KIND: &str = "_type";
+/// Only stock sets this one.
+const QOS_USER: &str = "id";
 const QUEUE_KIND: &str = "type";
 const QUEUE_PORT: &str = "port";
 /// The most bit/s that Linux's HTB takes. Without it, Open vSwitch caps a device of unknown speed at 100 Mbit/s.
@@ -84,6 +86,25 @@ pub(crate) fn reconcile(
     change
 }
 
+/// Removes the QoS row that we made for the uplinks, and those of its queues that the stock agent has not adopted.
+pub(crate) fn release(replica: &Replica) -> Transaction {
+    let mut change = Transaction::new();
+    let is_ours =
+        |qos: &&Qos| labelled(&qos.external_ids, QOS_KIND, MINIMUM) && !qos.external_ids.contains_key(QOS_USER);
+    let (ours, theirs): (Vec<&Qos>, Vec<&Qos>) = replica.qos.iter().partition(is_ours);
+    let adopted: BTreeSet<&Id> = theirs.iter().flat_map(|qos| qos.queues.values()).collect();
+    for qos in ours {
+        for port in replica.ports.iter().filter(|port| port.qos == Some(qos.id)) {
+            change.set(port.id, Port::QOS, None);
+        }
+        change.delete::<Qos>(qos.id);
+        for &queue in qos.queues.values().filter(|queue| !adopted.contains(queue)) {
+            change.delete::<Queue>(queue);
+        }
+    }
+    change
+}
+
 /// Removes the policing and shaping with which the stock agent limited an interface.
 pub(crate) fn remove_stock_limits(replica: &Replica, interface: &Interface, change: &mut Transaction) {
     if interface.ingress_policing_rate != 0 {
@@ -91,8 +112,9 @@ pub(crate) fn remove_stock_limits(replica: &Replica, interface: &Interface, chan
         change.update(interface.id, off);
     }
     let Some(port) = replica.port_of(interface) else { return };
-    let stocks =
-        |qos: &&Qos| labelled(&qos.external_ids, QOS_KIND, LIMIT) || labelled(&qos.external_ids, "id", &interface.name);
+    let stocks = |qos: &&Qos| {
+        labelled(&qos.external_ids, QOS_KIND, LIMIT) || labelled(&qos.external_ids, QOS_USER, &interface.name)
+    };
     if let Some(qos) = port.qos.and_then(|id| replica.qos.get(id)).filter(stocks) {
         change.set(port.id, Port::QOS, None).delete::<Qos>(qos.id);
         for &queue in qos.queues.values() {

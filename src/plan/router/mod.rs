@@ -1,5 +1,6 @@
 //! From a router to its namespace, its nftables rules and radvd's configuration.
 
+mod crossing;
 pub(crate) mod nat;
 mod radvd;
 mod rules;

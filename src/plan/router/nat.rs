@@ -82,7 +82,7 @@ impl Nat {
         !(destination_holds && source_holds)
     }
 
-    fn destination(&self, protocol: u8, asked: SocketAddrV4) -> Option<SocketAddrV4> {
+    pub(super) fn destination(&self, protocol: u8, asked: SocketAddrV4) -> Option<SocketAddrV4> {
         if let Some(fixed) = self.floating.get(asked.ip()) {
             return Some(SocketAddrV4::new(*fixed, asked.port()));
         }

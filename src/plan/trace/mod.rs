@@ -15,7 +15,7 @@ use super::{
 };
 use crate::msgs::{
     objects::{Direction, Port},
-    trace::{AllowingRule, Outcome, Step, Trace},
+    trace::{AllowingRule, Ends, Outcome, Step, Trace},
 };
 
 /// What is behind a bridge's port.
@@ -39,8 +39,9 @@ pub(crate) trait Surroundings {
 }
 
 /// The packet that `question` describes, given the addresses of the port's end and of the peer's.
-pub(crate) fn packet(question: &Trace, near: (Mac, IpAddr), far: (Mac, IpAddr)) -> Match {
+pub(crate) fn packet(question: &Trace, near: (Mac, IpAddr), far: (Mac, IpAddr)) -> (Match, Ends) {
     let (from, to) = if question.direction == Direction::Egress { (near, far) } else { (far, near) };
+    let ends = Ends { source: from.1, destination: to.1, destination_port: question.destination_port };
     let protocol = match question.protocol {
         ip_proto::ICMP if far.1.is_ipv6() => ip_proto::ICMPV6,
         protocol => protocol,
@@ -55,9 +56,9 @@ pub(crate) fn packet(question: &Trace, near: (Mac, IpAddr), far: (Mac, IpAddr)) 
         (ip_proto::SCTP, _) => ports(Field::SctpSrc, Field::SctpDst),
         (ip_proto::ICMP, _) => [(Field::IcmpType, echo(8, 0)), (Field::IcmpCode, 0)],
         (ip_proto::ICMPV6, true) => [(Field::Icmpv6Type, echo(128, 129)), (Field::Icmpv6Code, 0)],
-        _ => return ip,
+        _ => return (ip, ends),
     };
-    transport.into_iter().fold(ip, |packet, (field, value)| packet.exact(field, value))
+    (transport.into_iter().fold(ip, |packet, (field, value)| packet.exact(field, value)), ends)
 }
 
 /// What the connection tracker is taken to find: as `--ct-next` wants it, and as the rules then see `packet`.
@@ -74,11 +75,10 @@ pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surrou
     let events = parse::events(trace);
     let mut steps: Vec<Step> = events.iter().filter_map(|&(bridge, event)| reader.step(bridge, event)).collect();
     let any = |steps: &[Step], found: fn(&Step) -> bool| steps.iter().any(found);
-    if any(&steps, |step| matches!(step, Step::Delivered { .. })) {
-        return (steps, Outcome::Delivered);
-    }
-    if any(&steps, |step| matches!(step, Step::Tunnelled { .. } | Step::Bridged { .. })) {
-        return (steps, Outcome::Forwarded);
+    let delivered = any(&steps, |step| matches!(step, Step::Delivered { .. }));
+    let forwarded = any(&steps, |step| matches!(step, Step::Tunnelled { .. } | Step::Bridged { .. }));
+    if delivered || forwarded {
+        return (steps, if forwarded { Outcome::Forwarded } else { Outcome::Delivered });
     }
     if !any(&steps, |step| matches!(step, Step::Denied { .. } | Step::Dropped { .. })) {
         let last = events.iter().rev().find_map(|(bridge, event)| match event {
