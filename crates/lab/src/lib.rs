@@ -3,3 +3,75 @@
 mod sandbox;
 
 pub use sandbox::Sandbox;
+//!
+//! A [`Lab`] is a set of [`Host`]s on private wires, with no route out. Each host has its own network, mount and UTS
+//! namespace, its own `/run` and, if it is a node, its own Open vSwitch. A [`Guest`] is a network namespace on a veth.
+//! Everything needs root, and ends when the `Lab` is dropped or its process dies.
+//!
+//! ```no_run
+//! use isospin_lab::{Lab, Result};
+//!
+//! fn guests_survive_a_switch_restart(isospin: &str) -> Result<()> {
+//!     let lab = Lab::standalone(isospin).up()?;
+//!     let network = lab.api().network("198.19.0.0/24")?;
+//!     let (a, b) = (lab.boot(1, &network)?, lab.boot(1, &network)?);
+//!     a.ping(b.ip())?;
+//!
+//!     lab.node(1).vswitchd().crash_and_start()?;
+//!     a.ping(b.ip())
+//! }
+//! ```
+//!
+//! | Host | Management | Tunnels | Runs |
+//! |---|---|---|---|
+//! | `ctl`, `ctl2`, ... | 198.18.0.1, .2, ... | | a server each; on `ctl` also the broker and the database |
+//! | `node1`, `node2`, ... | 198.18.0.11, .12, ... | 198.18.1.11 or `fd18::11`, ... | Open vSwitch and agents |
+//! | `fabric` | | | the wires, as Linux bridges `mgmt`, `underlay`, `physnet1`, ... |
+//! | `outside` | | | 198.18.2.1/24, untagged on `physnet1` |
+//!
+//! On a node, `physnet1` is the bridge `br-phys1` with the uplink `phys1`, and has the VLANs 100 to 1099.
+
+mod api;
+mod broker;
+mod builder;
+mod capture;
+mod config;
+mod database;
+mod dhcp;
+pub mod frame;
+mod guest;
+mod host;
+mod lab;
+mod namespace;
+mod pid;
+mod process;
+mod proxy;
+mod role;
+mod spec;
+mod stock;
+mod switch;
+mod topology;
+mod traffic;
+mod wait;
+
+pub use anyhow::Result;
+pub use api::{Api, Reply, Resource};
+pub use builder::Builder;
+pub use capture::Capture;
+pub use database::Database;
+pub use dhcp::Lease;
+pub use guest::Guest;
+pub use host::Host;
+pub use isospin_model::Mac;
+pub use lab::Lab;
+pub use namespace::Namespace;
+pub use nix::sys::signal::Signal;
+pub use pid::Pid;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use role::{Flavor, Role};
+pub use serde_json::{Value, json};
+pub use stock::Stock;
+pub use topology::OUTSIDE_IP;
+pub use traffic::{Address, Echo, Report, Traffic};
+pub use wait::{PATIENCE, eventually, holds_for, wait_for, wait_within};

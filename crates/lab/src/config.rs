@@ -1,0 +1,140 @@
+//! Each host's configuration files, which serve isospin and stock Neutron alike.
+
+use std::{fs, io::Write};
+
+use anyhow::Result;
+
+use crate::{
+    Host, Role, broker, database,
+    spec::{Shape, Spec},
+};
+
+pub(crate) const API_PORT: u16 = 9696;
+
+pub(crate) fn write(host: &Host) -> Result<()> {
+    let spec = &host.spec;
+    let mut files = vec![("neutron.conf", common(host)), ("overrides.conf", String::new())];
+    if serves_api(host) {
+        files.push((Role::Server.config_file(), ml2(spec)));
+    }
+    if host.is_node() {
+        let plugging =
+            "[DEFAULT]\ninterface_driver = openvswitch\novs_use_veth = true\n\n[ovs]\ndatapath_type = netdev\n";
+        let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
+        files.extend([
+            (Role::Ovs.config_file(), ovs_agent(host)),
+            (Role::Dhcp.config_file(), plugging.into()),
+            (Role::L3.config_file(), plugging.into()),
+            (Role::Metadata.config_file(), metadata.into()),
+        ]);
+    }
+    for (name, text) in files {
+        fs::write(host.dir().join("etc").join(name), text)?;
+    }
+    let mut overrides =
+        spec.overrides.iter().filter(|entry| entry.host.as_ref().is_none_or(|name| name == host.name()));
+    overrides.try_for_each(|entry| host.set(&entry.section, &entry.option, &entry.value))
+}
+
+impl Host {
+    /// Sets an option in `etc/overrides.conf`, which every role reads last at its next start or SIGHUP.
+    pub fn set(&self, section: &str, option: &str, value: &str) -> Result<()> {
+        let mut file = fs::File::options().append(true).open(self.path("etc/overrides.conf"))?;
+        Ok(write!(file, "[{section}]\n{option} = {value}\n")?)
+    }
+
+    /// The `--config-file` arguments of a process that plays these roles.
+    pub fn config_args(&self, roles: &[Role]) -> Vec<String> {
+        let files = ["neutron.conf"].into_iter().chain(roles.iter().map(|role| role.config_file()));
+        files
+            .chain(["overrides.conf"])
+            .flat_map(|file| ["--config-file".into(), self.path(&format!("etc/{file}"))])
+            .collect()
+    }
+}
+
+fn serves_api(host: &Host) -> bool {
+    host.spec.shape == Shape::Standalone || !host.is_node()
+}
+
+fn common(host: &Host) -> String {
+    let spec = &host.spec;
+    let mut text = format!("[DEFAULT]\nhost = {}\nstate_path = {}\n", host.name(), host.path("lib"));
+    if spec.shape == Shape::Cloud {
+        text += &format!("transport_url = {}\n", broker::url_for(host));
+    }
+    if serves_api(host) {
+        let plugins = [(!spec.nodes_with(Role::L3).is_empty(), "router"), (spec.qos, "qos")];
+        text += &format!(
+            "bind_host = 127.0.0.1\n\
+             bind_port = {API_PORT}\n\
+             auth_strategy = noauth\n\
+             core_plugin = ml2\n\
+             service_plugins = {}\n\
+             notify_nova_on_port_status_changes = false\n\
+             notify_nova_on_port_data_changes = false\n\n\
+             [database]\nconnection = {}\n\n\
+             [quotas]\nquota_network = -1\nquota_subnet = -1\nquota_port = -1\n",
+            chosen(&plugins),
+            database::url_for(spec),
+        );
+    }
+    if spec.shape == Shape::Cloud {
+        // Only stock Neutron needs these.
+        text += &format!("\n[oslo_concurrency]\nlock_path = {}\n\n[agent]\nroot_helper = env\n", host.path("lib/lock"));
+    }
+    text
+}
+
+fn ml2(spec: &Spec) -> String {
+    let untunnelled = if spec.shape == Shape::Standalone { "local" } else { "vlan" };
+    format!(
+        "[ml2]\n\
+         type_drivers = local,flat,vlan,vxlan,gre,geneve\n\
+         tenant_network_types = {}\n\
+         mechanism_drivers = {}\n\
+         extension_drivers = {}\n\
+         overlay_ip_version = {}\n\n\
+         [ml2_type_flat]\nflat_networks = *\n\n\
+         [ml2_type_vlan]\nnetwork_vlan_ranges = {}\n\n\
+         [ml2_type_vxlan]\nvni_ranges = 1:2000\n\n\
+         [ml2_type_gre]\ntunnel_id_ranges = 3001:3100\n\n\
+         [ml2_type_geneve]\nvni_ranges = 4001:4100\n",
+        spec.tunnel_types.first().map_or(untunnelled, String::as_str),
+        chosen(&[(true, "openvswitch"), (spec.l2_population, "l2population")]),
+        chosen(&[(true, "port_security"), (spec.qos, "qos")]),
+        if spec.ipv6_underlay { 6 } else { 4 },
+        per_physnet(spec, |number| format!("physnet{number}:100:1099")),
+    )
+}
+
+fn ovs_agent(host: &Host) -> String {
+    let spec = &host.spec;
+    let tunnelled = !spec.tunnel_types.is_empty();
+    format!(
+        "[ovs]\n\
+         datapath_type = netdev\n\
+         bridge_mappings = {mappings}\n\
+         {local_ip}\n\
+         [agent]\n\
+         tunnel_types = {tunnels}\n\
+         l2_population = {l2_population}\n\
+         arp_responder = {l2_population}\n\
+         extensions = {extensions}\n\n\
+         [securitygroup]\nfirewall_driver = {firewall}\n",
+        mappings = per_physnet(spec, |number| format!("physnet{number}:br-phys{number}")),
+        local_ip = if tunnelled { format!("local_ip = {}\n", host.tunnel_ip()) } else { String::new() },
+        tunnels = spec.tunnel_types.join(","),
+        l2_population = spec.l2_population && tunnelled,
+        extensions = chosen(&[(spec.qos, "qos")]),
+        firewall = spec.firewall,
+    )
+}
+
+fn chosen(names: &[(bool, &str)]) -> String {
+    names.iter().filter_map(|&(wanted, name)| wanted.then_some(name)).collect::<Vec<_>>().join(",")
+}
+
+fn per_physnet(spec: &Spec, entry: impl Fn(usize) -> String) -> String {
+    (1..=spec.physnets).map(entry).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,215 @@
+//! Neutron's roles, each played by isospin or by stock Neutron.
+
+use std::{fmt, process::Output, str::FromStr};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Api, Host, Lab, Process, Stock,
+    config::API_PORT,
+    process::Definition,
+    spec::{Shape, controller_name},
+};
+
+/// A part of Neutron that can be swapped alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Role {
+    /// The API, RPC and periodic workers.
+    Server,
+    /// The Open vSwitch agent.
+    Ovs,
+    /// The DHCP agent.
+    Dhcp,
+    /// The L3 agent.
+    L3,
+    /// The metadata agent.
+    Metadata,
+}
+
+/// Who plays a role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    /// The program under test.
+    Isospin,
+    /// Neutron from PyPI.
+    Stock,
+}
+
+impl Role {
+    /// Every role.
+    pub const ALL: [Self; 5] = [Self::Server, Self::Ovs, Self::Dhcp, Self::L3, Self::Metadata];
+
+    /// Its name on the command line, and that of its process.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Server => "server",
+            Self::Ovs => "ovs",
+            Self::Dhcp => "dhcp",
+            Self::L3 => "l3",
+            Self::Metadata => "metadata",
+        }
+    }
+
+    pub(crate) fn config_file(self) -> &'static str {
+        match self {
+            Self::Server => "ml2_conf.ini",
+            Self::Ovs => "openvswitch_agent.ini",
+            Self::Dhcp => "dhcp_agent.ini",
+            Self::L3 => "l3_agent.ini",
+            Self::Metadata => "metadata_agent.ini",
+        }
+    }
+
+    /// Stock Neutron's program, which is also the `binary` that an agent reports.
+    pub fn binary(self) -> String {
+        match self {
+            Self::Server => "neutron-server".into(),
+            Self::Ovs => "neutron-openvswitch-agent".into(),
+            agent => format!("neutron-{agent}-agent"),
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Role {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|role| role.name() == name);
+        found.with_context(|| format!("{name:?} is not one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+impl Host {
+    /// The process that plays a role here; in a standalone lab that is the same for all roles.
+    pub fn role(&self, role: Role) -> Process {
+        self.process(if self.spec.shape == Shape::Standalone { "standalone" } else { role.name() })
+    }
+
+    /// Says who plays a role from its next start, also on a node that has not had the role.
+    pub fn cast(&self, role: Role, flavor: Flavor) -> Result<Process> {
+        let mut definition = match (flavor, &self.spec.stock) {
+            (Flavor::Stock, Some(stock)) => stock.definition(self, role)?,
+            (Flavor::Stock, None) => Stock::install(self.spec.stock_release.as_deref())?.definition(self, role)?,
+            (Flavor::Isospin, _) if role == Role::Server => Definition::new(&[&self.isospin_path(), "server"]),
+            (Flavor::Isospin, _) => Definition::new(&[&self.isospin_path(), "agent", role.name()]),
+        };
+        definition.argv.extend(self.config_args(&[role]));
+        self.define(role.name(), &definition)
+    }
+
+    /// Stops an agent and starts `flavor` with the same files, without waiting for it. Servers cannot be swapped,
+    /// since their databases differ.
+    pub fn swap(&self, role: Role, flavor: Flavor) -> Result<()> {
+        self.role(role).stop()?;
+        self.cast(role, flavor)?.start()
+    }
+
+    pub(crate) fn isospin_path(&self) -> String {
+        self.spec.isospin.display().to_string()
+    }
+
+    /// Runs an isospin command on this host and returns what it printed. A non-zero exit is an error.
+    pub fn isospin(&self, arguments: &[&str]) -> Result<String> {
+        self.run(&[&[self.isospin_path().as_str()], arguments].concat())
+    }
+
+    /// Runs an isospin command on this host, whatever its exit status.
+    pub fn try_isospin(&self, arguments: &[impl AsRef<str>]) -> Result<Output> {
+        Ok(self.command(&self.spec.isospin)?.args(arguments.iter().map(AsRef::as_ref)).output()?)
+    }
+
+    /// Runs an isospin command with `--json`, and parses the answer.
+    pub fn isospin_json(&self, arguments: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_str(&self.isospin(&[arguments, &["--json"]].concat())?)?)
+    }
+
+    /// A new client for the API on this host.
+    pub fn api(&self) -> Result<Api> {
+        Api::connect(self, &format!("http://127.0.0.1:{API_PORT}"))
+    }
+}
+
+impl Lab {
+    /// The host of a server, counted from 1. Panics if there is no such server.
+    #[track_caller]
+    pub fn server_host(&self, number: usize) -> &Host {
+        match self.spec.shape {
+            Shape::Standalone => self.node(number),
+            _ => self.host(&controller_name(number)).expect("the server is part of the lab"),
+        }
+    }
+
+    /// The first server's process, which in a standalone lab is all of isospin.
+    #[track_caller]
+    pub fn server(&self) -> Process {
+        self.server_host(1).role(Role::Server)
+    }
+
+    /// A client for the first server. Panics if the lab has no server.
+    #[track_caller]
+    pub fn api(&self) -> &Api {
+        self.api.get_or_init(|| self.server_host(1).api().expect("the server's host is up"))
+    }
+
+    fn server_hosts(&self) -> impl Iterator<Item = &Host> {
+        let count = if self.spec.shape == Shape::Standalone { 1 } else { self.spec.servers };
+        (1..=count).map(|number| self.server_host(number))
+    }
+
+    fn agents(&self) -> impl Iterator<Item = (Role, &Host)> {
+        self.spec
+            .placement
+            .iter()
+            .flat_map(move |(&role, nodes)| nodes.iter().map(move |&node| (role, self.node(node))))
+    }
+
+    pub(crate) fn define_roles(&self) -> Result<()> {
+        if self.spec.shape == Shape::Standalone {
+            let node = self.node(1);
+            let argv = [vec![node.isospin_path(), "standalone".into()], node.config_args(&Role::ALL)].concat();
+            return node.define("standalone", &Definition::new(&argv)).map(drop);
+        }
+        for (role, host) in self.server_hosts().map(|host| (Role::Server, host)).chain(self.agents()) {
+            host.cast(
+                role,
+                if self.spec.starts_as_stock(role, host.name()) { Flavor::Stock } else { Flavor::Isospin },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Starts each role that is not running, and waits until the API answers and the agents are alive.
+    pub fn start(&self) -> Result<()> {
+        let start = |process: Process| if process.is_running() { Ok(()) } else { process.start() };
+        self.server_hosts().try_for_each(|host| start(host.role(Role::Server)))?;
+        self.wait_api()?;
+        self.agents().try_for_each(|(role, host)| start(host.role(role)))?;
+        if self.spec.switches && self.server_hosts().next().is_some() {
+            self.agents().try_for_each(|(role, host)| self.wait_alive(host, role))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every server answers.
+    pub fn wait_api(&self) -> Result<()> {
+        self.server_hosts().try_for_each(|host| {
+            let api = host.api()?;
+            host.role(Role::Server).wait_until("serves the API", || api.get("networks?limit=1").map(|_| true))
+        })
+    }
+
+    /// Waits until the server counts an agent as alive, which it goes on doing for a while after the agent stops.
+    pub fn wait_alive(&self, host: &Host, role: Role) -> Result<()> {
+        host.role(role).wait_until(&format!("is alive as {}", role.binary()), || {
+            Ok(self.api().agent(host, role)?["alive"] == true)
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The description of a lab, saved in its directory.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Database, Role, Stock};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Spec {
+    pub name: String,
+    pub dir: PathBuf,
+    pub isospin: PathBuf,
+    pub shape: Shape,
+    pub nodes: usize,
+    pub servers: usize,
+    pub physnets: usize,
+    pub switches: bool,
+    pub broker: bool,
+    pub broker_proxies: bool,
+    pub database: Database,
+    pub tunnel_types: Vec<String>,
+    pub ipv6_underlay: bool,
+    pub l2_population: bool,
+    pub firewall: String,
+    pub qos: bool,
+    /// The nodes that run each agent.
+    pub placement: BTreeMap<Role, Vec<usize>>,
+    /// Roles that start as stock Neutron, on one node or everywhere.
+    pub stock_roles: Vec<(Role, Option<usize>)>,
+    pub stock_release: Option<String>,
+    /// Found or installed when the lab starts with a stock role.
+    pub stock: Option<Stock>,
+    pub overrides: Vec<Override>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Shape {
+    /// No Neutron of either kind.
+    #[default]
+    Bare,
+    /// `isospin standalone` on `node1`.
+    Standalone,
+    /// A process for each role, around a broker.
+    Cloud,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Override {
+    pub host: Option<String>,
+    pub section: String,
+    pub option: String,
+    pub value: String,
+}
+
+impl Spec {
+    /// The names of all hosts, in the order in which they are made.
+    pub fn hosts(&self) -> Vec<String> {
+        let controllers = self.servers.max(usize::from(self.broker || self.database != Database::Sqlite));
+        let mut names = vec!["fabric".to_owned()];
+        names.extend((1..=controllers).map(controller_name));
+        names.extend((1..=self.nodes).map(node_name));
+        names
+    }
+
+    pub fn nodes_with(&self, role: Role) -> &[usize] {
+        self.placement.get(&role).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn starts_as_stock(&self, role: Role, host: &str) -> bool {
+        self.stock_roles.iter().any(|&(stock, node)| stock == role && node.is_none_or(|node| node_name(node) == host))
+    }
+}
+
+pub(crate) fn node_name(number: usize) -> String {
+    format!("node{number}")
+}
+
+pub(crate) fn controller_name(number: usize) -> String {
+    if number == 1 { "ctl".into() } else { format!("ctl{number}") }
+}
