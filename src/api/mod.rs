@@ -9,6 +9,8 @@ mod collection;
 mod discovery;
 mod exchange;
 mod http;
+#[cfg(test)]
+mod isolation_tests;
 pub(crate) mod keystone;
 mod qos;
 mod quotas;

@@ -66,6 +66,11 @@ impl Router {
             .add(Method::DELETE, &one, tags::remove::<R>)
     }
 
+    #[cfg(test)]
+    pub fn patterns(&self) -> impl Iterator<Item = (&Method, String)> {
+        self.routes.iter().map(|route| (&route.method, route.pattern.join("/")))
+    }
+
     /// The first route that fits, and what stood for each `{}`.
     pub fn find(&self, method: &Method, segments: &[String]) -> Result<(&Route, Vec<String>)> {
         let fits = |route: &&Route| {

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{
     Context, Result,
     ml2::{Binding, PortStatus},
-    records::Port,
+    records::{FloatingIp, Port},
 };
 
 /// The outbox queue. Each row is one event, as Nova's API takes it.
@@ -21,7 +21,7 @@ enum Event {
     Deleted,
 }
 
-/// Queues the events that follow from what this transaction has done to ports.
+/// Queues the events that follow from what this transaction has done to ports and floating IPs.
 pub(crate) fn record(cx: &Context) -> Result<()> {
     if cx.settings.nova.auth_url.is_none() {
         return Ok(());
@@ -40,6 +40,14 @@ pub(crate) fn record(cx: &Context) -> Result<()> {
                 }
             }
             (None, _) => {}
+        }
+    }
+    for Change { before, after } in cx.changes::<FloatingIp>()? {
+        let [before, after] = [before, after].map(|floating_ip| floating_ip.and_then(|it| it.target));
+        if before != after {
+            for port in cx.get_many::<Port>(before.iter().chain(&after).map(|target| target.port_id))? {
+                push(cx, &port, Event::Changed)?;
+            }
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use isospin_oslo::{
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AuthStrategy, Program, Role, SERVER, Settings, policy_files,
+    AgentExtension, AuthStrategy, Program, Role, SERVER, Settings, policy_files,
     report::{Remark, Verdict},
 };
 
@@ -125,6 +125,8 @@ impl Checker<'_> {
     }
 
     fn namespaces(&mut self) {
+        let unmet = self.settings.agent.extensions.contains(&AgentExtension::Qos) && !self.settings.has_role(Role::Ovs);
+        self.require(!unmet, "agent", "extensions", "isospin supports qos only in the OVS agent, not on routers");
         let Settings { l3, metadata_rate_limiting: limits, .. } = self.settings;
         let spaced = u64::from(l3.min_rtr_adv_interval) * 4 <= u64::from(l3.max_rtr_adv_interval) * 3;
         self.require(spaced, DEFAULT, "min_rtr_adv_interval", "must be at most three quarters of max_rtr_adv_interval");

@@ -9,7 +9,7 @@ use super::RoleContext;
 use crate::actors::{
     rpc,
     server::{
-        api, endpoints, outbox, periodic,
+        api, endpoints, nova, outbox, periodic,
         store::{self, Database},
     },
 };
@@ -23,6 +23,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(store::child(&database))
         .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &role.settings))))
         .child(outbox::child(&database, &bus))
+        .children(nova::child(&database, &role.settings)?)
         .child(periodic::child(&database))
         .child(api::child(&database)))
 }

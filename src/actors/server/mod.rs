@@ -2,6 +2,7 @@
 
 pub(crate) mod api;
 pub(crate) mod endpoints;
+pub(crate) mod nova;
 pub(crate) mod outbox;
 pub(crate) mod periodic;
 pub(crate) mod store;

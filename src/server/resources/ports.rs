@@ -12,7 +12,7 @@ use crate::server::{
     ipam,
     ml2::{self, Binding, Blocks, PortStatus},
     policy::{Parties, Policy, Who},
-    records::{Access, Meta, Network, Port},
+    records::{Access, Meta, Network, Port, Router},
     rest::{
         self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
         object,
@@ -221,6 +221,15 @@ impl Resource for Port {
         cx.save(&mut self)?;
         Ok(self)
     }
+
+    fn delete(self, cx: &Context) -> Result<()> {
+        // The service that attached the port has to hear of it first, so its users go through that service.
+        let attached = ["compute:", "baremetal:", "manila:"].iter().any(|owner| self.device_owner.starts_with(owner));
+        if attached && !cx.caller.is_global() && !cx.caller.service_roles.contains("service") {
+            return Err(Error::forbidden("delete_port"));
+        }
+        Ok(cx.delete(&self)?)
+    }
 }
 
 impl Port {
@@ -229,6 +238,9 @@ impl Port {
         body.apply("admin_state_up", &mut self.admin_state_up)?;
         body.apply("device_id", &mut self.device_id)?;
         body.apply("device_owner", &mut self.device_owner)?;
+        if body.has("device_id") || body.has("device_owner") {
+            self.check_device(cx)?;
+        }
         body.apply("dns_name", &mut self.dns_name)?;
         let binding = &mut self.bindings[0];
         body.apply("binding:vnic_type", &mut binding.vnic_type)?;
@@ -239,6 +251,18 @@ impl Port {
         qos::apply(cx, body, &mut self.qos_policy_id)?;
         port_options::apply_dhcp_options(body, self)?;
         port_options::apply_security(cx, body, verb, self)
+    }
+
+    /// The metadata agent takes any port that names a router for one of that router's interfaces.
+    fn check_device(&self, cx: &Context) -> Result<()> {
+        if self.is_trusted()
+            && !cx.caller.is_global()
+            && cx.get::<Router>(&self.device_id)?.is_some_and(|router| !cx.caller.is_in(&router.meta.project_id))
+        {
+            let refusal = format!("The device_id {} is another project's router.", self.device_id);
+            return Err(Error::conflict("DeviceIDNotOwnedByProject", refusal));
+        }
+        Ok(())
     }
 
     /// Takes the MAC that is `wanted`, or a new one.
