@@ -27,7 +27,10 @@ use rtnetlink::{
 use tokio::task::AbortHandle;
 
 use super::netns::Netns;
-use crate::plan::namespace::{Found, Hop, Link, LinkKind, Routes};
+use crate::plan::namespace::{Found, Hop, Link, LinkKind};
+
+/// What the kernel gives an IPv4 route, an IPv6 subnet, and any other IPv6 route.
+const DEFAULT_METRICS: [u32; 3] = [0, 256, 1024];
 
 /// A netlink socket. It serves the namespace that it was opened in, and closes with its last clone.
 #[derive(Clone)]
@@ -117,8 +120,19 @@ impl Netlink {
         }
         let every_route = self.handle.route().get(RouteMessage::default()).execute();
         let routes: Vec<_> = every_route.try_collect().await.map_err(plain)?;
-        let routes = routes.iter().filter_map(|route| read_route(route, &links)).collect();
-        Ok(Found { links: links.into_values().map(|link| (link.name.clone(), link)).collect(), routes })
+        let routes: Vec<_> =
+            routes.iter().filter_map(|route| Some((route.header.protocol, read_route(route, &links)?))).collect();
+
+        let mut found =
+            Found { links: links.into_values().map(|link| (link.name.clone(), link)).collect(), ..Found::default() };
+        for (protocol, (destination, hops)) in routes {
+            match (protocol, hops.first().and_then(|hop| found.links.get_mut(&hop.device))) {
+                (RouteProtocol::Kernel, Some(link)) => _ = link.connected.insert(destination),
+                (RouteProtocol::Static | RouteProtocol::Boot, _) => _ = found.routes.insert(destination, hops),
+                _ => {}
+            }
+        }
+        Ok(found)
     }
 
     /// Makes a veth pair with `name` here and `peer` in `netns`.
@@ -237,10 +251,9 @@ fn read_address(message: &AddressMessage) -> Option<IpNet> {
     })
 }
 
-fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<<Routes as IntoIterator>::Item> {
+fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<(IpNet, BTreeSet<Hop>)> {
     let header = &route.header;
-    let added = matches!(header.protocol, RouteProtocol::Static | RouteProtocol::Boot);
-    if !added || header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast {
+    if header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast {
         return None;
     }
     let mut destination = match header.address_family {
@@ -264,7 +277,7 @@ fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<<Rout
                 hops.extend(paths.iter().filter_map(|path| hop(&path.interface_index, &path.attributes)));
             }
             // A route with a metric of its own is an operator's, and stands beside ours.
-            RouteAttribute::Priority(metric) if ![0, 1024].contains(metric) => return None,
+            RouteAttribute::Priority(metric) if !DEFAULT_METRICS.contains(metric) => return None,
             _ => {}
         }
     }

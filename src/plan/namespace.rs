@@ -68,6 +68,8 @@ pub(crate) struct Link {
     pub(crate) mac: Option<Mac>,
     pub(crate) mtu: u32,
     pub(crate) addresses: BTreeSet<IpNet>,
+    /// The subnets that the kernel routes to it because of its addresses.
+    pub(crate) connected: BTreeSet<IpNet>,
 }
 
 /// What a namespace does hold.
@@ -85,6 +87,8 @@ pub(crate) enum Difference<'a> {
     WrongSettings(&'a Device, &'a Link),
     StaleAddress(&'a Link, IpNet),
     MissingAddress(&'a Link, IpNet),
+    /// The address is there, but the route that came with it has been removed.
+    UnroutedAddress(&'a Link, IpNet),
     StaleRoute(IpNet),
     WrongRoute(IpNet, &'a BTreeSet<Hop>),
 }
@@ -182,6 +186,10 @@ impl Layout {
             differences.extend(stale.map(|address| Difference::StaleAddress(link, *address)));
             let missing = device.addresses.difference(&link.addresses);
             differences.extend(missing.map(|address| Difference::MissingAddress(link, *address)));
+            let subnets =
+                device.addresses.intersection(&link.addresses).filter(|own| own.prefix_len() < own.max_prefix_len());
+            let unrouted = subnets.filter(|own| link.up && !link.connected.contains(&own.trunc()));
+            differences.extend(unrouted.map(|address| Difference::UnroutedAddress(link, *address)));
         }
 
         let stale = found.routes.keys().filter(|destination| !self.routes.contains_key(destination));
@@ -230,6 +238,7 @@ impl fmt::Display for Difference<'_> {
             Self::WrongSettings(_, link) => write!(f, "device {} has the wrong MAC address or MTU", link.name),
             Self::StaleAddress(link, address) => write!(f, "address {address} on {} is not wanted", link.name),
             Self::MissingAddress(link, address) => write!(f, "address {address} is missing from {}", link.name),
+            Self::UnroutedAddress(link, address) => write!(f, "{} has no route to {}", link.name, address.trunc()),
             Self::StaleRoute(destination) => write!(f, "the route to {destination} is not wanted"),
             Self::WrongRoute(destination, _) => write!(f, "the route to {destination} is missing or wrong"),
         }
@@ -256,7 +265,19 @@ mod tests {
     fn link(name: &str, addresses: &[&str]) -> (String, Link) {
         let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
         let mac = Some(device().mac);
-        (name.into(), Link { index: 2, name: name.into(), kind: LinkKind::Veth, up: true, mac, mtu: 1400, addresses })
+        (
+            name.into(),
+            Link {
+                index: 2,
+                name: name.into(),
+                kind: LinkKind::Veth,
+                up: true,
+                mac,
+                mtu: 1400,
+                addresses,
+                ..Link::default()
+            },
+        )
     }
 
     #[test]

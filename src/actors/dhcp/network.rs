@@ -14,6 +14,7 @@ use crate::{
         daemon::{Order, Orders},
         metadata::Scope,
         namespace::{Member, MetadataSlot, Space},
+        ovsdb::task_on_switch,
     },
     host::{files, netfilter, netns::Netns},
     msgs::{
@@ -47,7 +48,7 @@ impl Network {
 
     pub(crate) fn namespace(&self) -> Child {
         let network = self.clone();
-        Child::task("namespace", move |life| network.clone().run(life))
+        task_on_switch("namespace", move |life| network.clone().run(life))
     }
 
     pub(crate) fn dnsmasq(&self) -> Child {

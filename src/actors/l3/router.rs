@@ -18,6 +18,7 @@ use crate::{
         daemon::{Order, Orders},
         metadata::Scope,
         namespace::{Member, MetadataSlot, Space},
+        ovsdb::task_on_switch,
     },
     host::{
         files,
@@ -61,7 +62,7 @@ impl Router {
 
     pub(crate) fn namespace(&self) -> Child {
         let router = self.clone();
-        Child::task("namespace", move |life| router.clone().run(life))
+        task_on_switch("namespace", move |life| router.clone().run(life))
     }
 
     pub(crate) fn floating_ips(&self) -> Child {

@@ -1,9 +1,11 @@
 //! One namespace, made to match its layout.
 
-use std::{collections::BTreeSet, fs, net::IpAddr, rc::Rc};
+use std::{collections::BTreeSet, fs, net::IpAddr, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
 use isospin_ovs::Ovsdb;
+use isospin_supervision::Life;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{Site, alarms::Alarm, plug};
@@ -120,6 +122,10 @@ impl Space {
                 Difference::MissingAddress(link, address) => {
                     self.netlink.add_address(link, address).await?;
                     progress.added.insert(address.addr());
+                }
+                Difference::UnroutedAddress(link, address) => {
+                    self.netlink.delete_address(link, address).await?;
+                    self.netlink.add_address(link, address).await?;
                 }
                 Difference::StaleRoute(destination) => self.netlink.delete_route(destination).await?,
                 Difference::WrongRoute(destination, hops) => self.netlink.set_route(destination, hops, found).await?,
@@ -253,12 +259,12 @@ impl Space {
 
 impl Site {
     /// Unplugs and removes a namespace, or what is left of it. Its daemons must have been stopped.
-    pub(crate) async fn destroy(self: &Rc<Self>, name: &str, life: &isospin_supervision::Life) -> Result<()> {
+    pub(crate) async fn destroy(self: &Rc<Self>, name: &str, life: &Life) -> Result<()> {
         if Netns::open(name)?.is_some() {
             let mut space = Space::open(self, name, false).await?;
             while space.converge(&Layout::default()).await?.awaited.is_some() || space.may_have_strays {
                 self.ovsdb.connected(life).await;
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                sleep(Duration::from_millis(50)).await;
             }
         }
         let ovsdb = self.ovsdb.connected(life).await;
