@@ -24,12 +24,22 @@ pub struct Capture {
 }
 
 impl Namespace {
-    /// Starts capturing the frames on a device that match a tcpdump filter. `inbound` leaves out those sent from here.
+    /// Starts capturing the frames on a device that match a tcpdump filter.
     pub fn capture(&self, device: &str, filter: &str) -> Result<Capture> {
+        self.tcpdump(device, "inout", filter)
+    }
+
+    /// [`capture`](Self::capture) without the frames sent from here. The filter `inbound` would miss the first frame.
+    pub fn capture_incoming(&self, device: &str, filter: &str) -> Result<Capture> {
+        self.tcpdump(device, "in", filter)
+    }
+
+    fn tcpdump(&self, device: &str, direction: &str, filter: &str) -> Result<Capture> {
         require(&[("tcpdump", "tcpdump")])?;
         let file = self.home.join(format!("tmp/{:08x}.pcap", fastrand::u32(..)));
         let mut command = self.command("tcpdump")?;
-        command.args(["-n", "-U", "--immediate-mode", "-s", "2048", "-Z", "root", "-w", "-", "-i", device, filter]);
+        command.args(["-n", "-U", "--immediate-mode", "-s", "2048", "-Z", "root", "-w", "-"]);
+ command.args(["-Q", direction, "-i", device, filter]);
         let tcpdump = command.stdin(Stdio::null()).stdout(File::create(&file)?).stderr(Stdio::piped()).spawn()?;
         let mut capture = Capture { tcpdump, file, what: format!("{filter:?} on {device} of {}", self.name()) };
 

@@ -52,6 +52,7 @@ mod stock;
 mod switch;
 mod topology;
 mod traffic;
+mod tree;
 mod wait;
 
 pub use anyhow::Result;
@@ -63,6 +64,7 @@ pub use dhcp::Lease;
 pub use guest::Guest;
 pub use host::Host;
 pub use isospin_model::Mac;
+pub use isospin_supervision::{Snapshot, State};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use nix::sys::signal::Signal;

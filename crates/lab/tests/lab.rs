@@ -41,7 +41,7 @@ fn hand_made_frames_are_valid_and_captured() -> Result<()> {
         let (a, b) = (node.attach("br-phys1", from)?, node.attach("br-phys1", to)?);
         a.ping(b.ip())?;
         let _echo = b.serve(7)?;
-        let echoes = a.capture("eth0", "inbound and udp src port 7")?;
+        let echoes = a.capture_incoming("eth0", "udp src port 7")?;
         a.send_frame("eth0", &frame::udp((a.mac(), a.ip(), 9), (b.mac(), b.ip(), 7), b"odd"))?;
         echoes.wait_frames(1)?;
         assert_eq!(echoes.count_containing("odd")?, 1);

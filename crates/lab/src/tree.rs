@@ -1,0 +1,64 @@
+//! The supervision trees of a host's daemons.
+
+use anyhow::{Context, Result, ensure};
+use isospin_supervision::{Snapshot, State};
+use serde::Deserialize;
+
+use crate::{Host, wait_for};
+
+#[derive(Deserialize)]
+struct Daemon {
+    tree: Snapshot,
+}
+
+impl Host {
+    /// Every actor and supervisor of the host's daemons, parents first, from `isospin tree --json`.
+    pub fn tree(&self) -> Result<Vec<Snapshot>> {
+        let mut all = Vec::new();
+        for line in self.isospin(&["tree", "--json"])?.lines() {
+            all.extend(serde_json::from_str::<Daemon>(line)?.tree.iter().cloned());
+        }
+        Ok(all)
+    }
+
+    /// The actor or supervisor at a path, such as `/ovs/switch/ovsdb`.
+    pub fn actor(&self, path: &str) -> Result<Snapshot> {
+        let found = self.tree()?.into_iter().find(|actor| actor.path == path);
+        found.with_context(|| format!("there is no {path} on {}", self.name()))
+    }
+
+    /// Waits until the actor at a path is in a state, and returns it.
+    pub fn wait_state(&self, path: &str, state: State) -> Result<Snapshot> {
+        wait_for(&format!("{path} on {} is {}", self.name(), state.as_str()), || {
+            let actor = self.actor(path)?;
+            ensure!(actor.state == state, "{}", describe(&actor));
+            Ok(Some(actor))
+        })
+    }
+
+    /// Waits until everything at and below a path runs.
+    pub fn wait_running(&self, path: &str) -> Result<Snapshot> {
+        wait_for(&format!("all of {path} on {} runs", self.name()), || {
+            let top = self.actor(path)?;
+            let others = top.iter().filter(|actor| !matches!(actor.state, State::Running | State::Finished));
+            let others: Vec<String> = others.map(describe).collect();
+            ensure!(others.is_empty(), "{}", others.join("; "));
+            Ok(Some(top))
+        })
+    }
+
+    /// Waits until an actor has restarted since the snapshot and runs again, and returns it.
+    pub fn wait_restart(&self, before: &Snapshot) -> Result<Snapshot> {
+        wait_for(&format!("{} on {} has restarted", before.path, self.name()), || {
+            let actor = self.actor(&before.path)?;
+            ensure!(actor.restarts > before.restarts && actor.state == State::Running, "{}", describe(&actor));
+            Ok(Some(actor))
+        })
+    }
+}
+
+fn describe(actor: &Snapshot) -> String {
+    let waiting = actor.waiting_for.as_ref().map(|what| format!(" for {what}")).unwrap_or_default();
+    let exit = actor.last_exit.as_ref().map(|exit| format!(" (last exit: {exit})")).unwrap_or_default();
+    format!("{} is {}{waiting}{exit}", actor.path, actor.state.as_str())
+}
