@@ -39,7 +39,7 @@ impl Namespace {
         let file = self.home.join(format!("tmp/{:08x}.pcap", fastrand::u32(..)));
         let mut command = self.command("tcpdump")?;
         command.args(["-n", "-U", "--immediate-mode", "-s", "2048", "-Z", "root", "-w", "-"]);
- command.args(["-Q", direction, "-i", device, filter]);
+        command.args(["-Q", direction, "-i", device, filter]);
         let tcpdump = command.stdin(Stdio::null()).stdout(File::create(&file)?).stderr(Stdio::piped()).spawn()?;
         let mut capture = Capture { tcpdump, file, what: format!("{filter:?} on {device} of {}", self.name()) };
 

@@ -1,8 +1,4 @@
 //! A cloud in network namespaces, for trying and testing isospin.
-
-mod sandbox;
-
-pub use sandbox::Sandbox;
 //!
 //! A [`Lab`] is a set of [`Host`]s on private wires, with no route out. Each host has its own network, mount and UTS
 //! namespace, its own `/run` and, if it is a node, its own Open vSwitch. A [`Guest`] is a network namespace on a veth.
@@ -47,6 +43,7 @@ mod pid;
 mod process;
 mod proxy;
 mod role;
+mod sandbox;
 mod spec;
 mod stock;
 mod switch;
@@ -72,6 +69,7 @@ pub use pid::Pid;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use role::{Flavor, Role};
+pub use sandbox::Sandbox;
 pub use serde_json::{Value, json};
 pub use stock::Stock;
 pub use topology::OUTSIDE_IP;
