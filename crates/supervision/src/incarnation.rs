@@ -2,9 +2,11 @@
 
 use std::{
     any::Any,
+    convert::Infallible,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     task::Poll,
+    time::Duration,
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -15,6 +17,8 @@ use tokio::{
 use tracing::Instrument;
 
 use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node};
+
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// A running child. Dropping this kills it.
 pub(crate) struct Incarnation {
@@ -91,6 +95,7 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
         () = life.until(|signals| signals.panic_requested.then_some(())) => panic!("requested by an operator"),
         exit = overdue(life) => return exit,
         exit = never_started(child, life) => return exit,
+        never = log_long_waits(life), if !life.node().in_group() => match never {},
     }
     life.node().enter(State::Stopping, None);
     if child.kind != Kind::Actor {
@@ -112,6 +117,21 @@ async fn never_started(child: &Child, life: &Life) -> Exit {
         return Exit::new(ExitKind::Stuck, format_args!("did not start within {deadline:?}"));
     }
     std::future::pending().await
+}
+
+/// Short waits are part of every start. A group's members go unlogged, since thousands may wait for one thing.
+async fn log_long_waits(life: &Life) -> Infallible {
+    let over = || life.until(|signals| (!signals.waiting).then_some(()));
+    loop {
+        life.until(|signals| signals.waiting.then_some(())).await;
+        let began = Instant::now();
+        if timeout(LONG_WAIT, over()).await.is_err() {
+            let what = life.node().snapshot_alone().waiting_for.unwrap_or_default();
+            tracing::info!("{} is waiting for {what}", life.path());
+            over().await;
+            tracing::info!("{} waited {:.0?}", life.path(), began.elapsed());
+        }
+    }
 }
 
 async fn overdue(life: &Life) -> Exit {

@@ -27,7 +27,7 @@ struct Shared {
 #[derive(Default)]
 pub(crate) struct Signals {
     pub(crate) started: bool,
-    waiting: bool,
+    pub(crate) waiting: bool,
     /// Asked to stop in good order, and to count as having ended this way.
     pub(crate) stop: Option<Exit>,
     /// To be dropped at once.
@@ -149,16 +149,17 @@ impl Life {
     }
 
     fn enter(&self, state: State, awaited: Option<String>) {
-        let first = {
+        let news = {
             let mut signals = self.signals();
             if signals.over || signals.stop.is_some() || signals.verdict.is_some() {
                 return;
             }
-            signals.waiting = state == State::Waiting;
-            !std::mem::replace(&mut signals.started, true)
+            let before = (signals.started, signals.waiting);
+            (signals.started, signals.waiting) = (true, state == State::Waiting);
+            before != (signals.started, signals.waiting)
         };
         self.0.node.enter(state, awaited);
-        if first {
+        if news {
             self.0.changed.notify_waiters();
         }
     }

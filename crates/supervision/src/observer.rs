@@ -113,21 +113,20 @@ impl Journal {
 
 fn log(node: &Node, kind: &EventKind) {
     use tracing::{debug, error, info, warn};
-    let span = &node.span;
+    let (span, path) = (&node.span, &node.path);
     match kind {
-        EventKind::Started => debug!(parent: span, "started"),
-        EventKind::Ready { down_for: None } => debug!(parent: span, "ready"),
-        EventKind::Ready { down_for: Some(time) } => info!(parent: span, "back after {time:.1?}"),
-        // Thousands of a group's members may wait at once; what they wait for is nearer the root.
-        EventKind::Waiting(what) if node.in_group() => debug!(parent: span, "waiting for {what}"),
-        EventKind::Waiting(what) => info!(parent: span, "waiting for {what}"),
+        EventKind::Started => debug!(parent: span, "{path} started"),
+        EventKind::Ready { down_for: None } => debug!(parent: span, "{path} is ready"),
+        EventKind::Ready { down_for: Some(time) } => info!(parent: span, "{path} is back after {time:.1?}"),
+        EventKind::Waiting(what) => debug!(parent: span, "{path} waits for {what}"),
         EventKind::Restarting { exit, delay, parked: true } => {
-            error!(parent: span, "parked for {delay:.0?}: {exit}")
+            error!(parent: span, "{path} is parked for {delay:.0?}: {exit}")
         }
-        EventKind::Restarting { exit, delay, .. } => warn!(parent: span, "restarting in {delay:.0?}: {exit}"),
-        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: span, "finished"),
-        EventKind::Ended(exit) => error!(parent: span, "not restarted: {exit}"),
-        EventKind::Stopped => debug!(parent: span, "stopped"),
+        EventKind::Restarting { exit, delay: Duration::ZERO, .. } => warn!(parent: span, "{path} restarts: {exit}"),
+        EventKind::Restarting { exit, delay, .. } => warn!(parent: span, "{path} restarts in {delay:.0?}: {exit}"),
+        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: span, "{path} finished"),
+        EventKind::Ended(exit) => error!(parent: span, "{path} is not restarted: {exit}"),
+        EventKind::Stopped => debug!(parent: span, "{path} stopped"),
     }
 }
 
