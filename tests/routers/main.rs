@@ -1,0 +1,11 @@
+//! The L3 agent, with real packets between guests and the lab's outside host.
+
+mod recovery;
+mod site;
+mod traffic;
+
+use isospin_lab::{Builder, Lab, Role};
+
+fn standalone() -> Builder {
+    Lab::standalone(env!("CARGO_BIN_EXE_isospin")).role(Role::L3, &[1])
+}
