@@ -8,16 +8,18 @@ use isospin_supervision::{Child, Observer, Tree};
 use super::{RoleContext, control};
 use crate::{
     actors::control::Reloader,
-    settings::{Role, Settings},
+    settings::{Role, ServicePlugin, Settings},
 };
 
 /// Builds every role before any is started, so that one role's refusal leaves the host untouched.
 pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Reloader) -> Result<Tree> {
     let context = RoleContext::new(settings, reloader)?;
     let mut root = Tree::one_for_one().child(Child::tree("control", control::tree(&context, observer, reloader)));
-    for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role)) {
+    // Beside a server without routers, an L3 agent would wait for ever.
+    let lacks_routers =
+        settings.has_role(Role::Server) && !settings.server.service_plugins.contains(&ServicePlugin::Router);
+    for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role) && !(role == Role::L3 && lacks_routers)) {
         let subtree = match role {
-            // Arms for roles that have not landed are skipped; replace yours with `super::ROLE::tree(&context)`.
             Role::Server => super::server::tree(&context),
 
             Role::Ovs => super::ovs::tree(&context),

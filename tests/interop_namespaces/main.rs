@@ -14,7 +14,7 @@ const STOCK_PATIENCE: Duration = Duration::from_secs(300);
 #[test]
 fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).role(Role::L3, &[1]).stock(&[Role::Server]).stock(&ROLES);
-    let lab = lab.set_on("ctl", "DEFAULT", "service_plugins", "router,port_forwarding");
+
     let site = Site::new(lab.set("DEFAULT", "force_metadata", "true").up()?)?;
     let (lab, api, node, outside) = (&site.lab, site.lab.api(), site.node(), site.lab.outside());
     let network = site.network("198.19.0.0/24")?;

@@ -35,8 +35,7 @@ fn f28_a_restart_loses_no_packet_and_clears_a_deleted_router() -> Result<()> {
 
 #[test]
 fn f29_broken_routers_are_rebuilt_or_forgotten_alone() -> Result<()> {
-    let lab = standalone().up()?;
-    let site = Site::new(lab)?;
+    let site = Site::new(standalone().set("quotas", "quota_router", "-1").up()?)?;
     let (api, node) = (site.lab.api(), site.node());
     let gateway = json!({"external_gateway_info": {"network_id": site.external.id()}});
     let others: Vec<_> = (1..50).map(|_| api.create("routers", gateway.clone())).collect::<Result<_>>()?;

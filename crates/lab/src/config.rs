@@ -64,7 +64,7 @@ fn common(host: &Host) -> String {
         text += &format!("transport_url = {}\n", broker::url_for(host));
     }
     if serves_api(host) {
-        let plugins = [(!spec.nodes_with(Role::L3).is_empty(), "router"), (spec.qos, "qos")];
+        let plugins = [(!spec.nodes_with(Role::L3).is_empty(), "router,port_forwarding"), (spec.qos, "qos")];
         text += &format!(
             "bind_host = 127.0.0.1\n\
              bind_port = {API_PORT}\n\
