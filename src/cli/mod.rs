@@ -6,6 +6,7 @@ mod client;
 mod daemon;
 mod doctor;
 mod explain;
+mod lab;
 mod manuals;
 mod release;
 mod restart;
@@ -39,6 +40,7 @@ enum Command {
     Release(release::Release),
     Reload(adjust::Reload),
     LogLevel(adjust::SetLogLevel),
+    Lab(lab::LabCommand),
     #[command(hide = true)]
     Manuals(manuals::Manuals),
 }
@@ -59,6 +61,7 @@ impl Command {
             Self::Release(command) => command.run(),
             Self::Reload(command) => command.run(),
             Self::LogLevel(command) => command.run(),
+            Self::Lab(command) => command.run(),
             Self::Manuals(command) => command.run(),
         }
     }

@@ -104,7 +104,7 @@ impl Builder {
         self.with(|spec| spec.firewall = driver.into())
     }
 
-    /// Turns QoS on in the server and the OVS agents.
+    /// Turns QoS on in a cloud's server and OVS agents. A standalone lab has it anyway.
     pub fn qos(self) -> Self {
         self.with(|spec| spec.qos = true)
     }

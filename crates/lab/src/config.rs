@@ -9,7 +9,11 @@ use crate::{
     spec::{Shape, Spec},
 };
 
-pub(crate) const API_PORT: u16 = 9696;
+/// Where each server listens, on its own host's loopback.
+pub const API_PORT: u16 = 9696;
+
+/// Options that a standalone lab leaves at their defaults, which turn every feature on.
+const BUILT_IN: [&str; 4] = ["service_plugins", "mechanism_drivers", "extension_drivers", "extensions"];
 
 pub(crate) fn write(host: &Host) -> Result<()> {
     let spec = &host.spec;
@@ -28,7 +32,11 @@ pub(crate) fn write(host: &Host) -> Result<()> {
             (Role::Metadata.config_file(), metadata.into()),
         ]);
     }
-    for (name, text) in files {
+    for (name, mut text) in files {
+        if spec.shape == Shape::Standalone {
+            let chosen_by_lab = |line: &&str| !BUILT_IN.iter().any(|option| line.starts_with(option));
+            text = text.split_inclusive('\n').filter(chosen_by_lab).collect();
+        }
         fs::write(host.dir().join("etc").join(name), text)?;
     }
     let mut overrides =

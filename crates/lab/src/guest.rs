@@ -76,9 +76,19 @@ impl Host {
 impl Guest {
     /// Makes an unplugged guest without asking any server. The port needs an `id` and a `mac_address`.
     pub fn new(node: &Host, port: &Resource, mtu: u64) -> Result<Self> {
-        let id: uuid::Uuid = port.id().parse().context("a port's id is a UUID")?;
-        let namespace = Host::open(&node.spec, "fabric")?.add_netns(&format!("g-{}", &id.to_string()[..8]))?;
+        let namespace = Host::open(&node.spec, "fabric")?.add_netns(&Self::name_for(port)?)?;
         Ok(Self { namespace, node: node.clone(), port: port.clone(), mtu })
+    }
+
+    /// The name of a port's guest, for [`Lab::namespace`].
+    pub fn name_for(port: &Resource) -> Result<String> {
+        let id: uuid::Uuid = port.id().parse().context("a port's id is a UUID")?;
+        Ok(format!("g-{}", &id.to_string()[..8]))
+    }
+
+    /// Whether its veth exists.
+    pub fn has_device(&self) -> bool {
+        self.run(&["ip", "link", "show", "eth0"]).is_ok()
     }
 
     /// Its port, as it was when bound.

@@ -56,6 +56,7 @@ pub use anyhow::Result;
 pub use api::{Api, Reply, Resource};
 pub use builder::Builder;
 pub use capture::Capture;
+pub use config::API_PORT;
 pub use database::Database;
 pub use dhcp::Lease;
 pub use guest::Guest;

@@ -59,7 +59,8 @@ impl Proxy {
         Self::start(on.enter(|| listen(port))?, from, target)
     }
 
-    fn start(listener: TcpListener, from: &Namespace, target: SocketAddr) -> Result<Self> {
+    /// Takes connections from a listener in any namespace, and connects to `target` from `from`.
+    pub fn start(listener: TcpListener, from: &Namespace, target: SocketAddr) -> Result<Self> {
         let proxy = Self { address: listener.local_addr()?, listener: listener.try_clone()?, shared: Arc::default() };
         let shared = proxy.shared.clone();
         let accept = move || {

@@ -108,6 +108,10 @@ impl Host {
     /// Stops an agent and starts `flavor` with the same files, without waiting for it. Servers cannot be swapped,
     /// since their databases differ.
     pub fn swap(&self, role: Role, flavor: Flavor) -> Result<()> {
+        // Installing stock Neutron takes a while and can fail, so it comes before the stop.
+        if flavor == Flavor::Stock && self.spec.stock.is_none() {
+            Stock::install(self.spec.stock_release.as_deref())?;
+        }
         self.role(role).stop()?;
         self.cast(role, flavor)?.start()
     }

@@ -74,8 +74,11 @@ fn cable(fabric: &Host, wire: &str, to: &Namespace, netns: &str, device: &str) -
 impl Host {
     /// Makes a network namespace for a machine that does not route, and whose IPv6 addresses work at once.
     pub(crate) fn add_netns(&self, name: &str) -> Result<Namespace> {
-        self.run(&["ip", "netns", "add", name])?;
         let namespace = self.netns(name);
+        if self.netns_names()?.iter().any(|existing| existing == name) {
+            return Ok(namespace);
+        }
+        self.run(&["ip", "netns", "add", name])?;
         namespace.sysctl(&[("ipv4/ip_forward", "0"), ("ipv6/conf/default/accept_dad", "0")])?;
         namespace.run(&["ip", "link", "set", "lo", "up"])?;
         Ok(namespace)

@@ -1,0 +1,111 @@
+//! `isospin lab up`.
+
+use std::{
+    env, fs, io,
+    net::{Ipv4Addr, TcpListener},
+    os::fd::{AsFd, OwnedFd},
+    process::Stdio,
+    thread,
+};
+
+use anyhow::{Context, Result};
+use isospin_lab::{API_PORT, Builder, Database, Lab, Proxy, Role};
+
+use super::API_URL_FILE;
+
+/// Start a lab and leave it running: `isospin standalone` on one node, or with --nodes a cloud around RabbitMQ
+#[derive(Debug, clap::Args)]
+pub(super) struct Up {
+    /// Run a server, RabbitMQ and this many nodes
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=200))]
+    nodes: Option<u8>,
+    /// How many servers share the database and the broker
+    #[arg(long, requires = "nodes", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
+    servers: u8,
+    /// sqlite, postgresql or mariadb; a stock server always gets MariaDB
+    #[arg(long, default_value = "sqlite")]
+    database: Database,
+    /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
+    #[arg(long, requires = "nodes", value_name = "ROLE,...", value_delimiter = ',', value_parser = stock_role)]
+    stock: Vec<(Role, Option<usize>)>,
+    /// The version of stock Neutron [default: 29.0.0]
+    #[arg(long, requires = "nodes")]
+    release: Option<String>,
+    /// Tunnel types; tenant networks get the first
+    #[arg(long, requires = "nodes", value_delimiter = ',', default_value = "vxlan", value_parser = ["vxlan", "gre", "geneve"])]
+    tunnels: Vec<String>,
+    /// Set an option on every host, such as securitygroup.firewall_driver=noop
+    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = assignment)]
+    set: Vec<[String; 3]>,
+    /// The API's port on this machine's loopback [default: 9696, or any free one]
+    #[arg(long, value_name = "PORT")]
+    api_port: Option<u16>,
+}
+
+fn stock_role(text: &str) -> Result<(Role, Option<usize>)> {
+    let Some((role, node)) = text.split_once('@') else { return Ok((text.parse()?, None)) };
+    let node = node.trim_start_matches("node").parse().context("expected a node's number after @")?;
+    let role = role.parse()?;
+    anyhow::ensure!(role != Role::Server, "servers do not run on nodes");
+    Ok((role, Some(node)))
+}
+
+fn assignment(text: &str) -> Result<[String; 3]> {
+    let parts = text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value)));
+    let ((section, option), value) = parts.context("expected SECTION.OPTION=VALUE")?;
+    Ok([section, option, value].map(str::to_owned))
+}
+
+impl Up {
+    pub(super) fn run(self, name: &str) -> Result<()> {
+        let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        let listener = match self.api_port {
+            Some(port) => listen(port).with_context(|| format!("could not listen on 127.0.0.1:{port}"))?,
+            None => listen(API_PORT).or_else(|_| listen(0))?,
+        };
+        let url = format!("http://{}", listener.local_addr()?);
+        let lab = self.builder()?.named(name).up()?;
+
+        // The socket stays in the machine's network, and its server ends with the lab.
+        let mut forwarder = lab.fabric().command("setsid")?;
+        forwarder.arg(env::current_exe()?).args(["lab", "--name", name, "forward-api"]).stdin(OwnedFd::from(listener));
+        forwarder.stdout(Stdio::null()).stderr(fs::File::create(lab.fabric().path("log/forward-api.log"))?).spawn()?;
+        fs::write(lab.dir().join(API_URL_FILE), &url)?;
+
+        let dir = lab.dir().display().to_string();
+        lab.detach()?;
+        eprintln!("the lab {name} is up, with its API at {url} and its logs in {dir}/HOST/log");
+        Ok(())
+    }
+
+    fn builder(&self) -> Result<Builder> {
+        let isospin = env::current_exe()?;
+        let mut builder = match self.nodes {
+            None => Lab::standalone(isospin),
+            Some(nodes) => {
+                let tunnels: Vec<&str> = self.tunnels.iter().map(String::as_str).collect();
+                Lab::cloud(isospin, nodes.into()).servers(self.servers.into()).tunnels(&tunnels).qos()
+            }
+        };
+        builder = builder.database(self.database).role(Role::L3, &[1]).role(Role::Metadata, &[1]);
+        for &(role, node) in &self.stock {
+            builder = match node {
+                Some(node) => builder.stock_on(node, &[role]),
+                None => builder.stock(&[role]),
+            };
+        }
+        if let Some(release) = &self.release {
+            builder = builder.stock_release(release);
+        }
+        Ok(self.set.iter().fold(builder, |builder, [section, option, value]| builder.set(section, option, value)))
+    }
+}
+
+/// Passes connections from the listening socket on standard input to the first server, until the lab goes down.
+pub(super) fn forward_api(lab: &Lab) -> Result<()> {
+    let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let _proxy = Proxy::start(listener, lab.server_host(1), (Ipv4Addr::LOCALHOST, API_PORT).into())?;
+    loop {
+        thread::park();
+    }
+}

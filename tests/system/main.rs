@@ -1,0 +1,6 @@
+//! The whole program, from outside: its own death and shutdown, a host that lacks things, and the lab's commands.
+
+mod commands;
+mod daemon;
+
+const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
