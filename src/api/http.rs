@@ -19,7 +19,7 @@ use super::{
     routes, tls,
 };
 use crate::{
-    server::{Caller, Error, Result, Server, quotas},
+    server::{Caller, Error, Result, Server},
     settings::Settings,
 };
 
@@ -98,7 +98,7 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
     };
     let caller = Caller { request_id: request_id.to_owned(), ..api.authenticator.identify(settings, http).await? };
     let (route, params) = api.router.find(http.method(), segments)?;
-    let (handler, writes) = (route.handler, route.writes);
+    let route = route.clone();
     let request = Request {
         base_url,
         path: http.path().to_owned(),
@@ -107,12 +107,7 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
         body: read_body(http, payload, settings.server.max_request_body_size).await?,
         if_match: if_match(http)?,
     };
-    let transact = move || match writes {
-        true => {
-            api.server.write(&caller, |cx| handler(cx, &request).and_then(|reply| quotas::enforce(cx).map(|()| reply)))
-        }
-        false => api.server.read(&caller, |cx| handler(cx, &request)),
-    };
+    let transact = move || route.run(&api.server, &caller, &request);
     web::block(transact).await.map_err(|_| Error::internal("the handler panicked"))?
 }
 

@@ -8,6 +8,8 @@ mod bindings;
 mod collection;
 mod discovery;
 mod exchange;
+#[cfg(test)]
+mod generated;
 mod http;
 #[cfg(test)]
 mod isolation_tests;

@@ -7,7 +7,7 @@ use super::{
     exchange::{Reply, Request},
     tags,
 };
-use crate::server::{Context, Error, Result, records::Record, rest::Resource};
+use crate::server::{Caller, Context, Error, Result, Server, quotas, records::Record, rest::Resource};
 
 /// Runs inside the request's one transaction, and may run again if that loses a race.
 pub(super) type Handler = fn(&Context, &Request) -> Result<Reply>;
@@ -17,12 +17,23 @@ pub(super) struct Router {
     routes: Vec<Route>,
 }
 
+#[derive(Clone)]
 pub(super) struct Route {
-    method: Method,
+    pub method: Method,
     /// Below `/v2.0`; `{}` matches any one segment.
-    pattern: Vec<String>,
-    pub handler: Handler,
-    pub writes: bool,
+    pub pattern: Vec<String>,
+    handler: Handler,
+    writes: bool,
+}
+
+impl Route {
+    /// Answers a request in one transaction. This blocks.
+    pub fn run(&self, server: &Server, caller: &Caller, request: &Request) -> Result<Reply> {
+        if !self.writes {
+            return server.read(caller, |cx| (self.handler)(cx, request));
+        }
+        server.write(caller, |cx| (self.handler)(cx, request).and_then(|reply| quotas::enforce(cx).map(|()| reply)))
+    }
 }
 
 impl Router {
@@ -69,6 +80,11 @@ impl Router {
     #[cfg(test)]
     pub fn patterns(&self) -> impl Iterator<Item = (&Method, String)> {
         self.routes.iter().map(|route| (&route.method, route.pattern.join("/")))
+    }
+
+    #[cfg(test)]
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
     }
 
     /// The first route that fits, and what stood for each `{}`.

@@ -40,6 +40,7 @@ impl From<DieselError> for Error {
                 Self::Unavailable(message)
             }
             // diesel does not pass on the codes of the rest.
+            _ if says(&["not a database"]) => Self::Refused(format!("the database {message}")),
             _ if says(&["deadlock", "record has changed"]) => Self::Conflict(message),
             _ if says(&["connect", "gone away", "shut", "timeout", "is locked", "is full", "no space"]) => {
                 Self::Unavailable(message)

@@ -1,0 +1,186 @@
+use std::{collections::BTreeSet, thread};
+
+use isospin_lab::Result;
+use isospin_store::{Change, Document, Error, Index, Store, Tx};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Thing {
+    id: String,
+    label: String,
+    count: u32,
+    seat: Option<u128>,
+    parent: Option<String>,
+}
+
+impl Document for Thing {
+    const KIND: &'static str = "thing";
+
+    fn id(&self) -> String {
+        self.id.clone()
+    }
+
+    fn index(&self, index: &mut Index) {
+        index.key("label", &self.label);
+        self.seat.iter().for_each(|seat| index.claim("seats", seat));
+        self.parent.iter().for_each(|parent| index.refer::<Self>(parent));
+    }
+}
+
+fn thing(id: &str) -> Thing {
+    Thing { id: id.into(), ..Thing::default() }
+}
+
+fn in_parallel<T: Send>(stores: &[Store], work: impl Fn(usize, &Store) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = stores.iter().enumerate().map(|(n, store)| scope.spawn(move || work(n, store))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+pub fn run(url: &str) -> Result<()> {
+    // Each store stands for a server; all of them migrate the empty database at once.
+    let stores: Vec<Store> = thread::scope(|scope| {
+        let threads: Vec<_> = (0..6).map(|_| scope.spawn(|| Store::open(url, 2))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Result<_, Error>>()
+    })?;
+    text_is_kept_and_compared_exactly(&stores[0])?;
+    a_failure_leaves_nothing(&stores[0])?;
+    constraints_hold(&stores[0])?;
+    changes_are_net(&stores[0])?;
+    a_reader_sees_one_snapshot(&stores)?;
+    no_update_is_lost(&stores)?;
+    locks_exclude(&stores)?;
+    each_number_is_given_once(&stores)?;
+    the_outbox_keeps_order(&stores[0])
+}
+
+fn text_is_kept_and_compared_exactly(store: &Store) -> Result<()> {
+    let long = "é".repeat(100_000);
+    let labels = ["web", "WEB", "web ", "wéb", "🕸", "nul\0", "'; DROP TABLE isospin_keys; --", "%", &long];
+    let things = labels.map(|label| Thing { label: label.into(), ..thing(label) });
+    store.write(|tx| things.iter().try_for_each(|thing| tx.insert(thing)))?;
+    for thing in things {
+        assert!(store.read(|tx| tx.find::<Thing>("label", &thing.label))? == [thing.clone()]);
+        store.write(|tx| tx.update(&Thing { label: "moved".into(), ..thing.clone() }))?;
+        assert_eq!(store.read(|tx| tx.count::<Thing>("label", &thing.label))?, 0);
+    }
+    let many: Vec<Thing> =
+        (0..1100).map(|n| Thing { label: format!("{n}"), ..thing(&format!("many-{n:04}")) }).collect();
+    store.write(|tx| many.iter().try_for_each(|thing| tx.insert(thing)))?;
+    assert!(store.read(|tx| tx.find_any::<Thing>("label", 0..1100))? == many);
+    Ok(())
+}
+
+fn a_failure_leaves_nothing(store: &Store) -> Result<()> {
+    let doomed = |tx: &Tx| tx.insert(&thing("doomed")).and_then(|()| tx.outbox_push("doomed", ""));
+    assert!(store.write(|tx| doomed(tx).and(Err::<(), _>(Error::Other("no".into())))).is_err());
+    assert!(thread::scope(|scope| scope.spawn(|| store.write(|tx| doomed(tx).map(|()| panic!()))).join()).is_err());
+    assert!(store.read(doomed).is_err(), "a reader cannot write");
+    assert_eq!(store.write(|tx| Ok::<_, Error>((tx.get::<Thing>("doomed")?, tx.outbox_len("doomed")?)))?, (None, 0));
+    Ok(())
+}
+
+fn constraints_hold(store: &Store) -> Result<()> {
+    let refused = |outcome| matches!(outcome, Err(Error::Conflict(_)));
+    let parent = Thing { seat: Some(u128::MAX), ..thing("parent") };
+    let child = Thing { parent: Some("parent".into()), ..thing("child") };
+    assert!(refused(store.write(|tx| tx.insert(&child))));
+    store.write(|tx| tx.insert(&parent).and_then(|()| tx.insert(&child)))?;
+    assert!(refused(store.write(|tx| tx.update(&Thing { seat: parent.seat, ..child.clone() }))));
+    assert!(refused(store.write(|tx| tx.delete(&parent))));
+    store.write(|tx| tx.delete(&child).and_then(|()| tx.delete(&parent)))?;
+    assert_eq!(store.read(|tx| tx.holder("seats", u128::MAX))?, None);
+    Ok(())
+}
+
+fn changes_are_net(store: &Store) -> Result<()> {
+    let counted = |id, count| Thing { count, ..thing(id) };
+    store.write(|tx| ["changed", "restored", "deleted"].iter().try_for_each(|id| tx.insert(&thing(id))))?;
+    let changes = store.write(|tx| {
+        for (id, count) in [("changed", 1), ("changed", 2), ("restored", 1), ("restored", 0), ("fleeting", 1)] {
+            tx.put(&counted(id, count))?;
+        }
+        tx.delete(&thing("fleeting"))?;
+        tx.delete(&thing("deleted"))?;
+        tx.changes::<Thing>()
+    })?;
+    let change = |id, after| Change { before: Some(thing(id)), after };
+    assert_eq!(changes, [change("changed", Some(counted("changed", 2))), change("deleted", None)]);
+    Ok(())
+}
+
+fn a_reader_sees_one_snapshot(stores: &[Store]) -> Result<()> {
+    let seen = stores[0].read(|tx| {
+        let before = tx.count::<Thing>("label", "late")?;
+        stores[1].write(|tx| tx.insert(&Thing { label: "late".into(), ..thing("late") }))?;
+        Ok::<_, Error>([before, tx.count::<Thing>("label", "late")?])
+    })?;
+    assert_eq!(seen, [0, 0]);
+    Ok(())
+}
+
+fn no_update_is_lost(stores: &[Store]) -> Result<()> {
+    let increment = |tx: &Tx| {
+        let counter = tx.get::<Thing>("counter")?.unwrap_or_else(|| thing("counter"));
+        tx.put(&Thing { count: counter.count + 1, ..counter })
+    };
+    in_parallel(stores, |_, store| (0..20).for_each(|_| store.write(increment).unwrap()));
+    assert_eq!(stores[0].read(|tx| tx.get::<Thing>("counter"))?.unwrap().count as usize, 20 * stores.len());
+    Ok(())
+}
+
+/// A limit on a count can be kept only under a lock, as the racing transactions write different rows.
+fn locks_exclude(stores: &[Store]) -> Result<()> {
+    type Lock = fn(&Tx) -> Result<(), Error>;
+    let locks: [(&str, Lock); 2] =
+        [("by name", |tx| tx.lock_name("limit")), ("by row", |tx| tx.lock::<Thing>("counter").map(drop))];
+    for (label, lock) in locks {
+        in_parallel(stores, |server, store| {
+            for round in 1..=10 {
+                let admit = |tx: &Tx| {
+                    lock(tx)?;
+                    tx.lock_shared::<Thing>("late")?.unwrap();
+                    let count = tx.count::<Thing>("label", label)?;
+                    let new = Thing {
+                        label: label.into(),
+                        count: count as u32,
+                        ..thing(&format!("{label} {server} {round}"))
+                    };
+                    tx.insert(&new)
+                };
+                store.write(admit).unwrap();
+            }
+        });
+        let counts: BTreeSet<_> =
+            stores[0].read(|tx| tx.find::<Thing>("label", label))?.iter().map(|it| it.count).collect();
+        assert_eq!(counts.len(), 10 * stores.len(), "two transactions locked {label} saw the same count");
+    }
+    Ok(())
+}
+
+fn each_number_is_given_once(stores: &[Store]) -> Result<()> {
+    let take = |tx: &Tx, id: &str| {
+        let Some(seat) = tx.free_number("seats", &[1..=30, 1000..=1009])? else { return Ok(None) };
+        tx.insert(&Thing { seat: Some(seat), ..thing(id) }).map(|()| Some(seat))
+    };
+    let taken = in_parallel(stores, |server, store| {
+        (0..41).map_while(|n| store.write(|tx| take(tx, &format!("seat {server} {n}"))).unwrap()).collect::<Vec<_>>()
+    });
+    let mut taken = taken.concat();
+    taken.sort_unstable();
+    assert_eq!(taken, (1..=30).chain(1000..=1009).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn the_outbox_keeps_order(store: &Store) -> Result<()> {
+    for (queue, payload) in [("a", "first"), ("b", "other"), ("a", "second"), ("a", "third")] {
+        store.write(|tx| tx.outbox_push(queue, payload))?;
+    }
+    let oldest = store.read(|tx| tx.outbox_peek("a", 1))?;
+    store.write(|tx| tx.outbox_remove(&[oldest[0].seq]))?;
+    let left: Vec<_> = store.read(|tx| tx.outbox_peek("a", 9))?.into_iter().map(|row| row.payload).collect();
+    assert_eq!((&*oldest[0].payload, left), ("first", vec!["second".to_owned(), "third".to_owned()]));
+    Ok(())
+}
