@@ -34,13 +34,13 @@ fn contradictory_subnets_are_refused() -> Result<()> {
         (json!({"cidr": "fd00::/80", "ip_version": 6, "ipv6_address_mode": "slaac"}), 400, "/64"),
     ] {
         let base = json!({"network_id": network.id(), "ip_version": 4, "cidr": "10.1.0.0/24"});
-        refused(&api, "POST subnets", body("subnet", base, fields), status, cause);
+        refused(api, "POST subnets", body("subnet", base, fields), status, cause);
     }
     assert_eq!(api.show(&network)?["subnets"], json!([first.id()]));
 
     let port = api.port(&network)?;
-    refused(&api, &delete(&first), Value::Null, 409, "SubnetInUse");
-    refused(&api, &delete(&network), Value::Null, 409, port.id());
+    refused(api, &delete(&first), Value::Null, 409, "SubnetInUse");
+    refused(api, &delete(&network), Value::Null, 409, port.id());
     api.update(&port, json!({"device_owner": "network:dhcp"}))?;
     api.delete(&network)?;
     assert!(api.list("ports")?.is_empty() && api.list("subnets")?.is_empty());
@@ -68,7 +68,7 @@ fn ports_get_and_keep_their_addresses() -> Result<()> {
         (json!({"mac_address": "fa:16:3e:00:00:01"}), 409, "MacAddressInUse"),
         (json!({"mac_address": "01:00:5e:00:00:01"}), 400, "unicast"),
     ] {
-        refused(&api, "POST ports", body("port", json!({"network_id": network.id()}), fields), status, cause);
+        refused(api, "POST ports", body("port", json!({"network_id": network.id()}), fields), status, cause);
     }
 
     let grown = api.update(&second, json!({"fixed_ips": [{"subnet_id": large.id()}, {"subnet_id": large.id()}]}))?;
@@ -83,7 +83,7 @@ fn ports_get_and_keep_their_addresses() -> Result<()> {
     assert_eq!(api.show(&first)?.ips(), [first.ip(), address("2001:db8::f816:3eff:fe00:1")]);
     let renamed = api.update(&first, json!({"mac_address": "fa:16:3e:00:00:02"}))?;
     assert_eq!(renamed.ips(), [first.ip(), address("2001:db8::f816:3eff:fe00:2")]);
-    refused(&api, &put(&first), json!({"port": {"fixed_ips": [{"ip_address": "2001:db8::5"}]}}), 400, "AutoAddress");
+    refused(api, &put(&first), json!({"port": {"fixed_ips": [{"ip_address": "2001:db8::5"}]}}), 400, "AutoAddress");
 
     let usage = &api.get(&format!("network-ip-availabilities/{}", network.id()))?["network_ip_availability"];
     assert_eq!(usage["used_ips"], 5);
@@ -101,12 +101,12 @@ fn ports_get_and_keep_their_addresses() -> Result<()> {
 #[test]
 fn subnets_come_from_pools_in_scopes() -> Result<()> {
     let lab = server().up()?;
-    let api = member_of(&lab, "p");
+    let api = &member_of(&lab, "p");
     let scope = api.create("address-scopes", json!({"ip_version": 4}))?;
     let fields = |prefixes: Value| json!({"name": "p", "prefixes": prefixes, "min_prefixlen": 25, "address_scope_id": scope.id()});
     let pool = api.create("subnetpools", fields(json!(["10.0.0.0/25", "10.0.0.128/25"])))?;
     assert_eq!(pool["prefixes"], json!(["10.0.0.0/24"]));
-    refused(&api, "POST subnetpools", json!({"subnetpool": fields(json!(["10.0.0.0/8"]))}), 409, "PrefixConflict");
+    refused(api, "POST subnetpools", json!({"subnetpool": fields(json!(["10.0.0.0/8"]))}), 409, "PrefixConflict");
 
     let network = api.create("networks", json!({}))?;
     let base = json!({"network_id": network.id(), "ip_version": 4, "subnetpool_id": pool.id()});
@@ -122,14 +122,14 @@ fn subnets_come_from_pools_in_scopes() -> Result<()> {
         (json!({"prefixlen": 24}), 400, "MinPrefix"),
         (json!({"subnetpool_id": null, "cidr": "10.9.0.0/24"}), 400, "Affinity"),
     ] {
-        refused(&api, "POST subnets", body("subnet", base.clone(), fields), status, cause);
+        refused(api, "POST subnets", body("subnet", base.clone(), fields), status, cause);
     }
-    refused(&api, &format!("{}/remove_prefixes", put(&pool)), json!({"prefixes": ["10.0.0.0/30"]}), 400, "in use");
+    refused(api, &format!("{}/remove_prefixes", put(&pool)), json!({"prefixes": ["10.0.0.0/30"]}), 400, "in use");
     api.put(&format!("{}/add_prefixes", pool.path()), json!({"prefixes": ["10.0.1.0/24"]}))?;
     api.update(&pool, json!({"default_quota": 300}))?;
-    refused(&api, "POST subnets", json!({"subnet": base}), 409, "QuotaExceeded");
-    refused(&api, &delete(&pool), Value::Null, 400, "existing allocations");
-    refused(&api, &delete(&scope), Value::Null, 409, "AddressScopeInUse");
+    refused(api, "POST subnets", json!({"subnet": base}), 409, "QuotaExceeded");
+    refused(api, &delete(&pool), Value::Null, 400, "existing allocations");
+    refused(api, &delete(&scope), Value::Null, 409, "AddressScopeInUse");
     Ok(())
 }
 
@@ -141,18 +141,18 @@ fn f26_user_text_cannot_become_dnsmasq_configuration() -> Result<()> {
     let option = |name: &str, value: &str| json!({"extra_dhcp_opts": [{"opt_name": name, "opt_value": value}]});
     let port = api.port_with(&network, option("tag:!ipxe,bootfile-name", "undionly.kpxe"))?;
     for text in ["a\nb", "a\r", "a\0b", "a\u{85}b"] {
-        refused(&api, &put(&port), json!({"port": option("router", text)}), 400, "line break");
-        refused(&api, &put(&port), json!({"port": option(text, "x")}), 400, "line break");
+        refused(api, &put(&port), json!({"port": option("router", text)}), 400, "line break");
+        refused(api, &put(&port), json!({"port": option(text, "x")}), 400, "line break");
     }
     for text in ["a\nb.", "a.\n", "a,b.", "a b.", "-a.", "a..b."] {
-        refused(&api, &put(&port), json!({"port": {"dns_name": text}}), 400, "dns_name");
-        refused(&api, &put(&network), json!({"network": {"dns_domain": text}}), 400, "dns_domain");
+        refused(api, &put(&port), json!({"port": {"dns_name": text}}), 400, "dns_name");
+        refused(api, &put(&network), json!({"network": {"dns_domain": text}}), 400, "dns_domain");
     }
     let servers = json!({"subnet": {"dns_nameservers": ["1".repeat(60)]}});
-    refused(&api, &format!("PUT subnets/{}", network["subnets"][0].as_str().unwrap()), servers, 400, "not a valid IP");
+    refused(api, &format!("PUT subnets/{}", network["subnets"][0].as_str().unwrap()), servers, 400, "not a valid IP");
     assert_eq!((api.show(&port)?, api.show(&network)?), (port.clone(), network));
 
-    refused(&api, &put(&port), json!({"port": {"dns_name": "web.example.com."}}), 400, "example.org");
+    refused(api, &put(&port), json!({"port": {"dns_name": "web.example.com."}}), 400, "example.org");
     assert_eq!(api.update(&port, json!({"dns_name": "Web"}))?["dns_assignment"][0]["fqdn"], "web.example.org.");
     let removal = json!({"extra_dhcp_opts": [{"opt_name": "tag:!ipxe,bootfile-name", "opt_value": null}]});
     assert_eq!(api.update(&port, removal)?["extra_dhcp_opts"], json!([]));

@@ -2,16 +2,21 @@
 
 use std::{collections::BTreeSet, sync::mpsc, thread};
 
-use isospin_lab::{Api, Database, Lab, Reply, Result, Value, json};
+use isospin_lab::{Api, Database, Lab, Reply, Result, Role, Value, json};
 
 /// The pool of a /27 without its gateway.
 const POOL: usize = 29;
 
+/// The second server has a bus of its own in memory, which spares the lab a broker.
 fn two_servers(database: Database) -> Result<(Lab, [Api; 2])> {
-    let lab = crate::server().database(database).servers(2).up()?;
-    let second = Api::connect(lab.host("ctl2")?, "http://127.0.0.1:9696")?;
-    let first = lab.api().clone();
-    Ok((lab, [first, second]))
+    let lab = crate::server().database(database).up()?;
+    let node = lab.node(1);
+    let own = ["OS_DEFAULT__BIND_PORT=9697", "OS_DEFAULT__TRANSPORT_URL=memory://", "OS_ISOSPIN__RUN_DIR=/run/second"];
+    let command = [&["env"], &own[..], &[crate::ISOSPIN, "server"]].concat().into_iter().map(str::to_owned);
+    let process = node.spawn("second", &command.chain(node.config_args(&[Role::Server])).collect::<Vec<_>>())?;
+    let servers = [lab.api().clone(), Api::connect(node, "http://127.0.0.1:9697")?];
+    process.wait_until("answers", || servers[1].list("ports").map(|_| true))?;
+    Ok((lab, servers))
 }
 
 /// Sends `count` requests at once, half through each server, and calls `midway` after the tenth answer.
@@ -46,7 +51,7 @@ fn f38_each_address_is_given_once(database: Database) -> Result<()> {
     let api = &servers[0];
     let network = api.network("10.0.0.0/27")?;
     let create = |api: &Api, _| api.request("POST", "ports", json!({"port": {"network_id": network.id()}}));
-    let doomed = lab.host("ctl2")?.process("server");
+    let doomed = lab.node(1).process("second");
 
     for kill in [true, false] {
         let replies = storm(&servers, 100, create, || {

@@ -34,13 +34,13 @@ fn filters_sorting_and_pages() -> Result<()> {
         ("id=a", ""),
         ("changed_since=2999-01-01T00:00:00Z", ""),
     ] {
-        assert_eq!(names(&api, &format!("{filter}&sort_key=name&sort_dir=asc"))?, expected, "{filter}");
+        assert_eq!(names(api, &format!("{filter}&sort_key=name&sort_dir=asc"))?, expected, "{filter}");
     }
-    assert_eq!(names(&api, "sort_key=admin_state_up&sort_dir=asc&sort_key=name&sort_dir=desc")?, "daecb");
+    assert_eq!(names(api, "sort_key=admin_state_up&sort_dir=asc&sort_key=name&sort_dir=desc")?, "daecb");
     assert_eq!(api.get("networks?name=a&fields=name&fields=mtu")?, json!({"networks": [{"name": "a", "mtu": 1450}]}));
 
     for order in ["", "&sort_key=name&sort_dir=desc"] {
-        let whole = names(&api, order)?;
+        let whole = names(api, order)?;
         let follow = |mut path: String, rel: &str| -> Result<Vec<String>> {
             let mut pages = Vec::new();
             for _ in 0..5 {
@@ -68,7 +68,7 @@ fn filters_sorting_and_pages() -> Result<()> {
         ("sort_key=subnets&sort_dir=asc", "subnets"),
         ("sort_key=name&sort_dir=up", "up"),
     ] {
-        refused(&api, &format!("GET networks?{query}"), Value::Null, 400, cause);
+        refused(api, &format!("GET networks?{query}"), Value::Null, 400, cause);
     }
     Ok(())
 }
@@ -101,9 +101,9 @@ fn revisions_and_tags() -> Result<()> {
     assert_eq!(api.request("PUT", &format!("{tags}/a%2Fb%20c"), Value::Null)?.status, 201);
     assert_eq!(api.request("DELETE", &format!("{tags}/red"), Value::Null)?.status, 204);
     assert_eq!(api.post(&tags, json!({"tags": ["green"]}))?["tags"], json!(["a/b c", "blue", "green"]));
-    refused(&api, &format!("GET {tags}/red"), Value::Null, 404, "TagNotFound");
+    refused(api, &format!("GET {tags}/red"), Value::Null, 404, "TagNotFound");
     let many: Vec<String> = (0..48).map(|n| n.to_string()).collect();
-    refused(&api, &format!("POST {tags}"), json!({"tags": many}), 400, "at most 50");
+    refused(api, &format!("POST {tags}"), json!({"tags": many}), 400, "at most 50");
     assert_eq!(revision()?, 7);
     Ok(())
 }
@@ -124,15 +124,15 @@ fn bad_requests_name_their_cause_and_change_nothing() -> Result<()> {
         (json!({"networks": [{}, {}, {"mtu": -1}]}), "mtu"),
         (json!({"networks": vec![json!({}); 1001]}), "At most 1000"),
     ] {
-        refused(&api, "POST networks", body, 400, cause);
+        refused(api, "POST networks", body, 400, cause);
     }
     for text in ["{not json".to_owned(), "[".repeat(100_000)] {
         assert!(api.request_raw("POST", "networks", text)?.message().starts_with("Body contains invalid data"));
     }
-    refused(&api, "POST networks", json!({"network": {"name": "x".repeat(5 << 20)}}), 413, "larger than 4194304 bytes");
-    refused(&api, "POST ports", json!({"port": {}}), 400, "Required attribute 'network_id' not specified");
-    refused(&api, "GET no-such-things", Value::Null, 404, "HTTPNotFound");
-    refused(&api, "PATCH networks", Value::Null, 405, "PATCH");
+    refused(api, "POST networks", json!({"network": {"name": "x".repeat(5 << 20)}}), 413, "larger than 4194304 bytes");
+    refused(api, "POST ports", json!({"port": {}}), 400, "Required attribute 'network_id' not specified");
+    refused(api, "GET no-such-things", Value::Null, 404, "HTTPNotFound");
+    refused(api, "PATCH networks", Value::Null, 405, "PATCH");
     assert!(api.list("networks")?.is_empty());
 
     api.create_all("networks", vec![json!({}); 3])?;
@@ -147,9 +147,9 @@ fn only_what_is_switched_on_is_offered() -> Result<()> {
     assert_eq!(api.get("/")?["versions"][0]["links"][0]["href"], "http://127.0.0.1:9696/v2.0/");
     assert_eq!(api.get("extensions/binding")?["extension"]["alias"], "binding");
     for path in ["extensions/qos", "extensions/dns-integration", "qos/policies", "segments"] {
-        refused(&api, &format!("GET {path}"), Value::Null, 404, "HTTPNotFound");
+        refused(api, &format!("GET {path}"), Value::Null, 404, "HTTPNotFound");
     }
-    refused(&api, "POST networks", json!({"network": {"dns_domain": "a."}}), 400, "Unrecognized");
+    refused(api, "POST networks", json!({"network": {"dns_domain": "a."}}), 400, "Unrecognized");
     assert!(api.create("networks", json!({}))?.get("port_security_enabled").is_none());
     Ok(())
 }

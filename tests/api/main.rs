@@ -8,9 +8,11 @@ mod security;
 
 use isospin_lab::{Api, Builder, Lab, Resource, Value};
 
+const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
+
 /// A server with every feature of the API on, and no quotas.
 fn server() -> Builder {
-    Lab::api_only(env!("CARGO_BIN_EXE_isospin"))
+    Lab::api_only(ISOSPIN)
         .set("DEFAULT", "service_plugins", "qos,segments")
         .set("DEFAULT", "dns_domain", "example.org")
         .set("ml2", "extension_drivers", "port_security,qos,dns")

@@ -12,9 +12,9 @@ fn networks_hold_their_segments() -> Result<()> {
     let network = api.create("networks", json!({"segments": [vlan, {"provider:network_type": "vxlan"}]}))?;
     assert_eq!((&network["segments"][0], &network["mtu"]), (&vlan, &json!(1450)));
     assert_eq!(api.list("networks?provider:segmentation_id=7")?, [network.clone()]);
-    refused(&api, "POST networks", json!({"network": vlan}), 409, "VlanIdInUse");
-    refused(&api, &put(&network), json!({"network": {"mtu": 1451}}), 400, "maximum is 1450");
-    refused(&api, &put(&network), json!({"network": {"provider:network_type": "gre"}}), 400, "cannot be changed");
+    refused(api, "POST networks", json!({"network": vlan}), 409, "VlanIdInUse");
+    refused(api, &put(&network), json!({"network": {"mtu": 1451}}), 400, "maximum is 1450");
+    refused(api, &put(&network), json!({"network": {"provider:network_type": "gre"}}), 400, "cannot be changed");
 
     api.delete(&api.list("segments?network_type=vlan")?[0])?;
     assert_eq!(api.show(&network)?["provider:network_type"], "vxlan");
@@ -24,7 +24,7 @@ fn networks_hold_their_segments() -> Result<()> {
     assert_eq!(api.show(&network)?["segments"][1]["provider:network_type"], "flat");
 
     api.subnet(&network, "2001:db8::/64", json!({}))?;
-    refused(&api, &put(&network), json!({"network": {"mtu": 1279}}), 409, "minimum of 1280");
+    refused(api, &put(&network), json!({"network": {"mtu": 1279}}), 409, "minimum of 1280");
     api.delete(&network)?;
     assert_eq!(api.list("segments")?.len(), 1);
     Ok(())
@@ -43,7 +43,7 @@ fn shared_and_external_networks_are_seen_by_all() -> Result<()> {
 
     refused(&guest, "POST ports", json!({"port": {"network_id": external.id()}}), 403, "create_port");
     let port = guest.port(&shared)?;
-    refused(&admin, &put(&shared), json!({"network": {"shared": false}}), 409, "InvalidSharedSetting");
+    refused(admin, &put(&shared), json!({"network": {"shared": false}}), 409, "InvalidSharedSetting");
     guest.delete(&port)?;
     admin.update(&shared, json!({"shared": false}))?;
     refused(&guest, &format!("GET {}", shared.path()), Value::Null, 404, "NetworkNotFound");
@@ -66,7 +66,7 @@ fn qos_policies_hold_consistent_rules() -> Result<()> {
         ("dscp_marking", json!({"dscp_mark": 7}), 400, "dscp_mark"),
         ("minimum_packet_rate", json!({"min_kpps": 1}), 404, "HTTPNotFound"),
     ] {
-        refused(&api, &format!("POST {}", rules(kind)), json!({format!("{kind}_rule"): fields}), status, cause);
+        refused(api, &format!("POST {}", rules(kind)), json!({format!("{kind}_rule"): fields}), status, cause);
     }
     let alias = format!("qos/alias-bandwidth-limit-rules/{}", limit.id());
     api.put(&alias, json!({"alias_bandwidth_limit_rule": {"max_burst_kbps": 80}}))?;
@@ -78,8 +78,8 @@ fn qos_policies_hold_consistent_rules() -> Result<()> {
 
     let network = api.create("networks", json!({}))?;
     assert_eq!(api.port(&network)?["qos_network_policy_id"], policy.id(), "new networks get the default policy");
-    refused(&api, "POST qos/policies", json!({"policy": {"is_default": true}}), 409, "DefaultAlreadyExists");
-    refused(&api, &delete(&policy), Value::Null, 409, "QosPolicyInUse");
+    refused(api, "POST qos/policies", json!({"policy": {"is_default": true}}), 409, "DefaultAlreadyExists");
+    refused(api, &delete(&policy), Value::Null, 409, "QosPolicyInUse");
     api.update(&network, json!({"qos_policy_id": null}))?;
     api.delete(&policy)
 }

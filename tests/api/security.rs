@@ -7,11 +7,11 @@ use crate::{body, delete, member_of, put, refused, server};
 #[test]
 fn rules_are_checked_and_follow_their_groups() -> Result<()> {
     let lab = server().up()?;
-    let api = member_of(&lab, "p");
+    let api = &member_of(&lab, "p");
     let default = api.list("security-groups")?.remove(0);
     assert_eq!((default.text("name"), default["security_group_rules"].as_array().unwrap().len()), ("default", 4));
-    refused(&api, &delete(&default), Value::Null, 409, "CannotRemoveDefault");
-    refused(&api, "POST security-groups", json!({"security_group": {"name": "Default"}}), 409, "already exists");
+    refused(api, &delete(&default), Value::Null, 409, "CannotRemoveDefault");
+    refused(api, "POST security-groups", json!({"security_group": {"name": "Default"}}), 409, "already exists");
 
     let (web, remote) = (api.create("security-groups", json!({}))?, api.create("security-groups", json!({}))?);
     let base = json!({"security_group_id": web.id(), "direction": "ingress"});
@@ -38,7 +38,7 @@ fn rules_are_checked_and_follow_their_groups() -> Result<()> {
         (json!({"remote_group_id": foreign.id()}), 404, "SecurityGroupNotFound"),
         (json!({"security_group_id": foreign.id()}), 404, "SecurityGroupNotFound"),
     ] {
-        refused(&api, "POST security-group-rules", rule(fields), status, cause);
+        refused(api, "POST security-group-rules", rule(fields), status, cause);
     }
     api.delete(&remote)?;
     let shown = api.show(&web)?;
@@ -48,14 +48,14 @@ fn rules_are_checked_and_follow_their_groups() -> Result<()> {
     let added = api.put(&format!("{}/add_addresses", admins.path()), json!({"addresses": ["2001:db8::1"]}))?;
     assert_eq!(added["address_group"]["addresses"], json!(["192.0.2.0/24", "2001:db8::1/128"]));
     refused(
-        &api,
+        api,
         &format!("{}/remove_addresses", put(&admins)),
         json!({"addresses": ["10.0.0.0/8"]}),
         404,
         "10.0.0.0/8",
     );
     api.post("security-group-rules", rule(json!({"remote_address_group_id": admins.id()})))?;
-    refused(&api, &delete(&admins), Value::Null, 409, "AddressGroupInUse");
+    refused(api, &delete(&admins), Value::Null, 409, "AddressGroupInUse");
     api.delete(&web)?;
     api.delete(&admins)
 }
@@ -63,7 +63,7 @@ fn rules_are_checked_and_follow_their_groups() -> Result<()> {
 #[test]
 fn port_security_groups_and_pairs_agree() -> Result<()> {
     let lab = server().up()?;
-    let api = member_of(&lab, "p");
+    let api = &member_of(&lab, "p");
     let network = api.network("10.0.0.0/24")?;
     let port = api.port_with(&network, json!({"allowed_address_pairs": [{"ip_address": "10.0.0.9"}]}))?;
     let default = api.list("security-groups?name=default")?.remove(0);
@@ -79,12 +79,12 @@ fn port_security_groups_and_pairs_agree() -> Result<()> {
         (json!({"allowed_address_pairs": [{"ip_address": "224.0.0.5"}]}), 400, "multicast"),
         (json!({"allowed_address_pairs": pairs(11)}), 400, "maximum 10"),
     ] {
-        refused(&api, &put(&port), json!({"port": fields}), status, cause);
+        refused(api, &put(&port), json!({"port": fields}), status, cause);
     }
-    refused(&api, &put(&default), json!({"security_group": {"stateful": false}}), 409, "SecurityGroupInUse");
+    refused(api, &put(&default), json!({"security_group": {"stateful": false}}), 409, "SecurityGroupInUse");
     api.update(&port, json!({"port_security_enabled": false, "security_groups": null, "allowed_address_pairs": null}))?;
     refused(
-        &api,
+        api,
         &put(&port),
         json!({"port": {"security_groups": [default.id()]}}),
         400,

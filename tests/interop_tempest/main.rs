@@ -1,0 +1,113 @@
+//! Tempest and Keystone from PyPI, against a one-node lab.
+//!
+//! `ISOSPIN_TEMPEST_REGEX` chooses the tests, and `ISOSPIN_TEMPEST_VENV` names a virtualenv that has the packages.
+//! The output and the logs stay in `target/tmp/tempest`.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, ensure};
+use isospin_lab::{Api, Host, Lab, Result, Role, json};
+
+const PACKAGES: [&str; 4] = ["keystone==30.0.0", "tempest==47.0.0", "neutron-tempest-plugin==3.3.0", "pyuwsgi"];
+const EVERY_API_TEST: &str = r"^(tempest\.api\.network|neutron_tempest_plugin\.api)\.";
+const IDENTITY: &str = "http://127.0.0.1:5000";
+
+#[test]
+fn the_network_api_tests_pass() -> Result<()> {
+    let (venv, work) = (virtualenv()?, Path::new(env!("CARGO_TARGET_TMPDIR")).join("tempest"));
+    if work.exists() {
+        fs::remove_dir_all(&work)?;
+    }
+    fs::create_dir_all(&work)?;
+    let (bin, work) = (venv.join("bin").display().to_string(), work.display().to_string());
+    let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin"))
+        .qos()
+        .role(Role::L3, &[1])
+        .set("DEFAULT", "service_plugins", "router,port_forwarding,qos,segments")
+        .set("DEFAULT", "dns_domain", "example.org")
+        .set("DEFAULT", "log_file", &format!("{work}/isospin.log"))
+        .set("ml2", "extension_drivers", "port_security,qos,dns")
+        .set("ml2", "project_network_types", "vlan")
+        .up()?;
+    let (node, api) = (lab.node(1), lab.api());
+
+    let external = json!({"name": "public", "router:external": true, "provider:network_type": "flat", "provider:physical_network": "physnet1"});
+    let public = api.create("networks", external)?;
+    api.subnet(&public, "198.18.2.0/24", json!({"enable_dhcp": false}))?;
+    let aliases: Vec<String> = api.list("extensions")?.iter().map(|it| it.text("alias").to_owned()).collect();
+    let config = include_str!("tempest.conf").replace("PUBLIC", public.id()).replace("EXTENSIONS", &aliases.join(","));
+    fs::write(format!("{work}/tempest.conf"), config.replace("WORK", &work))?;
+    fs::write(format!("{work}/excluded.txt"), include_str!("excluded.txt"))?;
+
+    start_keystone(node, &bin, &work)?;
+    node.set("DEFAULT", "auth_strategy", "keystone")?;
+    node.set("keystone_authtoken", "auth_url", &format!("{IDENTITY}/v3"))?;
+    for (option, value) in [("username", "admin"), ("password", "admin"), ("project_name", "admin")] {
+        node.set("keystone_authtoken", option, value)?;
+    }
+    node.set("keystone_authtoken", "user_domain_id", "default")?;
+    node.set("keystone_authtoken", "project_domain_id", "default")?;
+    let isospin = node.process("standalone");
+    isospin.restart()?;
+    isospin.wait_until("asks for a token", || Ok(api.request("GET", "networks", json!(null))?.status == 401))?;
+
+    let regex = env::var("ISOSPIN_TEMPEST_REGEX").ok().filter(|regex| !regex.is_empty());
+    let script = r#"cd "$1"; PATH=$2:$PATH; stestr init
+        tempest run --config-file tempest.conf --concurrency 2 --exclude-list excluded.txt --regex "$3" >output.txt 2>&1"#;
+    println!("Tempest is running; see {work}/output.txt");
+    let outcome = node.run(&["sh", "-ec", script, "sh", &work, &bin, regex.as_deref().unwrap_or(EVERY_API_TEST)]);
+    let output = fs::read_to_string(format!("{work}/output.txt"))?;
+    output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
+    println!("{}", output.rsplit_once("Totals").context("Tempest ran no test")?.1);
+    outcome.map(drop).context("Tempest failed")
+}
+
+fn virtualenv() -> Result<PathBuf> {
+    if let Some(venv) = env::var_os("ISOSPIN_TEMPEST_VENV") {
+        return Ok(venv.into());
+    }
+    let venv = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tempest-venv");
+    let (stamp, wanted) = (venv.join("installed"), PACKAGES.join(" "));
+    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
+        println!("installing {wanted} into {}", venv.display());
+        let made = Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&venv).status()?;
+        ensure!(made.success(), "could not make a virtualenv: apt-get install python3-venv");
+        let installed = Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(PACKAGES).status()?;
+        ensure!(installed.success(), "could not install {wanted}");
+        fs::write(stamp, wanted)?;
+    }
+    Ok(venv)
+}
+
+/// Starts Keystone with the user admin, and the network service in its catalogue.
+fn start_keystone(node: &Host, bin: &str, work: &str) -> Result<()> {
+    fs::write(format!("{work}/keystone.conf"), include_str!("keystone.conf").replace("WORK", work))?;
+    let (program, config, url) =
+        (format!("{bin}/keystone-manage"), format!("{work}/keystone.conf"), format!("{IDENTITY}/v3"));
+    let manage = |arguments: &[&str]| node.run(&[&[&program, "--config-file", &config], arguments].concat());
+    manage(&["db_sync"])?;
+    manage(&["fernet_setup", "--keystone-user", "root", "--keystone-group", "root"])?;
+    let endpoints =
+        ["--bootstrap-region-id", "RegionOne", "--bootstrap-public-url", &url, "--bootstrap-internal-url", &url];
+    manage(&[&["bootstrap", "--bootstrap-password", "admin"][..], &endpoints].concat())?;
+
+    let script = r#"OS_KEYSTONE_CONFIG_DIR=$1 exec "$2/pyuwsgi" --need-app --enable-threads --buffer-size 65535 \
+        --module keystone.wsgi.api:application --http-socket 127.0.0.1:5000 --add-header 'Connection: close'"#;
+    let keystone = Api::connect(node, IDENTITY)?;
+    node.spawn("keystone", &["sh", "-ec", script, "sh", work, bin])?
+        .wait_until("answers", || keystone.get("/v3").map(|_| true))?;
+
+    let domain = json!({"id": "default"});
+    let identity = json!({"methods": ["password"], "password": {"user": {"name": "admin", "password": "admin", "domain": domain}}});
+    let login = json!({"auth": {"identity": identity, "scope": {"project": {"name": "admin", "domain": domain}}}});
+    let reply = keystone.request("POST", "/v3/auth/tokens", login)?;
+    let token = reply.headers.get("X-Subject-Token").with_context(|| reply.message())?;
+    let admin = keystone.with_header("X-Auth-Token", token.to_str()?);
+    let service = admin.post("/v3/services", json!({"service": {"name": "neutron", "type": "network"}}))?;
+    let endpoint = json!({"service_id": service["service"]["id"], "interface": "public", "region_id": "RegionOne", "url": "http://127.0.0.1:9696"});
+    admin.post("/v3/endpoints", json!({"endpoint": endpoint})).map(drop)
+}
