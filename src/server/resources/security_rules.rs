@@ -25,7 +25,7 @@ const PROTOCOL: Kind = Kind::Custom(|value| {
     }
 });
 const PORT: Kind = Kind::Custom(|value| {
-    Kind::Nullable(&Kind::Int(0, 65535)).read(value).map_err(|reason| format!("Invalid value for port: {reason}"))
+    Kind::Nullable(&Kind::Int(0, 65535)).read(value).map_err(|_| format!("Invalid value for port {value}"))
 });
 const REMOTE_PREFIX: Kind =
     Kind::Custom(|value| if value == "" { Ok(Value::Null) } else { Kind::Nullable(&Kind::Prefix).read(value) });

@@ -8,6 +8,7 @@ use isospin_model::{NetworkId, SubnetId};
 use super::subnet_pools;
 use crate::server::{
     Context, Error, Result,
+    extensions::Feature,
     ipam::{self, prefixes, ranges},
     ml2,
     policy::{Parties, Policy, Who},
@@ -26,6 +27,9 @@ const SERVICE_TYPE: Kind = Kind::Custom(|value| {
         _ => Err(format!("{owner} is not a device owner, such as compute:nova")),
     }
 });
+/// Nova reads `segment_id` of every subnet whenever there is a segments API.
+const NO_SEGMENT: Kind =
+    Kind::Nullable(&Kind::Custom(|_| Err("routed provider networks are not supported, so it must be null".into())));
 
 const NETWORK_OWNER: Who = Who::ADMIN.or(Who::PARENT_OWNER);
 
@@ -61,6 +65,7 @@ impl Resource for Subnet {
                 .set_by(Who::ADMIN)
                 .unless(|verb, types| verb == rest::Verb::Create && types[0].is_null())
                 .filter(),
+            Attribute::new("segment_id", NO_SEGMENT).writable().filter().with(Feature::Segments),
             Attribute::new("shared", Kind::Bool).filter(),
             Attribute::new("router:external", Kind::Bool).filter(),
         ],
@@ -83,6 +88,7 @@ impl Resource for Subnet {
             "ipv6_ra_mode": self.ipv6_ra_mode,
             "ipv6_address_mode": self.ipv6_address_mode,
             "service_types": self.service_types,
+            "segment_id": (),
             "shared": network.meta.is_shared_with(cx.caller),
             "router:external": network.is_external(),
         }))

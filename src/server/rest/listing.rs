@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::{Object, Query, Resource, fetch, query::Direction, redact};
+use super::{Attribute, Object, Query, Resource, fetch, query::Direction, redact};
 use crate::server::{Context, Error, Result};
 
 /// How many documents are loaded at a time.
@@ -50,7 +50,9 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
             }
             let view = redact(cx, R::ATTRIBUTES, standing, item.view(cx)?);
             // A filter must not give away what the caller may not see.
-            let instead = |name: &str| item.filter_value(name).filter(|_| view.contains_key(name));
+            let sees =
+                |name: &str| Attribute::all(R::ATTRIBUTES).any(|it| it.name == name && it.seen_by.admits(standing));
+            let instead = |name: &str| item.filter_value(name).filter(|_| sees(name));
             if query.matches(&view, &instead) {
                 found.push((Place::of(query, &view), keep(item, view)));
             }
