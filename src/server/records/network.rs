@@ -45,6 +45,9 @@ impl Document for Network {
     fn index(&self, index: &mut Index) {
         self.meta.index(index);
         key_if_set(index, "name", &self.name);
+        for (space, value) in self.segments.iter().filter_map(NetworkSegment::claim) {
+            index.claim(space, value);
+        }
         QosPolicy::index_use(index, self.qos_policy_id);
     }
 }
