@@ -20,6 +20,7 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
+use super::journal::Journal;
 use crate::settings::{LogFormat, Settings};
 
 static LEVEL: RwLock<LogLevel> = RwLock::new(LogLevel::Info);
@@ -78,12 +79,12 @@ pub(crate) fn start(settings: &Settings) -> Result<()> {
     let layer = match settings.isospin.log_format {
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
         LogFormat::Journal => {
-            journal().context("[isospin] log_format is journal, but journald does not answer")?.boxed()
+            Journal::open().context("[isospin] log_format is journal, but journald does not answer")?.boxed()
         }
         LogFormat::Auto
             if path.is_none()
                 && stderr_is_the_journal()
-                && let Ok(journal) = journal() =>
+                && let Ok(journal) = Journal::open() =>
         {
             journal.boxed()
         }
@@ -108,12 +109,6 @@ fn is_wanted(metadata: &Metadata<'_>) -> bool {
     let level = Level::from(LogLevel::current());
     let level = if metadata.is_span() { level.max(Level::INFO) } else { level };
     metadata.target().starts_with("isospin") && *metadata.level() <= level
-}
-
-fn journal() -> io::Result<tracing_journald::Layer> {
-    use tracing_journald::{Priority, PriorityMappings};
-    let priorities = PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..Default::default() };
-    Ok(tracing_journald::layer()?.with_field_prefix(None).with_priority_mappings(priorities))
 }
 
 /// The variable is inherited, so it counts only if it describes this process's own standard error.

@@ -10,7 +10,12 @@ pub(super) struct Health(Vec<Snapshot>);
 impl Health {
     pub(super) fn of(observer: &Observer) -> Self {
         let mut unwell = observer.unwell();
-        unwell.sort_by_key(|node| (matches!(node.state, State::Starting | State::Stopped), node.in_group));
+        // A wait that quotes an error is for something outside; most of the others only wait for that actor.
+        let is_cause = |node: &Snapshot| match &node.waiting_for {
+            Some(what) => what.contains(": "),
+            None => matches!(node.state, State::Parked | State::Restarting),
+        };
+        unwell.sort_by_key(|node| (!is_cause(node), node.state != State::Waiting, node.in_group));
         Self(unwell)
     }
 
