@@ -68,7 +68,7 @@ impl<H: Hooks> Orders<H> {
     /// Until its first order, the actor leaves any running copy alone.
     pub(crate) fn child(self: &Rc<Self>) -> Child {
         let orders = self.clone();
-        Child::task(self.daemon.program.name, move |life| orders.clone().run(life))
+        Child::task(self.daemon.program.name, move |life| orders.clone().run(life)).starts_within(PATIENCE)
     }
 
     pub(crate) fn give(&self, order: Order<H>) {
@@ -89,7 +89,10 @@ impl<H: Hooks> Orders<H> {
     async fn run(self: Rc<Self>, life: Life) -> Result<()> {
         let mut orders = self.latest.subscribe();
         loop {
-            life.note("not needed yet");
+            if orders.borrow().is_none() {
+                life.note("not needed yet");
+                life.ready();
+            }
             orders.wait_for(Option::is_some).await?;
             tokio::select! {
                 biased;
@@ -108,6 +111,7 @@ impl<H: Hooks> Orders<H> {
             let process = self.carry_out(&order, known.take()).await?;
             drop(busy);
             life.note(format_args!("pid {}", process.pid()));
+            life.ready();
             order.hooks.in_effect();
             tokio::select! {
                 how = self.daemons.ended(&self.daemon, &process) => {
