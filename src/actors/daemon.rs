@@ -1,7 +1,7 @@
 //! The actor that keeps one daemon, such as dnsmasq or radvd, running as it is wanted.
 //!
-//! It adopts a running copy whose arguments are right, reloads it when its files change, and restarts it only when
-//! its arguments do. When the daemon dies the actor does too, and its supervisor's restart brings both back.
+//! It adopts a running copy whose arguments are right, reloads it when its files change, and restarts it when its
+//! arguments do. When the daemon dies the actor does too, and its supervisor's restart brings both back.
 
 use std::{convert::Infallible, path::PathBuf, rc::Rc, time::Duration};
 
@@ -34,6 +34,11 @@ pub(crate) trait Hooks: 'static {
 
     async fn before_writing(&self) -> Result<Self::Earlier> {
         Ok(Self::Earlier::default())
+    }
+
+    /// If not, it is restarted instead.
+    fn survives_reload(_: &Self::Earlier) -> bool {
+        true
     }
 
     /// Runs while no copy of the daemon does.
@@ -132,8 +137,10 @@ impl<H: Hooks> Orders<H> {
 
         let known = known.filter(|process| netns.contains(process.pid()));
         // An adopted daemon may not have been told of the last files that were written for it.
-        let needs_reload = changed || known.is_none();
-        match known.or_else(|| Process::find(&self.daemon, netns)).filter(|process| process.runs_with(args)) {
+        let is_newer = |(path, _): &(PathBuf, _)| files::is_newer(path, &self.daemon.pid_file);
+        let needs_reload = changed || (known.is_none() && order.files.iter().any(is_newer));
+        let can_stay = |process: &Process| process.runs_with(args) && (!needs_reload || H::survives_reload(&earlier));
+        match known.or_else(|| Process::find(&self.daemon, netns)).filter(can_stay) {
             Some(process) if needs_reload => {
                 process.reload();
                 hooks.after_reload(netns, &earlier).await?;

@@ -42,6 +42,12 @@ pub(crate) fn holds(path: &Path, contents: &str) -> bool {
     fs::read(path).is_ok_and(|found| found == contents.as_bytes())
 }
 
+/// Whether the file was written after `other` was.
+pub(crate) fn is_newer(path: &Path, other: &Path) -> bool {
+    let written = |path| fs::metadata(path).and_then(|found| found.modified()).ok();
+    written(path) > written(other)
+}
+
 /// The text of a file that may be missing or damaged; whatever cannot be read is left out.
 pub(crate) fn salvage(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()

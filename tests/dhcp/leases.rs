@@ -13,20 +13,14 @@ fn a_guest_gets_its_address_routes_options_and_names() -> Result<()> {
     let network = api.create("networks", json!({"mtu": 1400}))?;
     let routes = json!([{"destination": "198.19.9.0/24", "nexthop": "198.19.0.9"}]);
     let subnet = api.subnet(&network, "198.19.0.0/24", json!({"host_routes": routes}))?;
-    let options = json!([
-        {"opt_name": "tag:!ipxe,bootfile-name", "opt_value": "undionly.kpxe"},
-        {"opt_name": "tag:ipxe,bootfile-name", "opt_value": "boot.ipxe"},
-    ]);
-    let guest = lab.boot_port(1, &api.port_with(&network, json!({"extra_dhcp_opts": options}))?)?;
+    let guest = lab.boot(1, &network)?;
     let (server, first) = (dhcp_ports(&lab, &network)?[0].ip(), dnsmasq(&lab, &network)?);
 
-    let lease = guest.dhcp_with(&["-O", "bootfile"])?;
+    let lease = guest.dhcp()?;
     assert_eq!(lease.ip, guest.ip());
     assert_eq!([&lease["router"], &lease["mtu"], &lease["domain"]], ["198.19.0.1", "1400", "openstacklocal"]);
     let routes = format!("198.19.9.0/24 198.19.0.9 169.254.169.254/32 {server} 0.0.0.0/0 198.19.0.1");
     assert_eq!(&lease["staticroutes"], routes);
-    assert_eq!(&lease["bootfile"], "undionly.kpxe");
-    assert_eq!(&guest.dhcp_with(&["-O", "bootfile", "-x", "175:01"])?["bootfile"], "boot.ipxe");
     let status = std::fs::read_to_string(format!("/proc/{}/status", first.id()))?;
     assert!(!status.contains("Uid:\t0"), "dnsmasq runs as root");
 
@@ -36,6 +30,16 @@ fn a_guest_gets_its_address_routes_options_and_names() -> Result<()> {
     api.update(&subnet, json!({"dns_nameservers": ["198.19.0.53"]}))?;
     eventually("the new name server is offered", || Ok(&guest.dhcp()?["dns"] == "198.19.0.53"))?;
     assert_eq!(dnsmasq(&lab, &network)?, first, "a reload would have done");
+
+    let options = json!([
+        {"opt_name": "tag:!ipxe,bootfile-name", "opt_value": "undionly.kpxe"},
+        {"opt_name": "tag:ipxe,bootfile-name", "opt_value": "boot.ipxe"},
+    ]);
+    let booting = lab.boot_port(1, &api.port_with(&network, json!({"extra_dhcp_opts": options}))?)?;
+    assert_eq!(&booting.dhcp_with(&["-O", "bootfile"])?["bootfile"], "undionly.kpxe");
+    assert_eq!(&booting.dhcp_with(&["-O", "bootfile", "-x", "175:01"])?["bootfile"], "boot.ipxe");
+    // A reload would now crash dnsmasq 2.90, which the last assertion would show.
+    lab.boot(1, &network)?;
 
     api.update(&network, json!({"mtu": 1300}))?;
     eventually("the new MTU is offered", || Ok(&guest.dhcp()?["mtu"] == "1300"))?;
