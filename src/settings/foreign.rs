@@ -58,6 +58,9 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("keystone_authtoken", "auth_section", SERVER, Names(&[]), "credentials in another section"),
     ("keystone_authtoken", "delay_auth_decision", SERVER, Flag(false), "passing on requests with bad tokens"),
     ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
+    ("keystone_authtoken", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
+    ("nova", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
+    ("quotas", "quota_router_route", SERVER, Names(&["-1"]), "a quota of routes (max_routes limits each router)"),
     ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
 ];
 
@@ -87,12 +90,13 @@ const HARMLESS: &[(&str, &str)] = &[
          agent.quitting_rpc_timeout ovs.ovsdb_debug ovs.openflow_processed_per_port ovs.of_connect_timeout \
          ovs.of_interface ovs.ovsdb_interface oslo_reports.* profiler.* oslo_messaging_metrics.* \
          oslo_messaging_tracing.* quotas.quota_driver quotas.track_quota_usage database.* metadata_haproxy.* \
-         healthcheck.*",
+         healthcheck.* backdoor_* run_external_periodic_tasks",
     ),
     (
         "logging is set by debug, log_file and [isospin] log_format",
         "verbose use_syslog use_journal use_json use_stderr syslog_log_facility log_* logging_* watch_log_file \
-         default_log_levels max_logfile_* publish_errors fatal_deprecations per_router_log_files",
+         default_log_levels max_logfile_* publish_errors fatal_deprecations per_router_log_files \
+         router_log_files_in_ha_confs instance_* rate_limit_* nova.collect_timing nova.split_loggers",
     ),
     (
         "it is private to stock's RabbitMQ client",
@@ -101,7 +105,10 @@ const HARMLESS: &[(&str, &str)] = &[
          oslo_messaging_rabbit.rabbit_retry_* oslo_messaging_rabbit.rabbit_interval_max \
          oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag",
     ),
-    ("isospin always negotiates TLS 1.2 or 1.3", "ssl.version ssl.ciphers oslo_messaging_rabbit.ssl_version"),
+    (
+        "isospin always negotiates TLS 1.2 or 1.3",
+        "ssl.version ssl.ciphers nova.tls_* oslo_messaging_rabbit.ssl_version",
+    ),
     (
         "isospin keeps its caches in its own memory",
         "cache.* keystone_authtoken.memcache* keystone_authtoken.cache* keystone_authtoken.use_oslo_cache",
@@ -109,14 +116,17 @@ const HARMLESS: &[(&str, &str)] = &[
     (
         "tokens are validated at auth_url",
         "keystone_authtoken.interface keystone_authtoken.region_name keystone_authtoken.auth_version \
-         keystone_authtoken.include_service_catalog keystone_authtoken.http_request_max_retries",
+         keystone_authtoken.include_service_catalog keystone_authtoken.http_request_max_retries \
+         keystone_authtoken.service_type keystone_authtoken.enforce_token_bind",
     ),
     (
         "it belongs to a feature that is not in use",
         "ha_* l3_ha_net* max_l3_agents_per_router dvr_base_mac enable_dvr host_dvr_for_dhcp allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
-         ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope",
+         ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope \
+         oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",
     ),
+    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth ovs_driver.ovs_create_tap"),
     ("it only serves as a $variable", "my_ip my_ipv6"),
 ];
 

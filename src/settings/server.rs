@@ -172,6 +172,8 @@ options! {
         project_id: Option<String> = "", "The project's id.", was("tenant_id"), was("tenant-id");
         project_domain_name: Option<String> = "", "The name of the project's domain.";
         project_domain_id: Option<String> = "", "The id of the project's domain.";
+        default_domain_name: Option<String> = "", "The name of the user's or project's domain, where none is given.";
+        default_domain_id: Option<String> = "default", "The id of that domain.";
         system_scope: Option<String> = "", "all, for a system-scoped token in place of a project's.";
         application_credential_id: Option<String> = "", "An application credential, in place of the user.";
         application_credential_secret: Option<Secret> = "", "Its secret.";

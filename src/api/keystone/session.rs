@@ -147,23 +147,24 @@ fn credentials(account: &Account) -> Value {
         let credential = json!({"id": id, "secret": secret(&account.application_credential_secret)});
         return json!({"auth": {"identity": {"methods": ["application_credential"], "application_credential": credential}}});
     }
-    let mut user = reference(&account.user_id, &account.username, &account.user_domain_id, &account.user_domain_name);
+    let domain = |id: &Option<String>, name: &Option<String>| {
+        let choices =
+            [("id", id), ("name", name), ("name", &account.default_domain_name), ("id", &account.default_domain_id)];
+        choices.into_iter().find_map(|(key, value)| Some(json!({key: value.as_ref()?})))
+    };
+    let reference = |id: &Option<String>, name: &Option<String>, domain| match id {
+        Some(id) => json!({"id": id}),
+        None => json!({"name": name, "domain": domain}),
+    };
+    let user_domain = domain(&account.user_domain_id, &account.user_domain_name);
+    let mut user = reference(&account.user_id, &account.username, user_domain);
     user["password"] = secret(&account.password);
     let mut auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}});
-    let Account { project_id, project_name, project_domain_id, project_domain_name, .. } = account;
     if account.system_scope.is_some() {
         auth["scope"] = json!({"system": {"all": true}});
-    } else if project_id.is_some() || project_name.is_some() {
-        auth["scope"] = json!({"project": reference(project_id, project_name, project_domain_id, project_domain_name)});
+    } else if account.project_id.is_some() || account.project_name.is_some() {
+        let project_domain = domain(&account.project_domain_id, &account.project_domain_name);
+        auth["scope"] = json!({"project": reference(&account.project_id, &account.project_name, project_domain)});
     }
     json!({"auth": auth})
-}
-
-/// A user or project, by id or by name within a domain.
-fn reference(id: &Option<String>, name: &Option<String>, domain_id: &Option<String>, domain: &Option<String>) -> Value {
-    match (id, domain_id, domain) {
-        (Some(id), ..) => json!({"id": id}),
-        (None, None, Some(domain)) => json!({"name": name, "domain": {"name": domain}}),
-        (None, domain_id, _) => json!({"name": name, "domain": {"id": domain_id.as_deref().unwrap_or("default")}}),
-    }
 }

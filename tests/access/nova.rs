@@ -1,0 +1,115 @@
+//! Events for Nova, against a stand-in for its external-events API.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU16, Ordering},
+};
+
+use isospin_lab::{Builder, Lab, Resource, Result, StandIn, Value, eventually, json};
+
+use crate::{
+    ISOSPIN,
+    keystone::{keystone, with_account},
+    server,
+};
+
+const INSTANCE: &str = "7b0c5f6e-51f3-4c0e-9f0a-3d2f1c9b8a77";
+
+fn notifying(builder: Builder) -> Builder {
+    with_account(builder, "nova")
+        .set("DEFAULT", "notify_nova_on_port_status_changes", "true")
+        .set("DEFAULT", "notify_nova_on_port_data_changes", "true")
+        .set("DEFAULT", "send_events_interval", "0.2")
+}
+
+/// Answers with whatever `status` holds.
+fn nova(lab: &Lab, status: Arc<AtomicU16>) -> Result<StandIn> {
+    StandIn::start(lab.node(1), 8774, move |heard| match (&*heard.target, &*heard.header("x-auth-token")) {
+        ("/v2.1/os-server-external-events", "own-0") => (status.load(Ordering::SeqCst), vec![], heard.json()),
+        _ => (401, vec![], Value::Null),
+    })
+}
+
+fn batches(nova: &StandIn) -> Vec<Vec<Value>> {
+    nova.heard().iter().map(|heard| heard.json()["events"].as_array().cloned().unwrap_or_default()).collect()
+}
+
+fn wait_event(nova: &StandIn, port: &Resource, name: &str) -> Result<()> {
+    eventually(name, || {
+        Ok(batches(nova).concat().iter().any(|event| event["name"] == name && event["tag"] == port.id()))
+    })
+}
+
+fn instance_port(network: &Resource) -> Value {
+    json!({"network_id": network.id(), "device_owner": "compute:nova", "device_id": INSTANCE})
+}
+
+#[test]
+fn nova_follows_a_port_from_plug_to_deletion() -> Result<()> {
+    let lab = notifying(Lab::standalone(ISOSPIN)).prepare()?;
+    let (_keystone, nova) = (keystone(&lab, Arc::default())?, nova(&lab, Arc::new(200.into()))?);
+    lab.start()?;
+    let network = lab.api().network("198.19.0.0/24")?;
+    let port = lab.api().create("ports", instance_port(&network))?;
+    let guest = lab.boot_port(1, &port)?;
+    wait_event(&nova, &port, "network-vif-plugged")?;
+    guest.unplug()?;
+    wait_event(&nova, &port, "network-vif-unplugged")?;
+    lab.api().delete(&port)?;
+    wait_event(&nova, &port, "network-vif-deleted")?;
+
+    let plain = |name| json!({"name": name, "server_uuid": INSTANCE, "tag": port.id()});
+    let completed = |name| json!({"name": name, "server_uuid": INSTANCE, "tag": port.id(), "status": "completed"});
+    let expected = [
+        plain("network-changed"),
+        completed("network-vif-plugged"),
+        completed("network-vif-unplugged"),
+        plain("network-vif-deleted"),
+    ];
+    assert_eq!(batches(&nova).concat(), expected, "the DHCP port causes no event");
+    Ok(())
+}
+
+#[test]
+fn a_moved_floating_ip_changes_both_ports() -> Result<()> {
+    let lab = notifying(server()).set("DEFAULT", "service_plugins", "router").up()?;
+    let (_keystone, nova) = (keystone(&lab, Arc::default())?, nova(&lab, Arc::new(200.into()))?);
+    let api = lab.api();
+    let outside = api.network_with("198.18.2.0/24", json!({"router:external": true}))?;
+    let inside = api.create("networks", json!({}))?;
+    let subnet = api.subnet(&inside, "198.19.0.0/24", json!({}))?;
+    let router = api.create("routers", json!({"external_gateway_info": {"network_id": outside.id()}}))?;
+    api.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": subnet.id()}))?;
+    let ports = api.create_all("ports", vec![instance_port(&inside); 2])?;
+
+    let address = api.create("floatingips", json!({"floating_network_id": outside.id(), "port_id": ports[0].id()}))?;
+    api.update(&address, json!({"port_id": ports[1].id()}))?;
+    wait_event(&nova, &ports[1], "network-changed")?;
+    let heard = |port: &Resource| batches(&nova).concat().iter().filter(|event| event["tag"] == port.id()).count();
+    assert_eq!((heard(&ports[0]), heard(&ports[1])), (2, 1));
+    Ok(())
+}
+
+#[test]
+fn events_outlast_an_outage_and_a_crash_and_arrive_as_one_batch() -> Result<()> {
+    let lab = notifying(server()).set("nova", "timeout", "3").up()?;
+    let status = Arc::new(AtomicU16::new(503));
+    let (_keystone, failing) = (keystone(&lab, Arc::default())?, nova(&lab, status.clone())?);
+    let network = lab.api().create("networks", json!({}))?;
+    let ports = lab.api().create_all("ports", vec![instance_port(&network); 6])?;
+    ports[1..].iter().try_for_each(|port| lab.api().delete(port))?;
+    eventually("a second attempt", || Ok(failing.heard().len() >= 2))?;
+    eventually("a visible wait", || Ok(lab.node(1).isospin(&["tree"])?.contains("503 Service Unavailable")))?;
+    lab.server().kill()?;
+    drop(failing);
+
+    // Nova's answer for instances that it no longer has; trying again would block every later event.
+    status.store(404, Ordering::SeqCst);
+    let nova = nova(&lab, status)?;
+    lab.start()?;
+    wait_event(&nova, &ports[5], "network-vif-deleted")?;
+    lab.api().update(&ports[0], json!({"name": "renamed"}))?;
+    wait_event(&nova, &ports[0], "network-changed")?;
+    assert_eq!(batches(&nova).iter().map(Vec::len).collect::<Vec<_>>(), [5, 1]);
+    Ok(())
+}
