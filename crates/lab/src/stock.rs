@@ -28,6 +28,8 @@ pub struct Stock {
 impl Stock {
     /// The release that labs run by default.
     pub const NEWEST: &str = "29.0.0";
+    /// The oldest release that isospin works with. It is installed with libraries of its own time.
+    pub const OLDEST: &str = "21.0.0";
 
     /// Finds a release in the cache, or installs it there, which takes a minute or two.
     ///
@@ -60,7 +62,10 @@ impl Stock {
             .context("making a virtualenv, which needs: apt-get install python3-venv")?;
         // Neutron imports eventlet and does not declare it.
         let packages = [&format!("neutron=={}", self.version), "eventlet", "pymysql", "pyuwsgi"];
-        output_of(Command::new(self.program("pip")).args(["install", "--quiet"]).args(packages)).map(drop)
+        let constraints = self.venv.join("constraints.txt");
+        fs::write(&constraints, if self.version == Self::OLDEST { include_str!("stock-oldest.txt") } else { "" })?;
+        let mut pip = Command::new(self.program("pip"));
+        output_of(pip.args(["install", "--quiet", "--constraint"]).arg(constraints).args(packages)).map(drop)
     }
 
     /// Keeps other labs from filling this release's part of the cache, until the file is dropped.
