@@ -4,6 +4,7 @@ pub(crate) mod agents;
 mod caller;
 mod context;
 mod error;
+pub(crate) mod explain;
 pub(crate) mod extensions;
 pub(crate) mod ipam;
 pub(crate) mod l3;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use isospin_supervision::{Child, Tree};
 
 use super::RoleContext;
+use crate::{msgs::inspect::Explain, server::explain, settings::Role};
 use crate::actors::{
     rpc,
     server::{
@@ -18,6 +19,11 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     crate::api::check(&role.settings)?;
     drop(api::listen(&role.settings)?);
     let database = Database::new(&role.settings)?;
+    let asked = database.clone();
+    role.desk.answer(Role::Server, move |Explain { port }| {
+        let database = asked.clone();
+        async move { Ok(database.read(move |cx| explain::steps(cx, port)).await?) }
+    });
     let bus = role.transport.server_bus();
     Ok(Tree::one_for_one()
         .child(store::child(&database))

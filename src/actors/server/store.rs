@@ -54,7 +54,7 @@ impl Database {
         life.wait_until("the database", &mut self.opened.subscribe(), Clone::clone).await
     }
 
-    pub(super) async fn read<R: Send + 'static>(
+    pub(crate) async fn read<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Context) -> Result<R> + Send + 'static,
     ) -> Result<R> {
