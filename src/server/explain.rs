@@ -13,7 +13,8 @@ use crate::msgs::inspect::Step;
 
 pub(crate) fn steps(cx: &Context, id: PortId) -> Result<Vec<Step>> {
     let Some(port) = cx.get::<Port>(id)? else { return Ok(Vec::new()) };
-    let created = Step::done("created", Some(port.meta.created_at.into()), format_args!("on network {}", port.network_id));
+    let created =
+        Step::done("created", Some(port.meta.created_at.into()), format_args!("on network {}", port.network_id));
     let Some(segment) = port.binding().segment() else {
         return Ok(vec![created, Step::awaited("bound", why_unbound(cx, &port)?)]);
     };

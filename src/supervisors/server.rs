@@ -6,7 +6,6 @@ use anyhow::Result;
 use isospin_supervision::{Child, Tree};
 
 use super::RoleContext;
-use crate::{msgs::inspect::Explain, server::explain, settings::Role};
 use crate::actors::{
     rpc,
     server::{
@@ -14,6 +13,7 @@ use crate::actors::{
         store::{self, Database},
     },
 };
+use crate::{msgs::inspect::Explain, server::explain, settings::Role};
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     crate::api::check(&role.settings)?;

@@ -33,7 +33,7 @@ pub(crate) fn wire(lab: &Lab) -> Result<()> {
 
     let has_switches = spec.switches && spec.nodes > 0;
     let mut wires = Vec::new();
-    if lab.hosts().len() > 2 {
+    if lab.hosts().len() > 2 || (spec.broker && spec.servers > 0) {
         wires.push(("mgmt".to_owned(), "mgmt".to_owned()));
     }
     if has_switches && !spec.tunnel_types.is_empty() {

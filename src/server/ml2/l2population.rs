@@ -52,7 +52,7 @@ impl Site {
     }
 
     fn lock(&self, cx: &Context) -> Result<()> {
-        Ok(cx.lock_name(format!("l2population/{}", self.network))?)
+        cx.take_turn("l2population", self.network.0)
     }
 
     fn table(&self, ports: BTreeMap<IpAddr, Vec<FdbEntry>>) -> BTreeMap<NetworkId, NetworkFdb> {

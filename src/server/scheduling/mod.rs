@@ -114,7 +114,7 @@ pub(crate) fn check_zone_hints<R: Hosted>(cx: &Context, hints: &[String]) -> Res
 
 /// Keeps other transactions from changing who serves the resource.
 pub(crate) fn lock(cx: &Context, resource: Uuid) -> Result<()> {
-    Ok(cx.lock_name(format!("scheduling/{resource}"))?)
+    cx.take_turn("scheduling", resource)
 }
 
 pub(crate) fn assign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> Result<()> {
