@@ -1,0 +1,8 @@
+//! The OVS agent's slower tests: faults across nodes, migration, and many ports.
+
+mod agent;
+#[path = "../switch/mesh.rs"]
+mod mesh;
+#[path = "../switch/support.rs"]
+mod support;
+mod tunnels;

@@ -1,0 +1,9 @@
+//! The OVS agent, with real packets through real Open vSwitch.
+
+mod bridges;
+mod mesh;
+mod operators;
+mod ports;
+mod restarts;
+mod support;
+mod tunnels;

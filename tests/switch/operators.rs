@@ -1,0 +1,114 @@
+//! `explain`, `verify`, `release`, and hosts that are refused.
+
+use isospin_lab::{Lab, Resource, Result, Role, Value, eventually, json};
+
+use crate::support::*;
+
+#[test]
+fn explain_names_the_cause_of_each_broken_port() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let (api, node, network) = (lab.api(), lab.node(1), network(&lab, "vlan")?);
+    let guest = unplugged(&lab, 1, &network, 11)?;
+    let port = guest.port();
+    wait_cause(node, port, "no device")?;
+    guest.add_to_switch()?;
+    wait_cause(node, port, &format!("no device {}", guest.interface()))?;
+
+    api.update(port, json!({"binding:host_id": ""}))?;
+    guest.add_device()?;
+    wait_cause(node, port, "unbound")?;
+
+    node.vsctl("del-br br-phys1")?;
+    api.update(port, json!({"binding:host_id": "node1", "admin_state_up": false}))?;
+    wait_cause(node, port, "admin_state_up")?;
+    api.update(port, json!({"admin_state_up": true}))?;
+    wait_cause(node, port, "bridge br-phys1")?;
+    assert_eq!(api.show(port)?["status"], "DOWN");
+
+    node.add_physical_bridge(1)?;
+    api.wait_active(port)?;
+    eventually("nothing to be awaited", || Ok(cause(node, port)?.is_empty()))?;
+    let explanation = node.isospin_json(&["explain", port.id()])?;
+    let steps = explanation["steps"].as_array().unwrap().iter();
+    let timed: Vec<&Value> =
+        steps.filter(|step| step["role"] == "ovs" && step["at"].is_string()).map(|step| &step["name"]).collect();
+    assert_eq!(timed, ["plugged", "opened", "described", "flows", "network", "reported"]);
+    assert!(node.isospin(&["explain", port.id()])?.contains("waits for nothing"));
+    Ok(())
+}
+
+#[test]
+fn verify_lists_differences_and_fails() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let node = lab.node(1);
+    guest(&lab, 1, &network(&lab, "vlan")?, 11)?;
+    in_sync(node)?;
+    assert_eq!(node.isospin_json(&["verify"])?["differences"], json!([]));
+    let listed = |words: &str| {
+        let output = node.try_isospin(&["verify"])?;
+        Ok(output.status.code() == Some(1) && String::from_utf8(output.stdout)?.contains(words))
+    };
+
+    // Repairs are a second apart, so a persistent meddler is seen.
+    eventually("the foreign flow to be listed", || {
+        node.ofctl("add-flow br-int table=200,priority=7,actions=drop")?;
+        listed("unwanted flow table=200,priority=7")
+    })?;
+    node.vsctl("add-port br-int manual tag=9 -- set Interface manual type=internal -- del-br br-phys1")?;
+    eventually("the port and the bridge to be listed", || Ok(listed("interface manual")? && listed("bridge br-phys1")?))
+}
+
+#[test]
+fn a_host_with_a_trunk_or_an_unknown_extension_is_refused_untouched() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).prepare()?;
+    let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
+    node.add_bridge("tbr-0a1b2c3d-4")?;
+    let host = || anyhow::Ok((node.vsctl("show")?, node.flows("br-phys1")?));
+    let before = host()?;
+    agent.start()?;
+    assert!(
+        !agent.exit_status()?.success() && agent.log().contains("trunk bridges (tbr-0a1b2c3d-4)"),
+        "{}",
+        agent.log()
+    );
+
+    node.set("agent", "extensions", "fdb")?;
+    agent.start()?;
+    assert!(!agent.exit_status()?.success() && agent.log().contains("fdb"), "{}", agent.log());
+    assert_eq!(host()?, before);
+    Ok(())
+}
+
+#[test]
+fn release_removes_only_our_flows_and_only_once_another_agent_forwards() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let node = lab.node(1);
+    guest(&lab, 1, &network(&lab, "vlan")?, 11)?;
+    let release = || {
+        let output =
+            node.try_isospin(&[vec!["release".into(), "ovs".into()], node.config_args(&[Role::Ovs])].concat())?;
+        anyhow::Ok((output.status.success(), String::from_utf8([output.stdout, output.stderr].concat())?))
+    };
+    let refused_for = |words: &str| release().map(|(done, said)| assert!(!done && said.contains(words), "{said}"));
+    refused_for("already runs")?;
+    node.role(Role::Ovs).stop()?;
+    refused_for("still forwards")?;
+
+    node.sh("for b in br-int br-phys1; do ovs-ofctl del-flows $b table=0; ovs-ofctl add-flow $b cookie=5,actions=normal; done")?;
+    let (done, said) = release()?;
+    assert!(done && said.contains("from br-int"), "{said}");
+    assert_eq!((node.flows("br-int")?.len(), node.flows("br-phys1")?.len()), (1, 1));
+    assert!(release()?.1.contains("nothing was left"));
+    Ok(())
+}
+
+#[test]
+fn the_agent_reports_what_the_switch_can_do() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).set("ovs", "resource_provider_bandwidths", "br-phys1:1000:2000").up()?;
+    let agent: Resource = lab.api().agent(lab.node(1), Role::Ovs)?;
+    let reported = &agent["configurations"];
+    assert!(reported["ovs_capabilities"]["iface_types"].as_array().unwrap().contains(&json!("vxlan")));
+    assert_eq!(reported["resource_provider_bandwidths"], json!({"br-phys1": {"egress": 1000, "ingress": 2000}}));
+    assert_eq!(reported["vhostuser_socket_dir"], "/var/run/openvswitch");
+    Ok(())
+}
