@@ -106,10 +106,15 @@ impl Pair {
         }
     }
 
+    /// Has the switch let go of both ends.
+    pub(crate) fn part(&self, change: &mut Transaction) {
+        change.update(&self.inner.name, Values::patch(NO_PEER)).update(&self.outer.name, Values::patch(NO_PEER));
+    }
+
     pub(crate) fn join(&self, replica: &Replica, change: &mut Transaction) {
         for (name, peer) in [(&self.inner.name, &self.outer.name), (&self.outer.name, &self.inner.name)] {
             let joined = replica.interfaces.named(name).is_some_and(|end| match self.veth {
-                true => matches!(end.kind.as_str(), "" | "system"),
+                true => is_kernel_device(end),
                 false => end.kind == "patch" && end.options.get("peer") == Some(peer),
             });
             if !joined {
@@ -118,6 +123,11 @@ impl Pair {
             }
         }
     }
+}
+
+/// Whether the interface is a device that somebody other than the switch makes.
+pub(crate) fn is_kernel_device(interface: &Interface) -> bool {
+    matches!(interface.kind.as_str(), "" | "system")
 }
 
 /// `prefix` and `bridge`, shortened with a hash where that is too long for a device.

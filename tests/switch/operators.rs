@@ -42,8 +42,7 @@ fn verify_lists_differences_and_fails() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let node = lab.node(1);
     guest(&lab, 1, &network(&lab, "vlan")?, 11)?;
-    in_sync(node)?;
-    assert_eq!(node.isospin_json(&["verify"])?["differences"], json!([]));
+    eventually("a clean verdict", || Ok(node.isospin(&["verify"])?.contains("matches what is wanted")))?;
     let listed = |words: &str| {
         let output = node.try_isospin(&["verify"])?;
         Ok(output.status.code() == Some(1) && String::from_utf8(output.stdout)?.contains(words))

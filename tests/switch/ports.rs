@@ -68,7 +68,8 @@ fn unicast_follows_an_address_that_moves_between_open_ports() -> Result<()> {
 
     for (text, holder, there, elsewhere) in [("first", &first, 0, 1), ("second", &second, 1, 0)] {
         holder.send_frame("eth0", &marked(roaming, "here"))?;
-        let learned = format!("dl_dst={roaming} actions=load:{:#x}->", lab.node(1).ofport(&holder.interface())?);
+        let learned =
+            format!("dl_dst={roaming} actions=set_field:{:#x}->reg5", lab.node(1).ofport(&holder.interface())?);
         eventually("the address to be learned", || Ok(lab.node(1).flows("br-int")?.concat().contains(&learned)))?;
         lab.node(1).flush_datapath()?;
         never_heard(&[&captures[elsewhere]], text, || send(text))?;
@@ -174,6 +175,9 @@ fn f13_a_tag_serves_one_network() -> Result<()> {
     let away = guest(&lab, 1, &old, 11)?;
     away.remove_device()?;
     lab.api().wait_status(away.port(), "DOWN")?;
+    // Only now does the userspace datapath give the port up, as the kernel's does at once.
+    node.vswitchd().crash_and_start()?;
+    eventually("the number to go", || Ok(node.ofport(&away.interface())? == -1))?;
     node.role(Role::Ovs).crash_and_start()?;
     lab.wait_api()?;
     let present = guest(&lab, 1, &new, 12)?;

@@ -242,6 +242,10 @@ impl Bridge {
     /// Joins the two bridges, but not before both drop what they should not get from the other.
     async fn connect(&self, switch: &Switch, ovsdb: &Ovsdb, pair: &Pair) -> Result<Link> {
         apply(ovsdb, |replica, change| pair.mend(replica, change)).await?;
+        if pair.veth && Netlink::host()?.link(&pair.inner.name).await?.is_none() {
+            // The userspace datapath would go on listening to the device that has gone.
+            apply(ovsdb, |_, change| pair.part(change)).await?;
+        }
         self.set_base(switch, ovsdb);
         let numbers = || anyhow::Ok((number(ovsdb, &pair.inner.name)?, number(ovsdb, &pair.outer.name)?));
         let joined = plan(ovsdb, |replica, change| pair.join(replica, change)).is_empty();

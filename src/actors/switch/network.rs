@@ -180,7 +180,10 @@ impl Network {
         let (owner, bridge) = (self.owner(), carrier.clone().ok().flatten());
         let (uplink, lacking) = match bridge.map(|bridge| (bridge, bridge.link.borrow().clone())) {
             None => (None, carrier.clone().err()),
-            Some((bridge, Link::Unknown)) => return Ok(wait(format!("bridge {}", bridge.name()))),
+            Some((bridge, Link::Unknown)) => {
+                wait(format!("bridge {}", bridge.name()));
+                return Ok(());
+            }
             Some((bridge, Link::Down(lacking))) => {
                 bridge.withdraw(owner);
                 (None, Some(lacking))
@@ -201,7 +204,8 @@ impl Network {
         }
         switch.takeover.decided(owner);
         if let Some(lacking) = lacking {
-            return Ok(wait(lacking));
+            wait(lacking);
+            return Ok(());
         }
         life.ready();
         for bridge in [&switch.integration].into_iter().chain(bridge) {

@@ -166,10 +166,14 @@ impl Pass<'_> {
         let Self { port, device, switch, .. } = self;
         let ofport = match &device.state {
             DeviceState::Open(ofport) => *ofport,
-            DeviceState::Unnumbered => return Ok(self.without_device("ovs-vswitchd to open it")),
+            DeviceState::Unnumbered => {
+                self.without_device("ovs-vswitchd to open it");
+                return Ok(());
+            }
             DeviceState::Broken(error) => {
                 switch.cache.report(port.id, DeviceStatus::Down);
-                return Ok(self.without_device(error));
+                self.without_device(error);
+                return Ok(());
             }
         };
         let (known, confirmed) = match switch.cache.port(port.id) {
@@ -188,13 +192,15 @@ impl Pass<'_> {
         if device.ancillary.is_some() {
             port.leave(switch);
             switch.takeover.decided(port.owner());
-            return Ok(self.come_up(&known));
+            self.come_up(&known);
+            return Ok(());
         }
         match (segment(&known), known.port.admin_state_up) {
             (Some(segment), true) => self.wire(ofport, &known, segment, confirmed).await,
             _ if !confirmed => {
                 switch.takeover.unanswered(port.owner());
-                Ok(self.wait("the server to describe the port"))
+                self.wait("the server to describe the port");
+                Ok(())
             }
             (Some(_), false) => {
                 port.reported_up.set(true);
@@ -239,7 +245,8 @@ impl Pass<'_> {
         }
         if let Err(refusal) = switch.integration.confirmed(port.owner()).await {
             self.go_down();
-            return Ok(self.wait(format_args!("flows that the switch accepts: {refusal}")));
+            self.wait(format_args!("flows that the switch accepts: {refusal}"));
+            return Ok(());
         }
         stamp(&port.times.wired);
         self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, &network.segment, change)).await?;

@@ -13,6 +13,7 @@ use isospin_ovs::{Interface, OfPort, Ovsdb, Replica};
 use isospin_supervision::{Child, Group, Life};
 
 use super::{Switch, port::Port};
+use crate::plan::wiring;
 
 /// A port's interface, as OVSDB shows it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -129,7 +130,9 @@ fn device(switch: &Switch, replica: &Replica, name: &str) -> Option<Device> {
     let bridge = replica.bridge_of(row)?;
     let managed = switch.bridges().any(|managed| managed.name() == bridge.name);
     let ancillary = !managed && bridge.external_ids.get("bridge-id") == Some(&bridge.name);
-    let state = match (interface.number(), interface.ofport) {
+    // The userspace datapath keeps the number of a device that has been deleted.
+    let vanished = wiring::is_kernel_device(interface) && interface.ifindex == Some(0);
+    let state = match (interface.number().filter(|_| !vanished), interface.ofport) {
         (Some(number), _) => DeviceState::Open(number),
         (None, None) => DeviceState::Unnumbered,
         (None, Some(_)) => DeviceState::Broken(interface.error.clone().unwrap_or_else(|| "it has gone".to_owned())),
