@@ -15,6 +15,11 @@ async fn run(bus: Bus, endpoint: Endpoint, life: Life) -> anyhow::Result<()> {
     bus.connected().await;
     let subscription = life.wait_for("its queues", || endpoint.subscribe(&bus)).await;
     bus.unheard().send_modify(|names| _ = names.remove(endpoint.name()));
-    life.lost(subscription.serve().await);
+    let reason = subscription.serve().await;
+    if bus.outage().is_some() {
+        // The connection's restart takes us along, and one entry in the log is enough.
+        life.stopping().await;
+    }
+    life.lost(reason);
     Ok(())
 }

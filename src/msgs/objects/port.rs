@@ -226,7 +226,6 @@ impl Object for Port {
 pub(crate) struct Network {
     pub id: NetworkId,
     pub revision: u64,
-    pub mtu: Option<u32>,
     pub qos_policy_id: Option<QosPolicyId>,
     pub segments: BTreeMap<SegmentId, Segment>,
 }
@@ -235,7 +234,6 @@ pub(crate) struct Network {
 struct WireNetwork {
     id: NetworkId,
     revision_number: Option<u64>,
-    mtu: Option<u32>,
     qos_policy_id: Option<QosPolicyId>,
     #[serde(default, deserialize_with = "children")]
     segments: Vec<WireSegment>,
@@ -243,8 +241,8 @@ struct WireNetwork {
 
 impl Object for Network {
     fn read(primitive: &RawValue) -> serde_json::Result<Self> {
-        let WireNetwork { id, revision_number, mtu, qos_policy_id, segments } = data(primitive)?;
+        let WireNetwork { id, revision_number, qos_policy_id, segments } = data(primitive)?;
         let segments = segments.iter().filter_map(WireSegment::read).collect();
-        Ok(Self { id, revision: revision_number.unwrap_or(0), mtu, qos_policy_id, segments })
+        Ok(Self { id, revision: revision_number.unwrap_or(0), qos_policy_id, segments })
     }
 }

@@ -51,7 +51,6 @@ pub(crate) struct HostPort {
     pub placement: Placement,
     /// Its own, or else its network's.
     pub qos_policy: Option<QosPolicyId>,
-    pub mtu: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,7 +73,7 @@ impl HostState {
                 knowledge = knowledge.min(self.knowledge(query));
             }
             let qos_policy = port.qos_policy_id.or_else(|| network?.qos_policy_id).filter(|_| self.profile.qos);
-            HostPort { port: port.clone(), placement, qos_policy, mtu: network.and_then(|network| network.mtu) }
+            HostPort { port: port.clone(), placement, qos_policy }
         });
         Lookup::new(knowledge, port)
     }

@@ -91,7 +91,7 @@ struct Server(BTreeMap<Id, Item>);
 
 impl Server {
     fn with(items: impl IntoIterator<Item = Item>) -> Self {
-        let network = Network { id: NETWORK, revision: 0, mtu: None, qos_policy_id: None, segments: BTreeMap::new() };
+        let network = Network { id: NETWORK, revision: 0, qos_policy_id: None, segments: BTreeMap::new() };
         let group =
             |number| Item::SecurityGroup(Arc::new(SecurityGroup { id: group_id(number), revision: 0, stateful: true }));
         let all = (0..3).map(group).chain([Item::Network(network.into())]).chain(items);
