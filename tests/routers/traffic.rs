@@ -47,8 +47,17 @@ fn guests_are_routed_translated_and_reached() -> Result<()> {
     stream.wait_silent()?;
 
     b.add_address("198.19.9.1/32")?;
-    api.update(&site.router, json!({"routes": [{"destination": "198.19.9.0/24", "nexthop": b.ip()}]}))?;
+    let route = |destination: &str, nexthop: &str| json!({"destination": destination, "nexthop": nexthop});
+    let (good, by_broadcast) = (route("198.19.9.0/24", &b.ip().to_string()), route("198.19.8.0/24", "198.19.1.255"));
+    api.update(&site.router, json!({"routes": [by_broadcast, good]}))?;
     a.ping("198.19.9.1")?;
+    let actor = || site.node().actor(&format!("/l3/routers/{}/namespace", site.router.id()));
+    eventually("the refused route is shown", || {
+        Ok(format!("{:?}", actor()?).contains("left out: could not set the route"))
+    })?;
+    let shared_load = [good, route("198.19.9.0/24", "198.19.1.254")];
+    api.update(&site.router, json!({"routes": shared_load}))?;
+    eventually("both hops are used", || Ok(site.namespace().sh("ip route")?.matches("nexthop").count() == 2))?;
 
     outside.sh(format!("ip route add 198.19.0.0/16 via {shared}"))?;
     api.update(

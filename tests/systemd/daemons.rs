@@ -43,7 +43,8 @@ fn dnsmasq_is_kept_healed_and_removed(machine: &Machine, guest: &Guest) -> Resul
     ))?;
     machine.until_says(&format!("isospin tree {actor}"), "parked")?;
     // Without a unit the tree quotes the daemon; with one it points to the unit's journal.
-    machine.until_says(&format!("isospin tree {actor}; journalctl -u {}", guest.dnsmasq_unit()), "broken on purpose")?;
+    machine
+        .until_says(&format!("isospin tree {actor}; journalctl -u {}", guest.dnsmasq_unit()), "broken on purpose")?;
     bystander.lease()?;
     machine.sh(&format!("mv /usr/sbin/dnsmasq.real /usr/sbin/dnsmasq; isospin restart {actor}"))?;
     let third = replaced(guest, &[&second])?;

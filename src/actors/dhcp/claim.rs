@@ -66,7 +66,7 @@ impl Claimant {
             self.granted.clone_from(&granted.fixed_ips);
             agent.port_changed(granted.clone());
             let is_known =
-                agent.networks.get(network.id).is_some_and(|now| now.ports.get(&granted.id) == Some(&granted));
+                agent.networks.get(network.id).is_some_and(|now| port::own(&now, agent.host()) == Some(&granted));
             if !is_known || !(covers || is_takeover) {
                 break;
             }

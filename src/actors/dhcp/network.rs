@@ -1,19 +1,24 @@
 //! One network's actors. The first keeps the port and the namespace, and tells the others what is wanted of them.
 
-use std::{path::PathBuf, rc::Rc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 use isospin_model::NetworkId;
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq};
+use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
 use crate::{
     actors::{
         daemon::{Order, Orders},
         metadata::Scope,
-        namespace::{Member, MetadataSlot, Space},
+        namespace::{LeftOut, Member, MetadataSlot, Space},
         ovsdb::task_on_switch,
     },
     host::{files, netfilter, netns::Netns},
@@ -74,7 +79,7 @@ impl Network {
     async fn serve(&mut self, life: &Life) -> Result<()> {
         let agent = self.agent.clone();
         let (mut claimant, mut failures) = (Claimant::default(), 0);
-        let (mut space, mut refused) = (None::<Space>, Vec::new());
+        let (mut space, mut left_out) = (None::<Space>, LeftOut::default());
         while let Some(network) = self.member.wanted() {
             let planned = agent.ready.now();
             let unclaimed = match claimant.settle(&agent, &network).await {
@@ -96,7 +101,7 @@ impl Network {
                     life.lost("the namespace was deleted");
                     return std::future::pending().await;
                 }
-                awaited = self.apply(life, space, &network, own, planned, &mut refused).await?;
+                awaited = self.apply(life, space, &network, own, planned, &mut left_out).await?;
             } else if space.take().is_some() || failures == 1 {
                 self.clear(life).await?;
             }
@@ -108,7 +113,7 @@ impl Network {
             sleep(RELOAD_SPACING).await;
             tokio::select! {
                 () = self.member.changed() => {}
-                Some(disturbed) = futures::future::OptionFuture::from(space.as_mut().map(Space::disturbed)) => disturbed?,
+                Some(disturbed) = OptionFuture::from(space.as_mut().map(Space::disturbed)) => disturbed?,
                 () = sleep(CLAIM_RETRY.delay(failures.max(2) - 1)), if is_stalled => {}
             }
         }
@@ -130,8 +135,8 @@ impl Network {
         space: &mut Space,
         network: &NetworkInfo,
         own: &Port,
-        planned: super::ready::Moment,
-        refused: &mut Vec<String>,
+        planned: Moment,
+        left_out: &mut LeftOut,
     ) -> Result<Option<String>> {
         let (agent, settings) = (&self.agent, &self.agent.site.settings);
         let mut layout = port::layout(network, own, settings);
@@ -142,9 +147,7 @@ impl Network {
 
         let directory = agent.directory(network.id);
         let config = dnsmasq::config(network, own, &directory, settings);
-        config.refused.iter().filter(|text| !refused.contains(text)).for_each(|text| warn!("left out: {text}"));
-        refused.clone_from(&config.refused);
-        let left_out = refused.first().map(|text| format!("; left out: {text}")).unwrap_or_default();
+        let left_out = left_out.update(config.refused.iter().cloned().chain(progress.refused.into_values()));
         life.note(format_args!("{}, {} ports{left_out}", device.name, network.ports.len()));
 
         let files = files_of(&config, &directory);
@@ -193,6 +196,6 @@ impl Network {
     }
 }
 
-pub(super) fn files_of(config: &Config, directory: &std::path::Path) -> Vec<(PathBuf, String)> {
+pub(super) fn files_of(config: &Config, directory: &Path) -> Vec<(PathBuf, String)> {
     config.files.iter().map(|(name, contents)| (directory.join(name), contents.clone())).collect()
 }

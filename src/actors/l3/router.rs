@@ -6,7 +6,7 @@ use anyhow::Result;
 use isospin_model::RouterId;
 use isospin_supervision::{Child, Life};
 use tokio::{sync::watch, time::sleep};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{
     Agent,
@@ -17,7 +17,7 @@ use crate::{
     actors::{
         daemon::{Order, Orders},
         metadata::Scope,
-        namespace::{Member, MetadataSlot, Space},
+        namespace::{LeftOut, Member, MetadataSlot, Space},
         ovsdb::task_on_switch,
     },
     host::{
@@ -49,6 +49,7 @@ struct Running {
     space: Space,
     rule_changes: RuleChanges,
     announcements: Announcements,
+    left_out: LeftOut,
     applied: Option<Plan>,
     rules_are_intact: bool,
 }
@@ -98,6 +99,7 @@ impl Router {
             space,
             rule_changes,
             announcements: Announcements::default(),
+            left_out: LeftOut::default(),
             applied: None,
             rules_are_intact: false,
         };
@@ -109,15 +111,9 @@ impl Router {
             }
             let plan = plan::plan(&router, &site.settings);
             let busy = life.busy("setting up the router", PATIENCE);
-            let awaited = self.apply(&mut running, &plan).await?;
+            let awaited = self.apply(life, &mut running, &plan).await?;
             drop(busy);
 
-            let left_out = plan.refused.first().map(|text| format!("; left out: {text}")).unwrap_or_default();
-            life.note(format_args!(
-                "{} ports, {} floating IPs{left_out}",
-                plan.layout.devices.len(),
-                plan.floating_ips.len()
-            ));
             awaited.as_ref().map_or_else(|| life.ready(), |what| life.waiting(what));
             running.applied = Some(plan);
             sleep(SPACING).await;
@@ -134,11 +130,8 @@ impl Router {
     }
 
     /// The rules go in first, so that a new device or address is never without them.
-    async fn apply(&self, running: &mut Running, plan: &Plan) -> Result<Option<String>> {
+    async fn apply(&self, life: &Life, running: &mut Running, plan: &Plan) -> Result<Option<String>> {
         let (netns, earlier) = (running.space.netns().clone(), running.applied.as_ref());
-        let is_new = |text: &&String| earlier.is_none_or(|earlier| !earlier.refused.contains(text));
-        plan.refused.iter().filter(is_new).for_each(|text| warn!("left out: {text}"));
-
         if !running.rules_are_intact || earlier.is_none_or(|earlier| earlier.rules != plan.rules) {
             netfilter::install(&netns, &plan.rules).await?;
             if earlier.is_none() {
@@ -159,6 +152,13 @@ impl Router {
         }
         running.announcements.add(&progress.added);
         running.announcements.send(&netns, &plan.layout).await;
+
+        let left_out = running.left_out.update(plan.refused.iter().cloned().chain(progress.refused.into_values()));
+        life.note(format_args!(
+            "{} ports, {} floating IPs{left_out}",
+            plan.layout.devices.len(),
+            plan.floating_ips.len()
+        ));
 
         let id = self.member.key;
         self.metadata.set(&netns, Some(Scope::Router(id)));

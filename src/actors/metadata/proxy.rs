@@ -29,6 +29,7 @@ use super::{
     limits::{CONNECTIONS_PER_NETWORK, Limits},
 };
 use crate::{
+    actors::l3,
     host::{
         daemon::{Daemon, Daemons, Detached},
         files,
@@ -64,10 +65,8 @@ async fn run(life: Life, settings: Arc<Settings>, mut wanted: watch::Receiver<Op
 
 async fn serve(settings: &Settings, netns: &Netns, scope: Scope) -> Result<Infallible> {
     retire_haproxy(settings, netns, scope).await?;
-    let port = match scope {
-        Scope::Network(_) => HTTP_PORT,
-        Scope::Router(_) => settings.l3.metadata_port,
-    };
+    // Only a router's namespace has a redirect; a metadata network's serves a router's guests without one.
+    let port = if netns.name().starts_with(l3::NAMESPACE_PREFIX) { settings.l3.metadata_port } else { HTTP_PORT };
     let listener = netns.enter(move || listen(port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port} in {}", netns.name()))?;
     let (rate, per_address) = (settings.isospin.metadata_requests_per_second, settings.metadata_rate_limiting.clone());

@@ -1,6 +1,7 @@
 //! What the DHCP and L3 roles share: each keeps one namespace, plugged into the switch, for each thing that it serves.
 
 mod alarms;
+mod left_out;
 mod plug;
 pub(crate) mod pull;
 mod release;
@@ -13,6 +14,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use alarms::Alarms;
 use anyhow::Result;
 use isospin_supervision::{Child, Life};
+pub(crate) use left_out::LeftOut;
 pub(crate) use release::release;
 pub(crate) use roster::{Member, Roster};
 pub(crate) use slot::MetadataSlot;

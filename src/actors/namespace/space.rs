@@ -1,8 +1,15 @@
 //! One namespace, made to match its layout.
 
-use std::{collections::BTreeSet, fs, net::IpAddr, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    net::IpAddr,
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
+use ipnet::IpNet;
 use isospin_ovs::Ovsdb;
 use isospin_supervision::Life;
 use tokio::time::sleep;
@@ -50,6 +57,8 @@ pub(crate) struct Progress {
     /// What is still missing before every device can be there. [`Space::disturbed`] says when to try again.
     pub awaited: Option<String>,
     pub added: BTreeSet<IpAddr>,
+    /// The routes that the kernel will not take, with why. One user's bad route must not stop the rest.
+    pub refused: BTreeMap<IpNet, String>,
 }
 
 impl Space {
@@ -99,6 +108,12 @@ impl Space {
             let mut differences = layout.differences(&found);
             differences.retain(|difference| match difference {
                 Difference::StaleDevice(_) | Difference::MissingDevice(_) => false,
+                // An early refusal may only have been for want of an address.
+                Difference::WrongRoute(destination, _)
+                    if round >= ROUNDS && progress.refused.contains_key(destination) =>
+                {
+                    false
+                }
                 Difference::WrongRoute(_, hops) => hops.iter().all(|hop| found.links.contains_key(&hop.device)),
                 _ => true,
             });
@@ -128,7 +143,12 @@ impl Space {
                     self.netlink.add_address(link, address).await?;
                 }
                 Difference::StaleRoute(destination) => self.netlink.delete_route(destination).await?,
-                Difference::WrongRoute(destination, hops) => self.netlink.set_route(destination, hops, found).await?,
+                Difference::WrongRoute(destination, hops) => {
+                    progress.refused.remove(&destination);
+                    if let Err(error) = self.netlink.set_route(destination, hops, found).await {
+                        progress.refused.insert(destination, format!("{error:#}"));
+                    }
+                }
             }
         }
         Ok(())
