@@ -21,6 +21,13 @@ pub(super) fn list_security_groups(cx: &Context, request: &Request) -> Result<Re
     collection::list::<SecurityGroup>(cx, request)
 }
 
+/// Neutron answers 404, not 403, to a project that the group is only shared with.
+pub(super) fn update_address_group(cx: &Context, request: &Request) -> Result<Reply> {
+    let hide =
+        |error: Error| if error.status == 403 { rest::not_found::<AddressGroup>(&request.params[0]) } else { error };
+    collection::update::<AddressGroup>(cx, request).map_err(hide)
+}
+
 pub(super) fn add_addresses(cx: &Context, request: &Request) -> Result<Reply> {
     let group: AddressGroup = subject(cx, request, "add_addresses")?;
     collection::member(cx, request, 200, &group.add_addresses(cx, prefixes(request, "addresses", ADDRESSES)?)?)

@@ -4,11 +4,13 @@ use actix_web::http::Method;
 use serde_json::{Value, json};
 
 use super::{
+    collection,
     exchange::{Reply, Request},
     router::{Router, no_such_path},
 };
 use crate::server::{
     Context, Result,
+    policy::{Parties, Who},
     records::{QosPolicy, QosRule},
     resources::qos::{DSCP_MARKS, RULE_TYPES, RuleType, rule_not_found},
     rest::{self, Attribute, Attributes, Kind, Object, Resource, object},
@@ -16,6 +18,7 @@ use crate::server::{
 
 /// The patterns are wide, so they go after every other route below `qos`.
 pub(super) fn add_routes(router: &mut Router) {
+    router.add(Method::GET, "qos/policies", list_policies);
     router.add(Method::GET, "qos/rule-types", list_types).add(Method::GET, "qos/rule-types/{}", show_type);
     router.add(Method::GET, "qos/policies/{}/{}", list_rules).add(Method::POST, "qos/policies/{}/{}", create_rule);
     for rule in ["qos/policies/{}/{}/{}", "qos/{}/{}"] {
@@ -71,6 +74,16 @@ fn view(rule: &QosRule) -> Object {
     view
 }
 
+/// Neutron does not refuse an unknown marker here, as it does elsewhere.
+fn list_policies(cx: &Context, request: &Request) -> Result<Reply> {
+    match collection::list::<QosPolicy>(cx, request) {
+        Err(error) if error.status == 404 => {
+            Ok(request.page(QosPolicy::COLLECTION, &request.list_query(cx, QosPolicy::ATTRIBUTES)?, Vec::new()))
+        }
+        reply => reply,
+    }
+}
+
 fn list_rules(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
     let views = rest::fetch::<QosPolicy>(cx, &at.policy)?.rules_of(at.kind).map(view).collect();
@@ -84,6 +97,8 @@ fn show_rule(cx: &Context, request: &Request) -> Result<Reply> {
 
 fn create_rule(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
+    let at_best = Parties { owner: cx.caller.project_id.clone(), ..Parties::default() }.writing(cx.caller);
+    QosPolicy::POLICY.update.require(at_best, format_args!("create_policy_{}", at.key))?;
     Ok(at.reply(request, 201, &at.policy_to(cx, "create")?.put_rule(cx, at.kind, None, request.unwrapped(&at.key)?)?))
 }
 
@@ -112,7 +127,8 @@ fn list_types(cx: &Context, request: &Request) -> Result<Reply> {
     request.listing(cx, "rule_types", ATTRIBUTES, RULE_TYPES.iter().map(|kind| object! {"type": kind.name}).collect())
 }
 
-fn show_type(_: &Context, request: &Request) -> Result<Reply> {
+fn show_type(cx: &Context, request: &Request) -> Result<Reply> {
+    Who::ADMIN.require(Parties::default().reading(cx.caller), "get_rule_type")?;
     let kind = RULE_TYPES.iter().find(|kind| kind.name == request.params[0]).ok_or_else(no_such_path)?;
     let parameter = |attribute: &Attribute| {
         let (kind, values) = match attribute.kind {

@@ -26,7 +26,7 @@ const ATTRIBUTES: Attributes = &[
         Attribute::new("object_id", Kind::Uuid).required().sort(),
         Attribute::new("action", Kind::OneOf(&["access_as_shared", "access_as_external"])).required().sort(),
         Attribute::new("target_tenant", Kind::Text(255)).writable().sort(),
-        Attribute::new("target_project", Kind::Text(255)).writable().sort(),
+        Attribute::new("target_project", Kind::Text(255)).writable(),
     ],
 ];
 
@@ -88,7 +88,6 @@ fn view(RbacPolicy { object_type, object_id, grant }: RbacPolicy) -> Object {
         "object_type": object_type,
         "object_id": object_id,
         "action": grant.action,
-        "target_project": grant.target,
         "target_tenant": grant.target,
     }
 }

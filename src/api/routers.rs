@@ -27,7 +27,7 @@ pub(super) fn add_routes(routes: &mut Routes, settings: &Settings) {
     routes
         .tagged::<Router>("routers")
         .tagged::<FloatingIp>("floatingips")
-        .add(Method::GET, "floatingip_pools", pools)
+        .add(Method::GET, "floatingip-pools", pools)
         .add(Method::PUT, "routers/{}/add_router_interface", |cx, request| {
             Ok(Reply::json(200, &interfaces::add(cx, &request.params[0], &request.body)?))
         })

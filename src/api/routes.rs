@@ -34,6 +34,7 @@ pub(super) fn table(settings: &Settings) -> Router {
         router.tagged::<SecurityGroup>("security-groups");
         router.add_writing_get("security-groups", actions::list_security_groups);
         router.collection::<SecurityGroupRule>("security-group-rules").collection::<AddressGroup>("address-groups");
+        router.add(Method::PUT, "address-groups/{}", actions::update_address_group);
         router.add(Method::PUT, "address-groups/{}/add_addresses", actions::add_addresses);
         router.add(Method::PUT, "address-groups/{}/remove_addresses", actions::remove_addresses);
     }

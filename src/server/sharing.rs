@@ -45,6 +45,8 @@ impl Shareable for Network {
     fn users(&self, cx: &Context, action: Access) -> Projects {
         match action {
             Access::Shared => owners::<Port>(cx, "network_id", self),
+            // Every project may count on the default way out.
+            Access::External if self.is_default && self.meta.grants(action, "*") => Ok(["*".to_owned()].into()),
             Access::External => Ok(&owners::<Router>(cx, "gateway_network_id", self)?
                 | &owners::<FloatingIp>(cx, "floating_network_id", self)?),
         }
@@ -228,14 +230,8 @@ fn replace<T: Shareable>(cx: &Context, object_id: &str, old: Option<Uuid>, new: 
     let grants = &mut record.meta_mut().grants;
     let position = |id| grants.iter().position(|grant| grant.id == id).ok_or_else(|| not_found(id));
     let withdrawn = old.map(position).transpose()?.map(|position| grants.remove(position));
-    if let Some(new) = new {
-        if grants.iter().any(|grant| grant.action == new.action && grant.target == new.target) {
-            return Err(Error::conflict("DuplicateRbacPolicy", "An RBAC policy already exists with those values."));
-        }
-        grants.push(new.clone());
-        record.check_target(cx, &new.target)?;
-    }
-    if let Some(Grant { action, .. }) = withdrawn {
+    // As in Neutron, a new target does not make up for the old one, even if it is the only user.
+    if let Some(Grant { action, .. }) = withdrawn.filter(|old| new.is_none_or(|new| new.target != old.target)) {
         let loses = |user: &String| {
             !user.is_empty()
                 && *user != before.project_id
@@ -247,6 +243,14 @@ fn replace<T: Shareable>(cx: &Context, object_id: &str, old: Option<Uuid>, new: 
                 format!("RBAC policy on object {object_id} cannot be removed because other objects depend on it.");
             return Err(Error::conflict("RbacPolicyInUse", refusal));
         }
+    }
+    if let Some(new) = new {
+        let grants = &mut record.meta_mut().grants;
+        if grants.iter().any(|grant| grant.action == new.action && grant.target == new.target) {
+            return Err(Error::conflict("DuplicateRbacPolicy", "An RBAC policy already exists with those values."));
+        }
+        grants.push(new.clone());
+        record.check_target(cx, &new.target)?;
     }
     cx.save(&mut record)
 }

@@ -31,6 +31,7 @@ fn the_network_api_tests_pass() -> Result<()> {
         .set("DEFAULT", "dns_domain", "example.org")
         .set("DEFAULT", "log_file", &format!("{work}/isospin.log"))
         .set("ml2", "extension_drivers", "port_security,qos,dns")
+        .set("quotas", "quota_router", "50")
         .set("ml2", "project_network_types", "vlan")
         .up()?;
     let (node, api) = (lab.node(1), lab.api());
@@ -39,8 +40,7 @@ fn the_network_api_tests_pass() -> Result<()> {
     let public = api.create("networks", external)?;
     api.subnet(&public, "198.18.2.0/24", json!({"enable_dhcp": false}))?;
     let aliases: Vec<String> = api.list("extensions")?.iter().map(|it| it.text("alias").to_owned()).collect();
-    let config = include_str!("tempest.conf").replace("PUBLIC", public.id()).replace("EXTENSIONS", &aliases.join(","));
-    fs::write(format!("{work}/tempest.conf"), config.replace("WORK", &work))?;
+    let config = include_str!("tempest.conf").replace("PUBLIC", public.id());
     fs::write(format!("{work}/excluded.txt"), include_str!("excluded.txt"))?;
 
     start_keystone(node, &bin, &work)?;
@@ -56,14 +56,24 @@ fn the_network_api_tests_pass() -> Result<()> {
     isospin.wait_until("asks for a token", || Ok(api.request("GET", "networks", json!(null))?.status == 401))?;
 
     let regex = env::var("ISOSPIN_TEMPEST_REGEX").ok().filter(|regex| !regex.is_empty());
-    let script = r#"cd "$1"; PATH=$2:$PATH; stestr init
-        tempest run --config-file tempest.conf --concurrency 2 --exclude-list excluded.txt --regex "$3" >output.txt 2>&1"#;
-    println!("Tempest is running; see {work}/output.txt");
-    let outcome = node.run(&["sh", "-ec", script, "sh", &work, &bin, regex.as_deref().unwrap_or(EVERY_API_TEST)]);
-    let output = fs::read_to_string(format!("{work}/output.txt"))?;
-    output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
-    println!("{}", output.rsplit_once("Totals").context("Tempest ran no test")?.1);
-    outcome.map(drop).context("Tempest failed")
+    let config = config.replace("WORK", &work);
+    let tempest = |name: &str, aliases: &str, options: &[&str]| {
+        fs::write(format!("{work}/tempest.conf"), config.replace("EXTENSIONS", aliases))?;
+        let script = r#"cd "$1"; PATH=$2:$PATH; output=$3; shift 3; [ -d .stestr ] || stestr init
+            tempest run --config-file tempest.conf --concurrency 2 "$@" >"$output" 2>&1"#;
+        let output = format!("{work}/{name}.txt");
+        println!("Tempest is running; see {output}");
+        let outcome = node.run(&[&["sh", "-ec", script, "sh", &work, &bin, &output], options].concat());
+        let output = fs::read_to_string(output)?;
+        output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
+        println!("{}", output.rsplit_once("Totals").context("Tempest ran no test")?.1);
+        outcome.map(drop).context("Tempest failed")
+    };
+    // excluded.txt says why the main run is told of DVR, and so cannot judge the list of extensions.
+    let aliases = aliases.join(",");
+    let extensions = tempest("extensions", &aliases, &["--regex", r"api\.(network\.)?test_extensions\."]);
+    let chosen = ["--exclude-list", "excluded.txt", "--regex", regex.as_deref().unwrap_or(EVERY_API_TEST)];
+    tempest("api", &format!("{aliases},dvr"), &chosen).and(extensions)
 }
 
 fn virtualenv() -> Result<PathBuf> {

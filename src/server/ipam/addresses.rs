@@ -188,14 +188,25 @@ fn take_any(cx: &Context, subnets: &[&Subnet], port: &mut Port) -> Result<()> {
     for subnet in subnets {
         let pools = subnet.allocation_pools.iter().map(AllocationPool::numbers).collect();
         let unstored = port.fixed_ips.iter().filter(|ip| ip.subnet_id == subnet.id);
-        let pools = unstored.map(|ip| address_number(ip.ip_address)).fold(pools, ranges::without);
-        if let Some(number) = cx.free_number(Port::address_space(subnet.id), &pools)? {
+        let pools: Vec<ranges::Numbers> = unstored.map(|ip| address_number(ip.ip_address)).fold(pools, ranges::without);
+        if let Some(number) = free_number(cx, subnet, port, &pools)? {
             port.fixed_ips.push(FixedIp { ip_address: ranges::address(subnet.cidr, number), subnet_id: subnet.id });
             return Ok(());
         }
     }
     let refusal = format!("No more IP addresses available on network {}.", port.network_id);
     Err(Error::conflict("IpAddressGenerationFailure", refusal))
+}
+
+/// A DHCP server takes a low address, as in Neutron, which keeps it out of the way of addresses that users choose.
+fn free_number(cx: &Context, subnet: &Subnet, port: &Port, pools: &[ranges::Numbers]) -> Result<Option<u128>> {
+    let space = Port::address_space(subnet.id);
+    for number in pools.iter().cloned().flatten().take(if port.device_owner == Port::DHCP { 16 } else { 0 }) {
+        if cx.holder(&space, number)?.is_none() {
+            return Ok(Some(number));
+        }
+    }
+    Ok(cx.free_number(&space, pools)?)
 }
 
 /// Adds the address that the port will give itself in each subnet where it does.

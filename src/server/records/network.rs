@@ -26,9 +26,14 @@ pub(crate) struct Network {
     pub qos_policy_id: Option<QosPolicyId>,
     pub dns_domain: String,
     pub availability_zone_hints: Vec<String>,
+    /// Marks the one external network that clients should choose unless told otherwise.
+    pub is_default: bool,
 }
 
 impl Network {
+    /// The space, and the one value in it, that the default external network claims.
+    pub const DEFAULT: &str = "default-external-network";
+
     /// Whether any project may use it as a way out.
     pub fn is_external(&self) -> bool {
         self.meta.grants.iter().any(|grant| grant.action == Access::External)
@@ -47,6 +52,9 @@ impl Document for Network {
         key_if_set(index, "name", &self.name);
         for (space, value) in self.segments.iter().filter_map(NetworkSegment::claim) {
             index.claim(space, value);
+        }
+        if self.is_default {
+            index.claim(Self::DEFAULT, Self::DEFAULT);
         }
         QosPolicy::index_use(index, self.qos_policy_id);
     }

@@ -13,13 +13,15 @@ use crate::server::{
 };
 
 const MOST_ADDRESSES: usize = 50_000;
+/// What may be added or removed. As in Neutron, a bare address will not do when creating the group.
 pub(crate) const ADDRESSES: Kind = Kind::List(&Kind::Prefix, MOST_ADDRESSES);
 
 impl Resource for AddressGroup {
     const COLLECTION: &'static str = "address_groups";
     const NOT_FOUND: (&'static str, &'static str) = ("AddressGroupNotFound", "Address group");
     const POLICY: Policy = Policy::PROJECT;
-    const ATTRIBUTES: Attributes = &[IDENTITY, STANDARD, &[NAME, Attribute::new("addresses", ADDRESSES).initial()]];
+    const ATTRIBUTES: Attributes =
+        &[IDENTITY, STANDARD, &[NAME, Attribute::new("addresses", Kind::List(&Kind::Cidr, MOST_ADDRESSES)).initial()]];
 
     fn view(&self, _: &Context) -> Result<Object> {
         let mut view = self.meta.view(object! {"id": self.id, "name": self.name, "addresses": self.addresses});

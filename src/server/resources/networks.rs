@@ -11,7 +11,7 @@ use crate::server::{
     extensions::Feature,
     ml2::{self, SegmentRequest},
     policy::{Parties, Policy, Who},
-    records::{Access, Meta, Network, Port, SegmentDetails, Subnet, SubnetPool},
+    records::{Access, FloatingIp, Meta, Network, Port, SegmentDetails, Subnet, SubnetPool},
     rest::{Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, object},
     scheduling,
 };
@@ -46,6 +46,7 @@ impl Resource for Network {
             Attribute::new("subnets", Kind::Any),
             Attribute::new("shared", Kind::Bool).writable().admin_flag().filter(),
             Attribute::new("router:external", Kind::Bool).writable().admin_flag().filter(),
+            Attribute::new("is_default", Kind::Bool).writable().admin_flag().filter(),
             Attribute::new("mtu", Kind::Nullable(&Kind::Int(0, 65535))).writable().sort(),
             provider(TYPE, Kind::Nullable(&segments::TYPE)).filter(),
             provider(PHYSICAL, segments::PHYSICAL_NETWORK).filter(),
@@ -70,6 +71,7 @@ impl Resource for Network {
             "subnets": self.subnets,
             "shared": self.meta.is_shared_with(cx.caller),
             "router:external": self.is_external(),
+            "is_default": self.is_default,
             "mtu": self.mtu,
             "availability_zones": scheduling::zones(cx, self.id.0)?,
             "availability_zone_hints": self.availability_zone_hints,
@@ -106,6 +108,7 @@ impl Resource for Network {
             meta,
             name: String::new(),
             admin_state_up: true,
+            is_default: false,
             mtu: 0,
             segments: Vec::new(),
             subnets: Vec::new(),
@@ -146,6 +149,11 @@ impl Resource for Network {
     }
 
     fn delete(self, cx: &Context) -> Result<()> {
+        for floating_ip in cx.find::<FloatingIp>("floating_network_id", self.id)? {
+            if floating_ip.router_id.is_none() {
+                floating_ip.delete(cx)?;
+            }
+        }
         let ports = cx.find::<Port>("network_id", self.id)?;
         let in_the_way = ports.iter().filter(|port| port.device_owner != Port::DHCP);
         let in_the_way: Vec<String> = in_the_way.take(20).map(|port| port.id.to_string()).collect();
@@ -178,6 +186,13 @@ impl Network {
             Some(true) if !self.is_external() => self.meta.grant_to_all(Access::External, true),
             Some(false) => self.meta.grants.retain(|grant| grant.action != Access::External),
             _ => {}
+        }
+        self.is_default = self.is_external() && body.get("is_default")?.unwrap_or(self.is_default);
+        if self.is_default
+            && let Some(other) = cx.holder(Self::DEFAULT, Self::DEFAULT)?.filter(|id| *id != self.id.to_string())
+        {
+            let refusal = format!("A default external network already exists: {other}.");
+            return Err(Error::conflict("DefaultExternalNetworkExists", refusal));
         }
         qos::apply(cx, body, &mut self.qos_policy_id)
     }

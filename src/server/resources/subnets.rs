@@ -60,11 +60,7 @@ impl Resource for Subnet {
             Attribute::new("enable_dhcp", Kind::Bool).writable().sort(),
             Attribute::new("ipv6_ra_mode", MODE).initial().sort(),
             Attribute::new("ipv6_address_mode", MODE).initial().sort(),
-            Attribute::new("service_types", Kind::Set(&SERVICE_TYPE, 100))
-                .writable()
-                .set_by(Who::ADMIN)
-                .unless(|verb, types| verb == rest::Verb::Create && types[0].is_null())
-                .filter(),
+            Attribute::new("service_types", Kind::Set(&SERVICE_TYPE, 100)).writable().filter(),
             Attribute::new("segment_id", NO_SEGMENT).writable().filter().with(Feature::Segments),
             Attribute::new("shared", Kind::Bool).filter(),
             Attribute::new("router:external", Kind::Bool).filter(),
