@@ -61,8 +61,7 @@ fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply
     let key = format!("{}_id", R::KIND);
     let id = Body::read(&key, Kind::Uuid, request.unwrapped(&key)?)?;
     let agent: Agent = rest::fetch_in_use(cx, &request.params[0])?;
-    let resource: R = rest::fetch_in_use(cx, id.as_str().unwrap_or_default())?;
-    scheduling::lock(cx, resource.uuid())?;
+    let resource: R = rest::fetch_locked(cx, id.as_str().unwrap_or_default())?;
     if resource.admit(cx, &agent)? {
         scheduling::assign(cx, &resource, &agent)?;
     }
@@ -72,8 +71,7 @@ fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply
 fn unassign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     require_admin(cx, request, "delete")?;
     let agent: Agent = rest::fetch(cx, &request.params[0])?;
-    let resource: R = rest::fetch_in_use(cx, &request.params[1])?;
-    scheduling::lock(cx, resource.uuid())?;
+    let resource: R = rest::fetch_locked(cx, &request.params[1])?;
     if !scheduling::serves(cx, agent.id, resource.uuid())? {
         let refusal = format!("The {} {} is not hosted by the {} {}.", R::KIND, resource.id(), R::AGENT_TYPE, agent.id);
         return Err(Error::conflict(R::NOT_HOSTED, refusal));

@@ -75,13 +75,6 @@ impl Context<'_> {
         Self { caller: &SYSTEM, ..*self }
     }
 
-    /// Waits for any other transaction that does `work` on the same resource, and keeps others out to the end.
-    ///
-    /// A lock's name stays in the database for good, so resources share 4,096 of them, in the order of their ids.
-    pub fn take_turn(&self, work: &str, resource: uuid::Uuid) -> Result<()> {
-        Ok(self.lock_name(format_args!("{work}/{:.3}", resource.to_string()))?)
-    }
-
     /// Stores a new or changed record. A change raises its revision, once per transaction.
     pub fn save<T: Record>(&self, record: &mut T) -> Result<()> {
         match self.get::<T>(record.id())? {

@@ -52,7 +52,8 @@ impl Site {
     }
 
     fn lock(&self, cx: &Context) -> Result<()> {
-        cx.take_turn("l2population", self.network.0)
+        // A lock's name stays in the database for good, so networks share 4,096 of them, in the order of their ids.
+        Ok(cx.lock_name(format_args!("l2population/{:.3}", self.network.to_string()))?)
     }
 
     fn table(&self, ports: BTreeMap<IpAddr, Vec<FdbEntry>>) -> BTreeMap<NetworkId, NetworkFdb> {

@@ -36,7 +36,7 @@ impl Port {
     }
 
     /// Goes DOWN until the agent on its host reports it.
-    pub(super) fn await_wiring(&mut self) {
+    pub fn await_wiring(&mut self) {
         self.blocks.l2 = true;
         if self.status != PortStatus::NotApplicable {
             self.status = PortStatus::Down;

@@ -97,7 +97,10 @@ fn details(cx: &Context, device: &str, host: Option<&str>) -> Result<Value> {
     let is_here = |port: &Port| host.is_none_or(|host| host == port.binding().host);
     let build = |port: &mut Port| {
         if is_here(port) && port.binding().level.is_some() {
-            port.status = if port.admin_state_up { PortStatus::Build } else { PortStatus::Down };
+            match port.admin_state_up {
+                true => port.status = PortStatus::Build,
+                false => port.await_wiring(),
+            }
         }
         Ok(())
     };

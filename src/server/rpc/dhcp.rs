@@ -80,7 +80,6 @@ pub(crate) fn create_dhcp_port(cx: &Context, call: &CreateDhcpPort) -> Result<Op
 pub(crate) fn update_dhcp_port(cx: &Context, call: &UpdateDhcpPort) -> Result<Option<Value>> {
     let Some(network) = cx.get::<Port>(call.port_id)?.map(|port| port.network_id) else { return Ok(None) };
     let Some(network) = cx.lock_shared::<Network>(network)? else { return Ok(None) };
-    scheduling::lock(cx, network.id.0)?;
     let Some(port) = cx.lock::<Port>(call.port_id)? else { return Ok(None) };
     if port.device_id != dhcp::RESERVED && port.device_id != dhcp::device_id(network.id, &call.host) {
         return Ok(None);

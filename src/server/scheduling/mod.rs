@@ -1,4 +1,7 @@
 //! Which DHCP agents serve a network, and which L3 agent a router.
+//!
+//! Assignments change only under the resource's own lock. Whatever adds a port or a floating IP to it holds that lock
+//! shared, so a new agent either finds the addition in its first pull or is told of it.
 
 mod choice;
 pub(crate) mod dhcp;
@@ -112,11 +115,6 @@ pub(crate) fn check_zone_hints<R: Hosted>(cx: &Context, hints: &[String]) -> Res
     }
 }
 
-/// Keeps other transactions from changing who serves the resource.
-pub(crate) fn lock(cx: &Context, resource: Uuid) -> Result<()> {
-    cx.take_turn("scheduling", resource)
-}
-
 pub(crate) fn assign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> Result<()> {
     cx.insert(&Assignment { resource: resource.uuid(), agent: agent.id })?;
     resource.assigned(cx, &agent.host)
@@ -129,7 +127,6 @@ pub(crate) fn unassign<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> 
 
 /// Drops the assignments of a resource that was deleted.
 pub(crate) fn forget(cx: &Context, resource: Uuid) -> Result<()> {
-    lock(cx, resource)?;
     for assignment in assignments(cx, resource)? {
         cx.delete(&assignment)?;
     }
@@ -146,10 +143,9 @@ pub(crate) fn schedule<R: Hosted>(cx: &Context, resource: &R) -> Result<()> {
 
 fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
     // A network that can never have enough agents must not make the creation of its ports take turns.
-    if candidates(cx, resource, among)?.is_empty() || cx.lock_shared::<R>(resource.uuid())?.is_none() {
+    if candidates(cx, resource, among)?.is_empty() || cx.lock::<R>(resource.uuid())?.is_none() {
         return Ok(());
     }
-    lock(cx, resource.uuid())?;
     let serving = agents(cx, resource.uuid())?;
     let zones: Vec<_> = serving.iter().map(|agent| agent.availability_zone.as_deref()).collect();
     let lacking = resource.wanted(cx)?.saturating_sub(serving.len());
@@ -199,7 +195,7 @@ pub(crate) fn follow_agents<R: Hosted>(cx: &Context) -> Result<()> {
 
 fn dismiss<R: Hosted>(cx: &Context, agent: &Agent) -> Result<()> {
     for resource in served_by::<R>(cx, agent.id)? {
-        lock(cx, resource.uuid())?;
+        let Some(resource) = cx.lock::<R>(resource.uuid())? else { continue };
         cx.delete(&Assignment { resource: resource.uuid(), agent: agent.id })?;
         if R::schedules_itself(cx.settings) {
             schedule(cx, &resource)?;
@@ -228,14 +224,10 @@ fn is_lost(cx: &Context, agent: &Agent) -> bool {
 /// servers there is none until the others have had that long to return, so the first one back does not get everything.
 pub(crate) fn fail_over<R: Hosted>(cx: &Context, resource: Uuid, from: AgentId) -> Result<()> {
     let Some(lost) = cx.lock::<Agent>(from)?.filter(|agent| is_lost(cx, agent)) else { return Ok(()) };
-    let Some(resource) = cx.lock_shared::<R>(resource)? else { return Ok(()) };
+    let Some(resource) = cx.lock::<R>(resource)? else { return Ok(()) };
     let mut steady = Agent::of_type(cx, R::AGENT_TYPE)?;
     steady.retain(|agent| agent.alive_since + cx.settings.server.agent_down_time <= agent.heartbeat);
-    if candidates(cx, &resource, &steady)?.is_empty() {
-        return Ok(());
-    }
-    lock(cx, resource.uuid())?;
-    if serves(cx, from, resource.uuid())? {
+    if serves(cx, from, resource.uuid())? && !candidates(cx, &resource, &steady)?.is_empty() {
         warn!("moving {} {} away from {:?}, whose {} is dead", R::KIND, resource.uuid(), lost.host, R::AGENT_TYPE);
         cx.delete(&Assignment { resource: resource.uuid(), agent: from })?;
         fill(cx, &resource, &steady)?;
