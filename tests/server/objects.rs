@@ -10,6 +10,7 @@ use crate::{
     routers::external_network,
 };
 
+const OTHER_SERVERS: &str = "q-server-resource-versions";
 const PORT_TOPICS: [&str; 3] = ["neutron-vo-Port-1.7", "neutron-vo-Port-1.9", "neutron-vo-Port-1.11"];
 
 #[test]
@@ -18,7 +19,7 @@ fn each_agent_hears_what_concerns_it_in_its_own_version() -> Result<()> {
     let lab = lab.set("DEFAULT", "agent_down_time", "3600").up()?;
     let agents = Agents::connect(
         &lab,
-        &[&PORT_TOPICS[..], &["dhcp_agent", "l3_agent", "neutron-vo-PortForwarding-1.3"]].concat(),
+        &[&PORT_TOPICS[..], &[OTHER_SERVERS, "dhcp_agent", "l3_agent", "neutron-vo-PortForwarding-1.3"]].concat(),
     )?;
     pushes_follow_the_versions_in_use(&lab, &agents)?;
     pulls_filter_and_back_level(&lab, &agents)?;
@@ -36,6 +37,8 @@ fn pushes_follow_the_versions_in_use(lab: &Lab, agents: &Agents) -> Result<()> {
     };
     assert_eq!(pushed_on()?, PORT_TOPICS[2..]);
     reads("old", "1.7")?;
+    let told = agents.heard()?.remove(0);
+    assert_eq!((told.on.as_str(), &told.args["version_map"]), (OTHER_SERVERS, &json!({"Port": "1.7"})));
     reads("newer", "1.9")?;
     reads("too-new", "1.99")?;
     agents.report("other", "old", json!({}))?;
