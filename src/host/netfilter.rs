@@ -112,7 +112,11 @@ pub(crate) async fn has_stock_rules(netns: &Netns) -> Result<bool> {
 /// Removes a stock agent's chains and the jumps to them.
 pub(crate) async fn remove_stock_chains(netns: &Netns) -> Result<()> {
     for (restore, saved) in stock_rules(netns).await? {
-        let kept: String = saved.split_inclusive('\n').filter(|line| !names_stock_chain(line)).collect();
+        // Tables change one by one, and the filter table drops what the mangle table has not marked.
+        let mut tables: Vec<_> = saved.split_inclusive("COMMIT\n").collect();
+        tables.sort_by_key(|table| !table.lines().any(|line| line == "*filter"));
+        let lines = tables.iter().flat_map(|table| table.split_inclusive('\n'));
+        let kept: String = lines.filter(|line| !names_stock_chain(line)).collect();
         restore.run(netns, &[], &kept).await?;
     }
     Ok(())
