@@ -21,6 +21,7 @@ pub(super) struct Spec {
     pub secret: bool,
     pub bounds: Option<RangeInclusive<f64>>,
     pub reloadable: bool,
+    pub repeatable: bool,
 }
 
 impl Spec {
@@ -61,6 +62,11 @@ impl Spec {
         Self { bounds: Some(lowest.into()..=f64::INFINITY), ..self }
     }
 
+    /// Each occurrence adds to the list, rather than replacing it.
+    pub(super) fn repeatable(self) -> Self {
+        Self { repeatable: true, ..self }
+    }
+
     /// A new value takes effect on SIGHUP.
     pub(super) fn reloadable(self) -> Self {
         Self { reloadable: true, ..self }
@@ -92,6 +98,7 @@ macro_rules! options {
                         secret: <$type as $crate::settings::value::Value>::SECRET,
                         bounds: None,
                         reloadable: false,
+                        repeatable: false,
                     }$(.$method($($argument),*))*
                 ),*]
             }

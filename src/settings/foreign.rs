@@ -61,8 +61,13 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("keystone_authtoken", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
     ("nova", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
     ("quotas", "quota_router_route", SERVER, Names(&["-1"]), "a quota of routes (max_routes limits each router)"),
+    ("database", "connection_parameters", SERVER, Names(&[]), "this option (append the parameters to connection)"),
     ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
 ];
+
+/// The options above of which every occurrence counts, not just the last.
+pub(super) const REPEATABLE: [(&str, &str); 2] =
+    [("oslo_messaging_notifications", "driver"), ("service_providers", "service_provider")];
 
 const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
 

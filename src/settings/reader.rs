@@ -54,7 +54,11 @@ impl Reader<'_> {
         self.next += 1;
         let (section, option) = spec.names[0];
         let relevant = self.program.has_any(spec.roles);
-        let given = self.config.get(&spec.names).filter(|_| relevant).cloned();
+        let mut given = self.config.get(&spec.names).filter(|_| relevant).cloned();
+        if let Some(last) = given.as_mut().filter(|_| spec.repeatable) {
+            let all = self.config.assignments().filter(|a| a.section == section && a.key == option);
+            last.value = all.map(|assignment| assignment.value.as_str()).collect::<Vec<_>>().join(",");
+        }
         let given = given.unwrap_or_else(|| Assignment {
             section: section.to_owned(),
             key: option.to_owned(),
@@ -88,8 +92,11 @@ impl Reader<'_> {
             let name = (assignment.section.as_str(), assignment.key.as_str());
             let spec = self.spec(name);
             let winner = self.config.get(spec.map_or(&[name][..], |spec| &spec.names)).unwrap_or(assignment);
+            let repeatable = spec.map_or(foreign::REPEATABLE.contains(&name), |spec| spec.repeatable);
             let (verdict, reason) = match spec {
-                _ if !ptr::eq(winner, assignment) => (Verdict::Overridden, format!("overridden by {}", winner.origin)),
+                _ if !repeatable && !ptr::eq(winner, assignment) => {
+                    (Verdict::Overridden, format!("overridden by {}", winner.origin))
+                }
                 Some(spec) if self.program.has_any(spec.roles) => continue,
                 Some(spec) => foreign::other_role(spec.roles),
                 None => foreign::judge(assignment, self.program, self.specs),

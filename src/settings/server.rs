@@ -130,7 +130,7 @@ options! {
     /// `[oslo_policy]`: where rules that isospin would ignore might be.
     Policy {
         policy_file: PathBuf = "policy.yaml", "A file beside the configuration; any rule in it stops the start.";
-        policy_dirs: Vec<PathBuf> = "policy.d", "Directories of such files.";
+        policy_dirs: Vec<PathBuf> = "policy.d", "Directories of such files.", repeatable();
     }
 }
 

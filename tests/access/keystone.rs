@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
-use isospin_lab::{Api, Builder, Heard, Lab, Result, Said, StandIn, Value, eventually, json};
+use isospin_lab::{Api, Builder, Heard, Host, Lab, Result, Said, StandIn, Value, eventually, json};
 
 use crate::{server, status};
 
@@ -24,8 +24,8 @@ pub fn with_account(builder: Builder, section: &str) -> Builder {
 }
 
 /// Tokens read `secret-PROJECT-ROLE`. Raising `generation` revokes the server's own token.
-pub fn keystone(lab: &Lab, generation: Arc<AtomicUsize>) -> Result<StandIn> {
-    StandIn::start(lab.node(1), PORT, move |heard| answer(heard, &format!("own-{}", generation.load(Ordering::SeqCst))))
+pub fn keystone(host: &Host, generation: Arc<AtomicUsize>) -> Result<StandIn> {
+    StandIn::start(host, PORT, move |heard| answer(heard, &format!("own-{}", generation.load(Ordering::SeqCst))))
 }
 
 fn answer(heard: &Heard, own_token: &str) -> Said {
@@ -74,7 +74,7 @@ fn networks(api: &Api) -> Result<u16> {
 #[test]
 fn only_a_token_says_who_is_asking() -> Result<()> {
     let lab = guarded()?;
-    let keystone = keystone(&lab, Arc::default())?;
+    let keystone = keystone(lab.node(1), Arc::default())?;
     let pretender = holding(&lab, "secret-red-Member").with_header("X-Roles", "admin").with_header("X-Project-Id", "b");
     assert_eq!(pretender.create("networks", json!({}))?.text("project_id"), "red");
     assert_eq!(status(&pretender, "POST", "networks", json!({"network": {"shared": true}}))?, 403);
@@ -94,7 +94,7 @@ fn only_a_token_says_who_is_asking() -> Result<()> {
 #[test]
 fn a_service_token_vouches_for_an_expired_one() -> Result<()> {
     let lab = guarded()?;
-    let _keystone = keystone(&lab, Arc::default())?;
+    let _keystone = keystone(lab.node(1), Arc::default())?;
     let expired = holding(&lab, "secret-red-member-expired");
     assert_eq!(networks(&expired.with_header("X-Service-Token", "secret-nova-service"))?, 200);
     assert_eq!(networks(&expired)?, 401, "having been remembered must not revive it");
@@ -107,7 +107,7 @@ fn a_service_token_vouches_for_an_expired_one() -> Result<()> {
 fn the_server_outlasts_a_revoked_login_and_an_outage() -> Result<()> {
     let lab = guarded()?;
     let generation = Arc::<AtomicUsize>::default();
-    let first = keystone(&lab, generation.clone())?;
+    let first = keystone(lab.node(1), generation.clone())?;
     assert_eq!(networks(&holding(&lab, "secret-a-member"))?, 200);
     generation.fetch_add(1, Ordering::SeqCst);
     assert_eq!(networks(&holding(&lab, "secret-b-member"))?, 200);
@@ -115,7 +115,7 @@ fn the_server_outlasts_a_revoked_login_and_an_outage() -> Result<()> {
     drop(first);
     assert_eq!(networks(&holding(&lab, "secret-a-member"))?, 200, "a remembered token needs no Keystone");
     assert_eq!(networks(&holding(&lab, "secret-c-member"))?, 503);
-    let _second = keystone(&lab, generation)?;
+    let _second = keystone(lab.node(1), generation)?;
     assert_eq!(networks(&holding(&lab, "secret-c-member"))?, 200);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU16, Ordering},
 };
 
-use isospin_lab::{Builder, Lab, Resource, Result, StandIn, Value, eventually, json};
+use isospin_lab::{Builder, Database, Host, Lab, Resource, Result, StandIn, Value, eventually, json};
 
 use crate::{
     ISOSPIN,
@@ -23,8 +23,8 @@ fn notifying(builder: Builder) -> Builder {
 }
 
 /// Answers with whatever `status` holds.
-fn nova(lab: &Lab, status: Arc<AtomicU16>) -> Result<StandIn> {
-    StandIn::start(lab.node(1), 8774, move |heard| match (&*heard.target, &*heard.header("x-auth-token")) {
+fn nova(host: &Host, status: Arc<AtomicU16>) -> Result<StandIn> {
+    StandIn::start(host, 8774, move |heard| match (&*heard.target, &*heard.header("x-auth-token")) {
         ("/v2.1/os-server-external-events", "own-0") => (status.load(Ordering::SeqCst), vec![], heard.json()),
         _ => (401, vec![], Value::Null),
     })
@@ -47,7 +47,7 @@ fn instance_port(network: &Resource) -> Value {
 #[test]
 fn nova_follows_a_port_from_plug_to_deletion() -> Result<()> {
     let lab = notifying(Lab::standalone(ISOSPIN)).prepare()?;
-    let (_keystone, nova) = (keystone(&lab, Arc::default())?, nova(&lab, Arc::new(200.into()))?);
+    let (_keystone, nova) = (keystone(lab.node(1), Arc::default())?, nova(lab.node(1), Arc::new(200.into()))?);
     lab.start()?;
     let network = lab.api().network("198.19.0.0/24")?;
     let port = lab.api().create("ports", instance_port(&network))?;
@@ -73,7 +73,7 @@ fn nova_follows_a_port_from_plug_to_deletion() -> Result<()> {
 #[test]
 fn a_moved_floating_ip_changes_both_ports() -> Result<()> {
     let lab = notifying(server()).set("DEFAULT", "service_plugins", "router").up()?;
-    let (_keystone, nova) = (keystone(&lab, Arc::default())?, nova(&lab, Arc::new(200.into()))?);
+    let (_keystone, nova) = (keystone(lab.node(1), Arc::default())?, nova(lab.node(1), Arc::new(200.into()))?);
     let api = lab.api();
     let outside = api.network_with("198.18.2.0/24", json!({"router:external": true}))?;
     let inside = api.create("networks", json!({}))?;
@@ -94,7 +94,7 @@ fn a_moved_floating_ip_changes_both_ports() -> Result<()> {
 fn events_outlast_an_outage_and_a_crash_and_arrive_as_one_batch() -> Result<()> {
     let lab = notifying(server()).set("nova", "timeout", "3").up()?;
     let status = Arc::new(AtomicU16::new(503));
-    let (_keystone, failing) = (keystone(&lab, Arc::default())?, nova(&lab, status.clone())?);
+    let (_keystone, failing) = (keystone(lab.node(1), Arc::default())?, nova(lab.node(1), status.clone())?);
     let network = lab.api().create("networks", json!({}))?;
     let ports = lab.api().create_all("ports", vec![instance_port(&network); 6])?;
     ports[1..].iter().try_for_each(|port| lab.api().delete(port))?;
@@ -105,11 +105,36 @@ fn events_outlast_an_outage_and_a_crash_and_arrive_as_one_batch() -> Result<()> 
 
     // Nova's answer for instances that it no longer has; trying again would block every later event.
     status.store(404, Ordering::SeqCst);
-    let nova = nova(&lab, status)?;
+    let nova = nova(lab.node(1), status)?;
     lab.start()?;
     wait_event(&nova, &ports[5], "network-vif-deleted")?;
     lab.api().update(&ports[0], json!({"name": "renamed"}))?;
     wait_event(&nova, &ports[0], "network-changed")?;
     assert_eq!(batches(&nova).iter().map(Vec::len).collect::<Vec<_>>(), [5, 1]);
+    Ok(())
+}
+
+#[test]
+fn two_servers_send_each_event_once() -> Result<()> {
+    let lab = notifying(Lab::cloud(ISOSPIN, 0).servers(2).database(Database::Postgres)).up()?;
+    let hosts = [lab.server_host(1), lab.server_host(2)];
+    let _keystones = [keystone(hosts[0], Arc::default())?, keystone(hosts[1], Arc::default())?];
+    // Slow enough that the other server looks at the outbox in the meantime.
+    let slow = |host: &Host| {
+        StandIn::start(host, 8774, |heard| {
+            std::thread::sleep(std::time::Duration::from_millis(600));
+            (200, vec![], heard.json())
+        })
+    };
+    let novas = [slow(hosts[0])?, slow(hosts[1])?];
+    let network = lab.api().create("networks", json!({}))?;
+    let ports = lab.api().create_all("ports", vec![instance_port(&network); 20])?;
+    let heard = || novas.iter().flat_map(|nova| batches(nova).concat()).collect::<Vec<_>>();
+    for (host, half) in hosts.iter().zip(ports.chunks(10)) {
+        let api = host.api()?;
+        half.iter().try_for_each(|port| api.delete(port))?;
+        eventually("the last event", || Ok(heard().iter().any(|event| event["tag"] == half[9].id())))?;
+    }
+    assert_eq!(heard().len(), ports.len());
     Ok(())
 }

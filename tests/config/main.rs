@@ -178,6 +178,9 @@ fn a_policy_file_with_rules_stops_the_server() {
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("would ignore policy.d/strict.yaml"), "{output:?}");
     assert_eq!(home.report("dhcp --config-file n.conf")["usable"], true);
+
+    home.write("more.conf", "[oslo_policy]\npolicy_dirs = policy.d\npolicy_dirs = empty.d");
+    assert_eq!(home.report("server --config-file n.conf --config-file more.conf")["usable"], false);
 }
 
 #[test]

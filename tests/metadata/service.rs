@@ -25,11 +25,14 @@ pub fn nova(lab: &Lab) -> Result<StandIn> {
 }
 
 /// A guest at 198.19.0.50 on a new network of its own project, with the instance id `<project>-vm`; and its subnets.
-pub fn boot(lab: &Lab, project: &str) -> Result<(Guest, [Resource; 2])> {
-    let api = lab.api().with_header("X-Project-Id", project).with_header("X-Roles", "admin");
-    let network = api.create("networks", json!({}))?;
-    let subnets = [api.subnet(&network, "198.19.0.0/24", json!({}))?, api.subnet(&network, "fd19::/64", json!({}))?];
+pub fn boot(lab: &Lab, project: &str) -> Result<(Guest, Vec<Resource>)> {
+    let api = lab.api();
+    let network = api.create("networks", json!({"project_id": project}))?;
+    let subnet = |(version, cidr)| json!({"project_id": project, "network_id": network.id(), "ip_version": version, "cidr": cidr});
+    // Together, because stock's haproxy listens on IPv6 only if the network had it from the start.
+    let subnets = api.create_all("subnets", [(4, "198.19.0.0/24"), (6, "fd19::/64")].map(subnet).into())?;
     let port = json!({
+        "project_id": project,
         "network_id": network.id(),
         "fixed_ips": [{"ip_address": "198.19.0.50"}],
         "device_id": format!("{project}-vm"),
@@ -38,7 +41,7 @@ pub fn boot(lab: &Lab, project: &str) -> Result<(Guest, [Resource; 2])> {
     Ok((lab.boot_port(1, &api.create("ports", port)?)?, subnets))
 }
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub enum Over {
     Ipv4,
     Ipv6,
@@ -76,9 +79,11 @@ pub fn get(headers: &str) -> String {
 
 /// Repeats `request` until it is answered with 200, and returns what Nova said.
 pub fn served(guest: &Guest, over: Over, request: &str) -> Result<Value> {
-    wait_for("metadata", || match send(guest, over, request)? {
-        (200, body) => Ok(Some(serde_json::from_str(&body)?)),
-        (status, body) => anyhow::bail!("{status} {body}"),
+    wait_for(&format!("metadata for {} over {over:?}", guest.port().text("device_id")), || {
+        match send(guest, over, request)? {
+            (200, body) => Ok(Some(serde_json::from_str(&body)?)),
+            (status, body) => anyhow::bail!("{status} {body}"),
+        }
     })
 }
 

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     bus::Bus,
-    host::files,
+    host::{files, lock::HostLock},
     msgs::agent::AgentState,
     settings::{Metadata, Role, Settings, SocketMode},
 };
@@ -36,7 +36,8 @@ const MOST_CONNECTIONS: usize = 512;
 /// `state` is what the heartbeat reports; it is set while the socket is served.
 pub(crate) fn child(settings: &Arc<Settings>, bus: &Bus, state: watch::Sender<Option<AgentState>>) -> Result<Child> {
     let nova = Nova::new(&settings.metadata)?;
-    let listener = Rc::new(Listener { settings: settings.clone(), bus: bus.clone(), nova, state });
+    let _lock = HostLock::take(Role::Metadata.as_str(), Role::Metadata.stock_program())?;
+    let listener = Rc::new(Listener { settings: settings.clone(), bus: bus.clone(), nova, state, _lock });
     Ok(Child::task("listener", move |life| listener.clone().run(life)))
 }
 
@@ -45,6 +46,8 @@ struct Listener {
     bus: Bus,
     nova: Nova,
     state: watch::Sender<Option<AgentState>>,
+    /// A second agent would take the socket's name from the first.
+    _lock: HostLock,
 }
 
 /// Silences the heartbeat when an incarnation ends, however it does.
