@@ -56,7 +56,7 @@ impl Builder {
 
     /// Names the lab, for [`Lab::open`]. By default the name is random.
     pub fn named(self, name: &str) -> Self {
-        self.with(|spec| spec.name = name.into())
+        self.with(|spec| (spec.name, spec.named) = (name.into(), true))
     }
 
     /// How many servers share the database and the broker.

@@ -24,8 +24,8 @@ use crate::{
 /// A cloud in network namespaces. Start from [`Lab::standalone`], [`Lab::cloud`], [`Lab::api_only`] or
 /// [`Lab::switches`].
 ///
-/// Dropping it prints the ends of its logs, which a test shows only if it fails, and takes it down.
-/// `ISOSPIN_LAB_KEEP=1` keeps its files.
+/// Dropping it takes it down; `ISOSPIN_LAB_KEEP=1` keeps its files. Unless it was given a name, it first prints the
+/// ends of its logs, which a test shows only if it fails.
 pub struct Lab {
     pub(crate) spec: Arc<Spec>,
     hosts: Vec<Host>,
@@ -126,29 +126,27 @@ impl Lab {
 
     /// Finds a lab by name. Dropping the result leaves the lab up.
     pub fn open(name: &str) -> Result<Self> {
-        let lab =
-            Self::remains(name)?.with_context(|| format!("no lab is named {name}; start it with `isospin lab up`"))?;
-        let whole =
-            lab.hosts.len() == lab.spec.hosts().len() && lab.hosts.iter().all(|host| host.holder().is_running());
-        ensure!(whole, "the lab {name} is not running; clear it away with `isospin lab --name {name} down`");
-        Ok(lab)
-    }
-
-    /// Whatever exists of a lab, even after a reboot.
-    fn remains(name: &str) -> Result<Option<Self>> {
-        let file = lab_dir(name)?.join("lab.json");
-        let bytes = match fs::read(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            read => read?,
+        let dir = lab_dir(name)?;
+        ensure!(dir.exists(), "no lab is named {name}; start it with `isospin lab up`");
+        let load = || {
+            let mut lab = Self::empty(serde_json::from_slice(&fs::read(dir.join("lab.json"))?)?);
+            lab.hosts = lab.spec.hosts().iter().map(|host| Host::open(&lab.spec, host)).collect::<Result<_>>()?;
+            lab.hosts.iter().try_for_each(|host| host.ensure_up())?;
+            anyhow::Ok(lab)
         };
-        let mut lab = Self::empty(serde_json::from_slice(&bytes).with_context(|| format!("bad {}", file.display()))?);
-        lab.hosts = lab.spec.hosts().iter().filter_map(|host| Host::open(&lab.spec, host).ok()).collect();
-        Ok(Some(lab))
+        load().with_context(|| {
+            format!("the lab {name} is not running; clear it away with `isospin lab --name {name} down`")
+        })
     }
 
-    /// Takes a lab down by name, and says whether there was one.
+    /// Takes down whatever is left of a lab, even after a reboot, and says whether there was anything.
     pub fn remove(name: &str) -> Result<bool> {
-        Self::remains(name)?.map_or(Ok(false), |lab| lab.destroy().map(|()| true))
+        let dir = lab_dir(name)?;
+        let Ok(entries) = fs::read_dir(&dir) else { return Ok(false) };
+        let mut lab = Self::empty(Spec { dir, ..Spec::default() });
+        lab.hosts =
+            entries.flatten().filter_map(|entry| Host::open(&lab.spec, entry.file_name().to_str()?).ok()).collect();
+        lab.destroy().map(|()| true)
     }
 
     /// Leaves the lab up after this program ends.
@@ -241,7 +239,7 @@ impl Drop for Lab {
         if self.leashes.is_empty() {
             return;
         }
-        if self.spec.name.starts_with(&format!("t{}-", std::process::id())) {
+        if !self.spec.named {
             self.hosts.iter().for_each(|host| eprint!("{}", host.log_tails(40)));
         }
         if let Err(error) = self.destroy() {

@@ -60,7 +60,7 @@ impl Namespace {
         self.holder
     }
 
-    fn ensure_up(&self) -> Result<()> {
+    pub(crate) fn ensure_up(&self) -> Result<()> {
         ensure!(self.holder.is_running(), "{} is down", self.name);
         Ok(())
     }

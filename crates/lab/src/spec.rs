@@ -9,6 +9,8 @@ use crate::{Database, Role, Stock};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub name: String,
+    /// Whether its maker chose the name.
+    pub named: bool,
     pub dir: PathBuf,
     pub isospin: PathBuf,
     pub shape: Shape,
