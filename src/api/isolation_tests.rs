@@ -36,13 +36,15 @@ const RESOURCES: &[(&str, &str)] = &[
     ("subnets", r#"{"subnet": {"network_id": "$networks", "ip_version": 4, "cidr": "10.0.0.0/24"}}"#),
     (
         "ports",
-        r#"{"port": {"network_id": "$networks", "device_owner": "compute:nova", "fixed_ips": [{"ip_address": "10.0.0.9"}]}}"#,
+        r#"{"port": {"network_id": "$networks", "device_owner": "compute:nova",
+            "fixed_ips": [{"ip_address": "10.0.0.9"}]}}"#,
     ),
     ("routers", r#"{"router": {"external_gateway_info": {"network_id": "$public"}}}"#),
     ("floatingips", r#"{"floatingip": {"floating_network_id": "$public"}}"#),
     (
         "floatingips/$floatingips/port_forwardings",
-        r#"{"port_forwarding": {"internal_port_id": "$ports", "internal_ip_address": "10.0.0.9", "protocol": "tcp", "internal_port": 80, "external_port": 80}}"#,
+        r#"{"port_forwarding": {"internal_port_id": "$ports", "internal_ip_address": "10.0.0.9",
+            "protocol": "tcp", "internal_port": 80, "external_port": 80}}"#,
     ),
     ("address-scopes", r#"{"address_scope": {"ip_version": 4}}"#),
     ("subnetpools", r#"{"subnetpool": {"name": "p", "prefixes": ["10.1.0.0/16"]}}"#),
@@ -79,7 +81,8 @@ const SPARES: &[(&str, &str, &str)] = &[
     (
         "exit-grant",
         "rbac-policies",
-        r#"{"rbac_policy": {"object_type": "network", "object_id": "$private-exit", "action": "access_as_external", "target_tenant": "PROJECT"}}"#,
+        r#"{"rbac_policy": {"object_type": "network", "object_id": "$private-exit",
+            "action": "access_as_external", "target_tenant": "PROJECT"}}"#,
     ),
 ];
 
@@ -138,7 +141,8 @@ const REFERENCES: &[(&str, &str)] = &[
     ("POST floatingips", r#"{"floatingip": {"floating_network_id": "$public", "port_id": "@ports"}}"#),
     (
         "POST floatingips/$floatingips/port_forwardings",
-        r#"{"port_forwarding": {"internal_port_id": "@ports", "internal_ip_address": "10.0.0.9", "protocol": "udp", "internal_port": 80, "external_port": 80}}"#,
+        r#"{"port_forwarding": {"internal_port_id": "@ports", "internal_ip_address": "10.0.0.9",
+            "protocol": "udp", "internal_port": 80, "external_port": 80}}"#,
     ),
     ("GET floatingips/$floatingips/port_forwardings/@port_forwardings", "null"),
     ("GET ports?limit=1&marker=@ports", "null"),

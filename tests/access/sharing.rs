@@ -6,7 +6,8 @@ use crate::{acting_as, server, status};
 
 fn policy(object_type: &str, object: &Resource, target: &str) -> Value {
     let action = "access_as_shared";
-    json!({"rbac_policy": {"object_type": object_type, "object_id": object.id(), "action": action, "target_tenant": target}})
+    let body = json!({"object_type": object_type, "object_id": object.id(), "action": action, "target_tenant": target});
+    json!({"rbac_policy": body})
 }
 
 /// Returns the policy's path.

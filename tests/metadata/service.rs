@@ -28,7 +28,8 @@ pub fn nova(lab: &Lab) -> Result<StandIn> {
 pub fn boot(lab: &Lab, project: &str) -> Result<(Guest, Vec<Resource>)> {
     let api = lab.api();
     let network = api.create("networks", json!({"project_id": project}))?;
-    let subnet = |(version, cidr)| json!({"project_id": project, "network_id": network.id(), "ip_version": version, "cidr": cidr});
+    let subnet =
+        |(ip, cidr)| json!({"project_id": project, "network_id": network.id(), "ip_version": ip, "cidr": cidr});
     // Together, because stock's haproxy listens on IPv6 only if the network had it from the start.
     let subnets = api.create_all("subnets", [(4, "198.19.0.0/24"), (6, "fd19::/64")].map(subnet).into())?;
     let port = json!({
