@@ -1,6 +1,7 @@
 //! `isospin release`.
 
 use std::{
+    fs,
     io::{Write, stdout},
     process::ExitCode,
 };
@@ -38,6 +39,10 @@ impl Release {
             if removed.is_empty() {
                 writeln!(stdout(), "{role}: nothing was left")?;
             }
+        }
+        // These go only if they are empty, so another role that still runs keeps its files.
+        for directory in [&settings.common.state_path.join("isospin"), &settings.isospin.run_dir] {
+            fs::remove_dir(directory).ok();
         }
         Ok(ExitCode::SUCCESS)
     }

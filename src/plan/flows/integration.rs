@@ -11,7 +11,7 @@ use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
 use super::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, learn_sender, otherwise};
 
-/// The tables that switching uses. Numbers up to 61, and 94, mean what they mean to the stock agent.
+/// The tables that switching uses. Numbers up to 60, and 94, mean what they mean to the stock agent.
 pub(crate) mod table {
     pub(crate) const ENTRY: u8 = 0;
     /// Holds one flow, so an empty table means that Open vSwitch has restarted.
@@ -19,12 +19,13 @@ pub(crate) mod table {
     pub(crate) const PACKET_RATE: u8 = 58;
     pub(crate) const BANDWIDTH: u8 = 59;
     pub(crate) const CLASSIFY: u8 = 60;
-    pub(crate) const LEARN: u8 = 61;
     pub(crate) const DESTINATION: u8 = 63;
     pub(crate) const LEARNED: u8 = 64;
     pub(crate) const DELIVER: u8 = 65;
     pub(crate) const ALL_PORTS: u8 = 66;
     pub(crate) const OPEN_PORTS: u8 = 67;
+    /// Follows 60. A returning stock agent empties 61 before 60 and puts its own flow in 62, so neither would do.
+    pub(crate) const LEARN: u8 = 68;
     pub(crate) const EGRESS_FILTER: u8 = 71;
     pub(crate) const INGRESS_FILTER: u8 = 81;
     pub(crate) const ACCEPTED: u8 = 94;
@@ -61,7 +62,7 @@ pub(crate) fn base(igmp_snooping: bool, most_learned: u32) -> Vec<Flow> {
         // These two have the priority of stock's NORMAL flows, so that a returning stock agent overwrites them.
         Flow::new(table::CLASSIFY, 1, any(), []),
         Flow::new(table::ACCEPTED, 1, any(), [Action::Resubmit(table::LEARN)]),
-        Flow::new(table::LEARN, 1, any(), [learn, Action::Goto(table::DESTINATION)]),
+        Flow::new(table::LEARN, 1, any(), [learn, Action::Resubmit(table::DESTINATION)]),
         Flow::new(table::DESTINATION, 1, any().unicast(), look_up),
         otherwise(table::DESTINATION, []),
         otherwise(table::DELIVER, []),
@@ -128,7 +129,7 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
         flows.push(Flow::new(table::OPEN_PORTS, 1, within(vlan), [Action::Output(ofport)]));
     }
     if let Some(mac) = port.home {
-        flows.push(Flow::new(table::LEARN, 2, from_port().eth_src(mac), [Action::Goto(table::DESTINATION)]));
+        flows.push(Flow::new(table::LEARN, 2, from_port().eth_src(mac), [Action::Resubmit(table::DESTINATION)]));
         flows.push(Flow::new(
             table::DESTINATION,
             4,
