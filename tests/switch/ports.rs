@@ -79,6 +79,26 @@ fn unicast_follows_an_address_that_moves_between_open_ports() -> Result<()> {
 }
 
 #[test]
+fn a_port_whose_flows_are_rejected_stays_down_alone_and_recovers() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let (node, network) = (lab.node(1), network(&lab, "local")?);
+    let (a, b) = (guest(&lab, 1, &network, 11)?, guest(&lab, 1, &network, 12)?);
+    let traffic = a.stream_ping(b.ip())?;
+    let full = node.ofctl("--no-stats dump-flows br-int table=60")?.lines().count();
+    node.vsctl(format!("-- --id=@t create Flow_Table flow_limit={full} -- set Bridge br-int flow_tables:60=@t"))?;
+
+    let refused = unplugged(&lab, 1, &network, 13)?;
+    refused.plug()?;
+    wait_cause(node, refused.port(), "rejected")?;
+    assert_eq!(lab.api().show(refused.port())?["status"], "DOWN");
+
+    node.vsctl("clear Bridge br-int flow_tables")?;
+    activate(&lab, &refused)?;
+    refused.ping(a.ip())?;
+    traffic.stop().lossless()
+}
+
+#[test]
 fn f9_an_untagged_port_neither_hears_nor_reaches_a_network() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let (node, network) = (lab.node(1), open_network(&lab, "vlan")?);

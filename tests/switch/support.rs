@@ -97,9 +97,7 @@ pub fn in_sync(node: &Host) -> Result<()> {
 
 /// One actor under `/ovs/switch`, as `isospin tree` shows it.
 pub fn actor(node: &Host, name: &str) -> Result<Value> {
-    let shown = node.isospin(&["tree", "--json", &format!("/ovs/switch/{name}")])?;
-    let mut overview: Value = serde_json::from_str(shown.lines().next().context("no daemon answered")?)?;
-    Ok(overview["tree"].take())
+    Ok(serde_json::to_value(node.actor(&format!("/ovs/switch/{name}"))?)?)
 }
 
 /// What `isospin explain` says holds a port up; empty if nothing does.

@@ -109,7 +109,7 @@ impl Bridge {
         let awaited = self.revision.get();
         let reached = |progress: &Progress| matches!(progress, Progress::Committed(revision) if *revision >= awaited);
         self.progress.subscribe().wait_for(reached).await?;
-        self.ledger.borrow().refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!("{refusal}")))
+        self.ledger.borrow_mut().take_refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
     }
 
     /// The connection of the bridge's actor, for requests that change no flow.

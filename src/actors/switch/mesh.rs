@@ -71,6 +71,7 @@ impl Mesh {
                 self.tunnels.remove(endpoint);
                 self.bridge.withdraw(owner(*endpoint));
                 self.ports.send_modify(|ports| _ = ports.remove(endpoint));
+                switch.takeover.left(owner(*endpoint));
                 self.shrunk.notify_one();
             }
         }

@@ -65,7 +65,7 @@ impl Drop for Membership {
         switch.networks.group.remove(&network.vlan);
         switch.bridges().for_each(|bridge| bridge.withdraw(network.owner()));
         switch.mesh.iter().for_each(|mesh| mesh.need(switch, network.owner(), BTreeSet::new()));
-        switch.takeover.nudge();
+        switch.takeover.left(network.owner());
     }
 }
 

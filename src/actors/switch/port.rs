@@ -34,6 +34,9 @@ use crate::{
     telemetry::metrics,
 };
 
+/// A port whose actor ends this often in a row before it gets anywhere loses its flows, which may be out of date.
+const MOST_FALSE_STARTS: u8 = 3;
+
 /// What a port's actor keeps across its restarts.
 pub(crate) struct Port {
     id: PortId,
@@ -47,6 +50,7 @@ pub(crate) struct Port {
     pub(super) remarks: RefCell<Vec<String>>,
     /// Whether the server has been told that the port is up, and so must hear when it no longer is.
     reported_up: Cell<bool>,
+    false_starts: Cell<u8>,
     /// When wiring began, until it has been timed.
     began: Cell<Option<Instant>>,
 }
@@ -67,7 +71,7 @@ fn stamp(time: &Cell<Option<SystemTime>>) {
 
 impl Port {
     pub(super) fn new(id: PortId) -> Rc<Self> {
-        let (device, membership, times, awaited, remarks, reported_up) = Default::default();
+        let (device, membership, times, awaited, remarks, reported_up, false_starts) = Default::default();
         Rc::new(Self {
             id,
             device,
@@ -76,6 +80,7 @@ impl Port {
             awaited,
             remarks,
             reported_up,
+            false_starts,
             began: Cell::new(Some(Instant::now())),
         })
     }
@@ -101,6 +106,7 @@ impl Port {
 
     pub(super) fn forget(&self) {
         self.device.send_replace(None);
+        self.false_starts.take();
         self.times.wired.take();
         self.times.connected.take();
     }
@@ -108,6 +114,7 @@ impl Port {
     pub(super) fn unplugged(&self, switch: &Switch) {
         self.device.send_replace(None);
         self.leave(switch);
+        switch.takeover.left(self.owner());
         switch.cache.report(self.id, DeviceStatus::Down);
         info!(port = %self.id, "unplugged");
     }
@@ -120,6 +127,10 @@ impl Port {
 
     async fn run(&self, switch: &Rc<Switch>, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
         switch.takeover.started(self.owner());
+        if self.false_starts.replace(self.false_starts.get().saturating_add(1)) >= MOST_FALSE_STARTS {
+            self.leave(switch);
+            self.go_down(switch);
+        }
         let mut device = self.device.subscribe();
         let mut wanted = switch.cache.subscribe([Key::Port(self.id)]);
         loop {
@@ -131,12 +142,19 @@ impl Port {
                     _ = wanted.next() => {}
                 }
             };
-            until_changed(Pass { port: self, device: &found, switch, ovsdb, life }.run(), changed).await?;
+            let pass = until_changed(Pass { port: self, device: &found, switch, ovsdb, life }.run(), changed).await;
+            pass.inspect_err(|error| _ = self.awaited.replace(Some(format!("another attempt: {error:#}"))))?;
         }
     }
 
     fn owner(&self) -> Owner {
         Owner::Port(self.id)
+    }
+
+    fn go_down(&self, switch: &Switch) {
+        if self.reported_up.take() {
+            switch.cache.report(self.id, DeviceStatus::Down);
+        }
     }
 
     fn disconnect(&self, switch: &Switch) {
@@ -213,6 +231,8 @@ impl Pass<'_> {
     async fn wire(&self, ofport: OfPort, known: &HostPort, segment: &Segment, confirmed: bool) -> Result<()> {
         let &Self { device, switch, ovsdb, .. } = self;
         let membership = switch.networks.join(switch, ovsdb, known.port.network_id, segment)?;
+        // The network stays on the host even if this pass is cut short before the port has flows in it.
+        self.port.membership.borrow_mut().get_or_insert_with(|| membership.clone());
         let wired = Wired { known, network: &membership.network, device: &device.name, ofport };
         loop {
             let (plan, stale) = switch.extensions.plan(switch, &wired);
@@ -244,9 +264,9 @@ impl Pass<'_> {
             self.wait("the switch to confirm the port's flows");
         }
         if let Err(refusal) = switch.integration.confirmed(port.owner()).await {
-            self.go_down();
-            self.wait(format_args!("flows that the switch accepts: {refusal}"));
-            return Ok(());
+            port.disconnect(switch);
+            port.go_down(switch);
+            return Err(refusal);
         }
         stamp(&port.times.wired);
         self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, &network.segment, change)).await?;
@@ -266,6 +286,7 @@ impl Pass<'_> {
         let port = self.port;
         self.life.ready();
         port.awaited.take();
+        port.false_starts.take();
         if port.times.connected.get().is_none() {
             info!(device = self.device.name, network = %known.port.network_id, "wired");
         }
@@ -276,12 +297,6 @@ impl Pass<'_> {
             self.switch.cache.report(port.id, DeviceStatus::Up);
         }
         port.reported_up.set(true);
-    }
-
-    fn go_down(&self) {
-        if self.port.reported_up.take() {
-            self.switch.cache.report(self.port.id, DeviceStatus::Down);
-        }
     }
 
     /// The row keeps its tag, which no other network gets while the device is away.
@@ -310,7 +325,7 @@ impl Pass<'_> {
         self.wait(what);
         self.life.note(format_args!("{}, in no network", device.name));
         switch.integration.confirmed(port.owner()).await?;
-        self.go_down();
+        port.go_down(switch);
         if device.ancillary.is_some() { Ok(()) } else { self.edit(|change| wiring::bury(&device.row, change)).await }
     }
 
@@ -318,6 +333,7 @@ impl Pass<'_> {
         let what = what.to_string();
         self.life.waiting(&what);
         self.port.awaited.replace(Some(what));
+        self.port.false_starts.take();
     }
 
     async fn edit(&self, mend: impl FnOnce(&mut Transaction)) -> Result<()> {

@@ -50,6 +50,12 @@ impl Takeover {
         }
     }
 
+    /// The owner is no longer on the host. A successor has to decide afresh.
+    pub(super) fn left(&self, owner: Owner) {
+        self.starts.borrow_mut().remove(&owner);
+        self.nudge();
+    }
+
     /// Something other than an owner has become ready.
     pub(super) fn nudge(&self) {
         self.progress.notify_one();

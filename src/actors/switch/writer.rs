@@ -52,7 +52,8 @@ impl Writer<'_> {
     async fn update(&self) -> Result<()> {
         // Owners that were woken together get into one bundle.
         tokio::task::yield_now().await;
-        if self.commit(Ledger::take_changes).await? { Ok(()) } else { self.replace().await }
+        while !self.commit(Ledger::take_changes).await? {}
+        Ok(())
     }
 
     async fn replace(&self) -> Result<()> {
@@ -73,7 +74,7 @@ impl Writer<'_> {
         let outcome = if changes.is_empty() { Ok(()) } else { self.openflow.commit(&changes).await };
         metrics::queue_depth(self.bridge.name(), 0);
         if let Err(error @ Error::Rejected { index, .. }) = &outcome {
-            let owners = self.bridge.ledger.borrow_mut().refuse(&changes[*index], &error.to_string());
+            let owners = self.bridge.ledger.borrow_mut().refuse(&changes, *index, &error.to_string());
             if !owners.is_empty() {
                 warn!(?owners, "{error}");
                 return Ok(false);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use isospin_model::{PortId, TunnelType};
-use isospin_ovs::{Action, Change, Flow, Match, Meter};
+use isospin_ovs::{Action, Change, Flow, FlowKey, Match, Meter};
 
 use super::{COOKIE, LocalVlan};
 use crate::plan::firewall::remote::{Conjunction, RemoteSet};
@@ -48,6 +48,10 @@ impl From<Vec<Flow>> for FlowSet {
 struct Slot(Rc<Flow>);
 
 impl Slot {
+    fn at(key: FlowKey) -> Self {
+        Self(Rc::new(Flow::new(key.table, key.priority, key.matches, [])))
+    }
+
     fn key(&self) -> (u8, u16, &Match) {
         (self.0.table, self.0.priority, &self.0.matches)
     }
@@ -154,9 +158,18 @@ impl Ledger {
         }
     }
 
-    /// Stops wanting the sets that `change` came from, until their owners ask for something else. Returns those owners.
-    pub(crate) fn refuse(&mut self, change: &Change, reason: &str) -> BTreeSet<Owner> {
-        let owners: BTreeSet<Owner> = match change {
+    /// Takes back `changes`, of which the switch rejected the one at `index`. The sets that it came from are no longer
+    /// wanted, and their owners are returned.
+    pub(crate) fn refuse(&mut self, changes: &[Change], index: usize, reason: &str) -> BTreeSet<Owner> {
+        for change in changes {
+            match change {
+                Change::Add(flow) => _ = self.changed_flows.insert(Slot::at(flow.key())),
+                Change::Remove(key) => _ = self.changed_flows.insert(Slot::at(key.clone())),
+                Change::SetMeter(Meter { id, .. }) | Change::RemoveMeter(id) => _ = self.changed_meters.insert(*id),
+                _ => {}
+            }
+        }
+        let owners: BTreeSet<Owner> = match &changes[index] {
             Change::Add(flow) => self.claims_on(flow).iter().map(|&(owner, _)| owner).collect(),
             Change::SetMeter(meter) => self.meters.get(&meter.id).map(|&(owner, _)| owner).into_iter().collect(),
             _ => BTreeSet::new(),
@@ -170,9 +183,11 @@ impl Ledger {
         owners
     }
 
-    /// Why the switch refused what `owner` wants now, if it did.
-    pub(crate) fn refusal(&self, owner: Owner) -> Option<&str> {
-        self.holdings.get(&owner)?.refusal.as_deref()
+    /// Why the switch refused what `owner` wants now, if it did. Once told, the owner may offer the set again.
+    pub(crate) fn take_refusal(&mut self, owner: Owner) -> Option<String> {
+        let refusal = self.holdings.get_mut(&owner)?.refusal.take()?;
+        self.holdings.remove(&owner);
+        Some(refusal)
     }
 
     /// What turns the bridge from how it was at the last call into how it should be.
@@ -240,8 +255,7 @@ impl Ledger {
     }
 
     fn claims_on(&self, flow: &Flow) -> &[(Owner, Rc<Flow>)] {
-        let slot = Slot(Rc::new(Flow::new(flow.table, flow.priority, flow.matches.clone(), [])));
-        self.claims.get(&slot).map_or(&[], Vec::as_slice)
+        self.claims.get(&Slot::at(flow.key())).map_or(&[], Vec::as_slice)
     }
 }
 

@@ -103,16 +103,19 @@ fn one_more_port_changes_only_its_own_flows_and_the_flood() {
 }
 
 #[test]
-fn a_refused_set_spares_the_others_and_is_not_tried_again_unchanged() {
+fn a_refused_set_spares_the_others_and_is_tried_again_once_its_owner_knows() {
     let mut ledger = Ledger::default();
     let flows = |number| integration::port(&guest(number, 1));
     [1, 2].into_iter().for_each(|number| _ = ledger.set(owner(number), flows(number).into()));
-    assert_eq!(ledger.refuse(&Change::Add(flows(2).remove(0)), "bad match"), [owner(2)].into());
-    assert_eq!(ledger.flow_count(), flows(1).len());
+    let changes = ledger.take_changes();
+    let second = changes.iter().position(|change| change.to_string().contains("in_port=2")).unwrap();
+    assert_eq!(ledger.refuse(&changes, second, "table full"), [owner(2)].into());
+    let added = ledger.take_changes().into_iter().filter(|change| matches!(change, Change::Add(_)));
+    assert_eq!(added.count(), flows(1).len());
+
     assert!(!ledger.set(owner(2), flows(2).into()));
-    assert_eq!(ledger.refusal(owner(2)), Some("bad match"));
-    assert!(ledger.set(owner(2), flows(3).into()));
-    assert_eq!(ledger.refusal(owner(2)), None);
+    assert_eq!(ledger.take_refusal(owner(2)).as_deref(), Some("table full"));
+    assert!(ledger.set(owner(2), flows(2).into()));
 }
 
 fn any_flow() -> impl Strategy<Value = Flow> {
