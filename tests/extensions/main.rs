@@ -1,0 +1,8 @@
+//! The firewall, QoS and `isospin trace`, with real packets through real Open vSwitch.
+
+mod drivers;
+mod groups;
+mod qos;
+mod spoofing;
+mod support;
+mod trace;
