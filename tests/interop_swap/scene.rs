@@ -35,6 +35,9 @@ impl Scene {
         let mut sites = Vec::new();
         for (kind, cidr) in [("vxlan", "198.19.0.0/24"), ("vlan", "198.19.1.0/24")] {
             let network = lab.api().network_of(kind, cidr)?;
+            // The stock agent's first network costs it the start of three more Python processes.
+            let serves = || Ok(!lab.node(1).daemons("dnsmasq", network.id()).is_empty());
+            lab.node(1).role(Role::Dhcp).wait_until("starts dnsmasq", serves)?;
             let (near, far) = (lab.boot(1, &network)?, lab.boot(2, &network)?);
             let stranger = lab.api().port_with(&network, json!({"security_groups": [strangers.id()]}))?;
             let stranger = lab.boot_port(2, &stranger)?;

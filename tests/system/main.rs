@@ -2,5 +2,6 @@
 
 mod commands;
 mod daemon;
+mod handback;
 
 const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");

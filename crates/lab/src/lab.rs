@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 
 use crate::{
-    Api, Database, Host, Namespace, Proxy, Stock, broker, config, database,
+    Api, Database, Host, Namespace, Proxy, Stock, broker, config, database, eventually,
     namespace::require,
     spec::{Spec, controller_name, node_name},
     topology,
@@ -162,7 +162,10 @@ impl Lab {
             eprintln!("the lab's files are kept in {}", self.dir().display());
             return Ok(());
         }
-        fs::remove_dir_all(self.dir()).with_context(|| format!("could not remove {}", self.dir().display()))
+        // The exit status of a process that has just been killed may still be on its way into the directory.
+        eventually(&format!("{} is removed", self.dir().display()), || {
+            Ok(!self.dir().exists() || fs::remove_dir_all(self.dir()).map(|()| true)?)
+        })
     }
 
     /// The lab's name.
