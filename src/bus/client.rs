@@ -150,12 +150,13 @@ impl Bus {
         timeout_at(deadline, call.outcome()).await.map_err(|_| late())?
     }
 
-    /// Resolves when the broker has taken the message, whether or not anything listens.
+    #[cfg(test)]
     pub(crate) async fn cast<M: Method>(&self, target: &Target, method: &M) -> Result<(), RpcError> {
         self.publish(&Notification::new(target.clone(), method)).await
     }
 
-    /// [`cast`](Self::cast) for a stored message. Several in flight leave in the order in which they were first polled.
+    /// Casts, and resolves when the broker has taken the message, whether or not anything listens. Several in flight
+    /// leave in the order in which they were first polled.
     pub(crate) async fn publish(&self, notification: &Notification) -> Result<(), RpcError> {
         let Notification { target, method, version, args, request_id } = notification;
         let mut request = Request::new(method, *version, args.clone());
