@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::{File, OpenOptions},
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock, PoisonError, RwLock},
@@ -15,12 +15,15 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::{
     Layer,
     filter::filter_fn,
-    fmt::{self, writer::BoxMakeWriter},
+    fmt::{self, MakeWriter, writer::BoxMakeWriter},
     layer::SubscriberExt,
     util::SubscriberInitExt,
 };
 
-use super::journal::Journal;
+use super::{
+    journal,
+    structured::{Fields, Structured},
+};
 use crate::settings::{LogFormat, Settings};
 
 static LEVEL: RwLock<LogLevel> = RwLock::new(LogLevel::Info);
@@ -75,20 +78,26 @@ pub(crate) fn start(settings: &Settings) -> Result<()> {
         }
         None => BoxMakeWriter::new(io::stderr),
     };
-    let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let layer = match settings.isospin.log_format {
-        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
-        LogFormat::Journal => {
-            Journal::open().context("[isospin] log_format is journal, but journald does not answer")?.boxed()
-        }
+        LogFormat::Json => Structured(move |fields: &Fields, level| {
+            drop(writer.make_writer().write_all(fields.json_line(level).as_bytes()))
+        })
+        .boxed(),
+        LogFormat::Journal => journal::open()
+            .map(Structured)
+            .context("[isospin] log_format is journal, but journald does not answer")?
+            .boxed(),
         LogFormat::Auto
             if path.is_none()
                 && stderr_is_the_journal()
-                && let Ok(journal) = Journal::open() =>
+                && let Ok(journal) = journal::open().map(Structured) =>
         {
             journal.boxed()
         }
-        LogFormat::Auto | LogFormat::Text => lines.compact().with_ansi(coloured).boxed(),
+        LogFormat::Auto | LogFormat::Text => {
+            let lines = fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+            lines.compact().with_ansi(coloured).boxed()
+        }
     };
     tracing_subscriber::registry().with(layer.with_filter(filter_fn(is_wanted))).try_init()?;
     std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));

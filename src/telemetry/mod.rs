@@ -3,3 +3,4 @@
 mod journal;
 pub(crate) mod logging;
 pub(crate) mod metrics;
+mod structured;

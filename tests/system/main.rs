@@ -3,5 +3,6 @@
 mod commands;
 mod daemon;
 mod handback;
+mod operator;
 
 const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
