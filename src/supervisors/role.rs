@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use tokio::sync::watch;
 
 use crate::{
-    actors::control::{Desk, Reloader},
+    actors::control::Desk,
     bus::Transport,
     host::{
         daemon::{Daemons, Detached, Transient},
@@ -17,8 +16,6 @@ use crate::{
 
 pub(crate) struct RoleContext {
     pub settings: Arc<Settings>,
-    /// The configuration after each reload, of which only the reloadable options may be used.
-    pub reloaded: watch::Receiver<Arc<Settings>>,
     pub transport: Transport,
     pub desk: Desk,
     pub daemons: Daemons,
@@ -27,7 +24,7 @@ pub(crate) struct RoleContext {
 }
 
 impl RoleContext {
-    pub(super) fn new(settings: &Arc<Settings>, reloader: &Reloader) -> Result<Self> {
+    pub(super) fn new(settings: &Arc<Settings>) -> Result<Self> {
         let systemd = Systemd::if_booted();
         let daemons = match (settings.isospin.daemon_backend, &systemd) {
             (DaemonBackend::Pidfd, _) | (DaemonBackend::Auto, None) => Daemons::new(Detached),
@@ -38,7 +35,6 @@ impl RoleContext {
         };
         Ok(Self {
             settings: settings.clone(),
-            reloaded: reloader.subscribe(),
             transport: Transport::from_settings(settings)?,
             desk: Desk::default(),
             daemons,

@@ -13,7 +13,7 @@ use crate::{
 
 /// Builds every role before any is started, so that one role's refusal leaves the host untouched.
 pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Reloader) -> Result<Tree> {
-    let context = RoleContext::new(settings, reloader)?;
+    let context = RoleContext::new(settings)?;
     let mut root = Tree::one_for_one().child(Child::tree("control", control::tree(&context, observer, reloader)));
     // Beside a server without routers, an L3 agent would wait for ever.
     let lacks_routers =
@@ -21,16 +21,11 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
     for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role) && !(role == Role::L3 && lacks_routers)) {
         let subtree = match role {
             Role::Server => super::server::tree(&context),
-
             Role::Ovs => super::ovs::tree(&context),
-
             Role::Dhcp => super::dhcp::tree(&context),
-
             Role::L3 => super::l3::tree(&context),
-
             Role::Metadata => super::metadata::tree(&context),
         };
-        let subtree: Result<Tree> = subtree;
         root = root.child(Child::tree(role, subtree.with_context(|| format!("the {role} role cannot start"))?));
     }
     Ok(root)

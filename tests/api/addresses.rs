@@ -74,8 +74,8 @@ fn ports_get_and_keep_their_addresses() -> Result<()> {
     let grown = api.update(&second, json!({"fixed_ips": [{"subnet_id": large.id()}, {"subnet_id": large.id()}]}))?;
     assert!(grown.ips().len() == 2 && grown.ip() == second.ip() && grown.ips()[1] != second.ip());
     let found = |term: &str| api.list(&format!("ports?fixed_ips={term}"));
-    assert_eq!(found("ip_address%3D10.0.0.2")?, [first.clone()]);
-    assert_eq!(found("ip_address_substr%3D0.0.1.")?, [grown.clone()]);
+    assert_eq!(found("ip_address%3D10.0.0.2")?, std::slice::from_ref(&first));
+    assert_eq!(found("ip_address_substr%3D0.0.1.")?, std::slice::from_ref(&grown));
     assert_eq!(found(&format!("subnet_id%3D{}", large.id()))?, [grown]);
 
     let slaac = api.subnet(&network, "2001:db8::/64", json!({"ipv6_address_mode": "slaac"}))?;

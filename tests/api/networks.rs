@@ -11,7 +11,7 @@ fn networks_hold_their_segments() -> Result<()> {
     let vlan = json!({"provider:network_type": "vlan", "provider:physical_network": "physnet1", "provider:segmentation_id": 7});
     let network = api.create("networks", json!({"segments": [vlan, {"provider:network_type": "vxlan"}]}))?;
     assert_eq!((&network["segments"][0], &network["mtu"]), (&vlan, &json!(1450)));
-    assert_eq!(api.list("networks?provider:segmentation_id=7")?, [network.clone()]);
+    assert_eq!(api.list("networks?provider:segmentation_id=7")?, std::slice::from_ref(&network));
     refused(api, "POST networks", json!({"network": vlan}), 409, "VlanIdInUse");
     refused(api, &put(&network), json!({"network": {"mtu": 1451}}), 400, "maximum is 1450");
     refused(api, &put(&network), json!({"network": {"provider:network_type": "gre"}}), 400, "cannot be changed");

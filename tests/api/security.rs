@@ -113,7 +113,7 @@ fn f21_f22_a_guest_of_a_shared_network_cannot_loosen_its_filters() -> Result<()>
         refused(&guest, &put(&port), json!({"port": fields}), 403, "update_port:");
         refused(&guest, "POST ports", body("port", json!({"network_id": network.id()}), fields), 403, "create_port:");
     }
-    assert_eq!(guest.list("ports")?, [port.clone()]);
+    assert_eq!(guest.list("ports")?, std::slice::from_ref(&port));
     let attached = guest.update(&port, json!({"device_owner": "compute:nova"}))?;
     assert_eq!(
         (&attached["port_security_enabled"], &attached["security_groups"]),

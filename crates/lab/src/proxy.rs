@@ -69,7 +69,7 @@ impl Proxy {
                 shared.join(client, target).ok();
             }
         };
-        from.enter(|| Ok(drop(thread::spawn(accept))))?;
+        from.enter(|| Ok(thread::spawn(accept)))?;
         Ok(proxy)
     }
 

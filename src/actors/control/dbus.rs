@@ -72,12 +72,14 @@ fn sendable(text: &str) -> String {
     text.replace('\0', " ")
 }
 
+type Row = (String, String, String, u64, String);
+
 struct Tree(Observer);
 
 #[zbus::interface(name = "org.isospin.Tree1")]
 impl Tree {
     /// Path, state, what it waits for, restarts and last exit of everything at and below `path`.
-    fn list(&self, path: &str) -> fdo::Result<Vec<(String, String, String, u64, String)>> {
+    fn list(&self, path: &str) -> fdo::Result<Vec<Row>> {
         let tree = self.0.snapshot(path).map_err(invalid)?;
         let rows = tree.iter().map(|node| {
             let awaited = sendable(node.waiting_for.as_deref().unwrap_or_default());

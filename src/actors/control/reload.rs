@@ -1,10 +1,9 @@
 //! Reads the configuration again while the daemon runs.
 
-use std::{rc::Rc, sync::Arc};
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
-use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::{
@@ -17,17 +16,12 @@ use crate::{
 pub(crate) struct Reloader {
     source: Rc<ConfigArgs>,
     at_start: Arc<Settings>,
-    latest: watch::Sender<Arc<Settings>>,
+    latest: Rc<RefCell<Arc<Settings>>>,
 }
 
 impl Reloader {
     pub(crate) fn new(source: ConfigArgs, at_start: Arc<Settings>) -> Self {
-        Self { source: Rc::new(source), latest: watch::Sender::new(at_start.clone()), at_start }
-    }
-
-    /// The latest readable configuration, of which only the reloadable options may be used.
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Settings>> {
-        self.latest.subscribe()
+        Self { source: Rc::new(source), latest: Rc::new(RefCell::new(at_start.clone())), at_start }
     }
 
     pub(crate) fn reload(&self) -> Result<Reloaded> {
@@ -49,7 +43,7 @@ impl Reloader {
         let reloaded =
             Reloaded { applied: names(&self.latest.borrow(), true), need_restart: names(&self.at_start, false) };
         LogLevel::configured(&newer).apply();
-        self.latest.send_replace(Arc::new(newer));
+        self.latest.replace(Arc::new(newer));
         match reloaded.applied.as_slice() {
             [] => info!("reloaded; nothing to apply"),
             applied => info!("reloaded {}", applied.join(", ")),

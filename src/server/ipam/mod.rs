@@ -4,4 +4,4 @@ mod addresses;
 pub(crate) mod prefixes;
 pub(crate) mod ranges;
 
-pub(crate) use addresses::{AddressRequest, assign, autoconfigure, is_router_interface, new_mac, reassign, serves};
+pub(crate) use addresses::{assign, autoconfigure, is_router_interface, new_mac, reassign, serves};

@@ -19,12 +19,6 @@ struct Place {
     id: String,
 }
 
-/// The resources that the caller can see and that pass `filters`, which are worded as in a query string.
-pub(crate) fn list<R: Resource>(cx: &Context, filters: &[(String, String)]) -> Result<Vec<R>> {
-    let page = select(cx, &Query::parse(cx, R::ATTRIBUTES, filters)?, |item, _| item)?;
-    Ok(page.into_iter().map(|(_, item)| item).collect())
-}
-
 /// The page that `query` asks for. `keep` turns each item, and what the caller may see of it, into what is returned.
 pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(R, Object) -> T) -> Result<Page<T>> {
     let marker = match query.marker.as_ref().filter(|_| query.limit.is_some()) {

@@ -13,7 +13,7 @@ mod resource;
 pub(crate) use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS, Verb};
 pub(crate) use body::Body;
 pub(crate) use kind::{Field, Kind};
-pub(crate) use listing::{Page, list, page_of, select};
+pub(crate) use listing::{Page, page_of, select};
 pub(crate) use query::Query;
 pub(crate) use resource::*;
 

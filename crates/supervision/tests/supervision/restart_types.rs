@@ -2,7 +2,9 @@ use isospin_supervision::{Child, CommandError, State, Tree};
 
 use crate::{Ending, Stage, pass, paused, settle};
 
-const TYPES: [(&str, fn(Child) -> Child); 3] =
+type Typed = fn(Child) -> Child;
+
+const TYPES: [(&str, Typed); 3] =
     [("permanent", |child| child), ("transient", Child::transient), ("temporary", Child::temporary)];
 
 #[test]
