@@ -11,10 +11,25 @@ fn cloud(nodes: usize) -> Builder {
 }
 
 #[test]
+fn by_flooding_and_learning_every_type_carries_guests() -> Result<()> {
+    let lab = Lab::cloud(ISOSPIN, 3).tunnels(&TYPES).l2_population(false).up()?;
+    TYPES.into_iter().chain(["vlan"]).try_for_each(|kind| carries(&lab, kind))?;
+    assert_eq!(tunnels(lab.node(1))?.len(), 6);
+
+    let network = open_network(&lab, "vxlan")?;
+    let [a, b, c] = [1, 2, 3].map(|node| guest(&lab, node, &network, 10 + node as u8).unwrap());
+    a.ping(b.ip())?;
+    lab.nodes().try_for_each(|node| node.flush_datapath())?;
+    let flooded = c.capture("eth0", "icmp")?;
+    a.ping(b.ip())?;
+    assert_eq!(flooded.text()?, "", "unicast to a learned address was flooded");
+    lab.nodes().try_for_each(in_sync)
+}
+
+#[test]
 fn every_type_carries_guests_over_an_ipv6_underlay() -> Result<()> {
-    let types = ["vxlan", "gre", "geneve"];
-    let lab = cloud(3).tunnels(&types).ipv6_underlay().up()?;
-    types.into_iter().try_for_each(|kind| carries(&lab, kind))?;
+    let lab = Lab::cloud(ISOSPIN, 3).tunnels(&TYPES).ipv6_underlay().up()?;
+    TYPES.into_iter().try_for_each(|kind| carries(&lab, kind))?;
     lab.nodes().try_for_each(in_sync)
 }
 

@@ -4,10 +4,12 @@ use isospin_lab::{Guest, Host, Lab, Result, eventually};
 
 use crate::support::*;
 
-/// Guests on three nodes reach each other, and a network with the same addresses hears nothing of it.
+pub const TYPES: [&str; 3] = ["vxlan", "gre", "geneve"];
+
+/// Guests on three nodes take leases and reach each other, and a network with the same addresses hears nothing of it.
 pub fn carries(lab: &Lab, kind: &str) -> Result<()> {
-    let (network, other) = (network(lab, kind)?, open_network(lab, kind)?);
-    let guests = (1..=3).map(|node| guest(lab, node, &network, 10 + node as u8)).collect::<Result<Vec<_>>>()?;
+    let (network, other) = (lab.api().network_of(kind, "198.19.0.0/24")?, open_network(lab, kind)?);
+    let guests = (1..=3).map(|node| lab.boot(node, &network)).collect::<Result<Vec<_>>>()?;
     let stranger = guest(lab, 2, &other, 11)?;
     let overheard = stranger.capture("eth0", &format!("ether src {}", guests[0].mac()))?;
     for (from, to) in [(0, 1), (1, 2), (2, 0)] {

@@ -1,4 +1,4 @@
-//! What the OVS agent's tests share. Their guests have static addresses, so that they depend on no other agent.
+//! What the OVS agent's tests share. Their guests have static addresses, so that they need no DHCP agent.
 
 use std::time::Duration;
 

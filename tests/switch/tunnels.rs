@@ -1,14 +1,12 @@
 //! Networks across three nodes.
 
-use isospin_lab::{Lab, Result, Role, eventually};
+use isospin_lab::{Lab, Result, eventually};
 
 use crate::{mesh::*, support::*};
 
-const TYPES: [&str; 3] = ["vxlan", "gre", "geneve"];
-
 #[test]
 fn with_l2population_every_type_carries_guests_and_tunnels_follow_ports() -> Result<()> {
-    let lab = Lab::cloud(ISOSPIN, 3).tunnels(&TYPES).role(Role::Dhcp, &[]).up()?;
+    let lab = Lab::cloud(ISOSPIN, 3).tunnels(&TYPES).up()?;
     let network = open_network(&lab, "vxlan")?;
     let (a, b) = (guest(&lab, 1, &network, 11)?, guest(&lab, 2, &network, 12)?);
     floods_exactly(&[&a, &b])?;
@@ -22,21 +20,5 @@ fn with_l2population_every_type_carries_guests_and_tunnels_follow_ports() -> Res
     b.unplug()?;
     eventually("the tunnels to go", || Ok(tunnels(lab.node(1))?.is_empty() && tunnels(lab.node(2))?.is_empty()))?;
     TYPES.into_iter().chain(["vlan"]).try_for_each(|kind| carries(&lab, kind))?;
-    lab.nodes().try_for_each(in_sync)
-}
-
-#[test]
-fn by_flooding_and_learning_every_type_carries_guests() -> Result<()> {
-    let lab = Lab::cloud(ISOSPIN, 3).tunnels(&TYPES).l2_population(false).role(Role::Dhcp, &[]).up()?;
-    TYPES.into_iter().chain(["vlan"]).try_for_each(|kind| carries(&lab, kind))?;
-    assert_eq!(tunnels(lab.node(1))?.len(), 6);
-
-    let network = open_network(&lab, "vxlan")?;
-    let [a, b, c] = [1, 2, 3].map(|node| guest(&lab, node, &network, 10 + node as u8).unwrap());
-    a.ping(b.ip())?;
-    lab.nodes().try_for_each(|node| node.flush_datapath())?;
-    let flooded = c.capture("eth0", "icmp")?;
-    a.ping(b.ip())?;
-    assert_eq!(flooded.text()?, "", "unicast to a learned address was flooded");
     lab.nodes().try_for_each(in_sync)
 }
