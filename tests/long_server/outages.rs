@@ -1,6 +1,6 @@
 //! Real agents that are taken for dead.
 
-use isospin_lab::{Builder, Lab, Resource, Result, Role, eventually, holds_for, json};
+use isospin_lab::{Builder, Guest, Lab, Resource, Result, Role, eventually, holds_for, json};
 
 fn impatient(nodes: &[usize]) -> Builder {
     let cloud = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes.len()).role(Role::L3, nodes);
@@ -21,7 +21,9 @@ fn f14_ports_that_failed_to_bind_go_active_when_the_agent_returns() -> Result<()
     let (api, agent, network) = (lab.api(), lab.node(1).role(Role::Ovs), lab.api().network("198.19.0.0/24")?);
     agent.stop()?;
     eventually("the agent counts as dead", || Ok(api.agent(lab.node(1), Role::Ovs)?["alive"] == false))?;
-    let (guest, (_, interface)) = (lab.plug(1, &api.port(&network)?)?, route(&lab, &network)?);
+    let guest = Guest::new(lab.node(1), &api.bind(&api.port(&network)?, lab.node(1))?, 1450)?;
+    guest.plug()?;
+    let (_, interface) = route(&lab, &network)?;
     assert_eq!([guest.port().text("binding:vif_type"), interface.text("binding:vif_type")], ["binding_failed"; 2]);
 
     agent.start()?;
