@@ -46,7 +46,7 @@ impl Shareable for Network {
         match action {
             Access::Shared => owners::<Port>(cx, "network_id", self),
             // Every project may count on the default way out.
-            Access::External if self.is_default && self.meta.grants(action, "*") => Ok(["*".to_owned()].into()),
+            Access::External if self.is_default => Ok(["*".to_owned()].into()),
             Access::External => Ok(&owners::<Router>(cx, "gateway_network_id", self)?
                 | &owners::<FloatingIp>(cx, "floating_network_id", self)?),
         }
@@ -230,10 +230,12 @@ fn replace<T: Shareable>(cx: &Context, object_id: &str, old: Option<Uuid>, new: 
     let grants = &mut record.meta_mut().grants;
     let position = |id| grants.iter().position(|grant| grant.id == id).ok_or_else(|| not_found(id));
     let withdrawn = old.map(position).transpose()?.map(|position| grants.remove(position));
-    // As in Neutron, a new target does not make up for the old one, even if it is the only user.
     if let Some(Grant { action, .. }) = withdrawn.filter(|old| new.is_none_or(|new| new.target != old.target)) {
+        // As in Neutron, the new target counts only for an external network.
+        let heir = new.filter(|_| action == Access::External).map(|new| new.target.as_str());
         let loses = |user: &String| {
             !user.is_empty()
+                && heir.is_none_or(|heir| heir != "*" && heir != user.as_str())
                 && *user != before.project_id
                 && before.grants(action, user)
                 && !record.meta().grants(action, user)

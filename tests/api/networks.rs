@@ -39,7 +39,6 @@ fn shared_and_external_networks_are_seen_by_all() -> Result<()> {
     let external = admin.network_with("10.2.0.0/24", json!({"router:external": true}))?;
     assert_eq!([guest.list("networks")?.len(), guest.list("subnets")?.len()], [2, 2]);
     assert!(guest.show(&shared)?.get("provider:segmentation_id").is_none());
-    assert!(guest.list("networks?provider:network_type=vxlan")?.is_empty());
 
     refused(&guest, "POST ports", json!({"port": {"network_id": external.id()}}), 403, "create_port");
     let port = guest.port(&shared)?;

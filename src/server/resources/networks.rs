@@ -95,7 +95,8 @@ impl Resource for Network {
         Ok(self.meta.parties(cx.caller))
     }
 
-    fn filter_value(&self, attribute: &str) -> Option<Value> {
+    /// As in Neutron, anyone may filter by provider attributes.
+    fn filter_value(&self, _: &Context, attribute: &str) -> Option<Value> {
         let of_each = self.segments.iter().filter_map(|it| provider_view(Some(&it.segment)).remove(attribute));
         attribute.starts_with("provider:").then(|| of_each.collect())
     }

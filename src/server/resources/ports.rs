@@ -164,8 +164,9 @@ impl Resource for Port {
         })
     }
 
-    fn filter_value(&self, attribute: &str) -> Option<Value> {
-        (attribute == "binding:host_id").then(|| self.bindings.iter().map(|binding| binding.host.as_str()).collect())
+    fn filter_value(&self, cx: &Context, attribute: &str) -> Option<Value> {
+        (attribute == "binding:host_id" && cx.caller.is_global())
+            .then(|| self.bindings.iter().map(|binding| binding.host.as_str()).collect())
     }
 
     fn create(cx: &Context, body: &Body) -> Result<Self> {

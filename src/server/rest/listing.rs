@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::{Attribute, Object, Query, Resource, fetch, query::Direction, redact};
+use super::{Object, Query, Resource, fetch, query::Direction, redact};
 use crate::server::{Context, Error, Result};
 
 /// How many documents are loaded at a time.
@@ -42,12 +42,9 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
             if !R::POLICY.get.admits(standing) {
                 continue;
             }
-            let view = redact(cx, R::ATTRIBUTES, standing, item.view(cx)?);
             // A filter must not give away what the caller may not see.
-            let sees =
-                |name: &str| Attribute::all(R::ATTRIBUTES).any(|it| it.name == name && it.seen_by.admits(standing));
-            let instead = |name: &str| item.filter_value(name).filter(|_| sees(name));
-            if query.matches(&view, &instead) {
+            let view = redact(cx, R::ATTRIBUTES, standing, item.view(cx)?);
+            if query.matches(&view, &|name| item.filter_value(cx, name)) {
                 found.push((Place::of(query, &view), keep(item, view)));
             }
         }

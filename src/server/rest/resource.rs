@@ -56,8 +56,8 @@ pub(crate) trait Resource: Document + Clone {
         Ok(cx.find_ids::<Self>("viewer", [cx.caller.project_id.as_str(), "*"])?)
     }
 
-    /// The value that filters on `attribute` are compared with, where the view alone does not tell.
-    fn filter_value(&self, _attribute: &str) -> Option<Value> {
+    /// The value that filters on `attribute` are compared with, where what the caller sees does not tell.
+    fn filter_value(&self, _cx: &Context, _attribute: &str) -> Option<Value> {
         None
     }
 }
