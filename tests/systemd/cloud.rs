@@ -55,9 +55,11 @@ impl<'a> Guest<'a> {
         format!("isospin-dnsmasq-{}.service", self.network)
     }
 
-    /// Its pid, once there is exactly one.
+    /// Its pid, once it has detached and is the only process in its namespace.
     pub fn dnsmasq(&self) -> Result<String> {
-        self.machine
-            .until(&format!("pids=$(ip netns pids qdhcp-{}); [[ $pids =~ ^[0-9]+$ ]]; echo $pids", self.network))
+        let network = &self.network;
+        self.machine.until(&format!(
+            "pid=$(</var/lib/isospin/dhcp/{network}/pid); [ \"$(ip netns pids qdhcp-{network})\" = \"${{pid:?}}\" ]; echo $pid"
+        ))
     }
 }

@@ -53,7 +53,7 @@ impl Drawing {
     }
 
     fn node(&self, node: &Snapshot, label: String, indent: &str, depth: usize, rows: &mut Vec<Row>) {
-        let mut facts = self.facts(node);
+        let mut facts = self.facts(node, rows.is_empty());
         if depth == 0 && !node.children.is_empty() && concern(node) < Concern::Unwell {
             facts.push((Tone::Faint, format!("  +{} running", node.iter().count() - 1)));
             return rows.push(Row(label, facts));
@@ -87,7 +87,7 @@ impl Drawing {
         (shown, folded)
     }
 
-    fn facts(&self, node: &Snapshot) -> Line {
+    fn facts(&self, node: &Snapshot, is_top: bool) -> Line {
         let tone = match node.state {
             State::Running | State::Finished => Tone::Good,
             State::Parked | State::Restarting => Tone::Bad,
@@ -105,8 +105,12 @@ impl Drawing {
                 1 => "1 restart: ".to_owned(),
                 several => format!("{several} restarts, last: "),
             };
-            let tone = if exit.kind == ExitKind::Stopped { Tone::Faint } else { Tone::Bad };
-            facts.push((tone, format!("  [{count}{exit}]")));
+            facts.push(match (exit.kind, exit.reason.split_once(": ")) {
+                // What restarted with another actor only names it, since that one's line has the reason.
+                (ExitKind::Stopped, Some((with, _))) if !is_top => (Tone::Faint, format!("  [{count}{with}]")),
+                (ExitKind::Stopped, _) => (Tone::Faint, format!("  [{count}{exit}]")),
+                _ => (Tone::Bad, format!("  [{count}{exit}]")),
+            });
         }
         facts
     }
