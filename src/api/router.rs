@@ -22,7 +22,7 @@ pub(super) struct Route {
     pub method: Method,
     /// Below `/v2.0`; `{}` matches any one segment.
     pub pattern: Vec<String>,
-    handler: Handler,
+    pub(super) handler: Handler,
     writes: bool,
 }
 
