@@ -142,7 +142,8 @@ impl Layout {
 
     /// Sets the default route of the gateway's family, also when the gateway lies outside the device's subnets.
     pub(crate) fn add_default(&mut self, gateway: IpAddr, device: &Device) {
-        if !device.carries(gateway) || self.owns(gateway) {
+        // The kernel stores a route via 0.0.0.0 as one with no gateway, which would never compare equal.
+        if gateway.is_unspecified() || !device.carries(gateway) || self.owns(gateway) {
             return;
         }
         if !device.is_beside(gateway) && !is_link_local(gateway) {

@@ -21,6 +21,7 @@ fn contradictory_subnets_are_refused() -> Result<()> {
         (json!({"cidr": "10.1.0.0"}), 400, "not a valid IP subnet"),
         (json!({"cidr": "10.1.0.0/31"}), 400, "incompatible with DHCP"),
         (json!({"cidr": "224.0.0.0/24"}), 400, "Multicast"),
+        (json!({"cidr": "::ffff:10.1.0.0/120", "ip_version": 6}), 400, "IPv4-mapped"),
         (json!({"cidr": null}), 400, "subnetpool must be specified"),
         (json!({"ip_version": 6}), 400, "does not match the ip_version"),
         (json!({"gateway_ip": "10.1.0.255"}), 400, "Gateway is not valid"),

@@ -57,6 +57,17 @@ fn a_guest_gets_its_address_routes_options_and_names() -> Result<()> {
 }
 
 #[test]
+fn a_gateway_of_all_zeros_does_not_stop_dhcp() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let network = lab.api().create("networks", json!({}))?;
+    lab.api().subnet(&network, "198.19.0.0/24", json!({"gateway_ip": "0.0.0.0"}))?;
+    lab.api().wait_active(lab.plug(1, &lab.api().port(&network)?)?.port())?;
+    wait_verified(lab.node(1))?;
+    assert_eq!(restarts(lab.node(1))?, []);
+    Ok(())
+}
+
+#[test]
 fn f23_one_server_remains_after_subnets_come_and_go() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let (api, node) = (lab.api(), lab.node(1));

@@ -260,6 +260,7 @@ impl Subnet {
             _ if network.is_multicast() => "Multicast IP subnet is not supported if enable_dhcp is True",
             _ if network.is_loopback() => "Loopback IP subnet is not supported if enable_dhcp is True",
             _ if network.is_unspecified() => "First IP '0.0.0.0' of network is not supported if enable_dhcp is True",
+            _ if network.to_canonical() != network => "IPv4-mapped IPv6 subnet is not supported if enable_dhcp is True",
             _ => return Ok(()),
         };
         Err(refusal.to_owned())
