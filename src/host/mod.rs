@@ -5,6 +5,7 @@ pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;
 pub(crate) mod lock;
+pub(crate) mod name;
 pub(crate) mod netfilter;
 pub(crate) mod netlink;
 pub(crate) mod netns;

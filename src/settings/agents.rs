@@ -63,7 +63,8 @@ options! {
         vhostuser_socket_dir: String = "/var/run/openvswitch", "Where vhost-user sockets go; reported to the server.";
         resource_provider_bandwidths: Vec<Capacity<2>> = "", "bridge:egress:ingress in kbit/s, reported for Placement.";
         resource_provider_hypervisors: BTreeMap<String, String> = "", "bridge:hypervisor pairs.";
-        resource_provider_default_hypervisor: Option<String> = "", "The hypervisor of the other bridges.";
+        resource_provider_default_hypervisor: Option<String> =
+            "", "The hypervisor of the other bridges; libvirt's name for this machine if empty.";
         resource_provider_packet_processing_without_direction: Vec<Capacity<1>> = "", "hypervisor:rate in kpps.";
         resource_provider_packet_processing_with_direction: Vec<Capacity<2>> = "", "hypervisor:egress:ingress in kpps.";
         resource_provider_inventory_defaults: BTreeMap<String, f64> =

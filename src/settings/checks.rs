@@ -94,16 +94,26 @@ impl Checker<'_> {
     }
 
     fn placement(&mut self) {
-        let Settings { ovs, placement, .. } = self.settings;
+        let Settings { common, ovs, placement, .. } = self.settings;
         let mut providers: BTreeSet<_> = ovs.bridge_mappings.values().collect();
         providers.insert(&placement.tunnelled_network_rp_name);
         for name in ovs.resource_provider_bandwidths.iter().map(|capacity| &capacity.name) {
             let reason = format!("{name} is named twice, or is not a bridge of bridge_mappings");
             self.require(providers.remove(name), "ovs", "resource_provider_bandwidths", reason);
         }
+        let directed = &ovs.resource_provider_packet_processing_with_direction;
+        let undirected = &ovs.resource_provider_packet_processing_without_direction;
+        for (option, names) in [
+            ("resource_provider_packet_processing_with_direction", Vec::from_iter(directed.iter().map(|it| &it.name))),
+            ("resource_provider_packet_processing_without_direction", undirected.iter().map(|it| &it.name).collect()),
+        ] {
+            let mut seen = BTreeSet::new();
+            for name in names.into_iter().map(|name| if name.is_empty() { &common.host } else { name }) {
+                self.require(seen.insert(name), "ovs", option, format!("hypervisor {name} is named twice"));
+            }
+        }
         self.require(
-            ovs.resource_provider_packet_processing_with_direction.is_empty()
-                || ovs.resource_provider_packet_processing_without_direction.is_empty(),
+            directed.is_empty() || undirected.is_empty(),
             "ovs",
             "resource_provider_packet_processing_with_direction",
             "excludes resource_provider_packet_processing_without_direction",
@@ -117,7 +127,8 @@ impl Checker<'_> {
         ] {
             for (field, &value) in fields {
                 let whole = ["min_unit", "max_unit", "reserved", "step_size"].contains(&field.as_str());
-                let valid = value >= 0.0 && (field == "allocation_ratio" || (whole && value.fract() == 0.0));
+                let in_range = value.is_finite() && value >= 0.0;
+                let valid = in_range && (field == "allocation_ratio" || (whole && value.fract() == 0.0));
                 let rule = "expected allocation_ratio, or a whole min_unit, max_unit, reserved or step_size, from 0 up";
                 self.require(valid, "ovs", option, format!("{field}:{value}: {rule}"));
             }

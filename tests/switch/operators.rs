@@ -109,5 +109,38 @@ fn the_agent_reports_what_the_switch_can_do() -> Result<()> {
     assert!(reported["ovs_capabilities"]["iface_types"].as_array().unwrap().contains(&json!("vxlan")));
     assert_eq!(reported["resource_provider_bandwidths"], json!({"br-phys1": {"egress": 1000, "ingress": 2000}}));
     assert_eq!(reported["vhostuser_socket_dir"], "/var/run/openvswitch");
+    assert_eq!(reported["resource_provider_hypervisors"]["br-phys1"], "node1");
+
+    // Nova names a hypervisor as libvirt does, whatever `host` says.
+    let node = lab.node(1);
+    std::fs::write(node.path("etc/hosts"), "127.0.0.1 localhost\n127.0.1.1 node1.example node1\n")?;
+    node.role(Role::Ovs).restart()?;
+    eventually("the hypervisor's full name", || {
+        let agent = lab.api().agent(node, Role::Ovs)?;
+        Ok(agent["configurations"]["resource_provider_hypervisors"]["br-phys1"] == "node1.example")
+    })
+}
+
+#[test]
+fn capacities_that_placement_could_not_take_are_refused() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).prepare()?;
+    let node = lab.node(1);
+    let check = [vec!["check-config".into(), "ovs".into()], node.config_args(&[Role::Ovs])].concat();
+    for (option, value, reason) in [
+        ("bandwidths", "br-other:1:2", "not a bridge of bridge_mappings"),
+        ("bandwidths", "br-phys1:1", "expected name:amount:amount"),
+        ("bandwidths", "br-phys1:-1:2", "expected a whole number"),
+        ("packet_processing_with_direction", "a:1:2,a:3:4", "hypervisor a is named twice"),
+        ("packet_processing_without_direction", ":1,node1:2", "hypervisor node1 is named twice"),
+        ("inventory_defaults", "reserved:1.5", "reserved:1.5: expected"),
+        ("inventory_defaults", "allocation_ratio:inf", "allocation_ratio:inf: expected"),
+    ] {
+        let option = format!("resource_provider_{option}");
+        node.set("ovs", &option, value)?;
+        let output = node.try_isospin(&check)?;
+        let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+        assert!(!output.status.success() && said.contains(reason), "{option} = {value}: {said}");
+        node.set("ovs", &option, "")?;
+    }
     Ok(())
 }

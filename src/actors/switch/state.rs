@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::layout;
 use crate::{
     actors::cache,
+    host,
     msgs::agent::{AgentState, OVS_AGENT},
     settings::{AgentExtension, Capacity, FirewallDriver, Role, Settings},
 };
@@ -57,7 +58,7 @@ fn configurations(settings: &Settings) -> Map<String, Value> {
     let hybrid = securitygroup.enable_security_group && securitygroup.firewall_driver == FirewallDriver::IptablesHybrid;
     let extensions: &[&str] = if agent.extensions.contains(&AgentExtension::Qos) { &["qos"] } else { &[] };
     let providers = ovs.bridge_mappings.values().chain([&settings.placement.tunnelled_network_rp_name]);
-    let usual = ovs.resource_provider_default_hypervisor.as_ref().unwrap_or(&common.host);
+    let usual = &ovs.resource_provider_default_hypervisor.clone().unwrap_or_else(host::name::hypervisor);
     let hypervisors: BTreeMap<_, _> =
         providers.map(|name| (name, ovs.resource_provider_hypervisors.get(name).unwrap_or(usual))).collect();
     let both_ways = ["egress", "ingress"];
@@ -117,12 +118,13 @@ mod tests {
             "[DEFAULT]\nhost = node1\n[ovs]\nbridge_mappings = physnet1:br-ex\n\
              resource_provider_bandwidths = br-ex:1000:\n\
              resource_provider_hypervisors = br-ex:other\n\
+             resource_provider_default_hypervisor = usual\n\
              resource_provider_packet_processing_without_direction = :500\n\
              resource_provider_inventory_defaults = allocation_ratio:1.5,reserved:10",
         ));
         let of = |name: &str| &reported[&format!("resource_provider_{name}")];
         assert_eq!(*of("bandwidths"), json!({"br-ex": {"egress": 1000, "ingress": null}}));
-        assert_eq!(*of("hypervisors"), json!({"br-ex": "other", "rp_tunnelled": "node1"}));
+        assert_eq!(*of("hypervisors"), json!({"br-ex": "other", "rp_tunnelled": "usual"}));
         assert_eq!(*of("packet_processing_without_direction"), json!({"node1": {"any": 500}}));
         assert_eq!(*of("inventory_defaults"), json!({"allocation_ratio": 1.5, "reserved": 10}));
     }
