@@ -23,6 +23,8 @@ fn f2_traffic_outlasts_two_minutes_with_no_broker() -> Result<()> {
     assert!(tree(lab.node(2))?.contains("the message broker"));
     assert_eq!(installed(lab.node(2), "br-tun")?, flows);
     lab.broker().start()?;
+    // The server has given the agents up by now, and binds no port to a dead one.
+    lab.start()?;
     lab.boot(2, &pair.network)?.ping(pair.a.ip())?;
     ping.stop().lossless()?;
 
