@@ -77,7 +77,15 @@ options! {
     /// `[database]`.
     Database {
         connection: SecretUrl = "sqlite:///$state_path/isospin.sqlite", "sqlite:////PATH, postgresql:// or mysql://.";
-        max_pool_size: usize = "5", "Connections to keep open.";
+        max_pool_size: usize = "5", "Most connections at once; less than 5 counts as 5.";
+    }
+}
+
+impl Database {
+    /// Stock's pool is per worker process and may overflow, so its files often say 1, or 0 for no limit. Ours serves
+    /// the whole server, and the outbox holds a connection while it waits for the broker.
+    pub(crate) fn connections(&self) -> usize {
+        self.max_pool_size.max(5)
     }
 }
 

@@ -25,6 +25,12 @@ fn every_option_has_its_own_name_and_a_usable_default() {
 }
 
 #[test]
+fn a_pool_size_meant_for_one_stock_worker_does_not_starve_the_server() {
+    let connections = |size| read(Role::Server, &format!("[database]\nmax_pool_size = {size}")).database.connections();
+    assert_eq!([0, 1, 20].map(connections), [5, 5, 20]);
+}
+
+#[test]
 fn standalone_needs_no_other_service() {
     let settings = Settings::for_tests("[DEFAULT]\nstate_path = /srv/net");
     assert!(settings.common.uses_memory_bus());

@@ -43,7 +43,7 @@ impl Database {
         if self.opened.borrow().is_none() {
             let options = &self.settings.database;
             let server =
-                Server::new(Store::open(options.connection.expose(), options.max_pool_size)?, self.settings.clone());
+                Server::new(Store::open(options.connection.expose(), options.connections())?, self.settings.clone());
             self.opened.send_if_modified(|opened| opened.is_none() && opened.replace(server).is_none());
         }
         Ok(())
