@@ -8,7 +8,7 @@ use crate::server::{
     Context, Error, Result,
     extensions::Feature,
     policy::{Parties, Policy, Who},
-    records::{Direction, Meta, Network, Port, QosEffect, QosPolicy, QosRule},
+    records::{Access, Direction, Meta, Network, Port, QosEffect, QosPolicy, QosRule},
     rest::{self, Attribute, Attributes, Body, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, Verb, object},
 };
 
@@ -108,7 +108,8 @@ impl Resource for QosPolicy {
             return Err(Error::conflict("QoSPolicyDefaultAlreadyExists", refusal));
         }
         if self.meta.grants != before.grants {
-            self.check_unused(cx, |project| before.is_open_to(project) && !self.meta.is_open_to(project))?;
+            // As in Neutron, even its owner's use keeps a policy shared.
+            self.check_unused(cx, |project| !self.meta.grants(Access::Shared, project))?;
         }
         cx.save(&mut self)?;
         Ok(self)
