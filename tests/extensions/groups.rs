@@ -45,6 +45,15 @@ fn f18_revoking_a_rule_ends_its_connections_and_only_those() -> Result<()> {
 
 #[test]
 fn a_revoked_connection_ends_even_if_only_its_server_speaks() -> Result<()> {
+    answers_end_with_the_rule(1)
+}
+
+#[test]
+fn a_revoked_connection_ends_even_if_its_answers_are_fragmented() -> Result<()> {
+    answers_end_with_the_rule(4000)
+}
+
+fn answers_end_with_the_rule(answer_size: usize) -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let site = Site::new(&lab, "first", json!({}))?;
     let group = site.group()?;
@@ -54,7 +63,7 @@ fn a_revoked_connection_ends_even_if_only_its_server_speaks() -> Result<()> {
         (client.enter(|| Ok(UdpSocket::bind((v4(10), 4000))?))?, server.enter(|| Ok(UdpSocket::bind((v4(11), 7))?))?);
     let arrives = |from: &UdpSocket, to: &UdpSocket| -> Result<bool> {
         to.set_read_timeout(Some(Duration::from_millis(500)))?;
-        from.send_to(b"x", to.local_addr()?)?;
+        from.send_to(&vec![0; if from.local_addr()?.port() == 7 { answer_size } else { 1 }], to.local_addr()?)?;
         Ok(to.recv(&mut [0]).is_ok())
     };
     eventually("the question", || arrives(&asking, &answering))?;

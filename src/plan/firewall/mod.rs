@@ -44,7 +44,6 @@ pub(crate) mod priority {
     pub(crate) const TRACK: u16 = 66;
     pub(crate) const INVALID: u16 = 65;
     pub(crate) const RELATED: u16 = 64;
-    pub(crate) const FRAGMENT: u16 = 63;
     pub(crate) const REMOTE_RULE: u16 = 61;
     pub(crate) const RULE: u16 = 60;
     pub(crate) const ADOPTED: u16 = 31;

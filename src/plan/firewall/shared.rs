@@ -10,7 +10,7 @@ use super::{
 };
 
 /// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
-const VALID: u32 = 0;
+pub(super) const VALID: u32 = 0;
 const REVOKED: u32 = 1;
 
 const LISTENER_QUERY: u8 = 130;
@@ -73,8 +73,6 @@ fn connections(way: Way) -> Vec<Flow> {
     let (rules, accept) = (way.rules(), if way == Way::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT });
     let marked = |set, clear, mark| state(set, clear).exact(Field::CtMark, mark);
     let established = |mark| marked(CtState::ESTABLISHED, CtState::RELATED, mark);
-    // The userspace datapath shows a fragment without its ports.
-    let fragment = marked(CtState::ESTABLISHED | CtState::REPLY, CtState::NONE, VALID).masked(Field::IpFrag, 1u8, 1u8);
 
     let mut flows = vec![
         Flow::new(rules, priority::INVALID, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), []),
@@ -83,7 +81,6 @@ fn connections(way: Way) -> Vec<Flow> {
         Flow::new(accept, 1, Match::new(), [way.pass()]),
     ];
     let for_both_versions = [
-        (rules, priority::FRAGMENT, fragment, vec![way.pass()]),
         (rules, priority::REVOKED, established(VALID), vec![Ct::commit(ZONE, Some(REVOKED))]),
         (accept, 2, state(CtState::NEW, CtState::ESTABLISHED), vec![Ct::commit(ZONE, None), way.pass()]),
         (accept, 2, established(REVOKED), vec![Ct::commit(ZONE, Some(VALID)), way.pass()]),
