@@ -81,6 +81,18 @@ fn a_networks_policy_marks_packets_and_limits_their_rate() -> Result<()> {
         Ok(marked.text()?.contains("IPv4") && marked.text()?.contains("IPv6"))
     })?;
 
+    passes_1000_a_second(&guest, &router)?;
+
+    let inward = site.api.create("qos/policies", json!({"name": "inward"}))?;
+    add_rule(&site, &inward, "packet_rate_limit", json!({"direction": "ingress", "max_kpps": 1, "max_burst_kpps": 1}))?;
+    site.api.update(&site.network, json!({"qos_policy_id": null}))?;
+    wait_meters(node, 0)?;
+    site.api.update(router.port(), json!({"qos_policy_id": inward.id()}))?;
+    wait_meters(node, 1)?;
+    passes_1000_a_second(&guest, &router)
+}
+
+fn passes_1000_a_second(guest: &Guest, router: &Guest) -> Result<()> {
     let flood = frame::udp((guest.mac(), v4(10), 5), (router.mac(), v4(11), 5), b"flood");
     let bytes: String = flood.iter().map(|byte| format!("{byte:02x}")).collect();
     let received = || -> Result<f64> { Ok(router.sh("awk '/eth0/ {print $3}' /proc/net/dev")?.parse()?) };
