@@ -31,8 +31,7 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     }
     for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3), (RADVD, l3)] {
         let finding = Finding::advised(program.name, program.find().map(|path| path.display().to_string()));
-        // Only routers with IPv6 subnets need radvd.
-        findings.extend(needed.then(|| if program == RADVD { finding.at_worst_a_warning() } else { finding }));
+        findings.extend(needed.then_some(finding));
     }
     findings.push(clock(settings));
     findings
