@@ -11,14 +11,18 @@ use crate::{host::systemd::Systemd, settings::Settings};
 #[derive(Clone)]
 pub(crate) struct OvsdbSession {
     endpoint: Endpoint,
+    /// Nothing listens on Neutron's default port until a stock agent has asked ovsdb-server to.
+    fallback: Option<Endpoint>,
     timeouts: Timeouts,
     client: watch::Sender<Option<Ovsdb>>,
 }
 
 impl OvsdbSession {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let socket = || Endpoint::Unix(settings.isospin.ovs_run_dir.join("db.sock"));
         Ok(Self {
             endpoint: settings.ovs.ovsdb_connection.parse()?,
+            fallback: (settings.ovs.ovsdb_connection == "tcp:127.0.0.1:6640").then(socket),
             timeouts: Timeouts { request: settings.ovs.ovsdb_timeout, ..Timeouts::default() },
             client: watch::Sender::default(),
         })
@@ -41,16 +45,25 @@ impl OvsdbSession {
 
     /// A connection of the caller's own, for a command that runs outside any tree.
     pub(crate) async fn connect(&self) -> isospin_ovs::Result<Ovsdb> {
-        Ovsdb::connect(&self.endpoint, self.timeouts).await
+        self.reach().await.map(|(client, _)| client)
+    }
+
+    /// Like `connect`, and says where ovsdb-server answered.
+    pub(crate) async fn reach(&self) -> isospin_ovs::Result<(Ovsdb, &Endpoint)> {
+        let at = async |endpoint| Ovsdb::connect(endpoint, self.timeouts).await.map(|client| (client, endpoint));
+        match (at(&self.endpoint).await, &self.fallback) {
+            (Err(error), Some(fallback)) => at(fallback).await.map_err(|_| error),
+            (reached, _) => reached,
+        }
     }
 
     async fn run(self, life: Life, systemd: Option<Systemd>) -> Result<()> {
         self.client.send_replace(None);
         life.waiting(format_args!("ovsdb-server at {}", self.endpoint));
         let unit = OvsUnit::watch(systemd, "ovsdb-server.service").await;
-        let connect = || async { self.connect().await.map_err(|error| unit.explain(error)) };
-        let client = life.wait_for_paced("ovsdb-server", Backoff::LOCAL, connect).await;
-        life.note(&self.endpoint);
+        let connect = || async { self.reach().await.map_err(|error| unit.explain(error)) };
+        let (client, endpoint) = life.wait_for_paced("ovsdb-server", Backoff::LOCAL, connect).await;
+        life.note(endpoint);
         self.client.send_replace(Some(client.clone()));
         let reason = client.closed().await;
         self.client.send_replace(None);

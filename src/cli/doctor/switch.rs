@@ -3,10 +3,13 @@
 use std::{fs, net::UdpSocket, path::Path};
 
 use anyhow::{Context, Result};
-use isospin_ovs::{Endpoint, OpenVswitch, Ovsdb, Replica, Timeouts, appctl};
+use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
 use super::{Finding, PATIENCE, in_time};
-use crate::settings::{DatapathType, Role, Settings};
+use crate::{
+    actors::ovsdb::OvsdbSession,
+    settings::{DatapathType, Role, Settings},
+};
 
 /// Flushing chosen connections over OpenFlow, as revoking a rule does, came with this release.
 const OLDEST_COMPLETE: (u32, u32) = (3, 1);
@@ -17,15 +20,19 @@ pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
     if ![Role::Ovs, Role::Dhcp, Role::L3].into_iter().any(|role| settings.has_role(role)) {
         return Vec::new();
     }
-    let address = &settings.ovs.ovsdb_connection;
-    let connected = in_time(async { anyhow::Ok(Ovsdb::connect(&address.parse::<Endpoint>()?, TIMEOUTS).await?) }).await;
-    let answering = connected.as_ref().map(|_| address).map_err(|error| anyhow::anyhow!("{error:#}"));
+    let connect = async {
+        let session = OvsdbSession::new(settings)?;
+        let (ovsdb, endpoint) = session.reach().await?;
+        anyhow::Ok((ovsdb, endpoint.to_string()))
+    };
+    let connected = in_time(connect).await;
+    let answering = connected.as_ref().map(|(_, address)| address).map_err(|error| anyhow::anyhow!("{error:#}"));
     let run_dir = &settings.isospin.ovs_run_dir;
     let mut findings = vec![
         Finding::of("ovsdb-server", answering, format!("{START}, run as root, or set [ovs] ovsdb_connection")),
         Finding::of("ovs-vswitchd", vswitchd(run_dir).await, format!("{START}, or set [isospin] ovs_run_dir")),
     ];
-    if let Ok(ovsdb) = connected {
+    if let Ok((ovsdb, _)) = connected {
         findings.extend(ovsdb.read(|replica| features(settings, replica)));
     }
     if let Some(address) = settings.ovs.local_ip.filter(|_| !settings.agent.tunnel_types.is_empty()) {
