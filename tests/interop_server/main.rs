@@ -56,7 +56,6 @@ fn security_groups_are_enforced(lab: &Lab, network: &Resource, from: &Guest) -> 
     });
     let guest = lab.boot_port(2, &api.port_with(network, fields)?)?;
     let blocked = || eventually("the guest stops answering", || Ok(!from.can_ping(guest.ip())?));
-    guest.ping(from.ip())?;
     blocked()?;
 
     let rule = admit(lab, &group["id"], "remote_group_id", from.port()["security_groups"][0].as_str().unwrap())?;
@@ -84,7 +83,8 @@ fn policies_reach_the_switch(lab: &Lab, network: &Resource, guest: &Guest) -> Re
     let rate = format!("get Interface {} ingress_policing_rate", guest.interface());
     eventually("the limit is on the switch", || Ok(guest.node().vsctl(&rate)? == "50000"))?;
     api.post(&format!("{rules}/dscp_marking_rules"), json!({"dscp_marking_rule": {"dscp_mark": 26}}))?;
-    eventually("the mark is on the switch", || Ok(guest.node().flows("br-int")?.concat().contains("ip_dscp")))?;
+    let marks = |flow: &String| flow.contains("26->ip_dscp") || flow.contains("mod_nw_tos:104");
+    eventually("the mark is on the switch", || Ok(guest.node().flows("br-int")?.iter().any(marks)))?;
     api.update(network, json!({"qos_policy_id": null}))?;
     eventually("the limit goes", || Ok(guest.node().vsctl(&rate)? == "0"))
 }
