@@ -73,6 +73,10 @@ impl Versioned for PortForwarding {
         let versions = [cx.get::<FloatingIp>(self.floatingip_id)?, cx.original(self.floatingip_id)?];
         let mut fields = self.view();
         fields.append(&mut object! {
+            // Every change to a forwarding raises its floating IP's revision.
+            "revision_number": versions.iter().flatten().next().map_or(0, |it| it.meta.revision_number),
+            "created_at": (),
+            "updated_at": (),
             "floatingip_id": self.floatingip_id,
             "floating_ip_address": versions.iter().flatten().next().map(|it| it.address),
             "router_id": versions.iter().flatten().find_map(|it| it.router_id),
