@@ -3,10 +3,13 @@
 use chrono::{DateTime, Utc};
 
 use super::Agent;
-use crate::server::{
-    Context, Result,
-    policy::{Parties, Policy},
-    rest::{Attribute, Attributes, Body, Kind, Object, Resource, object},
+use crate::{
+    msgs::agent::{DHCP_AGENT, L3_AGENT, OVS_AGENT},
+    server::{
+        Context, Result,
+        policy::{Parties, Policy},
+        rest::{Attribute, Attributes, Body, Kind, Object, Resource, object},
+    },
 };
 
 impl Resource for Agent {
@@ -16,7 +19,8 @@ impl Resource for Agent {
     const INDEXED: &'static [&'static str] = &["host", "agent_type"];
     const ATTRIBUTES: Attributes = &[&[
         Attribute::new("id", Kind::Text(255)).sort(),
-        Attribute::new("agent_type", Kind::Text(255)).sort(),
+        // Clients ask for "DHCP Agent", which Neutron finds because MariaDB ignores case.
+        Attribute::new("agent_type", Kind::OneOf(&[OVS_AGENT, DHCP_AGENT, L3_AGENT])).sort(),
         Attribute::new("binary", Kind::Text(255)).sort(),
         Attribute::new("topic", Kind::Text(255)).sort(),
         Attribute::new("host", Kind::Text(255)).sort(),
