@@ -3,7 +3,7 @@
 //! Each field becomes a journal field. They are also appended to the message, since `journalctl` shows nothing else
 //! by default; that is what the ready-made layers leave out.
 
-use std::{io, os::unix::net::UnixDatagram};
+use std::{io, os::unix::net::UnixDatagram, time::Duration};
 
 use tracing::Level;
 
@@ -14,6 +14,8 @@ const SOCKET: &str = "/run/systemd/journal/socket";
 pub(super) fn open() -> io::Result<impl Fn(&Fields, Level)> {
     // Never connected, so that it goes on working when journald's socket is made anew.
     let socket = UnixDatagram::unbound()?;
+    // A frozen journald costs log lines, and not the actors' thread.
+    socket.set_write_timeout(Some(Duration::from_millis(20)))?;
     socket.send_to(&[], SOCKET)?;
     Ok(move |fields: &Fields, level| drop(socket.send_to(&entry(fields, level), SOCKET)))
 }
