@@ -17,6 +17,8 @@ fn cloud() -> Builder {
 #[test]
 fn stock_haproxy_reaches_our_agent_and_our_proxy_takes_over_for_the_stock_agent() -> Result<()> {
     let lab = cloud().stock(&[Role::Dhcp]).up()?;
+    // Stock serves metadata over IPv6 only on a host whose new devices get IPv6, which a lab node's do not.
+    lab.node(1).sysctl(&[("ipv6/conf/default/disable_ipv6", "0")])?;
     let (node, _nova) = (lab.node(1), nova(&lab)?);
     let ((red, _), (blue, _)) = (boot(&lab, "red")?, boot(&lab, "blue")?);
     assert_each_gets_its_own(&red, &blue)?;
