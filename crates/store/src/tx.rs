@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
     ops::RangeInclusive,
     rc::Rc,
@@ -24,6 +24,8 @@ pub struct Tx {
     connection: RefCell<Connection>,
     access: Access,
     seen: RefCell<HashMap<(&'static str, String), Seen>>,
+    /// What did not exist when it was last looked for.
+    missed: RefCell<HashSet<(&'static str, String)>>,
     /// Per kind, the ids written, in the order of their first write.
     written: RefCell<HashMap<&'static str, Vec<String>>>,
     pushed: Cell<bool>,
@@ -44,6 +46,7 @@ impl Tx {
             connection: connection.into(),
             access,
             seen: RefCell::default(),
+            missed: RefCell::default(),
             written: RefCell::default(),
             pushed: Cell::default(),
             failure: RefCell::default(),
@@ -151,7 +154,10 @@ impl Tx {
 
     /// Inserts or replaces a document.
     pub fn put<T: Document>(&self, document: &T) -> Result<()> {
-        if self.get::<T>(document.id())?.is_some() { self.update(document) } else { self.insert(document) }
+        // Looking again for one that was missed could find another transaction's, and overwrite it unread.
+        let key = (T::KIND, storable(document.id()));
+        let missed = self.missed.borrow().contains(&key) && !self.seen.borrow().contains_key(&key);
+        if !missed && self.get::<T>(&key.1)?.is_some() { self.update(document) } else { self.insert(document) }
     }
 
     /// Deletes a document, if it exists, and frees its claims. No other document may refer to it.
@@ -256,6 +262,9 @@ impl Tx {
         }
         let row = self.query(|db| db.row(T::KIND, &key.1, lock))?;
         self.seen.borrow_mut().remove(&key);
+        if row.is_none() {
+            self.missed.borrow_mut().insert(key.clone());
+        }
         parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row)))
     }
 

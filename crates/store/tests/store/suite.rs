@@ -126,8 +126,16 @@ fn no_update_is_lost(stores: &[Store]) -> Result<()> {
         let counter = tx.get::<Thing>("counter")?.unwrap_or_else(|| thing("counter"));
         tx.put(&Thing { count: counter.count + 1, ..counter })
     };
+    // The first increment races for a document that does not exist yet. SQLite's one writer cannot race.
+    let mut rival = stores.get(1).filter(|store| !store.has_one_writer());
+    let raced = usize::from(rival.is_some());
+    stores[0].write(|tx| {
+        let count = tx.get::<Thing>("counter")?.map_or(0, |counter| counter.count);
+        rival.take().map_or(Ok(()), |rival| rival.write(increment))?;
+        tx.put(&Thing { count: count + 1, ..thing("counter") })
+    })?;
     in_parallel(stores, |_, store| (0..20).for_each(|_| store.write(increment).unwrap()));
-    assert_eq!(stores[0].read(|tx| tx.get::<Thing>("counter"))?.unwrap().count as usize, 20 * stores.len());
+    assert_eq!(stores[0].read(|tx| tx.get::<Thing>("counter"))?.unwrap().count as usize, 1 + raced + 20 * stores.len());
     Ok(())
 }
 
