@@ -52,6 +52,7 @@ const CACHE: &str = "lib/isospin/ovs-cache.json";
 fn lose_switch_and_agent(node: &Host, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
     [node.role(Role::Ovs), node.vswitchd(), node.ovsdb()].iter().try_for_each(|process| process.kill())?;
     node.ovsdb().start()?;
+    eventually("ovsdb-server listens", || node.vsctl("show").map(|_| true))?;
     meanwhile()?;
     node.vswitchd().start()?;
     node.role(Role::Ovs).start()
