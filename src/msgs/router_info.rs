@@ -75,6 +75,7 @@ pub(crate) struct FloatingIp {
     pub fixed_ip_address: Option<Ipv4Addr>,
     pub port_id: Option<PortId>,
     pub status: Option<String>,
+    pub revision_number: Option<u64>,
 }
 
 /// The data of a `PortForwarding` object, version 1.3.

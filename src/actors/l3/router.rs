@@ -161,6 +161,7 @@ impl Router {
         ));
 
         let id = self.member.key;
+        self.metadata.links.replace(plan.networks.clone());
         self.metadata.set(&netns, Some(Scope::Router(id)));
         if progress.awaited.is_some() {
             return Ok(progress.awaited);

@@ -12,8 +12,9 @@ use crate::{
     msgs::{Target, l3::UpdateFloatingipStatuses, topics},
 };
 
-/// The floating IPs that work, each with whether the server is known to say so; `None` until that is known.
-pub(super) type Working = Option<BTreeMap<FloatingIpId, bool>>;
+/// The floating IPs that work, each with whether the server is known to say so and its revision; `None` until
+/// that is known.
+pub(super) type Working = Option<BTreeMap<FloatingIpId, (bool, Option<u64>)>>;
 
 pub(super) async fn run(
     life: Life,
@@ -27,7 +28,7 @@ pub(super) async fn run(
     loop {
         let now = working.wait_for(Option::is_some).await?.clone().unwrap_or_default();
         let gone = reported.iter().flatten().filter(|id| !now.contains_key(id)).map(|id| (*id, "DOWN".to_owned()));
-        let new = now.iter().filter(|(_, is_shown)| !**is_shown).map(|(id, _)| (*id, "ACTIVE".to_owned()));
+        let new = now.iter().filter(|(_, (is_shown, _))| !is_shown).map(|(id, _)| (*id, "ACTIVE".to_owned()));
         let report = UpdateFloatingipStatuses { router_id, fip_statuses: gone.chain(new).collect() };
         if reported.is_none() || !report.fip_statuses.is_empty() {
             life.wait_for("the server", || bus.call(&server, &report)).await;

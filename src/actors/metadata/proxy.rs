@@ -2,10 +2,12 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeMap,
     convert::Infallible,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
+    rc::Rc,
     sync::Arc,
 };
 
@@ -42,19 +44,27 @@ use crate::{
 const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
 const HTTP_PORT: u16 = 80;
 
+/// For a router, the network behind each of its devices.
+pub(crate) type Links = Rc<RefCell<BTreeMap<String, NetworkId>>>;
+
 /// Serves in the namespace that `wanted` names, for as long as it names one.
-pub(crate) fn child(settings: &Arc<Settings>, wanted: watch::Receiver<Option<(Netns, Scope)>>) -> Child {
+pub(crate) fn child(settings: &Arc<Settings>, wanted: watch::Receiver<Option<(Netns, Scope)>>, links: Links) -> Child {
     let settings = settings.clone();
-    Child::task("metadata-proxy", move |life| run(life, settings.clone(), wanted.clone()))
+    Child::task("metadata-proxy", move |life| run(life, settings.clone(), wanted.clone(), links.clone()))
 }
 
-async fn run(life: Life, settings: Arc<Settings>, mut wanted: watch::Receiver<Option<(Netns, Scope)>>) -> Result<()> {
+async fn run(
+    life: Life,
+    settings: Arc<Settings>,
+    mut wanted: watch::Receiver<Option<(Netns, Scope)>>,
+    links: Links,
+) -> Result<()> {
     loop {
         let current = wanted.borrow_and_update().clone();
         life.note(if current.is_some() { "listening" } else { "not needed" });
         let serving = async {
             let Some((netns, scope)) = &current else { return std::future::pending().await };
-            serve(&settings, netns, *scope).await
+            serve(&settings, netns, *scope, &links).await
         };
         tokio::select! {
             Err(error) = serving => return Err(error),
@@ -63,18 +73,27 @@ async fn run(life: Life, settings: Arc<Settings>, mut wanted: watch::Receiver<Op
     }
 }
 
-async fn serve(settings: &Settings, netns: &Netns, scope: Scope) -> Result<Infallible> {
+async fn serve(settings: &Settings, netns: &Netns, scope: Scope, links: &Links) -> Result<Infallible> {
     retire_haproxy(settings, netns, scope).await?;
     // Only a router's namespace has a redirect; a metadata network's serves a router's guests without one.
-    let port = if netns.name().starts_with(l3::NAMESPACE_PREFIX) { settings.l3.metadata_port } else { HTTP_PORT };
+    let in_router = netns.name().starts_with(l3::NAMESPACE_PREFIX);
+    let port = if in_router { settings.l3.metadata_port } else { HTTP_PORT };
     let listener = netns.enter(move || listen(port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port} in {}", netns.name()))?;
     let (rate, per_address) = (settings.isospin.metadata_requests_per_second, settings.metadata_rate_limiting.clone());
     let limits = RefCell::new(Limits::new(rate, per_address, Instant::now().into_std()));
-    let proxy = Proxy { scope, agent: &settings.metadata.metadata_proxy_socket, limits };
+    let proxy = Proxy { agent: &settings.metadata.metadata_proxy_socket, limits };
     let accept = async || {
         let (stream, peer) = listener.accept().await?;
-        Ok(proxy.converse(stream, peer.ip().to_canonical()))
+        // A link-local address says nothing about the router's other networks, whose guests it could imitate.
+        let scope = match peer {
+            SocketAddr::V6(peer) if in_router && peer.ip().is_unicast_link_local() => {
+                let device = rustix::net::netdevice::index_to_name(&stream, peer.scope_id()).unwrap_or_default();
+                links.borrow().get(&device).copied().map(Scope::Network)
+            }
+            _ => Some(scope),
+        };
+        Ok(proxy.converse(stream, peer.ip().to_canonical(), scope))
     };
     Ok(http::serve(CONNECTIONS_PER_NETWORK, accept).await)
 }
@@ -106,33 +125,33 @@ fn listen(port: u16) -> io::Result<TcpListener> {
 }
 
 struct Proxy<'a> {
-    scope: Scope,
     agent: &'a Path,
     limits: RefCell<Limits>,
 }
 
 impl Proxy<'_> {
-    async fn converse(&self, stream: TcpStream, guest: IpAddr) {
+    async fn converse(&self, stream: TcpStream, guest: IpAddr, scope: Option<Scope>) {
+        let Some(scope) = scope else { return };
         if self.limits.borrow_mut().open(guest) {
-            http::converse(stream, async |_, question| self.answer(guest, question).await).await;
+            http::converse(stream, async |_, question| self.answer(guest, scope, question).await).await;
             self.limits.borrow_mut().close(guest);
         }
     }
 
-    async fn answer(&self, guest: IpAddr, question: Question) -> Result<Answer, Refusal> {
+    async fn answer(&self, guest: IpAddr, scope: Scope, question: Question) -> Result<Answer, Refusal> {
         let wait = self.limits.borrow_mut().admit(guest, Instant::now().into_std());
         let wait = wait.ok_or(Refusal(StatusCode::TOO_MANY_REQUESTS, "This address has asked too often."))?;
         if !wait.is_zero() {
             sleep(wait).await;
         }
-        self.forward(guest, question).await.map_err(|error| {
+        self.forward(guest, scope, question).await.map_err(|error| {
             debug!(%guest, "the metadata agent at {} did not answer: {error:#}", self.agent.display());
             Refusal(StatusCode::SERVICE_UNAVAILABLE, "The metadata agent is not answering.")
         })
     }
 
-    async fn forward(&self, guest: IpAddr, question: Question) -> Result<Answer> {
-        let (scope_header, id) = match self.scope {
+    async fn forward(&self, guest: IpAddr, scope: Scope, question: Question) -> Result<Answer> {
+        let (scope_header, id) = match scope {
             Scope::Network(network) => (NETWORK_ID, network.to_string()),
             Scope::Router(router) => (ROUTER_ID, router.to_string()),
         };

@@ -16,15 +16,16 @@ use crate::{
 pub(crate) struct MetadataSlot {
     settings: Arc<Settings>,
     wanted: watch::Sender<Option<(Netns, Scope)>>,
+    pub links: proxy::Links,
 }
 
 impl MetadataSlot {
     pub(crate) fn new(settings: &Arc<Settings>) -> Self {
-        Self { settings: settings.clone(), wanted: watch::Sender::new(None) }
+        Self { settings: settings.clone(), wanted: watch::Sender::new(None), links: proxy::Links::default() }
     }
 
     pub(crate) fn child(&self) -> Child {
-        proxy::child(&self.settings, self.wanted.subscribe())
+        proxy::child(&self.settings, self.wanted.subscribe(), self.links.clone())
     }
 
     /// Saying the same again does not interrupt the proxy.

@@ -9,7 +9,7 @@ mod tests;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use isospin_model::FloatingIpId;
+use isospin_model::{FloatingIpId, NetworkId};
 use nat::Nat;
 pub(crate) use rules::TABLE;
 
@@ -33,8 +33,11 @@ pub(crate) struct Router {
     pub(crate) radvd: Option<String>,
     /// Values by path under `/proc/sys/net`.
     pub(crate) sysctls: Vec<(String, &'static str)>,
-    /// The floating IPs in use, each with whether the server already shows it as active.
-    pub(crate) floating_ips: BTreeMap<FloatingIpId, bool>,
+    /// The floating IPs in use, each with whether the server already shows it as active, and its revision, which
+    /// tells a new association from one that has been reported.
+    pub(crate) floating_ips: BTreeMap<FloatingIpId, (bool, Option<u64>)>,
+    /// The network behind each interface's device.
+    pub(crate) networks: BTreeMap<String, NetworkId>,
     /// What was asked for and cannot be done.
     pub(crate) refused: Vec<String>,
 }
@@ -57,7 +60,7 @@ pub(crate) fn plan(router: &RouterInfo, settings: &Settings) -> Router {
         for floating in router.floating_ips.iter().chain(&router.forwarding_ips) {
             let address = IpAddr::from(floating.floating_ip_address);
             gateway.device.add_address(address, address.into());
-            floating_ips.insert(floating.id, floating.status.as_deref() == Some("ACTIVE"));
+            floating_ips.insert(floating.id, (floating.status.as_deref() == Some("ACTIVE"), floating.revision_number));
         }
     }
 
@@ -70,6 +73,11 @@ pub(crate) fn plan(router: &RouterInfo, settings: &Settings) -> Router {
         layout,
         nat,
         floating_ips,
+        networks: router
+            .interfaces
+            .iter()
+            .map(|port| (super::namespace::device_name(INTERFACE_PREFIX, port.id), port.network_id))
+            .collect(),
         refused,
     }
 }
