@@ -4,7 +4,7 @@ mod service;
 
 use std::{io::Read, net::Shutdown};
 
-use isospin_lab::{Builder, Lab, Result, Role, eventually, json};
+use isospin_lab::{Builder, Lab, Result, Role, eventually, json, wait_for};
 use service::{Over, assert_each_gets_its_own, boot, connect, get, nova, passing_for, send, served};
 
 const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
@@ -58,6 +58,31 @@ fn guests_with_one_address_each_get_their_own_through_routers() -> Result<()> {
         anyhow::Ok(guest)
     };
     assert_each_gets_its_own(&routed("red")?, &routed("blue")?)
+}
+
+#[test]
+fn a_link_local_address_from_another_of_the_routers_networks_gets_nothing() -> Result<()> {
+    let lab = lab().role(Role::L3, &[1]).up()?;
+    let (api, _nova) = (lab.api(), nova(&lab)?);
+    let (blue, mut subnets) = boot(&lab, "blue")?;
+    let open = api.create("networks", json!({"project_id": "blue", "port_security_enabled": false}))?;
+    for (ip, cidr) in [(4, "198.19.1.0/24"), (6, "fd19:1::/64")] {
+        let subnet = json!({"project_id": "blue", "network_id": open.id(), "ip_version": ip, "cidr": cidr});
+        subnets.push(api.create("subnets", subnet)?);
+    }
+    let fields = json!({"project_id": "blue", "device_id": "other-vm", "device_owner": "compute:nova"});
+    let other = lab.boot_port(1, &api.port_with(&open, fields)?)?;
+    other.sysctl(&[("ipv6/conf/eth0/accept_ra_rt_info_max_plen", "128")])?;
+    let router = api.create("routers", json!({"project_id": "blue"}))?;
+    for subnet in subnets {
+        api.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": subnet.id()}))?;
+    }
+    assert_eq!(served(&other, Over::Ipv6, &get(""))?["instance"], "other-vm");
+
+    let (own, borrowed) = (other.mac().link_local(), blue.mac().link_local());
+    other.sh(format!("ip address add {borrowed}/64 dev eth0 nodad; ip address del {own}/64 dev eth0"))?;
+    assert_eq!(wait_for("an answer", || send(&other, Over::Ipv6, &get("")).map(Some))?.0, 404);
+    Ok(())
 }
 
 #[test]
