@@ -14,7 +14,12 @@ fn a_port_created_as_the_broker_returns_goes_active() -> Result<()> {
 
     lab.broker().crash_and_start()?;
     lab.wait_broker()?;
-    let newcomer = lab.boot(2, &pair.network)?;
+    // The userspace datapath can drop a tunnelled packet when any device appears, so no stream spans the plug.
+    ping.stop().lossless()?;
+    let newcomer = lab.plug(2, &lab.api().port(&pair.network)?)?;
+    let ping = pair.a.stream_ping(pair.b.ip())?;
+    lab.api().wait_active(newcomer.port())?;
+    newcomer.dhcp()?;
     newcomer.ping(pair.a.ip())?;
     newcomer.ping(pair.b.ip())?;
     ping.stop().lossless()
@@ -39,8 +44,10 @@ fn f2_an_agent_that_starts_alone_removes_nothing() -> Result<()> {
         holds_for(Duration::from_secs(2), "the flows stay", || Ok(flows()? == before))?;
     }
     lab.start()?;
-    lab.boot(2, &pair.network)?.ping(pair.a.ip())?;
+    node.wait_running("/ovs")?;
+    ping.wait_flowing()?;
     ping.stop().lossless()?;
+    lab.boot(2, &pair.network)?.ping(pair.a.ip())?;
 
     lab.api().delete(&rule)?;
     pair.wait_blocked()
