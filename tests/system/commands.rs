@@ -80,7 +80,13 @@ fn a_lab_is_run_from_the_command_line() -> Result<()> {
 
     let pids: Vec<_> = lab.hosts().iter().flat_map(|host| host.pids()).collect();
     named.run("down")?;
-    assert!(pids.len() >= 5 && !pids.iter().any(|pid| pid.is_running()) && !lab.dir().exists());
+    assert!(pids.len() >= 5, "{pids:?}");
+    assert!(
+        !pids.iter().any(|pid| pid.is_running()),
+        "{:?}",
+        Vec::from_iter(pids.iter().map(|pid| pid.command_line()))
+    );
+    assert!(!lab.dir().exists());
     assert!(client.get(url).send().is_err());
     Ok(())
 }

@@ -77,9 +77,13 @@ impl Host {
 
     /// Ends every process on the host, and with them its namespaces.
     pub(crate) fn destroy(&self) -> Result<()> {
+        // A dying process leaves its namespaces before it has exited, so those once seen are followed to their end.
+        let mut left = Vec::new();
         wait_for(&format!("the processes of {} end", self.name()), || {
-            let left = self.holder().housemates();
-            left.iter().try_for_each(|stat| stat.pid.signal(Signal::SIGKILL))?;
+            left.retain(|pid: &Pid| pid.is_running());
+            let new: Vec<_> = self.pids().into_iter().filter(|pid| !left.contains(pid)).collect();
+            left.extend(new);
+            left.iter().try_for_each(|pid| pid.signal(Signal::SIGKILL))?;
             Ok(left.is_empty().then_some(()))
         })?;
         self.holder().kill()
