@@ -12,6 +12,7 @@ pub(crate) const L3_AGENT: &str = "l3_agent";
 pub(crate) const TUNNEL_UPDATE: &str = "q-agent-notifier-tunnel-update";
 pub(crate) const TUNNEL_DELETE: &str = "q-agent-notifier-tunnel-delete";
 pub(crate) const L2_POPULATION: &str = "q-agent-notifier-l2population-update";
+pub(crate) const DVR_UPDATE: &str = "q-agent-notifier-dvr-update";
 pub(crate) const NETWORK_UPDATE: &str = "q-agent-notifier-network-update";
 pub(crate) const NETWORK_DELETE: &str = "q-agent-notifier-network-delete";
 pub(crate) const PORT_UPDATE: &str = "q-agent-notifier-port-update";

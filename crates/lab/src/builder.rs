@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     Database, Lab, Role,
-    spec::{Override, Shape, Spec},
+    spec::{Override, Shape, Spec, node_name},
 };
 
 /// A lab that is not up yet.
@@ -112,6 +112,32 @@ impl Builder {
     /// The nodes that run an agent, counted from 1; none leaves it out. An L3 agent turns routers on in the server.
     pub fn role(self, role: Role, nodes: &[usize]) -> Self {
         self.with(|spec| drop(spec.placement.insert(role, nodes.into())))
+    }
+
+    /// Makes new routers distributed. Every node gets an L3 agent: in mode `dvr_snat` on `network_nodes`, and `dvr`
+    /// elsewhere.
+    pub fn distributed(self, network_nodes: &[usize]) -> Self {
+        let all: Vec<usize> = (1..=self.spec.nodes).collect();
+        let builder = all.iter().fold(self, |builder, &node| builder.l3_mode(node, "dvr"));
+        let builder = network_nodes.iter().fold(builder, |builder, &node| builder.l3_mode(node, "dvr_snat"));
+        builder.with(|spec| spec.distributed = true)
+    }
+
+    /// Makes new routers highly available. Place several L3 agents with [`role`](Self::role) or
+    /// [`distributed`](Self::distributed).
+    pub fn ha(self) -> Self {
+        self.with(|spec| spec.ha = true)
+    }
+
+    /// Gives a node an L3 agent with this `agent_mode`.
+    pub fn l3_mode(self, node: usize, mode: &str) -> Self {
+        self.with(|spec| {
+            spec.l3_modes.insert(node_name(node), mode.into());
+            let nodes = spec.placement.entry(Role::L3).or_default();
+            if !nodes.contains(&node) {
+                nodes.push(node);
+            }
+        })
     }
 
     /// Runs stock Neutron in these roles, wherever they are placed.

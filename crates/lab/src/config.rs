@@ -25,10 +25,11 @@ pub(crate) fn write(host: &Host) -> Result<()> {
         let plugging =
             "[DEFAULT]\ninterface_driver = openvswitch\novs_use_veth = true\n\n[ovs]\ndatapath_type = netdev\n";
         let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
+        let mode = spec.l3_modes.get(host.name()).map(|mode| format!("\n[DEFAULT]\nagent_mode = {mode}\n"));
         files.extend([
             (Role::Ovs.config_file(), ovs_agent(host)),
             (Role::Dhcp.config_file(), plugging.into()),
-            (Role::L3.config_file(), plugging.into()),
+            (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default()),
             (Role::Metadata.config_file(), metadata.into()),
         ]);
     }
@@ -72,6 +73,7 @@ fn common(host: &Host) -> String {
         text += &format!("transport_url = {}\n", broker::url_for(host));
     }
     if serves_api(host) {
+        text += &switched_on(&[(spec.distributed, "router_distributed"), (spec.ha, "l3_ha")]);
         let plugins = [(!spec.nodes_with(Role::L3).is_empty(), "router,port_forwarding"), (spec.qos, "qos")];
         text += &format!(
             "bind_host = 127.0.0.1\n\
@@ -128,12 +130,14 @@ fn ovs_agent(host: &Host) -> String {
          tunnel_types = {tunnels}\n\
          l2_population = {l2_population}\n\
          arp_responder = {l2_population}\n\
+         {distributed}\
          extensions = {extensions}\n\n\
          [securitygroup]\nfirewall_driver = {firewall}\n",
         mappings = per_physnet(spec, |number| format!("physnet{number}:br-phys{number}")),
         local_ip = if tunnelled { format!("local_ip = {}\n", host.tunnel_ip()) } else { String::new() },
         tunnels = spec.tunnel_types.join(","),
         l2_population = spec.l2_population && tunnelled,
+        distributed = switched_on(&[(spec.distributed, "enable_distributed_routing")]),
         extensions = chosen(&[(spec.qos, "qos")]),
         firewall = spec.firewall,
     )
@@ -141,6 +145,10 @@ fn ovs_agent(host: &Host) -> String {
 
 fn chosen(names: &[(bool, &str)]) -> String {
     names.iter().filter_map(|&(wanted, name)| wanted.then_some(name)).collect::<Vec<_>>().join(",")
+}
+
+fn switched_on(options: &[(bool, &str)]) -> String {
+    options.iter().filter(|(wanted, _)| *wanted).map(|(_, option)| format!("{option} = true\n")).collect()
 }
 
 fn per_physnet(spec: &Spec, entry: impl Fn(usize) -> String) -> String {

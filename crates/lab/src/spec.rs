@@ -26,6 +26,13 @@ pub(crate) struct Spec {
     pub l2_population: bool,
     pub firewall: String,
     pub qos: bool,
+    #[serde(default)]
+    pub distributed: bool,
+    #[serde(default)]
+    pub ha: bool,
+    /// Each L3 agent's `agent_mode`, by node, where it is not `legacy`.
+    #[serde(default)]
+    pub l3_modes: BTreeMap<String, String>,
     /// The nodes that run each agent.
     pub placement: BTreeMap<Role, Vec<usize>>,
     /// Roles that start as stock Neutron, on one node or everywhere.

@@ -22,6 +22,18 @@ pub(super) struct Up {
     /// How many servers share the database and the broker
     #[arg(long, requires = "nodes", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
     servers: u8,
+    /// How many of the nodes, from the first, hold routers or their centralised half
+    #[arg(long, requires = "nodes", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=200))]
+    network_nodes: u8,
+    /// Make new routers distributed, with an L3 agent on every node
+    #[arg(long, requires = "nodes")]
+    distributed: bool,
+    /// Make new routers highly available across the network nodes
+    #[arg(long, requires = "nodes")]
+    ha: bool,
+    /// With --distributed, the nodes whose L3 agent has no way out of its own (dvr_no_external)
+    #[arg(long, requires = "distributed", value_name = "NUMBER,...", value_delimiter = ',')]
+    no_external: Vec<usize>,
     /// sqlite, postgresql or mariadb; a stock server always gets MariaDB
     #[arg(long, default_value = "sqlite")]
     database: Database,
@@ -87,7 +99,19 @@ impl Up {
                 Lab::cloud(isospin, nodes.into()).servers(self.servers.into()).tunnels(&tunnels).qos()
             }
         };
-        builder = builder.database(self.database).role(Role::L3, &[1]).role(Role::Metadata, &[1]);
+        let first = |count: u8| (1..=count.into()).collect::<Vec<usize>>();
+        let network_nodes = first(self.network_nodes);
+        builder = builder.database(self.database).role(Role::L3, &network_nodes).role(Role::Metadata, &network_nodes);
+        if self.distributed {
+            builder = builder.distributed(&network_nodes).role(Role::Metadata, &first(self.nodes.unwrap_or(1)));
+        }
+        for &node in &self.no_external {
+            anyhow::ensure!(!network_nodes.contains(&node), "node{node} is a network node, so it needs a way out");
+            builder = builder.l3_mode(node, "dvr_no_external");
+        }
+        if self.ha {
+            builder = builder.ha();
+        }
         for &(role, node) in &self.stock {
             builder = match node {
                 Some(node) => builder.stock_on(node, &[role]),
