@@ -53,7 +53,13 @@ impl Connection {
             #[cfg(feature = "postgres")]
             Target::Postgres(url) => Self::Postgres(diesel::PgConnection::establish(url).map_err(away)?),
             #[cfg(feature = "mysql")]
-            Target::Mysql(url) => Self::Mysql(diesel::MysqlConnection::establish(url).map_err(away)?),
+            Target::Mysql(address) => {
+                let connection = diesel::MysqlConnection::establish(address).map_err(away)?;
+                if let Err(error) = crate::keepalive::limit_silence(url.port().unwrap_or(3306)) {
+                    tracing::warn!("connections to {url} have no TCP timeouts: {error}");
+                }
+                Self::Mysql(connection)
+            }
         };
         connection.run(connection.dialect().session)?;
         Ok(connection)

@@ -8,6 +8,8 @@
 mod connection;
 mod document;
 mod error;
+#[cfg(feature = "mysql")]
+mod keepalive;
 mod migrate;
 mod pool;
 mod queries;

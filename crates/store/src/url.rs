@@ -51,6 +51,13 @@ impl FromStr for DatabaseUrl {
     }
 }
 
+#[cfg(feature = "mysql")]
+impl DatabaseUrl {
+    pub(crate) fn port(&self) -> Option<u16> {
+        self.shown.split('/').nth(2)?.rsplit_once(':')?.1.parse().ok()
+    }
+}
+
 fn sqlite_path(rest: &str) -> Option<PathBuf> {
     let path = rest.strip_prefix('/')?.split('?').next()?;
     (!matches!(path, "" | ":memory:")).then(|| percent_decode_str(path).decode_utf8_lossy().as_ref().into())
@@ -134,6 +141,7 @@ mod tests {
     fn a_password_is_passed_on_whole_and_never_shown() {
         let url: DatabaseUrl = "mysql+pymysql://neutron:a/b@c%23@db:3306/neutron?charset=utf8".parse().unwrap();
         assert_eq!(url.to_string(), "mysql://db:3306/neutron");
+        assert_eq!(url.port(), Some(3306));
         assert!(url.target == Target::Mysql("mysql://neutron:a%2Fb%40c%23@db:3306/neutron?charset=utf8".into()));
     }
 }
