@@ -286,7 +286,7 @@ fn example_path(pattern: &str, ids: &Ids) -> String {
         let before = path.last().copied().unwrap_or_default();
         path.push(match (part, before) {
             ("{}", "tags") => "mine",
-            ("{}", "quotas") => VICTIM,
+            ("{}", "quotas" | "auto-allocated-topology") => VICTIM,
             ("{}", "agents") => &agent,
             ("{}", "bindings") => "node",
             ("{}", "network-ip-availabilities" | "dhcp-networks") => &ids["networks"],

@@ -22,5 +22,6 @@ mod routers;
 mod routes;
 mod tags;
 mod tls;
+mod topology;
 
 pub(crate) use http::{check, serve};

@@ -24,6 +24,7 @@ pub(super) fn add_routes(routes: &mut Routes, settings: &Settings) {
         return;
     }
     agents::scheduler::<Router>(routes, "l3");
+    super::topology::add_routes(routes);
     routes
         .tagged::<Router>("routers")
         .tagged::<FloatingIp>("floatingips")

@@ -61,6 +61,21 @@ pub(crate) enum AgentStatus {
 pub(crate) struct HasAliveNeutronServer {}
 method!(HasAliveNeutronServer, "has_alive_neutron_server", (1, 2), bool);
 
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DeleteAgent {
+    pub agent_type: String,
+    pub host: String,
+}
+method!(DeleteAgent, "delete_agent", (1, 4), ());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetAgents {
+    /// Attributes and their wanted values; `is_active` stands for `alive`.
+    #[serde(flatten)]
+    pub filters: Map<String, Value>,
+}
+method!(GetAgents, "get_agents", (1, 3), Vec<Value>);
+
 /// Tells the other servers which object versions an agent reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ReportAgentResourceVersions {

@@ -104,6 +104,7 @@ const EXTENSIONS: &[(Feature, &[Extension])] = &[
     (
         Feature::Router,
         &[
+            ("auto-allocated-topology", "A network and a router for a project that has none"),
             ("ext-gw-mode", "Gateways with or without source NAT"),
             ("extraroute", "Extra routes on routers"),
             ("extraroute-atomic", "Adding and removing single routes"),
@@ -141,7 +142,14 @@ const EXTENSIONS: &[(Feature, &[Extension])] = &[
     ),
     (
         Feature::Segments,
-        &[("segment", "Network segments"), ("standard-attr-segment", "Standard attributes of segments")],
+        &[
+            ("ip_allocation", "Whether a port's addresses wait for its host"),
+            ("l2_adjacency", "Whether a network is one broadcast domain"),
+            ("segment", "Network segments, and subnets on them"),
+            ("segments-peer-subnet-host-routes", "Host routes to the subnets of other segments"),
+            ("standard-attr-segment", "Standard attributes of segments"),
+            ("subnet-segmentid-writable", "Putting an existing subnet on a segment"),
+        ],
     ),
 ];
 

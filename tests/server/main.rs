@@ -4,8 +4,10 @@ mod agents;
 mod binding;
 mod objects;
 mod population;
+mod routed;
 mod routers;
 mod scheduling;
+mod topology;
 
 use isospin_lab::{Api, Value};
 

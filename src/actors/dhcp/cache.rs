@@ -170,7 +170,7 @@ impl Source for Agent {
         // An idle network needs a subtree only for as long as it takes to give its port back.
         let is_settled = |network: &NetworkInfo| !network.needs_dhcp() && port::own(network, self.host()).is_none();
         pulled.retain(|_, outcome| !matches!(outcome, Ok(Some(network)) if is_settled(network)));
-        Ok(only_with_dhcp(pulled))
+        Ok(to_serve(pulled, self.host()))
     }
 
     async fn some(&self, networks: &[NetworkId]) -> Pulled<NetworkId, NetworkInfo> {
@@ -180,7 +180,7 @@ impl Source for Agent {
             (network_id, answer.map_err(anyhow::Error::from).and_then(read).map_err(|error| format!("{error:#}")))
         };
         let all = async { Ok(stream::iter(networks).map(one).buffer_unordered(PULLS_AT_ONCE).collect().await) };
-        only_with_dhcp(self.merged(all).await.unwrap_or_default())
+        to_serve(self.merged(all).await.unwrap_or_default(), self.host())
     }
 
     fn on_host(&self) -> Vec<String> {
@@ -188,11 +188,10 @@ impl Source for Agent {
     }
 }
 
-fn only_with_dhcp(pulled: Pulled<NetworkId, NetworkInfo>) -> Pulled<NetworkId, NetworkInfo> {
-    pulled
-        .into_iter()
-        .map(|(id, outcome)| (id, outcome.map(|network| network.filter(NetworkInfo::needs_dhcp))))
-        .collect()
+fn to_serve(pulled: Pulled<NetworkId, NetworkInfo>, host: &str) -> Pulled<NetworkId, NetworkInfo> {
+    let served =
+        |network: Option<NetworkInfo>| Some(port::on_one_segment(network?, host)).filter(NetworkInfo::needs_dhcp);
+    pulled.into_iter().map(|(id, outcome)| (id, outcome.map(served))).collect()
 }
 
 fn is_current(port: &Port, known: &BTreeMap<PortId, Port>) -> bool {

@@ -15,7 +15,7 @@ use crate::{
         Context, Error, Result, agents,
         extensions::Feature,
         ml2, objects,
-        rpc::{devices, dhcp, l3, resources, security_groups},
+        rpc::{self, devices, dhcp, l3, resources, security_groups},
     },
     settings::Settings,
 };
@@ -101,7 +101,8 @@ impl Topic {
     }
 
     fn reports(self, started: DateTime<Utc>) -> Self {
-        self.read(|_, _: &HasAliveNeutronServer| Ok(true)).write(move |cx, report: &ReportState| {
+        let topic = self.read(rpc::agents::get_agents).write(rpc::agents::delete_agent);
+        topic.read(|_, _: &HasAliveNeutronServer| Ok(true)).write(move |cx, report: &ReportState| {
             let time: NaiveDateTime = report.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
             // It has waited in the queue while no server ran, and says nothing of the present.
             if time.and_utc() < started.trunc_subsecs(0) {

@@ -42,6 +42,14 @@ pub(crate) fn own<'a>(network: &'a NetworkInfo, host: &str) -> Option<&'a Port> 
     network.ports.values().find(|port| port.device_owner == Port::DHCP_OWNER && port.device_id.starts_with(&device_id))
 }
 
+/// A port is on one segment, so of several that the host reaches, all but its own count as remote.
+pub(crate) fn on_one_segment(mut network: NetworkInfo, host: &str) -> NetworkInfo {
+    let held = own(&network, host).and_then(|port| network.subnets.iter().find(|it| port.address_in(it.id).is_some()));
+    let segment = held.or(network.subnets.first()).and_then(|subnet| subnet.segment_id);
+    network.non_local_subnets.extend(network.subnets.extract_if(.., |subnet| subnet.segment_id != segment));
+    network
+}
+
 /// Whether the port has an address in each subnet.
 pub(crate) fn covers(port: &Port, network: &NetworkInfo) -> bool {
     network.subnets.iter().all(|subnet| port.address_in(subnet.id).is_some())

@@ -9,10 +9,10 @@ use ipnet::IpNet;
 use isospin_model::{Mac, SubnetId};
 use serde::Deserialize;
 
-use super::ranges;
+use super::{ranges, routed};
 use crate::server::{
     Context, Error, Result,
-    records::{AllocationPool, FixedIp, Network, Port, Subnet, address_number},
+    records::{AllocationPool, FixedIp, IpAllocation, Network, Port, Subnet, address_number},
     rest,
 };
 
@@ -57,20 +57,30 @@ pub(crate) fn assign(
 ) -> Result<()> {
     let subnets = usable_subnets(cx, network, port)?;
     if let Some(requests) = requests {
+        if requests.is_empty() {
+            port.ip_allocation = IpAllocation::None;
+        }
         return fulfil(cx, &subnets, port, Vec::new(), requests);
     }
     if subnets.is_empty() && !network.subnets.is_empty() {
         let refusal = format!("No valid service subnet for the given device owner on network {}.", network.id);
         return Err(Error::conflict("IpAddressGenerationFailureNoMatchingSubnet", refusal));
     }
+    if subnets.iter().any(|subnet| subnet.segment_id.is_some()) {
+        return routed::assign(cx, network, &subnets, port);
+    }
+    take_one_of_each(cx, &subnets.iter().collect::<Vec<_>>(), port)
+}
+
+pub(super) fn take_one_of_each(cx: &Context, subnets: &[&Subnet], port: &mut Port) -> Result<()> {
     for version in [4, 6] {
         let pooled = |subnet: &&Subnet| subnet.ip_version() == version && !subnet.is_autoconfigured();
-        let candidates: Vec<&Subnet> = subnets.iter().filter(pooled).collect();
+        let candidates: Vec<&Subnet> = subnets.iter().copied().filter(pooled).collect();
         if !candidates.is_empty() {
             take_any(cx, &candidates, port)?;
         }
     }
-    autoconfigure(cx, subnets.iter(), port)
+    autoconfigure(cx, subnets.iter().copied(), port)
 }
 
 /// Readdresses a port after a change of its MAC, or as requested. What a request still covers stays as it is.
@@ -100,8 +110,9 @@ fn fulfil(
     let mut automatic: Vec<SubnetId> = old.iter().map(|ip| ip.subnet_id).collect();
     // Exact addresses go first, so that none of them is given away to a request for any address.
     requests.sort_by_key(|request| request.ip_address.is_none());
-    for request in requests {
-        let subnet = subnet_for(cx, subnets, port, request)?;
+    let named = requests.iter().map(|&request| subnet_for(cx, subnets, port, request)).collect::<Result<Vec<_>>>()?;
+    let segment = routed::common_segment(named.iter().copied())?;
+    for (request, subnet) in requests.into_iter().zip(named) {
         let had = old.iter().position(|ip| {
             ip.subnet_id == subnet.id && request.ip_address.is_none_or(|address| address == ip.ip_address)
         });
@@ -122,9 +133,10 @@ fn fulfil(
             take_any(cx, &[subnet], port)?;
         }
     }
-    autoconfigure(cx, subnets.iter().filter(|subnet| automatic.contains(&subnet.id)), port)?;
+    let subnets = subnets.iter().filter(|subnet| subnet.segment_id == segment);
+    autoconfigure(cx, subnets.clone().filter(|subnet| automatic.contains(&subnet.id)), port)?;
     if !port.fixed_ips.is_empty() {
-        autoconfigure(cx, subnets.iter().filter(|subnet| !automatic.contains(&subnet.id)), port)?;
+        autoconfigure(cx, subnets.filter(|subnet| !automatic.contains(&subnet.id)), port)?;
     }
     Ok(())
 }

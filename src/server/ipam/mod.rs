@@ -3,5 +3,6 @@
 mod addresses;
 pub(crate) mod prefixes;
 pub(crate) mod ranges;
+pub(crate) mod routed;
 
 pub(crate) use addresses::{assign, autoconfigure, is_router_interface, new_mac, reassign, serves};

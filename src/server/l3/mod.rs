@@ -6,6 +6,7 @@ pub(crate) mod forwarding;
 mod gateway;
 pub(crate) mod interfaces;
 pub(crate) mod routers;
+pub(crate) mod topology;
 
 pub(crate) use follow::precommit;
 

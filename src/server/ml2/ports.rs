@@ -4,7 +4,9 @@ use isospin_model::{NetworkId, PortId};
 
 use super::{Binding, BindingLevel, PortStatus, VifType, drivers, l2population};
 use crate::server::{
-    Context, Error, Result, nova,
+    Context, Error, Result,
+    ipam::routed,
+    nova,
     records::{Network, Port, Subnet},
     scheduling,
 };
@@ -64,7 +66,11 @@ pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port
     let mut binding = port.binding().clone();
     let same_place = was.is_some_and(|was| (&was.host, &was.vnic_type) == (&binding.host, &binding.vnic_type));
     check_profile(&binding)?;
-    if !same_place || binding.level.is_none() {
+    // New addresses may tie it to another segment of the same host.
+    let readdressed = before.is_some_and(|before| before.fixed_ips != port.fixed_ips);
+    let tied_to = if readdressed { routed::segment_of(cx, port)? } else { None };
+    let misplaced = binding.level.as_ref().is_none_or(|level| tied_to.is_some_and(|id| id != level.segment.id));
+    if !same_place || misplaced {
         bind(cx, port, &mut binding)?;
         let host = binding.host.clone();
         let others = port.bindings.drain(..).skip(1).filter(|other| other.host != host);
@@ -100,7 +106,10 @@ pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<(
         return Ok(());
     }
     binding.vif_type = VifType::BindingFailed;
-    let Some(network) = cx.get::<Network>(port.network_id)? else { return Ok(()) };
+    let Some(mut network) = cx.get::<Network>(port.network_id)? else { return Ok(()) };
+    if let Some(only) = routed::segment_of(cx, port)? {
+        network.segments.retain(|segment| segment.id == only);
+    }
     for driver in drivers::mechanisms(cx.settings) {
         if let Some(plug) = driver.bind(cx, port.id, binding, &network)? {
             binding.level = Some(BindingLevel { driver: driver.name().into(), segment: plug.segment });
@@ -139,6 +148,11 @@ pub(crate) fn move_port(cx: &Context, id: PortId, host: &str) -> Result<Option<P
     edit_port(cx, id, |port| {
         let before = port.clone();
         port.bindings[0].host = host.to_owned();
+        // A host that has no address for it leaves the port without, and must not undo the scheduling.
+        let mut addressed = port.clone();
+        if routed::end_deferral(cx, &mut addressed).is_ok() {
+            *port = addressed;
+        }
         port_changing(cx, Some(&before), port)
     })
 }

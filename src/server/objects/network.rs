@@ -80,7 +80,7 @@ impl Versioned for Subnet {
             "id": self.id,
             "name": self.name,
             "network_id": self.network_id,
-            "segment_id": (),
+            "segment_id": self.segment_id,
             "subnetpool_id": self.subnetpool_id,
             "ip_version": self.ip_version(),
             "cidr": self.cidr,

@@ -99,6 +99,9 @@ pub(crate) struct Subnet {
     pub ipv6_address_mode: Option<Ipv6Mode>,
     /// The device owners that it is reserved for; all if empty.
     pub service_types: BTreeSet<String>,
+    /// Set on a routed provider network.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub segment_id: Option<SegmentId>,
 }
 
 /// Both ends are included.

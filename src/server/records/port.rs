@@ -25,6 +25,8 @@ pub(crate) struct Port {
     pub device_id: String,
     pub device_owner: String,
     pub fixed_ips: Vec<FixedIp>,
+    #[serde(default)]
+    pub ip_allocation: IpAllocation,
     pub port_security_enabled: bool,
     pub security_groups: BTreeSet<SecurityGroupId>,
     pub allowed_address_pairs: Vec<AddressPair>,
@@ -40,6 +42,17 @@ pub(crate) struct Port {
 pub(crate) struct FixedIp {
     pub ip_address: IpAddr,
     pub subnet_id: SubnetId,
+}
+
+/// When a port was to get its addresses, as decided at its creation.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum IpAllocation {
+    #[default]
+    Immediate,
+    /// Once its host, and so its segment, is known.
+    Deferred,
+    None,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

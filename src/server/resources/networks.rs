@@ -9,6 +9,7 @@ use super::{dns, qos, security_groups, segments, subnets};
 use crate::server::{
     Context, Error, Result,
     extensions::Feature,
+    ipam::routed,
     ml2::{self, SegmentRequest},
     policy::{Parties, Policy, Who},
     records::{Access, FloatingIp, Meta, Network, Port, SegmentDetails, Subnet, SubnetPool},
@@ -57,6 +58,7 @@ impl Resource for Network {
             Attribute::new("ipv4_address_scope", Kind::Any).filter(),
             Attribute::new("ipv6_address_scope", Kind::Any).filter(),
             Attribute::new("port_security_enabled", Kind::Bool).writable().filter().with(Feature::PortSecurity),
+            Attribute::new("l2_adjacency", Kind::Any).with(Feature::Segments),
             Attribute::new("dns_domain", dns::DOMAIN).writable().filter().with(Feature::Dns),
             qos::POLICY_ID,
         ],
@@ -73,6 +75,7 @@ impl Resource for Network {
             "router:external": self.is_external(),
             "is_default": self.is_default,
             "mtu": self.mtu,
+            "l2_adjacency": !routed::is_routed(cx, self)?,
             "availability_zones": scheduling::zones(cx, self.id.0)?,
             "availability_zone_hints": self.availability_zone_hints,
             "ipv4_address_scope": self.address_scope(cx, 4)?,

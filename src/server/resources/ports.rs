@@ -9,10 +9,10 @@ use super::{dns, port_options, qos};
 use crate::server::{
     Context, Error, Result,
     extensions::Feature,
-    ipam,
+    ipam::{self, routed},
     ml2::{self, Binding, Blocks, PortStatus},
     policy::{Parties, Policy, Who},
-    records::{Access, Meta, Network, Port, Router},
+    records::{Access, IpAllocation, Meta, Network, Port, Router},
     rest::{
         self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
         object,
@@ -67,6 +67,7 @@ impl Resource for Port {
                 .set_by(NETWORK_OWNER)
                 .unless(|verb, ips| verb == Verb::Create && items(ips).all(|ip| ip.get("ip_address").is_none()))
                 .filter_with(has_fixed_ip),
+            Attribute::new("ip_allocation", Kind::Any).sort().with(Feature::Segments),
             Attribute::new("device_id", Kind::Text(255)).writable().sort(),
             // A port of `network:...` is not filtered.
             Attribute::new("device_owner", Kind::Text(255))
@@ -115,6 +116,7 @@ impl Resource for Port {
             "status": self.status,
             "mac_address": self.mac_address,
             "fixed_ips": self.fixed_ips,
+            "ip_allocation": self.ip_allocation,
             "device_id": self.device_id,
             "device_owner": self.device_owner,
             "binding:host_id": binding.host,
@@ -183,6 +185,7 @@ impl Resource for Port {
             device_id: String::new(),
             device_owner: String::new(),
             fixed_ips: Vec::new(),
+            ip_allocation: IpAllocation::Immediate,
             port_security_enabled: network.port_security_enabled,
             security_groups: BTreeSet::new(),
             allowed_address_pairs: Vec::new(),
@@ -195,6 +198,7 @@ impl Resource for Port {
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, Verb::Create)?;
         ipam::assign(cx, &network, &mut port, body.get("fixed_ips")?)?;
+        routed::check_host(cx, &port)?;
         ml2::port_changing(cx, None, &mut port)?;
         cx.save(&mut port)?;
         Ok(port)
@@ -217,6 +221,12 @@ impl Resource for Port {
             ipam::reassign(cx, &network, &mut self, body.get("fixed_ips")?)?;
             // Clients take the first address for the primary one.
             self.fixed_ips.sort_by_key(|ip| before.fixed_ips.iter().position(|old| old == ip).unwrap_or(usize::MAX));
+        }
+        if !body.has("fixed_ips") && before.binding().host.is_empty() {
+            routed::end_deferral(cx, &mut self)?;
+        }
+        if body.has("fixed_ips") || self.binding().host != before.binding().host {
+            routed::check_host(cx, &self)?;
         }
         ml2::port_changing(cx, Some(&before), &mut self)?;
         cx.save(&mut self)?;

@@ -6,7 +6,7 @@ use crate::server::{
     Context, Error, Result,
     ml2::{self, SegmentRequest},
     policy::{Parties, Policy},
-    records::{Meta, Network, Port, SegmentDetails},
+    records::{Meta, Network, Port, SegmentDetails, Subnet},
     rest::{self, Attribute, Attributes, Body, IDENTITY, Kind, Object, Resource, STANDARD, object},
 };
 
@@ -83,6 +83,11 @@ impl Resource for SegmentDetails {
 
     fn delete(self, cx: &Context) -> Result<()> {
         let mut network: Network = rest::fetch_locked(cx, self.network_id)?;
+        if let Some(subnet) = cx.get_many::<Subnet>(&network.subnets)?.iter().find(|it| it.segment_id == Some(self.id))
+        {
+            let refusal = format!("Segment '{}' cannot be deleted: subnet {} is on it.", self.id, subnet.id);
+            return Err(Error::conflict("SegmentInUse", refusal));
+        }
         let is_bound = |port: &Port| port.bindings.iter().flat_map(|it| &it.level).any(|it| it.segment.id == self.id);
         if let Some(port) = cx.find::<Port>("network_id", network.id)?.into_iter().find(is_bound) {
             let refusal = format!("Segment '{}' cannot be deleted: port {} is bound to it.", self.id, port.id);

@@ -9,7 +9,7 @@ use super::subnet_pools;
 use crate::server::{
     Context, Error, Result,
     extensions::Feature,
-    ipam::{self, prefixes, ranges},
+    ipam::{self, prefixes, ranges, routed},
     ml2,
     policy::{Parties, Policy, Who},
     records::{Meta, Network, Port, Subnet, address_number},
@@ -27,9 +27,6 @@ const SERVICE_TYPE: Kind = Kind::Custom(|value| {
         _ => Err(format!("{owner} is not a device owner, such as compute:nova")),
     }
 });
-/// Nova reads `segment_id` of every subnet whenever there is a segments API.
-const NO_SEGMENT: Kind =
-    Kind::Nullable(&Kind::Custom(|_| Err("routed provider networks are not supported, so it must be null".into())));
 
 const NETWORK_OWNER: Who = Who::ADMIN.or(Who::PARENT_OWNER);
 
@@ -61,7 +58,13 @@ impl Resource for Subnet {
             Attribute::new("ipv6_ra_mode", MODE).initial().sort(),
             Attribute::new("ipv6_address_mode", MODE).initial().sort(),
             Attribute::new("service_types", Kind::Set(&SERVICE_TYPE, 100)).writable().filter(),
-            Attribute::new("segment_id", NO_SEGMENT).writable().filter().with(Feature::Segments),
+            Attribute::new("segment_id", Kind::ID_OR_NULL)
+                .writable()
+                .set_by(Who::ADMIN)
+                .unless(|_, id| id.is_null())
+                .seen_by(Who::ADMIN_OR_SERVICE)
+                .sort()
+                .with(Feature::Segments),
             Attribute::new("shared", Kind::Bool).filter(),
             Attribute::new("router:external", Kind::Bool).filter(),
         ],
@@ -69,6 +72,9 @@ impl Resource for Subnet {
 
     fn view(&self, cx: &Context) -> Result<Object> {
         let network = self.network(cx)?;
+        let mut host_routes = routed::peer_routes(cx, &network, self)?;
+        host_routes.retain(|peer| !self.host_routes.iter().any(|own| own.destination.contains(&peer.destination)));
+        host_routes.splice(0..0, self.host_routes.iter().copied());
         Ok(self.meta.view(object! {
             "id": self.id,
             "name": self.name,
@@ -79,12 +85,12 @@ impl Resource for Subnet {
             "gateway_ip": self.gateway_ip,
             "allocation_pools": self.allocation_pools,
             "dns_nameservers": self.dns_nameservers,
-            "host_routes": self.host_routes,
+            "host_routes": host_routes,
             "enable_dhcp": self.enable_dhcp,
             "ipv6_ra_mode": self.ipv6_ra_mode,
             "ipv6_address_mode": self.ipv6_address_mode,
             "service_types": self.service_types,
-            "segment_id": (),
+            "segment_id": self.segment_id,
             "shared": network.meta.is_shared_with(cx.caller),
             "router:external": network.is_external(),
         }))
@@ -130,24 +136,33 @@ impl Resource for Subnet {
             ipv6_ra_mode: body.some("ipv6_ra_mode")?,
             ipv6_address_mode: body.some("ipv6_address_mode")?,
             service_types: BTreeSet::new(),
+            segment_id: body.some("segment_id")?,
         };
-        subnet.apply(cx, body)?;
+        routed::check_subnet(&network, &siblings, &subnet, None)?;
+        subnet.apply(cx, body, &network)?;
         check_mtu(&network, &subnet)?;
         cx.save(&mut subnet)?;
         network.subnets.push(subnet.id);
         cx.save(&mut network)?;
         if subnet.is_autoconfigured() {
             for port in cx.find::<Port>("network_id", network.id)?.iter().filter(|port| ipam::serves(&subnet, port)) {
-                readdress(cx, port, |port| ipam::autoconfigure(cx, [&subnet].into_iter(), port))?;
+                if routed::segment_of(cx, port)? == subnet.segment_id {
+                    readdress(cx, port, |port| ipam::autoconfigure(cx, [&subnet].into_iter(), port))?;
+                }
             }
         }
         Ok(subnet)
     }
 
     fn update(mut self, cx: &Context, body: &Body) -> Result<Self> {
-        let old_gateway = self.gateway_ip;
+        let mut network: Network = rest::fetch_locked(&cx.elevated(), self.network_id)?;
+        let (old_gateway, old_segment) = (self.gateway_ip, self.segment_id);
         self.meta.apply(body)?;
-        self.apply(cx, body)?;
+        body.apply("segment_id", &mut self.segment_id)?;
+        if self.segment_id != old_segment {
+            routed::check_subnet(&network, &cx.get_many(&network.subnets)?, &self, Some(old_segment))?;
+        }
+        self.apply(cx, body, &network)?;
         if let Some(gateway) = old_gateway.filter(|&gateway| Some(gateway) != self.gateway_ip)
             && let Some(id) = cx.holder(Port::address_space(self.id), address_number(gateway))?
             && cx.get::<Port>(&id)?.is_some_and(|port| ipam::is_router_interface(&port))
@@ -156,9 +171,7 @@ impl Resource for Subnet {
             return Err(Error::conflict("GatewayIpInUse", refusal));
         }
         cx.save(&mut self)?;
-        if let Some(mut network) = cx.lock::<Network>(self.network_id)? {
-            cx.touch(&mut network)?;
-        }
+        cx.touch(&mut network)?;
         Ok(self)
     }
 
@@ -189,12 +202,15 @@ impl Subnet {
         cx.get(self.network_id)?.ok_or_else(|| rest::not_found::<Network>(self.network_id))
     }
 
-    fn apply(&mut self, cx: &Context, body: &Body) -> Result<()> {
+    fn apply(&mut self, cx: &Context, body: &Body, network: &Network) -> Result<()> {
+        // Clients send back the list that they were shown, and the derived routes must not stay behind their cause.
+        let derived = routed::peer_routes(cx, network, self)?;
         body.apply("name", &mut self.name)?;
         body.apply("gateway_ip", &mut self.gateway_ip)?;
         body.apply("enable_dhcp", &mut self.enable_dhcp)?;
         body.apply("dns_nameservers", &mut self.dns_nameservers)?;
         body.apply("host_routes", &mut self.host_routes)?;
+        self.host_routes.retain(|route| !derived.contains(route));
         body.apply("service_types", &mut self.service_types)?;
         if let Some(pools) = body.some("allocation_pools")? {
             self.allocation_pools = pools;

@@ -15,6 +15,7 @@ use crate::{
     server::{
         Context, Error, Result,
         agents::Agent,
+        ipam::routed,
         ml2,
         records::{Network, Port, Subnet},
         rest::{self, Object},
@@ -28,7 +29,7 @@ pub(crate) fn get_active_networks_info(cx: &Context, call: &GetActiveNetworksInf
     };
     let networks = scheduling::served_by::<Network>(cx, agent.id)?;
     let active = networks.iter().filter(|network| network.admin_state_up);
-    active.map(|network| info(cx, network, call.enable_dhcp_filter.unwrap_or(true))).collect()
+    active.map(|network| info(cx, network, Some(&call.host), call.enable_dhcp_filter.unwrap_or(true))).collect()
 }
 
 /// An agent that has lost the network is not told of it, so that no late message revives its DHCP server.
@@ -39,21 +40,38 @@ pub(crate) fn get_network_info(cx: &Context, call: &GetNetworkInfo) -> Result<Op
     {
         return Ok(None);
     }
-    cx.get::<Network>(call.network_id)?.map(|network| info(cx, &network, true)).transpose()
+    cx.get::<Network>(call.network_id)?.map(|network| info(cx, &network, call.host.as_deref(), true)).transpose()
 }
 
-fn info(cx: &Context, network: &Network, only_with_dhcp: bool) -> Result<Value> {
+fn info(cx: &Context, network: &Network, host: Option<&str>, only_with_dhcp: bool) -> Result<Value> {
     let subnets = cx.get_many::<Subnet>(&network.subnets)?;
     let subnets = subnets.iter().filter(|subnet| subnet.enable_dhcp || !only_with_dhcp);
+    let reached = routed::segments_on(cx, network, host.unwrap_or_default())?;
+    let (local, remote): (Vec<_>, Vec<_>) =
+        subnets.partition(|it| it.segment_id.is_none_or(|id| reached.contains(&id)));
     let mut info = json!({
         "id": network.id,
         "project_id": network.meta.project_id,
         "tenant_id": network.meta.project_id,
         "admin_state_up": network.admin_state_up,
         "mtu": network.mtu,
-        "non_local_subnets": [],
     });
-    info["subnets"] = subnets.map(|subnet| view(cx, subnet)).collect::<Result<_>>()?;
+    info["subnets"] = local.into_iter().map(|subnet| view(cx, subnet)).collect::<Result<_>>()?;
+    info["non_local_subnets"] = remote.into_iter().map(|subnet| view(cx, subnet)).collect::<Result<_>>()?;
+    if routed::is_routed(cx, network)? {
+        // A stock agent runs a dnsmasq for each segment that lists its host.
+        let describe = |it: &ml2::NetworkSegment| {
+            json!({
+                "id": it.id,
+                "network_id": network.id,
+                "network_type": it.segment.network_type(),
+                "physical_network": it.segment.physical_network(),
+                "segmentation_id": it.segment.segmentation_id(),
+                "hosts": host.filter(|_| reached.contains(&it.id)).as_slice(),
+            })
+        };
+        info["segments"] = network.segments.iter().map(describe).collect();
+    }
     info["ports"] = cx.find::<Port>("network_id", network.id)?.iter().map(|it| view(cx, it)).collect::<Result<_>>()?;
     Ok(info)
 }
@@ -70,21 +88,25 @@ pub(crate) fn create_dhcp_port(cx: &Context, call: &CreateDhcpPort) -> Result<Op
     // An agent that got no answer asks again.
     let own = cx.find::<Port>("device_id", text("device_id"))?;
     match own.iter().find(|port| port.network_id == network.id && port.binding().host == call.host) {
-        Some(port) if text("device_id") == dhcp::device_id(network.id, &call.host) => view(cx, port),
+        Some(port) if dhcp::is_device_of(text("device_id"), network.id, &call.host) => view(cx, port),
         _ => view(cx, &rest::create::<Port>(cx, &attributes.into())?),
     }
     .map(Some)
 }
 
-/// Null if the port is gone or another agent's.
+/// Null if the port is gone, another agent's, or reserved on a segment that the host does not reach.
 pub(crate) fn update_dhcp_port(cx: &Context, call: &UpdateDhcpPort) -> Result<Option<Value>> {
     let Some(network) = cx.get::<Port>(call.port_id)?.map(|port| port.network_id) else { return Ok(None) };
     let Some(network) = cx.lock_shared::<Network>(network)? else { return Ok(None) };
     let Some(port) = cx.lock::<Port>(call.port_id)? else { return Ok(None) };
-    if port.device_id != dhcp::RESERVED && port.device_id != dhcp::device_id(network.id, &call.host) {
+    if port.device_id != dhcp::RESERVED && !dhcp::is_device_of(&port.device_id, network.id, &call.host) {
         return Ok(None);
     }
     require_scheduled(cx, network.id, &call.host)?;
+    let reached = routed::segments_on(cx, &network, &call.host)?;
+    if routed::segment_of(cx, &port)?.is_some_and(|segment| !reached.contains(&segment)) {
+        return Ok(None);
+    }
     let mut attributes = attributes(&call.port, &call.host)?;
     attributes.remove("network_id");
     if names_other_subnets(&attributes, &network) {

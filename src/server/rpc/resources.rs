@@ -67,7 +67,7 @@ pub(crate) fn view(cx: &Context, resource: &impl Resource) -> Result<Value> {
     Ok(rest::present(cx, resource)?.into())
 }
 
-fn views<R: Resource>(cx: &Context, filters: &Object, fields: &[String]) -> Result<Vec<Value>> {
+pub(super) fn views<R: Resource>(cx: &Context, filters: &Object, fields: &[String]) -> Result<Vec<Value>> {
     let Some(pairs) = as_query(filters) else { return Ok(Vec::new()) };
     let page = rest::select(cx, &Query::parse(cx, R::ATTRIBUTES, &pairs)?, |_: R, mut view| {
         view.retain(|name, _| fields.is_empty() || fields.contains(name));

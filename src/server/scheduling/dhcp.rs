@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use isospin_model::NetworkId;
+use isospin_model::{NetworkId, SegmentId};
 use uuid::Uuid;
 
 use super::Hosted;
@@ -11,6 +11,7 @@ use crate::{
     server::{
         Context, Error, Result,
         agents::Agent,
+        ipam::routed,
         ml2, notify,
         records::{Network, Port, Subnet},
     },
@@ -21,9 +22,34 @@ use crate::{
 pub(crate) const RESERVED: &str = "reserved_dhcp_port";
 
 /// The `device_id` that the agent on `host` gives its port.
-pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
+fn device_id(network: NetworkId, host: &str) -> String {
     let name = host.split('.').next().unwrap_or(host);
     format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
+}
+
+/// Whether that is the agent's own `device_id`. On a routed network, stock agents append the segmentation id.
+pub(crate) fn is_device_of(port_device: &str, network: NetworkId, host: &str) -> bool {
+    port_device.strip_prefix(&device_id(network, host)).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+}
+
+/// Where DHCP is wanted: on each of these segments, or with `None` on the network as a whole.
+fn domains(cx: &Context, network: &Network) -> Result<BTreeSet<Option<SegmentId>>> {
+    let mut domains = BTreeSet::new();
+    for id in &network.subnets {
+        domains.extend(cx.get::<Subnet>(id)?.filter(|subnet| subnet.enable_dhcp).map(|subnet| subnet.segment_id));
+    }
+    Ok(domains)
+}
+
+/// How many more agents each segment of a routed network should have.
+fn shortfalls(cx: &Context, network: &Network, serving: &[Agent]) -> Result<Vec<(SegmentId, usize)>> {
+    let mut served = Vec::new();
+    for agent in serving {
+        served.extend(routed::segments_on(cx, network, &agent.host)?);
+    }
+    let lacking =
+        |id| cx.settings.server.dhcp_agents_per_network.saturating_sub(served.iter().filter(|&&it| it == id).count());
+    Ok(domains(cx, network)?.into_iter().flatten().map(|id| (id, lacking(id))).collect())
 }
 
 impl Hosted for Network {
@@ -35,8 +61,12 @@ impl Hosted for Network {
     }
 
     fn wanted(&self, cx: &Context) -> Result<usize> {
-        let has_dhcp = cx.get_many::<Subnet>(&self.subnets)?.iter().any(|subnet| subnet.enable_dhcp);
-        Ok(if has_dhcp { cx.settings.server.dhcp_agents_per_network } else { 0 })
+        if routed::is_routed(cx, self)? {
+            let serving = super::agents(cx, self.id.0)?;
+            let lacking: usize = shortfalls(cx, self, &serving)?.iter().map(|(_, lacking)| lacking).sum();
+            return Ok(serving.len() + lacking);
+        }
+        Ok(domains(cx, self)?.len() * cx.settings.server.dhcp_agents_per_network)
     }
 
     fn zone_hints(&self) -> &[String] {
@@ -44,8 +74,15 @@ impl Hosted for Network {
     }
 
     fn suits(&self, cx: &Context, agent: &Agent) -> Result<bool> {
-        let switch = Agent::switch_on(cx, &agent.host)?;
-        Ok(switch.is_some_and(|switch| self.segments.iter().any(|it| switch.reaches(&it.segment))))
+        let reached = routed::segments_on(cx, self, &agent.host)?;
+        if routed::is_routed(cx, self)? {
+            // A lost agent's segment needs a successor.
+            let mut serving = super::agents(cx, self.id.0)?;
+            serving.retain(|agent| !super::is_lost(cx, agent));
+            let short = shortfalls(cx, self, &serving)?;
+            return Ok(short.iter().any(|(segment, lacking)| *lacking > 0 && reached.contains(segment)));
+        }
+        Ok(!reached.is_empty())
     }
 
     fn admit(&self, cx: &Context, agent: &Agent) -> Result<bool> {
@@ -78,8 +115,11 @@ impl Hosted for Network {
     }
 
     fn unassigned(&self, cx: &Context, host: &str) -> Result<()> {
-        for port in cx.find::<Port>("device_id", device_id(self.id, host))?.iter().filter(|it| it.network_id == self.id)
-        {
+        let own = device_id(self.id, host);
+        let per_segment =
+            self.segments.iter().filter_map(|it| Some(format!("{own}-{}", it.segment.segmentation_id()?)));
+        let ports = cx.find_any::<Port>("device_id", per_segment.chain([own.clone()]))?;
+        for port in ports.iter().filter(|it| it.network_id == self.id) {
             ml2::edit_port(cx, port.id, |port| {
                 port.device_id = RESERVED.to_owned();
                 Ok(())
@@ -102,8 +142,12 @@ pub(crate) fn ensure_served(cx: &Context, network: NetworkId) -> Result<bool> {
     if serving_hosts(cx, network)?.len() >= cx.settings.server.dhcp_agents_per_network {
         return Ok(true);
     }
-    cx.get::<Network>(network)?.map_or(Ok(()), |network| super::schedule(cx, &network))?;
+    schedule(cx, network)?;
     Ok(!serving_hosts(cx, network)?.is_empty())
+}
+
+fn schedule(cx: &Context, network: NetworkId) -> Result<()> {
+    cx.get::<Network>(network)?.map_or(Ok(()), |network| super::schedule(cx, &network))
 }
 
 pub(crate) fn precommit(cx: &Context) -> Result<()> {
@@ -118,7 +162,7 @@ pub(crate) fn precommit(cx: &Context) -> Result<()> {
         switched.extend(before.xor(after).map(|subnet| subnet.network_id));
     }
     for network in switched {
-        ensure_served(cx, network)?;
+        schedule(cx, network)?;
         ml2::release_unserved(cx, network)?;
     }
     for change in cx.changes::<Agent>()? {

@@ -146,10 +146,17 @@ fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
     if candidates(cx, resource, among)?.is_empty() || cx.lock::<R>(resource.uuid())?.is_none() {
         return Ok(());
     }
-    let serving = agents(cx, resource.uuid())?;
-    let zones: Vec<_> = serving.iter().map(|agent| agent.availability_zone.as_deref()).collect();
-    let lacking = resource.wanted(cx)?.saturating_sub(serving.len());
-    choice::choose(candidates(cx, resource, among)?, &zones, lacking).iter().try_for_each(|it| assign(cx, resource, it))
+    // One at a time, since who suits can depend on who serves already.
+    for _ in among {
+        let serving = agents(cx, resource.uuid())?;
+        if serving.len() >= resource.wanted(cx)? {
+            break;
+        }
+        let zones: Vec<_> = serving.iter().map(|agent| agent.availability_zone.as_deref()).collect();
+        let Some(agent) = choice::choose(candidates(cx, resource, among)?, &zones) else { break };
+        assign(cx, resource, agent)?;
+    }
+    Ok(())
 }
 
 fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<Candidate<'a, &'a Agent>>> {
