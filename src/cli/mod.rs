@@ -1,6 +1,7 @@
 //! One file per command.
 
 mod adjust;
+mod bench;
 mod check_config;
 mod client;
 mod daemon;
@@ -41,6 +42,7 @@ enum Command {
     Reload(adjust::Reload),
     LogLevel(adjust::SetLogLevel),
     Lab(lab::LabCommand),
+    Bench(bench::Bench),
     #[command(hide = true)]
     Manuals(manuals::Manuals),
 }
@@ -62,6 +64,7 @@ impl Command {
             Self::Reload(command) => command.run(),
             Self::LogLevel(command) => command.run(),
             Self::Lab(command) => command.run(),
+            Self::Bench(command) => command.run(),
             Self::Manuals(command) => command.run(),
         }
     }

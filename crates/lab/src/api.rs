@@ -171,6 +171,12 @@ impl Api {
         self.call("GET", path, Value::Null)
     }
 
+    /// A GET that must succeed, with its body left unparsed.
+    pub fn download(&self, path: &str) -> Result<Vec<u8>> {
+        let body = || anyhow::Ok(self.begin("GET", path)?.send()?.error_for_status()?.bytes()?.into());
+        body().with_context(|| format!("GET {path} failed"))
+    }
+
     /// A POST that must succeed.
     pub fn post(&self, path: &str, body: Value) -> Result<Value> {
         self.call("POST", path, body)

@@ -133,7 +133,7 @@ impl Process {
     }
 
     /// The process and, if it has workers, its session and its descendants.
-    fn family(&self) -> Result<Vec<Pid>> {
+    pub fn family(&self) -> Result<Vec<Pid>> {
         let Some(leader) = self.last_pid() else { return Ok(Vec::new()) };
         let mut family = vec![leader];
         if self.definition()?.has_workers {

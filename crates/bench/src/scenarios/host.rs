@@ -1,0 +1,247 @@
+//! Scenarios on a compute host of the usual size, which is `node2`.
+
+use std::{
+    fs, slice,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use isospin_lab::{Guest, Host, Role};
+
+use crate::{
+    Plan, Scenario, System,
+    cloud::Cloud,
+    packets::Pinger,
+    report::{Sheet, Unit, count, key},
+    timing::{trials, until},
+    usage::Usage,
+    veth::Vif,
+};
+
+const PORTS: usize = 200;
+const LARGE_GROUP: usize = 10_000;
+/// One period of the agents' state reports.
+const IDLE: Duration = Duration::from_secs(30);
+const BRIDGES: [&str; 3] = ["br-int", "br-tun", "br-phys1"];
+
+pub(super) struct Scene<'a> {
+    plan: &'a Plan,
+    system: System,
+    cloud: &'a dyn Cloud,
+    node: &'a Host,
+    /// A guest on each node.
+    probes: Option<(Guest, Guest)>,
+    filled: bool,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn new(plan: &'a Plan, system: System, cloud: &'a dyn Cloud) -> Self {
+        Self { plan, system, cloud, node: cloud.lab().node(2), probes: None, filled: false }
+    }
+
+    pub(super) fn measure(&mut self, scenario: Scenario, sheet: &Sheet) -> Result<()> {
+        let (from, to) = match self.probes.take() {
+            Some(probes) => probes,
+            None => (self.cloud.boot(self.cloud.lab().node(1))?, self.cloud.boot(self.node)?),
+        };
+        self.probes = Some((from.clone(), to.clone()));
+        let mut pinger = Pinger::new(&from, &to)?;
+        if !matches!(scenario, Scenario::Plug | Scenario::Burst) && !self.filled {
+            self.fill(1)?;
+        }
+        pinger.first_answer(Instant::now())?;
+        match scenario {
+            Scenario::Plug => self.plug(sheet),
+            Scenario::Burst => {
+                let label = format!("{} ports at once to all ACTIVE", self.ports());
+                sheet.record(key::BURST, label, Unit::Seconds, self.fill(self.repeats(5))?)
+            }
+            Scenario::Footprint => self.footprint(sheet),
+            Scenario::SwitchRestart => self.switch_restart(sheet, &mut pinger),
+            Scenario::AgentRestart => self.agent_restart(sheet, &from, &to),
+            _ => self.group(sheet, &to),
+        }
+    }
+
+    fn ports(&self) -> usize {
+        self.plan.size(PORTS)
+    }
+
+    fn repeats(&self, if_quick: usize) -> usize {
+        if self.system.has_stock_server() { 1 } else { self.plan.size(if_quick) }
+    }
+
+    fn plug(&self, sheet: &Sheet) -> Result<()> {
+        let count = self.plan.size(if self.system.has_stock_server() { 7 } else { 15 });
+        let vifs = self.cloud.vifs(self.node, count)?;
+        self.cloud.settle()?;
+        let samples = trials(count, |trial| {
+            // A pause of random length keeps the trials out of step with any polling loop.
+            sleep(self.cloud.longest_pause().mul_f64(0.25 + fastrand::f64()));
+            let (vif, start) = (slice::from_ref(&vifs[trial]), Instant::now());
+            Vif::plug(self.node, vif)?;
+            self.cloud.wait_vifs(start, vif, true)
+        });
+        sheet.record(key::PLUG, "one port, plug to ACTIVE", Unit::Seconds, samples?)
+    }
+
+    /// Plugs the host's ports in at once, `times` times over, and leaves them in.
+    fn fill(&mut self, times: usize) -> Result<Vec<f64>> {
+        let vifs = self.cloud.vifs(self.node, self.ports())?;
+        self.filled = true;
+        trials(times, |trial| {
+            self.settle_with_switch()?;
+            let start = Instant::now();
+            let plugged = Vif::plug(self.node, &vifs)?;
+            let seconds = self.cloud.wait_vifs(start, &vifs, true)?;
+            if trial + 1 < times {
+                self.cloud.settle()?;
+                plugged.unplug(self.node)?;
+                self.cloud.wait_vifs(Instant::now(), &vifs, false)?;
+            }
+            Ok(seconds)
+        })
+    }
+
+    fn settle_with_switch(&self) -> Result<()> {
+        // This returns once ovs-vswitchd has caught up with its database.
+        self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..)))?;
+        self.cloud.settle()
+    }
+
+    fn footprint(&self, sheet: &Sheet) -> Result<()> {
+        self.cloud.settle()?;
+        // One of each role.
+        let second = self.cloud.agent(self.cloud.lab().node(1)).pid()?;
+        let roles = self.cloud.control_plane().into_iter().filter(|role| role.pid().ok() != Some(second));
+        let (agent, all) = (Usage::of([self.cloud.agent(self.node)])?, Usage::of(roles)?);
+        let ports = self.ports();
+        if self.system != System::Swap {
+            let (idle, before) = (IDLE.div_f64(self.plan.shrink as f64), all.cpu());
+            sleep(idle);
+            let share = 100.0 * (all.cpu() - before) / idle.as_secs_f64();
+            sheet.record("idle-cpu", "all roles, idle CPU", Unit::PercentOfCore, [share])?;
+        }
+        sheet.record(key::AGENT_MEMORY, format!("OVS agent memory (PSS), {ports} ports"), Unit::Mib, [agent.pss()?])?;
+        if self.system != System::Stock {
+            sheet.record("agent-rss", format!("OVS agent memory (RSS), {ports} ports"), Unit::Mib, [agent.rss()?])?;
+        }
+        sheet.record(key::MEMORY, "all roles, memory (PSS)", Unit::Mib, [all.pss()?])
+    }
+
+    fn switch_restart(&self, sheet: &Sheet, pinger: &mut Pinger) -> Result<()> {
+        let mut restart = |refill: &dyn Fn() -> Result<()>| {
+            self.node.vswitchd().kill()?;
+            // The kernel is still closing the dead switch's sockets.
+            sleep(Duration::from_millis(500));
+            let start = Instant::now();
+            self.node.vswitchd().start()?;
+            refill()?;
+            pinger.first_answer(start)
+        };
+        let samples = trials(self.repeats(3), |_| self.cloud.settle().and_then(|()| restart(&|| Ok(()))))?;
+        let label = format!("ovs-vswitchd restart to first ping, {} ports", self.ports());
+        sheet.record(key::SWITCH_RESTART, label, Unit::Seconds, samples)?;
+        if self.system != System::Isospin {
+            return Ok(());
+        }
+
+        self.cloud.settle()?;
+        let agent = self.node.role(Role::Ovs);
+        agent.kill()?;
+        let file = |bridge| self.node.path(&format!("tmp/{bridge}.flows"));
+        for bridge in BRIDGES {
+            fs::write(file(bridge), self.node.ofctl(format!("--no-stats --no-names dump-flows {bridge}"))?)?;
+        }
+        let replay = || {
+            BRIDGES.into_iter().try_for_each(|bridge| {
+                let socket = self.node.ovs_run_dir().join(format!("{bridge}.mgmt"));
+                until(Instant::now(), bridge, || Ok(std::os::unix::net::UnixStream::connect(&socket).is_ok()))?;
+                self.node.ofctl(format!("--bundle --no-names add-flows {bridge} '{}'", file(bridge))).map(drop)
+            })
+        };
+        let floor = trials(self.repeats(3), |_| restart(&replay));
+        agent.start()?;
+        self.node.wait_running("/ovs")?;
+        sheet.record(key::REPLAY, "the same with no agent, replaying saved flows", Unit::Seconds, floor?)
+    }
+
+    /// In sync means that a port plugged while the agent was down is ACTIVE, and that the last flow has been written.
+    fn agent_restart(&self, sheet: &Sheet, from: &Guest, to: &Guest) -> Result<()> {
+        let (agent, count) = (self.cloud.agent(self.node), self.repeats(5));
+        let canaries = self.cloud.vifs(self.node, count)?;
+        let outcomes = trials(count, |trial| {
+            let canary = slice::from_ref(&canaries[trial]);
+            self.cloud.settle()?;
+            let ping = from.stream_ping(to.ip())?;
+            agent.kill()?;
+            Vif::plug(self.node, canary)?;
+            self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..)))?;
+            let start = Instant::now();
+            agent.start()?;
+            let active = self.cloud.wait_vifs(start, canary, true)?;
+            self.cloud.settle()?;
+            let traffic = ping.stop();
+            Ok((active.max(self.last_flow_written(start)?), traffic.lost as f64))
+        })?;
+        let label = format!("agent restart to in sync, {} ports", self.ports());
+        sheet.record(key::AGENT_RESTART, label, Unit::Seconds, outcomes.iter().map(|outcome| outcome.0))?;
+        let lost = outcomes.iter().map(|outcome| outcome.1).sum();
+        sheet.record(key::PINGS_LOST, "pings lost meanwhile, at 100 a second", Unit::Count, [lost])
+    }
+
+    /// Seconds since `start`, by the age of the youngest flow. Learned flows, which expire, do not count.
+    fn last_flow_written(&self, start: Instant) -> Result<f64> {
+        let mut latest = f64::MIN;
+        for bridge in BRIDGES {
+            let dump = self.node.ofctl(format!("--no-names dump-flows {bridge} >'{}'", self.node.path("tmp/dump")));
+            let asked = start.elapsed().as_secs_f64();
+            let dump = dump.and_then(|_| Ok(fs::read_to_string(self.node.path("tmp/dump"))?))?;
+            latest = latest.max(asked - youngest(&dump).with_context(|| format!("{bridge} has no flows"))?);
+        }
+        Ok(latest)
+    }
+
+    /// The joiner is a guest on the other node, and has joined when the group's rule lets its pings in.
+    fn group(&self, sheet: &Sheet, member: &Guest) -> Result<()> {
+        let joiner = self.cloud.boot(self.cloud.lab().node(1))?;
+        let mut pinger = Pinger::new(&joiner, member)?;
+        let agent = Usage::of([self.cloud.agent(self.node)])?;
+        let (small, large) = (self.ports(), self.plan.size(LARGE_GROUP));
+        for size in [small, large] {
+            if size == large {
+                self.cloud.add_distant_members(large - small)?;
+            }
+            let outcomes = trials(self.repeats(5), |_| {
+                self.cloud.set_membership(joiner.port(), false)?;
+                until(Instant::now(), "the firewall to shut the guest out", || Ok(!pinger.is_answered()?))?;
+                self.cloud.settle()?;
+                let (cpu, start) = (agent.cpu(), Instant::now());
+                self.cloud.set_membership(joiner.port(), true)?;
+                let seconds = pinger.first_answer(start)?;
+                self.cloud.settle()?;
+                Ok((seconds, agent.cpu() - cpu))
+            })?;
+            let (times, cpu): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+            let label = format!("one member joins a group of {}", count(size));
+            sheet.record(&format!("join-{size}"), format!("{label}, to its first ping"), Unit::Seconds, times)?;
+            sheet.record(&format!("join-cpu-{size}"), format!("{label}, agent's CPU"), Unit::Seconds, cpu)?;
+        }
+        let label = format!("OVS agent memory (PSS), group of {}", count(large));
+        sheet.record("group-memory", label, Unit::Mib, [agent.pss()?])
+    }
+}
+
+fn youngest(dump: &str) -> Option<f64> {
+    let lasting = dump.lines().filter(|flow| !flow.split("actions=").next().unwrap_or(flow).contains("_timeout="));
+    lasting.filter_map(|flow| flow.split_once("duration=")?.1.split_once('s')?.0.parse().ok()).reduce(f64::min)
+}
+
+#[test]
+fn a_learned_flow_is_not_the_agents_last() {
+    let dump = "OFPST_FLOW reply:\n cookie=0x1, duration=9.5s, table=0, actions=drop\n \
+                cookie=0x1, duration=7.25s, table=10, actions=learn(hard_timeout=300)\n \
+                cookie=0x1, duration=0.1s, table=20, hard_timeout=300, actions=output:2\n";
+    assert_eq!(youngest(dump), Some(7.25));
+}
