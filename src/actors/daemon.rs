@@ -6,8 +6,9 @@
 use std::{convert::Infallible, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
+use futures::FutureExt;
 use isospin_supervision::{Child, Life};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
 use crate::host::{
@@ -31,6 +32,8 @@ pub(crate) struct Order<H> {
 pub(crate) trait Hooks: 'static {
     /// What the hooks note down before the files are replaced.
     type Earlier: Default;
+    /// How long the daemon needs between one order and the next.
+    const SETTLING: Duration = Duration::ZERO;
 
     async fn before_writing(&self) -> Result<Self::Earlier> {
         Ok(Self::Earlier::default())
@@ -122,7 +125,7 @@ impl<H: Hooks> Orders<H> {
                 how = self.daemons.ended(&self.daemon, &process) => {
                     bail!("{} (pid {}) {how}", self.daemon.program.name, process.pid())
                 }
-                changed = orders.changed() => changed?,
+                changed = sleep(H::SETTLING).then(|()| orders.changed()) => changed?,
             }
             known = Some(process);
         }

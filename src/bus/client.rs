@@ -150,7 +150,6 @@ impl Bus {
         timeout_at(deadline, call.outcome()).await.map_err(|_| late())?
     }
 
-    #[cfg(test)]
     pub(crate) async fn cast<M: Method>(&self, target: &Target, method: &M) -> Result<(), RpcError> {
         self.publish(&Notification::new(target.clone(), method)).await
     }

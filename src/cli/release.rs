@@ -51,8 +51,8 @@ impl Release {
         let _lock = HostLock::take_beside_stock(role.as_str())?;
         match role {
             Role::Ovs => switch::release::release(settings, self.force).await,
-            Role::Dhcp => namespace::release(dhcp::NAMESPACE_PREFIX, settings, self.force).await,
-            Role::L3 => namespace::release(l3::NAMESPACE_PREFIX, settings, self.force).await,
+            Role::Dhcp => namespace::release(&[dhcp::NAMESPACE_PREFIX], settings, self.force).await,
+            Role::L3 => namespace::release(&l3::NAMESPACE_PREFIXES, settings, self.force).await,
             Role::Server | Role::Metadata => Ok(Vec::new()),
         }
     }

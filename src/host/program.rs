@@ -23,6 +23,7 @@ pub(crate) struct Program {
 }
 
 pub(crate) const DNSMASQ: Program = Program { name: "dnsmasq", package: "dnsmasq-base" };
+pub(crate) const KEEPALIVED: Program = Program { name: "keepalived", package: "keepalived" };
 pub(crate) const NFT: Program = Program { name: "nft", package: "nftables" };
 pub(crate) const RADVD: Program = Program { name: "radvd", package: "radvd" };
 

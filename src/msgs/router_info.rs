@@ -7,11 +7,12 @@ use std::{
 };
 
 use ipnet::IpNet;
-use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, RouterId};
+use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, RouterId, SubnetId};
 use serde::{Deserialize, Deserializer, de};
 use uuid::Uuid;
 
 use super::{
+    l3::HaState,
     lenient,
     network_info::{FixedIp, Ipv6Mode, Route},
 };
@@ -38,6 +39,44 @@ pub(crate) struct RouterInfo {
     /// Pulled separately, as versioned objects.
     #[serde(skip)]
     pub forwardings: Vec<PortForwarding>,
+
+    /// The host of a distributed router's `snat-` namespace.
+    pub gw_port_host: Option<String>,
+    #[serde(default, rename = "_snat_router_interfaces", deserialize_with = "lenient::or_default")]
+    pub snat_interfaces: Vec<RouterPort>,
+    /// The ports of this host's `fip-` namespaces.
+    #[serde(default, rename = "_floatingip_agent_interfaces", deserialize_with = "lenient::or_default")]
+    pub agent_gateways: Vec<RouterPort>,
+    /// Who is on a distributed router's subnets. Pulled separately.
+    #[serde(skip)]
+    pub neighbours: BTreeMap<SubnetId, BTreeMap<IpAddr, Mac>>,
+
+    /// This host's port on the HA network.
+    #[serde(rename = "_ha_interface")]
+    pub ha_interface: Option<RouterPort>,
+    pub ha_vr_id: Option<u8>,
+    /// This host's priority in the election.
+    pub priority: Option<u8>,
+    /// What the server believes of this host.
+    #[serde(rename = "_ha_state")]
+    pub ha_state: Option<HaState>,
+}
+
+/// A port on a distributed router's subnet.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Neighbour {
+    pub mac_address: Mac,
+    pub device_owner: String,
+    pub fixed_ips: Vec<FixedIp>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub allowed_address_pairs: Vec<AddressPair>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct AddressPair {
+    /// An address or a prefix.
+    pub ip_address: String,
+    pub mac_address: Mac,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -48,6 +87,7 @@ pub(crate) struct RouterPort {
     #[serde(default = "lenient::yes")]
     pub admin_state_up: bool,
     pub mtu: Option<u32>,
+    pub status: Option<String>,
     pub fixed_ips: Vec<FixedIp>,
     #[serde(default)]
     pub subnets: Vec<RouterSubnet>,
@@ -76,6 +116,12 @@ pub(crate) struct FloatingIp {
     pub port_id: Option<PortId>,
     pub status: Option<String>,
     pub revision_number: Option<u64>,
+    /// On a distributed router: its guest's host, and the one that the guest is migrating to.
+    pub host: Option<String>,
+    pub dest_host: Option<String>,
+    /// It is served by the `snat-` namespace, as its port is unbound or on a host with no way out.
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub dvr_snat_bound: bool,
 }
 
 /// The data of a `PortForwarding` object, version 1.3.
@@ -91,6 +137,19 @@ pub(crate) struct PortForwarding {
     pub internal_ip_address: Ipv4Addr,
     #[serde(deserialize_with = "port_range")]
     pub internal_port_range: RangeInclusive<u16>,
+}
+
+impl RouterInfo {
+    /// The HA port and the virtual router's id, if this host takes part in the router's election.
+    pub(crate) fn vrrp(&self) -> Option<(&RouterPort, u8)> {
+        self.ha_interface.as_ref().zip(self.ha_vr_id).filter(|(_, id)| self.ha && *id > 0)
+    }
+
+    /// This host's port on the gateway's network.
+    pub(crate) fn agent_gateway(&self) -> Option<&RouterPort> {
+        let network = self.gw_port.as_ref()?.network_id;
+        self.agent_gateways.iter().find(|port| port.network_id == network && !port.subnets.is_empty())
+    }
 }
 
 impl RouterPort {

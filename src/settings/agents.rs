@@ -150,9 +150,13 @@ options! {
     }
 }
 
+choices! { AgentMode { Legacy = "legacy", Dvr = "dvr", DvrSnat = "dvr_snat", DvrNoExternal = "dvr_no_external" } }
+choices! { VrrpAuthType { Pass = "PASS", Ah = "AH" } }
+
 options! {
     /// `[DEFAULT]` of the L3 agent.
     L3Agent {
+        agent_mode: AgentMode = "legacy", "legacy, or for distributed routers dvr, dvr_snat or dvr_no_external.";
         handle_internal_only_routers: bool = "true", "Accept routers that have no external gateway.";
         enable_metadata_proxy: bool = "true", "Serve metadata in each router.";
         metadata_port: u16 = "9697", "The port that a router's metadata proxy listens on.", at_least(1);
@@ -161,6 +165,11 @@ options! {
         radvd_user: Option<String> = "", "The user that radvd runs as.";
         min_rtr_adv_interval: u32 = "30", "Fewest seconds between router advertisements.", within(3, 1350);
         max_rtr_adv_interval: u32 = "100", "Most seconds between router advertisements.", within(4, 1800);
+        ha_confs_path: PathBuf = "$state_path/ha_confs", "Directory for keepalived's files.";
+        ha_vrrp_advert_int: Duration = "2", "Seconds between VRRP advertisements.", within(1, 255);
+        ha_vrrp_auth_type: VrrpAuthType = "PASS", "How VRRP peers prove the password: PASS or AH.";
+        ha_vrrp_auth_password: Option<Secret> = "", "The password that an HA router's hosts share.";
+        ha_vrrp_health_check_interval: Duration = "0", "Seconds between pings of an HA router's gateway; 0 for none.";
     }
 }
 

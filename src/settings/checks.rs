@@ -141,6 +141,16 @@ impl Checker<'_> {
         let Settings { l3, metadata_rate_limiting: limits, .. } = self.settings;
         let spaced = u64::from(l3.min_rtr_adv_interval) * 4 <= u64::from(l3.max_rtr_adv_interval) * 3;
         self.require(spaced, DEFAULT, "min_rtr_adv_interval", "must be at most three quarters of max_rtr_adv_interval");
+        // keepalived's syntax has no way to quote these that a stock peer would read alike.
+        let is_plain = |letter: char| letter.is_ascii_graphic() && !"\"'\\#!{}".contains(letter);
+        let is_usable =
+            l3.ha_vrrp_auth_password.as_ref().is_none_or(|password| password.expose().chars().all(is_plain));
+        self.require(
+            is_usable,
+            DEFAULT,
+            "ha_vrrp_auth_password",
+            "must be ASCII without spaces, quotes, \\, #, ! or braces",
+        );
         let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
         self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
     }

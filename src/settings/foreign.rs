@@ -45,7 +45,7 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "interface_driver", PROXIES, Names(&["openvswitch", "OVSInterfaceDriver"]), "switches other than OVS"),
     (DEFAULT, "dhcp_driver", DHCP, Names(&["Dnsmasq"]), "DHCP servers other than dnsmasq"),
     (DEFAULT, "dnsmasq_txt_record", DHCP, Names(&[]), "TXT records (put txt-record= in dnsmasq_config_file)"),
-    (DEFAULT, "agent_mode", L3, Names(&["legacy"]), "distributed routers"),
+    (DEFAULT, "ha_conntrackd_enabled", L3, Flag(false), "sharing tracked connections between HA routers"),
     (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
     ("agent", "enable_distributed_routing", OVS, Flag(false), "distributed routers"),
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
@@ -128,7 +128,7 @@ const HARMLESS: &[(&str, &str)] = &[
     ),
     (
         "it belongs to a feature that is not in use",
-        "ha_* l3_ha_net* max_l3_agents_per_router dvr_base_mac enable_dvr host_dvr_for_dhcp allow_overlapping_ips \
+        "ha_conntrackd_* ha_keepalived_* l3_ha_net* max_l3_agents_per_router dvr_base_mac enable_dvr host_dvr_for_dhcp allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",

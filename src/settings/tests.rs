@@ -71,7 +71,7 @@ fn a_trailing_comment_is_refused_except_in_a_password() {
 
 #[test]
 fn only_a_role_that_would_read_an_option_refuses_it() {
-    let text = "[DEFAULT]\nagent_mode = dvr\nmetadata_port = many\n[agent]\nroot_helper = sudo";
+    let text = "[DEFAULT]\ncleanup_on_shutdown = true\nmetadata_port = many\n[agent]\nroot_helper = sudo";
     assert_eq!(problems(Role::L3, text).len(), 2);
     let report = read(Role::Dhcp, text).checked().unwrap().report;
     let verdicts: Vec<Verdict> = report.ignored.iter().map(|remark| remark.verdict).collect();

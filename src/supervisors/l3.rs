@@ -42,7 +42,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let routers = agent.routers.child("routers", move |member| {
         let (id, router) = (member.key, Router::new(&served, member));
         let actors = Tree::one_for_one().children([router.namespace(), router.floating_ips(), router.radvd()]);
-        Child::tree(id, actors.children(router.metadata_proxy()))
+        Child::tree(id, actors.children(router.keepalived()).children(router.metadata_proxy()))
             .labelled(info_span!(parent: None, "router", router = %id))
     });
     Ok(Tree::one_for_one()
@@ -51,5 +51,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(agent.site.reporter(&state, move || described.state()))
         .child(Child::tree("rpc", rpc))
         .child(pull::child(&agent, heartbeat.pulls()))
+        .child(agent.ha_reports())
+        .child(agent.exits())
         .child(routers))
 }

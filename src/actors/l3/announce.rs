@@ -18,22 +18,27 @@ use crate::{
 const PAUSES: [Duration; 4] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(6)];
 
-/// For each address, when it is next announced and how often it has been.
 #[derive(Default)]
-pub(super) struct Announcements(BTreeMap<Ipv4Addr, (Instant, usize)>);
+pub(super) struct Announcements {
+    /// For each address, when it is next announced and how often it has been.
+    queue: BTreeMap<Ipv4Addr, (Instant, usize)>,
+    /// Addresses that the namespace answers for without having them.
+    proxied: BTreeSet<IpAddr>,
+}
 
 impl Announcements {
-    pub(super) fn add(&mut self, addresses: &BTreeSet<IpAddr>) {
-        for address in addresses {
+    pub(super) fn add(&mut self, added: &BTreeSet<IpAddr>, proxied: BTreeSet<IpAddr>) {
+        for address in added.iter().chain(proxied.difference(&self.proxied)) {
             if let IpAddr::V4(address) = address {
-                self.0.insert(*address, (Instant::now(), 0));
+                self.queue.insert(*address, (Instant::now(), 0));
             }
         }
+        self.proxied = proxied;
     }
 
     /// Waits until one is due.
     pub(super) async fn due(&self) {
-        match self.0.values().map(|(at, _)| *at).min() {
+        match self.queue.values().map(|(at, _)| *at).min() {
             Some(first) => sleep_until(first).await,
             None => std::future::pending().await,
         }
@@ -42,12 +47,15 @@ impl Announcements {
     /// Sends those that are due, unless the router has lost the address since.
     pub(super) async fn send(&mut self, netns: &Netns, layout: &Layout) {
         let now = Instant::now();
-        let due: BTreeMap<_, _> = self.0.extract_if(.., |_, (at, _)| *at <= now).collect();
-        self.0.extend(
+        let due: BTreeMap<_, _> = self.queue.extract_if(.., |_, (at, _)| *at <= now).collect();
+        self.queue.extend(
             due.iter().filter_map(|(address, (_, sent))| Some((*address, (now + *PAUSES.get(*sent)?, sent + 1)))),
         );
         for device in &layout.devices {
-            let is_its = |address: &Ipv4Addr| device.addresses.iter().any(|own| own.addr() == *address);
+            let is_its = |address: &Ipv4Addr| {
+                self.proxied.contains(&IpAddr::V4(*address))
+                    || device.addresses.iter().any(|own| own.addr() == *address)
+            };
             let addresses: Vec<_> = due.keys().copied().filter(is_its).collect();
             if !addresses.is_empty()
                 && let Err(error) = packets::announce(netns, device, addresses).await

@@ -2,33 +2,35 @@
 
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use isospin_model::{NetworkId, RouterId};
 use serde::Deserialize;
 use serde_json::json;
 use tracing::warn;
 
-use super::Agent;
+use super::{Agent, FIP_PREFIX, SNAT_PREFIX, neighbours::News};
 use crate::{
     actors::namespace::{
         Roster,
         pull::{self, Pulled, Source},
     },
-    bus::Endpoint,
+    bus::{Endpoint, RpcError},
     host::files,
     msgs::{
         Target, Version,
         agent::AgentUpdated,
         l2::NetworkUpdate,
         l3::{
-            FipNamespaceDelete, GetRouterIds, RouterAddedToAgent, RouterDeleted, RouterRemovedFromAgent,
-            RoutersUpdated, SyncRouters,
+            AddArpEntry, DelArpEntry, FipNamespaceDelete, GetAgentGatewayPort, GetRouterIds, RouterAddedToAgent,
+            RouterDeleted, RouterRemovedFromAgent, RoutersUpdated, SyncRouters, UpdateAllHaNetworkPortStatuses,
         },
         objects,
         resources::{BulkPull, Push},
-        router_info::{PortForwarding, RouterInfo},
+        router_info::{PortForwarding, RouterInfo, RouterPort},
         topics,
     },
+    plan::router::distributed,
+    settings::AgentMode,
 };
 
 const ROUTERS_PER_CALL: usize = 32;
@@ -38,13 +40,18 @@ const FORWARDING_VERSION: Version = Version(1, 3);
 impl Agent {
     pub(crate) fn endpoints(self: &Rc<Self>) -> [Endpoint; 3] {
         let [updated, added, removed, deleted, all] = std::array::from_fn(|_| self.routers.clone());
+        let [came, went, disused] = std::array::from_fn(|_| self.clone());
         let routers = Endpoint::new(topics::L3_AGENT)
             .version(Version(1, 4))
             .on_cast(move |m: RoutersUpdated| m.routers.into_iter().for_each(|router| updated.refresh(router)))
             .on_cast(move |m: RouterAddedToAgent| m.payload.into_iter().for_each(|router| added.refresh(router)))
             .on_cast(move |m: RouterRemovedFromAgent| removed.withdraw(m.payload.router_id))
             .on_cast(move |m: RouterDeleted| deleted.withdraw(m.router_id))
-            .on_cast(|_: FipNamespaceDelete| {})
+            .on_cast(move |m: AddArpEntry| came.hear(News::Came(m.payload)))
+            .on_cast(move |m: DelArpEntry| went.hear(News::Went(m.payload)))
+            .on_cast(move |m: FipNamespaceDelete| {
+                disused.refresh_if(|router| router.agent_gateway().is_some_and(|port| port.network_id == m.ext_net_id))
+            })
             .on_cast(move |_: AgentUpdated| all.refresh_all());
 
         let agent = self.clone();
@@ -76,21 +83,90 @@ impl Agent {
             .for_each(|router| self.routers.refresh(router.id));
     }
 
-    async fn sync(&self, ids: &[RouterId]) -> Result<Pulled<RouterId, RouterInfo>> {
+    /// `afresh` trusts nothing that notifications have kept up to date.
+    async fn pull(&self, routers: &[RouterId], afresh: bool) -> Pulled<RouterId, RouterInfo> {
+        self.news_during_pull.replace(Some(Vec::new()));
+        let mut pulled = Pulled::new();
+        for batch in routers.chunks(ROUTERS_PER_CALL) {
+            match self.sync(batch, afresh).await {
+                Ok(answered) => pulled.extend(answered),
+                Err(error) => pulled.extend(batch.iter().map(|router| (*router, Err(format!("{error:#}"))))),
+            }
+        }
+        for news in self.news_during_pull.take().unwrap_or_default() {
+            pulled.values_mut().flatten().flatten().for_each(|router| _ = news.tell(router));
+        }
+        pulled
+    }
+
+    async fn sync(&self, ids: &[RouterId], afresh: bool) -> Result<Pulled<RouterId, RouterInfo>> {
         let call = SyncRouters { host: self.site.settings.common.host.clone(), router_ids: Some(ids.to_vec()) };
         let mut pulled = pull::read_each::<_, RouterInfo>(self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?);
         for id in ids {
             let outcome = pulled.entry(*id).or_insert(Ok(None));
             let Ok(Some(router)) = outcome else { continue };
-            if router.ha || router.distributed {
-                *outcome = Err("isospin runs neither HA nor distributed routers; move it to a stock agent".to_owned());
-            } else if router.gw_port.is_none() && !self.site.settings.l3.handle_internal_only_routers {
+            if router.gw_port.is_none() && !self.site.settings.l3.handle_internal_only_routers {
                 *outcome = Ok(None);
-            } else if let Err(error) = self.add_forwardings(router).await {
-                *outcome = Err(format!("its port forwardings: {error:#}"));
+            } else if let Err(error) = self.complete(router, afresh).await {
+                *outcome = Err(format!("{error:#}"));
             }
         }
         Ok(pulled)
+    }
+
+    /// Adds what the server's dictionary lacks.
+    async fn complete(&self, router: &mut RouterInfo, afresh: bool) -> Result<()> {
+        let (settings, mode) = (&self.site.settings, self.site.settings.l3.agent_mode);
+        self.elections.correct(router.id, router.ha_state.take());
+        if router.distributed {
+            ensure!(mode != AgentMode::Legacy, "it is distributed, and this agent's agent_mode is legacy");
+            let earlier = self.routers.get(router.id).filter(|_| !afresh);
+            self.add_neighbours(router, earlier.as_deref()).await.context("the ports on its subnets")?;
+        } else {
+            ensure!(!router.ha || router.vrrp().is_some(), "it is highly available, and has no HA port here yet");
+        }
+        let lacks_way_out = distributed::has_branch(router, settings) && router.agent_gateway().is_none();
+        if let Some(gateway) = router.gw_port.as_ref().filter(|_| lacks_way_out) {
+            let call = GetAgentGatewayPort { host: settings.common.host.clone(), network_id: gateway.network_id };
+            let answer = self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await;
+            match answer.map(RouterPort::deserialize) {
+                Ok(Ok(port)) => router.agent_gateways.push(port),
+                // With no address left on the external network, the router can still do all but floating IPs.
+                Ok(Err(error)) => warn!(router = %router.id, "no port on the external network: {error}"),
+                Err(RpcError::Remote(error)) => warn!(router = %router.id, "no port on the external network: {error}"),
+                Err(error) => return Err(error).context("this host's port on the external network"),
+            }
+        }
+        if !router.distributed || mode == AgentMode::DvrSnat {
+            self.add_forwardings(router).await.context("its port forwardings")?;
+        }
+        Ok(())
+    }
+
+    /// After a reboot, keepalived must not start until the OVS agent has wired its port again: it would hear no peer.
+    async fn distrust_ha_ports(&self, pulled: &mut Pulled<RouterId, RouterInfo>) -> Result<()> {
+        let mut ports =
+            pulled.values_mut().flatten().flatten().filter_map(|router| router.ha_interface.as_mut()).peekable();
+        if self.has_rebooted.get() && ports.peek().is_some() {
+            let call = UpdateAllHaNetworkPortStatuses { host: self.site.settings.common.host.clone() };
+            self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
+            ports.for_each(|port| port.status = None);
+        }
+        self.has_rebooted.set(false);
+        Ok(())
+    }
+
+    /// Has each `fip-` namespace that nothing asks for looked into.
+    fn adopt_exits(&self, pulled: &Pulled<RouterId, RouterInfo>) {
+        let routers = || pulled.values().flatten().flatten();
+        for network in self.site.owners_by(FIP_PREFIX).iter().filter_map(|id| id.parse::<NetworkId>().ok()) {
+            let is_needed = routers().filter_map(RouterInfo::agent_gateway).any(|port| port.network_id == network);
+            if !(is_needed && self.site.settings.l3.agent_mode != AgentMode::DvrNoExternal)
+                && self.exits.roster.get(network).is_none()
+            {
+                self.exits.roster.set(network, None);
+            }
+        }
     }
 
     async fn add_forwardings(&self, router: &mut RouterInfo) -> Result<()> {
@@ -123,26 +199,29 @@ impl Source for Agent {
 
     async fn everything(&self) -> Result<Pulled<RouterId, RouterInfo>> {
         let call = GetRouterIds { host: self.site.settings.common.host.clone() };
-        let mut pulled = self.some(&self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?).await;
+        let mut pulled = self.pull(&self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?, true).await;
+        self.distrust_ha_ports(&mut pulled).await?;
+        self.adopt_exits(&pulled);
         // A disabled router needs a subtree only if it has left something on the host.
         pulled.retain(|_, outcome| !matches!(outcome, Ok(None)));
         Ok(pulled)
     }
 
     async fn some(&self, routers: &[RouterId]) -> Pulled<RouterId, RouterInfo> {
-        let mut pulled = Pulled::new();
-        for batch in routers.chunks(ROUTERS_PER_CALL) {
-            match self.sync(batch).await {
-                Ok(answered) => pulled.extend(answered),
-                Err(error) => pulled.extend(batch.iter().map(|router| (*router, Err(format!("{error:#}"))))),
-            }
-        }
-        pulled
+        self.pull(routers, false).await
     }
 
     fn on_host(&self) -> Vec<String> {
         let files = files::names_in(&self.radvd_files);
         let advertised = files.iter().filter_map(|name| name.strip_suffix(".radvd.conf")).map(str::to_owned);
-        advertised.chain(self.site.owners()).collect()
+        let cabled: Vec<_> = self.ledger.borrow().cables().map(|cable| cable.router.to_string()).collect();
+        [
+            advertised.collect(),
+            self.site.owners(),
+            self.site.owners_by(SNAT_PREFIX),
+            files::names_in(&self.ha_files),
+            cabled,
+        ]
+        .concat()
     }
 }

@@ -1,18 +1,20 @@
 //! The L3 agent's answers to `isospin explain`, `verify` and `trace`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
 
-use super::Agent;
+use super::{Agent, FIP_PREFIX, SNAT_PREFIX, exit, snat_name};
 use crate::{
     actors::{daemon, namespace::pull::Source},
-    host::{netfilter, netns::Netns},
+    host::{netfilter, netlink::Netlink, netns::Netns},
     msgs::{
         inspect::{Difference, Step},
         router_info::RouterInfo,
         trace::{self, Arrival},
     },
-    plan::router,
+    plan::router::{self, Contents},
 };
 
 impl Agent {
@@ -41,25 +43,64 @@ impl Agent {
             let problems = self.problems(&router).await?;
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
         }
+        for exit in self.exits.roster.wanted() {
+            let name = exit::namespace_name(exit.port.network_id);
+            let (problems, _) = self.examine(&name, &self.plan_exit(&exit)).await?;
+            differences.extend(problems.iter().map(|text| Difference::new(format_args!("namespace {name}"), text)));
+        }
+        for id in self.site.owners_by(FIP_PREFIX).into_iter().collect::<BTreeSet<_>>() {
+            if id.parse().is_ok_and(|network| self.exits.roster.get(network).is_none()) {
+                differences.push(Difference::new(format_args!("namespace {FIP_PREFIX}{id}"), "no router here uses it"));
+            }
+        }
         Ok(differences)
     }
 
     pub(crate) fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
-        self.routers.wanted().iter().find_map(|info| router::plan(info, &self.site.settings).cross(info, arrival))
+        self.routers.wanted().iter().find_map(|info| self.plan(info).cross(info, arrival))
+    }
+
+    fn plan(&self, router: &RouterInfo) -> router::Router {
+        router::plan(router, &self.ledger.borrow().allotment(router.id), &self.site.settings)
+    }
+
+    /// How a namespace differs from its plan, and whether it stands by.
+    async fn examine(&self, name: &str, contents: &Contents) -> Result<(Vec<String>, bool)> {
+        let Some(netns) = Netns::open(name)? else { return Ok((vec![format!("namespace {name} is missing")], false)) };
+        let stands_by = contents.layout.stands_by(&Netlink::watch(&netns).await?.0.observe().await?);
+        let mut problems = self.site.differences(&netns, &contents.layout).await?;
+        if !netfilter::is_installed(&netns, &contents.rules).await? {
+            problems.push("the nftables rules are not the wanted ones".to_owned());
+        }
+        for (parameter, value) in netns.differing_sysctls(contents.sysctls(stands_by)).await? {
+            problems.push(format!("net/{parameter} is not {value}"));
+        }
+        Ok((problems, stands_by))
     }
 
     async fn problems(&self, router: &RouterInfo) -> Result<Vec<String>> {
-        let (id, name) = (router.id, self.site.namespace_name(router.id));
-        let Some(netns) = Netns::open(&name)? else { return Ok(vec![format!("namespace {name} is missing")]) };
-        let plan = router::plan(router, &self.site.settings);
-        let mut problems = self.site.differences(&netns, &plan.layout).await?;
-        if !netfilter::is_installed(&netns, &plan.rules).await? {
-            problems.push("the nftables rules are not the wanted ones".to_owned());
+        let (id, plan) = (router.id, self.plan(router));
+        let (name, snat) = (self.site.namespace_name(id), snat_name(id));
+        let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
+        match &plan.snat {
+            Some(contents) => {
+                problems.extend(self.examine(&snat, contents).await?.0.iter().map(|text| format!("in {snat}, {text}")));
+            }
+            None if Netns::list(SNAT_PREFIX).contains(&id.to_string()) => {
+                problems.push(format!("namespace {snat} is not wanted"));
+            }
+            None => {}
         }
-        for (parameter, value) in netns.differing_sysctls(plan.sysctls).await? {
-            problems.push(format!("net/{parameter} is not {value}"));
+        if router::distributed::has_branch(router, &self.site.settings) && plan.branch.is_none() {
+            problems.push("this host has no port on the external network".to_owned());
         }
-        if let Some(text) = plan.radvd {
+
+        let (gateway_name, layout) = plan.snat.as_ref().map_or((&name, &plan.main.layout), |own| (&snat, &own.layout));
+        if let Some(netns) = Netns::open(gateway_name)?.filter(|_| layout.vrrp.is_some()) {
+            let (args, files) = self.keepalived_order(id, &netns, layout);
+            problems.extend(daemon::differences(&self.keepalived(id), &netns, &args, &files));
+        }
+        if let Some((text, netns)) = plan.radvd.filter(|_| !stands_by).zip(Netns::open(&name)?) {
             problems.extend(daemon::differences(
                 &self.radvd(id),
                 &netns,
@@ -79,5 +120,7 @@ fn parts(router: &RouterInfo, port: PortId) -> Vec<String> {
     let forwarded = router.forwardings.iter().filter(|forwarding| forwarding.internal_port_id == Some(port));
     let forwarded =
         forwarded.map(|f| format!("{} {}:{}", f.protocol, f.floating_ip_address, f.external_port_range.start()));
-    gateway.chain(interface).chain(floating).chain(forwarded).collect()
+    let others = [(&router.snat_interfaces[..], "an SNAT port"), (router.ha_interface.as_slice(), "an HA port")];
+    let others = others.into_iter().filter(|(ports, _)| ports.iter().any(|own| own.id == port));
+    gateway.chain(interface).chain(others.map(|(_, part)| part.to_owned())).chain(floating).chain(forwarded).collect()
 }

@@ -1,19 +1,29 @@
-//! The L3 agent: a namespace with its ports, translations and radvd for each router that is scheduled to this host.
+//! The L3 agent: namespaces with their ports, translations and daemons for each router that is scheduled to this host.
 
 mod announce;
 mod cache;
+mod election;
+mod exit;
 mod inspect;
+mod keeper;
+mod ledger;
+mod neighbours;
 mod router;
 mod status;
 
 use std::{
+    cell::{Cell, RefCell},
     path::{self, PathBuf},
     rc::Rc,
     sync::Arc,
 };
 
 use anyhow::{Result, bail};
+use election::Elections;
+use exit::Exits;
 use isospin_model::RouterId;
+use ledger::Ledger;
+use neighbours::News;
 pub(crate) use router::Router;
 use serde_json::json;
 
@@ -23,7 +33,6 @@ use crate::{
     host::{
         checks,
         daemon::{Daemon, Daemons},
-        files,
         netns::Netns,
         program::{NFT, RADVD},
     },
@@ -32,10 +41,13 @@ use crate::{
         router_info::RouterInfo,
         topics,
     },
-    settings::Settings,
+    settings::{AgentMode, Settings},
 };
 
 pub(crate) const NAMESPACE_PREFIX: &str = "qrouter-";
+const SNAT_PREFIX: &str = "snat-";
+const FIP_PREFIX: &str = "fip-";
+pub(crate) const NAMESPACE_PREFIXES: [&str; 3] = [NAMESPACE_PREFIX, SNAT_PREFIX, FIP_PREFIX];
 
 /// What the role's actors share.
 pub(crate) struct Agent {
@@ -45,26 +57,46 @@ pub(crate) struct Agent {
     /// Absolute, because radvd leaves its working directory.
     radvd_files: PathBuf,
     pid_files: PathBuf,
+    ha_files: PathBuf,
+    elections: Elections,
+    /// The host had no router when the agent started, so the server may still show its HA ports as they once were.
+    has_rebooted: Cell<bool>,
+    exits: Exits,
+    ledger: RefCell<Ledger>,
+    /// The answer to a pull may be older than these.
+    news_during_pull: RefCell<Option<Vec<News>>>,
 }
 
 impl Agent {
     pub(crate) fn new(settings: &Arc<Settings>, daemons: &Daemons, bus: &Bus) -> Result<Rc<Self>> {
         let site = Rc::new(Site::claim("l3", NAMESPACE_PREFIX, settings, daemons)?);
-        refuse_ha_and_distributed(settings)?;
+        refuse_distributed_in_legacy_mode(settings)?;
         NFT.find()?;
         RADVD.find()?;
         let radvd_files = path::absolute(&settings.l3.ra_confs)?;
         let pid_files = path::absolute(settings.common.state_path.join("external/pids"))?;
         checks::writable(&radvd_files, "state_path or ra_confs")?;
         checks::writable(&pid_files, "state_path")?;
-        Ok(Rc::new(Self { site, routers: Roster::new(), bus: bus.clone(), radvd_files, pid_files }))
+        Ok(Rc::new(Self {
+            site,
+            routers: Roster::new(),
+            bus: bus.clone(),
+            radvd_files,
+            pid_files,
+            ha_files: path::absolute(&settings.l3.ha_confs_path)?,
+            elections: Elections::default(),
+            has_rebooted: Cell::new(Netns::list(NAMESPACE_PREFIX).is_empty()),
+            exits: Exits::new(),
+            ledger: RefCell::new(Ledger::read(settings.common.state_path.clone())),
+            news_during_pull: RefCell::default(),
+        }))
     }
 
     pub(crate) fn state(&self) -> AgentState {
         let (settings, routers) = (&self.site.settings, self.routers.wanted());
         let count = |of: fn(&RouterInfo) -> usize| json!(routers.iter().map(|router| of(router)).sum::<usize>());
         let configurations = [
-            ("agent_mode", json!("legacy")),
+            ("agent_mode", json!(settings.l3.agent_mode.to_string())),
             ("interface_driver", json!("openvswitch")),
             ("extensions", json!(["port_forwarding"])),
             ("handle_internal_only_routers", json!(settings.l3.handle_internal_only_routers)),
@@ -101,18 +133,19 @@ impl Agent {
     }
 }
 
-/// Taking over half of such a router would break it.
-fn refuse_ha_and_distributed(settings: &Settings) -> Result<()> {
-    let advice = "move such routers to another host, or keep the stock L3 agent on this one";
-    for prefix in ["snat-", "fip-"] {
+fn snat_name(router: RouterId) -> String {
+    format!("{SNAT_PREFIX}{router}")
+}
+
+/// The server would take those routers away from an agent that reports this mode.
+fn refuse_distributed_in_legacy_mode(settings: &Settings) -> Result<()> {
+    for prefix in [SNAT_PREFIX, FIP_PREFIX].iter().filter(|_| settings.l3.agent_mode == AgentMode::Legacy) {
         if let Some(id) = Netns::list(prefix).first() {
-            bail!("namespace {prefix}{id} belongs to a distributed router, which isospin does not run; {advice}");
+            bail!(
+                "namespace {prefix}{id} belongs to a distributed router, but agent_mode is legacy; \
+                 set it to dvr or dvr_snat, or delete the namespace if it is left over"
+            );
         }
     }
-    let ha_files = settings.common.state_path.join("ha_confs");
-    let is_here = |name: &String| Netns::list(NAMESPACE_PREFIX).contains(name);
-    match files::names_in(&ha_files).into_iter().find(is_here) {
-        Some(id) => bail!("router {id} is highly available, which isospin does not support; {advice}"),
-        None => Ok(()),
-    }
+    Ok(())
 }

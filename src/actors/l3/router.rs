@@ -1,64 +1,60 @@
-//! One router's actors. The first keeps the namespace and its translations, and tells the others what is wanted.
+//! One router's actors. The first keeps its namespaces and their translations, and tells the others what is wanted.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc};
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 use isospin_model::RouterId;
 use isospin_supervision::{Child, Life};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
 use super::{
-    Agent,
-    announce::Announcements,
+    Agent, SNAT_PREFIX,
+    election::Keepalived,
+    exit,
+    keeper::{Keeper, PATIENCE, RETRY, SPACING},
+    snat_name,
     status::{self, Working},
 };
 use crate::{
     actors::{
         daemon::{Order, Orders},
         metadata::Scope,
-        namespace::{LeftOut, Member, MetadataSlot, Space},
+        namespace::{LeftOut, Member, MetadataSlot, Progress},
         ovsdb::task_on_switch,
     },
-    host::{
-        files,
-        netfilter::{self, RuleChanges},
-        netns::Netns,
-    },
+    host::{files, netns::Netns},
     msgs::router_info::RouterInfo,
-    plan::router::{self as plan, Router as Plan},
-    settings::DatapathType,
+    plan::router::{self as plan, Contents, Router as Plan, distributed::Branch},
+    settings::AgentMode,
 };
-
-const PATIENCE: Duration = Duration::from_secs(180);
-const RETRY: Duration = Duration::from_secs(2);
-/// Keeps a fight with someone who changes the namespace from using a whole core.
-const SPACING: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(crate) struct Router {
     agent: Rc<Agent>,
     member: Member<RouterId, RouterInfo>,
     radvd: Rc<Orders<()>>,
+    keepalived: Rc<Keepalived>,
     metadata: MetadataSlot,
     working: watch::Sender<Working>,
 }
 
 /// What one incarnation holds and has done.
 struct Running {
-    space: Space,
-    rule_changes: RuleChanges,
-    announcements: Announcements,
+    main: Keeper,
+    snat: Option<Keeper>,
+    /// A `snat-` namespace may be on the host, whether or not it is held.
+    may_have_snat: bool,
     left_out: LeftOut,
-    applied: Option<Plan>,
-    rules_are_intact: bool,
 }
 
 impl Router {
     pub(crate) fn new(agent: &Rc<Agent>, member: Member<RouterId, RouterInfo>) -> Self {
         let radvd = Orders::new(agent.radvd(member.key), &agent.site.daemons);
+        let keepalived = Rc::new(Keepalived::new(agent, member.key));
         let metadata = MetadataSlot::new(&agent.site.settings);
-        Self { agent: agent.clone(), member, radvd, metadata, working: watch::Sender::new(None) }
+        Self { agent: agent.clone(), member, radvd, keepalived, metadata, working: watch::Sender::new(None) }
     }
 
     pub(crate) fn namespace(&self) -> Child {
@@ -68,7 +64,17 @@ impl Router {
 
     pub(crate) fn floating_ips(&self) -> Child {
         let (bus, id, working) = (self.agent.bus.clone(), self.member.key, self.working.subscribe());
-        Child::task("floating-ips", move |life| status::run(life, bus.clone(), id, working.clone()))
+        let routers = self.agent.routers.clone();
+        let is_distributed = move || routers.get(id).is_some_and(|router| router.distributed);
+        Child::task("floating-ips", move |life| {
+            status::run(life, bus.clone(), id, working.clone(), is_distributed.clone())
+        })
+    }
+
+    /// Only an agent that can have a gateway holds elections.
+    pub(crate) fn keepalived(&self) -> Option<Child> {
+        let mode = self.agent.site.settings.l3.agent_mode;
+        matches!(mode, AgentMode::Legacy | AgentMode::DvrSnat).then(|| self.keepalived.child())
     }
 
     pub(crate) fn radvd(&self) -> Child {
@@ -91,37 +97,33 @@ impl Router {
 
     /// Returns when the router is no longer wanted.
     async fn serve(&mut self, life: &Life) -> Result<()> {
-        let site = self.agent.site.clone();
-        let is_userspace = site.settings.ovs.datapath_type == DatapathType::Netdev;
-        let space = Space::open(&site, &site.namespace_name(self.member.key), is_userspace).await?;
-        let rule_changes = RuleChanges::watch(space.netns()).await?;
-        let mut running = Running {
-            space,
-            rule_changes,
-            announcements: Announcements::default(),
-            left_out: LeftOut::default(),
-            applied: None,
-            rules_are_intact: false,
-        };
+        let (id, site) = (self.member.key, self.agent.site.clone());
+        let main = Keeper::open(&site, &site.namespace_name(id)).await?;
+        let may_have_snat = site.owners_by(SNAT_PREFIX).contains(&id.to_string());
+        let mut running = Running { main, snat: None, may_have_snat, left_out: LeftOut::default() };
+        let mut open_exits = self.agent.exits.open.subscribe();
 
         while let Some(router) = self.member.wanted() {
-            if !running.space.netns().is_named() {
+            if [&running.main].into_iter().chain(&running.snat).any(|keeper| !keeper.netns().is_named()) {
                 life.lost("the namespace was deleted");
                 return std::future::pending().await;
             }
-            let plan = plan::plan(&router, &site.settings);
+            open_exits.mark_unchanged();
+            let allotment = self.agent.ledger.borrow_mut().allot(&router, &site.settings)?;
+            let mut plan = plan::plan(&router, &allotment, &site.settings);
+            self.prepare_snat(life, &mut running, &plan).await?;
             let busy = life.busy("setting up the router", PATIENCE);
-            let awaited = self.apply(life, &mut running, &plan).await?;
+            let awaited = self.apply(life, &mut running, &router, &mut plan).await?;
             drop(busy);
 
             awaited.as_ref().map_or_else(|| life.ready(), |what| life.waiting(what));
-            running.applied = Some(plan);
             sleep(SPACING).await;
             tokio::select! {
                 () = self.member.changed() => {}
-                disturbed = running.space.disturbed() => disturbed?,
-                changed = running.rule_changes.any() => running.rules_are_intact = changed.map(|()| false)?,
-                () = running.announcements.due() => {}
+                disturbed = running.main.disturbed() => disturbed?,
+                Some(disturbed) = OptionFuture::from(running.snat.as_mut().map(Keeper::disturbed)) => disturbed?,
+                changed = open_exits.changed(), if plan.branch.is_some() => changed?,
+                () = self.keepalived.gone.notified() => {}
                 () = sleep(RETRY), if awaited.is_some() => {}
             }
         }
@@ -129,53 +131,112 @@ impl Router {
         Ok(())
     }
 
-    /// The rules go in first, so that a new device or address is never without them.
-    async fn apply(&self, life: &Life, running: &mut Running, plan: &Plan) -> Result<Option<String>> {
-        let (netns, earlier) = (running.space.netns().clone(), running.applied.as_ref());
-        if !running.rules_are_intact || earlier.is_none_or(|earlier| earlier.rules != plan.rules) {
-            netfilter::install(&netns, &plan.rules).await?;
-            if earlier.is_none() {
-                netfilter::remove_stock_chains(&netns).await?;
-            }
-            running.rule_changes.forget();
-            running.rules_are_intact = true;
-            let nat = plan.nat.clone();
-            match netfilter::forget_connections(&netns, move |connection| nat.forbids(connection)).await? {
-                0 => {}
-                count => info!(count, "ended connections that had lost their translation"),
-            }
+    /// Opens the `snat-` namespace, or removes one that is not wanted.
+    async fn prepare_snat(&self, life: &Life, running: &mut Running, plan: &Plan) -> Result<()> {
+        let (site, name) = (&self.agent.site, snat_name(self.member.key));
+        if plan.snat.is_some() && running.snat.is_none() {
+            running.snat = Some(Keeper::open(site, &name).await?);
+        } else if plan.snat.is_none() && running.may_have_snat {
+            running.snat = None;
+            self.keepalived.stop(Netns::open(&name)?.as_ref()).await?;
+            site.destroy(&name, life).await?;
+        }
+        running.may_have_snat = plan.snat.is_some();
+        Ok(())
+    }
+
+    /// Returns what is still awaited.
+    async fn apply(
+        &self,
+        life: &Life,
+        running: &mut Running,
+        router: &RouterInfo,
+        plan: &mut Plan,
+    ) -> Result<Option<String>> {
+        let (id, netns) = (self.member.key, running.main.netns().clone());
+        let (gateway_keeper, gateway_contents) = match running.snat.as_ref().zip(plan.snat.as_ref()) {
+            Some(snat) => snat,
+            None => (&running.main, &plan.main),
+        };
+        if gateway_contents.layout.vrrp.is_none() {
+            self.keepalived.stop(Some(gateway_keeper.netns())).await?;
         }
 
-        let progress = running.space.converge(&plan.layout).await?;
-        if !progress.added.is_empty() || earlier.is_none_or(|earlier| earlier.sysctls != plan.sysctls) {
-            netns.set_sysctls(plan.sysctls.clone()).await?;
+        let uncabled = self.cable(&running.main, plan.branch.as_ref()).await?;
+        let main = self.converge(&mut running.main, &mut plan.main, router).await?;
+        let snat = match running.snat.as_mut().zip(plan.snat.as_mut()) {
+            Some((keeper, contents)) => self.converge(keeper, contents, router).await?,
+            None => Progress::default(),
+        };
+        // Only now that its translations are in place may packets be led to the router.
+        self.agent.exits.ask(id, plan.branch.as_ref());
+        if !plan::distributed::has_branch(router, &self.agent.site.settings) {
+            self.release_cable()?;
         }
-        running.announcements.add(&progress.added);
-        running.announcements.send(&netns, &plan.layout).await;
 
-        let left_out = running.left_out.update(plan.refused.iter().cloned().chain(progress.refused.into_values()));
-        life.note(format_args!(
-            "{} ports, {} floating IPs{left_out}",
-            plan.layout.devices.len(),
-            plan.floating_ips.len()
-        ));
+        let refusals = main.refused.into_values().chain(snat.refused.into_values());
+        let left_out = running.left_out.update(plan.refused.iter().cloned().chain(refusals));
+        let ports: usize = [&plan.main].into_iter().chain(&plan.snat).map(|own| own.layout.devices.len()).sum();
+        let standing = match (router.vrrp().is_some(), main.stands_by || snat.stands_by) {
+            (false, _) => "",
+            (true, false) => "active, ",
+            (true, true) => "standby, ",
+        };
+        life.note(format_args!("{standing}{ports} ports, {} floating IPs{left_out}", plan.floating_ips.len()));
 
-        let id = self.member.key;
         self.metadata.links.replace(plan.networks.clone());
-        self.metadata.set(&netns, Some(Scope::Router(id)));
-        if progress.awaited.is_some() {
-            return Ok(progress.awaited);
-        }
-        match &plan.radvd {
+        self.metadata.set(&netns, (!main.stands_by).then_some(Scope::Router(id)));
+        match plan.radvd.as_ref().filter(|_| !main.stands_by) {
+            Some(_) if main.awaited.is_some() => {}
             Some(text) => {
                 let (args, files) = (self.agent.radvd_args(id), vec![(self.agent.radvd_file(id), text.clone())]);
                 self.radvd.give(Order { netns, args, files, hooks: () });
             }
             None => self.stop_radvd(Some(&netns)).await?,
         }
-        let working = Some(plan.floating_ips.clone());
-        self.working.send_if_modified(|known| std::mem::replace(known, working) != *known);
-        Ok(None)
+        let awaited = main.awaited.or(snat.awaited).or(uncabled);
+        if awaited.is_none() {
+            let working = Some(plan.floating_ips.clone());
+            self.working.send_if_modified(|known| std::mem::replace(known, working) != *known);
+        }
+        Ok(awaited)
+    }
+
+    /// Mends one namespace, and sees to the election if one is held in it.
+    async fn converge(&self, keeper: &mut Keeper, contents: &mut Contents, router: &RouterInfo) -> Result<Progress> {
+        let Some(vrrp) = &mut contents.layout.vrrp else { return keeper.apply(contents, BTreeSet::new()).await };
+        let is_running = self.keepalived.is_running(keeper.netns());
+        vrrp.may_lead = is_running;
+        let mut progress = keeper.apply(contents, BTreeSet::new()).await?;
+        self.keepalived.record(!progress.stands_by)?;
+        // On a port that is not wired it would hear no peer, and lead beside the host that already does.
+        let is_wired = router.vrrp().is_some_and(|(port, _)| port.status.as_deref() == Some("ACTIVE"));
+        if !is_wired && !is_running {
+            progress.awaited.get_or_insert_with(|| "the OVS agent to wire the HA port".to_owned());
+        }
+        if progress.awaited.is_none() {
+            self.keepalived.order(keeper.netns(), &contents.layout);
+        }
+        Ok(progress)
+    }
+
+    /// Joins the router to its `fip-` namespace, or says why that must wait.
+    async fn cable(&self, keeper: &Keeper, branch: Option<&Branch>) -> Result<Option<String>> {
+        let Some(Branch { port, cable, .. }) = branch else { return Ok(None) };
+        let name = exit::namespace_name(port.network_id);
+        let is_open = self.agent.exits.open.borrow().contains(&port.network_id);
+        match Netns::open(&name)?.filter(|_| is_open) {
+            Some(beyond) => keeper.space.join(&cable.near_end(), &beyond, &cable.far_end()).await.map(|()| None),
+            None => Ok(Some(format!("namespace {name}"))),
+        }
+    }
+
+    fn release_cable(&self) -> Result<()> {
+        let mut ledger = self.agent.ledger.borrow_mut();
+        if ledger.allotment(self.member.key).cable.is_some() {
+            self.agent.exits.released.send_replace(());
+        }
+        ledger.release(self.member.key)
     }
 
     async fn stop_radvd(&self, netns: Option<&Netns>) -> Result<()> {
@@ -192,8 +253,13 @@ impl Router {
         let name = site.namespace_name(id);
         let netns = Netns::open(&name)?;
         self.working.send_replace(None);
+        self.agent.exits.ask(id, None);
+        let snat = Netns::open(&snat_name(id))?;
+        self.keepalived.stop(snat.as_ref().or(netns.as_ref())).await?;
         self.stop_radvd(netns.as_ref()).await?;
         self.metadata.stop(netns.as_ref(), Scope::Router(id)).await?;
-        site.destroy(&name, life).await
+        site.destroy(&snat_name(id), life).await?;
+        site.destroy(&name, life).await?;
+        self.release_cable()
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use left_out::LeftOut;
 pub(crate) use release::release;
 pub(crate) use roster::{Member, Roster};
 pub(crate) use slot::MetadataSlot;
-pub(crate) use space::Space;
+pub(crate) use space::{Progress, Space};
 use tokio::{sync::watch, time::sleep};
 
 use super::ovsdb::OvsdbSession;
@@ -101,9 +101,14 @@ impl Site {
 
     /// The ids of whatever has a namespace or a switch port of this role's.
     pub(crate) fn owners(&self) -> Vec<String> {
+        self.owners_by(self.prefix)
+    }
+
+    /// The same, for the role's namespaces of another kind.
+    pub(crate) fn owners_by(&self, prefix: &str) -> Vec<String> {
         let plugged = self.ovsdb.current().map(|ovsdb| plug::marks(&ovsdb)).unwrap_or_default();
-        let plugged = plugged.iter().filter_map(|(namespace, _)| namespace.strip_prefix(self.prefix));
-        Netns::list(self.prefix).into_iter().chain(plugged.map(str::to_owned)).collect()
+        let plugged = plugged.iter().filter_map(|(namespace, _)| namespace.strip_prefix(prefix));
+        Netns::list(prefix).into_iter().chain(plugged.map(str::to_owned)).collect()
     }
 
     async fn watch(self: Rc<Self>, life: Life) -> Result<()> {

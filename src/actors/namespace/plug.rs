@@ -75,10 +75,10 @@ pub(super) fn marks(ovsdb: &Ovsdb) -> Vec<(String, String)> {
     ovsdb.read(|replica: &Replica| replica.interfaces.iter().filter_map(marked).collect())
 }
 
-/// Leaves the ports of the namespaces that start with `prefix` as a stock agent would have made them, and counts them.
-pub(super) async fn unmark(ovsdb: &Ovsdb, prefix: &str) -> Result<usize> {
+/// Leaves the ports of the namespaces that have these prefixes as a stock agent would have made them, and counts them.
+pub(super) async fn unmark(ovsdb: &Ovsdb, prefixes: &[&str]) -> Result<usize> {
     let (mut change, mut marked) = (Transaction::new(), marks(ovsdb));
-    marked.retain(|(namespace, _)| namespace.starts_with(prefix));
+    marked.retain(|(namespace, _)| prefixes.iter().any(|prefix| namespace.starts_with(prefix)));
     for (_, name) in &marked {
         change.remove_keys(name.as_str(), Interface::EXTERNAL_IDS, [MARK]);
     }

@@ -10,11 +10,11 @@ use crate::{
 };
 
 /// Says what it removed. Unless `force` is set, it refuses while a router has no rules but ours.
-pub(crate) async fn release(prefix: &str, settings: &Settings, force: bool) -> Result<Vec<String>> {
+pub(crate) async fn release(prefixes: &[&str], settings: &Settings, force: bool) -> Result<Vec<String>> {
     let ovsdb = OvsdbSession::new(settings)?.connect().await?;
     let mut with_rules = Vec::new();
-    for id in Netns::list(prefix) {
-        let Some(netns) = Netns::open(&format!("{prefix}{id}"))? else { continue };
+    for name in Netns::list("").iter().filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))) {
+        let Some(netns) = Netns::open(name)? else { continue };
         if netfilter::has_table(&netns).await? {
             ensure!(
                 force || netfilter::has_stock_rules(&netns).await?,
@@ -31,7 +31,7 @@ pub(crate) async fn release(prefix: &str, settings: &Settings, force: bool) -> R
         netfilter::remove_table(&netns).await?;
         removed.push(format!("the nftables table of {}", netns.name()));
     }
-    let ports = plug::unmark(&ovsdb, prefix).await?;
+    let ports = plug::unmark(&ovsdb, prefixes).await?;
     removed.extend((ports > 0).then(|| format!("isospin's mark from {ports} switch ports")));
     Ok(removed)
 }

@@ -103,7 +103,8 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
         self.members.borrow().keys().copied().collect()
     }
 
-    pub(super) fn set(self: &Rc<Self>, key: K, value: Option<V>) {
+    /// `None` has a member remove whatever the key has on the host.
+    pub(crate) fn set(self: &Rc<Self>, key: K, value: Option<V>) {
         let wanted = self.members.borrow_mut().entry(key).or_default().clone();
         if wanted.borrow().as_deref() != value.as_ref() {
             wanted.send_replace(value.map(Rc::new));

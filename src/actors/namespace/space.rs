@@ -58,7 +58,10 @@ pub(crate) struct Progress {
     pub awaited: Option<String>,
     pub added: BTreeSet<IpAddr>,
     /// The routes that the kernel will not take, with why. One user's bad route must not stop the rest.
-    pub refused: BTreeMap<IpNet, String>,
+    pub refused: BTreeMap<(u32, IpNet), String>,
+    /// The layout has an election, which this host has not won.
+    pub stands_by: bool,
+    pub has_new_device: bool,
 }
 
 impl Space {
@@ -89,6 +92,26 @@ impl Space {
         }
     }
 
+    /// Makes sure that a veth pair leads from `near` here to `far` in `other`.
+    pub(crate) async fn join(&self, near: &str, other: &Netns, far: &str) -> Result<()> {
+        let (beyond, _) = Netlink::watch(other).await?;
+        let ends = [(&self.netlink, self.netlink.link(near).await?), (&beyond, beyond.link(far).await?)];
+        if ends.iter().all(|(_, end)| end.is_some()) {
+            return Ok(());
+        }
+        for (netlink, end) in ends {
+            if let Some(end) = end {
+                netlink.delete_link(&end).await?;
+            }
+        }
+        self.netlink.add_veth(near, far, other).await
+    }
+
+    /// Whether any device's name starts with `prefix`.
+    pub(crate) async fn has_device(&self, prefix: &str) -> Result<bool> {
+        Ok(self.netlink.observe().await?.links.keys().any(|name| name.starts_with(prefix)))
+    }
+
     /// Mends what can be mended now. Open vSwitch being away holds up only the devices that are not there yet.
     pub(crate) async fn converge(&mut self, layout: &Layout) -> Result<Progress> {
         let names = layout.devices.iter().map(Device::bridge_side).chain([self.netns.name().to_owned()]);
@@ -103,18 +126,19 @@ impl Space {
 
         for round in 1.. {
             self.changes.forget();
-            let found = self.netlink.observe().await?;
-            self.tune(layout, &found).await?;
+            let found = self.netlink.observe_for(layout).await?;
+            progress.stands_by = layout.stands_by(&found);
+            progress.has_new_device |= self.tune(layout, &found).await?;
             let mut differences = layout.differences(&found);
             differences.retain(|difference| match difference {
                 Difference::StaleDevice(_) | Difference::MissingDevice(_) => false,
                 // An early refusal may only have been for want of an address.
-                Difference::WrongRoute(destination, _)
-                    if round >= ROUNDS && progress.refused.contains_key(destination) =>
+                Difference::WrongRoute(table, destination, _)
+                    if round >= ROUNDS && progress.refused.contains_key(&(*table, *destination)) =>
                 {
                     false
                 }
-                Difference::WrongRoute(_, hops) => hops.iter().all(|hop| found.links.contains_key(&hop.device)),
+                Difference::WrongRoute(.., hops) => hops.iter().all(|hop| found.links.contains_key(&hop.device)),
                 _ => true,
             });
             match differences.first() {
@@ -130,9 +154,7 @@ impl Space {
         for difference in differences {
             match difference {
                 Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
-                Difference::WrongSettings(device, link) => {
-                    self.netlink.raise(link, Some(device.mac), device.mtu).await?
-                }
+                Difference::WrongSettings(link, mac, mtu) => self.netlink.raise(link, mac, mtu).await?,
                 Difference::StaleAddress(link, address) => self.netlink.delete_address(link, address).await?,
                 Difference::MissingAddress(link, address) => {
                     self.netlink.add_address(link, address).await?;
@@ -142,25 +164,32 @@ impl Space {
                     self.netlink.delete_address(link, address).await?;
                     self.netlink.add_address(link, address).await?;
                 }
-                Difference::StaleRoute(destination) => self.netlink.delete_route(destination).await?,
-                Difference::WrongRoute(destination, hops) => {
-                    progress.refused.remove(&destination);
-                    if let Err(error) = self.netlink.set_route(destination, hops, found).await {
-                        progress.refused.insert(destination, format!("{error:#}"));
+                Difference::StaleRoute(table, destination) => self.netlink.delete_route(table, destination).await?,
+                Difference::WrongRoute(table, destination, hops) => {
+                    progress.refused.remove(&(table, destination));
+                    if let Err(error) = self.netlink.set_route(table, destination, hops, found).await {
+                        progress.refused.insert((table, destination), format!("{error:#}"));
                     }
+                }
+                Difference::StaleRule(rule) => self.netlink.delete_rule(rule).await?,
+                Difference::MissingRule(rule) => self.netlink.add_rule(rule).await?,
+                Difference::StaleNeighbour(link, address) => self.netlink.delete_neighbour(link, address).await?,
+                Difference::WrongNeighbour(link, address, mac) => {
+                    self.netlink.set_neighbour(link, address, mac).await?
                 }
             }
         }
         Ok(())
     }
 
-    async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<()> {
+    /// Says whether any device was new.
+    async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<bool> {
         let links: Vec<_> = layout.devices.iter().filter_map(|device| found.links.get(&device.name)).collect();
         for link in links.iter().filter(|link| self.fills_checksums && !self.tuned.contains(&link.index)) {
             offload::fill_checksums(&self.netns, &link.name).await?;
         }
-        self.tuned = links.iter().map(|link| link.index).collect();
-        Ok(())
+        let earlier = std::mem::replace(&mut self.tuned, links.iter().map(|link| link.index).collect());
+        Ok(!self.tuned.is_subset(&earlier))
     }
 
     async fn remove_strays(&mut self, layout: &Layout, found: &Found) -> Result<()> {
@@ -296,7 +325,7 @@ impl Site {
 
     /// How the namespace and its switch ports differ from the layout.
     pub(crate) async fn differences(&self, netns: &Netns, layout: &Layout) -> Result<Vec<String>> {
-        let found = Netlink::watch(netns).await?.0.observe().await?;
+        let found = Netlink::watch(netns).await?.0.observe_for(layout).await?;
         let mut differences: Vec<_> = layout.differences(&found).iter().map(ToString::to_string).collect();
         let Some(ovsdb) = self.ovsdb.current() else { bail!("ovsdb-server is away") };
         for device in &layout.devices {

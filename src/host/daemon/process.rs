@@ -53,6 +53,20 @@ impl Process {
         found.await.ok().with_context(|| format!("{} ended as soon as it started", daemon.program.name))
     }
 
+    /// Sends SIGTERM to the process that a pid file names, if its command line has all these words.
+    pub(crate) fn terminate_named(pid_file: &Path, words: &[&str]) {
+        let Some(pid) =
+            files::salvage(pid_file).trim().parse::<i32>().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw)
+        else {
+            return;
+        };
+        let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) else { return };
+        let command = files::salvage(Path::new(&format!("/proc/{}/cmdline", pid.as_raw_nonzero())));
+        if words.iter().all(|word| command.contains(word)) {
+            pidfd_send_signal(pidfd, Signal::TERM).ok();
+        }
+    }
+
     fn open(pid: u32, daemon: &Daemon) -> Option<Self> {
         // The pidfd comes first: what is read afterwards then belongs to this process, or the process is gone.
         let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;

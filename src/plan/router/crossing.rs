@@ -4,24 +4,42 @@ use std::net::{IpAddr, SocketAddrV4};
 
 use isospin_model::PortId;
 
-use super::Router;
+use super::{Contents, Router};
 use crate::{
     msgs::{
-        router_info::RouterInfo,
+        router_info::{RouterInfo, RouterPort},
         trace::{Arrival, Ends, Step},
     },
-    plan::namespace::{Device, METADATA_V4, METADATA_V6},
+    plan::namespace::{Hop, METADATA_V4, METADATA_V6},
 };
 
 impl Router {
     /// `None` if the packet does not arrive at a port of this router.
     pub(crate) fn cross(&self, info: &RouterInfo, arrival: &Arrival) -> Option<Step> {
-        let entry = self.layout.devices.iter().find(|device| device.port == arrival.port)?;
+        // The cable stands for the port of the `fip-` namespace, which only passes packets on.
+        let outlet = self.branch.as_ref().map(|branch| &branch.port);
+        let is_served = |address| match address {
+            IpAddr::V4(address) if self.main.nat.floating.contains_key(&address) => true,
+            _ => self.main.layout.devices.iter().any(|device| device.is_beside(address)),
+        };
+        if outlet.is_some_and(|port| port.id == arrival.port) && is_served(arrival.ends.destination) {
+            return self.main.cross(info, arrival, outlet);
+        }
+        let has_port = |own: &&Contents| own.layout.devices.iter().any(|device| device.port == arrival.port);
+        [&self.main].into_iter().chain(&self.snat).find(has_port)?.cross(info, arrival, outlet)
+    }
+}
+
+impl Contents {
+    fn cross(&self, info: &RouterInfo, arrival: &Arrival, outlet: Option<&RouterPort>) -> Option<Step> {
+        let entry = arrival.port;
+        let is_gateway = |port| info.gw_port.iter().chain(outlet).any(|gateway| gateway.id == port);
         let (router, asked) = (info.id, arrival.ends);
         let dropped = |why: String| Some(Step::Dropped { reason: format!("router {router} {why}") });
 
         let mut ends = asked;
         if let IpAddr::V4(address) = asked.destination
+            && (is_gateway(entry) || !self.nat.only_from_outside)
             && let Some(inside) =
                 self.nat.destination(arrival.protocol, SocketAddrV4::new(address, asked.destination_port))
         {
@@ -31,39 +49,47 @@ impl Router {
         if own.chain([METADATA_V4.into(), METADATA_V6.into()]).any(|address| address == ends.destination) {
             return Some(Step::ForRouter { router });
         }
-        let Some((exit, via)) = self.way_to(ends.destination) else {
+        let Some((exit, via)) = self.way_to(ends, outlet) else {
             return dropped(format!("has no route to {}", ends.destination));
         };
 
-        let is_gateway = |port| info.gw_port.as_ref().is_some_and(|gateway| gateway.id == port);
         let scope = |port: PortId| {
             let version = if asked.source.is_ipv4() { "4" } else { "6" };
-            info.interfaces.iter().chain(&info.gw_port).find(|leg| leg.id == port)?.scope(version)
+            let inside = info.interfaces.iter().chain(&info.snat_interfaces);
+            inside.chain(&info.gw_port).chain(outlet).find(|leg| leg.id == port)?.scope(version)
         };
-        let (redirected, leaving) = (ends != asked, is_gateway(exit.port));
-        let same_scope = scope(entry.port) == scope(exit.port);
+        let (redirected, leaving) = (ends != asked, is_gateway(exit));
+        let same_scope = scope(entry) == scope(exit);
         let floating =
             self.nat.floating.iter().find(|&(_, &fixed)| fixed == asked.source).map(|(&floating, _)| floating);
-        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(exit.port).is_some());
-        let shared = self.nat.shared.filter(|_| masqueraded || (redirected && !is_gateway(entry.port)));
+        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(exit).is_some());
+        let shared = self.nat.shared.filter(|_| masqueraded || (redirected && !is_gateway(entry)));
         let source = floating.filter(|_| leaving || redirected).or(shared).filter(|_| asked.source.is_ipv4());
         if !same_scope && !redirected && source.is_none() {
             return dropped("does not route between address scopes".to_owned());
         }
         let leaves_as = Ends { source: source.map_or(asked.source, IpAddr::V4), ..ends };
-        Some(Step::Routed { router, port: exit.port, via, arrived_as: asked, leaves_as })
+        Some(Step::Routed { router, port: exit, via, arrived_as: asked, leaves_as })
     }
 
-    /// The device and next hop of the longest prefix that holds `destination`.
-    fn way_to(&self, destination: IpAddr) -> Option<(&Device, Option<IpAddr>)> {
+    /// The port and next hop of the longest prefix that holds the destination, or else of the first rule that fits.
+    fn way_to(&self, ends: Ends, outlet: Option<&RouterPort>) -> Option<(PortId, Option<IpAddr>)> {
         let devices = &self.layout.devices;
-        let connected =
-            devices.iter().flat_map(|device| device.addresses.iter().map(move |prefix| (prefix, device, None)));
-        let routed = self.layout.routes.iter().filter_map(|(prefix, hops)| {
-            let hop = hops.first()?;
-            Some((prefix, devices.iter().find(|device| device.name == hop.device)?, hop.via))
-        });
-        let ways = connected.chain(routed).filter(|(prefix, ..)| prefix.contains(&destination));
-        ways.max_by_key(|(prefix, ..)| prefix.prefix_len()).map(|(_, device, via)| (device, via))
+        let follow = |hop: &Hop| match devices.iter().find(|device| device.name == hop.device) {
+            Some(device) => Some((device.port, hop.via)),
+            None => outlet.map(|port| {
+                let is_near = port.subnets.iter().any(|subnet| subnet.cidr.contains(&ends.destination));
+                let upstream = port.subnets.iter().filter_map(|subnet| subnet.gateway_ip).find(IpAddr::is_ipv4);
+                (port.id, upstream.filter(|_| !is_near))
+            }),
+        };
+        let connected = devices.iter().flat_map(|device| device.addresses.iter().map(|own| (own, (device.port, None))));
+        let routed = self.layout.routes.iter().filter_map(|(prefix, hops)| Some((prefix, follow(hops.first()?)?)));
+        let ways = connected.chain(routed).filter(|(prefix, _)| prefix.contains(&ends.destination));
+        ways.max_by_key(|(prefix, _)| prefix.prefix_len()).map(|(_, way)| way).or_else(|| {
+            let policy = self.layout.policy.as_ref()?;
+            let rule = policy.rules.iter().find(|rule| rule.from.contains(&ends.source))?;
+            follow(policy.tables.get(&rule.table)?.values().flatten().next()?)
+        })
     }
 }

@@ -1,38 +1,54 @@
-//! From a router to its namespace, its nftables rules and radvd's configuration.
+//! From a router to its namespaces, their nftables rules and its daemons' configuration.
 
 mod crossing;
+pub(crate) mod distributed;
 pub(crate) mod nat;
 mod radvd;
 mod rules;
 #[cfg(test)]
 mod tests;
+pub(crate) mod vrrp;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use distributed::{Allotment, Branch};
 use isospin_model::{FloatingIpId, NetworkId};
 use nat::Nat;
 pub(crate) use rules::TABLE;
 
-use super::namespace::{self, Device, Layout, LinkKind, Routes};
+use super::namespace::{self, Device, Layout, LinkKind, Policy, Routes};
 use crate::{
-    msgs::router_info::{RouterInfo, RouterPort},
-    settings::Settings,
+    msgs::{
+        network_info::Route,
+        router_info::{FloatingIp, RouterInfo, RouterPort},
+    },
+    settings::{AgentMode, Settings},
 };
 
 const GATEWAY_PREFIX: &str = "qg-";
 const INTERFACE_PREFIX: &str = "qr-";
+const SNAT_INTERFACE_PREFIX: &str = "sg-";
+const AGENT_GATEWAY_PREFIX: &str = "fg-";
 
-/// Everything that one router is made of.
+/// What one namespace holds.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Router {
+pub(crate) struct Contents {
     pub(crate) layout: Layout,
     pub(crate) nat: Nat,
-    /// An `nft` script that replaces the router's table.
+    /// An `nft` script that replaces its table.
     pub(crate) rules: String,
+}
+
+/// Everything that one router is made of on this host.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Router {
+    /// The `qrouter-` namespace.
+    pub(crate) main: Contents,
+    /// The `snat-` namespace, on the hosts that have a distributed router's gateway.
+    pub(crate) snat: Option<Contents>,
+    pub(crate) branch: Option<Branch>,
     /// radvd's configuration, if any interface has IPv6.
     pub(crate) radvd: Option<String>,
-    /// Values by path under `/proc/sys/net`.
-    pub(crate) sysctls: Vec<(String, &'static str)>,
     /// The floating IPs in use, each with whether the server already shows it as active, and its revision, which
     /// tells a new association from one that has been reported.
     pub(crate) floating_ips: BTreeMap<FloatingIpId, (bool, Option<u64>)>,
@@ -48,38 +64,75 @@ struct Leg<'a> {
     device: Device,
 }
 
-pub(crate) fn plan(router: &RouterInfo, settings: &Settings) -> Router {
+pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, settings: &Settings) -> Router {
     let mut refused = Vec::new();
-    let enabled = router.interfaces.iter().filter(|port| port.admin_state_up);
-    let mut interfaces: Vec<_> = enabled.map(|port| Leg::new(INTERFACE_PREFIX, port, settings)).collect();
-    interfaces.sort_by_key(|leg| leg.port.id);
-    let mut gateway = router.gw_port.as_ref().map(|port| Leg::new(GATEWAY_PREFIX, port, settings));
+    let interfaces = legs(INTERFACE_PREFIX, &router.interfaces, settings);
+    let (main, snat, branch) = if router.distributed {
+        let (main, branch) = distributed::local(router, &interfaces, allotment, settings, &mut refused);
+        (main, has_snat(router, settings).then(|| snat(router, settings, &mut refused)), branch)
+    } else {
+        (central(router, &interfaces, rules::Extras::of_router(settings), settings, &mut refused), None, None)
+    };
+    refused.dedup();
 
-    let mut floating_ips = BTreeMap::new();
+    let namespaces = || [&main].into_iter().chain(&snat);
+    let is_served = |ip: &&FloatingIp| {
+        let address = ip.floating_ip_address;
+        namespaces().any(|own| own.nat.floating.contains_key(&address) || own.layout.owns(address.into()))
+    };
+    let served = router.floating_ips.iter().chain(&router.forwarding_ips).filter(is_served);
+    let floating_ips = served.map(|ip| (ip.id, (ip.status.as_deref() == Some("ACTIVE"), ip.revision_number))).collect();
+    let networks =
+        router.interfaces.iter().map(|port| (namespace::device_name(INTERFACE_PREFIX, port.id), port.network_id));
+    let radvd = radvd::render(&interfaces, settings);
+    Router { main, snat, branch, radvd, floating_ips, networks: networks.collect(), refused }
+}
+
+fn legs<'a>(prefix: &str, ports: &'a [RouterPort], settings: &Settings) -> Vec<Leg<'a>> {
+    let enabled = ports.iter().filter(|port| port.admin_state_up);
+    let mut legs: Vec<_> = enabled.map(|port| Leg::new(prefix, port, settings)).collect();
+    legs.sort_by_key(|leg| leg.port.id);
+    legs
+}
+
+fn has_snat(router: &RouterInfo, settings: &Settings) -> bool {
+    let has_gateway = router.gw_port.is_some() && router.gw_port_host.as_ref() == Some(&settings.common.host);
+    settings.l3.agent_mode == AgentMode::DvrSnat && if router.ha { router.vrrp().is_some() } else { has_gateway }
+}
+
+/// A centralised router with ports of its own on the subnets, for what the other hosts cannot do.
+fn snat(router: &RouterInfo, settings: &Settings, refused: &mut Vec<String>) -> Contents {
+    let mut router = router.clone();
+    router.floating_ips.retain(|ip| ip.dvr_snat_bound);
+    if router.gw_port.is_none() {
+        (router.snat_interfaces, router.routes) = Default::default();
+    }
+    let interfaces = legs(SNAT_INTERFACE_PREFIX, &router.snat_interfaces, settings);
+    central(&router, &interfaces, rules::Extras::default(), settings, refused)
+}
+
+/// The namespace that has the gateway.
+fn central(
+    router: &RouterInfo,
+    interfaces: &[Leg],
+    extras: rules::Extras,
+    settings: &Settings,
+    refused: &mut Vec<String>,
+) -> Contents {
+    let mut gateway = router.gw_port.as_ref().map(|port| Leg::new(GATEWAY_PREFIX, port, settings));
     if let Some(gateway) = &mut gateway {
         for floating in router.floating_ips.iter().chain(&router.forwarding_ips) {
             let address = IpAddr::from(floating.floating_ip_address);
             gateway.device.add_address(address, address.into());
-            floating_ips.insert(floating.id, (floating.status.as_deref() == Some("ACTIVE"), floating.revision_number));
         }
     }
-
-    let nat = gateway.as_ref().map(|gateway| Nat::new(router, gateway.port, &mut refused)).unwrap_or_default();
-    let layout = layout(router, &interfaces, gateway.as_ref(), settings, &mut refused);
-    Router {
-        rules: rules::render(&nat, &interfaces, gateway.as_ref(), settings),
-        radvd: radvd::render(&interfaces, settings),
-        sysctls: sysctls(&layout),
-        layout,
-        nat,
-        floating_ips,
-        networks: router
-            .interfaces
-            .iter()
-            .map(|port| (super::namespace::device_name(INTERFACE_PREFIX, port.id), port.network_id))
-            .collect(),
-        refused,
-    }
+    let nat = gateway.as_ref().map(|gateway| Nat::new(router, gateway.port, refused)).unwrap_or_default();
+    let mut layout = layout(&router.routes, interfaces, gateway.as_ref(), settings, refused);
+    // The router may have been distributed when this host last heard of it.
+    layout.policy = (settings.l3.agent_mode != AgentMode::Legacy).then(Policy::default);
+    vrrp::add_to(&mut layout, router, settings);
+    let extras = rules::Extras { is_highly_available: layout.vrrp.is_some(), ..extras };
+    Contents { rules: rules::render(&nat, interfaces, gateway.as_ref(), extras), layout, nat }
 }
 
 impl<'a> Leg<'a> {
@@ -101,7 +154,7 @@ impl<'a> Leg<'a> {
 }
 
 fn layout(
-    router: &RouterInfo,
+    routes: &[Route],
     interfaces: &[Leg],
     gateway: Option<&Leg>,
     settings: &Settings,
@@ -121,7 +174,7 @@ fn layout(
     }
 
     let mut extra = Routes::new();
-    for route in &router.routes {
+    for route in routes {
         let (destination, nexthop) = (route.destination.trunc(), route.nexthop);
         let is_usable = destination.addr().is_ipv4() == nexthop.is_ipv4() && !layout.is_connected(destination);
         match layout.hop_to(nexthop).filter(|_| is_usable) {
@@ -133,21 +186,36 @@ fn layout(
     layout
 }
 
-fn sysctls(layout: &Layout) -> Vec<(String, &'static str)> {
-    let always = [
-        ("ipv4/ip_forward", "1"),
-        ("ipv6/conf/all/forwarding", "1"),
-        // Each network hears only of the addresses that the router has on it.
-        ("ipv4/conf/all/arp_ignore", "1"),
-        ("ipv4/conf/all/arp_announce", "2"),
-        // A segment outside the window would otherwise pass untranslated, and draw a reset.
-        ("netfilter/nf_conntrack_tcp_be_liberal", "1"),
-    ];
-    let mut sysctls: Vec<_> = always.map(|(name, value)| (name.to_owned(), value)).into();
-    let has_ipv6_default = layout.routes.keys().any(|route| route.addr().is_ipv6() && route.prefix_len() == 0);
-    for device in &layout.devices {
-        let learns_default = device.name.starts_with(GATEWAY_PREFIX) && !has_ipv6_default;
-        sysctls.push((format!("ipv6/conf/{}/accept_ra", device.name), if learns_default { "2" } else { "0" }));
+impl Contents {
+    /// Kernel parameters, by path under `/proc/sys/net`.
+    pub(crate) fn sysctls(&self, stands_by: bool) -> Vec<(String, &'static str)> {
+        let layout = &self.layout;
+        let always = [
+            ("ipv4/ip_forward", "1"),
+            ("ipv6/conf/all/forwarding", "1"),
+            // Each network hears only of the addresses that the router has on it.
+            ("ipv4/conf/all/arp_ignore", "1"),
+            ("ipv4/conf/all/arp_announce", "2"),
+            // A segment outside the window would otherwise pass untranslated, and draw a reset.
+            ("netfilter/nf_conntrack_tcp_be_liberal", "1"),
+            // An HA router's link-local addresses come with the election.
+            ("ipv6/conf/all/addr_gen_mode", if layout.vrrp.is_some() { "1" } else { "0" }),
+        ];
+        let mut sysctls: Vec<_> = always.map(|(name, value)| (name.to_owned(), value)).into();
+        let has_ipv6_default = layout.routes.keys().any(|route| route.addr().is_ipv6() && route.prefix_len() == 0);
+        for Device { name, .. } in &layout.devices {
+            let learns_default = name.starts_with(GATEWAY_PREFIX) && !has_ipv6_default && !stands_by;
+            sysctls.push((format!("ipv6/conf/{name}/accept_ra"), if learns_default { "2" } else { "0" }));
+            if name.starts_with(AGENT_GATEWAY_PREFIX) {
+                sysctls.push((format!("ipv4/conf/{name}/proxy_arp"), "1"));
+                sysctls.push((format!("ipv4/neigh/{name}/proxy_delay"), "0"));
+            }
+        }
+        // A guest that was redirected to the `snat-` namespace would bypass a floating IP that it gets later.
+        let distributed = layout.policy.iter().flat_map(|policy| policy.neighbours.keys().map(String::as_str));
+        let mut quiet: Vec<_> = distributed.collect();
+        quiet.extend((!quiet.is_empty()).then_some("all"));
+        sysctls.extend(quiet.into_iter().map(|name| (format!("ipv4/conf/{name}/send_redirects"), "0")));
+        sysctls
     }
-    sysctls
 }

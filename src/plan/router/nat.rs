@@ -22,6 +22,8 @@ pub(crate) struct Nat {
     /// Fixed addresses by floating one.
     pub(super) floating: BTreeMap<Ipv4Addr, Ipv4Addr>,
     pub(super) forwardings: Vec<Forwarding>,
+    /// In a distributed router, a guest's packet for a floating IP leaves the namespace, even if it then comes back.
+    pub(super) only_from_outside: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,7 +63,8 @@ impl Nat {
             }
         }
         forwardings.sort_by_key(|forwarding| (forwarding.floating, forwarding.protocol, *forwarding.outside.start()));
-        Self { shared, masquerades: router.enable_snat && shared.is_some(), floating: floating.collect(), forwardings }
+        let masquerades = router.enable_snat && shared.is_some();
+        Self { shared, masquerades, floating: floating.collect(), forwardings, only_from_outside: false }
     }
 
     /// Whether the kernel would go on translating the connection in a way that is no longer wanted.
@@ -72,10 +75,14 @@ impl Nat {
         }
         let is_redirected = arrived.1.ip() != left.1.ip();
         let destination_holds = match self.destination(connection.protocol, arrived.1) {
-            Some(wanted) => wanted == left.1,
+            Some(wanted) => wanted == left.1 || (self.only_from_outside && !is_redirected),
             None => !is_redirected,
         };
         let source = left.0.ip();
+        if self.only_from_outside && arrived == left {
+            // It may have gone to the `snat-` namespace, and would now leave by the cable untranslated.
+            return self.floating.values().any(|fixed| fixed == source);
+        }
         let source_holds = source == arrived.0.ip()
             || self.floating.get(source) == Some(arrived.0.ip())
             || (self.shared == Some(*source) && (self.masquerades || is_redirected));

@@ -14,11 +14,27 @@ use crate::{
 /// The table's family and name.
 pub(crate) const TABLE: &str = "inet isospin";
 
+/// What a table holds besides translations and address scopes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extras {
+    /// The metadata proxy's, if there is one.
+    pub(super) metadata_port: Option<u16>,
+    pub(super) is_highly_available: bool,
+}
+
+impl Extras {
+    pub(super) fn of_router(settings: &Settings) -> Self {
+        Self {
+            metadata_port: settings.l3.enable_metadata_proxy.then_some(settings.l3.metadata_port),
+            ..Self::default()
+        }
+    }
+}
+
 /// One transaction that replaces the whole table. Tracked connections keep their translations across it.
-pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, settings: &Settings) -> String {
-    let port = settings.l3.metadata_port;
+pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extras: Extras) -> String {
     let (mut arriving, mut local) = (Vec::new(), Vec::new());
-    if settings.l3.enable_metadata_proxy {
+    if let Some(port) = extras.metadata_port {
         for destination in [format!("ip daddr {METADATA_V4}"), format!("ip6 daddr {METADATA_V6}")] {
             arriving.push(format!("iifname \"{INTERFACE_PREFIX}*\" {destination} tcp dport 80 redirect to :{port}"));
         }
@@ -26,19 +42,34 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, setti
         local.push(format!("tcp dport {port} drop"));
     }
     let floating = set(nat.floating.iter().map(|(floating, fixed)| format!("{floating} : {fixed}")));
-    let to_guests = Vec::from_iter(floating.map(|map| format!("dnat ip to ip daddr map {map}")));
+    let entry = gateway.filter(|_| nat.only_from_outside).map(|leg| format!("iifname {} ", name(leg)));
+    let entry = entry.unwrap_or_default();
+    let to_guests = Vec::from_iter(floating.map(|map| format!("{entry}dnat ip to ip daddr map {map}")));
     arriving.extend(to_guests.iter().cloned().chain(nat.forwardings.iter().map(forward)));
 
-    let chains = [
-        ("prerouting", "nat", -100, arriving),
-        ("output", "nat", -100, to_guests),
-        ("input", "filter", 0, local),
-        ("forward", "filter", 0, scopes(nat, interfaces, gateway)),
-        ("postrouting", "nat", 100, gateway.map(|gateway| from_guests(nat, interfaces, gateway)).unwrap_or_default()),
+    let leaving = gateway.map(|gateway| from_guests(nat, interfaces, gateway)).unwrap_or_default();
+    let mut chains = vec![
+        ("prerouting", "nat hook prerouting priority -100", arriving),
+        ("output", "nat hook output priority -100", if nat.only_from_outside { Vec::new() } else { to_guests }),
+        ("input", "filter hook input priority 0", local),
+        ("forward", "filter hook forward priority 0", scopes(nat, interfaces, gateway)),
+        ("postrouting", "nat hook postrouting priority 100", leaving),
     ];
+    // A standby has no address, yet reports multicast groups, which would draw the shared MAC address to its host.
+    let silence = || ("standby", "filter hook output priority 0", vec!["ip6 saddr :: drop".to_owned()]);
+    chains.extend(extras.is_highly_available.then(silence));
+    table(chains)
+}
+
+/// The table of a namespace that only forwards.
+pub(super) fn untracked() -> String {
+    table(vec![("prerouting", "filter hook prerouting priority -300", vec!["notrack".to_owned()])])
+}
+
+fn table(chains: Vec<(&str, &str, Vec<String>)>) -> String {
     let mut script = format!("table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n");
-    for (hook, kind, priority, rules) in chains {
-        script += &format!("  chain {hook} {{\n    type {kind} hook {hook} priority {priority};\n");
+    for (name, kind, rules) in chains {
+        script += &format!("  chain {name} {{\n    type {kind};\n");
         script.extend(rules.iter().map(|rule| format!("    {rule}\n")));
         script += "  }\n";
     }

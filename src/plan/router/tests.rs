@@ -52,11 +52,11 @@ fn planned(router: &Value) -> Router {
     ]);
     let mut router: RouterInfo = serde_json::from_value(router.clone()).unwrap();
     router.forwardings = serde_json::from_value(forwardings).unwrap();
-    plan(&router, &Settings::for_tests(""))
+    plan(&router, &Allotment::default(), &Settings::for_tests(""))
 }
 
 fn assert_golden(name: &str, router: &Value) {
-    let Router { layout, rules, radvd, refused, .. } = planned(router);
+    let Router { main: Contents { layout, rules, .. }, radvd, refused, .. } = planned(router);
     let (radvd, refused) = (radvd.unwrap_or_default(), refused.join("\n"));
     let text = format!("# namespace\n{layout}\n# nftables\n{rules}\n# radvd\n{radvd}\n# refused\n{refused}\n");
     expectorate::assert_contents(format!("src/plan/router/golden/{name}.txt"), &text);
@@ -81,7 +81,7 @@ fn without_a_gateway_nothing_is_translated() {
     let mut router = router();
     router["gw_port"] = Value::Null;
     let planned = planned(&router);
-    assert!(!planned.rules.contains("nat ip to") && planned.floating_ips.is_empty(), "{}", planned.rules);
+    assert!(!planned.main.rules.contains("nat ip to") && planned.floating_ips.is_empty(), "{}", planned.main.rules);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn f30_only_connections_that_lost_their_mapping_are_forbidden() {
         ("metadata", "10.0.0.5:9 169.254.169.254:80 10.0.0.5:9 10.0.0.1:9697"),
     ];
     let forbidden = |router: &Value| {
-        let nat = planned(router).nat;
+        let nat = planned(router).main.nat;
         connections.iter().filter(|(_, text)| nat.forbids(&connection(text))).map(|(name, _)| *name).collect::<Vec<_>>()
     };
     assert_eq!(forbidden(&router()), [""; 0]);

@@ -1,5 +1,7 @@
 //! The devices, addresses and routes that a DHCP or router namespace should have, and how what is there differs.
 
+mod policy;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -8,6 +10,7 @@ use std::{
 
 use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId};
+pub(crate) use policy::{FIRST_NUMBERED_TABLE, FLOATING_TABLE, MAIN_TABLE, Policy, Rule, is_neutrons_table};
 
 use crate::settings::Settings;
 
@@ -17,7 +20,7 @@ pub(crate) const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0x
 /// The kernel turns IPv6 off on a device with a smaller MTU.
 const IPV6_MIN_MTU: u32 = 1280;
 const DEVICE_NAME_LENGTH: usize = 14;
-const DEVICE_PREFIXES: [&str; 4] = ["tap", "ns-", "qr-", "qg-"];
+const DEVICE_PREFIXES: [&str; 8] = ["tap", "ns-", "qr-", "qg-", "sg-", "fg-", "ha-", "rfp-"];
 
 /// How a namespace's device is joined to the integration bridge.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,6 +44,27 @@ pub(crate) struct Device {
     pub(crate) addresses: BTreeSet<IpNet>,
 }
 
+/// One end of a veth pair between two namespaces.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Cable {
+    pub(crate) name: String,
+    pub(crate) mtu: Option<u32>,
+    pub(crate) addresses: BTreeSet<IpNet>,
+}
+
+/// The election by which one of several hosts gets a layout's addresses and routes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Vrrp {
+    /// The device that it is held on, which always has its addresses.
+    pub(crate) device: String,
+    pub(crate) id: u8,
+    pub(crate) priority: u8,
+    /// The address that keepalived puts on that device while this host leads.
+    pub(crate) token: IpNet,
+    /// False while keepalived is not running: a token is then a dead one's.
+    pub(crate) may_lead: bool,
+}
+
 /// Where a route sends packets.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hop {
@@ -55,7 +79,13 @@ pub(crate) type Routes = BTreeMap<IpNet, BTreeSet<Hop>>;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub(crate) devices: Vec<Device>,
+    pub(crate) cables: Vec<Cable>,
     pub(crate) routes: Routes,
+    /// `None` leaves rules, other tables and neighbours alone.
+    pub(crate) policy: Option<Policy>,
+    pub(crate) vrrp: Option<Vrrp>,
+    /// Devices whose routes are left alone, each with a table that is too.
+    pub(crate) spared: BTreeMap<String, u32>,
 }
 
 /// A device as the kernel describes it.
@@ -77,25 +107,32 @@ pub(crate) struct Link {
 pub(crate) struct Found {
     pub(crate) links: BTreeMap<String, Link>,
     pub(crate) routes: Routes,
+    pub(crate) policy: Policy,
 }
 
 /// One way in which a namespace differs from its layout.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Difference<'a> {
     StaleDevice(&'a Link),
-    MissingDevice(&'a Device),
-    WrongSettings(&'a Device, &'a Link),
+    MissingDevice(&'a str),
+    /// With the MAC address and the MTU that it should have.
+    WrongSettings(&'a Link, Option<Mac>, Option<u32>),
     StaleAddress(&'a Link, IpNet),
     MissingAddress(&'a Link, IpNet),
     /// The address is there, but the route that came with it has been removed.
     UnroutedAddress(&'a Link, IpNet),
-    StaleRoute(IpNet),
-    WrongRoute(IpNet, &'a BTreeSet<Hop>),
+    /// With its table.
+    StaleRoute(u32, IpNet),
+    WrongRoute(u32, IpNet, &'a BTreeSet<Hop>),
+    StaleRule(&'a Rule),
+    MissingRule(&'a Rule),
+    StaleNeighbour(&'a Link, IpAddr),
+    WrongNeighbour(&'a Link, IpAddr, Mac),
 }
 
-/// Neutron's name for a port's device.
-pub(crate) fn device_name(prefix: &str, port: PortId) -> String {
-    format!("{prefix}{port}")[..DEVICE_NAME_LENGTH].to_owned()
+/// Neutron's name for the device of a port, or of a router's cable.
+pub(crate) fn device_name(prefix: &str, id: impl fmt::Display) -> String {
+    format!("{prefix}{id}")[..DEVICE_NAME_LENGTH].to_owned()
 }
 
 /// The name by which the bridge knows a device.
@@ -129,7 +166,7 @@ impl Device {
         }
     }
 
-    fn is_beside(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_beside(&self, address: IpAddr) -> bool {
         self.addresses.iter().any(|own| own.contains(&address))
     }
 }
@@ -164,43 +201,81 @@ impl Layout {
         self.devices.iter().flat_map(|device| &device.addresses).any(|own| own.trunc() == prefix.trunc())
     }
 
-    fn owns(&self, address: IpAddr) -> bool {
+    pub(crate) fn owns(&self, address: IpAddr) -> bool {
         self.devices.iter().flat_map(|device| &device.addresses).any(|own| own.addr() == address)
+    }
+
+    /// Whether another host has won the election, or none has yet.
+    pub(crate) fn stands_by(&self, found: &Found) -> bool {
+        let has_token = |vrrp: &Vrrp| found.links.get(&vrrp.device).is_some_and(|l| l.addresses.contains(&vrrp.token));
+        self.vrrp.as_ref().is_some_and(|vrrp| !(vrrp.may_lead && has_token(vrrp)))
     }
 
     /// What differs, in the order in which it can be mended.
     pub(crate) fn differences<'a>(&'a self, found: &'a Found) -> Vec<Difference<'a>> {
-        let is_wanted = |link: &Link| self.devices.iter().any(|d| d.name == link.name && d.kind == link.kind);
+        static NO_ROUTES: Routes = Routes::new();
+        let devices = self.devices.iter().map(|d| (&d.name, d.kind, Some(d.mac), d.mtu, &d.addresses));
+        let wanted = devices.chain(self.cables.iter().map(|c| (&c.name, LinkKind::Veth, None, c.mtu, &c.addresses)));
+        let is_wanted = |link: &Link| wanted.clone().any(|(name, kind, ..)| *name == link.name && kind == link.kind);
         let is_neutrons = |link: &Link| DEVICE_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
         let stale = found.links.values().filter(|link| is_neutrons(link) && !is_wanted(link));
         let mut differences: Vec<_> = stale.map(Difference::StaleDevice).collect();
 
-        for device in &self.devices {
-            let Some(link) = found.links.get(&device.name).filter(|link| link.kind == device.kind) else {
-                differences.push(Difference::MissingDevice(device));
+        let stands_by = self.stands_by(found);
+        for (name, kind, mac, mtu, addresses) in wanted {
+            let Some(link) = found.links.get(name).filter(|link| link.kind == kind) else {
+                differences.push(Difference::MissingDevice(name));
                 continue;
             };
-            if !link.up || link.mac != Some(device.mac) || device.mtu.is_some_and(|mtu| mtu != link.mtu) {
-                differences.push(Difference::WrongSettings(device, link));
+            if !link.up || mac.is_some_and(|mac| link.mac != Some(mac)) || mtu.is_some_and(|mtu| mtu != link.mtu) {
+                differences.push(Difference::WrongSettings(link, mac, mtu));
             }
-            let stale = link.addresses.difference(&device.addresses).filter(|address| !is_automatic(address, link));
-            differences.extend(stale.map(|address| Difference::StaleAddress(link, *address)));
-            let missing = device.addresses.difference(&link.addresses);
-            differences.extend(missing.map(|address| Difference::MissingAddress(link, *address)));
-            let subnets =
-                device.addresses.intersection(&link.addresses).filter(|own| own.prefix_len() < own.max_prefix_len());
-            let unrouted = subnets.filter(|own| link.up && !link.connected.contains(&own.trunc()));
-            differences.extend(unrouted.map(|address| Difference::UnroutedAddress(link, *address)));
+            match self.vrrp.as_ref().filter(|vrrp| vrrp.device == *name) {
+                None if stands_by => {
+                    differences.extend(link.addresses.iter().map(|address| Difference::StaleAddress(link, *address)));
+                }
+                vrrp => {
+                    let token = vrrp.filter(|vrrp| vrrp.may_lead).map(|vrrp| vrrp.token);
+                    differences.extend(address_differences(link, addresses, token));
+                }
+            }
         }
 
-        let stale = found.routes.keys().filter(|destination| !self.routes.contains_key(destination));
-        differences.extend(stale.copied().map(Difference::StaleRoute));
-        let mut wrong: Vec<_> = self.routes.iter().filter(|(to, hops)| found.routes.get(to) != Some(hops)).collect();
-        // A gateway must be reachable before a route may name it.
-        wrong.sort_by_key(|(_, hops)| hops.iter().any(|hop| hop.via.is_some()));
-        differences.extend(wrong.into_iter().map(|(destination, hops)| Difference::WrongRoute(*destination, hops)));
+        let is_spared = |difference: &Difference| match difference {
+            Difference::StaleRoute(_, to) => found.routes[to].iter().any(|hop| self.spared.contains_key(&hop.device)),
+            _ => false,
+        };
+        let routes = route_differences(MAIN_TABLE, if stands_by { &NO_ROUTES } else { &self.routes }, &found.routes);
+        differences.extend(routes.filter(|difference| !is_spared(difference)));
+        let spared_tables: Vec<_> = self.spared.values().copied().collect();
+        differences.extend(self.policy.iter().flat_map(|policy| policy.differences(found, &spared_tables)));
         differences
     }
+}
+
+/// `token` is keepalived's to add and remove.
+fn address_differences<'a>(
+    link: &'a Link,
+    wanted: &'a BTreeSet<IpNet>,
+    token: Option<IpNet>,
+) -> impl Iterator<Item = Difference<'a>> {
+    let stale = link.addresses.difference(wanted).filter(move |own| Some(**own) != token && !is_automatic(own, link));
+    let missing = wanted.difference(&link.addresses);
+    let subnets = wanted.intersection(&link.addresses).filter(|own| own.prefix_len() < own.max_prefix_len());
+    let unrouted = subnets.filter(|own| link.up && !link.connected.contains(&own.trunc()));
+    stale
+        .map(|address| Difference::StaleAddress(link, *address))
+        .chain(missing.map(|address| Difference::MissingAddress(link, *address)))
+        .chain(unrouted.map(|address| Difference::UnroutedAddress(link, *address)))
+}
+
+fn route_differences<'a>(table: u32, wanted: &'a Routes, found: &'a Routes) -> impl Iterator<Item = Difference<'a>> {
+    let stale = found.keys().filter(|destination| !wanted.contains_key(destination));
+    let mut wrong: Vec<_> = wanted.iter().filter(|(to, hops)| found.get(to) != Some(hops)).collect();
+    // A gateway must be reachable before a route may name it.
+    wrong.sort_by_key(|(_, hops)| hops.iter().any(|hop| hop.via.is_some()));
+    let wrong = wrong.into_iter().map(move |(destination, hops)| Difference::WrongRoute(table, *destination, hops));
+    stale.map(move |destination| Difference::StaleRoute(table, *destination)).chain(wrong)
 }
 
 fn is_link_local(address: IpAddr) -> bool {
@@ -221,27 +296,46 @@ impl fmt::Display for Layout {
         for Device { name, mac, mtu, addresses, .. } in &self.devices {
             writeln!(f, "{name} {mac} mtu {} {addresses:?}", mtu.unwrap_or_default())?;
         }
-        for (destination, hops) in &self.routes {
-            for Hop { device, via } in hops {
-                writeln!(f, "{destination}{} dev {device}", via.map(|via| format!(" via {via}")).unwrap_or_default())?;
+        for Cable { name, mtu, addresses } in &self.cables {
+            writeln!(f, "{name} mtu {} {addresses:?}", mtu.unwrap_or_default())?;
+        }
+        let policy = self.policy.clone().unwrap_or_default();
+        for (table, routes) in [(&MAIN_TABLE, &self.routes)].into_iter().chain(&policy.tables) {
+            for (destination, hops) in routes {
+                for Hop { device, via } in hops {
+                    let via = via.map(|via| format!(" via {via}")).unwrap_or_default();
+                    writeln!(f, "{destination}{via} dev {device}{}", in_table(*table))?;
+                }
             }
         }
+        policy.rules.iter().try_for_each(|rule| writeln!(f, "{rule}"))?;
+        policy.neighbours.iter().try_for_each(|(device, entries)| writeln!(f, "{device} knows {entries:?}"))?;
         Ok(())
     }
+}
+
+fn in_table(table: u32) -> String {
+    if table == MAIN_TABLE { String::new() } else { format!(" in table {table}") }
 }
 
 impl fmt::Display for Difference<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StaleDevice(link) => write!(f, "device {} is not wanted", link.name),
-            Self::MissingDevice(device) => write!(f, "device {} is missing", device.name),
-            Self::WrongSettings(_, link) if !link.up => write!(f, "device {} is down", link.name),
-            Self::WrongSettings(_, link) => write!(f, "device {} has the wrong MAC address or MTU", link.name),
+            Self::MissingDevice(name) => write!(f, "device {name} is missing"),
+            Self::WrongSettings(link, ..) if !link.up => write!(f, "device {} is down", link.name),
+            Self::WrongSettings(link, ..) => write!(f, "device {} has the wrong MAC address or MTU", link.name),
             Self::StaleAddress(link, address) => write!(f, "address {address} on {} is not wanted", link.name),
             Self::MissingAddress(link, address) => write!(f, "address {address} is missing from {}", link.name),
             Self::UnroutedAddress(link, address) => write!(f, "{} has no route to {}", link.name, address.trunc()),
-            Self::StaleRoute(destination) => write!(f, "the route to {destination} is not wanted"),
-            Self::WrongRoute(destination, _) => write!(f, "the route to {destination} is missing or wrong"),
+            Self::StaleRoute(table, to) => write!(f, "the route to {to}{} is not wanted", in_table(*table)),
+            Self::WrongRoute(table, to, _) => write!(f, "the route to {to}{} is missing or wrong", in_table(*table)),
+            Self::StaleRule(rule) => write!(f, "the rule {rule} is not wanted"),
+            Self::MissingRule(rule) => write!(f, "the rule {rule} is missing"),
+            Self::StaleNeighbour(link, address) => write!(f, "neighbour {address} on {} is not wanted", link.name),
+            Self::WrongNeighbour(link, address, _) => {
+                write!(f, "neighbour {address} on {} is missing or wrong", link.name)
+            }
         }
     }
 }
@@ -251,7 +345,7 @@ mod tests {
     use super::*;
 
     fn device() -> Device {
-        let port = "cf286669-b8ce-4244-ab1b-fe8b2429c385".parse().unwrap();
+        let port: PortId = "cf286669-b8ce-4244-ab1b-fe8b2429c385".parse().unwrap();
         Device {
             name: device_name("ns-", port),
             kind: LinkKind::Veth,
@@ -292,7 +386,7 @@ mod tests {
         layout.add_default("192.0.2.1".parse().unwrap(), &device());
         let ours = link("ns-cf286669-b8", &["10.9.0.2/24", "fe80::f816:3eff:feec:507a/64"]);
         let links = [ours, link("ns-00000000-00", &[]), link("lo", &["127.0.0.1/8"]), link("tunl0", &[])].into();
-        let found = Found { links, routes: Routes::new() };
+        let found = Found { links, ..Found::default() };
         let told: Vec<_> = layout.differences(&found).iter().map(ToString::to_string).collect();
         assert_eq!(
             told,

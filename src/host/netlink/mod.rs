@@ -1,5 +1,7 @@
 //! Devices, addresses and routes of one network namespace, over rtnetlink.
 
+mod policy;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
@@ -20,14 +22,14 @@ use rtnetlink::{
         AddressFamily, RouteNetlinkMessage,
         address::{AddressAttribute, AddressHeaderFlags, AddressMessage},
         link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
-        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
+        route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType},
     },
     sys::SocketAddr,
 };
 use tokio::task::AbortHandle;
 
 use super::netns::Netns;
-use crate::plan::namespace::{Found, Hop, Link, LinkKind};
+use crate::plan::namespace::{Found, Hop, Link, LinkKind, MAIN_TABLE, is_neutrons_table};
 
 /// What the kernel gives an IPv4 route, an IPv6 subnet, and any other IPv6 route.
 const DEFAULT_METRICS: [u32; 3] = [0, 256, 1024];
@@ -85,10 +87,11 @@ impl Netlink {
         Self::open(&[MulticastGroup::Link]).context("could not open a netlink socket")
     }
 
-    /// A socket in `netns` that hears of its devices, addresses and routes.
+    /// A socket in `netns` that hears of its devices, addresses, routes and rules.
     pub(crate) async fn watch(netns: &Netns) -> Result<(Self, Changes)> {
         use MulticastGroup::*;
-        let opened = netns.enter(|| Self::open(&[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route])).await;
+        let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
+        let opened = netns.enter(move || Self::open(&groups)).await;
         opened.with_context(|| format!("could not open a netlink socket in {}", netns.name()))
     }
 
@@ -125,10 +128,15 @@ impl Netlink {
 
         let mut found =
             Found { links: links.into_values().map(|link| (link.name.clone(), link)).collect(), ..Found::default() };
-        for (protocol, (destination, hops)) in routes {
-            match (protocol, hops.first().and_then(|hop| found.links.get_mut(&hop.device))) {
-                (RouteProtocol::Kernel, Some(link)) => _ = link.connected.insert(destination),
-                (RouteProtocol::Static | RouteProtocol::Boot, _) => _ = found.routes.insert(destination, hops),
+        for (protocol, (table, destination, hops)) in routes {
+            match (protocol, table, hops.first().and_then(|hop| found.links.get_mut(&hop.device))) {
+                (RouteProtocol::Kernel, MAIN_TABLE, Some(link)) => _ = link.connected.insert(destination),
+                (RouteProtocol::Static | RouteProtocol::Boot, MAIN_TABLE, _) => {
+                    found.routes.insert(destination, hops);
+                }
+                (RouteProtocol::Static | RouteProtocol::Boot, ..) if is_neutrons_table(table) => {
+                    found.policy.tables.entry(table).or_default().insert(destination, hops);
+                }
                 _ => {}
             }
         }
@@ -192,9 +200,15 @@ impl Netlink {
     }
 
     /// Adds or replaces the route; several hops share its traffic. `found` gives the devices' numbers.
-    pub(crate) async fn set_route(&self, destination: IpNet, hops: &BTreeSet<Hop>, found: &Found) -> Result<()> {
+    pub(crate) async fn set_route(
+        &self,
+        table: u32,
+        destination: IpNet,
+        hops: &BTreeSet<Hop>,
+        found: &Found,
+    ) -> Result<()> {
         let index = |hop: &Hop| found.links.get(&hop.device).map(|link| link.index).context("a device has vanished");
-        let mut route = route_to(destination)?;
+        let mut route = route_to(table, destination)?;
         if let (Some(hop), 1) = (hops.first(), hops.len()) {
             route = route.output_interface(index(hop)?);
             route = match hop.via {
@@ -212,19 +226,29 @@ impl Netlink {
         set.map_err(plain).with_context(|| format!("could not set the route to {destination}"))
     }
 
-    pub(crate) async fn delete_route(&self, destination: IpNet) -> Result<()> {
-        let route = route_to(destination)?.protocol(RouteProtocol::Unspec).scope(RouteScope::NoWhere).build();
+    pub(crate) async fn delete_route(&self, table: u32, destination: IpNet) -> Result<()> {
+        let route = route_to(table, destination)?.protocol(RouteProtocol::Unspec).scope(RouteScope::NoWhere).build();
         let deleted = self.handle.route().del(route).execute().await;
         unless(deleted, libc::ESRCH).with_context(|| format!("could not remove the route to {destination}"))
     }
 }
 
-fn route_to(destination: IpNet) -> Result<RouteMessageBuilder<IpAddr>> {
-    Ok(RouteMessageBuilder::<IpAddr>::new().destination_prefix(destination.network(), destination.prefix_len())?)
+fn route_to(table: u32, destination: IpNet) -> Result<RouteMessageBuilder<IpAddr>> {
+    Ok(RouteMessageBuilder::<IpAddr>::new()
+        .table_id(table)
+        .destination_prefix(destination.network(), destination.prefix_len())?)
 }
 
 fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+fn unspecified(family: AddressFamily) -> Option<IpAddr> {
+    match family {
+        AddressFamily::Inet => Some([0u8; 4].into()),
+        AddressFamily::Inet6 => Some([0u8; 16].into()),
+        _ => None,
+    }
 }
 
 fn read_link(message: &LinkMessage) -> Link {
@@ -251,16 +275,13 @@ fn read_address(message: &AddressMessage) -> Option<IpNet> {
     })
 }
 
-fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<(IpNet, BTreeSet<Hop>)> {
+/// The route's table, destination and hops.
+fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<(u32, IpNet, BTreeSet<Hop>)> {
     let header = &route.header;
-    if header.table != RouteHeader::RT_TABLE_MAIN || header.kind != RouteType::Unicast {
+    if header.kind != RouteType::Unicast {
         return None;
     }
-    let mut destination = match header.address_family {
-        AddressFamily::Inet => IpAddr::from([0u8; 4]),
-        AddressFamily::Inet6 => IpAddr::from([0u8; 16]),
-        _ => return None,
-    };
+    let (mut table, mut destination) = (header.table.into(), unspecified(header.address_family)?);
     let hop = |index: &u32, attributes: &[RouteAttribute]| {
         let via = attributes.iter().find_map(|attribute| match attribute {
             RouteAttribute::Gateway(gateway) => read_ip(gateway),
@@ -272,6 +293,7 @@ fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<(IpNe
     for attribute in &route.attributes {
         match attribute {
             RouteAttribute::Destination(address) => destination = read_ip(address)?,
+            RouteAttribute::Table(number) => table = *number,
             RouteAttribute::Oif(index) => hops.extend(hop(index, &route.attributes)),
             RouteAttribute::MultiPath(paths) => {
                 hops.extend(paths.iter().filter_map(|path| hop(&path.interface_index, &path.attributes)));
@@ -281,7 +303,7 @@ fn read_route(route: &RouteMessage, links: &BTreeMap<u32, Link>) -> Option<(IpNe
             _ => {}
         }
     }
-    Some((IpNet::new(destination, header.destination_prefix_length).ok()?, hops))
+    Some((table, IpNet::new(destination, header.destination_prefix_length).ok()?, hops))
 }
 
 fn read_ip(address: &RouteAddress) -> Option<IpAddr> {

@@ -1,0 +1,145 @@
+//! The actor that keeps a `fip-` namespace, which the host's distributed routers on one external network share.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use anyhow::Result;
+use isospin_model::{NetworkId, RouterId};
+use isospin_supervision::{Child, Life};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    Agent, FIP_PREFIX,
+    keeper::{Keeper, PATIENCE, RETRY, SPACING},
+};
+use crate::{
+    actors::{
+        namespace::{LeftOut, Member, Roster, Space},
+        ovsdb::task_on_switch,
+    },
+    host::netns::Netns,
+    plan::router::{
+        Contents,
+        distributed::{Branch, Exit, FAR_END_PREFIX},
+    },
+};
+
+/// Where routers say what they need of the `fip-` namespaces.
+pub(super) struct Exits {
+    pub roster: Rc<Roster<NetworkId, Exit>>,
+    /// The networks whose namespace is there, with its port.
+    pub open: watch::Sender<BTreeSet<NetworkId>>,
+    /// Ticks when a router gives up its cable.
+    pub released: watch::Sender<()>,
+}
+
+impl Exits {
+    pub(super) fn new() -> Self {
+        Self { roster: Roster::new(), open: watch::Sender::default(), released: watch::Sender::default() }
+    }
+
+    /// Replaces whatever the router has asked for so far.
+    pub(super) fn ask(&self, router: RouterId, branch: Option<&Branch>) {
+        let network = branch.map(|branch| branch.port.network_id);
+        for exit in self.roster.wanted() {
+            if Some(exit.port.network_id) != network && exit.branches.contains_key(&router) {
+                let mut exit = Exit::clone(&exit);
+                exit.branches.remove(&router);
+                self.roster.set(exit.port.network_id, Some(exit).filter(|exit| !exit.branches.is_empty()));
+            }
+        }
+        let Some((network, branch)) = network.zip(branch) else { return };
+        let known = self.roster.get(network);
+        if known.as_ref().is_none_or(|exit| exit.branches.get(&router) != Some(branch)) {
+            let mut branches = known.map(|exit| exit.branches.clone()).unwrap_or_default();
+            branches.insert(router, branch.clone());
+            self.roster.set(network, Some(Exit { port: branch.port.clone(), branches }));
+        }
+    }
+}
+
+pub(super) fn namespace_name(network: NetworkId) -> String {
+    format!("{FIP_PREFIX}{network}")
+}
+
+impl Agent {
+    /// The group of `fip-` namespaces.
+    pub(crate) fn exits(self: &Rc<Self>) -> Child {
+        let agent = self.clone();
+        self.exits.roster.child("external-networks", move |member| {
+            let agent = agent.clone();
+            task_on_switch(member.key, move |life| agent.clone().keep_exit(life, member.clone()))
+        })
+    }
+
+    /// A router that has a cable but has not spoken may yet turn out to be wanted.
+    pub(super) fn plan_exit(&self, exit: &Exit) -> Contents {
+        let known = self.exits.roster.wanted();
+        let ledger = self.ledger.borrow();
+        let silent =
+            ledger.cables().filter(|cable| !known.iter().any(|exit| exit.branches.contains_key(&cable.router)));
+        exit.plan(silent, &self.site.settings)
+    }
+
+    async fn keep_exit(self: Rc<Self>, life: Life, mut member: Member<NetworkId, Exit>) -> Result<()> {
+        let (network, name) = (member.key, namespace_name(member.key));
+        loop {
+            self.exits.open.send_if_modified(|open| open.remove(&network));
+            if member.wanted().is_some() {
+                self.serve_exit(&life, &mut member).await?;
+            } else if self.is_unused(&life, &mut member).await? {
+                self.site.destroy(&name, &life).await?;
+                member.leave().await;
+            }
+        }
+    }
+
+    /// Returns when no router asks for it.
+    async fn serve_exit(&self, life: &Life, member: &mut Member<NetworkId, Exit>) -> Result<()> {
+        let network = member.key;
+        let mut keeper = Keeper::open(&self.site, &namespace_name(network)).await?;
+        let (mut released, mut left_out) = (self.exits.released.subscribe(), LeftOut::default());
+        while let Some(exit) = member.wanted() {
+            if !keeper.netns().is_named() {
+                life.lost("the namespace was deleted");
+                return std::future::pending().await;
+            }
+            let busy = life.busy("setting up the namespace", PATIENCE);
+            let progress = keeper.apply(&self.plan_exit(&exit), exit.announced()).await?;
+            drop(busy);
+
+            let left_out = left_out.update(progress.refused.into_values());
+            life.note(format_args!(
+                "{} routers, {} floating IPs{left_out}",
+                exit.branches.len(),
+                exit.announced().len()
+            ));
+            progress.awaited.as_ref().map_or_else(|| life.ready(), |what| life.waiting(what));
+            self.exits.open.send_if_modified(|open| progress.awaited.is_none() && open.insert(network));
+            sleep(SPACING).await;
+            tokio::select! {
+                () = member.changed() => {}
+                changed = released.changed() => changed?,
+                disturbed = keeper.disturbed() => disturbed?,
+                () = sleep(RETRY), if progress.awaited.is_some() => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the last cable to go, or for a router to ask after all.
+    async fn is_unused(&self, life: &Life, member: &mut Member<NetworkId, Exit>) -> Result<bool> {
+        let name = namespace_name(member.key);
+        if Netns::open(&name)?.is_none() {
+            return Ok(true);
+        }
+        let mut space = Space::open(&self.site, &name, false).await?;
+        while space.has_device(FAR_END_PREFIX).await? {
+            life.waiting("word of the routers that are still cabled to it");
+            tokio::select! {
+                () = member.changed() => return Ok(false),
+                disturbed = space.disturbed() => disturbed?,
+            }
+        }
+        Ok(true)
+    }
+}

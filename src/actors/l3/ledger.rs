@@ -1,0 +1,136 @@
+//! Numbers that distributed routers draw from a pool, kept in the files in which a stock agent keeps them.
+
+use std::{collections::BTreeMap, net::Ipv4Addr, ops::Range, path::PathBuf};
+
+use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
+use isospin_model::RouterId;
+
+use crate::{
+    host::files,
+    msgs::router_info::RouterInfo,
+    plan::router::{
+        distributed::{self, Allotment, Cabling},
+        vrrp::CABLE_ADDRESSES,
+    },
+    settings::Settings,
+};
+
+const PRIORITIES: Range<u32> = 32768..72768;
+
+pub(super) struct Ledger {
+    state_path: PathBuf,
+    cables: BTreeMap<RouterId, Ipv4Net>,
+    priorities: BTreeMap<Ipv4Addr, u32>,
+    /// The file does not say whose a floating IP is, so an entry from an earlier run has no owner until it is claimed.
+    owners: BTreeMap<Ipv4Addr, RouterId>,
+    is_saved: bool,
+}
+
+impl Ledger {
+    const CABLES: &str = "fip-linklocal-networks";
+    const PRIORITIES: &str = "fip-priorities";
+
+    pub(super) fn read(state_path: PathBuf) -> Self {
+        let mut cables: BTreeMap<_, Ipv4Net> = entries(&files::salvage(&state_path.join(Self::CABLES)));
+        cables.retain(|_, pair| pair.prefix_len() == 31 && CABLE_ADDRESSES.contains(&*pair));
+        let priorities = entries(&files::salvage(&state_path.join(Self::PRIORITIES)));
+        Self { state_path, cables, priorities, owners: BTreeMap::new(), is_saved: true }
+    }
+
+    pub(super) fn cables(&self) -> impl Iterator<Item = Cabling> {
+        self.cables.iter().map(|(router, pair)| Cabling { router: *router, near: pair.network() })
+    }
+
+    pub(super) fn allotment(&self, router: RouterId) -> Allotment {
+        let own = self.owners.iter().filter(|(_, owner)| **owner == router);
+        let priorities = own.filter_map(|(address, _)| Some((*address, *self.priorities.get(address)?))).collect();
+        Allotment { cable: self.cables.get(&router).map(Ipv4Net::network), priorities }
+    }
+
+    /// Gives the router what it needs, and takes back the priorities that it no longer does.
+    pub(super) fn allot(&mut self, router: &RouterInfo, settings: &Settings) -> Result<Allotment> {
+        if distributed::has_branch(router, settings) && !self.cables.contains_key(&router.id) {
+            let is_free = |pair: &Ipv4Net| !self.cables.values().any(|taken| taken.trunc() == *pair);
+            let pair = CABLE_ADDRESSES.subnets(31)?.find(is_free).context("the host has too many routers")?;
+            self.cables.insert(router.id, pair);
+            self.is_saved = false;
+        }
+        let local = distributed::local_floating_ips(router, settings);
+        self.hold(router.id, &local.iter().map(|ip| ip.floating_ip_address).collect::<Vec<_>>())?;
+        self.save().map(|()| self.allotment(router.id))
+    }
+
+    /// For a router whose cable is gone.
+    pub(super) fn release(&mut self, router: RouterId) -> Result<()> {
+        self.is_saved &= self.cables.remove(&router).is_none();
+        self.hold(router, &[])?;
+        self.save()
+    }
+
+    fn hold(&mut self, router: RouterId, addresses: &[Ipv4Addr]) -> Result<()> {
+        for (address, _) in
+            self.owners.extract_if(.., |address, owner| *owner == router && !addresses.contains(address))
+        {
+            self.is_saved &= self.priorities.remove(&address).is_none();
+        }
+        for address in addresses {
+            self.owners.insert(*address, router);
+            if self.priorities.contains_key(address) {
+                continue;
+            }
+            if self.priorities.len() >= PRIORITIES.len() {
+                self.priorities.retain(|address, _| self.owners.contains_key(address));
+            }
+            let taken: std::collections::BTreeSet<_> = self.priorities.values().collect();
+            let priority = { PRIORITIES }.find(|priority| !taken.contains(priority));
+            self.priorities.insert(*address, priority.context("the host has too many floating IPs")?);
+            self.is_saved = false;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if !self.is_saved {
+            files::update(&self.state_path.join(Self::CABLES), &lines(&self.cables))?;
+            files::update(&self.state_path.join(Self::PRIORITIES), &lines(&self.priorities))?;
+            self.is_saved = true;
+        }
+        Ok(())
+    }
+}
+
+fn entries<K: std::str::FromStr + Ord, V: std::str::FromStr>(text: &str) -> BTreeMap<K, V> {
+    let pairs = text.lines().filter_map(|line| line.trim().split_once(','));
+    pairs.filter_map(|(key, value)| Some((key.parse().ok()?, value.parse().ok()?))).collect()
+}
+
+fn lines(entries: &BTreeMap<impl ToString, impl ToString>) -> String {
+    entries.iter().map(|(key, value)| key.to_string() + "," + &value.to_string() + "\n").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stocks_entries_are_kept_and_damaged_ones_dropped() {
+        let state = tempfile::tempdir().unwrap();
+        let (router, other) = (RouterId::random(), RouterId::random());
+        let cables = format!("{router},169.254.77.200/31\r\n{other},10.0.0.0/8\nhalf a li");
+        std::fs::write(state.path().join(Ledger::CABLES), cables).unwrap();
+        std::fs::write(state.path().join(Ledger::PRIORITIES), "192.0.2.7,32768\n192.0.2.8,many\n").unwrap();
+        let [known, new] = [7, 8].map(|last| Ipv4Addr::new(192, 0, 2, last));
+
+        let mut ledger = Ledger::read(state.path().into());
+        ledger.hold(router, &[new, known]).unwrap();
+        let allotment = ledger.allotment(router);
+        assert_eq!((allotment.cable, ledger.allotment(other).cable), (Some([169, 254, 77, 200].into()), None));
+        assert_eq!(allotment.priorities, [(known, 32768), (new, 32769)].into());
+
+        ledger.hold(other, &[new]).unwrap();
+        ledger.release(router).unwrap();
+        let saved = [Ledger::CABLES, Ledger::PRIORITIES].map(|name| files::salvage(&state.path().join(name)));
+        assert_eq!(saved, ["", "192.0.2.8,32769\n"]);
+    }
+}

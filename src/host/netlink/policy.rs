@@ -1,0 +1,103 @@
+//! Routing rules and permanent neighbours.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use futures::TryStreamExt;
+use ipnet::IpNet;
+use isospin_model::Mac;
+use nix::libc;
+use rtnetlink::{
+    IpVersion,
+    packet_route::{
+        neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+        rule::{RuleAction, RuleAttribute, RuleMessage},
+    },
+};
+
+use super::{Netlink, family, plain, unless, unspecified};
+use crate::plan::namespace::{Found, Layout, Link, Rule, is_neutrons_table};
+
+impl Netlink {
+    /// Like [`observe`](Self::observe), with the rules and neighbours too if the layout has a say in them.
+    pub(crate) async fn observe_for(&self, layout: &Layout) -> Result<Found> {
+        let mut found = self.observe().await?;
+        let Some(policy) = &layout.policy else { return Ok(found) };
+        for version in [IpVersion::V4, IpVersion::V6] {
+            let rules: Vec<_> = self.handle.rule().get(version).execute().try_collect().await.map_err(plain)?;
+            found.policy.rules.extend(rules.iter().filter_map(read_rule));
+        }
+        if policy.neighbours.is_empty() {
+            return Ok(found);
+        }
+        let entries: Vec<_> = self.handle.neighbours().get().execute().try_collect().await.map_err(plain)?;
+        for link in found.links.values() {
+            let own = entries.iter().filter(|entry| entry.header.ifindex == link.index);
+            found.policy.neighbours.insert(link.name.clone(), own.filter_map(read_neighbour).collect());
+        }
+        Ok(found)
+    }
+
+    pub(crate) async fn add_rule(&self, rule: &Rule) -> Result<()> {
+        let mut request = self.handle.rule().add();
+        *request.message_mut() = rule_message(rule);
+        unless(request.execute().await, libc::EEXIST).with_context(|| format!("could not add the rule {rule}"))
+    }
+
+    pub(crate) async fn delete_rule(&self, rule: &Rule) -> Result<()> {
+        let deleted = self.handle.rule().del(rule_message(rule)).execute().await;
+        unless(deleted, libc::ENOENT).with_context(|| format!("could not remove the rule {rule}"))
+    }
+
+    pub(crate) async fn set_neighbour(&self, link: &Link, address: IpAddr, mac: Mac) -> Result<()> {
+        let request = self.handle.neighbours().add(link.index, address).link_layer_address(&mac.0).replace();
+        let set = request.execute().await;
+        set.map_err(plain).with_context(|| format!("could not add the neighbour {address} to {}", link.name))
+    }
+
+    pub(crate) async fn delete_neighbour(&self, link: &Link, address: IpAddr) -> Result<()> {
+        let entry = self.handle.neighbours().add(link.index, address).message_mut().clone();
+        let deleted = self.handle.neighbours().del(entry).execute().await;
+        unless(deleted, libc::ENOENT)
+            .with_context(|| format!("could not remove the neighbour {address} from {}", link.name))
+    }
+}
+
+fn rule_message(rule: &Rule) -> RuleMessage {
+    let mut message = RuleMessage::default();
+    message.header.family = family(rule.from.addr());
+    message.header.action = RuleAction::ToTable;
+    message.header.src_len = rule.from.prefix_len();
+    message.attributes = vec![RuleAttribute::Priority(rule.priority), RuleAttribute::Table(rule.table)];
+    message.attributes.extend((rule.from.prefix_len() > 0).then(|| RuleAttribute::Source(rule.from.addr())));
+    message.attributes.extend(rule.device.clone().map(RuleAttribute::Iifname));
+    message
+}
+
+fn read_rule(message: &RuleMessage) -> Option<Rule> {
+    let from = IpNet::new(unspecified(message.header.family)?, 0).ok()?;
+    let mut rule = Rule { priority: 0, from, device: None, table: message.header.table.into() };
+    for attribute in &message.attributes {
+        match attribute {
+            RuleAttribute::Priority(priority) => rule.priority = *priority,
+            RuleAttribute::Source(address) => rule.from = IpNet::new(*address, message.header.src_len).ok()?,
+            RuleAttribute::Iifname(device) => rule.device = Some(device.clone()),
+            RuleAttribute::Table(table) => rule.table = *table,
+            _ => {}
+        }
+    }
+    (message.header.action == RuleAction::ToTable && is_neutrons_table(rule.table)).then_some(rule)
+}
+
+fn read_neighbour(entry: &NeighbourMessage) -> Option<(IpAddr, Mac)> {
+    let (mut address, mut mac) = (None, None);
+    for attribute in &entry.attributes {
+        match attribute {
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => address = Some((*v4).into()),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => address = Some((*v6).into()),
+            NeighbourAttribute::LinkLayerAddress(octets) => mac = octets.as_slice().try_into().ok().map(Mac),
+            _ => {}
+        }
+    }
+    address.zip(mac).filter(|_| entry.header.state == NeighbourState::Permanent)
+}

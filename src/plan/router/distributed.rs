@@ -1,0 +1,252 @@
+//! A distributed router's part on every host, and the `fip-` namespace through which it reaches the outside.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+};
+
+use ipnet::{IpNet, Ipv4Net};
+use isospin_model::RouterId;
+
+use super::{AGENT_GATEWAY_PREFIX, Contents, Leg, layout, nat::Nat, rules};
+use crate::{
+    msgs::{
+        network_info::Route,
+        router_info::{FloatingIp, RouterInfo, RouterPort},
+    },
+    plan::namespace::{
+        Cable, Device, FIRST_NUMBERED_TABLE, FLOATING_TABLE, Hop, Layout, Policy, Routes, Rule, device_name,
+    },
+    settings::{AgentMode, Settings},
+};
+
+const NEAR_END_PREFIX: &str = "rfp-";
+pub(crate) const FAR_END_PREFIX: &str = "fpr-";
+/// After every floating IP's rule.
+const FAST_EXIT_PRIORITY: u32 = 80000;
+
+/// The numbers that the host has set aside for one router.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Allotment {
+    /// The first of the two addresses of its cable to the `fip-` namespace.
+    pub(crate) cable: Option<Ipv4Addr>,
+    /// The priority of each floating IP's rule.
+    pub(crate) priorities: BTreeMap<Ipv4Addr, u32>,
+}
+
+/// What one router needs of the `fip-` namespace.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Branch {
+    pub(crate) port: RouterPort,
+    pub(crate) cable: Cabling,
+    mtu: Option<u32>,
+    /// Floating IPs, and subnets that are routed without translation.
+    served: BTreeSet<IpNet>,
+    /// The floating IPs whose guests are here, and not only on their way.
+    announced: BTreeSet<Ipv4Addr>,
+    routes: Vec<Route>,
+}
+
+/// The veth pair between a router's namespace and the `fip-` namespace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Cabling {
+    pub(crate) router: RouterId,
+    pub(crate) near: Ipv4Addr,
+}
+
+impl Cabling {
+    pub(crate) fn near_end(self) -> String {
+        device_name(NEAR_END_PREFIX, self.router)
+    }
+
+    pub(crate) fn far_end(self) -> String {
+        device_name(FAR_END_PREFIX, self.router)
+    }
+
+    fn far(self) -> Ipv4Addr {
+        (self.near.to_bits() | 1).into()
+    }
+
+    fn table(self) -> u32 {
+        self.far().to_bits()
+    }
+}
+
+/// Whether the router reaches its external network from this host, through the `fip-` namespace.
+pub(crate) fn has_branch(router: &RouterInfo, settings: &Settings) -> bool {
+    router.distributed
+        && router.gw_port.is_some()
+        && matches!(settings.l3.agent_mode, AgentMode::Dvr | AgentMode::DvrSnat)
+}
+
+/// The floating IPs that are translated in the router's own namespace on this host.
+pub(crate) fn local_floating_ips<'a>(router: &'a RouterInfo, settings: &Settings) -> Vec<&'a FloatingIp> {
+    let is_here = |ip: &&FloatingIp| [&ip.host, &ip.dest_host].contains(&&Some(settings.common.host.clone()));
+    let local = router.floating_ips.iter().filter(|ip| !ip.dvr_snat_bound && has_branch(router, settings));
+    local.filter(is_here).collect()
+}
+
+/// The `qrouter-` namespace. Whatever has no floating IP here is sent on to the `snat-` namespace, wherever that is.
+pub(super) fn local(
+    router: &RouterInfo,
+    interfaces: &[Leg],
+    allotment: &Allotment,
+    settings: &Settings,
+    refused: &mut Vec<String>,
+) -> (Contents, Option<Branch>) {
+    let leads_outside = |route: &Route| {
+        router.gw_port.iter().flat_map(|port| &port.subnets).any(|subnet| subnet.cidr.contains(&route.nexthop))
+    };
+    let (outer_routes, inner_routes): (Vec<_>, Vec<_>) = router.routes.iter().cloned().partition(leads_outside);
+    let mut layout = layout(&inner_routes, interfaces, None, settings, refused);
+    let mut policy = Policy::default();
+    let mut nat = Nat::default();
+
+    let way_out = router.gw_port.as_ref().filter(|_| has_branch(router, settings)).zip(allotment.cable);
+    let mut branch = way_out.and_then(|(gateway, near)| {
+        Some(Branch {
+            port: router.agent_gateway()?.clone(),
+            cable: Cabling { router: router.id, near },
+            mtu: gateway.mtu.filter(|mtu| *mtu > 0),
+            served: BTreeSet::new(),
+            announced: BTreeSet::new(),
+            routes: outer_routes,
+        })
+    });
+    if let Some(branch) = &mut branch {
+        let name = branch.cable.near_end();
+        layout.cables.push(cable_end(&name, branch.cable.near, branch.mtu));
+        policy.tables.insert(FLOATING_TABLE, default_route(&name, branch.cable.far().into()));
+        nat.only_from_outside = true;
+        for ip in local_floating_ips(router, settings) {
+            let floating = ip.floating_ip_address;
+            let Some((fixed, &priority)) = ip.fixed_ip_address.zip(allotment.priorities.get(&floating)) else {
+                continue;
+            };
+            nat.floating.insert(floating, fixed);
+            policy.rules.insert(Rule { priority, from: IpAddr::V4(fixed).into(), device: None, table: FLOATING_TABLE });
+            branch.served.insert(IpAddr::V4(floating).into());
+            branch.announced.extend((ip.host.as_ref() == Some(&settings.common.host)).then_some(floating));
+        }
+    }
+
+    for leg in interfaces {
+        policy.neighbours.insert(leg.device.name.clone(), neighbours(router, leg));
+        let Some(gateway) = &router.gw_port else { continue };
+        match branch.as_mut().filter(|_| shares_scope(leg, gateway)) {
+            Some(branch) => {
+                for from in leg.device.addresses.iter().map(IpNet::trunc) {
+                    policy.rules.insert(Rule {
+                        priority: FAST_EXIT_PRIORITY,
+                        from,
+                        device: None,
+                        table: FLOATING_TABLE,
+                    });
+                    branch.served.insert(from);
+                }
+            }
+            None => redirect_to_snat(router, leg, &mut policy),
+        }
+    }
+    layout.policy = Some(policy);
+
+    // To the rules, the cable is the gateway.
+    let outside = router.gw_port.as_ref().zip(branch.as_ref()).map(|(port, branch)| {
+        let leg = Leg::new(NEAR_END_PREFIX, port, settings);
+        Leg { device: Device { name: branch.cable.near_end(), ..leg.device }, port }
+    });
+    let rules = rules::render(&nat, interfaces, outside.as_ref(), rules::Extras::of_router(settings));
+    (Contents { layout, nat, rules }, branch)
+}
+
+/// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router.
+fn neighbours(router: &RouterInfo, leg: &Leg) -> BTreeMap<IpAddr, isospin_model::Mac> {
+    let known = leg.port.fixed_ips.iter().filter_map(|own| router.neighbours.get(&own.subnet_id));
+    let known = known.flatten().map(|(address, mac)| (*address, *mac));
+    let snat = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
+    let snat = snat.flat_map(|port| port.fixed_ips.iter().map(|fixed| (fixed.ip_address, port.mac_address)));
+    known.chain(snat).filter(|(address, _)| leg.device.is_beside(*address)).collect()
+}
+
+/// Within one named IPv4 address scope nothing is translated, so traffic can leave from any host.
+fn shares_scope(leg: &Leg, gateway: &RouterPort) -> bool {
+    let is_ipv4 = leg.device.addresses.iter().all(|own| own.addr().is_ipv4());
+    is_ipv4 && gateway.scope("4").is_some() && leg.port.scope("4") == gateway.scope("4")
+}
+
+fn redirect_to_snat(router: &RouterInfo, leg: &Leg, policy: &mut Policy) {
+    let ports = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
+    let addresses: Vec<_> = ports.flat_map(|port| &port.fixed_ips).map(|fixed| fixed.ip_address).collect();
+    for own in &leg.device.addresses {
+        if let Some(snat) = addresses.iter().find(|address| own.contains(*address)) {
+            let table = table_of(*own);
+            policy.tables.insert(table, default_route(&leg.device.name, *snat));
+            policy.rules.insert(Rule { priority: table, from: *own, device: None, table });
+        }
+    }
+}
+
+/// The number that a stock agent gives the table and rule of an interface's address.
+pub(super) fn table_of(own: IpNet) -> u32 {
+    const LOW_BITS: u32 = (1 << 30) - 1;
+    let number = match own {
+        IpNet::V4(own) => own.addr().to_bits(),
+        IpNet::V6(own) => {
+            let sum = crc32(own.to_string().as_bytes());
+            (sum >> 30) ^ (sum & LOW_BITS)
+        }
+    };
+    if number < FIRST_NUMBERED_TABLE { number + LOW_BITS } else { number }
+}
+
+fn crc32(bytes: &[u8]) -> u32 {
+    let shift = |sum: u32, _| (sum >> 1) ^ (0xedb8_8320 * (sum & 1));
+    !bytes.iter().fold(!0, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), shift))
+}
+
+fn default_route(device: &str, via: IpAddr) -> Routes {
+    [(IpNet::new_assert(via, 0).trunc(), [Hop { device: device.to_owned(), via: Some(via) }].into())].into()
+}
+
+fn cable_end(name: &str, address: Ipv4Addr, mtu: Option<u32>) -> Cable {
+    Cable { name: name.to_owned(), mtu, addresses: [Ipv4Net::new_assert(address, 31).into()].into() }
+}
+
+/// A host's way out to one external network.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Exit {
+    /// The latest that any router has heard of it.
+    pub(crate) port: RouterPort,
+    pub(crate) branches: BTreeMap<RouterId, Branch>,
+}
+
+impl Exit {
+    /// The `fip-` namespace. It answers ARP for whatever its main table routes, so each router's way out has a table
+    /// of its own. What belongs to the `undecided` routers stays as it is.
+    pub(crate) fn plan(&self, undecided: impl IntoIterator<Item = Cabling>, settings: &Settings) -> Contents {
+        let gateway = Leg::new(AGENT_GATEWAY_PREFIX, &self.port, settings);
+        let ways_out = |routes: &[Route]| layout(routes, &[], Some(&gateway), settings, &mut Vec::new());
+        let mut layout: Layout = ways_out(&[]);
+        layout.routes.retain(|_, hops| hops.iter().all(|hop| hop.via.is_none()));
+        let mut policy = Policy::default();
+        for Branch { cable, mtu, served, routes, .. } in self.branches.values() {
+            let (name, table) = (cable.far_end(), cable.table());
+            layout.cables.push(cable_end(&name, cable.far(), *mtu));
+            let hop = Hop { device: name.clone(), via: Some(cable.near.into()) };
+            layout.routes.extend(served.iter().map(|prefix| (*prefix, [hop.clone()].into())));
+
+            let mut own = ways_out(routes).routes;
+            own.retain(|to, hops| to.addr().is_ipv4() && hops.iter().all(|hop| hop.via.is_some()));
+            policy.tables.insert(table, own);
+            policy.rules.insert(Rule { priority: table, from: IpNet::default(), device: Some(name), table });
+        }
+        layout.policy = Some(policy);
+        layout.spared = undecided.into_iter().map(|cable| (cable.far_end(), cable.table())).collect();
+        Contents { layout, nat: Nat::default(), rules: rules::untracked() }
+    }
+
+    /// The floating IPs that the outside should look for on this host.
+    pub(crate) fn announced(&self) -> BTreeSet<IpAddr> {
+        self.branches.values().flat_map(|branch| &branch.announced).map(|address| IpAddr::V4(*address)).collect()
+    }
+}
