@@ -89,6 +89,10 @@ pub(crate) enum Step {
     Qos {
         effect: String,
     },
+    /// A distributed router's MAC address is exchanged for a host's DVR MAC as it leaves, or back as it arrives.
+    Distributed {
+        leaving: bool,
+    },
     /// Each of `rules` allows it. If there are none, the switch and the server's rules disagree.
     Allowed {
         port: PortId,
@@ -151,6 +155,8 @@ impl fmt::Display for Step {
         let way = |direction: &Direction| if *direction == Direction::Egress { "out of" } else { "into" };
         match self {
             Self::Entered { from, network, segment } => write!(f, "enters network {network} ({segment}) from {from}"),
+            Self::Distributed { leaving: true } => write!(f, "takes this host's DVR MAC in place of the router's"),
+            Self::Distributed { leaving: false } => write!(f, "comes from another host's copy of a distributed router"),
             Self::Qos { effect } => write!(f, "QoS {effect}"),
             Self::Allowed { port, direction, rules } if rules.is_empty() => {
                 write!(

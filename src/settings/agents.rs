@@ -26,6 +26,7 @@ options! {
         vxlan_udp_port: u16 = "4789", "The UDP port of VXLAN tunnels.", roles(OVS), at_least(1);
         l2_population: bool = "false", "Take forwarding entries from the server instead of learning them.", roles(OVS);
         arp_responder: bool = "false", "Answer ARP for remote ports locally.", roles(OVS);
+        enable_distributed_routing: bool = "false", "Switch for distributed routers. With tunnels it needs l2_population, and turns arp_responder on.", roles(OVS);
         dont_fragment: bool = "true", "Set the DF bit on tunnel packets.", roles(OVS);
         tunnel_csum: bool = "false", "Checksum tunnel packets.", roles(OVS);
         dscp: Option<u8> = "", "The DSCP value of tunnel packets.", roles(OVS), within(0, 63);

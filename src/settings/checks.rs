@@ -78,6 +78,12 @@ impl Checker<'_> {
             "tunnel_types",
             "needs an address in [ovs] local_ip",
         );
+        self.require(
+            !agent.enable_distributed_routing || agent.tunnel_types.is_empty() || agent.l2_population,
+            "agent",
+            "enable_distributed_routing",
+            "with tunnel_types, needs l2_population",
+        );
         let connection = ovs.ovsdb_connection.parse::<isospin_ovs::Endpoint>().is_ok();
         self.require(connection, "ovs", "ovsdb_connection", "isospin supports unix:PATH and tcp:HOST:PORT");
 

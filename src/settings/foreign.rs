@@ -47,7 +47,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "dnsmasq_txt_record", DHCP, Names(&[]), "TXT records (put txt-record= in dnsmasq_config_file)"),
     (DEFAULT, "ha_conntrackd_enabled", L3, Flag(false), "sharing tracked connections between HA routers"),
     (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
-    ("agent", "enable_distributed_routing", OVS, Flag(false), "distributed routers"),
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
     ("ovs", "idc_lb_vxlan_remote_ips", OVS, Names(&[]), "tunnels to external load balancers"),
     ("ovs_driver", "vnic_type_prohibit_list", SERVER, Names(&[]), "prohibiting VNIC types"),

@@ -12,7 +12,7 @@ use crate::{
         cache,
         switch::{
             Switch, bridge, explain,
-            extensions::{hybrid, qos},
+            extensions::{distributed, hybrid, qos},
             mesh, roster, takeover, trace, verify, vswitchd,
         },
     },
@@ -48,6 +48,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .children(firewall.map(|firewall| Child::group("security-groups", &firewall.remotes.group)))
         .child(Child::group("ports", &switch.roster.group))
         .children(switch.mesh.iter().map(|mesh| mesh::child(&switch, mesh)))
+        .children(distributed::child(&switch))
         .children(planners)
         .children(firewall.map(|_| hybrid::child(&switch)))
         .children(qos::child(&switch));

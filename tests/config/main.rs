@@ -147,7 +147,7 @@ fn the_report_for_people_sorts_out_every_line() {
     let home = Home::with(&[(
         "agent.ini",
         "[DEFAULT]\nhost = node1\ntransport_url = rabbit://u:hunter2@mq/\nforce_metadata = true\n\
-         [agent]\npolling_interval = 2\nenable_distributed_routing = True\nextensions = qos,log\narp_respnder = on\n\
+         [agent]\npolling_interval = 2\nbaremetal_smartnic = True\nextensions = qos,log\narp_respnder = on\n\
          [ovs]\nlocal_ip = 10.0.0.256",
     )]);
     let output = home.run("check-config ovs --config-file agent.ini --config-dir .");
@@ -160,11 +160,11 @@ fn the_report_for_people_sorts_out_every_line() {
 #[test]
 fn an_unsupported_option_stops_the_start() {
     let (_broker, isolated) = isolated();
-    let home = Home::with(&[("a.ini", &format!("[agent]\nenable_distributed_routing = true\n{isolated}"))]);
+    let home = Home::with(&[("a.ini", &format!("[agent]\nbaremetal_smartnic = true\n{isolated}"))]);
     let output = home.run("agent ovs --config-file a.ini");
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success());
-    assert!(error.contains("a.ini:2: [agent] enable_distributed_routing: isospin does not support"), "{error}");
+    assert!(error.contains("a.ini:2: [agent] baremetal_smartnic: isospin does not support"), "{error}");
     assert!(!home.0.path().join("state").exists());
 }
 

@@ -10,6 +10,7 @@ use crate::{
     bus::Endpoint,
     msgs::{
         Version,
+        dvr::DvrMacAddressUpdate,
         l2::{AddFdbEntries, RemoveFdbEntries, TunnelDelete, TunnelUpdate, UpdateFdbEntries},
         objects::id_of,
         resources::{Event, Push, ResourceType},
@@ -29,7 +30,7 @@ pub(crate) fn resource_versions() -> BTreeMap<String, Version> {
 }
 
 pub(super) fn all(cache: &Cache) -> Vec<Endpoint> {
-    let Profile { firewall, qos, l2_population, tunnel_types, .. } = cache.state().profile().clone();
+    let Profile { firewall, qos, l2_population, distributed, tunnel_types, .. } = cache.state().profile().clone();
     let mut kinds = vec![ResourceType::Port, ResourceType::Network];
     if firewall {
         kinds.extend([ResourceType::SecurityGroup, ResourceType::SecurityGroupRule, ResourceType::AddressGroup]);
@@ -54,6 +55,10 @@ pub(super) fn all(cache: &Cache) -> Vec<Endpoint> {
                 .on_cast(apply(cache, |state, cast: RemoveFdbEntries| state.remove_fdb_entries(cast.fdb_entries)))
                 .on_cast(apply(cache, |state, cast: UpdateFdbEntries| state.update_fdb_entries(cast.fdb_entries))),
         );
+    }
+    if distributed {
+        let updated = apply(cache, |state, cast: DvrMacAddressUpdate| state.dvr_macs_updated(&cast.dvr_macs));
+        endpoints.push(Endpoint::fanouts("dvr-macs", [topics::DVR_UPDATE]).on_cast(updated));
     }
     endpoints.into_iter().map(|endpoint| endpoint.version(AGENT_VERSION)).collect()
 }

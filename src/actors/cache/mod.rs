@@ -19,7 +19,7 @@ use changes::Followers;
 use disk::Disk;
 pub(crate) use disk::{OWN_PROBE_MS, discard};
 pub(crate) use endpoints::resource_versions;
-use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use isospin_model::{AddressGroupId, Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 use isospin_supervision::Child;
 use tokio::sync::{Notify, watch};
 
@@ -67,6 +67,7 @@ fn profile(settings: &Settings) -> Profile {
         local_ip: settings.ovs.local_ip,
         l2_population: settings.agent.l2_population && !tunnel_types.is_empty(),
         tunnel_types,
+        distributed: settings.agent.enable_distributed_routing,
         firewall: groups.enable_security_group && groups.firewall_driver != FirewallDriver::Noop,
         qos: settings.agent.extensions.contains(&AgentExtension::Qos),
     }
@@ -152,6 +153,15 @@ impl Cache {
 
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
         self.state().forwarding(network)
+    }
+
+    pub(crate) fn dvr_mac(&self) -> Lookup<Mac> {
+        self.state().dvr_mac()
+    }
+
+    /// The other hosts' DVR MACs.
+    pub(crate) fn dvr_peers(&self) -> BTreeSet<Mac> {
+        self.state().dvr_peers()
     }
 
     pub(crate) fn report_state(&self, port: PortId) -> ReportState {

@@ -11,6 +11,7 @@ use super::{Cache, endpoints::receive, lock};
 use crate::{
     bus::{Bus, RpcError},
     msgs::{
+        dvr::{DvrMac, GetDvrMacAddressByHost, GetDvrMacAddressList},
         l2::TunnelSync,
         resources::{BulkPull, Pull, ResourceType},
     },
@@ -75,6 +76,16 @@ async fn ask(cache: &Cache, bus: &Bus, ticket: Ticket) -> Result<(), (Ticket, Rp
                 Err(error) => Err((ticket, error)),
             };
         }
+        Ask::DvrMacs => {
+            let host = cache.state().profile().host.clone();
+            return match dvr_macs(bus, host).await {
+                Ok((own, all)) => {
+                    cache.change(|state| state.dvr_macs_pulled(ticket, own.mac_address, &all));
+                    Ok(())
+                }
+                Err(error) => Err((ticket, error)),
+            };
+        }
         Ask::Port => (ResourceType::Port, "id"),
         Ask::Members => (ResourceType::Port, "security_group_ids"),
         Ask::NetworkPorts => (ResourceType::Port, "network_id"),
@@ -102,4 +113,8 @@ async fn ask(cache: &Cache, bus: &Bus, ticket: Ticket) -> Result<(), (Ticket, Rp
         }
         Err(error) => Err((ticket, error)),
     }
+}
+
+async fn dvr_macs(bus: &Bus, host: String) -> Result<(DvrMac, Vec<DvrMac>), RpcError> {
+    Ok((bus.call_server(&GetDvrMacAddressByHost { host }).await?, bus.call_server(&GetDvrMacAddressList {}).await?))
 }

@@ -81,7 +81,14 @@ fn walk(switch: &Switch, id: PortId, steps: &mut Vec<Step>) -> Result<(), Step> 
 fn bound(switch: &Switch, known: &HostPort) -> Result<Step, Step> {
     let host = &switch.settings.common.host;
     let cause = match (port::segment(known), &known.placement) {
-        (Some(segment), _) if known.port.admin_state_up => return Ok(Step::done("bound", None, segment)),
+        (Some(segment), _) if known.port.admin_state_up => {
+            let copy = match &known.placement {
+                _ if known.port.is_distributed() => ", as this host's copy of a distributed router's port".to_owned(),
+                Placement::Elsewhere(active) => format!(", standing by for {active}"),
+                _ => String::new(),
+            };
+            return Ok(Step::done("bound", None, format!("{segment}{copy}")));
+        }
         (Some(_), _) => return Err(Step::awaited("enabled", "the port's admin_state_up is false")),
         (None, Placement::Elsewhere(other)) => format!("the port is bound to {other}, and this is {host}"),
         (None, Placement::Failed) => {

@@ -25,10 +25,13 @@ use super::{
 use crate::{
     actors::cache::Key,
     plan::flows::{
-        LocalVlan, Owner, integration, physical,
+        LocalVlan, Owner,
+        integration::{self, Egress},
+        physical,
         tunnel::{self, Remotes},
         vlans::{Record, Vlans},
     },
+    settings::Settings,
 };
 
 #[derive(Default)]
@@ -118,6 +121,11 @@ pub(super) fn records(switch: &Switch, ovsdb: &Ovsdb) -> Vec<Record> {
     })
 }
 
+/// A distributed router cannot ask other hosts for an address, so it turns the ARP responder on.
+pub(super) fn answers_arp(Settings { agent, .. }: &Settings) -> bool {
+    agent.l2_population && (agent.arp_responder || agent.enable_distributed_routing && !agent.tunnel_types.is_empty())
+}
+
 fn unstarted() -> Readiness {
     Readiness::Waiting("the network's flows".to_owned())
 }
@@ -193,8 +201,9 @@ impl Network {
                 (Some(inner), None)
             }
         };
-        let direct = switch.settings.agent.explicitly_egress_direct;
-        switch.integration.set(owner, integration::network(self.vlan, &self.segment, uplink, direct));
+        let agent = &switch.settings.agent;
+        let egress = Egress { direct: agent.explicitly_egress_direct, distributed: agent.enable_distributed_routing };
+        switch.integration.set(owner, integration::network(self.vlan, &self.segment, uplink, egress));
         if uplink.is_some() && !self.has_its_tunnels(switch) {
             // A network that works is not held up by one more tunnel.
             if *self.readiness.borrow() != Readiness::Ready {
@@ -237,7 +246,7 @@ impl Network {
         let ports = mesh.ports.borrow();
         let port = |host: &IpAddr| ports.get(&(kind, *host))?.as_ref().ok().copied();
         let answered = entries.arp.iter().filter_map(|(address, &mac)| match address {
-            IpAddr::V4(address) if agent.arp_responder => Some((*address, mac)),
+            IpAddr::V4(address) if answers_arp(&switch.settings) => Some((*address, mac)),
             _ => None,
         });
         let remotes = Remotes {

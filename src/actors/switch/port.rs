@@ -346,21 +346,22 @@ impl Pass<'_> {
 /// The segment that the port is to be wired to here.
 pub(super) fn segment(known: &HostPort) -> Option<&Segment> {
     match &known.placement {
-        // The ports of a standby router are bound to the host of the active one.
-        Placement::Elsewhere(_) if known.port.device_owner.starts_with("network:") => {
-            known.port.bindings.iter().find(|binding| binding.active)?.segment.as_ref().map(|(_, segment)| segment)
-        }
+        Placement::Elsewhere(_) => known.port.standby_segment(),
         placement => placement.segment(),
     }
 }
 
 fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: bool) -> Attachment {
     let port = &known.port;
+    let standby = matches!(known.placement, Placement::Elsewhere(_));
+    // A fail-over moves the address before the binding follows, so it is where it was last heard from.
+    let resident = matches!(known.placement, Placement::Here(_)) && !port.may_fail_over();
+    let pairs = port.allowed_address_pairs.iter().map(|pair| pair.mac);
     Attachment {
         ofport,
         vlan: network.vlan,
-        home: matches!(known.placement, Placement::Here(_)).then_some(port.mac),
-        roaming: port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]).collect(),
+        home: (resident || port.is_distributed()).then_some(port.mac),
+        roaming: pairs.chain((!standby).then_some(port.mac)).collect(),
         open: !port.port_security || port.device_owner.starts_with("network:"),
         filtered,
     }

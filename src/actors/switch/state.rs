@@ -6,7 +6,7 @@ use isospin_ovs::OpenVswitch;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
-use super::layout;
+use super::{layout, network};
 use crate::{
     actors::cache,
     host,
@@ -48,6 +48,15 @@ impl Announcer {
         });
     }
 
+    /// The host has its DVR MAC.
+    pub(super) fn enter_distributed_mode(&self) {
+        self.current.send_if_modified(|state| {
+            let set =
+                |state: &mut AgentState| state.configurations.insert("in_distributed_mode".to_owned(), true.into());
+            state.as_mut().and_then(set).is_some_and(|before| before == false)
+        });
+    }
+
     pub(super) fn fall_silent(&self) {
         self.current.send_replace(None);
     }
@@ -69,8 +78,8 @@ fn configurations(settings: &Settings) -> Map<String, Value> {
         "tunnel_types": agent.tunnel_types,
         "tunneling_ip": ovs.local_ip,
         "l2_population": agent.l2_population,
-        "arp_responder_enabled": agent.l2_population && agent.arp_responder,
-        "enable_distributed_routing": false,
+        "arp_responder_enabled": network::answers_arp(settings),
+        "enable_distributed_routing": agent.enable_distributed_routing,
         "in_distributed_mode": false,
         "baremetal_smartnic": false,
         "ovs_hybrid_plug": hybrid,

@@ -116,8 +116,10 @@ pub(super) fn awaited(switch: &Switch) -> Option<String> {
     }
     let Some(ports) = switch.roster.listed() else { return Some("the list of ports".to_owned()) };
     let tunnels = switch.mesh.iter().flat_map(|mesh| mesh.owners());
+    let macs = switch.settings.agent.enable_distributed_routing.then_some(Owner::DvrMacs);
     let counts = [
         ("the server's word on ports", switch.takeover.undecided(ports.into_iter().map(Owner::Port))),
+        ("the server's list of DVR MACs", switch.takeover.undecided(macs)),
         ("tunnels", switch.takeover.undecided(tunnels)),
         ("networks", switch.takeover.undecided(switch.networks.all().iter().map(|network| network.owner()))),
     ];

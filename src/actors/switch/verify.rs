@@ -6,6 +6,7 @@ use isospin_ovs::{Ovsdb, Replica};
 use super::{
     Switch,
     bridge::{Bridge, Link, Progress, plan},
+    extensions::distributed,
     network::Readiness,
     port,
     roster::{self, DeviceState},
@@ -31,6 +32,9 @@ pub(crate) async fn differences(switch: &Switch) -> Result<Vec<Difference>> {
         if problems.len() > MOST_PER_BRIDGE {
             found.push(Difference::new(&object, format!("and {} more", problems.len() - MOST_PER_BRIDGE)));
         }
+    }
+    if switch.settings.agent.enable_distributed_routing && switch.cache.dvr_mac().known().is_none() {
+        found.push(Difference::new("distributed routing", format!("waiting for {}", distributed::AWAITED)));
     }
     found.extend(of_tunnels(switch, &ovsdb));
     for network in switch.networks.all() {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, Segment, SegmentId};
+use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, Segment, SegmentId, SubnetId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -23,6 +23,9 @@ pub(crate) struct Port {
     /// `ACTIVE`, `DOWN`, `BUILD` or `ERROR`.
     pub status: String,
     pub fixed_ips: Vec<IpAddr>,
+    /// The subnet of each of `fixed_ips`.
+    #[serde(default)]
+    pub subnets: Vec<(IpAddr, SubnetId)>,
     pub allowed_address_pairs: Vec<Address>,
     pub port_security: bool,
     pub security_groups: BTreeSet<SecurityGroupId>,
@@ -70,7 +73,32 @@ impl Placement {
     }
 }
 
+const DISTRIBUTED_OWNER: &str = "network:router_interface_distributed";
+const FAILING_OVER_OWNERS: [&str; 2] = ["network:ha_router_replicated_interface", "network:router_centralized_snat"];
+
 impl Port {
+    /// Whether it is a distributed router's, and so bound and active on many hosts at once.
+    pub(crate) fn is_distributed(&self) -> bool {
+        self.device_owner == DISTRIBUTED_OWNER
+    }
+
+    /// Whether it is on a tenant's side of a router that may have standbys.
+    pub(crate) fn may_fail_over(&self) -> bool {
+        FAILING_OVER_OWNERS.contains(&self.device_owner.as_str())
+    }
+
+    /// Whether it may be on hosts that its bindings do not name.
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.is_distributed() || self.may_fail_over() || self.device_owner == "network:router_gateway"
+    }
+
+    /// The segment for a host that it is not bound to. A standby router's ports are bound to the active one's host.
+    pub(crate) fn standby_segment(&self) -> Option<&Segment> {
+        let active =
+            self.bindings.iter().find(|binding| binding.active && self.device_owner.starts_with("network:"))?;
+        active.segment.as_ref().map(|(_, segment)| segment)
+    }
+
     /// Fixed addresses and allowed pairs.
     pub(crate) fn addresses(&self) -> Vec<Address> {
         let fixed = self.fixed_ips.iter().map(|&ip| Address { mac: self.mac, ip: ip.into() });
@@ -132,6 +160,7 @@ struct WirePort {
 #[derive(Deserialize)]
 struct WireAllocation {
     ip_address: IpAddr,
+    subnet_id: Option<SubnetId>,
 }
 
 #[derive(Deserialize)]
@@ -182,6 +211,21 @@ impl WireSegment {
 }
 
 impl WireBinding {
+    /// A distributed port's own binding names no host, and stock sends just one of its distributed bindings. Only the
+    /// levels tell of every host.
+    fn distributed(levels: &[WireLevel]) -> Vec<Binding> {
+        let last: BTreeMap<_, _> = levels.iter().map(|level| ((&level.host, level.level), level)).collect();
+        let by_host: BTreeMap<_, _> = last.into_iter().map(|((host, _), level)| (host, level)).collect();
+        let binding = |level: &WireLevel| Binding {
+            host: level.host.clone(),
+            active: true,
+            failed: false,
+            migrating_to: None,
+            segment: level.segment.as_ref().and_then(|segment| segment.data.read()),
+        };
+        by_host.into_values().map(binding).collect()
+    }
+
     fn read(self, levels: &[WireLevel]) -> Binding {
         let host = self.host.unwrap_or_default();
         let last = levels.iter().filter(|level| level.host == host).max_by_key(|level| level.level);
@@ -204,6 +248,15 @@ impl Object for Port {
             |pair: &WirePair| Some(Address { mac: pair.mac_address.parse().ok()?, ip: prefix(&pair.ip_address)? });
         let fixed_ips: BTreeSet<_> = wire.fixed_ips.iter().map(|allocation| allocation.ip_address).collect();
         let pairs: BTreeSet<_> = wire.allowed_address_pairs.iter().filter_map(pair).collect();
+        let subnets: BTreeSet<_> = wire
+            .fixed_ips
+            .iter()
+            .filter_map(|allocation| Some((allocation.ip_address, allocation.subnet_id?)))
+            .collect();
+        let bindings = match wire.device_owner.as_deref() {
+            Some(DISTRIBUTED_OWNER) => WireBinding::distributed(&wire.binding_levels),
+            _ => wire.bindings.into_iter().map(|binding| binding.read(&wire.binding_levels)).collect(),
+        };
         Ok(Self {
             id: wire.id,
             revision: wire.revision_number.unwrap_or(0),
@@ -213,11 +266,12 @@ impl Object for Port {
             device_owner: wire.device_owner.unwrap_or_default(),
             status: wire.status.unwrap_or_default(),
             fixed_ips: fixed_ips.into_iter().collect(),
+            subnets: subnets.into_iter().collect(),
             allowed_address_pairs: pairs.into_iter().collect(),
             port_security: wire.security.is_none_or(|security| security.data.port_security_enabled),
             security_groups: wire.security_group_ids.unwrap_or_default(),
             qos_policy_id: wire.qos_policy_id,
-            bindings: wire.bindings.into_iter().map(|binding| binding.read(&wire.binding_levels)).collect(),
+            bindings,
         })
     }
 }

@@ -12,6 +12,8 @@ use super::{HostState, Knowledge, Query, Tick};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Ask {
     Tunnels(TunnelType),
+    /// This host's, and everyone's.
+    DvrMacs,
     Port,
     Network,
     SecurityGroup,
@@ -32,7 +34,7 @@ impl Ask {
             Self::Port | Self::Network => 64,
             Self::SecurityGroup | Self::Rules | Self::AddressGroup => 16,
             Self::Members | Self::NetworkPorts => 4,
-            Self::Tunnels(_) | Self::QosPolicy => 1,
+            Self::Tunnels(_) | Self::DvrMacs | Self::QosPolicy => 1,
         }
     }
 }

@@ -20,6 +20,8 @@ pub(super) type Id = (ResourceType, Uuid);
 pub(super) struct Query(pub Ask, pub Uuid);
 
 impl Query {
+    pub(super) const DVR_MACS: Self = Self(Ask::DvrMacs, Uuid::nil());
+
     pub(super) fn port(port: PortId) -> Self {
         Self(Ask::Port, port.0)
     }
@@ -46,6 +48,7 @@ impl Query {
         let Self(ask, id) = self;
         Some(match ask {
             Ask::Tunnels(_) => Key::Tunnels,
+            Ask::DvrMacs => Key::DvrMac,
             Ask::Port => Key::Port(PortId(id)),
             Ask::SecurityGroup | Ask::Rules => Key::SecurityGroup(SecurityGroupId(id)),
             Ask::Members => Key::Members(SecurityGroupId(id)),
@@ -143,6 +146,8 @@ impl Item {
                 let own = [Query::port(port.id), Query(Ask::Network, port.network_id.0)];
                 own.into_iter().chain(groups).chain(policy(port.qos_policy_id)).collect()
             }
+            // A standby must know where the rest of the network is before it is called upon.
+            Self::Port(port) if port.is_replicated() => vec![Query(Ask::Network, port.network_id.0)],
             Self::Network(network) => Vec::from_iter(policy(network.qos_policy_id)),
             Self::Rule(rule) => match rule.traffic.as_ref().map(|traffic| traffic.remote) {
                 Ok(Remote::Group(group)) => vec![Query(Ask::Members, group.0)],

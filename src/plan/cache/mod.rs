@@ -5,6 +5,7 @@
 //! goes, so does its answer, and pushes that answer no wanted query are dropped.
 
 mod agenda;
+mod dvr;
 mod index;
 mod item;
 mod overlay;
@@ -23,6 +24,7 @@ use std::{
 
 use agenda::Agenda;
 pub(crate) use agenda::{Ask, Ticket};
+use dvr::DvrMacs;
 pub(crate) use index::Index;
 use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 use item::{Id, Query};
@@ -42,6 +44,7 @@ pub(crate) struct Profile {
     pub local_ip: Option<IpAddr>,
     pub tunnel_types: Vec<TunnelType>,
     pub l2_population: bool,
+    pub distributed: bool,
     pub firewall: bool,
     pub qos: bool,
 }
@@ -60,6 +63,10 @@ pub(crate) enum Key {
     QosPolicy(QosPolicyId),
     Tunnels,
     Forwarding(NetworkId),
+    /// This host's.
+    DvrMac,
+    /// The other hosts' DVR MACs.
+    DvrPeers,
 }
 
 /// Orders events; the disk copy predates them all.
@@ -98,6 +105,7 @@ pub(crate) struct HostState {
     past: Past,
     agenda: Agenda,
     overlay: Overlay,
+    dvr: DvrMacs,
     reports: Reports,
     changed: BTreeSet<Key>,
 }
@@ -107,6 +115,9 @@ impl HostState {
         let mut state = Self { profile, ..Self::default() };
         for kind in state.profile.tunnel_types.clone() {
             state.want(Query::tunnels(kind));
+        }
+        if state.profile.distributed {
+            state.want(Query::DVR_MACS);
         }
         state
     }

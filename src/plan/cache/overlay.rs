@@ -17,13 +17,6 @@ use crate::msgs::{
     objects::Port,
 };
 
-/// Router ports that are on hosts which their bindings do not name.
-const SPREAD_OWNERS: [&str; 3] = [
-    "network:router_interface_distributed",
-    "network:ha_router_replicated_interface",
-    "network:router_centralized_snat",
-];
-
 /// Where a network's frames go.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Forwarding {
@@ -303,7 +296,7 @@ impl HostState {
         let is_on = |host: &String| {
             let mut hosts =
                 port.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]);
-            hosts.any(|bound| bound == Some(host)) || SPREAD_OWNERS.contains(&port.device_owner.as_str())
+            hosts.any(|bound| bound == Some(host)) || port.is_replicated()
         };
         let synced = |&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed;
         self.overlay.at(remote).any(|endpoint| endpoint.host.as_ref().is_none_or(is_on))

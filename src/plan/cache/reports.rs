@@ -47,6 +47,8 @@ struct Report {
     status: DeviceStatus,
     /// Of the port that the switch had wired.
     revision: Option<u64>,
+    /// Whether it was a distributed port with a binding for this host.
+    bound: bool,
     acknowledged: Option<(Tick, SystemTime)>,
     failures: u32,
     trouble: Option<String>,
@@ -102,12 +104,20 @@ impl HostState {
             return;
         }
         let disputed = self.disputes(port, status);
+        // A distributed port's status is that of all its hosts, so it does not show whether ours has been heard.
+        let bound = self
+            .confirmed(port)
+            .is_some_and(|known| known.port.is_distributed() && known.placement.segment().is_some());
         match self.reports.by_port.get_mut(&port) {
-            Some(last) if last.status == status && !(disputed && last.revision != revision) => last.revision = revision,
+            Some(last)
+                if last.status == status && (last.bound || !bound) && !(disputed && last.revision != revision) =>
+            {
+                (last.revision, last.bound) = (revision, bound)
+            }
             _ => {
                 self.reports
                     .by_port
-                    .insert(port, Report { status, revision, acknowledged: None, failures: 0, trouble: None });
+                    .insert(port, Report { status, revision, bound, acknowledged: None, failures: 0, trouble: None });
                 self.reports.queue(port);
             }
         }
@@ -231,7 +241,10 @@ impl HostState {
         let ports = self.reasons.get(&Query(Ask::Network, network.0)).map(|(_, port)| PortId(port));
         let is_up =
             |port: &PortId| self.reports.by_port.get(port).is_some_and(|report| report.status == DeviceStatus::Up);
-        let is_tunnelled = |known: HostPort| matches!(known.placement, Placement::Here(Segment::Tunnel { .. }));
+        let is_tunnelled = |known: HostPort| match &known.placement {
+            Placement::Elsewhere(_) => matches!(known.port.standby_segment(), Some(Segment::Tunnel { .. })),
+            placement => matches!(placement, Placement::Here(Segment::Tunnel { .. })),
+        };
         let mut free = ports.filter(is_up).filter(|port| !self.reports.in_flight.contains(port));
         free.find(|&port| self.confirmed(port).is_some_and(is_tunnelled))
     }

@@ -8,7 +8,7 @@ use std::{
 use isospin_model::{NetworkId, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use super::{FROM_DISK, Forwarding, HostState, Item, Knowledge, Query, store::Source};
+use super::{FROM_DISK, Forwarding, HostState, Item, Knowledge, Query, dvr::SavedMacs, store::Source};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Saved {
@@ -17,6 +17,8 @@ pub(crate) struct Saved {
     objects: Vec<Item>,
     tunnels: BTreeSet<(TunnelType, IpAddr)>,
     forwarding: BTreeMap<NetworkId, Forwarding>,
+    #[serde(default)]
+    dvr_macs: SavedMacs,
 }
 
 impl HostState {
@@ -27,6 +29,7 @@ impl HostState {
             objects: self.held.values().map(|held| held.item.clone()).collect(),
             tunnels: self.overlay.endpoints(),
             forwarding: self.overlay.networks().map(|network| (network, self.forwarding(network))).collect(),
+            dvr_macs: self.save_dvr_macs(),
         }
     }
 
@@ -49,6 +52,7 @@ impl HostState {
                 self.recall_forwarding(network, forwarding);
             }
         }
+        self.recall_dvr_macs(saved.dvr_macs);
         saved.answered.into_iter().for_each(|query| self.learn(query, Knowledge::Remembered));
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum Lookup<T> {
 }
 
 impl<T> Lookup<T> {
-    fn new(knowledge: Knowledge, value: Option<T>) -> Self {
+    pub(super) fn new(knowledge: Knowledge, value: Option<T>) -> Self {
         match (knowledge, value) {
             (Knowledge::Confirmed, Some(value)) => Self::Confirmed(value),
             (Knowledge::Confirmed, None) => Self::Absent,

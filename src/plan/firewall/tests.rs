@@ -52,6 +52,7 @@ fn port(host: u32) -> Port {
         device_owner: "compute:nova".to_owned(),
         status: "ACTIVE".to_owned(),
         fixed_ips: vec![ip(host, Ethertype::Ipv4), ip(host, Ethertype::Ipv6)],
+        subnets: Vec::new(),
         allowed_address_pairs: vec![Address { mac: mac(90 + host), ip: format!("10.9.{host}.0/24").parse().unwrap() }],
         port_security: true,
         security_groups: BTreeSet::new(),

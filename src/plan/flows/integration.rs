@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 use isospin_model::{Mac, Segment};
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
-use super::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, learn_sender, otherwise};
+use super::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, distributed, learn_sender, otherwise};
 
 /// The tables that switching uses. Numbers up to 60, and 94, mean what they mean to the stock agent.
 pub(crate) mod table {
@@ -76,17 +76,26 @@ pub(crate) fn base(igmp_snooping: bool, most_learned: u32) -> Vec<Flow> {
     flows
 }
 
+/// How frames leave the host.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Egress {
+    /// Whether local ports' unicast for unknown addresses goes to the uplink alone.
+    pub direct: bool,
+    /// Whether they pass the tables of distributed routers.
+    pub distributed: bool,
+}
+
 /// A network's flooding, and its way in and out through `uplink`, the port towards the tunnel or physical bridge.
-///
-/// With `egress_direct`, local ports' unicast for unknown addresses goes to the uplink alone.
-pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>, egress_direct: bool) -> Vec<Flow> {
-    let outward =
-        || uplink.into_iter().flat_map(|port| [Action::PushVlan, Action::set_vlan(vlan.get()), Action::Output(port)]);
+pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>, egress: Egress) -> Vec<Flow> {
+    let send = |port| vec![Action::PushVlan, Action::set_vlan(vlan.get()), Action::Output(port)];
+    let leave =
+        |port| if egress.distributed { vec![Action::Resubmit(distributed::table::LEAVING)] } else { send(port) };
+    let outward = || uplink.into_iter().flat_map(leave);
     let flood = |ports| [Action::Resubmit(ports)].into_iter().chain(outward());
     let mut flows = vec![
         Flow::new(table::DESTINATION, 2, within(vlan).multicast(), flood(table::ALL_PORTS)),
         match uplink {
-            Some(_) if egress_direct => Flow::new(table::DELIVER, 1, within(vlan), outward()),
+            Some(_) if egress.direct => Flow::new(table::DELIVER, 1, within(vlan), outward()),
             _ => Flow::new(table::DELIVER, 1, within(vlan), flood(table::OPEN_PORTS)),
         },
     ];
@@ -104,7 +113,10 @@ pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>
         Flow::new(table::CLASSIFY, 2, Match::new().vlan(vlan.get()), untag),
         Flow::new(table::DELIVER, 3, within(vlan).reg(PORT_REGISTER, uplink.0), outward()),
     ]);
-    if egress_direct {
+    if egress.distributed {
+        flows.push(Flow::new(distributed::table::UPLINK, 1, within(vlan), send(uplink)));
+    }
+    if egress.direct {
         flows.push(Flow::new(table::DELIVER, 2, within(vlan).in_port(uplink), [Action::Resubmit(table::OPEN_PORTS)]));
     }
     flows
@@ -144,7 +156,7 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
     flows
 }
 
-fn within(vlan: LocalVlan) -> Match {
+pub(super) fn within(vlan: LocalVlan) -> Match {
     Match::new().reg(NETWORK_REGISTER, vlan.get().into())
 }
 

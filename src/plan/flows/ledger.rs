@@ -20,6 +20,8 @@ pub(crate) enum Owner {
     /// The set of tunnels as a whole.
     Mesh,
     Tunnel(TunnelType, IpAddr),
+    /// The other hosts' DVR MACs.
+    DvrMacs,
     Network(LocalVlan),
     Port(PortId),
     /// A set of addresses that security group rules name.

@@ -3,14 +3,18 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use isospin_model::{Mac, NetworkType, PortId, Segment, TunnelType, Vni};
 use isospin_ovs::{Action, Change, Flow, Match, OfPort};
 use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{json, value::to_raw_value};
+use uuid::Uuid;
 
 use super::{
     LocalVlan, Owner,
-    integration::{self, Attachment},
+    distributed::{self, Interface},
+    integration::{self, Attachment, Egress},
     ledger::Ledger,
     physical,
     tunnel::{self, Remotes},
 };
+use crate::msgs::objects::{Object, Port};
 
 fn vlan(tag: u16) -> LocalVlan {
     LocalVlan::new(tag).unwrap()
@@ -21,7 +25,7 @@ fn mac(last: u8) -> Mac {
 }
 
 fn owner(number: u8) -> Owner {
-    Owner::Port(PortId(uuid::Uuid::from_u128(number.into())))
+    Owner::Port(PortId(Uuid::from_u128(number.into())))
 }
 
 fn assert_golden(name: &str, sets: impl IntoIterator<Item = Vec<Flow>>) {
@@ -48,7 +52,7 @@ fn remotes() -> Remotes {
 fn integration_bridge_with_a_network_of_each_kind() {
     let network = |tag, kind, id, uplink: Option<u32>| {
         let segment = Segment::new(kind, Some("physnet1"), id).unwrap();
-        integration::network(vlan(tag), &segment, uplink.map(OfPort), false)
+        integration::network(vlan(tag), &segment, uplink.map(OfPort), Egress::default())
     };
     let sets = [
         integration::base(false, 50_000),
@@ -66,8 +70,30 @@ fn integration_bridge_with_a_network_of_each_kind() {
 #[test]
 fn integration_bridge_with_snooping_and_direct_egress() {
     let segment = Segment::Tunnel { kind: TunnelType::Vxlan, vni: Vni(321) };
-    let network = integration::network(vlan(1), &segment, Some(OfPort(1)), true);
+    let network = integration::network(vlan(1), &segment, Some(OfPort(1)), Egress { direct: true, distributed: false });
     assert_golden("br-int-options", [integration::base(true, 50_000), network]);
+}
+
+#[test]
+fn integration_bridge_with_a_distributed_router() {
+    let port = |number, ip: &str| {
+        let object = json!({"versioned_object.data": {
+            "id": Uuid::nil(), "network_id": Uuid::nil(), "mac_address": mac(number), "admin_state_up": true,
+            "fixed_ips": [{"versioned_object.data": {"ip_address": ip, "subnet_id": Uuid::from_u128(7)}}],
+        }});
+        Port::read(&to_raw_value(&object).unwrap()).unwrap()
+    };
+    let dvr_mac = |last| Mac([0xfa, 0x16, 0x3f, 0, 0, last]);
+    let segment = Segment::Tunnel { kind: TunnelType::Vxlan, vni: Vni(321) };
+    let router = Interface { port: &port(11, "192.0.2.1"), ofport: OfPort(11), vlan: vlan(1), physical: false };
+    let sets = [
+        distributed::shared(),
+        vec![distributed::peer(dvr_mac(2))],
+        integration::network(vlan(1), &segment, Some(OfPort(1)), Egress { direct: false, distributed: true }),
+        distributed::receiver(&port(10, "192.0.2.10"), vlan(1)),
+        router.flows(dvr_mac(1)),
+    ];
+    assert_golden("br-int-distributed", sets);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use parse::Event;
 
 use super::{
     firewall::{self, priority},
-    flows::integration::table,
+    flows::{distributed, integration::table},
     qos,
 };
 use crate::msgs::{
@@ -123,6 +123,10 @@ impl<S: Surroundings> Reader<'_, S> {
             (firewall::table::SOURCE | firewall::table::SOURCE_MAC, 0) => {
                 dropped("port security: its source is neither an address of the port nor an allowed pair")
             }
+            (distributed::table::LEAVING, distributed::priority::FROM_ROUTER) => {
+                Some(Step::Distributed { leaving: true })
+            }
+            (distributed::table::ROUTED, 0) => Some(Step::Distributed { leaving: false }),
             (table::ALL_PORTS, _) | (table::DELIVER, 1) => Some(Step::Flooded),
             (firewall::table::EGRESS_RULES, priority::FORBIDDEN) => {
                 dropped("port security: a guest may not act as a router or DHCP server, or send from no address")

@@ -1,8 +1,10 @@
-//! What adds to a port's flows besides switching: the firewall, and the extensions that `[agent] extensions` names.
+//! What adds to a port's flows besides switching: the firewall, distributed routing, and the extensions that
+//! `[agent] extensions` names.
 //!
 //! An [`Extension`] adds to the one set of flows that a port hands to the bridge, so a port never forwards with some
 //! of its features and without others.
 
+pub(crate) mod distributed;
 pub(crate) mod firewall;
 pub(crate) mod hybrid;
 pub(crate) mod qos;
@@ -15,7 +17,7 @@ use isospin_model::PortId;
 use isospin_ovs::{Flow, OfPort};
 use tokio::sync::watch;
 
-use self::{firewall::Firewall, qos::Qos};
+use self::{distributed::Distributed, firewall::Firewall, qos::Qos};
 use super::{Switch, change_of, network::Network};
 use crate::{
     actors::cache::{HostPort, Key, Lookup},
@@ -88,13 +90,14 @@ impl Plan {
 
 pub(crate) struct Extensions {
     pub firewall: Firewall,
+    distributed: Distributed,
     qos: Option<Rc<Qos>>,
 }
 
 impl Extensions {
     pub(super) fn new(settings: &Settings) -> Self {
         let qos = settings.agent.extensions.contains(&AgentExtension::Qos).then(Rc::default);
-        Self { firewall: Firewall::new(settings), qos }
+        Self { firewall: Firewall::new(settings), distributed: Distributed::new(settings), qos }
     }
 
     pub(super) fn shared_flows(&self) -> Vec<Flow> {
@@ -120,6 +123,6 @@ impl Extensions {
     }
 
     fn all(&self) -> impl Iterator<Item = &dyn Extension> {
-        [&self.firewall as &dyn Extension].into_iter().chain(self.qos.iter().map(|qos| &**qos as _))
+        [&self.firewall as &dyn Extension, &self.distributed].into_iter().chain(self.qos.iter().map(|qos| &**qos as _))
     }
 }

@@ -1,3 +1,4 @@
+mod dvr;
 mod histories;
 mod objects;
 mod overlay;
@@ -48,6 +49,7 @@ fn port(number: u8, revision: u64, host: u8, groups: &[u8]) -> Item {
         device_owner: "compute:nova".into(),
         status: "DOWN".into(),
         fixed_ips: vec![address(number)],
+        subnets: Vec::new(),
         allowed_address_pairs: Vec::new(),
         port_security: true,
         security_groups: groups.iter().copied().map(group_id).collect(),
@@ -81,6 +83,7 @@ fn host() -> HostState {
         local_ip: Some(endpoint(HERE)),
         tunnel_types: vec![TunnelType::Vxlan],
         l2_population: true,
+        distributed: false,
         firewall: true,
         qos: true,
     })

@@ -1,0 +1,80 @@
+//! The DVR MACs: this host's, which its distributed routers send from, and those of all others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use isospin_model::Mac;
+use serde::{Deserialize, Serialize};
+
+use super::{FROM_DISK, HostState, Key, Knowledge, Lookup, Query, Tick, Ticket};
+use crate::msgs::dvr::DvrMac;
+
+#[derive(Default)]
+pub(super) struct DvrMacs {
+    own: Option<Mac>,
+    /// With when each was last heard of.
+    peers: BTreeMap<Mac, Tick>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct SavedMacs {
+    own: Option<Mac>,
+    peers: BTreeSet<Mac>,
+}
+
+impl HostState {
+    pub(crate) fn dvr_mac(&self) -> Lookup<Mac> {
+        Lookup::new(self.knowledge(Query::DVR_MACS), self.dvr.own)
+    }
+
+    pub(crate) fn dvr_peers(&self) -> BTreeSet<Mac> {
+        self.dvr.peers.keys().copied().collect()
+    }
+
+    /// Takes a cast of all hosts' MACs. Casts of several servers may overtake each other, so only a pull removes any.
+    pub(crate) fn dvr_macs_updated(&mut self, all: &[DvrMac]) {
+        let now = self.tick();
+        self.add_dvr_peers(all, now);
+        let own_is_listed = self.dvr.own.is_none_or(|own| all.iter().any(|entry| entry.mac_address == own));
+        if !own_is_listed || self.dvr.peers.values().any(|&heard| heard < now) {
+            self.agenda.ask_again(Query::DVR_MACS);
+        }
+    }
+
+    /// Takes the answers to the two calls of one ticket.
+    pub(crate) fn dvr_macs_pulled(&mut self, ticket: Ticket, own: Mac, all: &[DvrMac]) {
+        let started = ticket.started;
+        self.settle(ticket);
+        if self.dvr.own.replace(own) != Some(own) {
+            self.changed.insert(Key::DvrMac);
+        }
+        self.add_dvr_peers(all, started);
+        let before = self.dvr.peers.len();
+        self.dvr.peers.retain(|&mac, &mut heard| heard >= started && mac != own);
+        if self.dvr.peers.len() != before {
+            self.changed.insert(Key::DvrPeers);
+        }
+        self.learn(Query::DVR_MACS, Knowledge::Confirmed);
+    }
+
+    fn add_dvr_peers(&mut self, all: &[DvrMac], when: Tick) {
+        for entry in all.iter().filter(|entry| entry.host != self.profile.host) {
+            let heard = self.dvr.peers.entry(entry.mac_address).or_insert_with(|| {
+                self.changed.insert(Key::DvrPeers);
+                when
+            });
+            *heard = when.max(*heard);
+        }
+    }
+
+    pub(super) fn save_dvr_macs(&self) -> SavedMacs {
+        SavedMacs { own: self.dvr.own, peers: self.dvr_peers() }
+    }
+
+    pub(super) fn recall_dvr_macs(&mut self, SavedMacs { own, peers }: SavedMacs) {
+        if self.profile.distributed && self.knowledge(Query::DVR_MACS) == Knowledge::None {
+            self.dvr.own = own;
+            peers.into_iter().for_each(|mac| _ = self.dvr.peers.entry(mac).or_insert(FROM_DISK));
+            self.changed.insert(Key::DvrPeers);
+        }
+    }
+}
