@@ -111,6 +111,8 @@ pub(crate) enum Step {
         groups: Vec<SecurityGroupId>,
     },
     Flooded,
+    /// It is for a VIP, so its hash chooses among the external load balancers that are alive.
+    Balanced,
     Delivered {
         port: PortId,
         device_owner: String,
@@ -179,6 +181,7 @@ impl fmt::Display for Step {
                 let groups: Vec<_> = groups.iter().map(SecurityGroupId::to_string).collect();
                 write!(f, "not allowed {} port {port} by any rule of group {}", way(direction), groups.join(" or "))
             }
+            Self::Balanced => f.write_str("for a VIP, so hashed over the load balancers that are alive"),
             Self::Flooded => f.write_str("flooded, since it is for no one known address"),
             Self::Delivered { port, device_owner } if device_owner.starts_with("network:router") => {
                 write!(f, "handed to the router at port {port}")

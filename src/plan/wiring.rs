@@ -1,7 +1,10 @@
 //! The rows that the OVS agent keeps in OVSDB, under the stock agent's names. Each function adds to a transaction
 //! what is missing or wrong, and so adds nothing to a host that is in order.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use blake2::{Blake2b, digest::consts::U20};
 use isospin_model::{NetworkId, Segment, TunnelType};
@@ -25,6 +28,8 @@ pub(crate) struct BridgeSetup {
     /// Nothing listens there. The row is for a returning stock agent, because adding a first one wipes the flows.
     pub controller: SocketAddr,
     pub probe_ms: i64,
+    /// Whether it may get a group that hashes on chosen fields, which takes OpenFlow 1.5.
+    pub hashing: bool,
     pub snooping: Option<bool>,
     pub other_config: Map,
 }
@@ -48,8 +53,10 @@ impl BridgeSetup {
             change.set(name, Bridge::DATAPATH_TYPE, self.datapath_type);
         }
         // An empty list allows every version.
-        if !bridge.protocols.is_empty() && !bridge.protocols.contains("OpenFlow14") {
-            change.add(name, Bridge::PROTOCOLS, ["OpenFlow14"]);
+        for version in ["OpenFlow14"].into_iter().chain(self.hashing.then_some("OpenFlow15")) {
+            if !bridge.protocols.is_empty() && !bridge.protocols.contains(version) {
+                change.add(name, Bridge::PROTOCOLS, [version]);
+            }
         }
         if let Some(snooping) = self.snooping.filter(|&wanted| wanted != bridge.mcast_snooping_enable) {
             change.set(name, Bridge::MCAST_SNOOPING_ENABLE, snooping);
@@ -153,6 +160,8 @@ pub(crate) struct TunnelSetup {
     pub checksum: bool,
     /// A number, or `inherit`.
     pub tos: Option<String>,
+    /// The external load balancers, whose VXLAN tunnels have BFD.
+    pub balancers: BTreeSet<IpAddr>,
 }
 
 impl TunnelSetup {
@@ -173,11 +182,30 @@ impl TunnelSetup {
             (kind, _) => kind.as_str(),
         };
         let name = tunnel_name(endpoint);
-        match self.find(replica, endpoint).or_else(|| replica.interfaces.named(&name)) {
+        let found = self.find(replica, endpoint).or_else(|| replica.interfaces.named(&name));
+        match found {
             Some(found) if found.kind == kind && found.options == options => {}
             Some(found) => _ = change.update(found.id, Values::tunnel(kind, options)),
             None => _ = change.add_port(&self.bridge, &name, Values::new(), Values::tunnel(kind, options)),
         }
+        // The other keys, such as the intervals, are the operator's.
+        let bfd = Map::from([("enable".to_owned(), "true".to_owned())]);
+        if self.leads_to_balancer(endpoint) && found.is_none_or(|found| !includes(&found.bfd, &bfd)) {
+            change.put(found.map_or(&name, |found| &found.name), Interface::BFD, &bfd);
+        }
+    }
+
+    pub(crate) fn leads_to_balancer(&self, (kind, remote): Endpoint) -> bool {
+        kind == TunnelType::Vxlan && self.balancers.contains(&remote)
+    }
+
+    /// Why the switch sends nothing to the balancer behind this tunnel, if it is one and BFD does not see it.
+    pub(crate) fn silence(&self, tunnel: &Interface) -> Option<String> {
+        let status = |key| tunnel.bfd_status.get(key).map_or("unknown", String::as_str);
+        let silent = self.leads_to_balancer(endpoint_of(tunnel)?) && status("forwarding") != "true";
+        silent.then(|| {
+            format!("BFD from the load balancer: the session is {} ({})", status("state"), status("diagnostic"))
+        })
     }
 
     fn options(&self, (kind, remote): Endpoint, offloaded: bool) -> Map {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use isospin_model::TunnelType;
+use isospin_ovs::Field;
 
 use super::{
     OVS, PROXIES, Role, SWITCHED, Secret,
@@ -37,6 +38,38 @@ options! {
     }
 }
 
+impl Agent {
+    /// A distributed router cannot ask other hosts for an address, so it turns the ARP responder on.
+    pub(crate) fn answers_arp(&self) -> bool {
+        self.l2_population && (self.arp_responder || self.enable_distributed_routing && !self.tunnel_types.is_empty())
+    }
+}
+
+/// A field that all packets of a connection agree on, by its name in `ovs-fields(7)`.
+impl Value for Field {
+    fn parse(text: &str) -> Result<Self, String> {
+        use Field::*;
+        let fields = [
+            EthSrc, EthDst, EthType, TunId, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpProto, TcpSrc, TcpDst, UdpSrc,
+            UdpDst, SctpSrc, SctpDst,
+        ];
+        let name = match text {
+            "dl_src" => "eth_src",
+            "dl_dst" => "eth_dst",
+            "dl_type" => "eth_type",
+            "tunnel_id" => "tun_id",
+            "nw_src" => "ip_src",
+            "nw_dst" => "ip_dst",
+            "ip_proto" => "nw_proto",
+            "tp_src" => "tcp_src",
+            "tp_dst" => "tcp_dst",
+            name => name,
+        };
+        let expected = || format!("expected one of {}", fields.map(|field| field.to_string()).join(", "));
+        fields.into_iter().find(|field| field.to_string() == name).ok_or_else(expected)
+    }
+}
+
 choices! { DatapathType { System = "system", Netdev = "netdev" } }
 
 options! {
@@ -51,6 +84,9 @@ options! {
         tun_peer_patch_port: String = "patch-int", "The tunnel bridge's port towards the integration bridge.";
         local_ip: Option<IpAddr> = "", "This host's tunnel endpoint.";
         bridge_mappings: BTreeMap<String, String> = "", "physical network:bridge pairs.";
+        idc_lb_vxlan_remote_ips: Vec<IpAddr> = "", "The tunnel endpoints of external load balancers, which serve the VIPs.";
+        to_idc_lb_hash_fields: Vec<Field> = "ip_src,ip_dst,ipv6_src,ipv6_dst,nw_proto,tcp_src,tcp_dst,udp_src,udp_dst",
+            "The packet fields that choose a load balancer.";
         use_veth_interconnection: bool = "false", "Join physical bridges by veth pairs instead of patch ports.";
         of_listen_address: IpAddr = "127.0.0.1", "The address in each bridge's controller row.";
         of_listen_port: u16 = "6633", "The port in each bridge's controller row.";

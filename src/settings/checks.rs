@@ -8,6 +8,7 @@ use isospin_oslo::{
     messaging::TransportUrl,
 };
 
+use isospin_model::TunnelType;
 use isospin_store::DatabaseUrl;
 
 use super::{
@@ -16,11 +17,14 @@ use super::{
 };
 
 const LONGEST_DEVICE_NAME: usize = 15;
+/// A group is one OpenFlow message.
+const MOST_BALANCERS: usize = 1000;
 
 pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     let mut checker = Checker { settings, remarks: Vec::new() };
     checker.bus();
     checker.switch();
+    checker.balancers();
     checker.placement();
     checker.namespaces();
     checker.api();
@@ -97,6 +101,35 @@ impl Checker<'_> {
             self.require(valid, "ovs", option, format!("{bridge:?}: {rule}"));
             self.require(seen.insert(bridge), "ovs", option, format!("bridge {bridge} is used twice"));
         }
+    }
+
+    fn balancers(&mut self) {
+        let Settings { agent, ovs, isospin, .. } = self.settings;
+        let (option, balancers) = ("idc_lb_vxlan_remote_ips", &ovs.idc_lb_vxlan_remote_ips);
+        if balancers.is_empty() {
+            return;
+        }
+        self.require(
+            agent.tunnel_types.contains(&TunnelType::Vxlan),
+            "ovs",
+            option,
+            "needs vxlan in [agent] tunnel_types",
+        );
+        self.require(agent.answers_arp(), "ovs", option, "needs [agent] l2_population and arp_responder");
+        self.require(
+            balancers.len() <= MOST_BALANCERS,
+            "ovs",
+            option,
+            format!("at most {MOST_BALANCERS} fit in a group"),
+        );
+        for address in balancers {
+            let remote = !address.is_unspecified() && !address.is_multicast() && ovs.local_ip != Some(*address);
+            self.require(remote, "ovs", option, format!("{address} is not another host's address"));
+            let reachable = ovs.local_ip.is_none_or(|local| local.is_ipv4() == address.is_ipv4());
+            self.require(reachable, "ovs", option, format!("{address} and local_ip are of different IP versions"));
+        }
+        self.require(!ovs.to_idc_lb_hash_fields.is_empty(), "ovs", "to_idc_lb_hash_fields", "needs at least one field");
+        self.require(!isospin.vip_device_owners.is_empty(), "isospin", "vip_device_owners", "needs at least one owner");
     }
 
     fn placement(&mut self) {

@@ -48,7 +48,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "ha_conntrackd_enabled", L3, Flag(false), "sharing tracked connections between HA routers"),
     (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
-    ("ovs", "idc_lb_vxlan_remote_ips", OVS, Names(&[]), "tunnels to external load balancers"),
     ("ovs_driver", "vnic_type_prohibit_list", SERVER, Names(&[]), "prohibiting VNIC types"),
     ("service_providers", "service_provider", SERVER, Names(&[]), "service providers"),
     ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),

@@ -48,6 +48,27 @@ fn noauth_listens_beyond_loopback_only_when_both_are_asked_for() {
 }
 
 #[test]
+fn load_balancers_need_vxlan_the_arp_responder_and_fields_that_exist() {
+    let said = |ovs: &str, agent: &str| {
+        problems(Role::Ovs, &format!("[ovs]\nlocal_ip = 10.0.0.1\n{ovs}\n[agent]\n{agent}")).join("\n")
+    };
+    let (one, ready) =
+        ("idc_lb_vxlan_remote_ips = 10.0.0.2", "tunnel_types = vxlan\nl2_population = on\narp_responder = on");
+    assert_eq!(said(&format!("{one}\nto_idc_lb_hash_fields = nw_src, tcp_src"), ready), "");
+    for (ovs, agent, words) in [
+        (one, "tunnel_types = gre\nl2_population = on\narp_responder = on", "needs vxlan"),
+        (one, "tunnel_types = vxlan\nl2_population = on", "arp_responder"),
+        ("idc_lb_vxlan_remote_ips = 10.0.0.2,10.0.0.1", ready, "10.0.0.1 is not another host's"),
+        ("idc_lb_vxlan_remote_ips = fd00::2", ready, "different IP versions"),
+        ("to_idc_lb_hash_fields = ip_src,nw_ttl", ready, r#"at "nw_ttl": expected one of"#),
+        (&format!("{one}\nto_idc_lb_hash_fields ="), ready, "at least one field"),
+        ("", "tunnel_types = vxlan\nenable_distributed_routing = on", "needs l2_population"),
+    ] {
+        assert!(said(ovs, agent).contains(words), "{ovs}, {agent}: {}", said(ovs, agent));
+    }
+}
+
+#[test]
 fn every_wrong_value_is_reported_with_its_line() {
     let text = "[ovs]\nlocal_ip = 10.0.0.1 # eth0\nbridge_mappings = a:br-a,a:br-b\n[agent]\ndscp = 64\n\
                 tunnel_types = vxlan,stt";

@@ -11,7 +11,7 @@ use crate::{
     actors::{
         cache,
         switch::{
-            Switch, bridge, explain,
+            Switch, balancers, bridge, explain,
             extensions::{distributed, hybrid, qos},
             mesh, roster, takeover, trace, verify, vswitchd,
         },
@@ -48,6 +48,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .children(firewall.map(|firewall| Child::group("security-groups", &firewall.remotes.group)))
         .child(Child::group("ports", &switch.roster.group))
         .children(switch.mesh.iter().map(|mesh| mesh::child(&switch, mesh)))
+        .children(balancers::child(&switch))
         .children(distributed::child(&switch))
         .children(planners)
         .children(firewall.map(|_| hybrid::child(&switch)))

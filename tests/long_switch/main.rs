@@ -1,8 +1,11 @@
 //! The OVS agent's slower tests: faults across nodes, migration, and many ports.
 
 mod agent;
+#[path = "../switch/balancing.rs"]
+mod balancing;
 #[path = "../switch/mesh.rs"]
 mod mesh;
 #[path = "../switch/support.rs"]
 mod support;
 mod tunnels;
+mod vips;

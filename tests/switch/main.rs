@@ -1,5 +1,6 @@
 //! The OVS agent, with real packets through real Open vSwitch.
 
+mod balancing;
 mod bridges;
 mod mesh;
 mod operators;
@@ -7,3 +8,4 @@ mod ports;
 mod restarts;
 mod support;
 mod tunnels;
+mod vips;

@@ -89,6 +89,11 @@ impl Builder {
         self.with(|spec| spec.tunnel_types = types.iter().map(|&name| name.into()).collect())
     }
 
+    /// Adds stand-ins for external load balancers, and names them to the OVS agents: see [`Lab::vip`].
+    pub fn balancers(self, count: usize) -> Self {
+        self.with(|spec| spec.balancers = count)
+    }
+
     /// Gives the tunnels IPv6 endpoints.
     pub fn ipv6_underlay(self) -> Self {
         self.with(|spec| spec.ipv6_underlay = true)
@@ -174,6 +179,8 @@ impl Builder {
     pub fn prepare(mut self) -> Result<Lab> {
         let spec = &mut self.spec;
         ensure!(spec.nodes <= 200 && spec.servers <= 9, "a lab holds at most 200 nodes and 9 servers");
+        ensure!(spec.balancers <= 9, "a lab holds at most 9 balancers");
+        ensure!(spec.balancers == 0 || (spec.switches && !spec.tunnel_types.is_empty()), "balancers need tunnels");
         ensure!(spec.physnets <= 9, "a lab holds at most 9 physical networks");
         ensure!(spec.stock_roles.is_empty() || spec.shape == Shape::Cloud, "stock Neutron needs a lab with a broker");
         let placed = spec.placement.values().flatten();

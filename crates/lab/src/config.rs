@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     Host, Role, broker, database,
-    spec::{Shape, Spec},
+    spec::{BALANCER_OFFSET, Shape, Spec},
 };
 
 /// Where each server listens, on its own host's loopback.
@@ -121,10 +121,12 @@ fn ml2(spec: &Spec) -> String {
 fn ovs_agent(host: &Host) -> String {
     let spec = &host.spec;
     let tunnelled = !spec.tunnel_types.is_empty();
+    let balancers = (1..=spec.balancers as u8).map(|number| spec.tunnel_ip(BALANCER_OFFSET + number).to_string());
     format!(
         "[ovs]\n\
          datapath_type = netdev\n\
          bridge_mappings = {mappings}\n\
+         idc_lb_vxlan_remote_ips = {balancers}\n\
          {local_ip}\n\
          [agent]\n\
          tunnel_types = {tunnels}\n\
@@ -134,6 +136,7 @@ fn ovs_agent(host: &Host) -> String {
          extensions = {extensions}\n\n\
          [securitygroup]\nfirewall_driver = {firewall}\n",
         mappings = per_physnet(spec, |number| format!("physnet{number}:br-phys{number}")),
+        balancers = balancers.collect::<Vec<_>>().join(","),
         local_ip = if tunnelled { format!("local_ip = {}\n", host.tunnel_ip()) } else { String::new() },
         tunnels = spec.tunnel_types.join(","),
         l2_population = spec.l2_population && tunnelled,

@@ -14,7 +14,13 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{Namespace, Pid, Signal, namespace::search_path, pid::Stat, spec::Spec, wait_for};
+use crate::{
+    Namespace, Pid, Signal,
+    namespace::search_path,
+    pid::Stat,
+    spec::{BALANCER_OFFSET, Spec},
+    wait_for,
+};
 
 /// One machine of a lab. It is also its own [`Namespace`].
 #[derive(Clone, Debug)]
@@ -104,14 +110,19 @@ impl Host {
         self.dir().join(relative).display().to_string()
     }
 
-    /// 1 for `ctl`, 2 for `ctl2`, 11 for `node1`.
+    /// 1 for `ctl`, 2 for `ctl2`, 11 for `node1`, 221 for `lb1`.
     pub(crate) fn number(&self) -> u8 {
         let digits = self.name().trim_start_matches(char::is_alphabetic).parse().unwrap_or(1);
-        if self.is_node() { 10 + digits } else { digits }
+        let offset = if self.is_balancer() { BALANCER_OFFSET } else { 0 };
+        if self.is_node() { 10 + digits } else { offset + digits }
     }
 
     pub(crate) fn is_node(&self) -> bool {
         self.name().starts_with("node")
+    }
+
+    pub(crate) fn is_balancer(&self) -> bool {
+        self.name().starts_with("lb")
     }
 
     /// Its address on the management network.

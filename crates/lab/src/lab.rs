@@ -105,7 +105,8 @@ impl Lab {
         if has_database {
             database::start(self.ctl())?;
         }
-        for host in &self.hosts[1..] {
+        self.balancers().try_for_each(|balancer| self.equip_balancer(balancer))?;
+        for host in self.hosts[1..].iter().filter(|host| !host.is_balancer()) {
             config::write(host)?;
             if host.is_node() && self.spec.switches {
                 host.install_switch()?;

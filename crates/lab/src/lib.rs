@@ -22,12 +22,14 @@
 //! |---|---|---|---|
 //! | `ctl`, `ctl2`, ... | 198.18.0.1, .2, ... | | a server each; on `ctl` also the broker and the database |
 //! | `node1`, `node2`, ... | 198.18.0.11, .12, ... | 198.18.1.11 or `fd18::11`, ... | Open vSwitch and agents |
+//! | `lb1`, `lb2`, ... | | 198.18.1.221 or `fd18::221`, ... | stand-ins for external load balancers |
 //! | `fabric` | | | the wires, as Linux bridges `mgmt`, `underlay`, `physnet1`, ... |
 //! | `outside` | | | 198.18.2.1/24, untagged on `physnet1` |
 //!
 //! On a node, `physnet1` is the bridge `br-phys1` with the uplink `phys1`, and has the VLANs 100 to 1099.
 
 mod api;
+mod balancer;
 mod broker;
 mod builder;
 mod capture;
@@ -55,6 +57,7 @@ mod wait;
 
 pub use anyhow::Result;
 pub use api::{Api, Reply, Resource};
+pub use balancer::Vip;
 pub use builder::Builder;
 pub use capture::Capture;
 pub use config::API_PORT;

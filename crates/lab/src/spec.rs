@@ -1,10 +1,17 @@
 //! The description of a lab, saved in its directory.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Database, Role, Stock};
+
+/// What a balancer's number is added to in its address.
+pub(crate) const BALANCER_OFFSET: u8 = 220;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -18,6 +25,8 @@ pub(crate) struct Spec {
     pub servers: usize,
     pub physnets: usize,
     pub switches: bool,
+    #[serde(default)]
+    pub balancers: usize,
     pub broker: bool,
     pub broker_proxies: bool,
     pub database: Database,
@@ -69,7 +78,17 @@ impl Spec {
         let mut names = vec!["fabric".to_owned()];
         names.extend((1..=controllers).map(controller_name));
         names.extend((1..=self.nodes).map(node_name));
+        names.extend((1..=self.balancers).map(|number| format!("lb{number}")));
         names
+    }
+
+    /// The underlay's address that ends in `number`.
+    pub fn tunnel_ip(&self, number: u8) -> IpAddr {
+        if self.ipv6_underlay {
+            format!("fd18::{number}").parse().expect("three digits fit an IPv6 group")
+        } else {
+            Ipv4Addr::new(198, 18, 1, number).into()
+        }
     }
 
     pub fn nodes_with(&self, role: Role) -> &[usize] {

@@ -23,7 +23,8 @@ impl Host {
         let vswitchd = ["ovs-vswitchd", "--pidfile", "-vsyslog:off", "-vconsole:warn"];
         self.define("vswitchd", &Definition::new(&vswitchd))?.start()?;
 
-        (1..=self.spec.physnets).try_for_each(|number| self.add_physical_bridge(number))?;
+        let physnets = if self.is_balancer() { 0 } else { self.spec.physnets };
+        (1..=physnets).try_for_each(|number| self.add_physical_bridge(number))?;
         if !self.spec.tunnel_types.is_empty() {
             self.add_bridge_with("br-underlay", "tun")?;
             let mut address = format!("{}/24", self.tunnel_ip());

@@ -12,11 +12,7 @@ pub const OUTSIDE_IP: Ipv4Addr = Ipv4Addr::new(198, 18, 2, 1);
 impl Host {
     /// A node's `local_ip`, which sits on its bridge `br-underlay`.
     pub fn tunnel_ip(&self) -> IpAddr {
-        if self.spec.ipv6_underlay {
-            format!("fd18::{}", self.number()).parse().expect("three digits fit an IPv6 group")
-        } else {
-            Ipv4Addr::new(198, 18, 1, self.number()).into()
-        }
+        self.spec.tunnel_ip(self.number())
     }
 }
 
@@ -44,7 +40,9 @@ pub(crate) fn wire(lab: &Lab) -> Result<()> {
     }
     for (wire, device) in &wires {
         fabric.run(&["ip", "link", "add", "name", wire, "up", "type", "bridge", "mcast_snooping", "0"])?;
-        for host in lab.hosts()[1..].iter().filter(|host| wire == "mgmt" || host.is_node()) {
+        let joins =
+            |host: &&Host| if host.is_balancer() { wire == "underlay" } else { wire == "mgmt" || host.is_node() };
+        for host in lab.hosts()[1..].iter().filter(joins) {
             cable(fabric, wire, host, &host.holder().to_string(), device)?;
             if wire == "mgmt" {
                 host.run(&["ip", "address", "add", &format!("{}/24", host.management_ip()), "dev", device])?;

@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_millis(10);
 /// How long silence lasts before it counts as "no answer".
 const SILENCE: Duration = Duration::from_secs(1);
 /// How often a blocked thread looks whether it is still wanted.
-const GLANCE: Duration = Duration::from_millis(200);
+pub(crate) const GLANCE: Duration = Duration::from_millis(200);
 /// An ICMP echo header and a sequence number. UDP and TCP carry the same bytes.
 const LENGTH: usize = 16;
 
@@ -161,7 +161,7 @@ impl Namespace {
     }
 }
 
-fn repeat_while<T: Send + Sync + 'static>(wanted: Weak<T>, mut step: impl FnMut() + Send + 'static) {
+pub(crate) fn repeat_while<T: Send + Sync + 'static>(wanted: Weak<T>, mut step: impl FnMut() + Send + 'static) {
     thread::spawn(move || {
         while wanted.strong_count() > 0 {
             step();

@@ -31,7 +31,10 @@ use crate::{
         agent::AgentState,
         objects::{Address, AddressGroup, QosPolicy},
     },
-    plan::cache::{HostState, Profile},
+    plan::{
+        cache::{HostState, Profile},
+        flows::balanced::Vips,
+    },
     settings::{AgentExtension, FirewallDriver, Settings},
 };
 
@@ -62,12 +65,14 @@ pub(crate) fn children(
 fn profile(settings: &Settings) -> Profile {
     let groups = &settings.securitygroup;
     let tunnel_types = if settings.ovs.local_ip.is_some() { settings.agent.tunnel_types.clone() } else { Vec::new() };
+    let balanced = !settings.ovs.idc_lb_vxlan_remote_ips.is_empty();
     Profile {
         host: settings.common.host.clone(),
         local_ip: settings.ovs.local_ip,
         l2_population: settings.agent.l2_population && !tunnel_types.is_empty(),
         tunnel_types,
         distributed: settings.agent.enable_distributed_routing,
+        vip_owners: if balanced { settings.isospin.vip_device_owners.clone() } else { Vec::new() },
         firewall: groups.enable_security_group && groups.firewall_driver != FirewallDriver::Noop,
         qos: settings.agent.extensions.contains(&AgentExtension::Qos),
     }
@@ -153,6 +158,10 @@ impl Cache {
 
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
         self.state().forwarding(network)
+    }
+
+    pub(crate) fn vips(&self, network: NetworkId) -> Lookup<Vips> {
+        self.state().vips(network)
     }
 
     pub(crate) fn dvr_mac(&self) -> Lookup<Mac> {

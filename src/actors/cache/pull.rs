@@ -88,7 +88,7 @@ async fn ask(cache: &Cache, bus: &Bus, ticket: Ticket) -> Result<(), (Ticket, Rp
         }
         Ask::Port => (ResourceType::Port, "id"),
         Ask::Members => (ResourceType::Port, "security_group_ids"),
-        Ask::NetworkPorts => (ResourceType::Port, "network_id"),
+        Ask::NetworkPorts | Ask::Vips => (ResourceType::Port, "network_id"),
         Ask::Network => (ResourceType::Network, "id"),
         Ask::SecurityGroup => (ResourceType::SecurityGroup, "id"),
         Ask::Rules => (ResourceType::SecurityGroupRule, "security_group_id"),
@@ -101,8 +101,11 @@ async fn ask(cache: &Cache, bus: &Bus, ticket: Ticket) -> Result<(), (Ticket, Rp
             bus.call_server(&Pull { resource_type, version, resource_id: policy.to_string() }).await.map(Vec::from_iter)
         }
         _ => {
-            let filter_kwargs = Some(Map::from_iter([(field.to_owned(), json!(ticket.ids))]));
-            bus.call_server(&BulkPull { resource_type, version, filter_kwargs }).await
+            let mut filters = Map::from_iter([(field.to_owned(), json!(ticket.ids))]);
+            if ticket.ask == Ask::Vips {
+                filters.insert("device_owner".to_owned(), json!(cache.state().profile().vip_owners));
+            }
+            bus.call_server(&BulkPull { resource_type, version, filter_kwargs: Some(filters) }).await
         }
     };
     match answer {

@@ -3,15 +3,16 @@
 use std::{
     cell::{Cell, RefCell},
     convert::Infallible,
+    path::PathBuf,
     rc::Rc,
 };
 
 use anyhow::{Context, Result, anyhow};
-use isospin_ovs::{OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
+use isospin_ovs::{HashGroup, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::sync::{Mutex, Notify, watch};
 
-use super::{Switch, publish, writer::Writer};
+use super::{Switch, groups::Groups, publish, writer::Writer};
 use crate::{
     host::netlink::Netlink,
     plan::{
@@ -56,6 +57,7 @@ pub(crate) struct Bridge {
     pub(super) setup: BridgeSetup,
     pub(super) pair: Option<Pair>,
     pub(super) ledger: RefCell<Ledger>,
+    pub(super) groups: Groups,
     revision: Cell<u64>,
     pub(super) revised: Notify,
     /// Held from taking changes out of the ledger until the switch has them, and while comparing the two.
@@ -70,13 +72,14 @@ pub(crate) struct Bridge {
 
 impl Bridge {
     pub(super) fn new(kind: Kind, setup: BridgeSetup, pair: Option<Pair>) -> Rc<Self> {
-        let (ledger, revision, revised, turn, progress, link, connection, unsettled, opened_before) =
+        let (ledger, groups, revision, revised, turn, progress, link, connection, unsettled, opened_before) =
             Default::default();
         Rc::new(Self {
             kind,
             setup,
             pair,
             ledger,
+            groups,
             revision,
             revised,
             turn,
@@ -95,9 +98,20 @@ impl Bridge {
     /// Replaces all that `owner` wants on this bridge. The set outlasts the owner's restarts.
     pub(crate) fn set(&self, owner: Owner, wanted: impl Into<FlowSet>) {
         if self.ledger.borrow_mut().set(owner, wanted.into()) {
-            self.revision.set(self.revision.get() + 1);
-            self.revised.notify_one();
+            self.revise();
         }
+    }
+
+    /// The switch gets the group before any flow that is set from now on.
+    pub(super) fn set_group(&self, group: HashGroup) {
+        if self.groups.want(Some(group)) {
+            self.revise();
+        }
+    }
+
+    fn revise(&self) {
+        self.revision.set(self.revision.get() + 1);
+        self.revised.notify_one();
     }
 
     pub(crate) fn withdraw(&self, owner: Owner) {
@@ -119,6 +133,7 @@ impl Bridge {
 
     pub(super) fn forget(&self) {
         self.ledger.take();
+        self.groups.want(None);
         self.link.send_replace(Link::Unknown);
     }
 
@@ -141,7 +156,8 @@ impl Bridge {
         let mut flows = openflow.flows(None).await?;
         flows.retain(|flow| Some(flow.table) != self.learned_table());
         let meters = openflow.meters().await?;
-        Ok(self.ledger.borrow().differences(flows, meters))
+        let groups = self.groups.drift(openflow).await?;
+        Ok([groups, self.ledger.borrow().differences(flows, meters)].concat())
     }
 
     /// One attempt to set the bridge up and connect to it.
@@ -154,7 +170,7 @@ impl Bridge {
             publish(&self.link, Link::Down(missing));
             return Err(anyhow!("it does not exist"));
         }
-        let socket = switch.settings.isospin.ovs_run_dir.join(format!("{}.mgmt", self.name()));
+        let socket = self.socket(switch);
         let connection = OpenFlow::connect(&socket, timeouts).await?;
         if !self.unsettled.get() {
             return Ok(connection);
@@ -165,10 +181,18 @@ impl Bridge {
         Ok(OpenFlow::connect(&socket, timeouts).await?)
     }
 
+    fn socket(&self, switch: &Switch) -> PathBuf {
+        switch.settings.isospin.ovs_run_dir.join(format!("{}.mgmt", self.name()))
+    }
+
     async fn run(&self, switch: &Switch, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
         let _gone = Departure(self);
         let open = || self.open(switch, ovsdb, switch.timeouts());
         let openflow = life.wait_for_paced(format!("bridge {}", self.name()), Backoff::LOCAL, open).await;
+        if self.setup.hashing {
+            let connection = HashGroups::connect(&self.socket(switch), switch.timeouts()).await?;
+            self.groups.connection.replace(Some(connection));
+        }
         self.connection.replace(Some(openflow.clone()));
         let holding = self.adopt(switch, ovsdb, &openflow).await?;
         self.set_base(switch, ovsdb);
@@ -274,6 +298,7 @@ struct Departure<'a>(&'a Bridge);
 impl Drop for Departure<'_> {
     fn drop(&mut self) {
         self.0.connection.take();
+        self.0.groups.connection.take();
         self.0.progress.send_replace(Progress::Away);
     }
 }

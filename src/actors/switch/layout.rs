@@ -35,9 +35,11 @@ pub(super) fn tunnels(settings: &Settings) -> Option<(Rc<Bridge>, TunnelSetup)> 
         dont_fragment: agent.dont_fragment,
         checksum: agent.tunnel_csum,
         tos: if agent.dscp_inherit { Some("inherit".to_owned()) } else { dscp },
+        balancers: ovs.idc_lb_vxlan_remote_ips.iter().copied().collect(),
     };
     let ends = pair(settings, &ovs.tunnel_bridge, ovs.int_peer_patch_port.clone(), ovs.tun_peer_patch_port.clone());
-    Some((Bridge::new(Kind::Tunnel, setup(settings, &ovs.tunnel_bridge), Some(ends)), tunnels))
+    let setup = BridgeSetup { hashing: !tunnels.balancers.is_empty(), ..setup(settings, &ovs.tunnel_bridge) };
+    Some((Bridge::new(Kind::Tunnel, setup, Some(ends)), tunnels))
 }
 
 pub(super) fn datapath_type(settings: &Settings) -> &'static str {
@@ -56,6 +58,7 @@ fn setup(settings: &Settings, name: &str) -> BridgeSetup {
         datapath_type: datapath_type(settings),
         controller: SocketAddr::new(ovs.of_listen_address, ovs.of_listen_port),
         probe_ms: (ovs.of_inactivity_probe.as_secs() * 1000 + OWN_PROBE_MS) as i64,
+        hashing: false,
         snooping: None,
         other_config: entries([("disable-in-band", "true"), ("mac-table-size", &table_size)]),
     }

@@ -1,6 +1,7 @@
 //! The tunnels to other hosts: an actor for each, and one that decides which there are.
 //!
 //! With l2population a tunnel exists while a local network has ports behind it. Without, there is one to every host.
+//! One to an external load balancer always exists.
 
 use std::{
     cell::RefCell,
@@ -98,7 +99,8 @@ impl Mesh {
     }
 
     pub(super) fn owners(&self) -> Vec<Owner> {
-        self.wanted.borrow().keys().copied().map(owner).chain([Owner::Mesh]).collect()
+        let balancers = (!self.setup.balancers.is_empty()).then_some(Owner::Balancers);
+        self.wanted.borrow().keys().copied().map(owner).chain([Owner::Mesh]).chain(balancers).collect()
     }
 
     pub(super) fn forget(&self) {
@@ -163,10 +165,11 @@ impl Mesh {
         let Some(row) = row.filter(|row| row.ofport.is_some() && self.tunnels.contains(&endpoint)) else {
             return life.waiting("ovs-vswitchd to number the port");
         };
+        let silence = self.setup.silence(&row);
         let port = row.number().ok_or_else(|| row.error.unwrap_or_else(|| "ovs-vswitchd cannot open it".to_owned()));
         match &port {
             Ok(number) => {
-                life.ready();
+                silence.map_or_else(|| life.ready(), |what| life.waiting(what));
                 life.note(format_args!("{}, port {number}", row.name));
                 self.bridge.set(owner(endpoint), tunnel::endpoint(endpoint.0, *number));
             }

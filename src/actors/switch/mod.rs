@@ -4,9 +4,11 @@
 //! the [`Bridge`], and do it all again when an input changes. What must outlast one actor's restart lives in
 //! [`Switch`], and is forgotten together when Open vSwitch goes.
 
+pub(crate) mod balancers;
 pub(crate) mod bridge;
 pub(crate) mod explain;
 pub(crate) mod extensions;
+mod groups;
 mod layout;
 pub(crate) mod mesh;
 pub(crate) mod network;

@@ -23,15 +23,14 @@ use super::{
     publish, until_changed,
 };
 use crate::{
-    actors::cache::Key,
+    actors::cache::{Key, Lookup},
     plan::flows::{
-        LocalVlan, Owner,
+        LocalVlan, Owner, balanced,
         integration::{self, Egress},
         physical,
         tunnel::{self, Remotes},
         vlans::{Record, Vlans},
     },
-    settings::Settings,
 };
 
 #[derive(Default)]
@@ -121,11 +120,6 @@ pub(super) fn records(switch: &Switch, ovsdb: &Ovsdb) -> Vec<Record> {
     })
 }
 
-/// A distributed router cannot ask other hosts for an address, so it turns the ARP responder on.
-pub(super) fn answers_arp(Settings { agent, .. }: &Settings) -> bool {
-    agent.l2_population && (agent.arp_responder || agent.enable_distributed_routing && !agent.tunnel_types.is_empty())
-}
-
 fn unstarted() -> Readiness {
     Readiness::Waiting("the network's flows".to_owned())
 }
@@ -142,7 +136,9 @@ impl Network {
         let mut link = carrier.as_ref().ok().and_then(|bridge| Some(bridge.as_ref()?.link.subscribe()));
         let mesh = switch.mesh.as_ref().filter(|_| matches!(self.segment, Segment::Tunnel { .. }));
         let mut tunnels = mesh.map(|mesh| mesh.ports.subscribe());
-        let mut entries = switch.cache.subscribe(mesh.iter().flat_map(|_| [Key::Forwarding(self.id), Key::Tunnels]));
+        let mut entries = switch
+            .cache
+            .subscribe(mesh.iter().flat_map(|_| [Key::Forwarding(self.id), Key::Tunnels, Key::Vips(self.id)]));
         loop {
             let changed = async {
                 tokio::select! {
@@ -211,7 +207,10 @@ impl Network {
             }
             return Ok(());
         }
-        switch.takeover.decided(owner);
+        match switch.cache.vips(self.id) {
+            Lookup::Pending | Lookup::Remembered(_) if self.is_balanced() => switch.takeover.unanswered(owner),
+            _ => switch.takeover.decided(owner),
+        }
         if let Some(lacking) = lacking {
             wait(lacking);
             return Ok(());
@@ -246,7 +245,7 @@ impl Network {
         let ports = mesh.ports.borrow();
         let port = |host: &IpAddr| ports.get(&(kind, *host))?.as_ref().ok().copied();
         let answered = entries.arp.iter().filter_map(|(address, &mac)| match address {
-            IpAddr::V4(address) if answers_arp(&switch.settings) => Some((*address, mac)),
+            IpAddr::V4(address) if agent.answers_arp() => Some((*address, mac)),
             _ => None,
         });
         let remotes = Remotes {
@@ -254,7 +253,13 @@ impl Network {
             unicast: entries.unicast.iter().filter_map(|(&mac, host)| Some((mac, port(host)?))).collect(),
             arp: answered.collect(),
         };
-        tunnel::network(self.vlan, kind, vni, &remotes)
+        let vips = switch.cache.vips(self.id).known().filter(|_| self.is_balanced()).unwrap_or_default();
+        [tunnel::network(self.vlan, kind, vni, &remotes), balanced::network(self.vlan, vni, &vips)].concat()
+    }
+
+    /// Whether its VIPs, if any, are behind the external load balancers, which speak only VXLAN.
+    pub(super) fn is_balanced(&self) -> bool {
+        matches!(self.segment, Segment::Tunnel { kind: TunnelType::Vxlan, .. })
     }
 
     fn has_its_tunnels(&self, switch: &Switch) -> bool {

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use isospin_ovs::{Action, Change, Flow, Match, OpenFlow, Timeouts};
+use isospin_model::TunnelType;
+use isospin_ovs::{Action, Change, Field, Flow, Match, OpenFlow, Replica, Timeouts, Transaction};
 
+use super::layout;
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
-    plan::flows::{COOKIE, LEARNED_COOKIE, integration::table},
+    plan::flows::{COOKIE, LEARNED_COOKIE, balanced::GROUP, integration::table},
     plan::qos::queues,
     settings::Settings,
 };
@@ -38,10 +40,19 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         meters.retain(|meter| !in_use.contains(&meter.id));
         let by_cookie = |cookie| Change::RemoveAll { table: None, cookie, mask: u64::MAX, matches: Match::new() };
         let flow_changes = [COOKIE, LEARNED_COOKIE].map(by_cookie).into_iter();
-        let changes: Vec<_> = flow_changes.chain(meters.iter().map(|meter| Change::RemoveMeter(meter.id))).collect();
+        let mut changes: Vec<_> =
+            flow_changes.chain(meters.iter().map(|meter| Change::RemoveMeter(meter.id))).collect();
+        let has_group = openflow.groups().await?.iter().any(|group| group.id == GROUP);
+        changes.extend(has_group.then_some(Change::RemoveGroup(GROUP)));
         openflow.commit(&changes).await?;
         if !ours.is_empty() || !meters.is_empty() {
             removed.push(format!("{} flows and {} meters from {name}", ours.len(), meters.len()));
+        }
+        removed.extend(has_group.then(|| format!("the load balancers' group from {name}")));
+        let change = ovsdb.read(|replica| idle_balancer_tunnels(settings, replica, name, &theirs));
+        if !change.is_empty() {
+            ovsdb.commit(change).await?;
+            removed.push(format!("the tunnels to the load balancers from {name}"));
         }
     }
     let change = ovsdb.read(queues::release);
@@ -51,6 +62,17 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
     }
     cache::discard(settings)?;
     Ok(removed)
+}
+
+/// Deletes the tunnels to load balancers, but for those that one of the flows that stay on `bridge` listens to.
+fn idle_balancer_tunnels(settings: &Settings, replica: &Replica, bridge: &str, staying: &[&Flow]) -> Transaction {
+    let mut change = Transaction::new();
+    let Some((_, setup)) = layout::tunnels(settings).filter(|(_, setup)| setup.bridge == bridge) else { return change };
+    let heard = BTreeSet::from_iter(staying.iter().filter_map(|flow| flow.matches.value(Field::InPort)));
+    let tunnels = setup.balancers.iter().filter_map(|&address| setup.find(replica, (TunnelType::Vxlan, address)));
+    let idle = tunnels.filter(|tunnel| tunnel.number().is_none_or(|port| !heard.contains(&port.0.into())));
+    idle.filter_map(|tunnel| replica.port_of(tunnel)).for_each(|port| _ = change.delete_port(port.id));
+    change
 }
 
 fn is_ours(flow: &Flow) -> bool {

@@ -6,7 +6,7 @@ use isospin_ovs::OpenVswitch;
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
-use super::{layout, network};
+use super::layout;
 use crate::{
     actors::cache,
     host,
@@ -78,7 +78,7 @@ fn configurations(settings: &Settings) -> Map<String, Value> {
         "tunnel_types": agent.tunnel_types,
         "tunneling_ip": ovs.local_ip,
         "l2_population": agent.l2_population,
-        "arp_responder_enabled": network::answers_arp(settings),
+        "arp_responder_enabled": agent.answers_arp(),
         "enable_distributed_routing": agent.enable_distributed_routing,
         "in_distributed_mode": false,
         "baremetal_smartnic": false,

@@ -74,7 +74,12 @@ fn of_tunnels(switch: &Switch, ovsdb: &Ovsdb) -> Vec<Difference> {
     for endpoint in mesh.tunnels.keys() {
         let in_order = plan(ovsdb, |replica, change| mesh.setup.mend(replica, endpoint, change)).is_empty();
         let problem = match mesh.ports.borrow().get(&endpoint) {
-            Some(Ok(_)) if in_order => continue,
+            Some(Ok(_)) if in_order => {
+                match ovsdb.read(|replica| mesh.setup.silence(mesh.setup.find(replica, endpoint)?)) {
+                    Some(what) => format!("waiting for {what}"),
+                    None => continue,
+                }
+            }
             Some(Err(error)) => error.clone(),
             _ => "its port is missing or has other options".to_owned(),
         };

@@ -15,6 +15,8 @@ use crate::{plan::flows::ledger::Ledger, telemetry::metrics};
 const AUDIT_PAUSE: Duration = Duration::from_secs(1);
 /// The time between comparisons on an Open vSwitch older than 3.0, which has no flow monitor for OpenFlow 1.4.
 const UNMONITORED_PAUSE: Duration = Duration::from_secs(30);
+/// The time between looks at a wanted group, since no monitor tells of changes to one.
+const GROUP_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Writer<'a> {
     pub bridge: &'a Bridge,
@@ -33,6 +35,7 @@ impl Writer<'_> {
         };
         self.replace().await?;
         let mut audited = Instant::now() - AUDIT_PAUSE;
+        let mut groups_seen = Instant::now();
         let mut suspicious = false;
         loop {
             let due = audited + if monitor.is_some() { AUDIT_PAUSE } else { UNMONITORED_PAUSE };
@@ -42,6 +45,12 @@ impl Writer<'_> {
                 () = sleep_until(due), if wanted => {
                     self.audit().await?;
                     (audited, suspicious) = (Instant::now(), false);
+                }
+                () = sleep_until(groups_seen + GROUP_PAUSE), if self.bridge.groups.wanted_id().is_some() => {
+                    if !self.bridge.groups.drift(self.openflow).await?.is_empty() {
+                        self.audit().await?;
+                    }
+                    groups_seen = Instant::now();
                 }
                 () = self.bridge.revised.notified() => self.update().await?,
                 Some(event) = next(monitor.as_mut()) => suspicious = suspicious || self.is_unexpected(&event),
@@ -60,7 +69,14 @@ impl Writer<'_> {
         loop {
             let meters = self.openflow.meters().await?;
             let spared = self.bridge.learned_table();
-            if self.commit(|ledger| ledger.take_replacement(&meters, spared)).await? {
+            let unwanted = self.bridge.groups.unwanted(self.openflow).await?;
+            self.bridge.groups.distrust();
+            let replacement = |ledger: &mut Ledger| {
+                // The group may have come to be wanted since it was found.
+                let removals = unwanted.into_iter().filter(|&id| self.bridge.groups.wanted_id() != Some(id));
+                removals.map(Change::RemoveGroup).chain(ledger.take_replacement(&meters, spared)).collect()
+            };
+            if self.commit(replacement).await? {
                 return Ok(());
             }
         }
@@ -69,6 +85,7 @@ impl Writer<'_> {
     /// Says whether the switch took the changes. If not, the owner of the one that it rejected has been set aside.
     async fn commit(&self, take: impl FnOnce(&mut Ledger) -> Vec<Change>) -> Result<bool> {
         let _turn = self.bridge.turn.lock().await;
+        self.bridge.groups.write().await?;
         let (revision, changes) = self.bridge.draw(take);
         metrics::queue_depth(self.bridge.name(), changes.len());
         let outcome = if changes.is_empty() { Ok(()) } else { self.openflow.commit(&changes).await };

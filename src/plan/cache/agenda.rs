@@ -21,6 +21,8 @@ pub(crate) enum Ask {
     Rules,
     AddressGroup,
     QosPolicy,
+    /// Of a network.
+    Vips,
     /// Of a security group.
     Members,
     /// To check forwarding entries against; the answer is not kept.
@@ -32,7 +34,7 @@ impl Ask {
     fn batch(self) -> usize {
         match self {
             Self::Port | Self::Network => 64,
-            Self::SecurityGroup | Self::Rules | Self::AddressGroup => 16,
+            Self::SecurityGroup | Self::Rules | Self::AddressGroup | Self::Vips => 16,
             Self::Members | Self::NetworkPorts => 4,
             Self::Tunnels(_) | Self::DvrMacs | Self::QosPolicy => 1,
         }

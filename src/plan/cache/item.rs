@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use isospin_model::{AddressGroupId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
@@ -54,6 +54,7 @@ impl Query {
             Ask::Members => Key::Members(SecurityGroupId(id)),
             Ask::AddressGroup => Key::AddressGroup(AddressGroupId(id)),
             Ask::QosPolicy => Key::QosPolicy(QosPolicyId(id)),
+            Ask::Vips => Key::Vips(NetworkId(id)),
             Ask::Network | Ask::NetworkPorts => return None,
         })
     }
@@ -126,9 +127,13 @@ impl Item {
     }
 
     /// The queries whose answers include it.
-    pub(super) fn answers(&self) -> Vec<Query> {
+    pub(super) fn answers(&self, profile: &Profile) -> Vec<Query> {
         let by_field = match self {
-            Self::Port(port) => port.security_groups.iter().map(|group| Query(Ask::Members, group.0)).collect(),
+            Self::Port(port) => {
+                let vip =
+                    profile.vip_owners.contains(&port.device_owner).then_some(Query(Ask::Vips, port.network_id.0));
+                port.security_groups.iter().map(|group| Query(Ask::Members, group.0)).chain(vip).collect()
+            }
             Self::Rule(rule) => vec![Query(Ask::Rules, rule.security_group_id.0)],
             _ => Vec::new(),
         };
@@ -139,15 +144,20 @@ impl Item {
     /// before it is plugged.
     pub(super) fn needs(&self, profile: &Profile) -> Vec<Query> {
         let policy = |id: Option<QosPolicyId>| id.filter(|_| profile.qos).map(|id| Query(Ask::QosPolicy, id.0));
+        let network = |NetworkId(id)| {
+            [Query(Ask::Network, id)]
+                .into_iter()
+                .chain((!profile.vip_owners.is_empty()).then_some(Query(Ask::Vips, id)))
+        };
         match self {
             Self::Port(port) if port.placement(&profile.host, None).segment().is_some() => {
                 let groups = port.security_groups.iter().filter(|_| profile.firewall);
                 let groups = groups.flat_map(|group| [Query(Ask::SecurityGroup, group.0), Query(Ask::Rules, group.0)]);
-                let own = [Query::port(port.id), Query(Ask::Network, port.network_id.0)];
-                own.into_iter().chain(groups).chain(policy(port.qos_policy_id)).collect()
+                let own = [Query::port(port.id)].into_iter().chain(network(port.network_id));
+                own.chain(groups).chain(policy(port.qos_policy_id)).collect()
             }
             // A standby must know where the rest of the network is before it is called upon.
-            Self::Port(port) if port.is_replicated() => vec![Query(Ask::Network, port.network_id.0)],
+            Self::Port(port) if port.is_replicated() => network(port.network_id).collect(),
             Self::Network(network) => Vec::from_iter(policy(network.qos_policy_id)),
             Self::Rule(rule) => match rule.traffic.as_ref().map(|traffic| traffic.remote) {
                 Ok(Remote::Group(group)) => vec![Query(Ask::Members, group.0)],

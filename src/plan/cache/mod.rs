@@ -45,6 +45,8 @@ pub(crate) struct Profile {
     pub tunnel_types: Vec<TunnelType>,
     pub l2_population: bool,
     pub distributed: bool,
+    /// The device owners of ports that are behind external load balancers; none if the host has no balancers.
+    pub vip_owners: Vec<String>,
     pub firewall: bool,
     pub qos: bool,
 }
@@ -63,6 +65,7 @@ pub(crate) enum Key {
     QosPolicy(QosPolicyId),
     Tunnels,
     Forwarding(NetworkId),
+    Vips(NetworkId),
     /// This host's.
     DvrMac,
     /// The other hosts' DVR MACs.

@@ -38,7 +38,7 @@ impl HostState {
         let confirmed = |state: &Self, query| state.knowledge(query) == Knowledge::Confirmed;
         // Members become wanted through rules, which come after ports; and the rules' groups, through ports.
         for item in saved.objects.iter().chain(&saved.objects) {
-            if !item.answers().into_iter().any(|query| confirmed(self, query)) {
+            if !item.answers(&self.profile).into_iter().any(|query| confirmed(self, query)) {
                 self.offer(item.clone(), Source::Disk);
             }
         }

@@ -47,7 +47,7 @@ impl HostState {
         for received in answer {
             match received {
                 Received::Item(item) => {
-                    present.extend(item.answers().into_iter().map(|query| (query, item.id())));
+                    present.extend(item.answers(&self.profile).into_iter().map(|query| (query, item.id())));
                     self.offer(item, Source::Pull { started });
                 }
                 Received::Unreadable { id, .. } => unreadable.extend(id),
@@ -104,13 +104,14 @@ impl HostState {
 
     fn names_deleted_group(&self, item: &Item) -> bool {
         let Item::Rule(_) = item else { return false };
-        let mut groups = item.answers().into_iter().chain(item.needs(&self.profile));
+        let mut groups = item.answers(&self.profile).into_iter().chain(item.needs(&self.profile));
         groups.any(|Query(_, group)| self.past.is_deleted((ResourceType::SecurityGroup, group)))
     }
 
     fn is_needed(&self, item: &Item) -> bool {
         let needs_itself = |port: &Arc<Port>| item.needs(&self.profile).contains(&Query::port(port.id));
-        item.answers().iter().any(|query| self.wants.contains_key(query)) || item.as_port().is_some_and(needs_itself)
+        item.answers(&self.profile).iter().any(|query| self.wants.contains_key(query))
+            || item.as_port().is_some_and(needs_itself)
     }
 
     /// The server left `id` out of its answer to `query`, which it was asked at `started`.
@@ -118,10 +119,15 @@ impl HostState {
         let Some(Held { item, heard }) = self.held.get(&id).filter(|held| held.heard < started) else { return };
         let rest = match (query.0, item) {
             // It is being pulled by its id too, which will say what became of it.
-            (Ask::Members, Item::Port(port)) if self.wants.contains_key(&Query::port(port.id)) => return,
+            (Ask::Members | Ask::Vips, Item::Port(port)) if self.wants.contains_key(&Query::port(port.id)) => return,
             (Ask::Members, Item::Port(port)) => {
                 let mut port = port.clone();
                 Arc::make_mut(&mut port).security_groups.remove(&SecurityGroupId(query.1));
+                Some(Held { item: Item::Port(port), heard: *heard })
+            }
+            (Ask::Vips, Item::Port(port)) => {
+                let mut port = port.clone();
+                Arc::make_mut(&mut port).device_owner.clear();
                 Some(Held { item: Item::Port(port), heard: *heard })
             }
             _ => None,
@@ -142,8 +148,8 @@ impl HostState {
         if before == after {
             return;
         }
-        before.iter().flat_map(Item::answers).for_each(|query| self.answers.remove(&query, &id));
-        after.iter().flat_map(Item::answers).for_each(|query| self.answers.insert(query, id));
+        before.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.remove(&query, &id));
+        after.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.insert(query, id));
         self.announce(before.as_ref(), after.as_ref());
 
         let needs = |item: &Option<Item>| BTreeSet::from_iter(item.iter().flat_map(|item| item.needs(&self.profile)));
@@ -163,7 +169,7 @@ impl HostState {
                 .map(|port| port.addresses())
         };
         for item in before.into_iter().chain(after) {
-            for query in item.answers() {
+            for query in item.answers(&self.profile) {
                 let group = SecurityGroupId(query.1);
                 match query.0 {
                     _ if self.knowledge(query) == Knowledge::None => {}

@@ -6,12 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use isospin_model::{AddressGroupId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 
 use super::{Ask, HostState, Item, Knowledge, Query};
-use crate::msgs::{
-    objects::{Address, AddressGroup, Placement, Port, QosPolicy, Rule},
-    resources::ResourceType,
+use crate::{
+    msgs::{
+        objects::{Address, AddressGroup, Placement, Port, QosPolicy, Rule},
+        resources::ResourceType,
+    },
+    plan::flows::balanced::Vips,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -112,6 +115,17 @@ impl HostState {
         let policy =
             self.items(query).find_map(|item| if let Item::QosPolicy(policy) = item { Some(policy) } else { None });
         Lookup::new(self.knowledge(query), policy.cloned())
+    }
+
+    /// The enabled ones. A network that they are not asked of has none.
+    pub(crate) fn vips(&self, network: NetworkId) -> Lookup<Vips> {
+        let query = Query(Ask::Vips, network.0);
+        let Some(want) = self.wants.get(&query) else { return Lookup::Absent };
+        let ports = self.items(query).filter_map(Item::as_port).filter(|port| port.admin_state_up);
+        Lookup::new(
+            want.knowledge,
+            Some(ports.flat_map(|port| port.fixed_ips.iter().map(|&ip| (ip, port.mac))).collect()),
+        )
     }
 
     /// The other hosts' endpoints, of the types that this host has.

@@ -83,7 +83,7 @@ impl Bridge {
         let vlan = LocalVlan::new(7).unwrap();
         let flat = Segment::Flat { physical_network: "physnet".to_owned() };
         flows.extend(integration::base(false, 0));
-        flows.extend(integration::network(vlan, &flat, Some(OfPort(UPLINK)), false));
+        flows.extend(integration::network(vlan, &flat, Some(OfPort(UPLINK)), Default::default()));
         for host in [1, 2] {
             let (ofport, home) = (OfPort(host), Some(mac(host)));
             let attachment = integration::Attachment { ofport, vlan, home, roaming: Vec::new(), open: false, filtered };

@@ -20,6 +20,8 @@ pub(crate) enum Owner {
     /// The set of tunnels as a whole.
     Mesh,
     Tunnel(TunnelType, IpAddr),
+    /// The external load balancers as a whole.
+    Balancers,
     /// The other hosts' DVR MACs.
     DvrMacs,
     Network(LocalVlan),

@@ -1,6 +1,7 @@
 //! The OpenFlow pipelines of the OVS agent's bridges, as functions of what is wanted. `docs/flows.md` walks through
 //! the tables.
 
+pub(crate) mod balanced;
 pub(crate) mod distributed;
 pub(crate) mod integration;
 pub(crate) mod ledger;

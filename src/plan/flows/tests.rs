@@ -7,7 +7,7 @@ use serde_json::{json, value::to_raw_value};
 use uuid::Uuid;
 
 use super::{
-    LocalVlan, Owner,
+    LocalVlan, Owner, balanced,
     distributed::{self, Interface},
     integration::{self, Attachment, Egress},
     ledger::Ledger,
@@ -110,10 +110,21 @@ fn tunnel_bridge() {
     assert_golden("br-tun", endpoints.into_iter().chain([tunnel::base(Some(OfPort(1)), 50_000), network]));
 }
 
+fn vips() -> balanced::Vips {
+    ["192.0.2.80", "2001:db8::80"].map(|address| (address.parse().unwrap(), mac(80))).into()
+}
+
+#[test]
+fn tunnel_bridge_with_a_vip() {
+    let tunnels = [2, 3].map(|port| (Ipv4Addr::new(198, 51, 100, port).into(), OfPort(port.into()))).into();
+    assert_golden("br-tun-vips", [balanced::shared(&tunnels), balanced::network(vlan(1), Vni(321), &vips())]);
+}
+
 #[test]
 fn forwarding_entries_are_recovered_from_their_flows() {
     let mut flows = tunnel::base(Some(OfPort(1)), 50_000);
     flows.extend(tunnel::network(vlan(7), TunnelType::Gre, Vni(9), &remotes()));
+    flows.extend(balanced::network(vlan(7), Vni(9), &vips()));
     assert_eq!(tunnel::recover(&flows), [(7, remotes())].into());
 }
 

@@ -23,6 +23,7 @@ pub(crate) mod table {
     pub(crate) const FLOOD: u8 = 22;
     pub(crate) const LEARNED: u8 = 23;
     pub(crate) const SEND: u8 = 24;
+    pub(crate) const BALANCE: u8 = 25;
 }
 
 /// The register that tells tunnel types apart, since their keys overlap. It holds the type's arrival table.
@@ -30,6 +31,7 @@ const TYPE_REGISTER: u8 = 6;
 const ARP_REQUEST: u16 = 1;
 const ARP_REPLY: u16 = 2;
 const KNOWN_ADDRESS_PRIORITY: u16 = 2;
+const KNOWN_ARP_PRIORITY: u16 = 1;
 
 /// Where the rest of a network is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -90,9 +92,7 @@ pub(crate) fn network(vlan: LocalVlan, kind: TunnelType, Vni(key): Vni, remotes:
     flows.extend(remotes.unicast.iter().map(|(&mac, &port)| {
         Flow::new(table::UNICAST, KNOWN_ADDRESS_PRIORITY, within().eth_dst(mac), wrap().chain([Action::Output(port)]))
     }));
-    flows.extend(remotes.arp.iter().map(|(&address, &mac)| {
-        Flow::new(table::ARP_RESPONDER, 1, within().arp_op(ARP_REQUEST).arp_tpa(address), arp_reply(address, mac))
-    }));
+    flows.extend(remotes.arp.iter().map(|(&address, &mac)| arp_answer(KNOWN_ARP_PRIORITY, vlan, address, mac)));
     flows
 }
 
@@ -111,7 +111,7 @@ pub(crate) fn recover(flows: &[Flow]) -> BTreeMap<u16, Remotes> {
                 let entry = flow.matches.value(Field::EthDst).map(mac).zip(outputs.next());
                 found.entry(vlan).or_default().unicast.extend(entry);
             }
-            table::ARP_RESPONDER => {
+            table::ARP_RESPONDER if flow.priority == KNOWN_ARP_PRIORITY => {
                 let address = flow.matches.value(Field::ArpTpa).map(|bits| Ipv4Addr::from(bits as u32));
                 let answer = flow.actions.iter().find_map(|action| action.value_set(Field::ArpSha)).map(mac);
                 found.entry(vlan).or_default().arp.extend(address.zip(answer));
@@ -127,8 +127,8 @@ fn mac(bits: u128) -> Mac {
     Mac([a, b, c, d, e, f])
 }
 
-fn arp_reply(address: Ipv4Addr, mac: Mac) -> [Action; 8] {
-    [
+pub(super) fn arp_answer(priority: u16, vlan: LocalVlan, address: Ipv4Addr, mac: Mac) -> Flow {
+    let reply = [
         Action::set(Field::ArpOp, ARP_REPLY),
         Action::copy(Field::ArpSha, Field::ArpTha),
         Action::copy(Field::ArpSpa, Field::ArpTpa),
@@ -137,7 +137,8 @@ fn arp_reply(address: Ipv4Addr, mac: Mac) -> [Action; 8] {
         Action::copy(Field::EthSrc, Field::EthDst),
         Action::set_mac(Field::EthSrc, mac),
         Action::Output(OfPort::IN_PORT),
-    ]
+    ];
+    Flow::new(table::ARP_RESPONDER, priority, Match::new().vlan(vlan.get()).arp_op(ARP_REQUEST).arp_tpa(address), reply)
 }
 
 fn arrival(kind: TunnelType) -> u8 {

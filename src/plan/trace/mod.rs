@@ -111,6 +111,8 @@ impl<S: Surroundings> Reader<'_, S> {
                 Exit::Patch => None,
                 Exit::Device(name) => Some(self.bridged(bridge, Some(name))),
             },
+            Event::NoLiveBucket => Some(Step::Dropped { reason: "BFD sees no load balancer alive".to_owned() }),
+            Event::Action(action) if action.starts_with("group:") => Some(Step::Balanced),
             Event::Action("NORMAL") => Some(self.bridged(bridge, None)),
             Event::Action(action) => self.action(action),
         }

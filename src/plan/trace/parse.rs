@@ -9,6 +9,8 @@ pub(super) enum Event<'a> {
     },
     /// An output that the switch would really make.
     Output(u32),
+    /// A group has no bucket to give the packet to.
+    NoLiveBucket,
     Action(&'a str),
 }
 
@@ -47,6 +49,7 @@ fn event(text: &str, depth: usize) -> Option<Event<'_>> {
     let port = text.strip_prefix("output:").or_else(|| text.strip_prefix("-> output port is "));
     match port.and_then(|number| number.parse().ok()) {
         Some(port) => Some(Event::Output(port)),
+        None if text == "-> no live bucket" => Some(Event::NoLiveBucket),
         None => (depth > 0 && !text.starts_with("-> ")).then_some(Event::Action(text)),
     }
 }

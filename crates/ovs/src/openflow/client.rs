@@ -18,7 +18,7 @@ use tokio::{
 use super::{
     conntrack::CtFilter,
     flow::{Change, Flow, FlowEvent, Group, Meter},
-    message::{self, BundleStep, MeterCommand, kind, multipart},
+    message::{self, BundleStep, MeterCommand, Version, kind, multipart},
     refusal::Refusal,
     session::{Answers, Session, Subscriber, Xids},
     wire::Reader,
@@ -41,8 +41,12 @@ pub struct OpenFlow {
 impl OpenFlow {
     /// Connects to a bridge's management socket, such as `/run/openvswitch/br-int.mgmt`.
     pub async fn connect(socket: &Path, timeouts: Timeouts) -> Result<Self> {
+        Self::connect_in(Version::V1_4, socket, timeouts).await
+    }
+
+    pub(super) async fn connect_in(version: Version, socket: &Path, timeouts: Timeouts) -> Result<Self> {
         let peer = socket.display().to_string();
-        Self::over(link::connect(&peer, timeouts, UnixStream::connect(socket)).await?, &peer, timeouts).await
+        Self::greet(version, link::connect(&peer, timeouts, UnixStream::connect(socket)).await?, &peer, timeouts).await
     }
 
     /// Greets the bridge at the other end of `stream`, which errors call `peer`.
@@ -51,8 +55,17 @@ impl OpenFlow {
         peer: &str,
         timeouts: Timeouts,
     ) -> Result<Self> {
-        let switch = Self { link: Link::spawn(stream, peer, timeouts, Session::default()) };
-        switch.request("speak OpenFlow 1.4", |out, _| message::hello(out)).await?;
+        Self::greet(Version::V1_4, stream, peer, timeouts).await
+    }
+
+    async fn greet(
+        version: Version,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        peer: &str,
+        timeouts: Timeouts,
+    ) -> Result<Self> {
+        let switch = Self { link: Link::spawn(stream, peer, timeouts, Session::new(version)) };
+        switch.request(version.greeting(), |out, _| message::hello(out, version)).await?;
         Ok(switch)
     }
 
@@ -167,7 +180,7 @@ impl OpenFlow {
         Ok(refusals)
     }
 
-    async fn dump<T>(
+    pub(super) async fn dump<T>(
         &self,
         what: &str,
         subject: u16,
@@ -182,7 +195,7 @@ impl OpenFlow {
         Ok(items)
     }
 
-    async fn request(&self, what: &str, write: impl FnOnce(&mut Vec<u8>, u32)) -> Result<Answers> {
+    pub(super) async fn request(&self, what: &str, write: impl FnOnce(&mut Vec<u8>, u32)) -> Result<Answers> {
         let xids = self.link.state().reserve(1);
         let mut out = Vec::new();
         write(&mut out, xids.nth(0));
@@ -196,6 +209,7 @@ impl OpenFlow {
     /// Sends `requests` and a barrier, and collects what comes back up to the barrier's answer.
     async fn exchange(&self, what: &str, xids: Xids, mut requests: Vec<u8>) -> Result<Answers> {
         message::message(&mut requests, kind::BARRIER_REQUEST, xids.barrier(), |_| {});
+        self.link.state().version.stamp(&mut requests);
         let answers = self.link.state().expect(xids);
         self.link.call(what, requests, answers).await
     }

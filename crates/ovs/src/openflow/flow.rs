@@ -187,12 +187,17 @@ impl fmt::Display for Group {
             if self.kind == GroupKind::Select {
                 write!(f, "weight:{},", bucket.weight)?;
             }
-            if let Some(port) = bucket.watch {
-                write!(f, "watch_port:{port},")?;
-            }
-            write!(f, "actions={}", Actions(&bucket.actions))?;
+            write!(f, "{bucket}")?;
         }
         Ok(())
+    }
+}
+
+/// Without its weight, which only some groups may state.
+impl fmt::Display for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.watch.map_or(Ok(()), |port| write!(f, "watch_port:{port},"))?;
+        write!(f, "actions={}", Actions(&self.actions))
     }
 }
 

@@ -11,8 +11,37 @@ use super::{
 };
 use crate::{Error, Result};
 
-pub(super) const VERSION: u8 = 5;
 pub(super) const HEADER: usize = 8;
+pub(super) const GROUP_ADD_OR_MODIFY: u16 = 0x8000;
+
+/// With its number on the wire.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Version {
+    #[default]
+    V1_4 = 5,
+    V1_5 = 6,
+}
+
+impl Version {
+    /// What a greeting asks of the switch, for errors.
+    pub(super) fn greeting(self) -> &'static str {
+        if self == Self::V1_4 { "speak OpenFlow 1.4" } else { "speak OpenFlow 1.5" }
+    }
+
+    /// Its name in a bridge's `protocols`.
+    pub(super) fn protocol(self) -> &'static str {
+        if self == Self::V1_4 { "OpenFlow14" } else { "OpenFlow15" }
+    }
+
+    /// Puts this version in the headers of whole messages, which are written as 1.4.
+    pub(super) fn stamp(self, mut messages: &mut [u8]) {
+        while let [version, _, high, low, ..] = messages {
+            *version = self as u8;
+            let length = usize::from(u16::from_be_bytes([*high, *low])).max(HEADER).min(messages.len());
+            messages = &mut messages[length..];
+        }
+    }
+}
 
 pub(super) mod kind {
     pub const HELLO: u8 = 0;
@@ -61,15 +90,15 @@ const METER_BURST: u16 = 4;
 
 pub(super) fn message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
-    out.put_slice(&[VERSION, kind, 0, 0]);
+    out.put_slice(&[Version::V1_4 as u8, kind, 0, 0]);
     out.put_u32(xid);
     body(out);
     set_length(out, start, 2);
 }
 
-pub(super) fn hello(out: &mut Vec<u8>) {
+pub(super) fn hello(out: &mut Vec<u8>, version: Version) {
     const VERSION_BITMAP: u16 = 1;
-    message(out, kind::HELLO, 0, |out| out.property(VERSION_BITMAP, |out| out.put_u32(1 << VERSION)));
+    message(out, kind::HELLO, 0, |out| out.property(VERSION_BITMAP, |out| out.put_u32(1 << version as u8)));
 }
 
 pub(super) fn bundle_step(out: &mut Vec<u8>, xid: u32, bundle: u32, step: BundleStep) {
@@ -85,7 +114,6 @@ pub(super) fn bundle_add(out: &mut Vec<u8>, xid: u32, bundle: u32, change: &Chan
     const ADD: u8 = 0;
     const DELETE: u8 = 3;
     const DELETE_STRICT: u8 = 4;
-    const GROUP_ADD_OR_MODIFY: u16 = 0x8000;
     const GROUP_DELETE: u16 = 2;
     let mut add = |kind, body: &dyn Fn(&mut Vec<u8>)| {
         message(out, kind::BUNDLE_ADD, xid, |out| {

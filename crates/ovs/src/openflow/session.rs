@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     flow::FlowEvent,
-    message::{self, HEADER, VERSION, kind, multipart},
+    message::{self, HEADER, Version, kind, multipart},
     refusal::Refusal,
     wire::Reader,
 };
@@ -54,12 +54,17 @@ pub(super) struct Subscriber {
 
 #[derive(Default)]
 pub(super) struct Session {
+    pub(super) version: Version,
     last_xid: u32,
     exchanges: Vec<Exchange>,
     pub(super) subscriber: Option<Subscriber>,
 }
 
 impl Session {
+    pub(super) fn new(version: Version) -> Self {
+        Self { version, ..Self::default() }
+    }
+
     /// Ids for `count` requests and a barrier. Id 0 is left to the messages that answer nothing.
     pub(super) fn reserve(&mut self, count: usize) -> Xids {
         let count = count as u32;
@@ -77,11 +82,11 @@ impl Session {
     fn handle(&mut self, version: u8, kind: u8, xid: u32, body: Bytes, output: &mut Vec<u8>) -> Result<()> {
         let awaited = self.exchanges.iter().position(|open| (open.xids.first..=open.xids.barrier()).contains(&xid));
         match (kind, awaited) {
-            (kind::HELLO, _) if !offers_our_version(version, &body) => {
-                let reason = "the bridge's protocols do not include OpenFlow14".to_owned();
-                return Err(Error::Refused { what: "speak OpenFlow 1.4".to_owned(), reason });
+            (kind::HELLO, _) if !offers(self.version, version, &body) => {
+                let reason = format!("the bridge's protocols do not include {}", self.version.protocol());
+                return Err(Error::Refused { what: self.version.greeting().to_owned(), reason });
             }
-            (kind::ECHO_REQUEST, _) => message::message(output, kind::ECHO_REPLY, xid, |out| out.put_slice(&body)),
+            (kind::ECHO_REQUEST, _) => output.extend(self.echo(kind::ECHO_REPLY, xid, &body)),
             (kind::MULTIPART_REPLY, _) if body.starts_with(&multipart::MONITOR.to_be_bytes()) => {
                 message::records(&body, message::decode_event)?
                     .into_iter()
@@ -102,6 +107,13 @@ impl Session {
         Ok(())
     }
 
+    fn echo(&self, kind: u8, xid: u32, body: &[u8]) -> Vec<u8> {
+        let mut out = Vec::new();
+        message::message(&mut out, kind, xid, |out| out.put_slice(body));
+        self.version.stamp(&mut out);
+        out
+    }
+
     fn tell(&self, event: FlowEvent) {
         if let Some(subscriber) = &self.subscriber
             && subscriber.events.try_send(event).is_err()
@@ -111,11 +123,11 @@ impl Session {
     }
 }
 
-fn offers_our_version(highest: u8, elements: &[u8]) -> bool {
+fn offers(ours: Version, highest: u8, elements: &[u8]) -> bool {
     let mut elements = Reader(elements);
     match (elements.u16(), elements.u16(), elements.u32()) {
-        (Ok(1), Ok(_), Ok(bitmap)) => bitmap >> VERSION & 1 == 1,
-        _ => highest >= VERSION,
+        (Ok(1), Ok(_), Ok(bitmap)) => bitmap >> ours as u8 & 1 == 1,
+        _ => highest >= ours as u8,
     }
 }
 
@@ -137,9 +149,7 @@ impl Protocol for Session {
     }
 
     fn probe(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        message::message(&mut out, kind::ECHO_REQUEST, 0, |_| {});
-        out
+        self.echo(kind::ECHO_REQUEST, 0, &[])
     }
 
     fn close(&mut self) {

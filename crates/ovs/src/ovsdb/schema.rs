@@ -139,6 +139,8 @@ tables! {
         options OPTIONS: Map,
         ofport OFPORT: Option<i64>,
         error ERROR: Option<String>,
+        bfd BFD: Map,
+        bfd_status BFD_STATUS: Map,
         ifindex IFINDEX: Option<i64>,
         mac MAC: Option<String>,
         mtu_request MTU_REQUEST: Option<u32>,

@@ -160,6 +160,23 @@ async fn flows_read_back_the_same_by_ofctl_by_our_dump_and_from_their_text() {
 }
 
 #[tokio::test]
+async fn a_hash_group_reads_back_the_same_by_our_dump_and_from_its_text() {
+    let (sandbox, _switch) = start().await;
+    let groups = isospin_ovs::HashGroups::connect(&sandbox.path("br0.mgmt"), Default::default()).await.unwrap();
+    let bucket =
+        |port| (port + 70, Bucket { weight: 1, watch: Some(OfPort(port)), actions: vec![Output(OfPort(port))] });
+    let fields = [Field::Ipv4Src, Field::Ipv6Dst, Field::IpProto, Field::TcpSrc].into();
+    let group = isospin_ovs::HashGroup { id: 7, fields, buckets: [1, 2].map(bucket).into() };
+    groups.set(&group).await.unwrap();
+    assert_eq!(groups.all().await.unwrap(), std::slice::from_ref(&group));
+
+    ofctl(&sandbox, "-O OpenFlow15 mod-group br0 group_id=7,type=select,bucket=output:1");
+    assert_eq!(groups.all().await.unwrap(), []);
+    ofctl(&sandbox, &format!("-O OpenFlow15 mod-group br0 '{group}'"));
+    assert_eq!(groups.all().await.unwrap(), [group]);
+}
+
+#[tokio::test]
 async fn flows_with_unknown_parts_can_be_removed_and_put_back() {
     let (sandbox, switch) = start().await;
     ofctl(

@@ -3,6 +3,7 @@ mod histories;
 mod objects;
 mod overlay;
 mod reports;
+mod vips;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::msgs::{
     objects::{Address, Binding, Direction, Ethertype, Network, Port, Remote, Rule, SecurityGroup, Traffic},
 };
 
+const VIP_OWNER: &str = "neutron:LOADBALANCERV2";
 const HERE: u8 = 1;
 const NETWORK: NetworkId = NetworkId(Uuid::from_u128(1));
 
@@ -84,6 +86,7 @@ fn host() -> HostState {
         tunnel_types: vec![TunnelType::Vxlan],
         l2_population: true,
         distributed: false,
+        vip_owners: vec![VIP_OWNER.into()],
         firewall: true,
         qos: true,
     })
@@ -104,7 +107,7 @@ impl Server {
     fn answer(&self, ticket: &Ticket) -> Vec<Received> {
         let asked = |item: &&Item| match ticket.ask {
             Ask::NetworkPorts => item.as_port().is_some(),
-            ask => ticket.ids.iter().any(|&id| item.answers().contains(&Query(ask, id))),
+            ask => ticket.ids.iter().any(|&id| item.answers(host().profile()).contains(&Query(ask, id))),
         };
         self.0.values().filter(asked).cloned().map(Received::Item).collect()
     }
