@@ -8,8 +8,6 @@ mod port;
 pub(crate) mod remote;
 pub(crate) mod rule;
 mod shared;
-#[cfg(test)]
-mod tests;
 
 use isospin_ovs::{Action, Field, Match, Zone};
 

@@ -1,5 +1,8 @@
 //! Port security and security groups, as `[securitygroup] firewall_driver` asks.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeSet, rc::Rc};
 
 use isospin_model::PortId;

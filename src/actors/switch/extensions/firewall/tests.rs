@@ -11,10 +11,12 @@ use isospin_model::{AddressGroupId, Mac, NetworkId, PortId, SecurityGroupId, Sec
 use isospin_ovs::{Change, Flow, OfPort, OpenFlow, Timeouts, appctl};
 use uuid::Uuid;
 
-use super::{Guest, Mode, remote::RemoteSet, rule::Permit};
 use crate::{
     msgs::objects::{Address, Direction, Ethertype, Port, Remote, Rule, Traffic},
-    plan::flows::{LocalVlan, Owner, integration, ledger::Ledger},
+    plan::{
+        firewall::{self, Guest, Mode, remote::RemoteSet, rule::Permit},
+        flows::{LocalVlan, Owner, integration, ledger::Ledger},
+    },
 };
 
 const UPLINK: u32 = 3;
@@ -95,7 +97,7 @@ impl Bridge {
     }
 
     async fn filter(&mut self, guests: &[(Mode, Vec<Traffic>); 2]) {
-        let (mut flows, mut conjunctions) = (super::shared(&[0x4008]), BTreeMap::new());
+        let (mut flows, mut conjunctions) = (firewall::shared(&[0x4008]), BTreeMap::new());
         for remote in [Remote::Group(GROUPS[0]), Remote::Group(GROUPS[1]), Remote::AddressGroup(LISTED)] {
             // The ids begin alike, so all three sets ask for the same conjunction.
             let set = RemoteSet::of(remote).unwrap();
