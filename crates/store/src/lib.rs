@@ -8,6 +8,8 @@
 mod connection;
 mod document;
 mod error;
+mod found;
+mod insert;
 #[cfg(feature = "mysql")]
 mod keepalive;
 mod migrate;

@@ -1,15 +1,18 @@
 //! Every query, free of generics so that each is compiled once.
 
-use diesel::{prelude::*, sql_types::Text};
+use diesel::{prelude::*, query_dsl::methods::ExecuteDsl, sql_types::Text};
 
 use crate::{
     Index, Result,
     connection::{Connection, on},
+    insert::Insert,
     schema::{claims, documents, keys, links, outbox},
 };
 
 /// Keeps statements well below every database's limit on bound values.
 const CHUNK: usize = 500;
+/// Keeps them below MariaDB's limit on packets, unless one row is larger.
+const CHUNK_BYTES: usize = 1 << 20;
 
 /// Id, version and JSON text.
 pub(crate) type Row = (String, i64, String);
@@ -25,7 +28,7 @@ pub struct OutboxRow {
     pub payload: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Lock {
     None,
     Shared,
@@ -55,12 +58,35 @@ impl Connection {
     }
 
     pub(crate) fn rows(&mut self, kind: &str, ids: &[String]) -> Result<Vec<Row>> {
+        // Unlike `IN`, this form stays prepared.
+        if let [id] = ids {
+            return Ok(self.row(kind, id, Lock::None)?.into_iter().collect());
+        }
         let mut rows = Vec::with_capacity(ids.len());
         for ids in ids.chunks(CHUNK) {
             let query = documents::table.filter(documents::kind.eq(kind)).filter(documents::id.eq_any(ids)).select(ROW);
             rows.extend(on!(&mut *self, |db| query.load::<Row>(db))?);
         }
         Ok(rows)
+    }
+
+    /// The first rows whose id is `from` or greater, in order.
+    pub(crate) fn rows_from(&mut self, kind: &str, from: &str, limit: i64) -> Result<Vec<Row>> {
+        let query = documents::table.filter(documents::kind.eq(kind).and(documents::id.ge(from))).select(ROW);
+        Ok(on!(self, |db| query.order(documents::id).limit(limit).load(db))?)
+    }
+
+    pub(crate) fn rows_with_key(&mut self, kind: &str, name: &str, value: &str) -> Result<Vec<Row>> {
+        // PostgreSQL keeps the plan that it made while the tables were small, which may read every document of the kind.
+        #[cfg(feature = "postgres")]
+        if matches!(self, Self::Postgres(_)) {
+            let ids = self.ids(kind, name, &[value.to_owned()])?;
+            return self.rows(kind, &ids);
+        }
+        let owner = documents::kind.eq(keys::kind).and(documents::id.eq(keys::id));
+        let keyed = keys::kind.eq(kind).and(keys::name.eq(name)).and(keys::value.eq(value));
+        let query = keys::table.inner_join(documents::table.on(owner)).filter(keyed).select(ROW);
+        Ok(on!(self, |db| query.load(db))?)
     }
 
     pub(crate) fn all_ids(&mut self, kind: &str) -> Result<Vec<String>> {
@@ -73,7 +99,6 @@ impl Connection {
         let mut ids = Vec::new();
         for values in values.chunks(CHUNK) {
             ids.extend(match values {
-                // Unlike `IN`, this form stays prepared.
                 [value] => on!(&mut *self, |db| named.filter(keys::value.eq(value)).load::<String>(db))?,
                 _ => on!(&mut *self, |db| named.filter(keys::value.eq_any(values)).load::<String>(db))?,
             });
@@ -117,17 +142,22 @@ impl Connection {
                     let row = owned.filter($table::$first.eq(first).and($table::$second.eq(second)));
                     on!(&mut *self, |db| diesel::delete(row).execute(db))?;
                 }
-                let added = new.$table.difference(&old.$table).map(|(first, second)| {
-                    ($table::kind.eq(kind), $table::id.eq(id), $table::$first.eq(first), $table::$second.eq(second))
-                });
-                for rows in added.collect::<Vec<_>>().chunks(CHUNK) {
-                    on!(&mut *self, |db| diesel::insert_into($table::table).values(rows).execute(db))?;
-                }
+                let into = concat!("isospin_", stringify!($table), " (kind, id, ", stringify!($first, $second), ")");
+                let added = new.$table.difference(&old.$table).map(|(first, second)| [kind, id, first, second]);
+                self.insert_rows(into, &added.collect::<Vec<_>>())?;
             };
         }
         sync!(links, target_kind, target_id);
         sync!(claims, space, value);
         sync!(keys, name, value);
+        Ok(())
+    }
+
+    fn insert_rows<const COLUMNS: usize>(&mut self, into: &'static str, rows: &[[&str; COLUMNS]]) -> Result<()> {
+        let largest = rows.iter().map(|row| row.iter().map(|text| text.len()).sum::<usize>()).max().unwrap_or(0);
+        for rows in rows.chunks((CHUNK_BYTES / largest.max(1)).clamp(1, CHUNK)) {
+            on!(&mut *self, |db| ExecuteDsl::execute(Insert { into, rows }, db))?;
+        }
         Ok(())
     }
 
@@ -151,10 +181,9 @@ impl Connection {
         Ok(())
     }
 
-    pub(crate) fn outbox_push(&mut self, queue: &str, payload: &str) -> Result<()> {
-        let row = (outbox::queue.eq(queue), outbox::payload.eq(payload));
-        on!(self, |db| diesel::insert_into(outbox::table).values(row).execute(db))?;
-        Ok(())
+    pub(crate) fn outbox_push(&mut self, messages: &[[String; 2]]) -> Result<()> {
+        let rows: Vec<_> = messages.iter().map(|[queue, payload]| [queue.as_str(), payload]).collect();
+        self.insert_rows("isospin_outbox (queue, payload)", &rows)
     }
 
     pub(crate) fn outbox_peek(&mut self, queue: &str, limit: i64) -> Result<Vec<OutboxRow>> {

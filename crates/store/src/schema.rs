@@ -29,3 +29,5 @@ diesel::table! {
     #[sql_name = "isospin_migrations"]
     migrations (version) { version -> BigInt, }
 }
+
+diesel::allow_tables_to_appear_in_same_query!(documents, keys);

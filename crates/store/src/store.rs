@@ -71,6 +71,10 @@ fn transact<R, E>(pool: &Pool, access: Access, work: impl FnOnce(&Tx) -> Result<
     let (seat, connection) = pool.begin(access)?;
     let tx = Tx::new(connection, access);
     let outcome = work(&tx);
+    if outcome.is_ok() {
+        // A failure dooms the transaction, and is reported below.
+        _ = tx.flush_outbox();
+    }
     let (mut connection, failure) = tx.finish();
     if failure.is_none() && outcome.is_ok() {
         connection.commit()?;

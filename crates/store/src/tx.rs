@@ -12,6 +12,7 @@ use crate::{
     Change, Document, Error, Index, OutboxRow, Result,
     connection::{Access, Connection},
     document::storable,
+    found::Found,
     queries::{Lock, Row},
 };
 
@@ -19,7 +20,8 @@ use crate::{
 ///
 /// A document read twice reads the same, unless it was written or locked in between. Writing a document that another
 /// transaction changed after this one read it starts the transaction again, so no update is lost. Take a lock where
-/// a decision rests on something that the transaction does not write.
+/// a decision rests on something that the transaction does not write. Until it takes another lock, or first writes
+/// another stored document, [`find`](Self::find) may overlook what others have done since it last looked.
 pub struct Tx {
     connection: RefCell<Connection>,
     access: Access,
@@ -28,9 +30,15 @@ pub struct Tx {
     missed: RefCell<HashSet<(&'static str, String)>>,
     /// Per kind, the ids written, in the order of their first write.
     written: RefCell<HashMap<&'static str, Vec<String>>>,
+    found: RefCell<Found>,
+    /// Queue and payload of the messages that are not in the database yet.
+    unsent: RefCell<Vec<[String; 2]>>,
     pushed: Cell<bool>,
     failure: RefCell<Option<Error>>,
 }
+
+/// By id; `None` for what this transaction has deleted.
+type Bodies = BTreeMap<String, Option<Rc<str>>>;
 
 #[derive(Clone)]
 struct Seen {
@@ -38,6 +46,7 @@ struct Seen {
     original: Option<Rc<str>>,
     current: Option<Rc<str>>,
     written: bool,
+    held: Lock,
 }
 
 impl Tx {
@@ -48,6 +57,8 @@ impl Tx {
             seen: RefCell::default(),
             missed: RefCell::default(),
             written: RefCell::default(),
+            found: RefCell::default(),
+            unsent: RefCell::default(),
             pushed: Cell::default(),
             failure: RefCell::default(),
         }
@@ -75,21 +86,27 @@ impl Tx {
 
     /// Waits until no other transaction holds the lock of this name, and holds it to the end.
     pub fn lock_name(&self, name: impl Display) -> Result<()> {
+        self.found.borrow_mut().forget();
         self.change(|db| db.lock_name(&storable(name)))
     }
 
     /// Those of the documents that exist, ordered by id.
     pub fn get_many<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
-        let ids: Vec<String> = ids.into_iter().map(storable).collect();
-        let rows = self.query(|db| db.rows(T::KIND, &ids))?;
-        let bodies: BTreeMap<String, Option<Rc<str>>> = rows
-            .into_iter()
-            .map(|row| match self.access {
-                Access::Read => (row.0, Some(row.2.into())),
-                Access::Write => (row.0.clone(), self.remember(T::KIND, row)),
-            })
-            .collect();
-        bodies.iter().filter_map(|(id, body)| parse(id, body).transpose()).collect()
+        let (mut bodies, mut unseen) = (Bodies::new(), Vec::new());
+        for key in ids.into_iter().map(|id| (T::KIND, storable(id))) {
+            match self.seen.borrow().get(&key) {
+                Some(seen) => _ = bodies.insert(key.1, seen.current.clone()),
+                None => unseen.push(key.1),
+            }
+        }
+        bodies.append(&mut self.bodies(T::KIND, |db| db.rows(T::KIND, &unseen))?);
+        parse_all(&bodies)
+    }
+
+    /// The first `limit` documents whose id is `from` or greater, in order.
+    pub fn scan<T: Document>(&self, from: &str, limit: usize) -> Result<Vec<T>> {
+        let limit = limit.try_into().unwrap_or(i64::MAX);
+        parse_all(&self.bodies(T::KIND, |db| db.rows_from(T::KIND, &storable(from), limit))?)
     }
 
     /// The ids of every document of a kind, in order.
@@ -99,7 +116,7 @@ impl Tx {
 
     /// Every document of a kind, ordered by id.
     pub fn all<T: Document>(&self) -> Result<Vec<T>> {
-        self.get_many(self.all_ids::<T>()?)
+        self.scan("", usize::MAX)
     }
 
     /// The ids of the documents that have any of these values for a key, in order.
@@ -115,7 +132,15 @@ impl Tx {
 
     /// The documents that have this value for a key, ordered by id.
     pub fn find<T: Document>(&self, key: &str, value: impl Display) -> Result<Vec<T>> {
-        self.find_any(key, [value])
+        let value = storable(value);
+        if let Some(ids) = self.found.borrow().ids(T::KIND, key, &value) {
+            return self.get_many(ids);
+        }
+        let bodies = self.bodies(T::KIND, |db| db.rows_with_key(T::KIND, key, &value))?;
+        if self.access == Access::Write {
+            self.found.borrow_mut().note(T::KIND, key, &value, bodies.keys().cloned().collect());
+        }
+        parse_all(&bodies)
     }
 
     /// How many documents have this value for a key.
@@ -128,10 +153,8 @@ impl Tx {
         let (id, body) = (storable(document.id()), render(document)?);
         // Random, so that a document made again under an old id does not pass for its predecessor.
         let version = fastrand::u32(..).into();
-        self.change(|db| {
-            db.insert(T::KIND, (&id, version, &body))?;
-            db.reindex(T::KIND, &id, &Index::default(), &Index::of(document))
-        })?;
+        self.change(|db| db.insert(T::KIND, (&id, version, &body)))?;
+        self.reindex(T::KIND, &id, &Index::default(), &Index::of(document))?;
         self.record(T::KIND, id, version, Some(body.into()));
         Ok(())
     }
@@ -144,10 +167,8 @@ impl Tx {
         if seen.current.as_deref() == Some(&body) {
             return Ok(());
         }
-        self.change(|db| match db.replace(T::KIND, &id, seen.version, Some(&body))? {
-            true => db.reindex(T::KIND, &id, &Index::of(&old), &Index::of(document)),
-            false => Err(overtaken::<T>(&id)),
-        })?;
+        self.replace::<T>(&id, &seen, Some(&body))?;
+        self.reindex(T::KIND, &id, &Index::of(&old), &Index::of(document))?;
         self.record(T::KIND, id, seen.version + 1, Some(body.into()));
         Ok(())
     }
@@ -163,12 +184,11 @@ impl Tx {
     /// Deletes a document, if it exists, and frees its claims. No other document may refer to it.
     pub fn delete<T: Document>(&self, document: &T) -> Result<()> {
         let id = storable(document.id());
-        if self.get::<T>(&id)?.is_none() {
-            return Ok(());
-        }
-        let version = self.seen.borrow()[&(T::KIND, id.clone())].version;
-        self.change(|db| db.replace(T::KIND, &id, version, None)?.then_some(()).ok_or_else(|| overtaken::<T>(&id)))?;
-        self.record(T::KIND, id, version, None);
+        let Some(old) = self.get::<T>(&id)? else { return Ok(()) };
+        let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
+        self.replace::<T>(&id, &seen, None)?;
+        self.found.borrow_mut().follow(T::KIND, &id, &Index::of(&old), &Index::default());
+        self.record(T::KIND, id, seen.version, None);
         Ok(())
     }
 
@@ -230,7 +250,14 @@ impl Tx {
     /// Appends a message to an outbox queue. It exists only if the transaction commits.
     pub fn outbox_push(&self, queue: &str, payload: &str) -> Result<()> {
         self.pushed.set(true);
-        self.change(|db| db.outbox_push(queue, payload))
+        self.change(|_| Ok(()))?;
+        self.unsent.borrow_mut().push([queue.to_owned(), payload.to_owned()]);
+        Ok(())
+    }
+
+    /// Writes the pushed messages, in one statement.
+    pub(crate) fn flush_outbox(&self) -> Result<()> {
+        self.query(|db| db.outbox_push(&self.unsent.take()))
     }
 
     /// Whether this transaction has pushed a message.
@@ -240,11 +267,13 @@ impl Tx {
 
     /// The oldest messages of a queue.
     pub fn outbox_peek(&self, queue: &str, limit: usize) -> Result<Vec<OutboxRow>> {
+        self.flush_outbox()?;
         self.query(|db| db.outbox_peek(queue, limit.try_into().unwrap_or(i64::MAX)))
     }
 
     /// How many messages wait in a queue.
     pub fn outbox_len(&self, queue: &str) -> Result<usize> {
+        self.flush_outbox()?;
         Ok(self.query(|db| db.outbox_len(queue))? as usize)
     }
 
@@ -256,35 +285,58 @@ impl Tx {
     fn load<T: Document>(&self, id: impl Display, lock: Lock) -> Result<Option<T>> {
         let key = (T::KIND, storable(id));
         let lock = if self.access == Access::Read { Lock::None } else { lock };
-        // What this transaction has written, it already holds the lock on.
-        if let Some(seen) = self.seen.borrow().get(&key).filter(|seen| lock == Lock::None || seen.written) {
+        if let Some(seen) = self.seen.borrow().get(&key).filter(|seen| lock <= seen.held) {
             return parse(&key.1, &seen.current);
+        }
+        if lock != Lock::None {
+            self.found.borrow_mut().forget();
         }
         let row = self.query(|db| db.row(T::KIND, &key.1, lock))?;
         self.seen.borrow_mut().remove(&key);
         if row.is_none() {
             self.missed.borrow_mut().insert(key.clone());
         }
-        parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row)))
+        parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row, lock)))
+    }
+
+    /// The rows as this transaction goes by them. One that only reads does not keep them, for they may be many.
+    fn bodies(&self, kind: &'static str, rows: impl FnOnce(&mut Connection) -> Result<Vec<Row>>) -> Result<Bodies> {
+        let body = |row: Row| match self.access {
+            Access::Read => (row.0, Some(row.2.into())),
+            Access::Write => (row.0.clone(), self.remember(kind, row, Lock::None)),
+        };
+        Ok(self.query(rows)?.into_iter().map(body).collect())
+    }
+
+    fn replace<T: Document>(&self, id: &str, seen: &Seen, body: Option<&str>) -> Result<()> {
+        if seen.held != Lock::Exclusive {
+            self.found.borrow_mut().forget();
+        }
+        self.change(|db| db.replace(T::KIND, id, seen.version, body)?.then_some(()).ok_or_else(|| overtaken::<T>(id)))
+    }
+
+    fn reindex(&self, kind: &'static str, id: &str, old: &Index, new: &Index) -> Result<()> {
+        self.found.borrow_mut().follow(kind, id, old, new);
+        self.change(|db| db.reindex(kind, id, old, new))
     }
 
     /// Notes a row that was read, and returns the body that this transaction goes by.
-    fn remember(&self, kind: &'static str, (id, version, body): Row) -> Option<Rc<str>> {
+    fn remember(&self, kind: &'static str, (id, version, body): Row, held: Lock) -> Option<Rc<str>> {
         let fresh = || {
             let body = Some(Rc::from(body));
-            Seen { version, original: body.clone(), current: body, written: false }
+            Seen { version, original: body.clone(), current: body, written: false, held }
         };
         self.seen.borrow_mut().entry((kind, id)).or_insert_with(fresh).current.clone()
     }
 
     fn record(&self, kind: &'static str, id: String, version: i64, current: Option<Rc<str>>) {
         let mut seen = self.seen.borrow_mut();
-        let seen =
-            seen.entry((kind, id.clone())).or_insert(Seen { version, original: None, current: None, written: false });
+        let new = Seen { version, original: None, current: None, written: false, held: Lock::None };
+        let seen = seen.entry((kind, id.clone())).or_insert(new);
         if !seen.written {
             self.written.borrow_mut().entry(kind).or_default().push(id);
         }
-        (seen.version, seen.current, seen.written) = (version, current, true);
+        (seen.version, seen.current, seen.written, seen.held) = (version, current, true, Lock::Exclusive);
     }
 
     fn change(&self, query: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
@@ -311,6 +363,10 @@ fn parse<T: Document>(id: &str, body: &Option<Rc<str>>) -> Result<Option<T>> {
     let corrupt =
         |error: serde_json::Error| Error::Corrupt { kind: T::KIND, id: id.to_owned(), reason: error.to_string() };
     body.as_deref().map(serde_json::from_str).transpose().map_err(corrupt)
+}
+
+fn parse_all<T: Document>(bodies: &Bodies) -> Result<Vec<T>> {
+    bodies.iter().filter_map(|(id, body)| parse(id, body).transpose()).collect()
 }
 
 fn render<T: Document>(document: &T) -> Result<String> {

@@ -200,7 +200,7 @@ impl Resource for Port {
         ipam::assign(cx, &network, &mut port, body.get("fixed_ips")?)?;
         routed::check_host(cx, &port)?;
         ml2::port_changing(cx, None, &mut port)?;
-        cx.save(&mut port)?;
+        cx.insert(&port)?;
         Ok(port)
     }
 

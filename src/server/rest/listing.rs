@@ -25,19 +25,13 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
         Some(id) => Some(Place::of(query, &super::present(cx, &fetch::<R>(cx, id)?)?)),
         None => None,
     };
-    let mut ids = candidates::<R>(cx, query)?;
     // In the order of ids, only the page itself has to be loaded.
     let enough = query.limit.filter(|_| query.sort.is_empty());
-    if enough.is_some() {
-        let beyond = if query.reverse { Ordering::Less } else { Ordering::Greater };
-        ids.retain(|id| marker.as_ref().is_none_or(|marker| id.cmp(&marker.id) == beyond));
-        if query.reverse {
-            ids.reverse();
-        }
-    }
+    let start = marker.as_ref().filter(|_| enough.is_some()).map(|marker| marker.id.as_str());
+    let mut source = Source::of::<R>(cx, query, start)?;
     let mut found = Vec::new();
-    for ids in ids.chunks(enough.map_or(BATCH, |limit| limit.clamp(50, BATCH))) {
-        for item in cx.get_many::<R>(ids)? {
+    while let Some(items) = source.next::<R>(cx, enough.map_or(BATCH, |limit| limit.clamp(50, BATCH)))? {
+        for item in items {
             let standing = item.parties(cx)?.reading(cx.caller);
             if !R::POLICY.get.admits(standing) {
                 continue;
@@ -68,8 +62,47 @@ pub(crate) fn page_of(query: &Query, views: Vec<Object>) -> Result<Page<Object>>
     Ok(cut(query, marker, found.map(|view| (Place::of(query, &view), view)).collect()))
 }
 
-/// The ids, in order, of a superset of what matches.
-fn candidates<R: Resource>(cx: &Context, query: &Query) -> Result<Vec<String>> {
+/// What is left to read of a superset of what matches.
+enum Source {
+    Ids(std::vec::IntoIter<String>),
+    EverythingFrom(String),
+}
+
+impl Source {
+    /// Begins beyond the id `start`, in the direction of the query.
+    fn of<R: Resource>(cx: &Context, query: &Query, start: Option<&str>) -> Result<Self> {
+        let mut ids = match candidates::<R>(cx, query)? {
+            Some(ids) => ids,
+            None if query.reverse => cx.all_ids::<R>()?,
+            None => return Ok(start.map_or(Self::EverythingFrom(String::new()), Self::after)),
+        };
+        let beyond = if query.reverse { Ordering::Less } else { Ordering::Greater };
+        ids.retain(|id| start.is_none_or(|start| id.as_str().cmp(start) == beyond));
+        if query.reverse {
+            ids.reverse();
+        }
+        Ok(Self::Ids(ids.into_iter()))
+    }
+
+    fn after(id: &str) -> Self {
+        Self::EverythingFrom(format!("{id}\u{1}"))
+    }
+
+    fn next<R: Resource>(&mut self, cx: &Context, count: usize) -> Result<Option<Vec<R>>> {
+        match self {
+            Self::Ids(ids) if ids.len() == 0 => Ok(None),
+            Self::Ids(ids) => Ok(Some(cx.get_many(ids.take(count))?)),
+            Self::EverythingFrom(id) => {
+                let items = cx.scan::<R>(id, count)?;
+                *self = items.get(count - 1).map_or(Self::Ids(Default::default()), |last| Self::after(&last.id()));
+                Ok(Some(items))
+            }
+        }
+    }
+}
+
+/// The ids, in order, that an index leaves. `None` if every document must be looked at.
+fn candidates<R: Resource>(cx: &Context, query: &Query) -> Result<Option<Vec<String>>> {
     // Empty values are left out of indexes.
     let usable = |key: &&'static str| Some((*key, query.values(key).filter(|all| all.iter().all(|v| !v.is_empty()))?));
     let mut ids = if let Some(ids) = query.values("id") {
@@ -79,13 +112,13 @@ fn candidates<R: Resource>(cx: &Context, query: &Query) -> Result<Vec<String>> {
     } else if let Some((key, values)) = R::INDEXED.iter().find_map(usable) {
         cx.find_ids::<R>(key, values)?
     } else if cx.caller.is_global() {
-        cx.all_ids::<R>()?
+        return Ok(None);
     } else {
         [cx.find_ids::<R>("project_id", [&cx.caller.project_id])?, R::foreign_ids(cx)?].concat()
     };
     ids.sort_unstable();
     ids.dedup();
-    Ok(ids)
+    Ok(Some(ids))
 }
 
 fn cut<T>(query: &Query, marker: Option<Place>, mut found: Vec<(Place, T)>) -> Page<T> {

@@ -23,7 +23,9 @@ pub(super) fn port_id(cx: &Context, device: &str) -> Result<Option<PortId>> {
         return Ok(Some(id));
     }
     let mut ids = match (device.strip_prefix("tap"), device.parse::<Mac>()) {
-        (Some(start), _) => cx.all_ids::<Port>()?.into_iter().filter(|id| id.starts_with(start)).collect(),
+        (Some(start), _) => {
+            cx.scan::<Port>(start, 2)?.iter().map(|it| it.id.to_string()).filter(|id| id.starts_with(start)).collect()
+        }
         (None, Ok(mac)) => cx.find_ids::<Port>("mac_address", [mac])?,
         (None, Err(_)) => Vec::new(),
     };

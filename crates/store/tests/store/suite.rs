@@ -50,6 +50,7 @@ pub fn run(url: &str) -> Result<()> {
     constraints_hold(&stores[0])?;
     changes_are_net(&stores[0])?;
     a_reader_sees_one_snapshot(&stores)?;
+    a_repeated_search_is_current(&stores)?;
     no_update_is_lost(&stores)?;
     locks_exclude(&stores)?;
     each_number_is_given_once(&stores)?;
@@ -70,6 +71,7 @@ fn text_is_kept_and_compared_exactly(store: &Store) -> Result<()> {
         (0..1100).map(|n| Thing { label: format!("{n}"), ..thing(&format!("many-{n:04}")) }).collect();
     store.write(|tx| many.iter().try_for_each(|thing| tx.insert(thing)))?;
     assert!(store.read(|tx| tx.find_any::<Thing>("label", 0..1100))? == many);
+    assert!(store.read(|tx| tx.scan::<Thing>("many-0007", 2))? == many[7..9]);
     Ok(())
 }
 
@@ -93,6 +95,28 @@ fn constraints_hold(store: &Store) -> Result<()> {
     store.write(|tx| tx.delete(&child).and_then(|()| tx.delete(&parent)))?;
     assert_eq!(store.read(|tx| tx.holder("seats", u128::MAX))?, None);
     Ok(())
+}
+
+fn a_repeated_search_is_current(stores: &[Store]) -> Result<()> {
+    let red = |id| Thing { label: "red".into(), ..thing(id) };
+    let search = |tx: &Tx| tx.find::<Thing>("label", "red");
+    stores[0].write(|tx| [red("red-1"), red("red-2"), thing("latch")].iter().try_for_each(|it| tx.insert(it)))?;
+    Ok(stores[0].write(|tx| {
+        assert_eq!(search(tx)?.len(), 2);
+        tx.lock::<Thing>("red-1")?;
+        tx.lock::<Thing>("red-2")?;
+        assert_eq!(search(tx)?.len(), 2);
+        tx.insert(&red("red-3"))?;
+        tx.update(&thing("red-1"))?;
+        tx.delete(&red("red-2"))?;
+        assert_eq!(search(tx)?, [red("red-3")]);
+        if !stores[1].has_one_writer() {
+            stores[1].write(|other| other.insert(&red("red-4")))?;
+            tx.lock_shared::<Thing>("latch")?;
+            assert_eq!(search(tx)?, [red("red-3"), red("red-4")], "a lock shows what others have done");
+        }
+        Ok::<_, Error>(())
+    })?)
 }
 
 fn changes_are_net(store: &Store) -> Result<()> {
