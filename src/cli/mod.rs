@@ -2,6 +2,7 @@
 
 mod adjust;
 mod bench;
+mod chaos;
 mod check_config;
 mod client;
 mod daemon;
@@ -41,6 +42,7 @@ enum Command {
     Release(release::Release),
     Reload(adjust::Reload),
     LogLevel(adjust::SetLogLevel),
+    Chaos(chaos::Chaos),
     Lab(lab::LabCommand),
     Bench(bench::Bench),
     #[command(hide = true)]
@@ -63,6 +65,7 @@ impl Command {
             Self::Release(command) => command.run(),
             Self::Reload(command) => command.run(),
             Self::LogLevel(command) => command.run(),
+            Self::Chaos(command) => command.run(),
             Self::Lab(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Manuals(command) => command.run(),

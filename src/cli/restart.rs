@@ -16,13 +16,16 @@ pub(crate) struct Restart {
     /// Make the actor panic instead, to see its supervisor recover
     #[arg(long)]
     panic: bool,
+    /// Make the actor hang instead, until a deadline of five seconds finds it stuck
+    #[arg(long, conflicts_with = "panic")]
+    hang: bool,
     #[command(flatten)]
     daemons: Daemons,
 }
 
 impl Restart {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let Self { path, panic, daemons } = self;
+        let Self { path, panic, hang, daemons } = self;
         let mut owners = daemons.send_to_owners::<IgnoredAny>(&Request::Tree { path: path.clone() })?;
         if owners.iter().any(|reply| reply.outcome.is_ok()) {
             owners.retain(|reply| reply.outcome.is_ok());
@@ -33,10 +36,14 @@ impl Restart {
         }
         let owner = owners.remove(0);
         owner.outcome?;
-        for reply in Daemons::at(owner.socket).send::<()>(&Request::Restart { path: path.clone(), panic })? {
+        let (request, doing) = match hang {
+            true => (Request::Hang { path: path.clone() }, "hanging"),
+            false => (Request::Restart { path: path.clone(), panic }, if panic { "crashing" } else { "restarting" }),
+        };
+        for reply in Daemons::at(owner.socket).send::<()>(&request)? {
             reply.outcome?;
         }
-        println!("{} {path}", if panic { "crashing" } else { "restarting" });
+        println!("{doing} {path}");
         Ok(ExitCode::SUCCESS)
     }
 }

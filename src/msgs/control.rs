@@ -17,6 +17,9 @@ pub(crate) enum Request {
         path: String,
         panic: bool,
     },
+    Hang {
+        path: String,
+    },
     /// Answered by the level then in effect.
     LogLevel {
         set: Option<LogLevel>,

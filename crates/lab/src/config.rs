@@ -2,10 +2,10 @@
 
 use std::{fs, io::Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{
-    Host, Role, broker, database,
+    Builder, Host, Role, broker, database,
     spec::{BALANCER_OFFSET, Shape, Spec},
 };
 
@@ -43,6 +43,15 @@ pub(crate) fn write(host: &Host) -> Result<()> {
     let mut overrides =
         spec.overrides.iter().filter(|entry| entry.host.as_ref().is_none_or(|name| name == host.name()));
     overrides.try_for_each(|entry| host.set(&entry.section, &entry.option, &entry.value))
+}
+
+impl Builder {
+    /// Reads `SECTION.OPTION=VALUE` into the arguments of [`set`](Self::set).
+    pub fn parse_assignment(text: &str) -> Result<[String; 3]> {
+        let parts = text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value)));
+        let ((section, option), value) = parts.context("expected SECTION.OPTION=VALUE")?;
+        Ok([section, option, value].map(str::to_owned))
+    }
 }
 
 impl Host {

@@ -83,6 +83,12 @@ impl Host {
 
     /// Ends every process on the host, and with them its namespaces.
     pub(crate) fn destroy(&self) -> Result<()> {
+        self.kill_everything()?;
+        self.holder().kill()
+    }
+
+    /// Ends every process on the host, as a power cut does.
+    pub fn kill_everything(&self) -> Result<()> {
         // A dying process leaves its namespaces before it has exited, so those once seen are followed to their end.
         let mut left = Vec::new();
         wait_for(&format!("the processes of {} end", self.name()), || {
@@ -91,8 +97,7 @@ impl Host {
             left.extend(new);
             left.iter().try_for_each(|pid| pid.signal(Signal::SIGKILL))?;
             Ok(left.is_empty().then_some(()))
-        })?;
-        self.holder().kill()
+        })
     }
 
     /// The host's files: `etc`, `log`, `lib` (its `state_path`), `tmp`, and `run`, which it sees as `/run`.

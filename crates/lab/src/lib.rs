@@ -66,7 +66,7 @@ pub use dhcp::Lease;
 pub use guest::Guest;
 pub use host::Host;
 pub use isospin_model::Mac;
-pub use isospin_supervision::{Snapshot, State};
+pub use isospin_supervision::{Kind, Snapshot, State};
 pub use lab::Lab;
 pub use namespace::Namespace;
 pub use nix::sys::signal::Signal;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Api, Host, Lab, Process, Stock,
+    Api, Builder, Host, Lab, Process, Stock,
     config::API_PORT,
     process::Definition,
     spec::{Shape, controller_name},
@@ -52,6 +52,15 @@ impl Role {
         }
     }
 
+    /// Reads `ROLE`, or `ROLE@2` for the role on one node.
+    pub fn parse_placed(text: &str) -> Result<(Self, Option<usize>)> {
+        let Some((role, node)) = text.split_once('@') else { return Ok((text.parse()?, None)) };
+        let node = node.trim_start_matches("node").parse().context("expected a node's number after @")?;
+        let role = role.parse()?;
+        anyhow::ensure!(role != Self::Server, "servers do not run on nodes");
+        Ok((role, Some(node)))
+    }
+
     pub(crate) fn config_file(self) -> &'static str {
         match self {
             Self::Server => "ml2_conf.ini",
@@ -84,6 +93,16 @@ impl FromStr for Role {
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::ALL.into_iter().find(|role| role.name() == name);
         found.with_context(|| format!("{name:?} is not one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+impl Builder {
+    /// Runs stock Neutron in each of these roles: on its node if it has one, and otherwise everywhere.
+    pub fn stock_placed(self, roles: &[(Role, Option<usize>)]) -> Self {
+        roles.iter().fold(self, |builder, &(role, node)| match node {
+            Some(node) => builder.stock_on(node, &[role]),
+            None => builder.stock(&[role]),
+        })
     }
 }
 

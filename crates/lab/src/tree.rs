@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use isospin_supervision::{Snapshot, State};
 use serde::Deserialize;
 
-use crate::{Host, wait_for};
+use crate::{Host, Role, wait_for};
 
 #[derive(Deserialize)]
 struct Daemon {
@@ -19,6 +19,17 @@ impl Host {
             all.extend(serde_json::from_str::<Daemon>(line)?.tree.iter().cloned());
         }
         Ok(all)
+    }
+
+    /// The control socket of the daemon that plays a role in a cloud.
+    pub fn control_socket(&self, role: Role) -> String {
+        format!("/run/isospin/{role}.sock")
+    }
+
+    /// The tree of that daemon alone.
+    pub fn role_tree(&self, role: Role) -> Result<Snapshot> {
+        let line = self.isospin(&["tree", "--json", "--socket", &self.control_socket(role)])?;
+        Ok(serde_json::from_str::<Daemon>(&line)?.tree)
     }
 
     /// The actor or supervisor at a path, such as `/ovs/switch/ovsdb`.

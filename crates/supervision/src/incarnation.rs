@@ -19,6 +19,7 @@ use tracing::Instrument;
 use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node};
 
 const LONG_WAIT: Duration = Duration::from_secs(2);
+const HANG_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A running child. Dropping this kills it.
 pub(crate) struct Incarnation {
@@ -93,6 +94,7 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
         exit = &mut *body => return exit,
         () = life.stopping() => {}
         () = life.until(|signals| signals.panic_requested.then_some(())) => panic!("requested by an operator"),
+        () = life.until(|signals| signals.hang_requested.then_some(())) => return hang(life).await,
         exit = overdue(life) => return exit,
         exit = never_started(child, life) => return exit,
         never = log_long_waits(life), if !life.node().in_group() => match never {},
@@ -108,6 +110,12 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
         tracing::warn!("killed: did not stop within {:?}", child.deadlines.stop);
     }
     Exit::finished()
+}
+
+/// Leaves the body unpolled until a deadline finds it stuck.
+async fn hang(life: &Life) -> Exit {
+    let _step = life.busy("a hang requested by an operator", HANG_DEADLINE);
+    overdue(life).await
 }
 
 async fn never_started(child: &Child, life: &Life) -> Exit {

@@ -33,6 +33,7 @@ pub(crate) struct Signals {
     /// To be dropped at once.
     pub(crate) verdict: Option<Exit>,
     pub(crate) panic_requested: bool,
+    pub(crate) hang_requested: bool,
     pub(crate) over: bool,
     pub(crate) deadlines: BTreeMap<(Instant, u64), String>,
     deadlines_set: u64,

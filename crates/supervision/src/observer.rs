@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::{
-    Exit, ExitKind, Kind, Snapshot, State,
+    Exit, ExitKind, Kind, Life, Snapshot, State,
     node::{Node, now},
 };
 
@@ -231,12 +231,19 @@ impl Observer {
 
     /// Makes the actor at `path` panic, to see what its supervisor does.
     pub fn panic(&self, path: &str) -> Result<(), CommandError> {
+        self.actor_life(path).map(|life| life.signal(|signals| signals.panic_requested = true))
+    }
+
+    /// Stalls the actor at `path` where it is, with all that it holds, as in a step whose deadline is five seconds.
+    pub fn hang(&self, path: &str) -> Result<(), CommandError> {
+        self.actor_life(path).map(|life| life.signal(|signals| signals.hang_requested = true))
+    }
+
+    fn actor_life(&self, path: &str) -> Result<Life, CommandError> {
         let node = self.find(path)?;
         if node.kind() != Kind::Actor {
             return Err(CommandError::NotAnActor(node.path.clone()));
         }
-        let life = node.life().ok_or_else(|| CommandError::NotRunning(node.path.clone(), node.state()))?;
-        life.signal(|signals| signals.panic_requested = true);
-        Ok(())
+        node.life().ok_or_else(|| CommandError::NotRunning(node.path.clone(), node.state()))
     }
 }

@@ -117,6 +117,7 @@ impl ControlSocket {
             }
             Request::Restart { path, panic: false } => reply(self.observer.restart(&path).map_err(refusal)?),
             Request::Restart { path, panic: true } => reply(self.observer.panic(&path).map_err(refusal)?),
+            Request::Hang { path } => reply(self.observer.hang(&path).map_err(refusal)?),
             Request::LogLevel { set } => {
                 set.into_iter().for_each(LogLevel::apply);
                 reply(LogLevel::current())

@@ -38,7 +38,7 @@ pub(super) struct Up {
     #[arg(long, default_value = "sqlite")]
     database: Database,
     /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
-    #[arg(long, requires = "nodes", value_name = "ROLE,...", value_delimiter = ',', value_parser = stock_role)]
+    #[arg(long, requires = "nodes", value_name = "ROLE,...", value_delimiter = ',', value_parser = Role::parse_placed)]
     stock: Vec<(Role, Option<usize>)>,
     /// The version of stock Neutron [default: 29.0.0]
     #[arg(long, requires = "nodes")]
@@ -47,25 +47,11 @@ pub(super) struct Up {
     #[arg(long, requires = "nodes", value_delimiter = ',', default_value = "vxlan", value_parser = ["vxlan", "gre", "geneve"])]
     tunnels: Vec<String>,
     /// Set an option on every host, such as securitygroup.firewall_driver=noop
-    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = assignment)]
+    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = Builder::parse_assignment)]
     set: Vec<[String; 3]>,
     /// The API's port on this machine's loopback [default: 9696, or any free one]
     #[arg(long, value_name = "PORT")]
     api_port: Option<u16>,
-}
-
-fn stock_role(text: &str) -> Result<(Role, Option<usize>)> {
-    let Some((role, node)) = text.split_once('@') else { return Ok((text.parse()?, None)) };
-    let node = node.trim_start_matches("node").parse().context("expected a node's number after @")?;
-    let role = role.parse()?;
-    anyhow::ensure!(role != Role::Server, "servers do not run on nodes");
-    Ok((role, Some(node)))
-}
-
-fn assignment(text: &str) -> Result<[String; 3]> {
-    let parts = text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value)));
-    let ((section, option), value) = parts.context("expected SECTION.OPTION=VALUE")?;
-    Ok([section, option, value].map(str::to_owned))
 }
 
 impl Up {
@@ -112,12 +98,7 @@ impl Up {
         if self.ha {
             builder = builder.ha();
         }
-        for &(role, node) in &self.stock {
-            builder = match node {
-                Some(node) => builder.stock_on(node, &[role]),
-                None => builder.stock(&[role]),
-            };
-        }
+        builder = builder.stock_placed(&self.stock);
         if let Some(release) = &self.release {
             builder = builder.stock_release(release);
         }

@@ -117,3 +117,17 @@ fn a_panic_in_the_factory_or_on_request_is_a_crash() {
         assert_eq!(stage.log(), "+b -b +b");
     });
 }
+
+#[test]
+fn a_requested_hang_holds_the_actor_until_its_deadline() {
+    paused(async {
+        let stage = Stage::default();
+        let _root = stage.start(Tree::one_for_one().child(stage.child("a"))).await;
+        stage.observer.hang("a").unwrap();
+        pass(4).await;
+        assert_eq!(stage.log(), "+a");
+        pass(2).await;
+        assert_eq!(stage.last_exit("a"), "stuck: a hang requested by an operator took longer than 5s");
+        assert_eq!(stage.at("a").state, State::Running);
+    });
+}

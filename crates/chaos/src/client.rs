@@ -1,0 +1,194 @@
+//! Writes to the API until it acknowledges them, and remembers what it has acknowledged.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use isospin_lab::{Api, Resource, Value, json, wait_within};
+
+use crate::{cloud::Cloud, journal::Journal, lock, report::Check};
+
+/// In an order in which they can be deleted.
+pub(crate) const COLLECTIONS: [&str; 7] =
+    ["floatingips", "routers", "ports", "subnets", "networks", "security-group-rules", "security-groups"];
+/// What the server chooses and must then keep.
+const ASSIGNED: [&str; 3] = ["mac_address", "fixed_ips", "floating_ip_address"];
+
+pub(crate) struct Client {
+    servers: Vec<Api>,
+    turn: AtomicUsize,
+    labels: AtomicUsize,
+    patience: Duration,
+    journal: Arc<Journal>,
+    /// By path: the acknowledged fields, or nothing after an acknowledged deletion.
+    ledger: Mutex<BTreeMap<String, Option<BTreeMap<String, Value>>>>,
+}
+
+impl Client {
+    pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
+        let names = cloud.setup.server_names();
+        let servers = names.iter().map(|name| cloud.lab.host(name)?.api()).collect::<Result<_>>()?;
+        let (turn, labels, ledger) = Default::default();
+        Ok(Self { servers, turn, labels, ledger, patience: cloud.setup.patience(), journal: cloud.journal.clone() })
+    }
+
+    /// Asks the servers in turn. `attempt` is told whether an earlier one may have taken effect.
+    fn insist<T>(&self, what: &str, mut attempt: impl FnMut(&Api, bool) -> Result<T>) -> Result<T> {
+        let mut again = false;
+        wait_within(self.patience, what, || {
+            let server = &self.servers[self.turn.fetch_add(1, Ordering::Relaxed) % self.servers.len()];
+            attempt(server, std::mem::replace(&mut again, true)).map(Some)
+        })
+    }
+
+    pub(crate) fn list(&self, path: &str) -> Result<Vec<Resource>> {
+        self.insist(&format!("the API lists {path}"), |api, _| api.list(path))
+    }
+
+    pub(crate) fn create(&self, collection: &str, mut fields: Value) -> Result<Resource> {
+        // By the label, a creation whose answer was lost is found and not made twice.
+        let label = format!("chaos-{}", self.labels.fetch_add(1, Ordering::Relaxed));
+        fields["description"] = label.clone().into();
+        let made = self.insist(&format!("the API creates one of {collection}"), |api, again| {
+            let found = if again { api.list(&format!("{collection}?description={label}"))?.pop() } else { None };
+            found.map_or_else(|| api.create(collection, fields.clone()), Ok)
+        })?;
+        self.acknowledge(&made, &fields);
+        Ok(made)
+    }
+
+    pub(crate) fn update(&self, resource: &Resource, fields: Value) -> Result<Resource> {
+        let what = format!("the API updates {}", resource.path());
+        let changed = self.insist(&what, |api, _| match api.update(resource, fields.clone()) {
+            Err(_) if api.request("GET", &resource.path(), Value::Null)?.status == 404 => Ok(None),
+            other => other.map(Some),
+        })?;
+        let Some(changed) = changed else { return Ok(self.lost(resource)) };
+        self.acknowledge(&changed, &fields);
+        Ok(changed)
+    }
+
+    pub(crate) fn delete(&self, resource: &Resource) -> Result<()> {
+        let was_ours = lock(&self.ledger).insert(resource.path(), None).is_some();
+        self.insist(&format!("the API deletes {}", resource.path()), |api, again| {
+            match api.request("DELETE", &resource.path(), Value::Null)? {
+                reply if reply.status != 404 => drop(reply.ok()?),
+                _ if was_ours && !again => drop(self.lost(resource)),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        self.journal.record(|report| report.writes += 1);
+        Ok(())
+    }
+
+    /// Gives a router an interface on a subnet, or takes it away.
+    pub(crate) fn attach(&self, router: &Resource, subnet: &str, attached: bool) -> Result<()> {
+        let action = format!("{}/{}_router_interface", router.path(), if attached { "add" } else { "remove" });
+        self.insist(&format!("the API does {action}"), |api, again| {
+            let reply = api.request("PUT", &action, json!({"subnet_id": subnet}))?;
+            let done_before = again && reply.status == if attached { 400 } else { 404 };
+            ensure!(reply.status == 200 || done_before, "it answered {}: {}", reply.status, reply.message());
+            Ok(())
+        })?;
+        self.journal.record(|report| report.writes += 1);
+        Ok(())
+    }
+
+    fn lost(&self, resource: &Resource) -> Resource {
+        self.journal.violation(Check::Writes, format!("{} was acknowledged and is gone", resource.path()));
+        resource.clone()
+    }
+
+    fn acknowledge(&self, answer: &Resource, asked: &Value) {
+        let names = asked.as_object().into_iter().flat_map(|fields| fields.keys()).map(String::as_str).chain(ASSIGNED);
+        let fields = names.filter_map(|name| Some((name.to_owned(), unordered(answer.get(name)?))));
+        lock(&self.ledger).entry(answer.path()).or_default().get_or_insert_default().extend(fields);
+        self.journal.record(|report| report.writes += 1);
+    }
+
+    /// How the API differs from what it has acknowledged, and the addresses that it has given twice.
+    pub(crate) fn audit(&self) -> Result<Vec<String>> {
+        let mut stored = Vec::new();
+        for collection in COLLECTIONS {
+            stored.extend(self.list(collection)?);
+        }
+        let mut ledger = lock(&self.ledger);
+        let problems = [contradictions(&ledger, &stored), given_twice(&stored)].concat();
+        ledger.retain(|_, fields| fields.is_some());
+        Ok(problems)
+    }
+}
+
+fn unordered(value: &Value) -> Value {
+    let mut value = value.clone();
+    value.as_array_mut().into_iter().for_each(|items| items.sort_by_key(Value::to_string));
+    value
+}
+
+fn contradictions(ledger: &BTreeMap<String, Option<BTreeMap<String, Value>>>, stored: &[Resource]) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (path, fields) in ledger {
+        match (fields, stored.iter().find(|resource| resource.path() == *path)) {
+            (Some(_), None) => problems.push(format!("{path} was acknowledged and is gone")),
+            (None, Some(_)) => problems.push(format!("{path} was deleted and is still there")),
+            (Some(fields), Some(now)) => {
+                let changed = fields.iter().filter(|(name, value)| unordered(&now[name]) != **value);
+                problems.extend(changed.map(|(name, value)| format!("{path} has {name} {}, not {value}", now[name])));
+            }
+            (None, None) => {}
+        }
+    }
+    problems
+}
+
+fn given_twice(stored: &[Resource]) -> Vec<String> {
+    let (mut seen, mut problems) = (BTreeSet::new(), Vec::new());
+    for port in stored.iter().filter(|resource| resource["mac_address"].is_string()) {
+        for address in port.ips().iter().map(ToString::to_string).chain([port.text("mac_address").into()]) {
+            if !seen.insert((port.text("network_id"), address.clone())) {
+                problems.push(format!("{address} is given twice on network {}", port.text("network_id")));
+            }
+        }
+    }
+    problems
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn port(id: &str, network: &str, address: &str) -> Resource {
+        let fields = json!({
+            "id": id, "network_id": network, "mac_address": id, "fixed_ips": [{"ip_address": address}], "name": "old",
+        });
+        Resource::new("ports", fields)
+    }
+
+    #[test]
+    fn an_address_may_be_given_once_on_each_network() {
+        let ports = [port("a", "blue", "198.19.0.5"), port("b", "twin", "198.19.0.5"), port("c", "blue", "198.19.0.5")];
+        assert_eq!(given_twice(&ports), ["198.19.0.5 is given twice on network blue"]);
+    }
+
+    #[test]
+    fn each_way_of_losing_a_write_is_seen() {
+        let named = |name: &str| Some(BTreeMap::from([("name".to_owned(), json!(name))]));
+        let ledger = [("a", named("new")), ("b", None), ("c", named("old")), ("d", named("old")), ("e", None)];
+        let ledger = ledger.into_iter().map(|(id, fields)| (format!("ports/{id}"), fields)).collect();
+        assert_eq!(
+            contradictions(&ledger, &["a", "b", "d"].map(|id| port(id, "blue", "198.19.0.5"))),
+            [
+                r#"ports/a has name "old", not "new""#,
+                "ports/b was deleted and is still there",
+                "ports/c was acknowledged and is gone"
+            ]
+        );
+    }
+}

@@ -1,0 +1,217 @@
+//! What a run saw. Times are seconds since it began.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Serialize;
+
+/// An outage that begins this long after a fault is over can still be its doing.
+const AFTERSHOCK: f64 = 1.5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Check {
+    Allowed,
+    Forbidden,
+    Writes,
+    Fresh,
+    Leftovers,
+    Survives,
+    Steady,
+}
+
+impl Check {
+    pub(crate) fn promise(self) -> &'static str {
+        match self {
+            Self::Allowed => "what the API allows gets through",
+            Self::Forbidden => "what the API forbids never does",
+            Self::Writes => "no write is lost and no address is given twice",
+            Self::Fresh => "each host equals a fresh start",
+            Self::Leftovers => "nothing is left after everything is deleted",
+            Self::Survives => "no role exits or panics by itself",
+            Self::Steady => "memory, descriptors and actors stay flat",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    Held,
+    Violated,
+    NotReached,
+}
+
+impl Verdict {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Violated => "violated",
+            Self::NotReached => "not reached",
+        }
+    }
+}
+
+/// The outcome of a run. It serializes as `report.json`, and displays as a summary.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    /// Whether the run came to its end with no violation.
+    pub passed: bool,
+    /// The command that runs the same schedule and workload again.
+    pub replay: String,
+    /// Why the run could not go on, if the lab itself failed.
+    pub error: Option<String>,
+    pub(crate) seed: u64,
+    /// Seconds since the Unix epoch.
+    pub(crate) began: f64,
+    pub(crate) seconds: f64,
+    pub(crate) checks: BTreeMap<Check, Verdict>,
+    pub(crate) violations: Vec<Violation>,
+    pub(crate) writes: u64,
+    pub(crate) arrivals: u64,
+    pub(crate) hosts: Vec<String>,
+    pub(crate) paths: Vec<String>,
+    pub(crate) storms: Vec<Storm>,
+    pub(crate) faults: Vec<Strike>,
+    /// Faults that found nothing to hit, such as a daemon that was already down.
+    pub(crate) missed: Vec<String>,
+    pub(crate) restarts: Vec<Restart>,
+    pub(crate) outages: Vec<Outage>,
+    pub(crate) samples: Vec<Sample>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Violation {
+    pub at: f64,
+    pub check: Check,
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Storm {
+    pub start: f64,
+    /// When its last fault was over.
+    pub end: f64,
+    /// Seconds from then until every path did as the API says, those of a guest booted at that moment included.
+    pub settled_in: Option<f64>,
+}
+
+/// A fault that hit something.
+#[derive(Debug, Clone, Default, Serialize)]
+pub(crate) struct Strike {
+    pub kind: String,
+    pub host: String,
+    /// What exactly it hit.
+    pub detail: String,
+    pub start: f64,
+    pub end: f64,
+    /// The longest outage that began with it, or 0.
+    pub outage: f64,
+    /// Seconds from its end until the last such outage was over.
+    pub recovery: f64,
+    /// Whether no other fault began or lasted in that time.
+    pub alone: bool,
+}
+
+/// An actor that its supervisor restarted.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Restart {
+    pub at: f64,
+    pub host: String,
+    pub actor: String,
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Outage {
+    pub path: String,
+    pub start: f64,
+    pub end: f64,
+}
+
+/// What one of isospin's processes held when the cloud had settled.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Sample {
+    pub at: f64,
+    pub process: String,
+    /// Anonymous resident memory.
+    pub memory_kib: u64,
+    pub descriptors: u64,
+    pub actors: u64,
+}
+
+/// Something that a sample measures: its name, its value, and the growth that is noise.
+pub(crate) type Gauge = (&'static str, fn(&Sample) -> u64, u64);
+
+pub(crate) const GAUGES: [Gauge; 3] = [
+    ("memory (KiB)", |sample| sample.memory_kib, 1024),
+    ("descriptors", |sample| sample.descriptors, 8),
+    ("actors", |sample| sample.actors, 8),
+];
+
+impl Report {
+    /// Gives each fault its outages, and each check its verdict.
+    pub(crate) fn conclude(&mut self) {
+        self.faults.sort_by(|a, b| a.start.total_cmp(&b.start));
+        let spans: Vec<_> = self.faults.iter().map(|fault| (fault.start, fault.end)).collect();
+        for fault in &mut self.faults {
+            // An outage is dated from the last answer, which came a tick or two before its cause.
+            let window = fault.start - 0.25..fault.end + AFTERSHOCK;
+            for outage in self.outages.iter().filter(|outage| window.contains(&outage.start)) {
+                fault.outage = fault.outage.max(outage.end - outage.start);
+                fault.recovery = fault.recovery.max(outage.end - fault.end);
+            }
+            let until = fault.end + fault.recovery.max(AFTERSHOCK);
+            fault.alone =
+                spans.iter().filter(|(start, end)| *start <= until && end + AFTERSHOCK >= fault.start).count() == 1;
+        }
+        self.checks.extend(self.violations.iter().map(|violation| (violation.check, Verdict::Violated)));
+        self.passed = self.error.is_none() && self.checks.values().all(|&verdict| verdict == Verdict::Held);
+    }
+
+    pub(crate) fn totals(&self) -> String {
+        format!(
+            "{} faults, {} restarts of actors, {} outages, {} writes and {} packets delivered in {:.0} s",
+            self.faults.len(),
+            self.restarts.len(),
+            self.outages.len(),
+            self.writes,
+            self.arrivals,
+            self.seconds
+        )
+    }
+
+    pub(crate) fn samples_by_process(&self) -> BTreeMap<&str, Vec<&Sample>> {
+        let mut grouped = BTreeMap::<_, Vec<_>>::new();
+        self.samples.iter().for_each(|sample| grouped.entry(sample.process.as_str()).or_default().push(sample));
+        grouped
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "{}", self.totals())?;
+        for (check, verdict) in &self.checks {
+            writeln!(f, "  {:<12} {}", verdict.word(), check.promise())?;
+            let mut violations = self.violations.iter().filter(|violation| violation.check == *check).take(5);
+            violations
+                .try_for_each(|violation| writeln!(f, "{:15}at {:.1} s: {}", "", violation.at, violation.detail))?;
+        }
+        self.error.iter().try_for_each(|error| writeln!(f, "The run broke off: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_blamed_only_for_outages_that_began_with_it() {
+        let strike = |start, end| Strike { start, end, ..Strike::default() };
+        let outage = |start, end| Outage { path: "tunnel".into(), start, end };
+        let faults = vec![strike(10.0, 12.0), strike(11.0, 11.0), strike(30.0, 31.0)];
+        let mut report = Report { faults, outages: vec![outage(10.0, 13.0), outage(30.5, 35.0)], ..Report::default() };
+        report.conclude();
+        let seen: Vec<_> = report.faults.iter().map(|fault| (fault.outage, fault.recovery, fault.alone)).collect();
+        assert_eq!(seen, [(3.0, 1.0, false), (0.0, 0.0, false), (4.5, 4.0, true)]);
+    }
+}

@@ -1,0 +1,164 @@
+//! A run from beginning to end.
+
+use std::{
+    fs,
+    panic::resume_unwind,
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, sleep},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+
+use crate::{
+    Report, Schedule, Setup, checks,
+    cloud::Cloud,
+    fault::Fault,
+    inject, inventory,
+    journal::Journal,
+    page,
+    report::{Check, Storm, Verdict},
+    workload::Workload,
+};
+
+const BETWEEN_CHANGES: Duration = Duration::from_millis(700);
+
+/// Everything that decides a run.
+pub struct Run {
+    /// The isospin that plays the roles.
+    pub program: PathBuf,
+    pub setup: Setup,
+    pub schedule: Schedule,
+    /// Decides the workload, and which flow, actor or file a fault hits.
+    pub seed: u64,
+    /// Whether the workload makes changes during storms.
+    pub churn: bool,
+    /// The command that does the same again, for the report.
+    pub replay: String,
+    /// The directory for `report.json`, `report.html` and `logs`.
+    pub output: PathBuf,
+}
+
+impl Run {
+    /// Makes a lab, breaks it, takes it down and writes the report. It is an error only if there is no report.
+    pub fn go(&self) -> Result<Report> {
+        let mut checks =
+            vec![Check::Allowed, Check::Forbidden, Check::Writes, Check::Fresh, Check::Leftovers, Check::Survives];
+        checks.extend(self.schedule.soak.map(|_| Check::Steady));
+        let journal = Arc::new(Journal::new(Report {
+            replay: self.replay.clone(),
+            seed: self.seed,
+            began: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
+            checks: checks.into_iter().map(|check| (check, Verdict::NotReached)).collect(),
+            hosts: [self.setup.server_names(), self.setup.node_names()].concat(),
+            ..Report::default()
+        }));
+        journal.say("making the lab");
+        let cloud = Cloud::up(&self.setup, &self.program, self.seed, journal.clone())?;
+        let logs = self.output.join("logs");
+        fs::create_dir_all(&logs).with_context(|| format!("could not make {}", logs.display()))?;
+
+        let outcome = self.exercise(&cloud);
+        cloud.traffic.stop_watching();
+        cloud.read_logs();
+        for host in &cloud.lab.hosts()[1..] {
+            for process in host.processes() {
+                fs::write(logs.join(format!("{}-{}.log", host.name(), process.name())), process.log())?;
+            }
+        }
+        drop(cloud);
+
+        let mut report = journal.record(std::mem::take);
+        (report.error, report.seconds) = (outcome.err().map(|error| format!("{error:#}")), journal.now());
+        report.conclude();
+        fs::write(self.output.join("report.json"), serde_json::to_vec_pretty(&report)?)?;
+        fs::write(self.output.join("report.html"), page::render(&report))?;
+        Ok(report)
+    }
+
+    /// Ends at the first storm with a violation, since what follows one proves little.
+    fn exercise(&self, cloud: &Cloud) -> Result<()> {
+        let journal = &cloud.journal;
+        cloud.lab.start()?;
+        let empty = cloud.steady_inventory(Duration::ZERO)?.with_queues(cloud)?;
+        journal.say(format_args!("the lab {} is up; making networks, a router and guests", cloud.lab.name()));
+        let mut workload = Workload::build(cloud, self.seed)?;
+        cloud.settle(&workload);
+
+        let (mut rng, began, storms) = (Rng::with_seed(self.seed), Instant::now(), &self.schedule.storms);
+        for (index, faults) in storms.iter().enumerate() {
+            let left = self.schedule.soak.map(|length| length.saturating_sub(began.elapsed()));
+            if !journal.is_clean() || left == Some(Duration::ZERO) {
+                break;
+            }
+            let progress = left.map_or(format!(" of {}", storms.len()), |left| format!(", with {left:.0?} to go"));
+            journal.say(format_args!("storm {}{progress}", index + 1));
+            self.storm(cloud, &mut workload, faults, &mut rng)?;
+        }
+        if !journal.is_clean() {
+            return Ok(());
+        }
+        [Check::Allowed, Check::Forbidden, Check::Writes, Check::Survives]
+            .into_iter()
+            .for_each(|check| cloud.held(check));
+        if self.schedule.soak.is_some() && cloud.judge(Check::Steady, journal.record(|report| checks::growth(report))) {
+            cloud.held(Check::Steady);
+        }
+
+        journal.say("waiting for the hosts to stop changing");
+        cloud.compare_with_fresh_start(&workload)?;
+        if journal.is_clean() {
+            journal.say("deleting everything");
+            workload.delete_everything()?;
+            cloud.look_for_leftovers(&empty, &workload);
+        }
+        Ok(())
+    }
+
+    fn storm(&self, cloud: &Cloud, workload: &mut Workload, faults: &[Fault], rng: &mut Rng) -> Result<()> {
+        let journal = &cloud.journal;
+        workload.make_room()?;
+        let (began, start) = (Instant::now(), journal.now());
+        let wait_until = move |offset: Duration| sleep(offset.saturating_sub(began.elapsed()));
+        let length = faults.iter().map(|fault| fault.at + fault.seconds).fold(0.0, f64::max);
+        let changes = if self.churn { (length / BETWEEN_CHANGES.as_secs_f64()) as u32 + 1 } else { 0 };
+
+        let (struck, changed) = thread::scope(|scope| {
+            let strikes = faults.iter().map(|fault| (fault, rng.u64(..))).map(|(fault, seed)| {
+                scope.spawn(move || {
+                    wait_until(Duration::from_secs_f64(fault.at));
+                    inject::strike(cloud, fault, seed).with_context(|| format!("after `{fault}`"))
+                })
+            });
+            let strikes: Vec<_> = strikes.collect();
+            let changed = (0..changes).try_for_each(|number| {
+                wait_until(BETWEEN_CHANGES * number);
+                workload.change()
+            });
+            let struck =
+                strikes.into_iter().try_for_each(|strike| strike.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            (struck, changed)
+        });
+        let end = journal.record(|report| report.faults.iter().map(|fault| fault.end).fold(start, f64::max));
+        let last_node = faults.iter().rev().find_map(|fault| fault.host.strip_prefix("node")?.parse().ok());
+        cloud.revive()?;
+        // Each of these has had the whole of the run's patience, so its failure is the cloud's.
+        let settled = match struck.and(changed).and_then(|()| workload.boot_newcomer(last_node.unwrap_or(2))) {
+            Ok(()) => cloud.settle(workload),
+            Err(error) => {
+                journal.violation(Check::Allowed, format!("{error:#}"));
+                None
+            }
+        };
+        let settled_in = settled.map(|at| at - end);
+        journal.record(|report| report.storms.push(Storm { start, end, settled_in }));
+        let Some(seconds) = settled_in else { return Ok(()) };
+        journal.say(format_args!("settled {seconds:.1} s after the last fault"));
+        cloud.judge(Check::Writes, workload.client.audit()?);
+        let processes = cloud.insist("isospin's processes show their trees", || inventory::processes(cloud))?;
+        journal.record(|report| report.samples.extend(processes.into_iter().map(|process| process.sample)));
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! The shape of the lab that a run makes.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use isospin_lab::{Builder, Database, Lab, Role};
+
+use crate::relay;
+
+/// Each node's `state_path`: a small file system of its own, so that filling it fills nothing else.
+pub(crate) const STATE_DIR: &str = "/run/state";
+/// The lab's `[isospin] pull_interval`, which bounds how long a lost message matters.
+pub(crate) const PULL_INTERVAL: Duration = Duration::from_secs(8);
+
+/// What the lab holds, and how long it may take to heal.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "The lab")]
+pub struct Setup {
+    /// How many nodes there are
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(2..=9))]
+    pub nodes: u8,
+    /// How many servers share the database and the broker
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
+    pub servers: u8,
+    /// postgresql, mariadb or sqlite; a stock server always gets MariaDB
+    #[arg(long, default_value = "postgresql")]
+    pub database: Database,
+    /// Make routers distributed, with an L3 agent on every node
+    #[arg(long)]
+    pub distributed: bool,
+    /// Make routers highly available across the first two nodes
+    #[arg(long)]
+    pub ha: bool,
+    /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
+    #[arg(long, value_name = "ROLE,...", value_delimiter = ',', value_parser = Role::parse_placed)]
+    pub stock: Vec<(Role, Option<usize>)>,
+    /// The version of stock Neutron [default: 29.0.0]
+    #[arg(long)]
+    pub release: Option<String>,
+    /// Set an option on every host, such as isospin.pull_interval=300
+    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = Builder::parse_assignment)]
+    pub set: Vec<[String; 3]>,
+    /// Seconds that anything may take to heal before that counts as a violation
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u16).range(5..))]
+    pub patience: u16,
+}
+
+impl Setup {
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_secs(self.patience.into())
+    }
+
+    pub(crate) fn node_names(&self) -> Vec<String> {
+        (1..=self.nodes).map(|number| format!("node{number}")).collect()
+    }
+
+    pub(crate) fn server_names(&self) -> Vec<String> {
+        (1..=self.servers).map(|number| if number == 1 { "ctl".into() } else { format!("ctl{number}") }).collect()
+    }
+
+    pub(crate) fn network_nodes(&self) -> Vec<usize> {
+        if self.ha { vec![1, 2] } else { vec![1] }
+    }
+
+    pub(crate) fn has_database_server(&self) -> bool {
+        self.database != Database::Sqlite || self.is_stock(Role::Server, "ctl")
+    }
+
+    pub(crate) fn hosts_of(&self, role: Role) -> Vec<String> {
+        let mut nodes = self.node_names();
+        match role {
+            Role::Server => return self.server_names(),
+            Role::Ovs => {}
+            Role::Dhcp => nodes.truncate(1),
+            Role::L3 | Role::Metadata if self.distributed => {}
+            Role::L3 | Role::Metadata => nodes.truncate(self.network_nodes().len()),
+        }
+        nodes
+    }
+
+    pub(crate) fn is_stock(&self, role: Role, host: &str) -> bool {
+        self.stock.iter().any(|&(stock, node)| stock == role && node.is_none_or(|node| format!("node{node}") == host))
+    }
+
+    pub(crate) fn builder(&self, program: &Path) -> Result<Builder> {
+        ensure!(program.is_file(), "{} is not a program", program.display());
+        let program = std::path::absolute(program).context("the program's path")?;
+        let numbers = |role| (1..=self.hosts_of(role).len()).collect::<Vec<_>>();
+        let mut builder = Lab::cloud(program, self.nodes.into())
+            .servers(self.servers.into())
+            .database(self.database)
+            .broker_proxies()
+            .role(Role::L3, &numbers(Role::L3))
+            .role(Role::Metadata, &numbers(Role::Metadata))
+            .stock_placed(&self.stock)
+            .set("DEFAULT", "transport_url", &relay::url())
+            // Production's timers, shortened so that a storm heals in seconds.
+            .set("DEFAULT", "rpc_response_timeout", "10")
+            .set("DEFAULT", "rpc_response_max_timeout", "20")
+            .set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "6")
+            .set("agent", "report_interval", "5")
+            .set("isospin", "pull_interval", &PULL_INTERVAL.as_secs().to_string());
+        for node in self.node_names() {
+            builder = builder.set_on(&node, "DEFAULT", "state_path", STATE_DIR);
+        }
+        if self.distributed {
+            builder = builder.distributed(&self.network_nodes());
+        }
+        if self.ha {
+            builder = builder.ha();
+        }
+        if let Some(release) = &self.release {
+            builder = builder.stock_release(release);
+        }
+        Ok(self.set.iter().fold(builder, |builder, [section, option, value]| builder.set(section, option, value)))
+    }
+}
+
+#[cfg(test)]
+impl Setup {
+    pub(crate) fn from_line(line: &str) -> Self {
+        #[derive(clap::Parser)]
+        struct Line {
+            #[command(flatten)]
+            setup: Setup,
+        }
+        <Line as clap::Parser>::parse_from(["chaos"].into_iter().chain(line.split_whitespace())).setup
+    }
+}
