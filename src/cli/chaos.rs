@@ -30,6 +30,9 @@ pub(super) struct Chaos {
     /// Make no change through the API during a storm, so as to time the faults alone
     #[arg(long)]
     no_churn: bool,
+    /// After a storm that does not settle, restart the agents that it hit and go on
+    #[arg(long)]
+    keep_going: bool,
     /// Print the faults as a scenario, and make no lab
     #[arg(long, conflicts_with = "json")]
     dry_run: bool,
@@ -70,6 +73,7 @@ impl Chaos {
             schedule,
             seed,
             churn: !self.no_churn,
+            keep_going: self.keep_going,
             replay: words.join(" "),
             output: self.output.unwrap_or_else(|| format!("chaos-{seed}").into()),
         };

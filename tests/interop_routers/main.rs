@@ -106,7 +106,11 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
         wait_within(SLOW, "stock routes", || Ok(from.can_ping(to)?.then_some(())))?;
     }
     let streams = || {
-        Ok::<_, anyhow::Error>([outside.stream_ping(public)?, shy.stream_ping(OUTSIDE_IP)?, near.stream_ping(far.ip())?])
+        Ok::<_, anyhow::Error>([
+            outside.stream_ping(public)?,
+            shy.stream_ping(OUTSIDE_IP)?,
+            near.stream_ping(far.ip())?,
+        ])
     };
     let (pings, stocks) = (streams()?, [routing(lab.node(1))?, routing(lab.node(2))?]);
 

@@ -13,7 +13,6 @@ use crate::{
     cloud::Cloud,
     inventory::{Inventory, processes},
     report::{Check, GAUGES, Report, Restart, Verdict},
-    setup::PULL_INTERVAL,
     workload::Workload,
 };
 
@@ -113,7 +112,7 @@ impl Cloud {
     /// Wipes every node, lets it start from the API alone, and compares that with what it held.
     pub(crate) fn compare_with_fresh_start(&self, workload: &Workload) -> Result<()> {
         // What a lost message left behind, and traffic does not show, goes with the next pull.
-        let healed = match self.steady_inventory(PULL_INTERVAL + Duration::from_secs(2)) {
+        let healed = match self.steady_inventory(self.setup.quiet()) {
             Ok(healed) => healed,
             Err(error) => return Ok(self.journal.violation(Check::Fresh, format!("{error:#}"))),
         };

@@ -99,6 +99,12 @@ impl Cloud {
         self.wanted.keys().try_for_each(|(host, name)| self.start(self.lab.host(host)?, name))
     }
 
+    /// What an operator tries when the cloud does not heal.
+    pub(crate) fn restart_agents(&self, node: &Host) -> Result<()> {
+        let mut agents = Role::ALL.into_iter().map(Role::name).filter(|name| self.has(node, name));
+        agents.try_for_each(|name| self.end(node, name, false).and_then(|_| self.start(node, name)))
+    }
+
     fn found_dead(&self, host: &Host, name: &str) {
         let log = host.process(name).log();
         let detail =

@@ -9,6 +9,7 @@ const AXIS: f64 = 22.0;
 const TIMELINE_WIDTH: f64 = 980.0;
 /// A longer run scrolls sideways.
 const FEWEST_PIXELS_A_SECOND: f64 = 4.0;
+const CAPTION_PIXELS_A_LETTER: f64 = 5.5;
 const PLOT_WIDTH: f64 = 420.0;
 
 pub(crate) fn render(report: &Report) -> String {
@@ -92,6 +93,10 @@ fn timeline(report: &Report) -> String {
             rows[row] = x(fault.end);
             let title = format!("{:.1} s: {} {}", fault.start, fault.kind, fault.detail);
             marks += &bar("fault", (x(fault.start), x(fault.end)), (top + row as f64 * ROW, ROW - 3.0), &title);
+            if x(fault.end) - x(fault.start) > CAPTION_PIXELS_A_LETTER * fault.kind.len() as f64 {
+                let (left, base) = (x(fault.start) + 2.0, top + row as f64 * ROW + 9.0);
+                marks += &format!("<text class=caption x={left:.1} y={base}>{}</text>", escape(&fault.kind));
+            }
         }
         top += rows.len() as f64 * ROW;
         for restart in report.restarts.iter().filter(|restart| restart.host == *host) {
@@ -150,7 +155,7 @@ fn recovery(report: &Report) -> String {
 }
 
 fn resources(report: &Report) -> String {
-    if report.samples.is_empty() {
+    if report.storms.len() < 2 {
         return String::new();
     }
     let trend = |samples: &[&Sample], read: fn(&Sample) -> u64| {

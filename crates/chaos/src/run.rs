@@ -35,6 +35,8 @@ pub struct Run {
     pub seed: u64,
     /// Whether the workload makes changes during storms.
     pub churn: bool,
+    /// Whether a storm that does not settle is followed by a restart of the agents and the next storm.
+    pub keep_going: bool,
     /// The command that does the same again, for the report.
     pub replay: String,
     /// The directory for `report.json`, `report.html` and `logs`.
@@ -85,17 +87,23 @@ impl Run {
         let empty = cloud.steady_inventory(Duration::ZERO)?.with_queues(cloud)?;
         journal.say(format_args!("the lab {} is up; making networks, a router and guests", cloud.lab.name()));
         let mut workload = Workload::build(cloud, self.seed)?;
-        cloud.settle(&workload);
+        let mut is_sound = cloud.settle(&workload).is_some();
 
         let (mut rng, began, storms) = (Rng::with_seed(self.seed), Instant::now(), &self.schedule.storms);
         for (index, faults) in storms.iter().enumerate() {
             let left = self.schedule.soak.map(|length| length.saturating_sub(began.elapsed()));
-            if !journal.is_clean() || left == Some(Duration::ZERO) {
+            if !is_sound || !(self.keep_going || journal.is_clean()) || left == Some(Duration::ZERO) {
                 break;
             }
             let progress = left.map_or(format!(" of {}", storms.len()), |left| format!(", with {left:.0?} to go"));
             journal.say(format_args!("storm {}{progress}", index + 1));
-            self.storm(cloud, &mut workload, faults, &mut rng)?;
+            is_sound = self.storm(cloud, &mut workload, faults, &mut rng)?;
+            if !is_sound && self.keep_going {
+                journal.say("restarting the agents where the storm was");
+                let mut struck = cloud.lab.nodes().filter(|node| faults.iter().any(|fault| fault.host == node.name()));
+                struck.try_for_each(|node| cloud.restart_agents(node))?;
+                is_sound = cloud.settle(&workload).is_some();
+            }
         }
         if !journal.is_clean() {
             return Ok(());
@@ -117,7 +125,8 @@ impl Run {
         Ok(())
     }
 
-    fn storm(&self, cloud: &Cloud, workload: &mut Workload, faults: &[Fault], rng: &mut Rng) -> Result<()> {
+    /// Says whether the cloud settled afterwards.
+    fn storm(&self, cloud: &Cloud, workload: &mut Workload, faults: &[Fault], rng: &mut Rng) -> Result<bool> {
         let journal = &cloud.journal;
         workload.make_room()?;
         let (began, start) = (Instant::now(), journal.now());
@@ -154,11 +163,11 @@ impl Run {
         };
         let settled_in = settled.map(|at| at - end);
         journal.record(|report| report.storms.push(Storm { start, end, settled_in }));
-        let Some(seconds) = settled_in else { return Ok(()) };
+        let Some(seconds) = settled_in else { return Ok(false) };
         journal.say(format_args!("settled {seconds:.1} s after the last fault"));
         cloud.judge(Check::Writes, workload.client.audit()?);
         let processes = cloud.insist("isospin's processes show their trees", || inventory::processes(cloud))?;
         journal.record(|report| report.samples.extend(processes.into_iter().map(|process| process.sample)));
-        Ok(())
+        Ok(true)
     }
 }

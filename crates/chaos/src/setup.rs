@@ -10,7 +10,9 @@ use crate::relay;
 /// Each node's `state_path`: a small file system of its own, so that filling it fills nothing else.
 pub(crate) const STATE_DIR: &str = "/run/state";
 /// The lab's `[isospin] pull_interval`, which bounds how long a lost message matters.
-pub(crate) const PULL_INTERVAL: Duration = Duration::from_secs(8);
+const PULL_INTERVAL: u64 = 8;
+/// The longest wait for an agent's next pull.
+const LONGEST_QUIET: u64 = 30;
 
 /// What the lab holds, and how long it may take to heal.
 #[derive(Debug, Clone, clap::Args)]
@@ -48,6 +50,13 @@ pub struct Setup {
 impl Setup {
     pub(crate) fn patience(&self) -> Duration {
         Duration::from_secs(self.patience.into())
+    }
+
+    /// For how long a host must not change to count as done: long enough for every agent to pull once more.
+    pub(crate) fn quiet(&self) -> Duration {
+        let chosen = self.set.iter().rfind(|[_, option, _]| option == "pull_interval");
+        let seconds = chosen.and_then(|[_, _, value]| value.parse().ok()).unwrap_or(PULL_INTERVAL);
+        Duration::from_secs(seconds.min(LONGEST_QUIET) + 2)
     }
 
     pub(crate) fn node_names(&self) -> Vec<String> {
@@ -99,7 +108,7 @@ impl Setup {
             .set("DEFAULT", "rpc_response_max_timeout", "20")
             .set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "6")
             .set("agent", "report_interval", "5")
-            .set("isospin", "pull_interval", &PULL_INTERVAL.as_secs().to_string());
+            .set("isospin", "pull_interval", &PULL_INTERVAL.to_string());
         for node in self.node_names() {
             builder = builder.set_on(&node, "DEFAULT", "state_path", STATE_DIR);
         }

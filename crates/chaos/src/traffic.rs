@@ -100,7 +100,8 @@ impl Traffic {
     pub(crate) fn arrived(&self, path: Path, receiver: Id) {
         let mut state = lock(&self.state);
         self.journal.record(|report| report.arrivals += 1);
-        if state.policy.allows(path, receiver) {
+        // A guest that has just taken the VIP may still have a probe for it to send.
+        if path.from == receiver || state.policy.allows(path, receiver) {
             return;
         }
         if state.policy.tolerates(path, receiver) {

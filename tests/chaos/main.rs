@@ -1,0 +1,56 @@
+//! `isospin chaos` as a user runs it. `scripts/test-chaos` has the long runs.
+
+use std::{
+    fs,
+    process::{Command, Output},
+};
+
+use isospin_lab::{Result, Value};
+
+const STORM: &str = "
+    0    kill vswitchd on node2 for 0.5
+    0.6  kill ovs on node2 for 0.3
+    0    reorder messages on node1 for 2.5
+    0.2  crash dhcp/networks on node1
+    0.5  delete namespace on node1
+    1    delete-flows br-int/82 on node1
+    1.5  kill server on ctl for 0.3
+";
+
+fn chaos(directory: &tempfile::TempDir, scenario: &str, options: &str) -> Result<Output> {
+    fs::write(directory.path().join("my storm"), scenario)?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_isospin"));
+    command.current_dir(directory).args(["chaos", "--scenario", "my storm"]).args(options.split(' '));
+    Ok(command.output()?)
+}
+
+#[test]
+fn a_short_storm_passes_every_check_and_is_reported() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let output = chaos(&directory, STORM, "--seed 7 --nodes 2 --database sqlite --set isospin.pull_interval=2 --json")?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let report: Value = serde_json::from_slice(&output.stdout)?;
+    let all = |list: &str, field: &str| -> Vec<_> {
+        report[list].as_array().into_iter().flatten().filter_map(|entry| entry[field].as_str()).collect()
+    };
+    for check in ["allowed", "forbidden", "writes", "fresh", "leftovers", "survives"] {
+        assert_eq!(report["checks"][check], "held", "{check}");
+    }
+    assert!(all("faults", "kind").contains(&"kill vswitchd"));
+    assert!(all("restarts", "actor").contains(&"/ovs/switch/vswitchd"));
+    assert!(all("outages", "path").contains(&"twin, node1 to node2"));
+    assert!(report["replay"].as_str().is_some_and(|line| line.contains("chaos --scenario 'my storm' --seed 7")));
+    assert!(fs::read_to_string(directory.path().join("chaos-7/report.html"))?.contains("kill vswitchd"));
+    Ok(())
+}
+
+#[test]
+fn a_scenario_cannot_name_a_host_outside_the_lab() -> Result<()> {
+    let output = chaos(&tempfile::tempdir()?, "0 reboot node on localhost", "--nodes 2")?;
+    assert_eq!(
+        (output.status.code(), String::from_utf8(output.stderr)?.trim()),
+        (Some(1), "isospin: the scenario my storm: line 1: this lab can reboot node on node1, node2, not on localhost")
+    );
+    Ok(())
+}
