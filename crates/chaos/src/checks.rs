@@ -56,7 +56,7 @@ impl Cloud {
                 if announced.is_none_or(|last| last.elapsed() > Duration::from_secs(3)) {
                     announced = Some(Instant::now());
                     self.revive()?;
-                    workload.announce_vip()?;
+                    workload.announce_shared()?;
                 }
                 Ok(traffic.unanswered())
             });

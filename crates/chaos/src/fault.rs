@@ -83,6 +83,7 @@ impl Verb {
                 [setup.server_names(), setup.node_names()].concat()
             }
             "broker" | "database" => vec!["ctl".into()],
+            "vswitchd" | "underlay" => setup.switch_names(),
             "dnsmasq" => setup.hosts_of(Role::Dhcp),
             "radvd" => first(setup.network_nodes().len()),
             "keepalived" => first(if setup.ha { 2 } else { 0 }),

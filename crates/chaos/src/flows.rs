@@ -9,7 +9,7 @@ const PORTS: [(&str, &str); 6] = [
     ("reg5=", ""),
     ("set_field:", "->reg5"),
     ("load:", "->NXM_NX_REG5[]"),
-    ("resubmit:", ""),
+    ("watch_port:", ""),
 ];
 const TAGS: [(&str, &str); 4] =
     [("dl_vlan=", ""), ("mod_vlan_vid:", ""), ("set_field:", "->vlan_vid"), ("vlan_tci=", "/0x1fff")];

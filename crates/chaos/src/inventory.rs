@@ -29,10 +29,13 @@ impl Inventory {
         let mut inventory = Self::default();
         for node in cloud.lab.nodes() {
             let own = [switch(node)?, devices(node)?, daemons(node), files(node)?];
-            inventory.add(node.name(), own.concat());
+            // Which copy of a highly available router is active is not the API's choice, but only one may be.
+            let (radvd, own): (Vec<_>, Vec<_>) =
+                own.concat().into_iter().partition(|fact| cloud.setup.ha && fact.contains("radvd"));
+            inventory.add(node.name(), own);
+            inventory.add("a node", radvd.into_iter().filter(|fact| fact.starts_with("process")));
             for name in node.netns_names()? {
                 inventory.add(node.name(), [format!("namespace {name}")]);
-                // Which copy of a highly available router is active is not the API's choice, but only one may be.
                 let is_shared =
                     cloud.setup.ha && name.starts_with(if cloud.setup.distributed { "snat-" } else { "qrouter-" });
                 inventory.add(if is_shared { "a node" } else { node.name() }, namespace(node, &name)?);
@@ -127,6 +130,11 @@ fn switch(node: &Host) -> Result<Vec<String>> {
         let names = Names { ports: &numbers, tags: &tags, is_integration: bridge == "br-int" };
         let written = node.flows(&bridge)?.into_iter().filter(|flow| !flows::is_learned(flow));
         facts.extend(written.map(|flow| format!("{bridge} flow {}", names.translate(&flow))));
+        if bridge == "br-tun" {
+            let groups = node.ofctl("--no-names dump-groups br-tun")?;
+            let parts = groups.lines().filter(|line| line.contains("group_id=")).flat_map(|line| line.split("bucket="));
+            facts.extend(parts.map(|part| format!("{bridge} group {}", names.translate(part))));
+        }
     }
     Ok(facts)
 }
@@ -166,8 +174,11 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
     let script = "ip -oneline address show scope global | awk '{print \"address\", $2, $4}'
                   ip -brief link | awk '{sub(/@.*/, \"\", $1); print \"device\", $1, $2}'
                   { ip -4 route show table all type unicast; ip -6 route; } | sed 's/ expires [0-9]*sec//; s/^/route /'
-                  ip rule | sed 's/^/rule /'
+                  ip rule | sed 's/^[0-9]*:./rule /'
                   nft --stateless list ruleset 2>/dev/null | sed 's/^[[:space:]]*/nft /'";
+    // The addresses between a distributed router and its way out are the host's own choice.
+    let script =
+        format!(r"{{ {script}; }} | sed -E 's/169\.254\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7])\.[0-9]+/link/g'");
     Ok(node.netns(name).sh(script)?.lines().map(|line| format!("in {name}: {}", line.trim_end())).collect())
 }
 

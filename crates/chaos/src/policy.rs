@@ -8,7 +8,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use isospin_lab::OUTSIDE_IP;
+use isospin_lab::{OUTSIDE_IP, Vip};
 
 /// A guest's number.
 pub(crate) type Id = u32;
@@ -72,6 +72,8 @@ pub(crate) struct Policy {
     members: BTreeMap<Id, Member>,
     /// Floating addresses, which are tried whether or not they lead anywhere.
     floating: BTreeSet<Ipv4Addr>,
+    /// What the load balancers serve to its own network. They echo a probe as it is, which reads as from outside.
+    pub vip: Option<Ipv4Addr>,
     now: BTreeSet<Grant>,
     lately: BTreeSet<Grant>,
 }
@@ -140,6 +142,9 @@ impl Policy {
             return self.floating.iter().copied().flat_map(each_port).collect();
         }
         let mut paths = vec![Path::dhcp(from)];
+        let vip =
+            self.vip.filter(|vip| sender.side == Side::Routed && vip.octets()[..3] == sender.address.octets()[..3]);
+        paths.extend(vip.map(|to| Path { from, to, port: Vip::ECHO_PORT }));
         for grant in &self.now {
             match *grant {
                 Grant::Holds(id, _) if id == from => {}
@@ -153,10 +158,11 @@ impl Policy {
 
     /// Who must answer on a path, if anyone. For DHCP that is written as the asker.
     pub(crate) fn receiver(&self, path: Path) -> Option<Id> {
-        if path.port == DHCP {
-            return self.has(Grant::Enabled(path.from)).then_some(path.from);
+        match path.port {
+            DHCP => self.has(Grant::Enabled(path.from)).then_some(path.from),
+            Vip::ECHO_PORT => self.has(Grant::Enabled(path.from)).then_some(OUTSIDE),
+            _ => self.living().find(|&id| self.allows(path, id)),
         }
-        self.living().find(|&id| self.allows(path, id))
     }
 
     pub(crate) fn allows(&self, path: Path, receiver: Id) -> bool {

@@ -54,7 +54,7 @@ impl Run {
             seed: self.seed,
             began: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
             checks: checks.into_iter().map(|check| (check, Verdict::NotReached)).collect(),
-            hosts: [self.setup.server_names(), self.setup.node_names()].concat(),
+            hosts: [self.setup.server_names(), self.setup.switch_names()].concat(),
             ..Report::default()
         }));
         journal.say("making the lab");

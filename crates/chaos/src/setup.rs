@@ -33,6 +33,9 @@ pub struct Setup {
     /// Make routers highly available across the first two nodes
     #[arg(long)]
     pub ha: bool,
+    /// Add this many stand-ins for external load balancers, and a VIP that they serve
+    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=9))]
+    pub balancers: u8,
     /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
     #[arg(long, value_name = "ROLE,...", value_delimiter = ',', value_parser = Role::parse_placed)]
     pub stock: Vec<(Role, Option<usize>)>,
@@ -67,6 +70,11 @@ impl Setup {
         (1..=self.servers).map(|number| if number == 1 { "ctl".into() } else { format!("ctl{number}") }).collect()
     }
 
+    /// The hosts that have Open vSwitch and a cable to the underlay.
+    pub(crate) fn switch_names(&self) -> Vec<String> {
+        self.node_names().into_iter().chain((1..=self.balancers).map(|number| format!("lb{number}"))).collect()
+    }
+
     pub(crate) fn network_nodes(&self) -> Vec<usize> {
         if self.ha { vec![1, 2] } else { vec![1] }
     }
@@ -98,6 +106,7 @@ impl Setup {
         let mut builder = Lab::cloud(program, self.nodes.into())
             .servers(self.servers.into())
             .database(self.database)
+            .balancers(self.balancers.into())
             .broker_proxies()
             .role(Role::L3, &numbers(Role::L3))
             .role(Role::Metadata, &numbers(Role::Metadata))

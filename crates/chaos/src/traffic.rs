@@ -100,7 +100,7 @@ impl Traffic {
     pub(crate) fn arrived(&self, path: Path, receiver: Id) {
         let mut state = lock(&self.state);
         self.journal.record(|report| report.arrivals += 1);
-        // A guest that has just taken the VIP may still have a probe for it to send.
+        // A guest that has just taken the shared address may still have a probe for it to send.
         if path.from == receiver || state.policy.allows(path, receiver) {
             return;
         }

@@ -21,7 +21,7 @@ impl Workload<'_> {
             (0 | 1, _) => self.toggle_door(),
             (2, _) => self.toggle_green(),
             (3, _) => self.toggle_spare_router(),
-            (4, _) => self.move_vip(),
+            (4, _) => self.move_shared(),
             (5, _) => self.race_for_addresses(),
             (6 | 7, Some(id)) => self.destroy(id),
             (8..=10, Some(id)) => self.migrate(id, node),
@@ -42,7 +42,7 @@ impl Workload<'_> {
     }
 
     fn boot_mover(&mut self, network: &'static str, node: usize) -> Result<Id> {
-        let order = Order { network, node, web: self.rng.bool(), friends: self.rng.bool(), vip: false };
+        let order = Order { network, node, web: self.rng.bool(), friends: self.rng.bool(), shares: false };
         let id = self.boot(order)?;
         self.movers.push(id);
         Ok(id)

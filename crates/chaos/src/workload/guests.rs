@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Context, Result, bail};
 use isospin_lab::{Guest, Resource, Value, json};
 
-use super::{VIP, Workload};
+use super::{SHARED, Workload};
 use crate::{
     lock,
     policy::{Grant, Id},
@@ -17,8 +17,8 @@ pub(super) struct Order {
     pub node: usize,
     pub web: bool,
     pub friends: bool,
-    /// Whether it may use the VIP.
-    pub vip: bool,
+    /// Whether it may use the shared address.
+    pub shares: bool,
 }
 
 pub(super) struct Machine {
@@ -39,7 +39,7 @@ impl Workload<'_> {
         self.last_id += 1;
         let (id, cloud, network) = (self.last_id, self.cloud, &self.networks[order.network]);
         let (name, node) = (format!("{}-{id}", order.network), cloud.lab.node(order.node));
-        let pairs: Vec<_> = order.vip.then(|| json!({"ip_address": VIP})).into_iter().collect();
+        let pairs: Vec<_> = order.shares.then(|| json!({"ip_address": SHARED})).into_iter().collect();
         let fields = json!({
             "name": name, "network_id": network.resource.id(), "device_owner": "compute:nova",
             "binding:host_id": node.name(), "security_groups": self.group_ids(order.web, order.friends),
@@ -61,7 +61,7 @@ impl Workload<'_> {
         }
         let gateway = network.subnet.text("gateway_ip");
         guest.sh(format!("ip address add {address}/24 dev eth0; ip route add default via {gateway}"))?;
-        let addresses = [address].into_iter().chain(order.vip.then_some(VIP)).collect();
+        let addresses = [address].into_iter().chain(order.shares.then_some(SHARED)).collect();
         let prober = Prober::start(&guest, Identity { id, mac: Some(port.mac()), addresses }, cloud.traffic.clone())?;
         cloud.insist(&format!("{name} is plugged in on {}", node.name()), || guest.add_to_switch())?;
         let inside = isospin_lab::Namespace::clone(&guest);
@@ -104,23 +104,23 @@ impl Workload<'_> {
         self.cloud.lab.fabric().run(&["ip", "netns", "delete", guest.name()]).map(drop)
     }
 
-    /// Hands the VIP to the other guest, as keepalived inside them would. The API is not told.
-    pub(super) fn move_vip(&mut self) -> Result<()> {
-        let ([old, new], floating) = self.vip.context("there is no VIP")?;
-        self.vip = Some(([new, old], floating));
+    /// Hands the shared address to the other guest, as keepalived inside them would. The API is not told.
+    pub(super) fn move_shared(&mut self) -> Result<()> {
+        let ([old, new], floating) = self.shared.context("there is no shared address")?;
+        self.shared = Some(([new, old], floating));
         for (id, holds) in [(old, false), (new, true)] {
-            self.set(Grant::Holds(id, VIP), holds);
+            self.set(Grant::Holds(id, SHARED), holds);
             self.set(Grant::Floats(id, floating), holds);
         }
-        self.machines[&old].inside.sh(format!("ip address flush dev eth0 to {VIP}/32"))?;
-        self.machines[&new].inside.sh(format!("ip address add {VIP}/32 dev eth0"))?;
-        self.announce_vip()
+        self.machines[&old].inside.sh(format!("ip address flush dev eth0 to {SHARED}/32"))?;
+        self.machines[&new].inside.sh(format!("ip address add {SHARED}/32 dev eth0"))?;
+        self.announce_shared()
     }
 
     /// Sends a gratuitous ARP. A storm may have swallowed the last, and keepalived repeats its own too.
-    pub(crate) fn announce_vip(&self) -> Result<()> {
-        let ([holder, _], _) = self.vip.context("there is no VIP")?;
-        let arping = ["busybox", "arping", "-q", "-U", "-c", "1", "-w", "0", "-I", "eth0", &VIP.to_string()];
+    pub(crate) fn announce_shared(&self) -> Result<()> {
+        let ([holder, _], _) = self.shared.context("there is no shared address")?;
+        let arping = ["busybox", "arping", "-q", "-U", "-c", "1", "-w", "0", "-I", "eth0", &SHARED.to_string()];
         self.machines[&holder].inside.run(&arping).map(drop)
     }
 }

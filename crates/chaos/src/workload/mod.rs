@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use isospin_lab::{OUTSIDE_IP, Resource, Value, json};
+use isospin_lab::{OUTSIDE_IP, Resource, Value, Vip, json};
 
 use self::guests::{Machine, Order};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// An address on `blue` that two guests may take turns to hold.
-const VIP: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 100);
+const SHARED: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 100);
 
 #[derive(Clone)]
 struct Network {
@@ -52,14 +52,15 @@ pub(crate) struct Workload<'a> {
     last_id: Id,
     /// The guests that the workload changes, oldest first.
     movers: Vec<Id>,
-    /// The two guests that may hold the VIP, its holder first, and the floating address that leads to it.
-    vip: Option<([Id; 2], Ipv4Addr)>,
+    /// The two guests that may hold the shared address, its holder first, and the floating address that leads to it.
+    shared: Option<([Id; 2], Ipv4Addr)>,
     roaming: Option<Float>,
     door: Option<Resource>,
     spare_router: Option<Resource>,
     /// Unbound ports that compete for the few addresses of the network `pool`.
     pooled: Vec<Resource>,
     outside: Option<Prober>,
+    vip: Option<Vip>,
 }
 
 impl<'a> Workload<'a> {
@@ -75,7 +76,7 @@ impl<'a> Workload<'a> {
         client.create("security-group-rules", rule(&groups.everyone, OPEN, None))?;
         client.create("security-group-rules", rule(&groups.web, WEB, None))?;
         client.create("security-group-rules", rule(&groups.friends, FRIENDS, Some(&groups.web)))?;
-        let (networks, machines, movers, vip, roaming, door, spare_router, pooled, outside) = Default::default();
+        let (networks, machines, movers, shared, roaming, door, spare_router, pooled, outside) = Default::default();
         let mut workload = Self {
             cloud,
             client,
@@ -87,12 +88,13 @@ impl<'a> Workload<'a> {
             machines,
             last_id: OUTSIDE,
             movers,
-            vip,
+            shared,
             roaming,
             door,
             spare_router,
             pooled,
             outside,
+            vip: None,
         };
         workload.add_networks()?;
         workload.add_anchors()?;
@@ -131,10 +133,10 @@ impl<'a> Workload<'a> {
         let last = usize::from(self.cloud.setup.nodes);
         let mut blue = Vec::new();
         for node in 1..=last {
-            let order = Order { network: "blue", node, web: node == 1, friends: true, vip: node + 2 > last };
+            let order = Order { network: "blue", node, web: node == 1, friends: true, shares: node + 2 > last };
             blue.push(self.boot(order)?);
         }
-        let plain = |network, node| Order { network, node, web: false, friends: false, vip: false };
+        let plain = |network, node| Order { network, node, web: false, friends: false, shares: false };
         let red = self.boot(plain("red", last))?;
         let twins = [self.boot(plain("twin", 1))?, self.boot(plain("twin", 2))?];
 
@@ -144,7 +146,7 @@ impl<'a> Workload<'a> {
         let mut fixed = self.new_float()?;
         self.point(&mut fixed, Some(red))?;
         self.roaming = Some(self.new_float()?);
-        self.add_vip([blue[last - 2], blue[last - 1]])?;
+        self.add_shared([blue[last - 2], blue[last - 1]])?;
 
         let path = |from, to| Path { from, to, port: OPEN };
         let address = |id| self.machines[&id].address;
@@ -158,18 +160,24 @@ impl<'a> Workload<'a> {
             ("floating IP, outside to red".into(), path(OUTSIDE, fixed.address)),
             ("DHCP, red".into(), Path::dhcp(red)),
         ]);
+        if self.cloud.setup.balancers > 0 {
+            let vip = self.vip.insert(self.cloud.lab.vip(&self.networks["blue"].resource)?);
+            let to = vip.port().ips().into_iter().min().context("the VIP has no address")?.to_string().parse()?;
+            self.cloud.traffic.policy(|policy| policy.vip = Some(to));
+            watched.push(("VIP, blue".into(), Path { from: blue[1], to, port: Vip::ECHO_PORT }));
+        }
         self.cloud.traffic.watch(watched);
         Ok(())
     }
 
-    fn add_vip(&mut self, holders: [Id; 2]) -> Result<()> {
+    fn add_shared(&mut self, holders: [Id; 2]) -> Result<()> {
         let blue = &self.networks["blue"];
-        let fixed = json!([{"subnet_id": blue.subnet.id(), "ip_address": VIP}]);
+        let fixed = json!([{"subnet_id": blue.subnet.id(), "ip_address": SHARED}]);
         let port = self.client.create("ports", json!({"network_id": blue.resource.id(), "fixed_ips": fixed}))?;
         let float = self.new_float()?;
-        self.client.update(&float.resource, json!({"port_id": port.id(), "fixed_ip_address": VIP}))?;
-        self.vip = Some((holders, float.address));
-        self.move_vip()
+        self.client.update(&float.resource, json!({"port_id": port.id(), "fixed_ip_address": SHARED}))?;
+        self.shared = Some((holders, float.address));
+        self.move_shared()
     }
 
     fn new_float(&self) -> Result<Float> {
@@ -210,7 +218,7 @@ impl<'a> Workload<'a> {
 
     /// Unplugs every guest and deletes every resource.
     pub(crate) fn delete_everything(&mut self) -> Result<()> {
-        self.outside = None;
+        (self.outside, self.vip) = (None, None);
         for (id, machine) in std::mem::take(&mut self.machines) {
             self.unplug(id, machine)?;
         }
