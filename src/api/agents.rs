@@ -41,19 +41,21 @@ fn require_admin(cx: &Context, request: &Request, verb: &str) -> Result<()> {
     Who::ADMIN.require(Parties::default().writing(cx.caller), format_args!("{verb}_{}", call.unwrap_or_default()))
 }
 
-fn listing<R: Resource>(cx: &Context, request: &Request, items: &[R]) -> Result<Reply> {
-    let views = items.iter().map(|item| rest::present(cx, item)).collect::<Result<_>>()?;
-    request.listing(cx, R::COLLECTION, R::ATTRIBUTES, views)
-}
-
 fn serving<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     require_admin(cx, request, "get")?;
-    listing(cx, request, &scheduling::agents(cx, rest::fetch::<R>(cx, &request.params[0])?.uuid())?)
+    let resource: R = rest::fetch(cx, &request.params[0])?;
+    let mut views = Vec::new();
+    for agent in scheduling::agents(cx, resource.uuid())? {
+        views.push(rest::present(cx, &agent)?.into_iter().chain(resource.part_of(cx, &agent)?).collect());
+    }
+    request.listing(cx, Agent::COLLECTION, Agent::ATTRIBUTES, views)
 }
 
 fn served<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     require_admin(cx, request, "get")?;
-    listing(cx, request, &scheduling::served_by::<R>(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?)
+    let served = scheduling::served_by::<R>(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?;
+    let views = served.iter().map(|item| rest::present(cx, item)).collect::<Result<_>>()?;
+    request.listing(cx, R::COLLECTION, R::ATTRIBUTES, views)
 }
 
 fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {

@@ -15,6 +15,9 @@ pub(crate) fn steps(cx: &Context, id: PortId) -> Result<Vec<Step>> {
     let Some(port) = cx.get::<Port>(id)? else { return Ok(Vec::new()) };
     let created =
         Step::done("created", Some(port.meta.created_at.into()), format_args!("on network {}", port.network_id));
+    if port.is_distributed() {
+        return Ok([created].into_iter().chain(copy_steps(&port)).collect());
+    }
     let Some(segment) = port.binding().segment() else {
         return Ok(vec![created, Step::awaited("bound", why_unbound(cx, &port)?)]);
     };
@@ -24,6 +27,22 @@ pub(crate) fn steps(cx: &Context, id: PortId) -> Result<Vec<Step>> {
         _ => Step::awaited(Step::ACTIVE, why_inactive(cx, &port)?),
     };
     Ok(vec![created, bound, active])
+}
+
+/// A distributed router's interface is ACTIVE once any host has wired it.
+fn copy_steps(port: &Port) -> Vec<Step> {
+    let (wired, awaited): (Vec<&str>, Vec<&str>) =
+        port.copies.bound().map(|(host, _)| host.as_str()).partition(|host| port.copies.is_wired_on(host));
+    if wired.is_empty() && awaited.is_empty() {
+        return vec![Step::awaited("bound", "no host with a live OVS agent needs its distributed router")];
+    }
+    let bound = Step::done("bound", None, format_args!("on {}", [&wired[..], &awaited].concat().join(", ")));
+    let active = match port.status {
+        PortStatus::Active => Step::done(Step::ACTIVE, None, format_args!("reported by {}", wired.join(", "))),
+        _ if !port.admin_state_up => Step::awaited(Step::ACTIVE, "the port's admin_state_up is false"),
+        _ => Step::awaited(Step::ACTIVE, format!("it awaits the report of an OVS agent: {}", awaited.join(", "))),
+    };
+    vec![bound, active]
 }
 
 fn why_unbound(cx: &Context, port: &Port) -> Result<String> {

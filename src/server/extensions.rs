@@ -12,6 +12,7 @@ pub(crate) enum Feature {
     Qos,
     Segments,
     Router,
+    Dvr,
     PortForwarding,
 }
 
@@ -26,6 +27,7 @@ impl Feature {
             Self::Dns => driver(ExtensionDriver::Dns),
             Self::Qos => plugin(ServicePlugin::Qos),
             Self::Router => plugin(ServicePlugin::Router),
+            Self::Dvr => plugin(ServicePlugin::Router) && settings.server.enable_dvr,
             Self::PortForwarding => plugin(ServicePlugin::Router) && plugin(ServicePlugin::PortForwarding),
             Self::Segments => plugin(ServicePlugin::Segments),
         }
@@ -110,7 +112,8 @@ const EXTENSIONS: &[(Feature, &[Extension])] = &[
             ("extraroute-atomic", "Adding and removing single routes"),
             ("fip-port-details", "The details of a floating IP's port"),
             ("floatingip-pools", "The subnets that floating IPs come from"),
-            ("l3_agent_scheduler", "Which L3 agent serves a router"),
+            ("l3-ha", "Highly available routers"),
+            ("l3_agent_scheduler", "Which L3 agents serve a router"),
             ("router", "Routers and floating IPs"),
             ("router_availability_zone", "Availability zones of routers"),
         ],
@@ -123,6 +126,13 @@ const EXTENSIONS: &[(Feature, &[Extension])] = &[
             ("floating-ip-port-forwarding-description", "Descriptions of port forwardings"),
             ("floating-ip-port-forwarding-detail", "Ids in a floating IP's port forwardings"),
             ("floating-ip-port-forwarding-port-ranges", "Forwarding ranges of ports"),
+        ],
+    ),
+    (
+        Feature::Dvr,
+        &[
+            ("dvr", "Distributed routers"),
+            ("router-admin-state-down-before-update", "A router is disabled before distributed changes"),
         ],
     ),
     (Feature::PortSecurity, &[("port-security", "Turning a port's filters off")]),

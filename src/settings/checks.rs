@@ -29,6 +29,7 @@ pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     checker.namespaces();
     checker.api();
     checker.ml2();
+    checker.router_kinds();
     checker.remarks
 }
 
@@ -192,6 +193,21 @@ impl Checker<'_> {
         );
         let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
         self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
+    }
+
+    fn router_kinds(&mut self) {
+        let server = &self.settings.server;
+        self.require(
+            server.enable_dvr || !server.router_distributed,
+            DEFAULT,
+            "router_distributed",
+            "needs enable_dvr",
+        );
+        let cidr = server.l3_ha_net_cidr;
+        let usable = cidr.trunc() == cidr && cidr.prefix_len() <= 30;
+        self.require(usable, DEFAULT, "l3_ha_net_cidr", "must be a network's address, and /30 or larger");
+        let typed = server.l3_ha_network_physical_name.is_none() || server.l3_ha_network_type.is_some();
+        self.require(typed, DEFAULT, "l3_ha_network_physical_name", "needs l3_ha_network_type");
     }
 
     fn api(&mut self) {

@@ -34,8 +34,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "dhcp_agent_notification", SERVER, Flag(true), "running without DHCP notifications"),
     (DEFAULT, "enable_traditional_dhcp", SERVER, Flag(true), "distributed DHCP"),
     (DEFAULT, "enable_services_on_agents_with_admin_state_down", SERVER, Flag(false), "serving from disabled agents"),
-    (DEFAULT, "router_distributed", SERVER, Flag(false), "distributed routers"),
-    (DEFAULT, "l3_ha", SERVER, Flag(false), "HA routers"),
     (DEFAULT, "enable_default_route_ecmp", SERVER, Flag(false), "ECMP default routes"),
     (DEFAULT, "enable_default_route_bfd", SERVER, Flag(false), "BFD on default routes"),
     (DEFAULT, "network_scheduler_driver", SERVER, Names(&["WeightScheduler", "AZAwareWeightScheduler"]),
@@ -126,7 +124,7 @@ const HARMLESS: &[(&str, &str)] = &[
     ),
     (
         "it belongs to a feature that is not in use",
-        "ha_conntrackd_* ha_keepalived_* l3_ha_net* max_l3_agents_per_router dvr_base_mac enable_dvr host_dvr_for_dhcp allow_overlapping_ips \
+        "ha_conntrackd_* ha_keepalived_* allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",

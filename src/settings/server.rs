@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
 
+use ipnet::Ipv4Net;
 use isospin_model::{Mac, NetworkType};
 
 use super::{
@@ -55,6 +56,15 @@ options! {
         allow_automatic_dhcp_failover: bool = "true", "Move networks away from dead DHCP agents.";
         router_auto_schedule: bool = "true", "Give unserved routers to L3 agents that ask.";
         allow_automatic_l3agent_failover: bool = "false", "Move routers away from dead L3 agents.";
+        enable_dvr: bool = "true", "Offer distributed routers.";
+        router_distributed: bool = "false", "Whether a router is distributed unless an admin says otherwise.";
+        host_dvr_for_dhcp: bool = "true", "Put distributed routers on the hosts of their networks' DHCP ports.";
+        dvr_base_mac: Mac = "fa:16:3f:00:00:00", "Like base_mac, for the MAC that each host routes with.";
+        l3_ha: bool = "false", "Whether a router is highly available unless an admin says otherwise.";
+        max_l3_agents_per_router: usize = "3", "How many L3 agents serve an HA router; 0 for all.";
+        l3_ha_net_cidr: Ipv4Net = "169.254.192.0/18", "The subnet of each project's HA network.";
+        l3_ha_network_type: Option<NetworkType> = "", "The type of HA networks, if not that of projects' networks.";
+        l3_ha_network_physical_name: Option<String> = "", "The physical network of HA networks.";
         enable_snat_by_default: bool = "true", "Whether a router's gateway translates addresses unless told otherwise.";
         notify_nova_on_port_status_changes: bool = "true", "Tell Nova when its ports go up or down.";
         notify_nova_on_port_data_changes: bool = "true", "Tell Nova when its ports or their floating IPs change.";

@@ -46,6 +46,7 @@ parsed_by_from_str! {
     f64: "a number",
     IpAddr: "an IP address",
     SocketAddr: "an address and port, such as 127.0.0.1:9697",
+    ipnet::Ipv4Net: "an IPv4 prefix, such as 169.254.192.0/18",
     Mac: "a MAC address",
     NetworkType: "local, flat, vlan, vxlan, gre or geneve",
     TunnelType: "vxlan, gre or geneve",

@@ -5,6 +5,7 @@ mod binding;
 mod objects;
 mod population;
 mod routed;
+mod router_kinds;
 mod routers;
 mod scheduling;
 mod topology;

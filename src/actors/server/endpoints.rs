@@ -8,14 +8,13 @@ use crate::{
     msgs::{
         Failure, Method, Version,
         agent::{HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
-        l3::{GetHostHaRouterCount, UpdateAllHaNetworkPortStatuses},
         topics,
     },
     server::{
         Context, Error, Result, agents,
         extensions::Feature,
         ml2, objects,
-        rpc::{self, devices, dhcp, l3, resources, security_groups},
+        rpc::{self, devices, dhcp, dvr, l3, resources, security_groups},
     },
     settings::Settings,
 };
@@ -41,6 +40,10 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
         .write(devices::get_devices_details_list)
         .write(devices::get_devices_details_list_and_failed_devices)
         .write(ml2::tunnel_sync)
+        .write(dvr::get_dvr_mac_address_by_host)
+        .read(dvr::get_dvr_mac_address_list)
+        .read(dvr::get_ports_on_host_by_subnet)
+        .read(dvr::get_subnet_for_dvr)
         .read(security_groups::security_group_info_for_devices)
         .read(security_groups::security_group_rules_for_devices)
         .read(dhcp::get_active_networks_info)
@@ -61,9 +64,12 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
             .write(l3::update_floatingip_statuses)
             .read(l3::get_service_plugin_list)
             .read(resources::get_networks)
-            // A stock agent asks at every start, though no router here is highly available.
-            .read(|_, _: &GetHostHaRouterCount| Ok(0))
-            .read(|_, _: &UpdateAllHaNetworkPortStatuses| Ok(()))
+            .read(l3::get_host_ha_router_count)
+            .write(l3::update_all_ha_network_port_statuses)
+            .write(l3::update_ha_routers_states)
+            .read(dvr::get_ports_by_subnet)
+            .write(dvr::get_agent_gateway_port)
+            .write(dvr::delete_agent_gateway_port)
     });
     [plugin, reports, versions].into_iter().chain(routers).map(|topic| topic.endpoint).collect()
 }

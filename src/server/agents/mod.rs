@@ -17,7 +17,7 @@ use crate::{
         agent::{AgentState, AgentStatus, AgentUpdated, DHCP_AGENT, L3_AGENT, OVS_AGENT},
         topics,
     },
-    server::{Context, Error, Result, ml2, notify},
+    server::{Context, Error, Result, ml2, notify, rpc::dvr},
 };
 
 const LONGEST_NAME: usize = 255;
@@ -116,13 +116,17 @@ pub(crate) fn arrival(change: &Change<Agent>) -> Option<&Agent> {
     change.after.as_ref().filter(|after| change.before.as_ref().map(abilities) != Some(abilities(after)))
 }
 
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
+        return Err(Error::invalid(format!("an agent's {what} must be 1 to {LONGEST_NAME} printable bytes")));
+    }
+    Ok(())
+}
+
 /// Records a state report.
 pub(crate) fn report(cx: &Context, state: &AgentState) -> Result<AgentStatus> {
-    for (what, name) in [("agent_type", &state.agent_type), ("host", &state.host)] {
-        if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-            return Err(Error::invalid(format!("an agent's {what} must be 1 to {LONGEST_NAME} printable bytes")));
-        }
-    }
+    check_name("agent_type", &state.agent_type)?;
+    check_name("host", &state.host)?;
     let id = Agent::id_of(&state.agent_type, &state.host);
     let known = cx.lock::<Agent>(id)?;
     let known = known.as_ref();
@@ -156,7 +160,12 @@ pub(crate) fn report(cx: &Context, state: &AgentState) -> Result<AgentStatus> {
 pub(crate) fn precommit(cx: &Context) -> Result<()> {
     for change in cx.changes::<Agent>()? {
         match (change.before, change.after) {
-            (Some(before), None) if before.agent_type == OVS_AGENT => ml2::forget_endpoints(cx, &before.host)?,
+            (Some(before), None) => {
+                if before.agent_type == OVS_AGENT {
+                    ml2::forget_endpoints(cx, &before.host)?;
+                }
+                dvr::release_mac(cx, &before.host)?;
+            }
             (Some(before), Some(after)) if before.admin_state_up != after.admin_state_up => {
                 let topic = match after.agent_type.as_str() {
                     DHCP_AGENT => topics::DHCP_AGENT,

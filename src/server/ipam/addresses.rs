@@ -25,20 +25,25 @@ pub(crate) struct AddressRequest {
 
 /// A MAC under `base_mac` that no port has.
 pub(crate) fn new_mac(cx: &Context) -> Result<Mac> {
+    mac_under(cx.settings.server.base_mac, "base_mac", |mac| Ok(cx.count::<Port>("mac_address", mac)? == 0))
+}
+
+/// A free MAC with the first three octets of `base`, or four if the fourth is not zero.
+pub(crate) fn mac_under(base: Mac, option: &str, is_free: impl Fn(Mac) -> Result<bool>) -> Result<Mac> {
     for _ in 0..64 {
-        let mut mac = cx.settings.server.base_mac;
+        let mut mac = base;
         let fixed = if mac.0[3] == 0 { 3 } else { 4 };
         fastrand::fill(&mut mac.0[fixed..]);
-        if cx.count::<Port>("mac_address", mac)? == 0 {
+        if is_free(mac)? {
             return Ok(mac);
         }
     }
-    Err(Error::new(503, "MacAddressGenerationFailure", "Nearly every MAC under base_mac is in use."))
+    Err(Error::new(503, "MacAddressGenerationFailure", format!("Nearly every MAC under {option} is in use.")))
 }
 
-/// A router's interface has the gateway's address, never one made from its MAC.
+/// A router has only the addresses that it is given, such as the gateway's, and never one made from its MAC.
 pub(crate) fn is_router_interface(port: &Port) -> bool {
-    port.device_owner == Port::ROUTER_INTERFACE
+    port.is_router_interface() || port.device_owner == Port::ROUTER_SNAT
 }
 
 /// Whether the subnet's service types let it serve this port.

@@ -5,4 +5,4 @@ pub(crate) mod prefixes;
 pub(crate) mod ranges;
 pub(crate) mod routed;
 
-pub(crate) use addresses::{assign, autoconfigure, is_router_interface, new_mac, reassign, serves};
+pub(crate) use addresses::{assign, autoconfigure, is_router_interface, mac_under, new_mac, reassign, serves};

@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use isospin_model::{NetworkId, RouterId};
 use isospin_store::Change;
 
-use super::{FLOATING_IP_OWNER, GATEWAY_OWNER, bad, forwarding, gateway};
+use super::{
+    FLOATING_IP_OWNER, GATEWAY_OWNER, HA_OWNER, agent_gateways, bad, forwarding, gateway, ha, outposts, snat_ports,
+    tell_updated,
+};
 use crate::{
-    msgs::{
-        Target,
-        l3::{RouterDeleted, RoutersUpdated},
-        resources::Event,
-        topics::L3_AGENT,
-    },
+    msgs::{Target, l3::RouterDeleted, resources::Event, topics::L3_AGENT},
     server::{
         Context, Error, Result,
+        agents::Agent,
         extensions::Feature,
+        ml2::PortStatus,
         notify, objects,
         records::{FloatingIp, Network, Port, PortForwarding, Router, Subnet, SubnetPool},
         scheduling,
@@ -27,36 +27,76 @@ pub(crate) fn precommit(cx: &Context) -> Result<()> {
         return Ok(());
     }
     for change in cx.changes::<Subnet>()? {
-        if let (None, Some(subnet)) = (change.before, change.after) {
-            gateway::adopt_subnet(cx, &subnet)?;
+        match (change.before, change.after) {
+            (None, Some(subnet)) => gateway::adopt_subnet(cx, &subnet)?,
+            (Some(subnet), None) => ha::check_subnet_unused(cx, &subnet)?,
+            _ => {}
         }
     }
     let mut stale = BTreeSet::new();
-    for change in cx.changes::<Port>()? {
-        stale.extend(follow_port(cx, &change)?);
+    let ports = cx.changes::<Port>()?;
+    for change in &ports {
+        stale.extend(follow_port(cx, change)?);
+        follow_guest(cx, change)?;
     }
+    outposts::follow_ports(cx, &ports)?;
     for network in changed_networks(cx)? {
         stale.extend(routers_on(cx, network)?);
     }
     stale.extend(follow_floating_ips(cx)?);
+    for change in cx.changes::<Agent>()? {
+        stale.extend(follow_agent(cx, &change)?);
+    }
 
     for change in cx.changes::<Router>()? {
+        agent_gateways::follow_router(cx, &change)?;
+        ha::follow_router(cx, &change)?;
         match (change.before, change.after) {
             (Some(Router { id, .. }), None) => {
                 scheduling::forget(cx, id.0)?;
+                outposts::forget(cx, id)?;
                 notify::cast(cx, Target::fanout(L3_AGENT), &RouterDeleted { router_id: id })?;
             }
             (_, after) => stale.extend(after.map(|router| router.id)),
         }
     }
     for router in cx.get_many::<Router>(stale)? {
-        for agent in scheduling::agents(cx, router.id.0)? {
-            notify::cast(cx, Target::host(L3_AGENT, agent.host), &RoutersUpdated { routers: vec![router.id] })?;
-        }
+        snat_ports::reconcile(cx, &router)?;
+        let everywhere = if router.distributed { outposts::hosts(cx, router.id)? } else { BTreeSet::new() };
+        tell_agents_and(cx, router.id, everywhere)?;
         scheduling::schedule(cx, &router)?;
-        scheduling::l3::place_ports(cx, &router)?;
+        scheduling::l3::place_ports(cx, router.id)?;
     }
     scheduling::follow_agents::<Router>(cx)
+}
+
+/// Tells the agents that the router is scheduled to, and those on `hosts`.
+fn tell_agents_and(cx: &Context, router: RouterId, mut hosts: BTreeSet<String>) -> Result<()> {
+    hosts.extend(scheduling::agents(cx, router.0)?.into_iter().map(|agent| agent.host));
+    hosts.iter().try_for_each(|host| tell_updated(cx, router, host))
+}
+
+/// A distributed router's floating IP moves with its port.
+fn follow_guest(cx: &Context, change: &Change<Port>) -> Result<()> {
+    let (Some(before), Some(after)) = (&change.before, &change.after) else { return Ok(()) };
+    let [from, to] = [before, after].map(outposts::hosts_of);
+    if (&from, &before.binding().host) == (&to, &after.binding().host) {
+        return Ok(());
+    }
+    let routers = cx.find::<FloatingIp>("port_id", after.id)?.into_iter().filter_map(|it| it.router_id);
+    for router in cx.get_many::<Router>(routers)?.iter().filter(|router| router.distributed) {
+        tell_agents_and(cx, router.id, from.union(&to).map(|&host| host.to_owned()).collect())?;
+    }
+    Ok(())
+}
+
+/// Frees what a deleted agent had. Answers with the routers whose floating IPs go another way in an agent's new mode.
+fn follow_agent(cx: &Context, change: &Change<Agent>) -> Result<Vec<RouterId>> {
+    if let (Some(deleted), None) = (&change.before, &change.after) {
+        agent_gateways::forget_agent(cx, deleted)?;
+    }
+    let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().filter(|it| it.serves_floating_ips()));
+    before.xor(after).map_or(Ok(Vec::new()), |agent| outposts::routers_on_host(cx, &agent.host))
 }
 
 /// Answers with the port's router, if that has to hear of the change.
@@ -74,9 +114,27 @@ fn follow_port(cx: &Context, change: &Change<Port>) -> Result<Option<RouterId>> 
     };
     let misuse = if after.is_some() { "changed so" } else { "deleted" };
     match before.device_owner.as_str() {
-        Port::ROUTER_INTERFACE | GATEWAY_OWNER => {
-            let router = cx.get::<Router>(&before.device_id)?.filter(|it| it.port_ids().any(|id| id == before.id));
-            if router.is_some() && !same_device {
+        HA_OWNER => {
+            let Some(replica) = ha::replica_with(cx, before.id)? else { return Ok(None) };
+            let Some(after) = after.filter(|it| same_device && same_addresses && it.binding().host == replica.host)
+            else {
+                return Err(in_use(misuse));
+            };
+            // The agent starts keepalived only then.
+            if after.status == PortStatus::Active && before.status != PortStatus::Active {
+                tell_updated(cx, replica.router_id, &replica.host)?;
+            }
+            Ok(None)
+        }
+        owner if before.is_router_interface() || [GATEWAY_OWNER, Port::ROUTER_SNAT].contains(&owner) => {
+            let router = cx.get::<Router>(&before.device_id)?;
+            let router = router.filter(|it| it.port_ids_with_snat().any(|id| id == before.id));
+            let migrated = |router: &Router| {
+                let is_its =
+                    |it: &Port| it.device_id == before.device_id && it.device_owner == router.interface_owner();
+                before.is_router_interface() && after.is_some_and(is_its)
+            };
+            if router.as_ref().is_some_and(|router| !same_device && !migrated(router)) {
                 return Err(in_use(misuse));
             }
             let same_link = after
@@ -155,14 +213,23 @@ fn routers_on(cx: &Context, network: NetworkId) -> Result<Vec<RouterId>> {
     Ok(routers.filter_map(|id| id.parse().ok()).collect())
 }
 
-/// Pushes the forwardings, and answers with the routers whose floating IPs changed.
+/// Pushes the forwardings, and answers with the centralized routers whose floating IPs changed. Of a distributed
+/// router's hosts, only those that a floating IP concerns are told.
 fn follow_floating_ips(cx: &Context) -> Result<Vec<RouterId>> {
     let mut routers = Vec::new();
     for change in cx.changes::<FloatingIp>()? {
         let [before, after] =
             [change.before, change.after].map(|it| it.and_then(|it| Some((it.router_id?, it.target))));
-        if before != after {
-            routers.extend(before.into_iter().chain(after).map(|(router, _)| router));
+        for (router, target) in before.into_iter().chain(after).filter(|_| before != after) {
+            if !cx.get::<Router>(router)?.is_some_and(|router| router.distributed) {
+                routers.push(router);
+                continue;
+            }
+            let port = match target {
+                Some(target) => cx.original::<Port>(target.port_id)?,
+                None => None,
+            };
+            tell_agents_and(cx, router, port.iter().flat_map(outposts::hosts_of).map(str::to_owned).collect())?;
         }
     }
     for change in cx.changes::<PortForwarding>()? {

@@ -73,7 +73,7 @@ fn on_subnet(cx: &Context, router: &Router, id: SubnetId) -> Result<Port> {
         "network_id": network.id,
         "fixed_ips": [address],
         "device_id": router.id,
-        "device_owner": Port::ROUTER_INTERFACE,
+        "device_owner": router.interface_owner(),
     });
     rest::create(&cx.elevated(), &port)
 }
@@ -108,7 +108,7 @@ fn take_port(cx: &Context, router: &Router, id: PortId) -> Result<Port> {
             ));
         }
     }
-    rest::update(&cx.elevated(), id, &json!({"device_id": router.id, "device_owner": Port::ROUTER_INTERFACE}))
+    rest::update(&cx.elevated(), id, &json!({"device_id": router.id, "device_owner": router.interface_owner()}))
 }
 
 fn check_subnets(cx: &Context, router: &Router, subnets: &[Subnet]) -> Result<()> {

@@ -1,22 +1,44 @@
 //! Routers and floating IPs: the `router` and `port_forwarding` service plugins.
 
+pub(crate) mod agent_gateways;
 pub(crate) mod floating_ips;
 mod follow;
 pub(crate) mod forwarding;
 mod gateway;
+pub(crate) mod ha;
 pub(crate) mod interfaces;
+mod kinds;
+pub(crate) mod neighbours;
+pub(crate) mod outposts;
 pub(crate) mod routers;
+mod snat_ports;
 pub(crate) mod topology;
 
 pub(crate) use follow::precommit;
 
+use isospin_model::RouterId;
+
 use super::{
-    Context, Error, Result,
+    Context, Error, Result, notify,
     records::{FixedIp, Port, Router, Subnet},
+};
+use crate::msgs::{
+    Target,
+    l3::{RouterDeleted, RouterRemovedFromAgent, RoutersUpdated},
+    topics::L3_AGENT,
 };
 
 const GATEWAY_OWNER: &str = "network:router_gateway";
 const FLOATING_IP_OWNER: &str = "network:floatingip";
+const HA_OWNER: &str = "network:router_ha_interface";
+
+pub(crate) fn tell_updated(cx: &Context, router: RouterId, host: &str) -> Result<()> {
+    notify::cast(cx, Target::host(L3_AGENT, host), &RoutersUpdated { routers: vec![router] })
+}
+
+pub(crate) fn tell_removed(cx: &Context, router_id: RouterId, host: &str) -> Result<()> {
+    notify::cast(cx, Target::host(L3_AGENT, host), &RouterRemovedFromAgent { payload: RouterDeleted { router_id } })
+}
 
 /// A 400 about `resource`. The reason has no full stop.
 fn bad(resource: &str, reason: impl std::fmt::Display) -> Error {

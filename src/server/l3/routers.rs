@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{attachments, gateway};
+use super::{attachments, gateway, kinds};
 use crate::server::{
     Context, Error, Result,
+    extensions::Feature,
     policy::{Parties, Policy, Who},
     records::{HostRoute, Meta, Port, Router},
     rest::{self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, object},
@@ -14,6 +15,10 @@ use crate::server::{
 const ROUTE: Kind = Kind::Record(&[Field::Required("destination", Kind::Cidr), Field::Required("nexthop", Kind::Ip)]);
 /// `max_routes` is the limit that counts; this one only bounds the work of reading a request.
 const ROUTES: Kind = Kind::List(&ROUTE, 10_000);
+
+const fn kind(name: &'static str) -> Attribute {
+    Attribute::new(name, Kind::Nullable(&Kind::Bool)).writable().set_by(Who::ADMIN).seen_by(Who::ADMIN).filter()
+}
 
 impl Resource for Router {
     const COLLECTION: &'static str = "routers";
@@ -32,6 +37,8 @@ impl Resource for Router {
             Attribute::new("routes", ROUTES).updated_by(Who::ANYONE),
             Attribute::new("availability_zone_hints", scheduling::ZONE_HINTS).initial().filter(),
             Attribute::new("availability_zones", Kind::Any).filter(),
+            kind("distributed").with(Feature::Dvr),
+            kind("ha"),
         ],
     ];
 
@@ -47,6 +54,8 @@ impl Resource for Router {
             "status": "ACTIVE",
             "external_gateway_info": gateway,
             "routes": self.routes,
+            "distributed": self.distributed,
+            "ha": self.ha.is_some(),
             "availability_zone_hints": self.availability_zone_hints,
             "availability_zones": scheduling::zones(cx, self.id.0)?,
         }))
@@ -66,7 +75,11 @@ impl Resource for Router {
             interfaces: Vec::new(),
             routes: Vec::new(),
             availability_zone_hints: body.get("availability_zone_hints")?.unwrap_or_default(),
+            distributed: false,
+            ha: None,
+            snat_ports: Default::default(),
         };
+        kinds::choose(cx, &mut router, body)?;
         scheduling::check_zone_hints::<Self>(cx, &router.availability_zone_hints)?;
         // Stored first, because its gateway port names it.
         cx.save(&mut router)?;
@@ -78,7 +91,9 @@ impl Resource for Router {
     fn update(mut self, cx: &Context, body: &Body) -> Result<Self> {
         self.meta.apply(body)?;
         body.apply("name", &mut self.name)?;
+        let was_enabled = self.admin_state_up;
         body.apply("admin_state_up", &mut self.admin_state_up)?;
+        kinds::migrate(cx, &mut self, body, was_enabled)?;
         if let Some(info) = body.get("external_gateway_info")? {
             gateway::set(cx, &mut self, info, "update_router")?;
         }

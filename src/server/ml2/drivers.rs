@@ -38,7 +38,7 @@ pub(super) trait MechanismDriver: Driver {
     }
 
     /// The agent of these ports has lost what it knew of other hosts.
-    fn refresh_tunnels(&self, _: &Context, _: &[Port]) -> Result<()> {
+    fn refresh_tunnels(&self, _: &Context, _: &[Port], _host: Option<&str>) -> Result<()> {
         Ok(())
     }
 }
@@ -89,6 +89,6 @@ pub(crate) fn postcommit(settings: &Settings, ports: &[Change<Port>]) {
     all(settings).for_each(|driver| driver.postcommit(ports));
 }
 
-pub(crate) fn refresh_tunnels(cx: &Context, ports: &[Port]) -> Result<()> {
-    mechanisms(cx.settings).try_for_each(|driver| driver.refresh_tunnels(cx, ports))
+pub(crate) fn refresh_tunnels(cx: &Context, ports: &[Port], host: Option<&str>) -> Result<()> {
+    mechanisms(cx.settings).try_for_each(|driver| driver.refresh_tunnels(cx, ports, host))
 }

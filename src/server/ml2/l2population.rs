@@ -38,9 +38,13 @@ struct Site {
 }
 
 impl Site {
-    fn of(port: &Port) -> Option<Self> {
-        let &Segment::Tunnel { kind, vni } = port.binding().segment().filter(|_| port.is_wired())? else { return None };
-        Some(Self { network: port.network_id, kind, vni, host: port.binding().host.clone() })
+    /// Where the port is wired to a tunnelled segment.
+    fn of(port: &Port) -> BTreeSet<Self> {
+        let site = |(host, segment): (&String, &Segment)| {
+            let &Segment::Tunnel { kind, vni } = segment else { return None };
+            Some(Self { network: port.network_id, kind, vni, host: host.clone() })
+        };
+        port.wirings().into_iter().filter_map(site).collect()
     }
 
     fn endpoint(&self, cx: &Context) -> Result<Option<IpAddr>> {
@@ -89,14 +93,18 @@ impl Site {
     }
 }
 
+/// A port with copies is behind no one endpoint. It brings its hosts the broadcasts, and switches learn the rest.
 fn entries(port: &Port) -> impl Iterator<Item = FdbEntry> {
-    port.fixed_ips.iter().map(|fixed_ip| FdbEntry(port.mac_address, fixed_ip.ip_address))
+    port.fixed_ips
+        .iter()
+        .filter(|_| port.copies.is_empty())
+        .map(|fixed_ip| FdbEntry(port.mac_address, fixed_ip.ip_address))
 }
 
 fn by_site<'a>(ports: impl IntoIterator<Item = &'a Port>) -> BTreeMap<Site, Vec<FdbEntry>> {
     let mut sites = BTreeMap::<_, Vec<_>>::new();
     for port in ports {
-        if let Some(site) = Site::of(port) {
+        for site in Site::of(port) {
             sites.entry(site).or_default().extend(entries(port));
         }
     }
@@ -142,27 +150,19 @@ impl Driver for L2Population {
         let changes = cx.changes::<Port>()?;
         let mut movements = BTreeMap::<Site, Movement>::new();
         for change in &changes {
-            let [before, after] = [&change.before, &change.after].map(|port| {
-                let port = port.as_ref()?;
-                Some((Site::of(port)?, port))
-            });
-            match (before, after) {
-                (Some((from, before)), Some((to, after))) if from == to => {
-                    let [old, new] = [before, after].map(|port| entries(port).collect::<BTreeSet<_>>());
-                    if old != new {
-                        let movement = movements.entry(to).or_default();
-                        movement.lost_addresses.extend(&old - &new);
-                        movement.new_addresses.extend(&new - &old);
-                    }
-                }
-                (before, after) => {
-                    if let Some((site, port)) = before {
-                        movements.entry(site).or_default().went.push(port);
-                    }
-                    if let Some((site, port)) = after {
-                        movements.entry(site).or_default().came.push(port);
-                    }
-                }
+            let [from, to] = [&change.before, &change.after].map(|it| it.as_ref().map(Site::of).unwrap_or_default());
+            for site in &from - &to {
+                movements.entry(site).or_default().went.extend(&change.before);
+            }
+            for site in &to - &from {
+                movements.entry(site).or_default().came.extend(&change.after);
+            }
+            let [old, new]: [BTreeSet<_>; 2] =
+                [&change.before, &change.after].map(|port| port.iter().flat_map(entries).collect());
+            for site in from.intersection(&to).filter(|_| old != new) {
+                let movement = movements.entry(site.clone()).or_default();
+                movement.lost_addresses.extend(&old - &new);
+                movement.new_addresses.extend(&new - &old);
             }
         }
         movements.into_iter().try_for_each(|(site, movement)| movement.publish(cx, &site))?;
@@ -178,9 +178,11 @@ impl MechanismDriver for L2Population {
         "l2population"
     }
 
-    fn refresh_tunnels(&self, cx: &Context, ports: &[Port]) -> Result<()> {
+    fn refresh_tunnels(&self, cx: &Context, ports: &[Port], host: Option<&str>) -> Result<()> {
         for (site, entries) in by_site(ports) {
-            if let Some(endpoint) = site.endpoint(cx)? {
+            if host.is_none_or(|host| host == site.host)
+                && let Some(endpoint) = site.endpoint(cx)?
+            {
                 site.lock(cx)?;
                 site.send_peers(cx)?;
                 site.announce(cx, endpoint, &entries)?;
@@ -197,7 +199,7 @@ fn follow_endpoint(cx: &Context, before: Option<&Agent>, after: Option<&Agent>) 
     if [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve].map(endpoints).iter().all(|[old, new]| old == new) {
         return Ok(());
     }
-    for (site, entries) in by_site(&cx.find::<Port>("binding:host_id", host)?) {
+    for (site, entries) in by_site(&[cx.find::<Port>("binding:host_id", host)?, cx.find("copy_on", host)?].concat()) {
         let [old, new] = endpoints(site.kind);
         if site.host != *host || old == new {
             continue;

@@ -1,5 +1,6 @@
 //! ML2: which segment carries a network, where a port is bound, and when it is ACTIVE.
 
+mod copies;
 mod drivers;
 mod extension_drivers;
 mod l2population;
@@ -11,6 +12,7 @@ mod tunnels;
 mod type_drivers;
 mod types;
 
+pub(crate) use copies::Copies;
 pub(crate) use drivers::{postcommit, precommit, refresh_tunnels};
 pub(crate) use migration::*;
 pub(crate) use ports::*;

@@ -1,8 +1,10 @@
 //! Binds ports, and holds each back from ACTIVE until its L2 and DHCP agents have both reported it.
 
-use isospin_model::{NetworkId, PortId};
+use std::collections::BTreeSet;
 
-use super::{Binding, BindingLevel, PortStatus, VifType, drivers, l2population};
+use isospin_model::{NetworkId, PortId, Segment};
+
+use super::{Binding, BindingLevel, PortStatus, VifType, copies, drivers, l2population};
 use crate::server::{
     Context, Error, Result,
     ipam::routed,
@@ -22,15 +24,28 @@ impl Port {
     /// What ML2 looks ports up by.
     pub fn ml2_keys(&self) -> Vec<(&'static str, String)> {
         let Binding { host, vif_type, .. } = self.binding();
-        let failed = (*vif_type == VifType::BindingFailed).then(|| ("failed_on", host.clone()));
-        let held = self.blocks.dhcp.then(|| ("awaits_dhcp", self.network_id.to_string()));
-        let wired = self.is_wired().then(|| ("wired", l2population::place(self.network_id, host)));
-        [failed, held, wired].into_iter().flatten().collect()
+        let failed = (*vif_type == VifType::BindingFailed).then_some(host).into_iter().chain(self.copies.failed());
+        let mut keys: Vec<_> = failed.map(|host| ("failed_on", host.clone())).collect();
+        keys.extend(self.blocks.dhcp.then(|| ("awaits_dhcp", self.network_id.to_string())));
+        keys.extend(self.wirings().iter().map(|(host, _)| ("wired", l2population::place(self.network_id, host))));
+        keys.extend(self.copies.hosts().map(|host| ("copy_on", host.clone())));
+        keys.extend(self.binding().migrating_to().map(|host| ("migrating_to", host.to_owned())));
+        keys
     }
 
     /// Whether the agent of the active binding has the port on its switch.
     pub fn is_wired(&self) -> bool {
         self.binding().level.is_some() && !self.blocks.l2
+    }
+
+    /// The hosts whose agents have the port on their switch, each with its segment there.
+    pub(super) fn wirings(&self) -> Vec<(&String, &Segment)> {
+        if self.copies.is_empty() {
+            let segment = self.binding().segment().filter(|_| self.is_wired());
+            return segment.map(|segment| (&self.binding().host, segment)).into_iter().collect();
+        }
+        let wired = self.copies.bound().filter(|(host, _)| self.copies.is_wired_on(host));
+        wired.map(|(host, level)| (host, &level.segment.segment)).collect()
     }
 
     fn is_moving_to(&self, host: &str) -> bool {
@@ -46,7 +61,10 @@ impl Port {
     }
 
     fn settle(&mut self) {
-        if self.is_wired() && !self.blocks.dhcp && self.admin_state_up {
+        if self.is_distributed() {
+            let is_up = self.admin_state_up && !self.copies.wired.is_empty();
+            self.status = if is_up { PortStatus::Active } else { PortStatus::Down };
+        } else if self.is_wired() && !self.blocks.dhcp && self.admin_state_up {
             self.status = PortStatus::Active;
         }
     }
@@ -63,6 +81,9 @@ pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port
         return Err(Error::new(409, "PortBound", refusal));
     }
 
+    if port.is_distributed() {
+        port.bindings[0].host.clear();
+    }
     let mut binding = port.binding().clone();
     let same_place = was.is_some_and(|was| (&was.host, &was.vnic_type) == (&binding.host, &binding.vnic_type));
     check_profile(&binding)?;
@@ -76,6 +97,11 @@ pub(crate) fn port_changing(cx: &Context, before: Option<&Port>, port: &mut Port
         let others = port.bindings.drain(..).skip(1).filter(|other| other.host != host);
         port.bindings = std::iter::once(binding).chain(others).collect();
         port.await_wiring();
+    }
+    copies::bind_copies(cx, port)?;
+    // A standby's copy is wired already, so a fail-over leaves the port ACTIVE.
+    if port.copies.is_wired_on(&port.binding().host) {
+        port.blocks.l2 = false;
     }
 
     let addressed_anew =
@@ -132,10 +158,12 @@ fn uses_dhcp(cx: &Context, port: &Port) -> Result<bool> {
 /// Locks the port, lets `edit` change it, and stores it if that did. `None` if there is no such port.
 pub(crate) fn edit_port(cx: &Context, id: PortId, edit: impl FnOnce(&mut Port) -> Result<()>) -> Result<Option<Port>> {
     let Some(mut port) = cx.lock::<Port>(id)? else { return Ok(None) };
-    let before = port.clone();
+    let mut before = port.clone();
     edit(&mut port)?;
-    // Blocks show nowhere, so a change to them alone is no new revision and wakes no agent.
-    if port == (Port { blocks: port.blocks, ..before }) {
+    // No agent goes by what others have reported, so a change to that alone is no new revision and wakes none.
+    before.blocks = port.blocks;
+    before.copies.wired.clone_from(&port.copies.wired);
+    if port == before {
         cx.update(&port)?;
     } else {
         cx.save(&mut port)?;
@@ -145,9 +173,15 @@ pub(crate) fn edit_port(cx: &Context, id: PortId, edit: impl FnOnce(&mut Port) -
 
 /// Puts one of Neutron's own ports on the host of the agent that serves it.
 pub(crate) fn move_port(cx: &Context, id: PortId, host: &str) -> Result<Option<Port>> {
+    spread_port(cx, id, host, &BTreeSet::new())
+}
+
+/// Binds a router's port to `host`, or nowhere if that is empty, and gives it a copy on each of `copies`.
+pub(crate) fn spread_port(cx: &Context, id: PortId, host: &str, copies: &BTreeSet<String>) -> Result<Option<Port>> {
     edit_port(cx, id, |port| {
         let before = port.clone();
         port.bindings[0].host = host.to_owned();
+        port.copies.spread(copies);
         // A host that has no address for it leaves the port without, and must not undo the scheduling.
         let mut addressed = port.clone();
         if routed::end_deferral(cx, &mut addressed).is_ok() {
@@ -193,10 +227,13 @@ pub(super) fn follow_segments(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// An L2 agent has the port on its switch. A report from any host but the active binding's changes nothing.
+/// An L2 agent has the port on its switch. Only a host with the active binding or a copy is believed.
 pub(crate) fn device_up(cx: &Context, id: PortId, host: Option<&str>) -> Result<Option<Port>> {
     edit_port(cx, id, |port| {
-        if port.binding().level.is_some() && host.is_none_or(|host| host == port.binding().host) {
+        port.report_copy(host, true);
+        if port.is_distributed() {
+            port.settle();
+        } else if port.binding().level.is_some() && host.is_none_or(|host| host == port.binding().host) {
             port.blocks.l2 = false;
             port.settle();
         } else if host.is_some_and(|host| port.is_moving_to(host)) {
@@ -208,7 +245,10 @@ pub(crate) fn device_up(cx: &Context, id: PortId, host: Option<&str>) -> Result<
 
 pub(crate) fn device_down(cx: &Context, id: PortId, host: Option<&str>) -> Result<Option<Port>> {
     edit_port(cx, id, |port| {
-        if host.is_none_or(|host| host == port.binding().host) {
+        port.report_copy(host, false);
+        if port.is_distributed() {
+            port.settle();
+        } else if host.is_none_or(|host| host == port.binding().host) {
             port.await_wiring();
         }
         Ok(())

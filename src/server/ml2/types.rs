@@ -59,6 +59,8 @@ pub(crate) enum VifType {
     BindingFailed,
     Ovs,
     Vhostuser,
+    /// Only shown, for a port that has copies in place of a binding.
+    Distributed,
 }
 
 /// A port's place on one host. A port's first binding is the active one; the others await a migration.

@@ -37,6 +37,7 @@ pub(crate) fn record(cx: &Context) -> Result<Vec<Change<Port>>> {
     let ports = cx.changes::<Port>()?;
     l2::record(cx, &ports)?;
     dhcp::record(cx, &ports)?;
+    l3::neighbours::follow_ports(cx, &ports)?;
     nova::record(cx)?;
     Ok(ports)
 }

@@ -8,6 +8,7 @@ use crate::{
     msgs::Version,
     server::{
         Context, Result,
+        ml2::VifType,
         records::{Network, Port},
         rest::{Object, object},
     },
@@ -39,7 +40,6 @@ impl Versioned for Port {
             "security_group_ids": self.security_groups,
             "qos_policy_id": self.qos_policy_id,
             "qos_network_policy_id": network.as_ref().and_then(|network| network.qos_policy_id),
-            "distributed_bindings": Vec::<Value>::new(),
         };
         let unset = ["dns", "data_plane_status", "numa_affinity_policy", "device_profile"];
         let unset = unset.into_iter().chain(Self::ADDED.iter().map(|(_, name)| *name));
@@ -52,6 +52,7 @@ impl Versioned for Port {
             ("allowed_address_pairs", address_pairs(self).collect()),
             ("dhcp_options", dhcp_options(self).collect()),
             ("bindings", bindings(self).collect()),
+            ("distributed_bindings", distributed_bindings(self).collect()),
             ("binding_levels", network.iter().flat_map(|network| levels(self, network)).collect()),
         ];
         fields.extend(children.map(|(name, value)| (name.to_owned(), value)));
@@ -103,18 +104,33 @@ fn bindings(port: &Port) -> impl Iterator<Item = Value> {
     })
 }
 
-/// The active binding's level comes last, because stock agents go by the last whatever its host.
-fn levels(port: &Port, network: &Network) -> impl Iterator<Item = Value> {
-    port.bindings.iter().rev().filter_map(|binding| {
-        let level = binding.level.as_ref()?;
+fn distributed_bindings(port: &Port) -> impl Iterator<Item = Value> {
+    port.copies.bound().filter(|_| port.is_distributed()).map(|(host, _)| {
         let fields = object! {
             "port_id": port.id,
-            "host": binding.host,
+            "host": host,
+            "router_id": port.device_id,
+            "profile": as_text(&Object::new()),
+            "vif_type": VifType::Ovs,
+            "vif_details": as_text(&Object::new()),
+            "vnic_type": "normal",
+            "status": if port.copies.is_wired_on(host) { "ACTIVE" } else { "DOWN" },
+        };
+        child("DistributedPortBinding", fields)
+    })
+}
+
+/// The active binding's level comes last, because stock agents go by the last whatever its host.
+fn levels(port: &Port, network: &Network) -> impl Iterator<Item = Value> {
+    port.levels().map(|(host, level)| {
+        let fields = object! {
+            "port_id": port.id,
+            "host": host,
             "level": 0,
             "driver": level.driver,
             "segment": segment(network, &level.segment),
             "segment_id": level.segment.id,
         };
-        Some(wrap("PortBindingLevel", Version(1, 1), fields))
+        wrap("PortBindingLevel", Version(1, 1), fields)
     })
 }

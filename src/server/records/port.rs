@@ -7,7 +7,7 @@ use isospin_store::{Document, Index};
 use serde::{Deserialize, Serialize};
 
 use super::{Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
-use crate::server::ml2::{Binding, Blocks, PortStatus};
+use crate::server::ml2::{Binding, Blocks, Copies, PortStatus};
 
 records!(Port);
 
@@ -36,6 +36,8 @@ pub(crate) struct Port {
     /// Never empty; the first is the active one.
     pub bindings: Vec<Binding>,
     pub blocks: Blocks,
+    #[serde(default, skip_serializing_if = "Copies::is_empty")]
+    pub copies: Copies,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,6 +74,17 @@ pub(crate) struct DhcpOption {
 impl Port {
     pub const DHCP: &str = "network:dhcp";
     pub const ROUTER_INTERFACE: &str = "network:router_interface";
+    pub const DISTRIBUTED_INTERFACE: &str = "network:router_interface_distributed";
+    pub const REPLICATED_INTERFACE: &str = "network:ha_router_replicated_interface";
+    pub const ROUTER_SNAT: &str = "network:router_centralized_snat";
+
+    pub fn is_router_interface(&self) -> bool {
+        [Self::ROUTER_INTERFACE, Self::DISTRIBUTED_INTERFACE, Self::REPLICATED_INTERFACE].contains(&&*self.device_owner)
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.device_owner == Self::DISTRIBUTED_INTERFACE
+    }
 
     /// Whether it belongs to the network's own services, whose traffic is not filtered.
     pub fn is_trusted(&self) -> bool {
@@ -118,8 +131,11 @@ impl Document for Port {
         for ip in &self.fixed_ips {
             index.key("ip_address", ip.ip_address);
             index.key("subnet_id", ip.subnet_id);
-            if self.device_owner == Self::ROUTER_INTERFACE {
+            if self.is_router_interface() {
                 index.key("routes_subnet", ip.subnet_id);
+            }
+            if self.is_distributed() {
+                index.key("distributes_subnet", ip.subnet_id);
             }
             index.claim(Self::address_space(ip.subnet_id), address_number(ip.ip_address));
             index.refer::<Subnet>(ip.subnet_id);

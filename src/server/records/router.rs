@@ -1,13 +1,15 @@
 //! Routers, floating IPs and port forwardings.
 
-use std::{net::IpAddr, ops::RangeInclusive};
+use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive};
 
+use chrono::{DateTime, Utc};
 use isospin_model::{FloatingIpId, NetworkId, PortId, RouterId};
 use isospin_store::{Document, Index};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{HostRoute, Meta, Network, key_if_set, records};
+use super::{HostRoute, Meta, Network, Port, key_if_set, records};
+use crate::msgs::l3::HaState;
 
 records!(Router, FloatingIp);
 
@@ -22,6 +24,27 @@ pub(crate) struct Router {
     pub interfaces: Vec<PortId>,
     pub routes: Vec<HostRoute>,
     pub availability_zone_hints: Vec<String>,
+    #[serde(default)]
+    pub distributed: bool,
+    #[serde(default)]
+    pub ha: Option<VirtualRouter>,
+    /// While it is distributed and has a gateway: for each interface, the port of its source NAT on that network.
+    #[serde(default)]
+    pub snat_ports: BTreeMap<PortId, PortId>,
+}
+
+/// What a highly available router is to VRRP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct VirtualRouter {
+    pub network_id: NetworkId,
+    pub vr_id: u8,
+}
+
+impl VirtualRouter {
+    /// The space in which routers claim their ids.
+    pub fn id_space(network: NetworkId) -> String {
+        format!("vrid:{network}")
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +57,18 @@ pub(crate) struct Gateway {
 impl Router {
     pub fn port_ids(&self) -> impl Iterator<Item = PortId> {
         self.interfaces.iter().copied().chain(self.gateway.map(|gateway| gateway.port_id))
+    }
+
+    pub fn port_ids_with_snat(&self) -> impl Iterator<Item = PortId> {
+        self.port_ids().chain(self.snat_ports.values().copied())
+    }
+
+    pub fn interface_owner(&self) -> &'static str {
+        match (self.distributed, self.ha) {
+            (true, _) => Port::DISTRIBUTED_INTERFACE,
+            (false, Some(_)) => Port::REPLICATED_INTERFACE,
+            (false, None) => Port::ROUTER_INTERFACE,
+        }
     }
 }
 
@@ -49,7 +84,66 @@ impl Document for Router {
         key_if_set(index, "name", &self.name);
         if let Some(gateway) = self.gateway {
             index.key("gateway_network_id", gateway.network_id);
+            if self.distributed {
+                index.key("distributed_gateway_network_id", gateway.network_id);
+            }
         }
+        if let Some(ha) = self.ha {
+            index.key("ha_project_id", &self.meta.project_id);
+            index.key("ha_network_id", ha.network_id);
+            index.claim(VirtualRouter::id_space(ha.network_id), ha.vr_id);
+        }
+    }
+}
+
+/// The id of a router's [`Replica`] or [`Outpost`].
+pub(crate) fn id_on_host(router: RouterId, host: &str) -> String {
+    format!("{router}/{host}")
+}
+
+/// A highly available router on one of its hosts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Replica {
+    pub router_id: RouterId,
+    pub host: String,
+    /// On the HA network.
+    pub port_id: PortId,
+    pub state: HaState,
+    /// When it last reported that it is active.
+    pub last_active: Option<DateTime<Utc>>,
+}
+
+impl Document for Replica {
+    const KIND: &'static str = "router_replica";
+
+    fn id(&self) -> String {
+        id_on_host(self.router_id, &self.host)
+    }
+
+    fn index(&self, index: &mut Index) {
+        index.key("router_id", self.router_id);
+        index.key("host", &self.host);
+        index.key("port_id", self.port_id);
+    }
+}
+
+/// A distributed router on one of its hosts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outpost {
+    pub router_id: RouterId,
+    pub host: String,
+}
+
+impl Document for Outpost {
+    const KIND: &'static str = "router_outpost";
+
+    fn id(&self) -> String {
+        id_on_host(self.router_id, &self.host)
+    }
+
+    fn index(&self, index: &mut Index) {
+        index.key("router_id", self.router_id);
+        index.key("host", &self.host);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::server::{
     Context, Error, Result,
     extensions::Feature,
     ipam::{self, routed},
-    ml2::{self, Binding, Blocks, PortStatus},
+    ml2::{self, Binding, Blocks, Copies, PortStatus, VifType},
     policy::{Parties, Policy, Who},
     records::{Access, IpAllocation, Meta, Network, Port, Router},
     rest::{
@@ -121,7 +121,7 @@ impl Resource for Port {
             "device_owner": self.device_owner,
             "binding:host_id": binding.host,
             "binding:profile": binding.profile,
-            "binding:vif_type": binding.vif_type,
+            "binding:vif_type": if self.is_distributed() { VifType::Distributed } else { binding.vif_type },
             "binding:vif_details": binding.shown_vif_details(),
             "binding:vnic_type": binding.vnic_type,
             "extra_dhcp_opts": self.extra_dhcp_opts,
@@ -194,6 +194,7 @@ impl Resource for Port {
             dns_name: String::new(),
             bindings: vec![Binding::default()],
             blocks: Blocks::default(),
+            copies: Copies::default(),
         };
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, Verb::Create)?;

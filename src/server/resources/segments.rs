@@ -88,7 +88,7 @@ impl Resource for SegmentDetails {
             let refusal = format!("Segment '{}' cannot be deleted: subnet {} is on it.", self.id, subnet.id);
             return Err(Error::conflict("SegmentInUse", refusal));
         }
-        let is_bound = |port: &Port| port.bindings.iter().flat_map(|it| &it.level).any(|it| it.segment.id == self.id);
+        let is_bound = |port: &Port| port.levels().any(|(_, it)| it.segment.id == self.id);
         if let Some(port) = cx.find::<Port>("network_id", network.id)?.into_iter().find(is_bound) {
             let refusal = format!("Segment '{}' cannot be deleted: port {} is bound to it.", self.id, port.id);
             return Err(Error::conflict("SegmentInUse", refusal));

@@ -48,10 +48,10 @@ pub(crate) fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Resul
     for (id, (is_up, devices)) in reports {
         let Some(port) = (if is_up { ml2::device_up } else { ml2::device_down })(cx, id, host)? else { continue };
         existing.extend(devices);
-        wired.extend(Some(port).filter(|port| host.is_none_or(|host| host == port.binding().host)));
+        wired.push(port);
     }
     if call.refresh_tunnels {
-        ml2::refresh_tunnels(cx, &wired)?;
+        ml2::refresh_tunnels(cx, &wired, host)?;
     }
     existing.sort_unstable();
     let outcome =
@@ -107,7 +107,8 @@ fn details(cx: &Context, device: &str, host: Option<&str>) -> Result<Value> {
         Ok(())
     };
     let port = port_id(cx, device)?.map_or(Ok(None), |id| ml2::edit_port(cx, id, build))?;
-    let Some((port, segment)) = port.as_ref().and_then(|port| Some((port, port.binding().segment()?))) else {
+    let Some((port, segment)) = port.as_ref().and_then(|port| Some((port, port.segment_on(host.unwrap_or_default())?)))
+    else {
         return Ok(json!({"device": device}));
     };
     if !is_here(port) && port.device_owner.starts_with("compute:") {

@@ -21,7 +21,7 @@ use crate::{
     server::{
         Context, Error, Result,
         agents::{Agent, arrival},
-        rest::Kind,
+        rest::{Kind, Object},
     },
     settings::Settings,
 };
@@ -59,6 +59,11 @@ pub(crate) trait Hosted: Document {
 
     /// Tells the agent, and frees what the resource had on its host.
     fn unassigned(&self, cx: &Context, host: &str) -> Result<()>;
+
+    /// What the list of its agents says of one, besides the agent's own attributes.
+    fn part_of(&self, _: &Context, _: &Agent) -> Result<Object> {
+        Ok(Object::new())
+    }
 }
 
 /// One agent's duty to serve one resource.
