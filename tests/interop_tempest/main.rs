@@ -56,24 +56,21 @@ fn the_network_api_tests_pass() -> Result<()> {
     isospin.wait_until("asks for a token", || Ok(api.request("GET", "networks", json!(null))?.status == 401))?;
 
     let regex = env::var("ISOSPIN_TEMPEST_REGEX").ok().filter(|regex| !regex.is_empty());
-    let config = config.replace("WORK", &work);
-    let tempest = |name: &str, aliases: &str, options: &[&str]| {
-        fs::write(format!("{work}/tempest.conf"), config.replace("EXTENSIONS", aliases))?;
-        let script = r#"cd "$1"; PATH=$2:$PATH; output=$3; shift 3; [ -d .stestr ] || stestr init
-            tempest run --config-file tempest.conf --concurrency 2 "$@" >"$output" 2>&1"#;
-        let output = format!("{work}/{name}.txt");
-        println!("Tempest is running; see {output}");
-        let outcome = node.run(&[&["sh", "-ec", script, "sh", &work, &bin, &output], options].concat());
-        let output = fs::read_to_string(output)?;
-        output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
-        println!("{}", output.rsplit_once("Totals").context("Tempest ran no test")?.1);
-        outcome.map(drop).context("Tempest failed")
-    };
-    // excluded.txt says why the main run is told of DVR, and so cannot judge the list of extensions.
-    let aliases = aliases.join(",");
-    let extensions = tempest("extensions", &aliases, &["--regex", r"api\.(network\.)?test_extensions\."]);
-    let chosen = ["--exclude-list", "excluded.txt", "--regex", regex.as_deref().unwrap_or(EVERY_API_TEST)];
-    tempest("api", &format!("{aliases},dvr"), &chosen).and(extensions)
+    fs::write(format!("{work}/tempest.conf"), config.replace("WORK", &work).replace("EXTENSIONS", &aliases.join(",")))?;
+    let script = r#"cd "$1"; PATH=$2:$PATH; stestr init
+        tempest run --config-file tempest.conf --concurrency 2 --exclude-list excluded.txt --regex "$3" >api.txt 2>&1"#;
+    println!("Tempest is running; see {work}/api.txt");
+    let outcome = node.run(&["sh", "-ec", script, "sh", &work, &bin, regex.as_deref().unwrap_or(EVERY_API_TEST)]);
+    let output = fs::read_to_string(format!("{work}/api.txt"))?;
+    output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
+    for suite in ["tempest.api.network", "neutron_tempest_plugin.api"] {
+        let results = || output.lines().filter(|line| line.starts_with('{') && line.contains(suite));
+        let [passed, skipped, failed] =
+            ["... ok", "... SKIPPED", "... FAILED"].map(|end| results().filter(|line| line.contains(end)).count());
+        println!("{suite}: {passed} passed, {skipped} skipped, {failed} failed");
+    }
+    ensure!(output.contains("... ok"), "no test passed:\n{output}");
+    outcome.map(drop).context("Tempest failed")
 }
 
 fn virtualenv() -> Result<PathBuf> {
