@@ -3,12 +3,19 @@
 #[path = "../server/agents.rs"]
 #[expect(dead_code, reason = "shared with the quick tests, which use the rest")]
 mod agents;
+#[path = "../routers/pair.rs"]
+#[expect(dead_code, reason = "shared with the quick tests, which use the rest")]
+mod pair;
+mod router_kinds;
+#[path = "../routers/site.rs"]
+#[expect(dead_code, reason = "shared with the quick tests, which use the rest")]
+mod site;
 
 use std::fs;
 
 use agents::Agents;
 use anyhow::ensure;
-use isospin_lab::{Guest, Lab, OUTSIDE_IP, Resource, Result, Role, Stock, Value, eventually, json};
+use isospin_lab::{Guest, Lab, OUTSIDE_IP, Process, Resource, Result, Role, Stock, Value, eventually, json};
 
 const STOCK_ROLES: [Role; 3] = [Role::Ovs, Role::Dhcp, Role::L3];
 
@@ -158,7 +165,11 @@ fn objects_load_in_stock(lab: &Lab, release: &str) -> Result<()> {
 
 fn nobody_complained(lab: &Lab) -> Result<()> {
     let roles = STOCK_ROLES.map(|role| lab.node(1).role(role));
-    for process in roles.into_iter().chain([lab.node(2).role(Role::Ovs), lab.server()]) {
+    understood(roles.into_iter().chain([lab.node(2).role(Role::Ovs), lab.server()]))
+}
+
+fn understood(processes: impl Iterator<Item = Process>) -> Result<()> {
+    for process in processes {
         let log = process.log();
         let complaints =
             ["RemoteError", "KeyError", "AttributeError", "NotImplementedError", "TypeError", "refused \""];

@@ -50,7 +50,8 @@ fn is_distributed(pair: &Pair) -> Result<Guest> {
     assert!(way_out.sh("ip route")?.contains(&format!("{address} via")), "the floating IP is not on its guest's node");
     site.lab.api().delete(&floating)?;
 
-    let neighbours = || site.lab.node(3).netns(&format!("qrouter-{}", site.router.id())).sh("ip neigh show nud permanent");
+    let neighbours =
+        || site.lab.node(3).netns(&format!("qrouter-{}", site.router.id())).sh("ip neigh show nud permanent");
     assert!(neighbours()?.contains(&near.mac().to_string()));
     site.lab.api().delete(public.port())?;
     eventually("a deleted port is forgotten", || Ok(!neighbours()?.contains(&public.mac().to_string())))?;
@@ -59,7 +60,8 @@ fn is_distributed(pair: &Pair) -> Result<Guest> {
 
 fn fails_over(pair: &Pair) -> Result<()> {
     let (api, (first, second)) = (pair.site.lab.api(), pair.settled()?);
-    let gateway = api.list(&format!("ports?device_id={}&device_owner=network:router_gateway", pair.site.router.id()))?;
+    let gateway =
+        api.list(&format!("ports?device_id={}&device_owner=network:router_gateway", pair.site.router.id()))?;
     assert_eq!(gateway[0]["binding:host_id"], first.name());
     pair.cut_off(first)?;
     eventually("the binding follows", || Ok(api.show(&gateway[0])?["binding:host_id"] == second.name()))?;
