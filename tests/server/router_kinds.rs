@@ -13,6 +13,8 @@ use crate::{
 const MODES: [(&str, &str); 5] =
     [("host1", "dvr_snat"), ("host2", "dvr_snat"), ("host3", "dvr"), ("host4", "dvr_no_external"), ("host5", "legacy")];
 
+const INTERFACES: [&str; 3] = ["router_interface", "replicated_interface", "interface_distributed"];
+
 struct Cloud {
     lab: Lab,
     agents: Agents,
@@ -64,7 +66,11 @@ impl Cloud {
     }
 
     fn remove(&self, router: &Resource) -> Result<()> {
-        for port in self.ports(router, "")?.iter().filter(|port| !port.text("project_id").is_empty()) {
+        for port in self
+            .ports(router, "")?
+            .iter()
+            .filter(|port| INTERFACES.iter().any(|it| port.text("device_owner").ends_with(it)))
+        {
             self.act(router, "remove_router_interface", json!({"port_id": port.id()}))?;
         }
         self.api().delete(router)?;

@@ -4,7 +4,7 @@ use isospin_model::{PortId, SubnetId};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{bad, check_distinct};
+use super::{bad, check_distinct, snat_ports};
 use crate::server::{
     Context, Error, Result,
     records::{Access, FloatingIp, Network, Port, PortForwarding, Router, Subnet},
@@ -164,6 +164,8 @@ pub(crate) fn remove(cx: &Context, router: &str, body: &Value) -> Result<Object>
     } else {
         rest::update::<Port>(&cx.elevated(), port.id, &json!({"fixed_ips": staying}))?;
     }
+    // At once, because the same request may go on to delete the network.
+    snat_ports::reconcile(&cx.elevated(), &router)?;
     Ok(describe(&router, &port, &leaving))
 }
 
