@@ -107,7 +107,7 @@ fn guess_mac(switch: &Switch, port: &Port, neighbours: &[Local], question: &Trac
     let narrow = |address: &Address| address.ip.prefix_len() > 0;
     let here = owner(neighbours.iter().flat_map(|other| other.port.addresses()).filter(narrow), peer);
     let elsewhere = || switch.cache.forwarding(port.network_id).arp.get(&peer).copied();
-    let vip = || switch.cache.vips(port.network_id).known()?.get(&peer).copied();
+    let vip = || switch.cache.vips(port.network_id).known()?.served.get(&peer).copied();
     if let Some(mac) = here.or_else(elsewhere).or_else(vip) {
         return (mac, None);
     }

@@ -117,15 +117,14 @@ impl HostState {
         Lookup::new(self.knowledge(query), policy.cloned())
     }
 
-    /// The enabled ones. A network that they are not asked of has none.
+    /// A network that they are not asked of has none.
     pub(crate) fn vips(&self, network: NetworkId) -> Lookup<Vips> {
         let query = Query(Ask::Vips, network.0);
         let Some(want) = self.wants.get(&query) else { return Lookup::Absent };
-        let ports = self.items(query).filter_map(Item::as_port).filter(|port| port.admin_state_up);
-        Lookup::new(
-            want.knowledge,
-            Some(ports.flat_map(|port| port.fixed_ips.iter().map(|&ip| (ip, port.mac))).collect()),
-        )
+        let (enabled, disabled): (Vec<_>, Vec<_>) =
+            self.items(query).filter_map(Item::as_port).partition(|port| port.admin_state_up);
+        let served = enabled.iter().flat_map(|port| port.fixed_ips.iter().map(|&ip| (ip, port.mac))).collect();
+        Lookup::new(want.knowledge, Some(Vips { served, disabled: disabled.iter().map(|port| port.mac).collect() }))
     }
 
     /// The other hosts' endpoints, of the types that this host has.

@@ -21,8 +21,13 @@ const VIP_PRIORITY: u16 = 3;
 const NEIGHBOUR_SOLICITATION: u8 = 135;
 const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
 
-/// A network's VIPs, as the MAC address of each IP address.
-pub(crate) type Vips = BTreeMap<IpAddr, Mac>;
+/// A network's VIPs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Vips {
+    pub served: BTreeMap<IpAddr, Mac>,
+    /// A balancer may go on answering for these, which the bridge would learn from.
+    pub disabled: BTreeSet<Mac>,
+}
 
 /// A bucket's id follows from the balancer's address, so that all hosts choose alike, however they list them.
 pub(crate) fn group(fields: BTreeSet<Field>, tunnels: &BTreeMap<IpAddr, OfPort>) -> HashGroup {
@@ -59,5 +64,6 @@ pub(crate) fn network(vlan: LocalVlan, Vni(key): Vni, vips: &Vips) -> Vec<Flow> 
         };
         [resolution, Flow::new(table::UNICAST, VIP_PRIORITY, within().eth_dst(mac), balance())]
     };
-    vips.iter().flat_map(flows).collect()
+    let shut = vips.disabled.iter().map(|&mac| Flow::new(table::UNICAST, VIP_PRIORITY, within().eth_dst(mac), []));
+    vips.served.iter().flat_map(flows).chain(shut).collect()
 }

@@ -111,7 +111,8 @@ fn tunnel_bridge() {
 }
 
 fn vips() -> balanced::Vips {
-    ["192.0.2.80", "2001:db8::80"].map(|address| (address.parse().unwrap(), mac(80))).into()
+    let served = ["192.0.2.80", "2001:db8::80"].map(|address| (address.parse().unwrap(), mac(80))).into();
+    balanced::Vips { served, disabled: [mac(81)].into() }
 }
 
 #[test]

@@ -172,7 +172,7 @@ async fn a_hash_group_reads_back_the_same_by_our_dump_and_from_its_text() {
 
     ofctl(&sandbox, "-O OpenFlow15 mod-group br0 group_id=7,type=select,bucket=output:1");
     assert_eq!(groups.all().await.unwrap(), []);
-    ofctl(&sandbox, &format!("-O OpenFlow15 mod-group br0 '{group}'"));
+    ofctl(&sandbox, &format!("-O OpenFlow15 mod-group br0 {group}"));
     assert_eq!(groups.all().await.unwrap(), [group]);
 }
 

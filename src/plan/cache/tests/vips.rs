@@ -1,6 +1,7 @@
 //! Ports that are behind external load balancers.
 
 use super::*;
+use crate::{msgs::resources::ResourceType, plan::flows::balanced::Vips};
 
 fn owned_by(owner: &str, number: u8, revision: u64) -> Item {
     let mut port = port(number, revision, 2, &[]).as_port().unwrap().as_ref().clone();
@@ -8,8 +9,8 @@ fn owned_by(owner: &str, number: u8, revision: u64) -> Item {
     Item::Port(port.into())
 }
 
-fn vips(numbers: &[u8]) -> BTreeMap<IpAddr, Mac> {
-    numbers.iter().map(|&number| (address(number), mac(number))).collect()
+fn vips(numbers: &[u8]) -> Vips {
+    Vips { served: numbers.iter().map(|&number| (address(number), mac(number))).collect(), ..Vips::default() }
 }
 
 #[test]
@@ -34,6 +35,6 @@ fn vips_are_pulled_with_their_network_and_follow_pushes_pulls_and_the_disk() {
     assert_eq!(host.vips(NETWORK), Lookup::Confirmed(vips(&[8])));
 
     host.unplug(port_id(1));
-    host.deleted(crate::msgs::resources::ResourceType::Port, port_id(1).0);
+    host.deleted(ResourceType::Port, port_id(1).0);
     assert_eq!((host.vips(NETWORK), host.size()), (Lookup::Absent, 0));
 }
