@@ -1,0 +1,55 @@
+//! Distributed routers under a stock server: beside stock agents, and taken over from them.
+
+#[path = "../distributed/scene.rs"]
+pub mod scene;
+#[path = "../routers/site.rs"]
+pub mod site;
+
+use isospin_lab::{Flavor, Host, OUTSIDE_IP, Result, Role, eventually};
+use scene::{ECHO, Scene, cloud};
+
+const ROLES: [Role; 2] = [Role::Ovs, Role::L3];
+
+fn take_over(node: &Host) -> Result<()> {
+    for role in ROLES {
+        node.swap(role, Flavor::Isospin)?;
+        node.role(role).wait_until("shows its tree", || node.actor(&format!("/{role}")).map(|_| true))?;
+        node.wait_running(&format!("/{role}"))?;
+    }
+    eventually("the host matches what is wanted", || node.isospin(&["verify"]).map(|_| true))?;
+    node.flush_datapath()
+}
+
+/// Starts with stock agents on one node and ours on the others, and takes that node over under traffic.
+fn beside_and_after_stock_on(number: usize, kind: &str) -> Result<()> {
+    let scene = Scene::new(cloud().stock(&[Role::Server]).stock_on(number, &ROLES).up()?, &[kind])?;
+    scene.routes()?;
+    scene.translates()?;
+    println!("routed beside the stock agents of node{number}");
+
+    let mut streams = scene.distributed_streams()?;
+    for pair in &scene.pairs {
+        streams.extend([pair.private.stream_ping(OUTSIDE_IP)?, pair.private.stream_tcp(OUTSIDE_IP, ECHO)?]);
+    }
+    take_over(scene.lab().node(number))?;
+    streams.iter().try_for_each(|stream| stream.wait_flowing())?;
+    let reports = Vec::from_iter(streams.into_iter().map(|stream| stream.stop()));
+    println!("taking node{number} over: {reports:#?}");
+    reports.iter().try_for_each(|report| report.lossless())?;
+    scene.outlives_the_network_node()
+}
+
+#[test]
+fn a_stock_compute_node_routes_beside_ours_on_vxlan_and_is_taken_over() -> Result<()> {
+    beside_and_after_stock_on(2, "vxlan")
+}
+
+#[test]
+fn a_stock_compute_node_routes_beside_ours_on_vlan_and_is_taken_over() -> Result<()> {
+    beside_and_after_stock_on(2, "vlan")
+}
+
+#[test]
+fn a_stock_network_node_translates_for_ours_and_is_taken_over() -> Result<()> {
+    beside_and_after_stock_on(1, "vxlan")
+}
