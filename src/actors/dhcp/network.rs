@@ -35,6 +35,9 @@ use crate::{
 const CLAIM_RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(60));
 /// Changes that come within this time of a reload share the next one.
 const RELOAD_SPACING: Duration = Duration::from_millis(20);
+/// dnsmasq reads every host again at each reload, and answers nobody meanwhile.
+const SPACING_PER_PORT: Duration = Duration::from_micros(100);
+const LONGEST_SPACING: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
@@ -105,12 +108,13 @@ impl Network {
             } else if space.take().is_some() || failures == 1 {
                 self.clear(life).await?;
             }
+            let spacing = RELOAD_SPACING + SPACING_PER_PORT.mul_f64(network.ports.len() as f64);
             drop(network);
 
             let is_stalled = unclaimed.is_some() || awaited.is_some();
             agent.set_awaited(self.member.key, unclaimed.clone().or(awaited.clone()));
             unclaimed.or(awaited).map_or_else(|| life.ready(), |what| life.waiting(what));
-            sleep(RELOAD_SPACING).await;
+            sleep(spacing.min(LONGEST_SPACING)).await;
             tokio::select! {
                 () = self.member.changed() => {}
                 Some(disturbed) = OptionFuture::from(space.as_mut().map(Space::disturbed)) => disturbed?,

@@ -15,6 +15,7 @@ pub(crate) mod network;
 pub(crate) mod port;
 pub(crate) mod release;
 pub(crate) mod roster;
+mod rows;
 mod state;
 pub(crate) mod takeover;
 pub(crate) mod trace;
@@ -30,8 +31,8 @@ use isospin_supervision::{Child, Life};
 use tokio::sync::watch;
 
 use self::{
-    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, roster::Roster, state::Announcer,
-    takeover::Takeover,
+    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, roster::Roster, rows::RowEdits,
+    state::Announcer, takeover::Takeover,
 };
 use super::{
     cache::Cache,
@@ -51,6 +52,7 @@ pub(crate) struct Switch {
     pub networks: Networks,
     pub roster: Roster,
     pub extensions: Extensions,
+    rows: RowEdits,
     takeover: Takeover,
     announcer: Announcer,
     /// Set while both daemons of Open vSwitch answer.
@@ -77,6 +79,7 @@ impl Switch {
             networks: Networks::default(),
             roster: Roster::default(),
             extensions: Extensions::new(settings),
+            rows: RowEdits::default(),
             takeover: Takeover::default(),
             announcer: Announcer::new(settings, state),
             running: watch::Sender::default(),

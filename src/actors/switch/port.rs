@@ -337,9 +337,7 @@ impl Pass<'_> {
     }
 
     async fn edit(&self, mend: impl FnOnce(&mut Transaction)) -> Result<()> {
-        let mut change = Transaction::new();
-        mend(&mut change);
-        Ok(self.ovsdb.commit(change).await?)
+        self.switch.rows.commit(self.ovsdb, mend).await
     }
 }
 

@@ -111,6 +111,11 @@ impl Transaction {
         Self::default()
     }
 
+    /// How many operations it has.
+    pub fn len(&self) -> usize {
+        self.operations.len()
+    }
+
     /// Whether there is nothing to commit.
     pub fn is_empty(&self) -> bool {
         self.operations.is_empty()
