@@ -7,11 +7,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use chrono::DateTime;
-use isospin_lab::{State, wait_within};
+use isospin_lab::wait_within;
 
 use crate::{
     cloud::Cloud,
-    inventory::{Inventory, processes},
+    inventory::Inventory,
     report::{Check, GAUGES, Report, Restart, Verdict},
     workload::Workload,
 };
@@ -88,17 +88,11 @@ impl Cloud {
     pub(crate) fn steady_inventory(&self, quiet: Duration) -> Result<Inventory> {
         let mut last: Option<Inventory> = None;
         wait_within(self.setup.patience() + 2 * quiet, "the hosts stop changing", || {
-            for process in processes(self)? {
-                if let Some(idle) =
-                    process.tree.iter().find(|actor| !matches!(actor.state, State::Running | State::Finished))
-                {
-                    last = None;
-                    let why = idle.waiting_for.clone().or(idle.last_exit.as_ref().map(ToString::to_string));
-                    let (state, why) = (idle.state.as_str(), why.unwrap_or_default());
-                    anyhow::bail!("{} of {} is {state}: {why}", idle.path, process.sample.process);
-                }
-            }
             let now = Inventory::take(self)?;
+            if let Some(trouble) = now.trouble {
+                last = None;
+                anyhow::bail!(trouble);
+            }
             let changes = last.as_ref().map(|last| now.differences(last));
             if changes.as_ref().is_some_and(Vec::is_empty) {
                 return Ok(Some(now));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result};
-use isospin_lab::{Host, Snapshot, Value};
+use isospin_lab::{Host, Snapshot, State, Value};
 
 use crate::{
     cloud::Cloud,
@@ -22,6 +22,8 @@ pub(crate) struct Inventory {
     /// How often each line was found.
     facts: BTreeMap<String, usize>,
     descriptors: BTreeMap<String, u64>,
+    /// An actor that is not at work.
+    pub trouble: Option<String>,
 }
 
 impl Inventory {
@@ -42,7 +44,17 @@ impl Inventory {
             }
         }
         for process in processes(cloud)? {
-            inventory.add(&process.sample.process, process.tree.iter().map(|actor| format!("actor {}", actor.path)));
+            let name = &process.sample.process;
+            for actor in process.tree.iter() {
+                let state = format!("actor {} is {}", actor.path, actor.state.as_str());
+                // A member may wait for good, as a disabled port does. Then it must do so after a fresh start too.
+                let may_wait = actor.in_group && actor.state == State::Waiting;
+                if !may_wait && !matches!(actor.state, State::Running | State::Finished) {
+                    let why = actor.waiting_for.clone().or(actor.last_exit.as_ref().map(ToString::to_string));
+                    inventory.trouble = Some(format!("{name}: {state}: {}", why.unwrap_or_default()));
+                }
+                inventory.add(name, [state]);
+            }
             inventory.descriptors.insert(process.sample.process, process.sample.descriptors);
         }
         Ok(inventory)
