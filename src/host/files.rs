@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
+use super::imaginary;
+
 /// For files that a daemon reads after it has given up root.
 pub(crate) const PUBLIC: u32 = 0o644;
 
@@ -55,6 +57,9 @@ pub(crate) fn salvage(path: &Path) -> String {
 
 /// Removes a file, or a directory with all in it, if it exists.
 pub(crate) fn remove(path: &Path) -> Result<()> {
+    if imaginary::with_files(|files| files.remove(path)).is_some() {
+        return Ok(());
+    }
     let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
     absent_is_fine(removed).with_context(|| format!("could not remove {}", path.display()))
 }
@@ -80,7 +85,7 @@ pub(crate) fn create_public_dir(path: &Path) -> io::Result<()> {
 
 /// Runs file work off the thread that the actors share.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    if imaginary::is_on() { work() } else { tokio::task::spawn_blocking(work).await? }
 }
 
 fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use super::files;
+use super::{files, imaginary};
 
 /// Held for as long as a role runs. The kernel releases it when the process ends, however that happens.
 ///
@@ -19,12 +19,15 @@ use super::files;
 /// exclude each other even when their state directories differ.
 #[derive(Debug)]
 pub(crate) struct HostLock {
-    _socket: UnixListener,
+    _socket: Option<UnixListener>,
 }
 
 impl HostLock {
     /// Takes the lock for `role`, and refuses while `stock_program`, which does the same job, is running here.
     pub(crate) fn take(role: &str, stock_program: &str) -> Result<Self> {
+        if imaginary::is_on() {
+            return Ok(Self { _socket: None });
+        }
         let lock = Self::take_beside_stock(role)?;
         if let Some(pid) = find_stock(stock_program) {
             bail!("{stock_program} is running on this host as pid {pid}; stop it before starting the {role} role");
@@ -44,7 +47,7 @@ impl HostLock {
             }
             bound => bound.with_context(|| format!("could not take the {role} role's lock"))?,
         };
-        Ok(Self { _socket: socket })
+        Ok(Self { _socket: Some(socket) })
     }
 }
 

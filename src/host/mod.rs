@@ -4,6 +4,7 @@ pub(crate) mod checks;
 pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;
+pub(crate) mod imaginary;
 pub(crate) mod lock;
 pub(crate) mod name;
 pub(crate) mod netfilter;

@@ -13,7 +13,7 @@ use crate::{
         switch::{
             Switch, balancers, bridge, explain,
             extensions::{distributed, hybrid, qos},
-            mesh, roster, takeover, trace, verify, vswitchd,
+            mesh, restore, roster, takeover, trace, verify, vswitchd,
         },
     },
     host::lock::HostLock,
@@ -41,6 +41,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let planners = [roster::child(&switch), takeover::child(&switch)];
     let subtree = Tree::rest_for_one()
         .child(switch.ovsdb.child(role.systemd.clone()))
+        .child(restore::child(&switch))
         .child(vswitchd::child(&switch, role.systemd.clone()))
         .child(Child::group("bridges", &bridges))
         .children(tunnels)

@@ -120,10 +120,14 @@ impl Bridge {
 
     /// Waits until the switch holds all that has been set so far. It is an error if it refused `owner`'s set.
     pub(crate) async fn confirmed(&self, owner: Owner) -> Result<()> {
+        self.committed().await;
+        self.ledger.borrow_mut().take_refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
+    }
+
+    pub(super) async fn committed(&self) {
         let awaited = self.revision.get();
         let reached = |progress: &Progress| matches!(progress, Progress::Committed(revision) if *revision >= awaited);
-        self.progress.subscribe().wait_for(reached).await?;
-        self.ledger.borrow_mut().take_refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
+        drop(self.progress.subscribe().wait_for(reached).await);
     }
 
     /// The connection of the bridge's actor, for requests that change no flow.

@@ -14,6 +14,7 @@ pub(crate) mod mesh;
 pub(crate) mod network;
 pub(crate) mod port;
 pub(crate) mod release;
+pub(crate) mod restore;
 pub(crate) mod roster;
 mod rows;
 mod state;
@@ -23,7 +24,7 @@ pub(crate) mod verify;
 pub(crate) mod vswitchd;
 mod writer;
 
-use std::{collections::BTreeMap, convert::Infallible, rc::Rc, sync::Arc};
+use std::{cell::Cell, collections::BTreeMap, convert::Infallible, rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use isospin_ovs::Ovsdb;
@@ -57,6 +58,8 @@ pub(crate) struct Switch {
     announcer: Announcer,
     /// Set while both daemons of Open vSwitch answer.
     running: watch::Sender<Option<Ovsdb>>,
+    /// Whether ovs-vswitchd has answered since the datapath was last held for it.
+    was_running: Cell<bool>,
     _lock: HostLock,
 }
 
@@ -83,6 +86,7 @@ impl Switch {
             takeover: Takeover::default(),
             announcer: Announcer::new(settings, state),
             running: watch::Sender::default(),
+            was_running: Cell::default(),
             _lock: lock,
         }))
     }

@@ -7,10 +7,10 @@ use isospin_ovs::{Ovsdb, Replica, Timeouts};
 use isospin_supervision::{Backoff, Child, Life};
 use tracing::warn;
 
-use super::{Switch, verify};
+use super::{Switch, restore, verify};
 use crate::{
     actors::{cache::OWN_PROBE_MS, ovs_unit::OvsUnit, ovsdb::task_on_switch},
-    host::{netlink::Netlink, systemd::Systemd},
+    host::{imaginary, netlink::Netlink, systemd::Systemd},
     plan::wiring,
 };
 
@@ -25,6 +25,9 @@ pub(crate) fn child(switch: &Rc<Switch>, systemd: Option<Systemd>) -> Child {
 
 /// Refuses a host that the agent must not take over. One whose ovsdb-server is away is checked when that returns.
 pub(crate) fn check_host(switch: &Switch) -> Result<()> {
+    if imaginary::is_on() {
+        return Ok(());
+    }
     let session = switch.ovsdb.clone();
     let look = move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -61,12 +64,16 @@ async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result
     };
     let connect = || async {
         let connected = connect().await;
+        if let Err(failure) = &connected {
+            restore::hold_datapath(&switch, &ovsdb, failure).await.map_err(|error| unit.explain(error))?;
+        }
         revive_if_hung(connected.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
         connected.map_err(|error| unit.explain(error))
     };
     let (connection, described) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
     described.ovs_version.iter().for_each(|version| life.note(format_args!("version {version}")));
     switch.announcer.announce(&described);
+    switch.was_running.set(true);
     switch.running.send_replace(Some(ovsdb));
     let reason = connection.closed().await;
     switch.running.send_replace(None);
@@ -80,7 +87,7 @@ async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result
 /// What comes before the first change to the host.
 async fn prepare(switch: &Switch, ovsdb: &Ovsdb, life: &Life) {
     life.wait_for_paced("a host that it can run", LOOK_AGAIN, || async { ovsdb.read(check_bridges) }).await;
-    if let Some(mesh) = &switch.mesh {
+    if let Some(mesh) = switch.mesh.as_ref().filter(|_| !imaginary::is_on()) {
         life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || check_address(mesh.setup.local_ip)).await;
     }
     switch.cache.recall(ovsdb.read(|replica| was_ours(replica, switch.integration.name())));

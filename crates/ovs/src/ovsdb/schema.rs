@@ -171,6 +171,11 @@ tables! {
     }
 }
 
+impl Controller {
+    /// The `type` column, `primary` or `service`. The replica does not hold it.
+    pub const KIND: Column<Self, Option<String>> = Column { name: "type", types: PhantomData };
+}
+
 impl Interface {
     /// The OpenFlow number, unless it is not assigned yet or the device could not be opened.
     pub fn number(&self) -> Option<OfPort> {
