@@ -127,12 +127,21 @@ impl HostState {
         if !std::mem::replace(&mut table.seeded, true) {
             table.fill(found, now);
             self.changed.insert(Key::Forwarding(network));
+            self.check_late_table(network);
         }
     }
 
     pub(super) fn recall_forwarding(&mut self, network: NetworkId, saved: Forwarding) {
         self.overlay.tables.entry(network).or_default().fill(saved, FROM_DISK);
         self.changed.insert(Key::Forwarding(network));
+        self.check_late_table(network);
+    }
+
+    /// Tables are checked when the endpoints arrive, which may have been before this one did.
+    fn check_late_table(&mut self, network: NetworkId) {
+        if self.profile.tunnel_types.iter().any(|&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed) {
+            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+        }
     }
 
     pub(crate) fn add_fdb_entries(&mut self, networks: BTreeMap<NetworkId, NetworkFdb>) {
@@ -287,7 +296,7 @@ impl HostState {
             self.shrink_table(network, |table| {
                 table.flood.retain(|remote, _| !flood.contains(remote));
                 table.unicast.retain(|mac, _| !unicast.contains(mac));
-                table.arp.retain(|ip, _| !arp.contains(ip));
+                table.arp.retain(|ip, (mac, _)| !arp.contains(ip) && !unicast.contains(mac));
             });
         }
     }
