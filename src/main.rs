@@ -9,6 +9,7 @@ mod msgs;
 mod plan;
 mod server;
 mod settings;
+mod simulation;
 mod supervisors;
 mod telemetry;
 

@@ -44,6 +44,15 @@ pub(crate) enum RpcError {
 }
 
 impl RpcError {
+    /// A random pause to add before the next attempt. Calls that were made together also time out together, and a
+    /// back-off that is short beside the timeout would send them back together.
+    pub(crate) fn scatter(&self) -> Duration {
+        match self {
+            Self::Timeout { after, .. } => after.mul_f64(fastrand::f64() / 4.0),
+            _ => Duration::ZERO,
+        }
+    }
+
     /// Whether the other side raised this Python exception.
     pub(crate) fn is(&self, class: &str) -> bool {
         matches!(self, Self::Remote(failure) if failure.class == class)
@@ -58,6 +67,8 @@ pub(super) struct Shared {
     pub transport: Transport,
     pub identity: Identity,
     pub line: watch::Sender<Result<Arc<Line>, LinkError>>,
+    /// Held while waiting for `line`, which would wake several waiters in a random order.
+    next_in_line: tokio::sync::Mutex<()>,
     unheard: watch::Sender<BTreeSet<String>>,
     /// The methods that have timed out, and how long each may take now.
     slow: Mutex<HashMap<&'static str, Duration>>,
@@ -70,6 +81,7 @@ impl Bus {
             transport,
             identity,
             line: watch::Sender::new(Err(LinkError("not connected yet".to_owned()))),
+            next_in_line: tokio::sync::Mutex::default(),
             unheard: watch::Sender::default(),
             slow: Mutex::default(),
             waiting_replies: Arc::new(Semaphore::new(WAITING_REPLIES)),
@@ -200,8 +212,12 @@ impl Bus {
     pub(super) async fn line(&self, deadline: Instant) -> Result<Arc<Line>, RpcError> {
         let mut line = self.0.line.subscribe();
         if line.borrow().is_err() {
+            let connected = async {
+                let _turn = self.0.next_in_line.lock().await;
+                drop(line.wait_for(Result::is_ok).await);
+            };
             // On a timeout the value below is the reason.
-            let _ = timeout_at(deadline, line.wait_for(Result::is_ok)).await;
+            let _ = timeout_at(deadline, connected).await;
         }
         line.borrow().clone().map_err(RpcError::Disconnected)
     }

@@ -9,26 +9,26 @@ use crate::msgs::Target;
 /// Why a connection or a subscription cannot be had, or has ended.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct LinkError(pub(super) String);
+pub(crate) struct LinkError(pub(crate) String);
 
 /// Names a connection and its private queues; no two live connections share one.
-pub(super) struct Identity(pub String);
+pub(crate) struct Identity(pub String);
 
 /// Message bodies, until an error says why there will be no more.
-pub(super) type Inbox = BoxStream<'static, Result<Vec<u8>, LinkError>>;
+pub(crate) type Inbox = BoxStream<'static, Result<Vec<u8>, LinkError>>;
 
-pub(super) trait Broker: Send + Sync {
+pub(crate) trait Broker: Send + Sync {
     fn connect<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<Connected, LinkError>>;
 }
 
-pub(super) struct Connected {
+pub(crate) struct Connected {
     pub link: Arc<dyn Link>,
     /// Ends with the connection.
     pub replies: Inbox,
 }
 
 /// One connection. It displays as the broker's address.
-pub(super) trait Link: fmt::Display + Send + Sync {
+pub(crate) trait Link: fmt::Display + Send + Sync {
     fn reply_queue(&self) -> &str;
 
     /// Resolves when the broker has taken the parcel. Parcels of one kind leave in the order of their first polls.
@@ -42,13 +42,13 @@ pub(super) trait Link: fmt::Display + Send + Sync {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Parcel<'a> {
+pub(crate) struct Parcel<'a> {
     pub route: Route<'a>,
     pub body: &'a [u8],
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Route<'a> {
+pub(crate) enum Route<'a> {
     Cast(&'a Target),
     /// The broker drops the call if it is still queued after this long.
     Call(&'a Target, Duration),
@@ -57,7 +57,7 @@ pub(super) enum Route<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Delivery {
+pub(crate) enum Delivery {
     Taken,
     /// A call or reply found no queue. Casts vanish without a word.
     NoQueue,

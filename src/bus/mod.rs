@@ -5,7 +5,7 @@
 
 mod client;
 mod endpoint;
-mod link;
+pub(crate) mod link;
 mod memory;
 mod rabbit;
 mod session;
@@ -44,7 +44,7 @@ impl Transport {
         Ok(Self::over(rabbit, settings))
     }
 
-    fn over(broker: impl Broker + 'static, settings: &Settings) -> Self {
+    pub(crate) fn over(broker: impl Broker + 'static, settings: &Settings) -> Self {
         Self {
             broker: Arc::new(broker),
             host: settings.common.host.clone(),

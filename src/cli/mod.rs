@@ -12,6 +12,7 @@ mod lab;
 mod manuals;
 mod release;
 mod restart;
+mod simulate;
 mod trace;
 mod tree;
 mod verify;
@@ -45,6 +46,7 @@ enum Command {
     Chaos(chaos::Chaos),
     Lab(lab::LabCommand),
     Bench(bench::Bench),
+    Simulate(simulate::Simulate),
     #[command(hide = true)]
     Manuals(manuals::Manuals),
 }
@@ -68,6 +70,7 @@ impl Command {
             Self::Chaos(command) => command.run(),
             Self::Lab(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Simulate(command) => command.run(),
             Self::Manuals(command) => command.run(),
         }
     }

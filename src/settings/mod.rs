@@ -61,6 +61,11 @@ impl Settings {
         self.report.changes(&newer.report)
     }
 
+    /// From files that have been read already.
+    pub(crate) fn from_config(program: &Program, config: &isospin_oslo::config::Config) -> Result<Self, ConfigError> {
+        reader::read(program, config).checked()
+    }
+
     /// The defaults of `standalone`, overridden by `text`.
     #[cfg(test)]
     pub(crate) fn for_tests(text: &str) -> Self {

@@ -4,9 +4,9 @@ mod control;
 mod dhcp;
 mod l3;
 mod metadata;
-mod ovs;
+pub(crate) mod ovs;
 mod role;
 pub(crate) mod root;
 mod server;
 
-use role::RoleContext;
+pub(crate) use role::RoleContext;

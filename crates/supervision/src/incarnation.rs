@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node};
+use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node, shuffle::in_turn};
 
 const LONG_WAIT: Duration = Duration::from_secs(2);
 const HANG_DEADLINE: Duration = Duration::from_secs(5);
@@ -32,7 +32,8 @@ impl Incarnation {
     pub(crate) fn start(child: &Child, node: &Arc<Node>) -> Self {
         let life = Life::new(node.clone());
         node.begin(life.clone());
-        let task = tokio::task::spawn_local(run(child.clone(), life.clone()).instrument(node.span.clone()));
+        let (child, its_life) = (child.clone(), life.clone());
+        let task = tokio::task::spawn_local(in_turn(|| run(child, its_life)).instrument(node.span.clone()));
         Self { life, born: Instant::now(), task }
     }
 

@@ -70,6 +70,7 @@ mod life;
 mod node;
 mod observer;
 mod policy;
+mod shuffle;
 mod supervisor;
 mod tree;
 
@@ -81,4 +82,5 @@ pub use life::{Busy, Life};
 pub use node::{Kind, Snapshot, State};
 pub use observer::{CommandError, Event, EventKind, Observer, Restart};
 pub use policy::{Backoff, Policy, WhenSpent};
+pub use shuffle::shuffle_wakes;
 pub use tree::{Root, Tree};

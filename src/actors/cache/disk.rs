@@ -21,7 +21,11 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{Cache, lock};
-use crate::{host::files, plan::cache::Saved, settings::Settings};
+use crate::{
+    host::{files, imaginary},
+    plan::cache::Saved,
+    settings::Settings,
+};
 
 /// The switch adds this to its controller's inactivity probe. Stock writes whole seconds there at each start, so the
 /// value tells, even after a reboot, whether another agent has run.
@@ -99,7 +103,8 @@ impl Disk {
 }
 
 fn read(path: &Path, host: &str) -> anyhow::Result<Option<Saved>> {
-    let text = match fs::read(path) {
+    let imagined = imaginary::with_files(|files| files.get(path).cloned().ok_or(ErrorKind::NotFound.into()));
+    let text = match imagined.unwrap_or_else(|| fs::read(path)) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         text => text?,
     };
@@ -110,9 +115,13 @@ fn read(path: &Path, host: &str) -> anyhow::Result<Option<Saved>> {
 }
 
 fn write(path: &Path, file: &File<Saved>) -> anyhow::Result<()> {
+    let text = serde_json::to_vec(file)?;
+    if imaginary::with_files(|files| files.insert(path.to_owned(), text.clone())).is_some() {
+        return Ok(());
+    }
     let directory = path.parent().context("the cache has no directory")?;
     files::create_public_dir(directory).with_context(|| format!("cannot create {}", directory.display()))?;
-    files::replace(path, &serde_json::to_vec(file)?, PRIVATE)?;
+    files::replace(path, &text, PRIVATE)?;
     for written in [path, directory] {
         fs::File::open(written)?.sync_all()?;
     }
@@ -136,8 +145,9 @@ async fn run(cache: Cache, life: Life) -> anyhow::Result<()> {
             sleep(pause).await;
         };
         tokio::select! {
-            () = stale => {}
+            biased;
             () = life.stopping() => break,
+            () = stale => {}
         }
         let started = Instant::now();
         match save(&cache).await {

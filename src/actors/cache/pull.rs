@@ -46,13 +46,14 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
             life.ready();
         }
         tokio::select! {
+            biased;
             Some(outcome) = calls.next() => if let Err((ticket, error)) = outcome {
                 let trouble = format!("pulling {:?} failed: {error}", ticket.ask);
                 warn!(ids = ?ticket.ids, "{trouble}");
                 life.waiting(format_args!("the server: {trouble}"));
                 *lock(&cache.0.pull_trouble) = Some(trouble);
                 resting.push(async move {
-                    tokio::time::sleep(RETRY.delay(ticket.failures)).await;
+                    tokio::time::sleep(RETRY.delay(ticket.failures) + error.scatter()).await;
                     ticket
                 });
             },

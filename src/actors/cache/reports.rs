@@ -1,6 +1,6 @@
 //! Tells the server which ports are up, in several small calls at once.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use isospin_model::PortId;
@@ -34,12 +34,13 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
             life.ready();
         }
         tokio::select! {
-            Some(outcome) = calls.next() => if let Err((refused, trouble)) = outcome {
+            biased;
+            Some(outcome) = calls.next() => if let Err(Refusal { refused, trouble, scatter }) = outcome {
                 warn!(ports = ?refused.ports, "reporting ports failed: {trouble}");
                 life.waiting(format_args!("the server: {trouble}"));
                 cache.change(|state| state.reports_refused(&refused, &trouble));
                 resting.push(async move {
-                    tokio::time::sleep(RETRY.delay(refused.failures)).await;
+                    tokio::time::sleep(RETRY.delay(refused.failures) + scatter).await;
                     refused
                 });
             },
@@ -49,8 +50,14 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
     }
 }
 
-/// Fails with the part of the batch that the server did not take.
-async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), (Batch, String)> {
+struct Refusal {
+    /// The part of a batch that the server did not take.
+    refused: Batch,
+    trouble: String,
+    scatter: Duration,
+}
+
+async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), Refusal> {
     let host = cache.state().profile().host.clone();
     let devices =
         |wanted| batch.ports.iter().filter(move |&(_, &status)| status == wanted).map(|(port, _)| port.to_string());
@@ -63,7 +70,7 @@ async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), (Batch, 
     };
     let outcome = match bus.call_server(&call).await {
         Ok(outcome) => outcome,
-        Err(error) => return Err((batch, error.to_string())),
+        Err(error) => return Err(Refusal { refused: batch, trouble: error.to_string(), scatter: error.scatter() }),
     };
     let mut refused = Batch { failures: batch.failures, ..Batch::default() };
     let failed = outcome.failed_devices_up.iter().chain(&outcome.failed_devices_down);
@@ -72,5 +79,6 @@ async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), (Batch, 
         refused.refreshes.extend(batch.refreshes.remove_entry(&port));
     }
     cache.change(|state| state.reports_acknowledged(&batch, SystemTime::now()));
-    if refused.ports.is_empty() { Ok(()) } else { Err((refused, "it failed to update the port's status".to_owned())) }
+    let trouble = "it failed to update the port's status".to_owned();
+    if refused.ports.is_empty() { Ok(()) } else { Err(Refusal { refused, trouble, scatter: Duration::ZERO }) }
 }

@@ -16,11 +16,13 @@ pub(super) fn child(bus: &Bus) -> Child {
 async fn run(bus: Bus, life: Life) -> anyhow::Result<()> {
     life.waiting("the message broker");
     let mut session = tokio::select! {
-        session = life.wait_for("the message broker", || bus.connect()) => session,
+        biased;
         () = life.stopping() => return Ok(()),
+        session = life.wait_for("the message broker", || bus.connect()) => session,
     };
     life.note(&session);
     tokio::select! {
+        biased;
         reason = session.run() => life.lost(format_args!("{session}: {reason}")),
         () = life.stopping() => session.close().await,
     }

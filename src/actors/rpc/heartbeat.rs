@@ -79,8 +79,9 @@ impl Heartbeat {
             let all_heard = |names: &BTreeSet<String>| names.is_empty().then_some(());
             life.wait_until("the consumers", &mut unheard, all_heard).await;
             tokio::select! {
-                _ = self.beat(&life) => {}
+                biased;
                 changed = unheard.changed() => changed?,
+                _ = self.beat(&life) => {}
             }
         }
     }
@@ -120,6 +121,7 @@ impl Heartbeat {
                 next_pull = Instant::now() + self.pull_interval.mul_f64(1.0 - fastrand::f64() / 4.0);
             }
             tokio::select! {
+                biased;
                 () = sleep_until(next_report.min(next_pull)) => {}
                 Ok(()) = async { self.state.wait_for(Option::is_none).await.map(drop) } => {}
             }

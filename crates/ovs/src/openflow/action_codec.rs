@@ -47,7 +47,7 @@ const SPEC_LOAD: u16 = 1 << 11;
 const SPEC_OUTPUT: u16 = 2 << 11;
 
 /// Writes a flow's actions, wrapping each run of ordinary ones in an instruction.
-pub(super) fn encode_instructions(actions: &[Action], out: &mut Vec<u8>) {
+pub(crate) fn encode_instructions(actions: &[Action], out: &mut Vec<u8>) {
     let ordinary =
         |action: &Action| !matches!(action, Action::Meter(_) | Action::Goto(_) | Action::OpaqueInstruction(_));
     for run in actions.chunk_by(|a, b| ordinary(a) && ordinary(b)) {
@@ -174,7 +174,7 @@ fn value_bytes(width: u16) -> usize {
     usize::from(width.div_ceil(16)) * 2
 }
 
-pub(super) fn decode_instructions(mut reader: Reader) -> Result<Vec<Action>> {
+pub(crate) fn decode_instructions(mut reader: Reader) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
     while !reader.is_empty() {
         let whole = reader.record(2)?;

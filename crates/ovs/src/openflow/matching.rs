@@ -259,11 +259,11 @@ impl Match {
         self.masked(field, number(prefix.addr()), number(prefix.netmask()))
     }
 
-    fn terms(&self) -> impl Iterator<Item = (Field, u128, u128)> {
+    pub(crate) fn terms(&self) -> impl Iterator<Item = (Field, u128, u128)> {
         self.terms.iter().map(|term| (term.field, u128::from_be_bytes(term.value), u128::from_be_bytes(term.mask)))
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         const EXTENSIBLE: u16 = 1;
         out.property(EXTENSIBLE, |out| {
             for (field, value, mask) in self.terms() {
@@ -278,7 +278,7 @@ impl Match {
         });
     }
 
-    pub(super) fn decode(reader: &mut Reader) -> Result<Self> {
+    pub(crate) fn decode(reader: &mut Reader) -> Result<Self> {
         let mut body = reader.record(2)?;
         reader.take(body.0.len().next_multiple_of(8) - body.0.len())?;
         body.take(4)?;

@@ -11,12 +11,12 @@ use super::{
 };
 use crate::{Error, Result};
 
-pub(super) const HEADER: usize = 8;
+pub(crate) const HEADER: usize = 8;
 pub(super) const GROUP_ADD_OR_MODIFY: u16 = 0x8000;
 
 /// With its number on the wire.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Version {
+pub(crate) enum Version {
     #[default]
     V1_4 = 5,
     V1_5 = 6,
@@ -43,7 +43,7 @@ impl Version {
     }
 }
 
-pub(super) mod kind {
+pub(crate) mod kind {
     pub const HELLO: u8 = 0;
     pub const ERROR: u8 = 1;
     pub const ECHO_REQUEST: u8 = 2;
@@ -60,7 +60,7 @@ pub(super) mod kind {
     pub const BUNDLE_ADD: u8 = 34;
 }
 
-pub(super) mod multipart {
+pub(crate) mod multipart {
     pub const FLOWS: u16 = 1;
     pub const GROUPS: u16 = 7;
     pub const METERS: u16 = 10;
@@ -68,7 +68,7 @@ pub(super) mod multipart {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum BundleStep {
+pub(crate) enum BundleStep {
     Open = 0,
     Commit = 4,
     Discard = 6,
@@ -88,7 +88,7 @@ const METER_KILOBITS: u16 = 1;
 const METER_PACKETS: u16 = 2;
 const METER_BURST: u16 = 4;
 
-pub(super) fn message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.put_slice(&[Version::V1_4 as u8, kind, 0, 0]);
     out.put_u32(xid);
@@ -96,7 +96,7 @@ pub(super) fn message(out: &mut Vec<u8>, kind: u8, xid: u32, body: impl FnOnce(&
     set_length(out, start, 2);
 }
 
-pub(super) fn hello(out: &mut Vec<u8>, version: Version) {
+pub(crate) fn hello(out: &mut Vec<u8>, version: Version) {
     const VERSION_BITMAP: u16 = 1;
     message(out, kind::HELLO, 0, |out| out.property(VERSION_BITMAP, |out| out.put_u32(1 << version as u8)));
 }

@@ -1,17 +1,17 @@
 //! OpenFlow 1.4 with the Nicira extensions. Values print in the syntax of `ovs-ofctl`.
 
 mod action;
-mod action_codec;
+pub(crate) mod action_codec;
 mod client;
 mod conntrack;
 mod field;
 mod flow;
 mod hashing;
 mod matching;
-mod message;
+pub(crate) mod message;
 mod refusal;
 mod session;
-mod wire;
+pub(crate) mod wire;
 
 pub use action::{Action, Ct, Learn, LearnSpec, Source, Zone};
 pub use client::{FlowMonitor, OpenFlow};

@@ -3,43 +3,43 @@
 use crate::{Error, Result};
 
 /// The experimenter id of Open vSwitch's own extensions.
-pub(super) const NICIRA: u32 = 0x2320;
+pub(crate) const NICIRA: u32 = 0x2320;
 
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+    pub(crate) fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).ok_or(Error::Malformed("OpenFlow message, cut short"))
     }
 
     /// An unsigned number of up to 16 bytes.
-    pub(super) fn uint(&mut self, length: usize) -> Result<u128> {
+    pub(crate) fn uint(&mut self, length: usize) -> Result<u128> {
         Ok(self.take(length)?.iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte)))
     }
 
-    pub(super) fn u8(&mut self) -> Result<u8> {
+    pub(crate) fn u8(&mut self) -> Result<u8> {
         self.uint(1).map(|value| value as u8)
     }
 
-    pub(super) fn u16(&mut self) -> Result<u16> {
+    pub(crate) fn u16(&mut self) -> Result<u16> {
         self.uint(2).map(|value| value as u16)
     }
 
-    pub(super) fn u32(&mut self) -> Result<u32> {
+    pub(crate) fn u32(&mut self) -> Result<u32> {
         self.uint(4).map(|value| value as u32)
     }
 
-    pub(super) fn u64(&mut self) -> Result<u64> {
+    pub(crate) fn u64(&mut self) -> Result<u64> {
         self.uint(8).map(|value| value as u64)
     }
 
     /// A whole record that states its own length in the two bytes at `offset`.
-    pub(super) fn record(&mut self, offset: usize) -> Result<Reader<'a>> {
+    pub(crate) fn record(&mut self, offset: usize) -> Result<Reader<'a>> {
         let mut ahead = *self;
         ahead.take(offset)?;
         let length = usize::from(ahead.u16()?);
@@ -50,7 +50,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(super) trait Writer {
+pub(crate) trait Writer {
     /// Appends the low `length` bytes of `value`.
     fn uint(&mut self, value: u128, length: usize);
 
@@ -96,11 +96,11 @@ impl Writer for Vec<u8> {
 }
 
 /// Stores the length of `out[start..]` at `offset` within it. An overflow is caught on the enclosing message.
-pub(super) fn set_length(out: &mut [u8], start: usize, offset: usize) {
+pub(crate) fn set_length(out: &mut [u8], start: usize, offset: usize) {
     let length = (out.len() - start) as u16;
     out[start + offset..][..2].copy_from_slice(&length.to_be_bytes());
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -67,7 +67,7 @@ impl<R: Row> Table<R> {
 const MALFORMED: Error = Error::Malformed("OVSDB update");
 
 /// Rows stay text until their turn, so that a large first update is never held twice.
-pub(super) type Updates<'a> = BTreeMap<&'a str, BTreeMap<Uuid, &'a RawValue>>;
+pub(crate) type Updates<'a> = BTreeMap<&'a str, BTreeMap<Uuid, &'a RawValue>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -146,7 +146,7 @@ impl Replica {
             .collect()
     }
 
-    pub(super) fn apply(&mut self, mut updates: Updates) -> Result<Changed> {
+    pub(crate) fn apply(&mut self, mut updates: Updates) -> Result<Changed> {
         self.roots.apply(&mut updates)?;
         self.controllers.apply(&mut updates)?;
         self.qos.apply(&mut updates)?;

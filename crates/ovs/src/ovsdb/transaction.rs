@@ -102,7 +102,7 @@ impl Values<Interface> {
 #[derive(Debug, Clone, Default)]
 pub struct Transaction {
     /// Each with the words for it in an error.
-    pub(super) operations: Vec<(String, Value)>,
+    pub(crate) operations: Vec<(String, Value)>,
 }
 
 impl Transaction {

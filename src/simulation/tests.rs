@@ -1,0 +1,57 @@
+use super::{Check, Plant, Simulator, storm::Storm};
+
+fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
+    let simulator = Simulator::new(None).unwrap();
+    for seed in seeds {
+        assert_eq!(simulator.run(seed).violation, None, "replay it with `isospin simulate --trace --seed={seed}`");
+    }
+}
+
+#[test]
+fn a_quick_set_of_histories_has_no_violation() {
+    assert_pass(0..30);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let alone = |seed| std::thread::spawn(move || Simulator::new(None).unwrap().run(seed)).join().unwrap();
+    let simulator = Simulator::new(None).unwrap();
+    let in_a_row = Vec::from_iter((100..105).map(|seed| simulator.run(seed)));
+    assert_eq!(in_a_row, Vec::from_iter((100..105).map(alone)));
+    assert_ne!(in_a_row[0].digest, in_a_row[1].digest);
+}
+
+#[test]
+fn an_arp_entry_goes_with_the_unicast_entry_that_a_pull_disproves() {
+    assert_pass([42, 122, 252]);
+}
+
+#[test]
+fn entries_found_on_the_switch_are_checked_even_if_the_endpoints_came_first() {
+    assert_pass([245]);
+}
+
+#[test]
+fn the_checks_catch_a_misconfigured_agent() {
+    let plants = [
+        (Plant::NoFirewall, Check::Forbidden),
+        (Plant::DropFlows, Check::Interrupted),
+        (Plant::NoPulls, Check::Unhealed),
+    ];
+    for (plant, check) in plants {
+        let simulator = Simulator::new(Some(plant)).unwrap();
+        let caught = |seed| simulator.run(seed).violation.is_some_and(|violation| violation.check == check);
+        assert!((0..300).any(caught), "no history with {plant:?} fails as {check:?}");
+    }
+}
+
+#[test]
+fn f35_two_hundred_agents_converge_after_a_storm_with_bounded_scattered_calls() {
+    let figures = Storm { seed: 0, agents: 200, ports: 150 }.run().unwrap();
+    assert!(figures.largest_call <= 64, "{figures:?}");
+    assert!(figures.calls_in_overload <= 200 * 8, "{figures:?}");
+    assert!(figures.busiest_second <= 200 / 3, "{figures:?}");
+    assert_eq!(figures.reports_repeated, 0);
+    assert!(figures.longest_heartbeat_gap_seconds < 75.0, "{figures:?}");
+    assert!(figures.recovery_seconds.is_some(), "{figures:?}");
+}
