@@ -94,6 +94,11 @@ impl Builder {
         self.with(|spec| spec.balancers = count)
     }
 
+    /// Uses the kernel's datapath, which needs the `openvswitch` module, and internal ports in namespaces.
+    pub fn kernel_datapath(self) -> Self {
+        self.with(|spec| spec.kernel_datapath = true)
+    }
+
     /// Gives the tunnels IPv6 endpoints.
     pub fn ipv6_underlay(self) -> Self {
         self.with(|spec| spec.ipv6_underlay = true)

@@ -22,8 +22,10 @@ pub(crate) fn write(host: &Host) -> Result<()> {
         files.push((Role::Server.config_file(), ml2(spec)));
     }
     if host.is_node() {
-        let plugging =
-            "[DEFAULT]\ninterface_driver = openvswitch\novs_use_veth = true\n\n[ovs]\ndatapath_type = netdev\n";
+        let (veth, datapath) = (!spec.kernel_datapath, spec.datapath_type());
+        let plugging = &format!(
+            "[DEFAULT]\ninterface_driver = openvswitch\novs_use_veth = {veth}\n\n[ovs]\ndatapath_type = {datapath}\n"
+        );
         let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
         let mode = spec.l3_modes.get(host.name()).map(|mode| format!("\n[DEFAULT]\nagent_mode = {mode}\n"));
         files.extend([
@@ -133,7 +135,7 @@ fn ovs_agent(host: &Host) -> String {
     let balancers = (1..=spec.balancers as u8).map(|number| spec.tunnel_ip(BALANCER_OFFSET + number).to_string());
     format!(
         "[ovs]\n\
-         datapath_type = netdev\n\
+         datapath_type = {datapath}\n\
          bridge_mappings = {mappings}\n\
          idc_lb_vxlan_remote_ips = {balancers}\n\
          {local_ip}\n\
@@ -147,6 +149,7 @@ fn ovs_agent(host: &Host) -> String {
         mappings = per_physnet(spec, |number| format!("physnet{number}:br-phys{number}")),
         balancers = balancers.collect::<Vec<_>>().join(","),
         local_ip = if tunnelled { format!("local_ip = {}\n", host.tunnel_ip()) } else { String::new() },
+        datapath = spec.datapath_type(),
         tunnels = spec.tunnel_types.join(","),
         l2_population = spec.l2_population && tunnelled,
         distributed = switched_on(&[(spec.distributed, "enable_distributed_routing")]),

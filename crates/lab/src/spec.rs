@@ -28,6 +28,8 @@ pub(crate) struct Spec {
     #[serde(default)]
     pub balancers: usize,
     pub broker: bool,
+    #[serde(default)]
+    pub kernel_datapath: bool,
     pub broker_proxies: bool,
     pub database: Database,
     pub tunnel_types: Vec<String>,
@@ -72,6 +74,10 @@ pub(crate) struct Override {
 }
 
 impl Spec {
+    pub fn datapath_type(&self) -> &'static str {
+        if self.kernel_datapath { "system" } else { "netdev" }
+    }
+
     /// The names of all hosts, in the order in which they are made.
     pub fn hosts(&self) -> Vec<String> {
         let controllers = self.servers.max(usize::from(self.broker || self.database != Database::Sqlite));

@@ -37,9 +37,13 @@ impl Host {
         Ok(())
     }
 
-    /// Adds an empty bridge on the userspace datapath.
+    /// Adds an empty bridge on the lab's datapath.
     pub fn add_bridge(&self, name: &str) -> Result<()> {
-        self.vsctl(format!("add-br {name} -- set Bridge {name} datapath_type=netdev")).map(drop)
+        self.vsctl(self.add_bridge_command(name)).map(drop)
+    }
+
+    fn add_bridge_command(&self, name: &str) -> String {
+        format!("add-br {name} -- set Bridge {name} datapath_type={}", self.spec.datapath_type())
     }
 
     /// Adds `br-physN` with its uplink, as at the start.
@@ -53,8 +57,7 @@ impl Host {
     }
 
     fn add_bridge_with(&self, name: &str, uplink: &str) -> Result<()> {
-        self.vsctl(format!("add-br {name} -- set Bridge {name} datapath_type=netdev -- add-port {name} {uplink}"))
-            .map(drop)
+        self.vsctl(format!("{} -- add-port {name} {uplink}", self.add_bridge_command(name))).map(drop)
     }
 
     /// The node's `ovsdb-server`.

@@ -1,0 +1,96 @@
+//! What gets through, and what does not.
+
+use std::{
+    io::{Read, Write},
+    net::{IpAddr, TcpListener, TcpStream},
+    thread,
+    time::Duration,
+};
+
+use anyhow::ensure;
+use isospin_lab::{Guest, Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, holds_for, json, wait_for};
+
+use crate::Scene;
+
+pub fn networks(Scene { lab, near, far, .. }: &Scene) -> Result<()> {
+    let datapath = lab.node(1).appctl("dpctl/dump-dps")?;
+    ensure!(datapath == "system@ovs-system", "the datapath is {datapath}");
+    near.ping(far.ip())?;
+    transfer(near, far.ip(), far)?;
+    for kind in ["gre", "geneve", "vlan"] {
+        let network = lab.api().network_of(kind, "198.19.1.0/24")?;
+        let (a, b) = (lab.boot(1, &network)?, lab.boot(2, &network)?);
+        a.ping(b.ip())?;
+        transfer(&b, a.ip(), &a)?;
+        [a, b].iter().try_for_each(Guest::unplug)?;
+    }
+    Ok(())
+}
+
+pub fn firewall(Scene { lab, network, near, .. }: &Scene) -> Result<()> {
+    let group = lab.api().create("security-groups", json!({"name": "closed"}))?;
+    let guarded = lab.boot_port(2, &lab.api().port_with(network, json!({"security_groups": [group.id()]}))?)?;
+    let _echoes = (guarded.serve(22)?, guarded.serve(23)?);
+    let closed =
+        |port| holds_for(Duration::from_secs(3), "it is closed", || Ok(!near.can_connect(guarded.ip(), port)?));
+    closed(22)?;
+
+    let rule = allow(lab.api(), group.id(), 22)?;
+    let stream = near.stream_tcp(guarded.ip(), 22)?;
+    stream.wait_flowing()?;
+    closed(23)?;
+    lab.api().delete(&rule)?;
+    stream.wait_silent()?;
+    closed(22)?;
+    guarded.unplug()
+}
+
+pub fn router(Scene { lab, network, far, .. }: &Scene) -> Result<()> {
+    let (api, outside) = (lab.api(), lab.outside());
+    let flat =
+        json!({"router:external": true, "provider:network_type": "flat", "provider:physical_network": "physnet1"});
+    let external = api.create("networks", flat)?;
+    api.subnet(&external, "198.18.2.0/24", json!({"enable_dhcp": false, "gateway_ip": OUTSIDE_IP}))?;
+    let router = api.create("routers", json!({"external_gateway_info": {"network_id": external.id()}}))?;
+    let subnet = api.show(network)?["subnets"][0].clone();
+    api.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": subnet}))?;
+
+    let gateway = &router["external_gateway_info"]["external_fixed_ips"][0]["ip_address"];
+    let seen = transfer(far, OUTSIDE_IP.into(), &outside)?;
+    ensure!(*gateway == seen.to_string(), "the outside saw {seen}, not {gateway}");
+
+    allow(api, far.port()["security_groups"][0].as_str().unwrap_or_default(), TRANSFER_PORT)?;
+    let floating = json!({"floating_network_id": external.id(), "port_id": far.port().id()});
+    let public: IpAddr = api.create("floatingips", floating)?.text("floating_ip_address").parse()?;
+    transfer(&outside, public, far)?;
+    eventually("it leaves by its floating IP", || Ok(transfer(far, OUTSIDE_IP.into(), &outside)? == public))
+}
+
+fn allow(api: &isospin_lab::Api, group: &str, port: u16) -> Result<Resource> {
+    let rule = json!({
+        "security_group_id": group, "direction": "ingress", "protocol": "tcp",
+        "port_range_min": port, "port_range_max": port,
+    });
+    api.create("security-group-rules", rule)
+}
+
+const TRANSFER_PORT: u16 = 80;
+
+/// Sends enough for packets of the full MTU to an address of `server`, and returns whom that saw.
+fn transfer(client: &Namespace, to: IpAddr, server: &Namespace) -> Result<IpAddr> {
+    let data: Vec<u8> = (0..=u8::MAX).cycle().take(200_000).collect();
+    let listener = server.enter(|| Ok(TcpListener::bind(("0.0.0.0", TRANSFER_PORT))?))?;
+    let connect = || Ok(Some(TcpStream::connect_timeout(&(to, TRANSFER_PORT).into(), PATIENCE / 4)?));
+    let mut sending = wait_for(&format!("{} connects to {to}", client.name()), || client.enter(connect))?;
+    socket2::SockRef::from(&listener).set_read_timeout(Some(PATIENCE))?;
+    let (mut receiving, from) = listener.accept()?;
+    sending.set_write_timeout(Some(PATIENCE))?;
+    receiving.set_read_timeout(Some(PATIENCE))?;
+    let mut received = vec![0; data.len()];
+    thread::scope(|scope| {
+        scope.spawn(|| sending.write_all(&data));
+        receiving.read_exact(&mut received)
+    })?;
+    ensure!(received == data, "the data arrived damaged");
+    Ok(from.ip())
+}
