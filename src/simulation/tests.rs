@@ -22,8 +22,8 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn an_arp_entry_goes_with_the_unicast_entry_that_a_pull_disproves() {
-    assert_pass([42, 122, 252]);
+fn a_pull_disproves_the_arp_entry_of_a_port_that_has_moved_here() {
+    assert_pass([42, 122, 204, 230]);
 }
 
 #[test]

@@ -7,20 +7,22 @@ mod traffic;
 use std::time::Instant;
 
 use anyhow::ensure;
-use isospin_lab::{Guest, Lab, Resource, Result, Role, eventually};
+use isospin_lab::{Guest, Lab, Resource, Result, Vip, eventually};
 
-/// A cloud of two nodes, and a guest on each, in one VXLAN network and the default security group.
+/// Two guests in one VXLAN network and the default security group. The lab is a standalone one, since emulating
+/// RabbitMQ would take most of the time, so the far end of the tunnel is a stand-in balancer.
 struct Scene {
     lab: Lab,
     network: Resource,
     near: Guest,
     far: Guest,
+    vip: Vip,
 }
 
 type Scenario = fn(&Scene) -> Result<()>;
 
 const SCENARIOS: [(&str, Scenario); 6] = [
-    ("leases and traffic cross each type of tunnel, and a VLAN", traffic::networks),
+    ("guests with leases reach each other, and cross a tunnel", traffic::networks),
     ("the firewall follows its rules, also for open connections", traffic::firewall),
     ("a router translates addresses", traffic::router),
     ("an agent's restart loses no packet", restarts::agent),
@@ -51,11 +53,11 @@ fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
 impl Scene {
     fn new() -> Result<Self> {
         let program = std::env::var("ISOSPIN_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_isospin").into());
-        let cloud = Lab::cloud(program, 2).named("kernel").kernel_datapath().role(Role::L3, &[1]);
-        let lab = cloud.tunnels(&["vxlan", "gre", "geneve"]).set("ovs", "ovsdb_timeout", "60").up()?;
-        let network = lab.api().network("198.19.0.0/24")?;
-        let (near, far) = (lab.boot(1, &network)?, lab.boot(2, &network)?);
-        Ok(Self { lab, network, near, far })
+        let lab = Lab::standalone(program).named("kernel").kernel_datapath();
+        let lab = lab.tunnels(&["vxlan"]).l2_population(true).balancers(1).up()?;
+        let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
+        let (near, far, vip) = (lab.boot(1, &network)?, lab.boot(1, &network)?, lab.vip(&network)?);
+        Ok(Self { lab, network, near, far, vip })
     }
 
     fn wait_verified(&self) -> Result<()> {

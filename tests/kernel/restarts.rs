@@ -46,19 +46,14 @@ fn waits(node: &Host) -> Result<bool> {
     Ok(node.vsctl("get Open_vSwitch . other_config")?.contains("flow-restore-wait"))
 }
 
-/// Disturbs the second node while a ping and a TCP connection cross its firewall and its tunnel.
+/// Disturbs the node while a ping and a TCP connection cross two guests' firewalls.
 fn losslessly(scene: &Scene, disturb: impl FnOnce(&Host) -> Result<()>) -> Result<()> {
-    let Scene { near, far, .. } = scene;
+    let Scene { near, far, vip, .. } = scene;
     let _echo = far.serve(7)?;
     near.ping(far.ip())?;
     // ARP needs ovs-vswitchd, and under emulation a restart can outlast the neighbours' entries.
-    let places = [(&**near, "eth0"), (&**far, "eth0"), (&**near.node(), "br-underlay"), (&**far.node(), "br-underlay")];
-    for (place, device) in places {
-        place.sh(format!(
-            "ip -4 neighbour show dev {device} | while read -r ip word mac _; do
-                 [ \"$word\" != lladdr ] || ip neighbour replace $ip lladdr $mac dev {device} nud permanent
-             done"
-        ))?;
+    for (guest, other) in [(near, far), (far, near)] {
+        guest.sh(format!("ip neighbour replace {} lladdr {} dev eth0 nud permanent", other.ip(), other.mac()))?;
     }
     let streams = [near.stream_ping(far.ip())?, near.stream_tcp(far.ip(), 7)?];
     for stream in &streams {
@@ -69,6 +64,7 @@ fn losslessly(scene: &Scene, disturb: impl FnOnce(&Host) -> Result<()>) -> Resul
     eventually("flow-restore-wait is cleared", || Ok(!waits(far.node())?))?;
     scene.wait_verified()?;
     eventually("a new connection is accepted", || near.can_connect(far.ip(), 7))?;
+    near.ping(vip.ip())?;
     streams.iter().try_for_each(|stream| stream.wait_flowing())?;
     let reports = streams.map(|stream| stream.stop());
     println!("    {reports:?}");

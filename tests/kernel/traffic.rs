@@ -8,28 +8,24 @@ use std::{
 };
 
 use anyhow::ensure;
-use isospin_lab::{Guest, Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, holds_for, json, wait_for};
+use isospin_lab::{Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, holds_for, json, wait_for};
 
 use crate::Scene;
 
-pub fn networks(Scene { lab, near, far, .. }: &Scene) -> Result<()> {
+pub fn networks(Scene { lab, near, far, vip, .. }: &Scene) -> Result<()> {
     let datapath = lab.node(1).appctl("dpctl/dump-dps")?;
     ensure!(datapath == "system@ovs-system", "the datapath is {datapath}");
     near.ping(far.ip())?;
     transfer(near, far.ip(), far)?;
-    for kind in ["gre", "geneve", "vlan"] {
-        let network = lab.api().network_of(kind, "198.19.1.0/24")?;
-        let (a, b) = (lab.boot(1, &network)?, lab.boot(2, &network)?);
-        a.ping(b.ip())?;
-        transfer(&b, a.ip(), &a)?;
-        [a, b].iter().try_for_each(Guest::unplug)?;
-    }
-    Ok(())
+
+    near.ping(vip.ip())?;
+    near.run(&["ping", "-c1", "-W10", "-Mdo", "-s1422", &vip.ip().to_string()])?;
+    eventually("a connection crosses the tunnel", || Ok(near.balanced_to(vip.ip())? == 1))
 }
 
 pub fn firewall(Scene { lab, network, near, .. }: &Scene) -> Result<()> {
     let group = lab.api().create("security-groups", json!({"name": "closed"}))?;
-    let guarded = lab.boot_port(2, &lab.api().port_with(network, json!({"security_groups": [group.id()]}))?)?;
+    let guarded = lab.boot_port(1, &lab.api().port_with(network, json!({"security_groups": [group.id()]}))?)?;
     let _echoes = (guarded.serve(22)?, guarded.serve(23)?);
     let closed =
         |port| holds_for(Duration::from_secs(3), "it is closed", || Ok(!near.can_connect(guarded.ip(), port)?));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Received, Tick, Ticket};
 use crate::msgs::{
     l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint},
-    objects::Port,
+    objects::{Binding, Port},
 };
 
 /// Where a network's frames go.
@@ -290,15 +290,21 @@ impl HostState {
                 added < started && !owners(mac).any(|port| self.may_be_behind(port, remote))
             });
             let arp = table.arp.iter().filter(|&(ip, (mac, added))| {
-                *added < started && !owners(mac).flat_map(Port::addresses).any(|address| address.ip.contains(ip))
+                let mut addresses = owners(mac).filter(|port| self.may_be_remote(port)).flat_map(Port::addresses);
+                *added < started && !addresses.any(|address| address.ip.contains(ip))
             });
             let (flood, unicast, arp) = (keys(flood), keys(unicast), keys(arp));
             self.shrink_table(network, |table| {
                 table.flood.retain(|remote, _| !flood.contains(remote));
                 table.unicast.retain(|mac, _| !unicast.contains(mac));
-                table.arp.retain(|ip, (mac, _)| !arp.contains(ip) && !unicast.contains(mac));
+                table.arp.retain(|ip, _| !arp.contains(ip));
             });
         }
+    }
+
+    fn may_be_remote(&self, port: &Port) -> bool {
+        let leads_away = |binding: &Binding| binding.host != self.profile.host || binding.migrating_to.is_some();
+        port.is_replicated() || port.bindings.iter().any(leads_away)
     }
 
     fn may_be_behind(&self, port: &Port, remote: IpAddr) -> bool {
