@@ -7,7 +7,7 @@ mod traffic;
 use std::time::Instant;
 
 use anyhow::ensure;
-use isospin_lab::{Guest, Lab, Resource, Result, Vip, eventually};
+use isospin_lab::{Guest, Lab, Resource, Result, Role, Vip, eventually};
 
 /// Two guests in one VXLAN network and the default security group. The lab is a standalone one, since emulating
 /// RabbitMQ would take most of the time, so the far end of the tunnel is a stand-in balancer.
@@ -53,7 +53,7 @@ fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
 impl Scene {
     fn new() -> Result<Self> {
         let program = std::env::var("ISOSPIN_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_isospin").into());
-        let lab = Lab::standalone(program).named("kernel").kernel_datapath();
+        let lab = Lab::standalone(program).named("kernel").kernel_datapath().role(Role::L3, &[1]);
         let lab = lab.tunnels(&["vxlan"]).l2_population(true).balancers(1).up()?;
         let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
         let (near, far, vip) = (lab.boot(1, &network)?, lab.boot(1, &network)?, lab.vip(&network)?);
