@@ -48,7 +48,7 @@ pub(crate) struct Figures {
     pub largest_call: usize,
     /// Calls from all agents during the overload, heartbeats aside.
     pub calls_in_overload: u32,
-    /// The most of those in one second, once each agent's first has timed out.
+    /// The most of those in one second while the agents retry their first calls, which they all made together.
     pub busiest_second: u32,
     /// Ports that were reported up again after the server's answer had reached their agent.
     pub reports_repeated: u32,
@@ -93,7 +93,8 @@ impl Storm {
             let mut server = server.borrow_mut();
             Vec::from_iter(server.last_heard.keys().cloned()).into_iter().for_each(|agent| server.hear(agent));
             ensure!(server.last_heard.len() == hosts.len(), "only {} agents were heard", server.last_heard.len());
-            let busiest_second = server.calls_by_second.range(1..).map(|(_, &calls)| calls).max().unwrap_or(0);
+            let busiest_second =
+                server.calls_by_second.range(1..SLOW_CALL.as_secs()).map(|(_, &calls)| calls).max().unwrap_or(0);
             Ok(Figures { recovery_seconds, busiest_second, ..std::mem::take(&mut server.figures) })
         })
     }
