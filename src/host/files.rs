@@ -3,7 +3,7 @@
 use std::{
     fs::{self, OpenOptions, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
     path::Path,
 };
 
@@ -37,6 +37,12 @@ pub(crate) fn update(path: &Path, contents: &str) -> Result<bool> {
         return Ok(false);
     }
     replace(path, contents.as_bytes(), PUBLIC).map(|()| true)
+}
+
+/// Gives a file or directory to the owner of `model`, if that can be done. A stock agent that returns does not run
+/// as root, and must be able to write it.
+pub(crate) fn own_like(path: &Path, model: &Path) {
+    fs::metadata(model).and_then(|model| lchown(path, Some(model.uid()), Some(model.gid()))).ok();
 }
 
 /// Whether the file exists with exactly these contents.

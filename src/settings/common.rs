@@ -41,7 +41,7 @@ options! {
         control_socket: Option<PathBuf> = "", "The operators' socket. The default is in run_dir.";
         metrics_listen: Option<SocketAddr> = "", "Address and port for metrics and health checks; unset for none.";
         log_format: LogFormat = "auto", "text, json, journal, or auto for the journal under systemd.";
-        daemon_backend: DaemonBackend = "auto", "What runs dnsmasq and radvd: systemd, pidfd or auto.", roles(PROXIES);
+        daemon_backend: DaemonBackend = "auto", "What runs dnsmasq, radvd and keepalived: systemd, pidfd or auto.", roles(PROXIES);
         ovs_run_dir: PathBuf = "/run/openvswitch", "Where Open vSwitch keeps its sockets.", roles(SWITCHED);
         restart_hung_vswitchd: bool = "false", "Ask systemd to restart an ovs-vswitchd that hangs.", roles(super::OVS);
         vip_device_owners: Vec<String> =

@@ -1,5 +1,7 @@
 //! The L3 agent, with real packets between guests and the lab's outside host.
 
+mod ha;
+mod pair;
 mod recovery;
 mod site;
 mod traffic;

@@ -84,6 +84,9 @@ impl Keepalived {
             self.retire_stock_monitor()?;
             let file = self.agent.ha_directory(self.router).join("state");
             files::update(&file, if leads { "primary" } else { "backup" })?;
+            for path in file.ancestors().take(3) {
+                files::own_like(path, &self.agent.site.settings.common.state_path);
+            }
             info!("this host is {}", if leads { "active" } else { "a standby" });
             // A host that hears its peer late leads for a moment, and must not draw the port bindings to itself.
             let hold = if leads { self.agent.site.settings.l3.ha_vrrp_advert_int } else { Duration::ZERO };

@@ -1,6 +1,12 @@
 //! Numbers that distributed routers draw from a pool, kept in the files in which a stock agent keeps them.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, ops::Range, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    ops::Range,
+    path::PathBuf,
+    str::FromStr,
+};
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
@@ -82,7 +88,7 @@ impl Ledger {
             if self.priorities.len() >= PRIORITIES.len() {
                 self.priorities.retain(|address, _| self.owners.contains_key(address));
             }
-            let taken: std::collections::BTreeSet<_> = self.priorities.values().collect();
+            let taken: BTreeSet<_> = self.priorities.values().collect();
             let priority = { PRIORITIES }.find(|priority| !taken.contains(priority));
             self.priorities.insert(*address, priority.context("the host has too many floating IPs")?);
             self.is_saved = false;
@@ -92,15 +98,18 @@ impl Ledger {
 
     fn save(&mut self) -> Result<()> {
         if !self.is_saved {
-            files::update(&self.state_path.join(Self::CABLES), &lines(&self.cables))?;
-            files::update(&self.state_path.join(Self::PRIORITIES), &lines(&self.priorities))?;
+            for (name, text) in [(Self::CABLES, lines(&self.cables)), (Self::PRIORITIES, lines(&self.priorities))] {
+                let file = self.state_path.join(name);
+                files::update(&file, &text)?;
+                files::own_like(&file, &self.state_path);
+            }
             self.is_saved = true;
         }
         Ok(())
     }
 }
 
-fn entries<K: std::str::FromStr + Ord, V: std::str::FromStr>(text: &str) -> BTreeMap<K, V> {
+fn entries<K: FromStr + Ord, V: FromStr>(text: &str) -> BTreeMap<K, V> {
     let pairs = text.lines().filter_map(|line| line.trim().split_once(','));
     pairs.filter_map(|(key, value)| Some((key.parse().ok()?, value.parse().ok()?))).collect()
 }

@@ -9,9 +9,9 @@ use super::Finding;
 use crate::{
     host::{
         checks,
-        program::{DNSMASQ, NFT, RADVD},
+        program::{DNSMASQ, KEEPALIVED, NFT, RADVD},
     },
-    settings::{Role, Settings},
+    settings::{AgentMode, Role, Settings},
 };
 
 pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
@@ -32,6 +32,10 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3), (RADVD, l3)] {
         let finding = Finding::advised(program.name, program.find().map(|path| path.display().to_string()));
         findings.extend(needed.then_some(finding));
+    }
+    if l3 && matches!(settings.l3.agent_mode, AgentMode::Legacy | AgentMode::DvrSnat) {
+        let found = KEEPALIVED.find().map(|path| path.display().to_string()).context("HA routers cannot run here");
+        findings.push(Finding::advised(KEEPALIVED.name, found).at_worst_a_warning());
     }
     findings.push(clock(settings));
     findings

@@ -401,6 +401,24 @@ mod tests {
     }
 
     #[test]
+    fn only_the_holder_of_a_live_token_keeps_its_addresses() {
+        let ha = Device { name: "ha-1".into(), addresses: BTreeSet::new(), ..device() };
+        let token = "169.254.0.7/24";
+        let told = |may_lead, on_ha: &[&str], on_other: &[&str]| {
+            let vrrp = Vrrp { device: ha.name.clone(), id: 7, priority: 50, token: token.parse().unwrap(), may_lead };
+            let layout = Layout { devices: vec![ha.clone(), device()], vrrp: Some(vrrp), ..Layout::default() };
+            let found =
+                Found { links: [link("ha-1", on_ha), link("ns-cf286669-b8", on_other)].into(), ..Found::default() };
+            layout.differences(&found).iter().map(ToString::to_string).collect::<Vec<_>>()
+        };
+        let stale = "address 10.0.0.2/24 on ns-cf286669-b8 is not wanted";
+        assert_eq!(told(true, &[], &[]), [""; 0]);
+        assert_eq!(told(true, &[], &["10.0.0.2/24"]), [stale]);
+        assert_eq!(told(true, &[token], &[]), ["address 10.0.0.2/24 is missing from ns-cf286669-b8"]);
+        assert_eq!(told(false, &[token], &["10.0.0.2/24"]), ["address 169.254.0.7/24 on ha-1 is not wanted", stale]);
+    }
+
+    #[test]
     fn a_small_mtu_gets_no_ipv6() {
         let mut device = Device { mtu: Some(1200), ..device() };
         device.add_address("2001:db8::2".parse().unwrap(), "2001:db8::/64".parse().unwrap());

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_model::RouterId;
+use isospin_model::{Mac, RouterId};
 
 use super::{AGENT_GATEWAY_PREFIX, Contents, Leg, layout, nat::Nat, rules};
 use crate::{
@@ -160,7 +160,7 @@ pub(super) fn local(
 }
 
 /// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router.
-fn neighbours(router: &RouterInfo, leg: &Leg) -> BTreeMap<IpAddr, isospin_model::Mac> {
+fn neighbours(router: &RouterInfo, leg: &Leg) -> BTreeMap<IpAddr, Mac> {
     let known = leg.port.fixed_ips.iter().filter_map(|own| router.neighbours.get(&own.subnet_id));
     let known = known.flatten().map(|(address, mac)| (*address, *mac));
     let snat = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
@@ -178,7 +178,10 @@ fn redirect_to_snat(router: &RouterInfo, leg: &Leg, policy: &mut Policy) {
     let ports = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
     let addresses: Vec<_> = ports.flat_map(|port| &port.fixed_ips).map(|fixed| fixed.ip_address).collect();
     for own in &leg.device.addresses {
-        if let Some(snat) = addresses.iter().find(|address| own.contains(*address)) {
+        let of_family = addresses.iter().filter(|address| address.is_ipv4() == own.addr().is_ipv4());
+        if let Some(snat) =
+            of_family.filter(|address| leg.device.is_beside(**address)).max_by_key(|at| own.contains(*at))
+        {
             let table = table_of(*own);
             policy.tables.insert(table, default_route(&leg.device.name, *snat));
             policy.rules.insert(Rule { priority: table, from: *own, device: None, table });
@@ -187,7 +190,7 @@ fn redirect_to_snat(router: &RouterInfo, leg: &Leg, policy: &mut Policy) {
 }
 
 /// The number that a stock agent gives the table and rule of an interface's address.
-pub(super) fn table_of(own: IpNet) -> u32 {
+fn table_of(own: IpNet) -> u32 {
     const LOW_BITS: u32 = (1 << 30) - 1;
     let number = match own {
         IpNet::V4(own) => own.addr().to_bits(),

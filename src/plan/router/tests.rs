@@ -38,6 +38,10 @@ fn router() -> Value {
 }
 
 fn planned(router: &Value) -> Router {
+    planned_with(router, "")
+}
+
+fn planned_with(router: &Value, options: &str) -> Router {
     let forwarding = |protocol, outside, inside| {
         json!({
             "id": id(6), "floating_ip_address": "192.0.2.30", "internal_ip_address": "10.0.0.6",
@@ -52,7 +56,97 @@ fn planned(router: &Value) -> Router {
     ]);
     let mut router: RouterInfo = serde_json::from_value(router.clone()).unwrap();
     router.forwardings = serde_json::from_value(forwardings).unwrap();
-    plan(&router, &Allotment::default(), &Settings::for_tests(""))
+    let guest = ("10.0.0.5".parse().unwrap(), "fa:16:3e:00:00:55".parse().unwrap());
+    router.neighbours.insert(router.interfaces[0].fixed_ips[0].subnet_id, [guest].into());
+    let allotment =
+        Allotment { cable: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
+    plan(&router, &allotment, &settings(options))
+}
+
+fn settings(options: &str) -> Settings {
+    Settings::for_tests(&format!("[DEFAULT]\nhost = here\n{options}"))
+}
+
+fn distributed() -> Value {
+    let mut router = router();
+    let mut agent_gateway = port(7, &[("192.0.2.11", "192.0.2.0/24")]);
+    agent_gateway["network_id"] = json!(id(1));
+    agent_gateway["subnets"][0]["gateway_ip"] = json!("192.0.2.1");
+    let mut snat = [port(8, &[("10.0.0.2", "10.0.0.0/24")]), port(9, &[("2001:db8:1::2", "2001:db8:1::/64")])];
+    (snat[0]["network_id"], snat[1]["network_id"]) = (json!(id(2)), json!(id(3)));
+    let floating = |digit, host| {
+        json!({
+            "id": id(digit), "floating_ip_address": format!("192.0.2.{}", digit + 16),
+            "fixed_ip_address": format!("10.0.0.{}", digit + 1), "host": host, "dvr_snat_bound": host == "",
+        })
+    };
+    router["distributed"] = json!(true);
+    router["gw_port_host"] = json!("here");
+    router["_floatingip_agent_interfaces"] = json!([agent_gateway]);
+    router["_snat_router_interfaces"] = json!(snat);
+    router["_floatingips"] = json!([floating(4, "here"), floating(6, "there"), floating(7, "")]);
+    router["routes"][2]["nexthop"] = json!("192.0.2.2");
+    router
+}
+
+fn highly_available(mut router: Value) -> Value {
+    (router["ha"], router["ha_vr_id"]) = (json!(true), json!(42));
+    router["_ha_interface"] = port(0, &[("169.254.192.5", "169.254.192.0/18")]);
+    router
+}
+
+#[test]
+fn a_distributed_router_on_its_network_node() {
+    let Router { main, snat, branch, floating_ips, refused, .. } =
+        planned_with(&distributed(), "agent_mode = dvr_snat");
+    let branch = branch.unwrap();
+    let exit = distributed::Exit { port: branch.port.clone(), branches: [(branch.cable.router, branch)].into() };
+    let namespaces = [("qrouter", main), ("snat", snat.unwrap()), ("fip", exit.plan([], &settings("")))];
+    let text =
+        namespaces.map(|(name, Contents { layout, rules, .. })| format!("# {name}\n{layout}\n{rules}\n")).concat();
+    expectorate::assert_contents("src/plan/router/golden/distributed.txt", &text);
+    assert_eq!((floating_ips.len(), refused.len()), (3, 1), "{refused:?}");
+}
+
+#[test]
+fn each_mode_has_its_own_parts_of_a_distributed_router() {
+    let parts = |router: &Value, mode| {
+        let planned = planned_with(router, &format!("agent_mode = {mode}"));
+        (planned.branch.is_some(), planned.snat.map(|snat| snat.layout.vrrp.is_some()), planned.floating_ips.len())
+    };
+    let mut elsewhere = distributed();
+    elsewhere["gw_port_host"] = json!("there");
+    assert_eq!(parts(&distributed(), "dvr"), (true, None, 1));
+    assert_eq!(parts(&distributed(), "dvr_no_external"), (false, None, 0));
+    assert_eq!(parts(&elsewhere, "dvr_snat"), (true, None, 1));
+    assert_eq!(parts(&highly_available(elsewhere), "dvr_snat"), (true, Some(true), 3));
+    assert_eq!(parts(&highly_available(distributed()), "dvr"), (true, None, 1));
+}
+
+#[test]
+fn a_subnet_in_the_gateways_scope_leaves_from_its_own_host() {
+    let mut router = distributed();
+    router["gw_port"]["address_scopes"]["4"] = json!(id(9));
+    router["_interfaces"][0]["address_scopes"]["4"] = json!(id(9));
+    let layout = |mode| planned_with(&router, &format!("agent_mode = {mode}")).main.layout.to_string();
+    let ways = |layout: String| ["80000: from 10.0.0.0/24 lookup 16", "via 10.0.0.2"].map(|way| layout.contains(way));
+    assert_eq!((ways(layout("dvr")), ways(layout("dvr_no_external"))), ([true, false], [false, true]));
+}
+
+#[test]
+fn keepalived_gets_every_address_and_route() {
+    let options = "ha_vrrp_auth_password = s3cret\nha_vrrp_health_check_interval = 5";
+    let layout = planned_with(&highly_available(router()), options).main.layout;
+    let files = vrrp::keepalived_files(&layout, &settings(options), "/ha".as_ref());
+    let text: String = files.iter().map(|(path, text)| format!("# {}\n{text}\n", path.display())).collect();
+    expectorate::assert_contents("src/plan/router/golden/keepalived.txt", &text);
+}
+
+#[test]
+fn the_token_avoids_the_ha_network() {
+    let mut router = highly_available(router());
+    router["_ha_interface"] = port(0, &[("169.254.0.5", "169.254.0.0/18")]);
+    assert_eq!(planned(&router).main.layout.vrrp.unwrap().token.to_string(), "169.254.128.42/24");
 }
 
 fn assert_golden(name: &str, router: &Value) {
