@@ -5,12 +5,14 @@ mod pair;
 #[path = "../routers/site.rs"]
 mod site;
 
+use std::{fs, net::IpAddr};
+
 use isospin_lab::{Builder, Flavor, Host, Lab, OUTSIDE_IP, Result, Role, eventually, json, wait_within};
 use pair::{IPV6_GATEWAY, Pair, SLOW, plug, wait_verified};
 use site::{Site, seen_as};
 
 fn cloud(nodes: usize) -> Builder {
-    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes).stock(&[Role::Server, Role::L3]);
+    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes).stock(&[Role::Server]);
     lab.role(Role::Dhcp, &[]).role(Role::Metadata, &[])
 }
 
@@ -30,47 +32,61 @@ fn monitors(node: &Host) -> usize {
     node.pids().iter().filter(|pid| pid.command_line().contains("--monitor_interface")).count()
 }
 
-#[test]
-fn an_ha_router_is_taken_over_fails_over_to_stock_and_is_handed_back() -> Result<()> {
-    let lab = cloud(3).role(Role::L3, &[1, 2]).ha().set("DEFAULT", "ha_vrrp_auth_password", "s3cret");
-    let pair = Pair::new(Site::new(lab.up()?)?)?;
-    let (site, outside) = (&pair.site, pair.site.lab.outside());
-    let (_, public) = site.floating_ip(Some(&pair.guest))?;
-    let (first, second) = pair.settled()?;
-    let (keepalived, _echo) = (pair.keepalived(first)?, pair.guest.serve(7)?);
-    outside.ping(public)?;
-    assert_eq!(monitors(first), 1);
+/// Node 1 has a stock L3 agent, and node 2 isospin's.
+fn mixed_pair() -> Result<Pair> {
+    let lab = cloud(3).role(Role::L3, &[1, 2]).stock_on(1, &[Role::L3]).ha();
+    Pair::new(Site::new(lab.set("DEFAULT", "ha_vrrp_auth_password", "s3cret").up()?)?)
+}
 
-    let (pings, stream) = (outside.stream_ping(public)?, outside.stream_tcp(public, 7)?);
-    take_over(first)?;
-    eventually("stock's monitor is gone", || Ok(monitors(first) == 0))?;
-    let (_, another) = site.floating_ip(Some(&plug(site, 3, &pair.network)?))?;
-    outside.ping(another)?;
+fn fail_over(pair: &Pair, public: IpAddr) -> Result<()> {
+    let (from, to) = pair.settled()?;
+    let pings = pair.site.lab.outside().stream_ping(public)?;
+    pair.cut_off(from)?;
+    eventually("the standby leads", || pair.has(to, public))?;
+    pings.wait_flowing()?;
+    println!("from {} to {}: {:?}", from.name(), to.name(), pings.stop());
+    pair.rejoin(from)?;
+    assert_eq!(pair.settled()?.0.name(), to.name());
+    Ok(())
+}
+
+#[test]
+fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place() -> Result<()> {
+    let pair = mixed_pair()?;
+    let (site, outside, stock) = (&pair.site, pair.site.lab.outside(), pair.site.lab.node(1));
+    let (_, public) = site.floating_ip(Some(&pair.guest))?;
+    let file = stock.path(&format!("lib/ha_confs/{}/keepalived.conf", site.router.id()));
+    let wait_known = |address: IpAddr| {
+        wait_within(SLOW, "stock knows the address", || {
+            Ok(fs::read_to_string(&file)?.contains(&format!("{address}/")).then_some(()))
+        })
+    };
+    wait_known(public)?;
+    fail_over(&pair, public)?;
+    if pair.settled()?.0.name() != stock.name() {
+        fail_over(&pair, public)?;
+    }
+    let keepalived = pair.keepalived(stock)?;
+    assert_eq!(monitors(stock), 1);
+
+    let pings = outside.stream_ping(public)?;
+    take_over(stock)?;
+    eventually("stock's monitor is gone", || Ok(monitors(stock) == 0))?;
+    outside.ping(site.floating_ip(Some(&plug(site, 3, &pair.network)?))?.1)?;
+    pair.guest.ping(IPV6_GATEWAY)?;
     let taking_over = pings.stop();
     println!("taking over the active node: {taking_over:?}");
     taking_over.lossless()?;
-    assert_eq!((pair.settled()?.0.name(), pair.keepalived(first)?), (first.name(), keepalived));
-
-    // Each kind of agent leads once, and stands by once, beside the other.
-    for (from, to) in [(first, second), (second, first)] {
-        let pings = outside.stream_ping(public)?;
-        pair.cut_off(from)?;
-        eventually("the standby leads", || pair.has(to, public))?;
-        pings.wait_flowing()?;
-        println!("from {} to {}: {:?}", from.name(), to.name(), pings.stop());
-        pair.rejoin(from)?;
-        assert_eq!(pair.settled()?.0.name(), to.name());
-        outside.ping(another)?;
-    }
-    assert!(pair.has(first, IPV6_GATEWAY.parse()?)?);
-    wait_verified(first)?;
+    assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
 
     let pings = outside.stream_ping(public)?;
-    hand_back(first)?;
-    outside.ping(site.floating_ip(Some(&plug(site, 3, &pair.network)?))?.1)?;
+    hand_back(stock)?;
+    let (_, latest) = site.floating_ip(Some(&plug(site, 3, &pair.network)?))?;
+    wait_known(latest)?;
+    outside.ping(latest)?;
     println!("handing back the active node: {:?}", pings.stop());
-    assert_eq!((pair.settled()?.0.name(), pair.keepalived(first)?), (first.name(), keepalived));
-    stream.wait_flowing()
+    assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
+    fail_over(&pair, public)
 }
 
 /// What the kernel holds for a distributed router and its way out, in a form that does not depend on who made it.
@@ -89,7 +105,7 @@ fn routing(node: &Host) -> Result<Vec<String>> {
 
 #[test]
 fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
-    let site = Site::new(cloud(2).distributed(&[1]).stock(&[Role::Ovs]).up()?)?;
+    let site = Site::new(cloud(2).distributed(&[1]).stock(&[Role::Ovs, Role::L3]).up()?)?;
     let (lab, api, outside) = (&site.lab, site.lab.api(), site.lab.outside());
     let network = |cidr| {
         let network = api.create("networks", json!({"port_security_enabled": false}))?;
@@ -125,6 +141,7 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
     }
     reports.iter().try_for_each(|report| report.lossless())?;
 
+    println!("the kernel holds what stock had put there");
     let newcomer = plug(&site, 2, &network("198.19.2.0/24")?)?;
     newcomer.ping(near.ip())?;
     assert_eq!(seen_as(&newcomer, (OUTSIDE_IP.into(), 80), &outside, 80)?, site.gateway_ip()?);
@@ -140,6 +157,7 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
     assert_eq!(seen_as(&outside, (third, 2222), &hidden, 22)?, OUTSIDE_IP);
     lab.nodes().try_for_each(wait_verified)?;
 
+    println!("a new network, floating IP and forwarded port work");
     let pings = streams()?;
     lab.nodes().try_for_each(hand_back)?;
     api.delete(&floating)?;
