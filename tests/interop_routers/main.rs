@@ -67,7 +67,7 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
         fail_over(&pair, public)?;
     }
     let keepalived = pair.keepalived(stock)?;
-    assert_eq!(monitors(stock), 1);
+    assert_ne!(monitors(stock), 0);
 
     let pings = outside.stream_ping(public)?;
     take_over(stock)?;

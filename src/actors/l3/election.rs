@@ -95,13 +95,18 @@ impl Keepalived {
         Ok(())
     }
 
-    /// Ends keepalived, which hands over to a peer at once, and removes its files.
+    /// Ends keepalived until its next order. A leader hands over to a peer at once.
+    pub(super) async fn end(&self, netns: Option<&Netns>) -> Result<()> {
+        self.orders.stop(netns).await
+    }
+
+    /// Leaves the election, and removes its files.
     pub(super) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
         let directory = self.agent.ha_directory(self.router);
         self.agent.elections.set(self.router, None);
         if self.orders.may_be_running() || directory.exists() {
             self.retire_stock_monitor()?;
-            self.orders.stop(netns).await?;
+            self.end(netns).await?;
             files::remove(&self.agent.vrrp_pid_file(self.router))?;
             files::remove(&directory)?;
         }

@@ -59,7 +59,7 @@ impl Keeper {
         }
         let mut progress = self.space.converge(layout).await?;
         let sysctls = contents.sysctls(progress.stands_by);
-        if progress.has_new_device || !progress.added.is_empty() || sysctls != self.sysctls {
+        if !progress.new_devices.is_empty() || !progress.added.is_empty() || sysctls != self.sysctls {
             netns.set_sysctls(sysctls.clone()).await?;
             self.sysctls = sysctls;
         }

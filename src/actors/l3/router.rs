@@ -205,9 +205,13 @@ impl Router {
     /// Mends one namespace, and sees to the election if one is held in it.
     async fn converge(&self, keeper: &mut Keeper, contents: &mut Contents, router: &RouterInfo) -> Result<Progress> {
         let Some(vrrp) = &mut contents.layout.vrrp else { return keeper.apply(contents, BTreeSet::new()).await };
-        let is_running = self.keepalived.is_running(keeper.netns());
+        let (is_running, device) = (self.keepalived.is_running(keeper.netns()), vrrp.device.clone());
         vrrp.may_lead = is_running;
         let mut progress = keeper.apply(contents, BTreeSet::new()).await?;
+        // keepalived never leads again on a device that was replaced under it.
+        if is_running && progress.new_devices.contains(&device) {
+            self.keepalived.end(Some(keeper.netns())).await?;
+        }
         self.keepalived.record(!progress.stands_by)?;
         // On a port that is not wired it would hear no peer, and lead beside the host that already does.
         let is_wired = router.vrrp().is_some_and(|(port, _)| port.status.as_deref() == Some("ACTIVE"));

@@ -61,7 +61,8 @@ pub(crate) struct Progress {
     pub refused: BTreeMap<(u32, IpNet), String>,
     /// The layout has an election, which this host has not won.
     pub stands_by: bool,
-    pub has_new_device: bool,
+    /// The devices that have been made or replaced this time.
+    pub new_devices: BTreeSet<String>,
 }
 
 impl Space {
@@ -124,11 +125,14 @@ impl Space {
             progress.awaited = outage_as_reason(self.plug(device, inside).await)?.or(progress.awaited);
         }
 
+        let is_new = |link: &Link| found.links.get(&link.name).is_none_or(|old| old.index != link.index);
         for round in 1.. {
             self.changes.forget();
             let found = self.netlink.observe_for(layout).await?;
             progress.stands_by = layout.stands_by(&found);
-            progress.has_new_device |= self.tune(layout, &found).await?;
+            progress
+                .new_devices
+                .extend(self.tune(layout, &found).await?.into_iter().filter(is_new).map(|link| link.name));
             let mut differences = layout.differences(&found);
             differences.retain(|difference| match difference {
                 Difference::StaleDevice(_) | Difference::MissingDevice(_) => false,
@@ -182,14 +186,14 @@ impl Space {
         Ok(())
     }
 
-    /// Says whether any device was new.
-    async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<bool> {
+    /// Returns the devices that it had not seen before.
+    async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<Vec<Link>> {
         let links: Vec<_> = layout.devices.iter().filter_map(|device| found.links.get(&device.name)).collect();
         for link in links.iter().filter(|link| self.fills_checksums && !self.tuned.contains(&link.index)) {
             offload::fill_checksums(&self.netns, &link.name).await?;
         }
         let earlier = std::mem::replace(&mut self.tuned, links.iter().map(|link| link.index).collect());
-        Ok(!self.tuned.is_subset(&earlier))
+        Ok(links.into_iter().filter(|link| !earlier.contains(&link.index)).cloned().collect())
     }
 
     async fn remove_strays(&mut self, layout: &Layout, found: &Found) -> Result<()> {

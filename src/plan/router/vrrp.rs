@@ -69,15 +69,11 @@ pub(crate) fn keepalived_files(layout: &Layout, settings: &Settings, directory: 
         let lines = [format!("auth_type {}", l3.ha_vrrp_auth_type), format!("auth_pass {}", password.expose())];
         instance.push(block("authentication", lines));
     }
-    instance.push(block("track_interface", [ha.clone()]));
     instance.push(block("virtual_ipaddress", [format!("{token} dev {ha}")]));
 
-    let addresses = layout.devices.iter().filter(|device| device.name != *ha).flat_map(|device| {
-        device.addresses.iter().map(|own| {
-            let is_link_local = matches!(own, IpNet::V6(own) if own.addr().is_unicast_link_local());
-            format!("{own} dev {}{} no_track", device.name, if is_link_local { " scope link" } else { "" })
-        })
-    });
+    let others = layout.devices.iter().filter(|device| device.name != *ha);
+    let addresses =
+        others.flat_map(|device| device.addresses.iter().map(|own| format!("{own} dev {} no_track", device.name)));
     instance.push(block("virtual_ipaddress_excluded", addresses));
     let mut routes: Vec<_> = layout.routes.iter().collect();
     routes.sort_by_key(|(_, hops)| hops.iter().any(|hop| hop.via.is_some()));
