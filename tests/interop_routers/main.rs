@@ -3,7 +3,7 @@
 #[path = "../routers/pair.rs"]
 mod pair;
 #[path = "../routers/site.rs"]
-mod site;
+pub mod site;
 
 use std::{fs, net::IpAddr};
 

@@ -3,11 +3,11 @@
 #[path = "../routers/pair.rs"]
 mod pair;
 #[path = "../routers/site.rs"]
-mod site;
+pub mod site;
 
 use std::{net::IpAddr, time::Duration};
 
-use isospin_lab::{Builder, Host, Lab, OUTSIDE_IP, Result, Role, eventually, holds_for, json};
+use isospin_lab::{Builder, Host, Lab, OUTSIDE_IP, Result, Role, Value, eventually, holds_for, json};
 use pair::{IPV6_GATEWAY, Pair, plug, wait_verified};
 use site::{Site, seen_as};
 
@@ -84,6 +84,15 @@ fn survives_its_hosts(lab: Builder) -> Result<Pair> {
 fn leaves_nothing(pair: &Pair) -> Result<()> {
     let (site, api) = (&pair.site, pair.site.lab.api());
     for floating in api.list("floatingips")? {
+        for forwarding in api.get(&format!("{}/port_forwardings", floating.path()))?["port_forwardings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let path =
+                format!("{}/port_forwardings/{}", floating.path(), forwarding["id"].as_str().unwrap_or_default());
+            api.request("DELETE", &path, Value::Null)?.ok()?;
+        }
         api.delete(&floating)?;
     }
     for subnet in api.list(&format!("subnets?network_id={}", pair.network.id()))? {
@@ -104,6 +113,16 @@ fn a_centralised_router_on_internal_ports() -> Result<()> {
     let pair = survives_its_hosts(cloud().set("DEFAULT", "ovs_use_veth", "false"))?;
     let (active, standby) = pair.settled()?;
     assert_eq!((has_metadata_proxy(&pair, active)?, has_metadata_proxy(&pair, standby)?), (true, false));
+
+    let guest = plug(&pair.site, 3, &pair.network)?;
+    let (_echo, (_, public)) = (guest.serve(7)?, pair.site.floating_ip(Some(&guest))?);
+    let stream = pair.site.lab.outside().stream_tcp(public, 7)?;
+    wait_verified(standby)?;
+    pair.cut_off(active)?;
+    eventually("the standby leads", || pair.has(standby, public))?;
+    stream.wait_flowing()?;
+    stream.stop().lossless()?;
+    pair.rejoin(active)?;
     leaves_nothing(&pair)
 }
 
