@@ -89,6 +89,21 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
     fail_over(&pair, public)
 }
 
+#[test]
+fn the_active_snat_half_of_a_distributed_router_is_taken_over_in_place() -> Result<()> {
+    let pair = Pair::new(Site::new(cloud(3).distributed(&[1, 2]).stock_on(1, &[Role::L3]).ha().up()?)?)?;
+    let (stock, gateway) = (pair.site.lab.node(1), pair.site.gateway_ip()?);
+    if pair.settled()?.0.name() != stock.name() {
+        fail_over(&pair, gateway)?;
+    }
+    let (keepalived, pings) = (pair.keepalived(stock)?, pair.guest.stream_ping(OUTSIDE_IP)?);
+    take_over(stock)?;
+    assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
+    let taking_over = pings.stop();
+    println!("taking over the SNAT half: {taking_over:?}");
+    taking_over.lossless()
+}
+
 /// What the kernel holds for a distributed router and its way out, in a form that does not depend on who made it.
 fn routing(node: &Host) -> Result<Vec<String>> {
     let script =
