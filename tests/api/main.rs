@@ -6,7 +6,7 @@ mod conventions;
 mod networks;
 mod security;
 
-use isospin_lab::{Api, Builder, Lab, Resource, Value};
+use isospin_lab::{Api, Builder, Lab, Resource, Value, refused};
 
 const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
 
@@ -23,15 +23,6 @@ fn server() -> Builder {
 
 fn member_of(lab: &Lab, project: &str) -> Api {
     lab.api().with_header("X-Project-Id", project).with_header("X-Roles", "member")
-}
-
-/// Asserts that a request is answered with this status, and an error whose type or message has `cause`.
-#[track_caller]
-fn refused(api: &Api, request: &str, body: Value, status: u16, cause: &str) {
-    let (method, path) = request.split_once(' ').unwrap();
-    let reply = api.request(method, path, body.clone()).unwrap();
-    let said = format!("{} {}", reply.body["NeutronError"]["type"], reply.message());
-    assert!(reply.status == status && said.contains(cause), "{request} {body}: {} {said}", reply.status);
 }
 
 fn put(resource: &Resource) -> String {

@@ -141,3 +141,21 @@ fn f27_a_full_pool_holds_up_only_its_own_network() -> Result<()> {
     assert_eq!(restarts(node)?, []);
     Ok(())
 }
+
+#[test]
+fn a_guest_of_a_routed_network_is_told_the_way_to_the_other_segments() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).set("DEFAULT", "service_plugins", "segments");
+    let lab = lab.set("ml2_type_flat", "flat_networks", "*").up()?;
+    let api = lab.api();
+    let flat = |name| json!({"provider:network_type": "flat", "provider:physical_network": name});
+    let network = api.create("networks", json!({"segments": [flat("elsewhere"), flat("physnet1")]}))?;
+    for (name, cidr) in [("elsewhere", "198.19.1.0/24"), ("physnet1", "198.19.2.0/24")] {
+        let segment = api.list(&format!("segments?physical_network={name}"))?.remove(0);
+        api.subnet(&network, cidr, json!({"segment_id": segment.id()}))?;
+    }
+    let guest = lab.boot_port(1, &api.port_with(&network, json!({"binding:host_id": "node1"}))?)?;
+    let lease = guest.dhcp()?;
+    assert!(lease.ip.to_string().starts_with("198.19.2."));
+    assert!(lease["staticroutes"].contains("198.19.1.0/24 198.19.2.1"), "{}", &lease["staticroutes"]);
+    wait_verified(lab.node(1))
+}

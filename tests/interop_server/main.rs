@@ -32,8 +32,11 @@ fn the_oldest_stock_agents_serve_guests() -> Result<()> {
 /// One lab for all the steps, since stock agents are slow to start.
 fn serve_guests(release: &str) -> Result<()> {
     let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).role(Role::L3, &[1]).qos();
-    let lab =
-        lab.stock(&STOCK_ROLES).stock_release(release).set("DEFAULT", "service_plugins", "router,qos,port_forwarding");
+    let lab = lab.stock(&STOCK_ROLES).stock_release(release).set(
+        "DEFAULT",
+        "service_plugins",
+        "router,qos,port_forwarding,segments",
+    );
     let lab = lab.prepare()?;
     let l3_options = lab.node(1).path("etc/l3_agent.ini");
     fs::write(&l3_options, fs::read_to_string(&l3_options)? + "[agent]\nextensions = port_forwarding\n")?;
@@ -45,6 +48,7 @@ fn serve_guests(release: &str) -> Result<()> {
     security_groups_are_enforced(&lab, &network, &a)?;
     policies_reach_the_switch(&lab, &network, &b)?;
     routers_carry_traffic(&lab, &network, &a, &b)?;
+    a_routed_network_gives_leases(&lab)?;
     objects_load_in_stock(&lab, release)?;
     nobody_complained(&lab)
 }
@@ -130,6 +134,16 @@ fn routers_carry_traffic(lab: &Lab, network: &Resource, a: &Guest, b: &Guest) ->
     api.request("DELETE", &format!("{forwardings}/{}", made["port_forwarding"]["id"].as_str().unwrap()), Value::Null)?
         .ok()?;
     eventually("the forwarding goes", || Ok(!outside.can_connect(address(&shared)?, 2222)?))
+}
+
+fn a_routed_network_gives_leases(lab: &Lab) -> Result<()> {
+    let (api, vlan) = (lab.api(), json!({"provider:network_type": "vlan", "provider:physical_network": "physnet1"}));
+    let network = api.create("networks", vlan)?;
+    let segment = api.list(&format!("segments?network_id={}", network.id()))?.remove(0);
+    api.subnet(&network, "198.19.5.0/24", json!({"segment_id": segment.id()}))?;
+    let guest = lab.boot_port(2, &api.port_with(&network, json!({"binding:host_id": "node2"}))?)?;
+    assert_eq!(guest.dhcp()?.ip, guest.ip());
+    Ok(())
 }
 
 fn objects_load_in_stock(lab: &Lab, release: &str) -> Result<()> {

@@ -10,16 +10,7 @@ mod routers;
 mod scheduling;
 mod topology;
 
-use isospin_lab::{Api, Value};
-
-/// Asserts that a request, such as `PUT ports/ID`, is answered with this status and an error that has `cause`.
-#[track_caller]
-fn refused(api: &Api, request: &str, body: Value, status: u16, cause: &str) {
-    let (method, path) = request.split_once(' ').unwrap();
-    let reply = api.request(method, path, body.clone()).unwrap();
-    let said = format!("{} {}", reply.body["NeutronError"]["type"], reply.message());
-    assert!(reply.status == status && said.contains(cause), "{request} {body}: {} {said}", reply.status);
-}
+use isospin_lab::{Value, refused};
 
 #[track_caller]
 fn fails(call: isospin_lab::Result<Value>, class: &str) {

@@ -102,6 +102,15 @@ impl Reply {
     }
 }
 
+/// Asserts that a request, such as `PUT ports/ID`, gets this status and an error whose type or message has `cause`.
+#[track_caller]
+pub fn refused(api: &Api, request: &str, body: Value, status: u16, cause: &str) {
+    let (method, path) = request.split_once(' ').expect("a method and a path");
+    let reply = api.request(method, path, body.clone()).expect("the server answers");
+    let said = format!("{} {}", reply.body["NeutronError"]["type"], reply.message());
+    assert!(reply.status == status && said.contains(cause), "{request} {body}: {} {said}", reply.status);
+}
+
 /// The key of a collection in a body: `qos/policies` has `policies`.
 fn plural(collection: &str) -> String {
     collection.rsplit('/').next().unwrap_or(collection).replace('-', "_")

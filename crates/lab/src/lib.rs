@@ -56,7 +56,7 @@ mod tree;
 mod wait;
 
 pub use anyhow::Result;
-pub use api::{Api, Reply, Resource};
+pub use api::{Api, Reply, Resource, refused};
 pub use balancer::Vip;
 pub use builder::Builder;
 pub use capture::Capture;

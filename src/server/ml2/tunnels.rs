@@ -13,7 +13,7 @@ use crate::{
         l2::{TunnelDelete, TunnelEndpoint, TunnelSync, TunnelUpdate, Tunnels},
         topics::{TUNNEL_DELETE, TUNNEL_UPDATE},
     },
-    server::{Context, Error, Result, notify},
+    server::{Context, Error, Result, agents::Agent, notify},
 };
 
 const VXLAN_PORT: u16 = 4789;
@@ -68,7 +68,11 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
         cx.insert(&endpoint)?;
         endpoints.push(endpoint);
     }
-    notify::cast(cx, Target::fanout(TUNNEL_UPDATE), &TunnelUpdate { tunnel_ip, tunnel_type })?;
+    // Agents repeat this call. A restart still tells everyone, as it is the cure for a stock peer that missed the news.
+    let just_started = |agent: Agent| agent.started_at + cx.settings.server.agent_down_time > cx.now;
+    if !known || Agent::switch_on(cx, host)?.is_none_or(just_started) {
+        notify::cast(cx, Target::fanout(TUNNEL_UPDATE), &TunnelUpdate { tunnel_ip, tunnel_type })?;
+    }
 
     let udp_port = (tunnel_type == TunnelType::Vxlan).then_some(VXLAN_PORT);
     let listed = |it: Endpoint| TunnelEndpoint { ip_address: it.address, host: Some(it.host), udp_port };

@@ -40,21 +40,7 @@ impl Versioned for SecurityGroupRule {
         &[("security_group_id", "security_group_id"), ("remote_group_id", "remote_group_id")];
 
     fn fields(&self, _: &Context, _: Version) -> Result<Object> {
-        let fields = object! {
-            "id": self.id,
-            "security_group_id": self.security_group_id,
-            "direction": self.direction,
-            "ethertype": self.ethertype,
-            "protocol": self.protocol,
-            "port_range_min": self.port_range_min,
-            "port_range_max": self.port_range_max,
-            "remote_ip_prefix": self.remote_ip_prefix,
-            "normalized_cidr": self.remote_ip_prefix.map(|prefix| prefix.trunc()),
-            "remote_group_id": self.remote_group_id,
-            "remote_address_group_id": self.remote_address_group_id,
-            "belongs_to_default_sg": self.belongs_to_default_sg,
-        };
-        Ok(with_meta(&self.meta, fields))
+        Ok(with_meta(&self.meta, self.attributes()))
     }
 }
 

@@ -57,20 +57,7 @@ impl Resource for SecurityGroupRule {
     ];
 
     fn view(&self, _: &Context) -> Result<Object> {
-        Ok(self.meta.view(object! {
-            "id": self.id,
-            "security_group_id": self.security_group_id,
-            "direction": self.direction,
-            "ethertype": self.ethertype,
-            "protocol": self.protocol,
-            "port_range_min": self.port_range_min,
-            "port_range_max": self.port_range_max,
-            "remote_ip_prefix": self.remote_ip_prefix,
-            "normalized_cidr": self.remote_ip_prefix.map(|prefix| prefix.trunc()),
-            "remote_group_id": self.remote_group_id,
-            "remote_address_group_id": self.remote_address_group_id,
-            "belongs_to_default_sg": self.belongs_to_default_sg,
-        }))
+        Ok(self.meta.view(self.attributes()))
     }
 
     fn parties(&self, cx: &Context) -> Result<Parties> {
@@ -144,6 +131,24 @@ impl SecurityGroupRule {
             remote_group_id: None,
             remote_address_group_id: None,
             belongs_to_default_sg: group.is_default,
+        }
+    }
+
+    /// What the API and the versioned object both show.
+    pub fn attributes(&self) -> Object {
+        object! {
+            "id": self.id,
+            "security_group_id": self.security_group_id,
+            "direction": self.direction,
+            "ethertype": self.ethertype,
+            "protocol": self.protocol,
+            "port_range_min": self.port_range_min,
+            "port_range_max": self.port_range_max,
+            "remote_ip_prefix": self.remote_ip_prefix,
+            "normalized_cidr": self.remote_ip_prefix.map(|prefix| prefix.trunc()),
+            "remote_group_id": self.remote_group_id,
+            "remote_address_group_id": self.remote_address_group_id,
+            "belongs_to_default_sg": self.belongs_to_default_sg,
         }
     }
 
