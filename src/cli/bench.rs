@@ -22,6 +22,9 @@ pub(super) struct Bench {
     /// Where to write results.json, results.md and results.svg
     #[arg(long, value_name = "DIRECTORY", default_value = "bench-results")]
     output: PathBuf,
+    /// Keep the results that are in that directory, but for those that are measured again
+    #[arg(long)]
+    append: bool,
     /// Divide the numbers of ports, networks, agents and trials by this, for a quick look
     #[arg(long, value_name = "DIVISOR", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
     shrink: u16,
@@ -29,13 +32,13 @@ pub(super) struct Bench {
     #[arg(long, value_name = "PATH")]
     program: Option<PathBuf>,
     /// Measure nothing: make the table and the chart anew from results.json
-    #[arg(long, conflicts_with_all = ["scenarios", "systems", "shrink", "program"])]
+    #[arg(long, conflicts_with_all = ["scenarios", "systems", "append", "shrink", "program"])]
     redraw: bool,
 }
 
 impl Bench {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let Self { scenarios, systems, output, shrink, program, redraw } = self;
+        let Self { scenarios, systems, output, append, shrink, program, redraw } = self;
         let results = if redraw {
             let results = Results::load(&output)?;
             results.save(&output)?;
@@ -45,7 +48,7 @@ impl Bench {
                 eprintln!("this build is not optimized, so its figures mean little; scripts/bench makes one that is");
             }
             let isospin = program.map_or_else(env::current_exe, path::absolute)?;
-            Plan { isospin, systems, scenarios, shrink: shrink.into(), output: output.clone() }.run()?
+            Plan { isospin, systems, scenarios, shrink: shrink.into(), output: output.clone(), append }.run()?
         };
         io::stdout().write_all(results.table().as_bytes())?;
         eprintln!("the results are in {}", output.join("results.{json,md,svg}").display());

@@ -27,7 +27,7 @@ fn every_scenario_gives_figures_for_isospin_and_ovn() -> Result<()> {
     assert_eq!(scenarios_of("ovn"), "plug burst footprint switch-restart group");
     assert_eq!(
         scenarios_of("isospin"),
-        "plug burst footprint switch-restart agent-restart group networks dnsmasq create-port list-ports full-node \
+        "plug burst footprint agent-restart switch-restart group networks dnsmasq create-port list-ports full-node \
          full-server"
     );
     assert!(fs::read_to_string(output.path().join("results.svg"))?.contains("one port, plug to ACTIVE"));

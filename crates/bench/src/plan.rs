@@ -52,10 +52,10 @@ pub enum Scenario {
     Burst,
     /// Memory and idle CPU with 200 ports
     Footprint,
-    /// From a start of ovs-vswitchd to the first ping, against replaying saved flows
-    SwitchRestart,
     /// From a start of the OVS agent to being in sync, and the pings lost
     AgentRestart,
+    /// From a start of ovs-vswitchd to the first ping, against replaying saved flows
+    SwitchRestart,
     /// One member joins a security group of 200, and one of 10,000
     Group,
     /// 50 new networks, to the last lease
@@ -104,6 +104,8 @@ pub struct Plan {
     pub shrink: usize,
     /// The directory for the results.
     pub output: PathBuf,
+    /// Keeps the results that are there, but for those that are measured again.
+    pub append: bool,
 }
 
 impl Plan {
@@ -144,7 +146,7 @@ mod tests {
 
     fn plan(systems: &[System], scenarios: &[Scenario]) -> Plan {
         let (isospin, output) = Default::default();
-        Plan { isospin, systems: systems.into(), scenarios: scenarios.into(), shrink: 1, output }
+        Plan { isospin, systems: systems.into(), scenarios: scenarios.into(), shrink: 1, output, append: false }
     }
 
     #[test]

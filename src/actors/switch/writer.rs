@@ -9,7 +9,10 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::bridge::{Bridge, Progress};
-use crate::{plan::flows::ledger::Ledger, telemetry::metrics};
+use crate::{
+    plan::flows::{COOKIE, ledger::Ledger},
+    telemetry::metrics,
+};
 
 /// The least time between two comparisons, so that a rival writer cannot make us spin.
 const AUDIT_PAUSE: Duration = Duration::from_secs(1);
@@ -33,7 +36,9 @@ impl Writer<'_> {
             }
             monitor => Some(monitor?),
         };
-        self.replace().await?;
+        if !self.mend().await? {
+            self.replace().await?;
+        }
         let mut audited = Instant::now() - AUDIT_PAUSE;
         let mut groups_seen = Instant::now();
         let mut suspicious = false;
@@ -63,6 +68,23 @@ impl Writer<'_> {
         tokio::task::yield_now().await;
         while !self.commit(Ledger::take_changes).await? {}
         Ok(())
+    }
+
+    /// Writes only what differs, if the bridge holds nothing but our own flows, and says whether that was enough.
+    /// The switch takes 50 flows in each turn of its loop, so reading them all is much quicker than writing them.
+    async fn mend(&self) -> Result<bool> {
+        let mut found = self.openflow.flows(None).await?;
+        found.retain(|flow| Some(flow.table) != self.bridge.learned_table());
+        if found.iter().any(|flow| flow.cookie != COOKIE) || !self.openflow.groups().await?.is_empty() {
+            return Ok(false);
+        }
+        let meters = self.openflow.meters().await?;
+        self.bridge.groups.distrust();
+        match self.commit(|ledger| ledger.take_mending(found, &meters)).await {
+            // Anyone can use our cookie, even on a flow whose removal we cannot spell.
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Rejected { .. })) => Ok(false),
+            outcome => outcome,
+        }
     }
 
     async fn replace(&self) -> Result<()> {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use lapin::{
-    Connection, ExchangeKind,
+    Channel, Connection, ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
@@ -162,10 +162,9 @@ impl Layout {
 }
 
 impl Exchange {
-    pub(super) async fn declare(&self, connection: &Connection) -> lapin::Result<()> {
-        declare_as_found(self.flags.durable, |durable| async move {
+    pub(super) async fn declare(&self, connection: &Connection, channel: &Channel) -> lapin::Result<()> {
+        declare_as_found(connection, channel, self.flags.durable, |channel, durable| async move {
             let flags = ExchangeDeclareOptions { durable, ..self.flags };
-            let channel = connection.create_channel().await?;
             channel.exchange_declare(self.name.as_str().into(), self.kind.clone(), flags, FieldTable::default()).await
         })
         .await
@@ -177,10 +176,9 @@ impl Queue {
         self.private && !self.flags.exclusive
     }
 
-    pub(super) async fn declare(&self, connection: &Connection) -> lapin::Result<()> {
-        declare_as_found(self.flags.durable, |durable| async move {
+    pub(super) async fn declare(&self, connection: &Connection, channel: &Channel) -> lapin::Result<()> {
+        declare_as_found(connection, channel, self.flags.durable, |channel, durable| async move {
             let flags = QueueDeclareOptions { durable, ..self.flags };
-            let channel = connection.create_channel().await?;
             channel.queue_declare(self.name.as_str().into(), flags, self.arguments.clone()).await.map(drop)
         })
         .await
@@ -188,15 +186,20 @@ impl Queue {
 }
 
 /// A cloud that has turned durability on still has its old transient exchanges and queues, and stock goes on using
-/// them. A refusal closes the channel, so each attempt opens its own.
-async fn declare_as_found<F>(durable: bool, declare: impl Fn(bool) -> F) -> lapin::Result<()>
-where
-    F: Future<Output = lapin::Result<()>>,
-{
-    match declare(durable).await {
-        Err(error) if durable && error.to_string().contains("inequivalent arg 'durable'") => declare(false).await,
-        outcome => outcome,
+/// them. A refusal closes the channel, so the durable attempt gets one of its own.
+async fn declare_as_found<F: Future<Output = lapin::Result<()>>>(
+    connection: &Connection,
+    channel: &Channel,
+    durable: bool,
+    declare: impl Fn(Channel, bool) -> F,
+) -> lapin::Result<()> {
+    if durable {
+        match declare(connection.create_channel().await?, true).await {
+            Err(error) if error.to_string().contains("inequivalent arg 'durable'") => {}
+            outcome => return outcome,
+        }
     }
+    declare(channel.clone(), false).await
 }
 
 fn text(value: &str) -> AMQPValue {

@@ -87,7 +87,8 @@ impl Publisher {
             }
         };
         if let Some(exchange) = exchange.as_ref().filter(|exchange| !outlet.declared.contains(&exchange.name)) {
-            exchange.declare(&self.connection).await?;
+            // A refusal must not close the channel on which other messages await their confirms.
+            exchange.declare(&self.connection, &self.connection.create_channel().await?).await?;
             outlet.declared.insert(exchange.name.clone());
         }
         outlet.sent += 1;

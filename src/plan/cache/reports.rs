@@ -58,6 +58,8 @@ struct Report {
 pub(super) struct Reports {
     by_port: BTreeMap<PortId, Report>,
     due: BTreeSet<PortId>,
+    /// Those of `due` that will change the port's status. A guest may be waiting for one, so they go first.
+    news: BTreeSet<PortId>,
     /// A port is in one call at a time, so that the server hears its changes in order.
     in_flight: BTreeSet<PortId>,
     unrefreshed: BTreeSet<NetworkId>,
@@ -81,6 +83,12 @@ impl Reports {
         self.nothing_to_refresh = false;
     }
 
+    fn forget(&mut self, port: PortId) {
+        self.due.remove(&port);
+        self.news.remove(&port);
+        self.by_port.remove(&port);
+    }
+
     fn land(&mut self, batch: &Batch) {
         self.in_flight.retain(|port| !batch.ports.contains_key(port));
         batch.refreshes.values().for_each(|network| _ = self.refreshing.remove(network));
@@ -99,9 +107,7 @@ impl HostState {
             (_, DeviceStatus::Down) => None,
         };
         if self.past.is_deleted((ResourceType::Port, port.0)) {
-            self.reports.due.remove(&port);
-            self.reports.by_port.remove(&port);
-            return;
+            return self.reports.forget(port);
         }
         let disputed = self.disputes(port, status);
         // A distributed port's status is that of all its hosts, so it does not show whether ours has been heard.
@@ -119,6 +125,7 @@ impl HostState {
                     .by_port
                     .insert(port, Report { status, revision, bound, acknowledged: None, failures: 0, trouble: None });
                 self.reports.queue(port);
+                self.reports.news.extend(disputed.then_some(port));
             }
         }
         // A migration's end brings a port here without a new report.
@@ -151,9 +158,10 @@ impl HostState {
         let refreshes = networks.filter_map(|&network| Some((self.spokesman(network)?, network)));
         let refreshes = BTreeMap::from_iter(refreshes.take(BATCH));
         self.reports.nothing_to_refresh = refreshes.is_empty();
-        let Reports { by_port, due, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
+        let Reports { by_port, due, news, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
         let ports = if refreshes.is_empty() {
-            Vec::from_iter(due.difference(in_flight).copied().take(BATCH))
+            let first = if news.is_subset(in_flight) { &*due } else { &*news };
+            Vec::from_iter(first.difference(in_flight).copied().take(BATCH))
         } else {
             Vec::from_iter(refreshes.keys().copied())
         };
@@ -164,6 +172,7 @@ impl HostState {
         let mut batch = Batch { refreshes, ..Batch::default() };
         for port in ports {
             due.remove(&port);
+            news.remove(&port);
             if let Some(report) = by_port.get(&port) {
                 in_flight.insert(port);
                 batch.ports.insert(port, report.status);
@@ -202,7 +211,7 @@ impl HostState {
 
     /// Puts back the batches that were lost with their holder.
     pub(crate) fn abandon_reports(&mut self) {
-        let Reports { by_port, due, in_flight, unrefreshed, refreshing, nothing_to_refresh } = &mut self.reports;
+        let Reports { by_port, due, in_flight, unrefreshed, refreshing, nothing_to_refresh, .. } = &mut self.reports;
         due.extend(std::mem::take(in_flight).into_iter().filter(|port| by_port.contains_key(port)));
         unrefreshed.append(refreshing);
         *nothing_to_refresh = false;
@@ -221,8 +230,7 @@ impl HostState {
     pub(super) fn forget_finished_report(&mut self, port: PortId) {
         let finished = |report: &Report| report.status == DeviceStatus::Down && report.acknowledged.is_some();
         if !self.plugged.contains(&port) && self.reports.by_port.get(&port).is_some_and(finished) {
-            self.reports.due.remove(&port);
-            self.reports.by_port.remove(&port);
+            self.reports.forget(port);
         }
     }
 

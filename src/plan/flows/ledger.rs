@@ -207,14 +207,32 @@ impl Ledger {
 
     /// What turns a bridge with any flows, and these meters, into how it should be. Table `spared` is left alone.
     pub(crate) fn take_replacement(&mut self, found_meters: &[Meter], spared: Option<u8>) -> Vec<Change> {
-        self.changed_flows.clear();
-        self.changed_meters.clear();
         let clear = |table| Change::RemoveAll { table: Some(table), cookie: 0, mask: 0, matches: Match::new() };
         // Table 254 is the switch's own.
         let cleared = (0..254).filter(|&table| Some(table) != spared).map(clear);
-        let unwanted = found_meters.iter().filter(|meter| !self.meters.contains_key(&meter.id));
-        let meters = self.meters().map(Change::SetMeter).chain(unwanted.map(|meter| Change::RemoveMeter(meter.id)));
-        cleared.chain(meters).chain(self.flows().map(Change::Add)).collect()
+        cleared.chain(self.take_meters(found_meters)).chain(self.flows().map(Change::Add)).collect()
+    }
+
+    /// The least that turns a bridge with just these flows and meters into how it should be.
+    pub(crate) fn take_mending(&mut self, found: Vec<Flow>, found_meters: &[Meter]) -> Vec<Change> {
+        let mut changes = self.take_meters(found_meters);
+        let mut found: BTreeSet<Slot> = found.into_iter().map(|flow| Slot(Rc::new(flow))).collect();
+        for (slot, claims) in &self.claims {
+            let wanted = merge(claims);
+            if found.take(slot).is_none_or(|Slot(flow)| *flow != wanted) {
+                changes.push(Change::Add(wanted));
+            }
+        }
+        changes.extend(found.iter().map(|Slot(flow)| Change::Remove(flow.key())));
+        changes
+    }
+
+    /// Starts afresh: sets every meter, and leaves no change to be taken.
+    fn take_meters(&mut self, found: &[Meter]) -> Vec<Change> {
+        self.changed_flows.clear();
+        self.changed_meters.clear();
+        let unwanted = found.iter().filter(|meter| !self.meters.contains_key(&meter.id));
+        self.meters().map(Change::SetMeter).chain(unwanted.map(|meter| Change::RemoveMeter(meter.id))).collect()
     }
 
     /// How a bridge with these flows and meters differs from the changes taken so far, in words.

@@ -169,6 +169,27 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
+    fn mending_reaches_what_is_wanted_and_touches_nothing_that_is_right(
+        [earlier, now] in prop::array::uniform2(prop::collection::vec(any_flow(), 0..4)),
+    ) {
+        let [earlier, mut now] = [earlier, now].map(|flows| {
+            let mut ledger = Ledger::default();
+            ledger.set(owner(1), flows.into());
+            ledger
+        });
+        let mut bridge = BTreeMap::from_iter(earlier.flows().map(|flow| (flow.key(), flow)));
+        for change in now.take_mending(earlier.flows().collect(), &[]) {
+            match change {
+                Change::Add(flow) => prop_assert_ne!(bridge.insert(flow.key(), flow.clone()), Some(flow)),
+                Change::Remove(key) => prop_assert!(bridge.remove(&key).is_some()),
+                other => panic!("unexpected {other}"),
+            }
+        }
+        prop_assert_eq!(bridge.into_values().collect::<Vec<_>>(), now.flows().collect::<Vec<_>>());
+        prop_assert!(now.take_changes().is_empty());
+    }
+
+    #[test]
     fn changes_add_up_to_what_a_fresh_ledger_wants(
         history in prop::collection::vec((0..4u8, prop::collection::vec(any_flow(), 0..4), any::<bool>()), 0..20),
     ) {

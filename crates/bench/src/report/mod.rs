@@ -119,12 +119,13 @@ impl Results {
     /// One figure of each kind, in the order of the scenarios.
     fn rows(&self) -> Vec<&Figure> {
         let mut rows = Vec::<&Figure>::new();
-        for figure in &self.figures {
+        let mut figures = Vec::from_iter(&self.figures);
+        figures.sort_by_key(|figure| (figure.scenario, figure.system));
+        for figure in figures {
             if !rows.iter().any(|row| row.key == figure.key) {
                 rows.push(figure);
             }
         }
-        rows.sort_by_key(|row| row.scenario);
         rows
     }
 }
@@ -145,7 +146,8 @@ impl<'a> Recorder<'a> {
         let others =
             others.iter().flat_map(|program| ["/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(program)));
         let versions = [isospin].into_iter().chain(others.filter_map(|program| version(&program))).collect();
-        let results = Results { machine: machine(), versions, ..Results::default() };
+        let earlier = if plan.append { Results::load(&plan.output)? } else { Results::default() };
+        let results = Results { machine: machine(), versions, ..earlier };
         results.save(&plan.output)?;
         Ok(Self { plan, results: results.into(), start: Instant::now(), begun: Cell::new(0), total })
     }
@@ -163,8 +165,11 @@ impl<'a> Recorder<'a> {
     ) -> Result<()> {
         self.begun.set(self.begun.get() + 1);
         self.say(format_args!("{}: {scenario} ({} of {})", system.title(), self.begun.get(), self.total));
+        let subject = format!("{scenario} on {}:", system.title());
+        self.results.borrow_mut().figures.retain(|figure| (figure.system, figure.scenario) != (system, scenario));
+        self.results.borrow_mut().failures.retain(|failure| !failure.starts_with(&subject));
         if let Err(error) = measure(&Sheet { recorder: self, system, scenario, size: None }) {
-            let failure = format!("{scenario} on {}: {error:#}", system.title());
+            let failure = format!("{subject} {error:#}");
             self.say(format_args!("FAILED {failure}"));
             self.results.borrow_mut().failures.push(failure);
         }

@@ -32,12 +32,13 @@ pub(super) struct Scene<'a> {
     node: &'a Host,
     /// A guest on each node.
     probes: Option<(Guest, Guest)>,
-    filled: bool,
+    /// Ports that are made with the host's, to be plugged in while its agent is down. `None` until then.
+    canaries: Option<Vec<Vif>>,
 }
 
 impl<'a> Scene<'a> {
     pub(super) fn new(plan: &'a Plan, system: System, cloud: &'a dyn Cloud) -> Self {
-        Self { plan, system, cloud, node: cloud.lab().node(2), probes: None, filled: false }
+        Self { plan, system, cloud, node: cloud.lab().node(2), probes: None, canaries: None }
     }
 
     pub(super) fn measure(&mut self, scenario: Scenario, sheet: &Sheet) -> Result<()> {
@@ -47,7 +48,7 @@ impl<'a> Scene<'a> {
         };
         self.probes = Some((from.clone(), to.clone()));
         let mut pinger = Pinger::new(&from, &to)?;
-        if !matches!(scenario, Scenario::Plug | Scenario::Burst) && !self.filled {
+        if !matches!(scenario, Scenario::Plug | Scenario::Burst) && self.canaries.is_none() {
             self.fill(1)?;
         }
         pinger.first_answer(Instant::now())?;
@@ -88,10 +89,11 @@ impl<'a> Scene<'a> {
 
     /// Plugs the host's ports in at once, `times` times over, and leaves them in.
     fn fill(&mut self, times: usize) -> Result<Vec<f64>> {
-        let vifs = self.cloud.vifs(self.node, self.ports())?;
-        self.filled = true;
+        let mut vifs = self.cloud.vifs(self.node, self.ports() + self.repeats(5))?;
+        self.canaries = Some(vifs.split_off(self.ports()));
         trials(times, |trial| {
-            self.settle_with_switch()?;
+            self.wait_for_switch()?;
+            self.cloud.settle()?;
             let start = Instant::now();
             let plugged = Vif::plug(self.node, &vifs)?;
             let seconds = self.cloud.wait_vifs(start, &vifs, true)?;
@@ -104,10 +106,9 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn settle_with_switch(&self) -> Result<()> {
-        // This returns once ovs-vswitchd has caught up with its database.
-        self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..)))?;
-        self.cloud.settle()
+    /// Returns once ovs-vswitchd has caught up with its database.
+    fn wait_for_switch(&self) -> Result<()> {
+        self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..))).map(drop)
     }
 
     fn footprint(&self, sheet: &Sheet) -> Result<()> {
@@ -169,15 +170,14 @@ impl<'a> Scene<'a> {
 
     /// In sync means that a port plugged while the agent was down is ACTIVE, and that the last flow has been written.
     fn agent_restart(&self, sheet: &Sheet, from: &Guest, to: &Guest) -> Result<()> {
-        let (agent, count) = (self.cloud.agent(self.node), self.repeats(5));
-        let canaries = self.cloud.vifs(self.node, count)?;
-        let outcomes = trials(count, |trial| {
+        let (agent, canaries) = (self.cloud.agent(self.node), self.canaries.as_deref().unwrap_or_default());
+        let outcomes = trials(canaries.len(), |trial| {
             let canary = slice::from_ref(&canaries[trial]);
             self.cloud.settle()?;
             let ping = from.stream_ping(to.ip())?;
             agent.kill()?;
             Vif::plug(self.node, canary)?;
-            self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..)))?;
+            self.wait_for_switch()?;
             let start = Instant::now();
             agent.start()?;
             let active = self.cloud.wait_vifs(start, canary, true)?;
@@ -191,16 +191,13 @@ impl<'a> Scene<'a> {
         sheet.record(key::PINGS_LOST, "pings lost meanwhile, at 100 a second", Unit::Count, [lost])
     }
 
-    /// Seconds since `start`, by the age of the youngest flow. Learned flows, which expire, do not count.
+    /// Seconds since `start`, by the age of the youngest flow. A dump takes time, so this errs on the late side.
     fn last_flow_written(&self, start: Instant) -> Result<f64> {
-        let mut latest = f64::MIN;
-        for bridge in BRIDGES {
-            let dump = self.node.ofctl(format!("--no-names dump-flows {bridge} >'{}'", self.node.path("tmp/dump")));
-            let asked = start.elapsed().as_secs_f64();
-            let dump = dump.and_then(|_| Ok(fs::read_to_string(self.node.path("tmp/dump"))?))?;
-            latest = latest.max(asked - youngest(&dump).with_context(|| format!("{bridge} has no flows"))?);
-        }
-        Ok(latest)
+        BRIDGES.into_iter().try_fold(0.0, |latest: f64, bridge| {
+            let dump = self.node.ofctl(format!("--no-names dump-flows {bridge}"))?;
+            let now = start.elapsed().as_secs_f64();
+            Ok(latest.max(now - youngest(&dump).with_context(|| format!("{bridge} has no flows"))?))
+        })
     }
 
     /// The joiner is a guest on the other node, and has joined when the group's rule lets its pings in.
@@ -233,6 +230,7 @@ impl<'a> Scene<'a> {
     }
 }
 
+/// Learned flows, which expire, do not count.
 fn youngest(dump: &str) -> Option<f64> {
     let lasting = dump.lines().filter(|flow| !flow.split("actions=").next().unwrap_or(flow).contains("_timeout="));
     lasting.filter_map(|flow| flow.split_once("duration=")?.1.split_once('s')?.0.parse().ok()).reduce(f64::min)

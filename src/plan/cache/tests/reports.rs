@@ -34,6 +34,16 @@ fn ports_go_up_in_bounded_batches_and_one_asks_for_the_table() {
 }
 
 #[test]
+fn a_port_that_is_not_active_yet_is_reported_before_those_that_are() {
+    let server = Server::with((1..50).map(|number| active(number, 1)).chain([port(50, 1, HERE, &[])]));
+    let mut host = server.host_with(1..=50);
+    (1..=50).for_each(|number| host.report(port_id(number), Up));
+    let batches = acknowledge_all(&mut host);
+    assert_eq!(batches[1].ports, [(port_id(50), Up)].into());
+    assert_eq!(batches.iter().map(|batch| batch.ports.len()).sum::<usize>(), 50);
+}
+
+#[test]
 fn a_port_is_in_one_call_at_a_time_and_its_last_word_counts() {
     let mut host = Server::with([port(1, 1, HERE, &[])]).host_with([1]);
     host.report(port_id(1), Down);
