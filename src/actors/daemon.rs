@@ -7,7 +7,7 @@ use std::{convert::Infallible, path::PathBuf, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
-use isospin_supervision::{Child, Life};
+use isospin_supervision::{Backoff, Child, Life};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
@@ -18,6 +18,7 @@ use crate::host::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
+const DISK_RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// How a daemon is wanted at one moment.
 pub(crate) struct Order<H> {
@@ -116,7 +117,7 @@ impl<H: Hooks> Orders<H> {
         loop {
             let Some(order) = orders.wait_for(Option::is_some).await?.clone() else { continue };
             let busy = life.busy(format_args!("setting up {}", self.daemon.program.name), PATIENCE);
-            let process = self.carry_out(&order, known.take()).await?;
+            let process = self.carry_out(&order, known.take(), life).await?;
             drop(busy);
             life.note(format_args!("pid {}", process.pid()));
             life.ready();
@@ -131,12 +132,17 @@ impl<H: Hooks> Orders<H> {
         }
     }
 
-    async fn carry_out(&self, order: &Order<H>, known: Option<Process>) -> Result<Process> {
+    async fn carry_out(&self, order: &Order<H>, known: Option<Process>, life: &Life) -> Result<Process> {
         let Order { netns, args, hooks, .. } = order;
         let earlier = hooks.before_writing().await?;
-        let wanted = order.files.clone();
-        let update = move || wanted.iter().try_fold(false, |any, (path, text)| Ok(any | files::update(path, text)?));
-        let changed = files::blocking(update).await?;
+        let update = || {
+            let wanted = order.files.clone();
+            files::blocking(move || {
+                wanted.iter().try_fold(false, |any, (path, text)| Ok(any | files::update(path, text)?))
+            })
+        };
+        // A full disk is an outage. As a crash it would park the actor for long after there is room again.
+        let changed = life.wait_for_paced("a disk that takes its files", DISK_RETRIES, update).await;
 
         let known = known.filter(|process| netns.contains(process.pid()));
         // An adopted daemon may not have been told of the last files that were written for it.

@@ -5,7 +5,7 @@ use std::{
     process::{Command, Output},
 };
 
-use isospin_lab::{Result, Value};
+use isospin_lab::{Lab, Result, State, Value};
 
 const STORM: &str = "
     0    kill vswitchd on node2 for 0.5
@@ -52,5 +52,22 @@ fn a_scenario_cannot_name_a_host_outside_the_lab() -> Result<()> {
         (output.status.code(), String::from_utf8(output.stderr)?.trim()),
         (Some(1), "isospin: the scenario my storm: line 1: this lab can reboot node on node1, node2, not on localhost")
     );
+    Ok(())
+}
+
+#[test]
+fn dnsmasq_waits_out_a_disk_that_takes_no_file() -> Result<()> {
+    let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin")).up()?;
+    let (node, network) = (lab.node(1), lab.api().network("198.19.0.0/24")?);
+    let (served, actor) = (lab.boot(1, &network)?, format!("/dhcp/networks/{}/dnsmasq", network.id()));
+    let obstacle = node.state_dir().join("dhcp").join(network.id()).join("host.new");
+    fs::create_dir(&obstacle)?;
+
+    let port = lab.api().port(&network)?;
+    node.wait_state(&actor, State::Waiting)?;
+    served.dhcp()?;
+    fs::remove_dir(&obstacle)?;
+    lab.boot_port(1, &port)?;
+    assert_eq!(node.actor(&actor)?.restarts, 0);
     Ok(())
 }

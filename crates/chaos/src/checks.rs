@@ -154,7 +154,9 @@ fn restart(line: &str, host: &str, began: f64) -> Option<Restart> {
     let (before, after) = line.split_once(" restarts").or_else(|| line.split_once(" is parked for "))?;
     let actor = before.rsplit(' ').next().filter(|path| path.starts_with('/'))?;
     let at = time.timestamp_micros() as f64 / 1e6 - began;
-    Some(Restart { at, host: host.into(), actor: actor.into(), cause: after.split_once(": ")?.1.into() })
+    let fields = [" actor=", " network=", " router=", " port="];
+    let cause = fields.iter().fold(after.split_once(": ")?.1, |text, field| text.split(field).next().unwrap_or(text));
+    Some(Restart { at, host: host.into(), actor: actor.into(), cause: cause.into() })
 }
 
 /// What has grown by more than a tenth from the middle third of a soak to the last, by the median.
@@ -186,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_restart_is_read_from_its_log_line() {
-        let line = "1970-01-01T00:01:40.5Z  WARN actor{path=/ovs}: /ovs/switch/ovsdb restarts in 50ms: lost: it closed";
+        let line = "1970-01-01T00:01:40.5Z  WARN actor: /ovs/switch/ovsdb restarts in 50ms: lost: it closed actor=/ovs";
         let (actor, cause) = ("/ovs/switch/ovsdb".into(), "lost: it closed".into());
         assert_eq!(restart(line, "node1", 90.0), Some(Restart { at: 10.5, host: "node1".into(), actor, cause }));
         assert_eq!(restart("1970-01-01T00:01:40.5Z  INFO it restarts: soon", "node1", 90.0), None);
