@@ -18,6 +18,7 @@ use crate::{
 
 /// One cause can make hundreds of differences.
 const MOST_REPORTED: usize = 40;
+const BETWEEN_PURGES: Duration = Duration::from_secs(25);
 /// A soak's first third is for pools and buffers to fill, and the other two are compared.
 const FEWEST_SAMPLES: usize = 9;
 
@@ -49,6 +50,7 @@ impl Cloud {
     /// Waits until packets do just what the API says, and returns since when they have.
     pub(crate) fn settle(&self, workload: &Workload) -> Option<f64> {
         let (traffic, began, mut since) = (&self.traffic, Instant::now(), None);
+        let mut purged = began;
         loop {
             traffic.begin_pass();
             let mut announced = None::<Instant>;
@@ -57,6 +59,10 @@ impl Cloud {
                     announced = Some(Instant::now());
                     self.revive()?;
                     workload.announce_shared()?;
+                }
+                if purged.elapsed() > BETWEEN_PURGES {
+                    purged = Instant::now();
+                    self.purge_caches()?;
                 }
                 Ok(traffic.unanswered())
             });
@@ -82,6 +88,14 @@ impl Cloud {
         traffic.policy(|policy| policy.settle());
         let inactive = self.outwait(Duration::from_millis(500), || workload.inactive_ports());
         since.filter(|_| self.judge(Check::Allowed, inactive))
+    }
+
+    /// The userspace datapath of Open vSwitch 3.1 can keep a cached flow that its tables no longer imply, for as long
+    /// as packets use it. That is nothing an agent can see, and emptying the cache hides no mistake in the tables.
+    fn purge_caches(&self) -> Result<()> {
+        self.journal.say("not settled yet; emptying the switches' caches");
+        self.journal.record(|report| report.purges.push(self.journal.now()));
+        self.lab.nodes().try_for_each(|node| node.flush_datapath())
     }
 
     /// The inventory once every actor is at work and nothing has changed for `quiet`.

@@ -74,6 +74,8 @@ pub(crate) struct Policy {
     floating: BTreeSet<Ipv4Addr>,
     /// What the load balancers serve to its own network. They echo a probe as it is, which reads as from outside.
     pub vip: Option<Ipv4Addr>,
+    /// An address that is not tried through the router.
+    pub unrouted: Option<Ipv4Addr>,
     now: BTreeSet<Grant>,
     lately: BTreeSet<Grant>,
 }
@@ -142,12 +144,13 @@ impl Policy {
             return self.floating.iter().copied().flat_map(each_port).collect();
         }
         let mut paths = vec![Path::dhcp(from)];
-        let vip =
-            self.vip.filter(|vip| sender.side == Side::Routed && vip.octets()[..3] == sender.address.octets()[..3]);
+        let is_neighbour = |other: Ipv4Addr| other.octets()[..3] == sender.address.octets()[..3];
+        let vip = self.vip.filter(|&vip| sender.side == Side::Routed && is_neighbour(vip));
         paths.extend(vip.map(|to| Path { from, to, port: Vip::ECHO_PORT }));
         for grant in &self.now {
             match *grant {
                 Grant::Holds(id, _) if id == from => {}
+                Grant::Holds(_, to) if self.unrouted == Some(to) && !is_neighbour(to) => {}
                 Grant::Holds(id, to) if self.members[&id].side == sender.side => paths.extend(each_port(to)),
                 Grant::Holds(_, to) => paths.push(Path { from, to, port: OPEN }),
                 _ => {}

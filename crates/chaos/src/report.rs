@@ -74,6 +74,8 @@ pub struct Report {
     pub(crate) faults: Vec<Strike>,
     /// Faults that found nothing to hit, such as a daemon that was already down.
     pub(crate) missed: Vec<String>,
+    /// When the switches' caches were emptied, because a storm was slow to settle.
+    pub(crate) purges: Vec<f64>,
     pub(crate) restarts: Vec<Restart>,
     pub(crate) outages: Vec<Outage>,
     pub(crate) samples: Vec<Sample>,

@@ -177,6 +177,8 @@ impl<'a> Workload<'a> {
         let float = self.new_float()?;
         self.client.update(&float.resource, json!({"port_id": port.id(), "fixed_ip_address": SHARED}))?;
         self.shared = Some((holders, float.address));
+        // A distributed router, stock or not, pins an address pair to one of its ports.
+        self.cloud.traffic.policy(|policy| policy.unrouted = self.cloud.setup.distributed.then_some(SHARED));
         self.move_shared()
     }
 
