@@ -23,6 +23,8 @@ pub struct Script {
     pub network: Value,
     /// The next state report is answered with `revived`, which makes the agent pull everything.
     pub revives: bool,
+    /// A port that is pushed while the next pull of the network awaits its answer.
+    pub overtaker: Option<Value>,
     /// The arguments of every call so far, by method.
     pub calls: Vec<(String, Value)>,
 }
@@ -70,6 +72,13 @@ async fn answer(channel: &Channel, script: &Mutex<Script>, body: &[u8]) -> Resul
     let envelope: Value = serde_json::from_slice(body)?;
     let request: Value = serde_json::from_str(envelope["oslo.message"].as_str().unwrap_or_default())?;
     let method = request["method"].as_str().unwrap_or_default();
+    let overtaker = script.lock().unwrap().overtaker.take_if(|_| method == "get_network_info");
+    if let Some(port) = overtaker {
+        let cast = json!({"method": "port_create_end", "version": "1.0", "args": {"payload": {"port": port}}});
+        publish(channel, EXCHANGE, "dhcp_agent.node1", cast).await?;
+        // A slow server, so that the agent acts on the push first.
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    }
     let result = {
         let mut script = script.lock().unwrap();
         script.calls.push((method.to_owned(), request["args"].clone()));

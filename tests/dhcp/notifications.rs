@@ -20,6 +20,7 @@ fn f24_f26_f36_under_a_mock_server() -> Result<()> {
     let bench = Bench::new()?;
     bench.f24_the_new_port_is_announced_before_the_old_one_is_deleted()?;
     bench.f26_users_text_changes_nothing_for_other_guests()?;
+    bench.a_port_pushed_during_a_pull_is_reported()?;
     bench.f36_only_an_answer_takes_a_network_away()?;
     assert_eq!(restarts(bench.lab.node(1))?, []);
     Ok(())
@@ -111,6 +112,24 @@ impl Bench {
         assert!(!(self.file("host")? + &self.file("addn_hosts")?).contains("198.19.0.66"));
         assert!(self.lab.node(1).isospin(&["tree", &format!("/dhcp/networks/{NETWORK}")])?.contains("left out"));
         Ok(())
+    }
+
+    fn a_port_pushed_during_a_pull_is_reported(&self) -> Result<()> {
+        // dnsmasq cannot hear of the port until the pull is over.
+        let obstacle = self.lab.node(1).state_dir().join("dhcp").join(NETWORK).join("host.new");
+        fs::create_dir(&obstacle)?;
+        let id = "eeeeeeee-eeee-eeee-eeee-eeeeeeeeeeee";
+        let port = port(id, "fa:16:3e:00:00:70", "198.19.0.70");
+        self.set_ports(|ports| ports.push(port.clone()));
+        self.server.script.lock().unwrap().overtaker = Some(port);
+        // Pulls go one at a time, so the second shows that the first is over.
+        for _ in 0..2 {
+            let pulls = self.server.count("get_network_info", NETWORK);
+            self.server.notify("network_update_end", json!({"network": {"id": NETWORK}}))?;
+            eventually("the agent pulls", || Ok(self.server.count("get_network_info", NETWORK) > pulls))?;
+        }
+        fs::remove_dir(&obstacle)?;
+        eventually("the port is ready", || Ok(self.server.count("dhcp_ready_on_ports", id) > 0))
     }
 
     fn f36_only_an_answer_takes_a_network_away(&self) -> Result<()> {

@@ -99,7 +99,15 @@ impl Agent {
         {
             pushed.insert(port.id, port.clone());
         }
-        self.networks.modify(port.network_id, |network| self.add_port(network, port));
+        self.networks.modify(port.network_id, |network| {
+            let id = port.id;
+            let is_taken = self.add_port(network, port);
+            // Only with a change that wakes the network's actor, or nothing would ever serve the expectation.
+            if is_taken {
+                self.ready.expect(network.id, id);
+            }
+            is_taken
+        });
     }
 
     fn port_deleted(&self, network: NetworkId, port: PortId) {
@@ -118,7 +126,6 @@ impl Agent {
                 self.networks.refresh(network.id);
             }
         }
-        self.ready.expect(network.id, port.id);
         network.ports.insert(port.id, port);
         true
     }
