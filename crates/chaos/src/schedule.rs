@@ -175,8 +175,7 @@ mod tests {
     fn the_shipped_scenarios_are_valid() {
         for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios")).unwrap() {
             let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-            let options = text.lines().find_map(|line| line.strip_prefix("# Options:")).unwrap_or_default();
-            Schedule::parse(&text, &Setup::from_line(options)).unwrap();
+            Schedule::parse(&text, &Setup::from_line("")).unwrap();
         }
     }
 }
