@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use crate::{
     actors::control::Reloader,
+    host::memory,
     settings::{ConfigArgs, Program, Role, Settings},
     supervisors,
     telemetry::logging,
@@ -59,6 +60,7 @@ async fn serve(settings: Arc<Settings>, config: ConfigArgs) -> Result<()> {
     let reloader = Reloader::new(config, settings.clone());
     let root = supervisors::root::tree(&settings, &observer, &reloader)?.start(&observer);
     info!("isospin {} runs {} on {}", env!("CARGO_PKG_VERSION"), settings.program.name(), settings.common.host);
+    tokio::spawn(memory::keep_trimmed());
     loop {
         tokio::select! {
             _ = terminate.recv() => break,

@@ -6,6 +6,7 @@ pub(crate) mod files;
 pub(crate) mod http_client;
 pub(crate) mod imaginary;
 pub(crate) mod lock;
+pub(crate) mod memory;
 pub(crate) mod name;
 pub(crate) mod netfilter;
 pub(crate) mod netlink;

@@ -122,7 +122,7 @@ impl Ledger {
         }
         let keep_or_claim = |flow: Flow| match old.flows.binary_search_by(|kept| kept.as_ref().cmp(&flow)) {
             Ok(index) => old.flows[index].clone(),
-            Err(_) => self.claim(owner, flow),
+            Err(_) => self.claim(owner, &flow),
         };
         let flows = flows.into_iter().map(keep_or_claim).collect();
         if old.meters != meters {
@@ -133,8 +133,9 @@ impl Ledger {
         Holding { flows, meters, refusal: None }
     }
 
-    fn claim(&mut self, owner: Owner, flow: Flow) -> Rc<Flow> {
-        let flow = Rc::new(flow);
+    fn claim(&mut self, owner: Owner, flow: &Flow) -> Rc<Flow> {
+        // A copy has none of the spare room that building the flow left in its vectors.
+        let flow = Rc::new(flow.clone());
         let claims = self.claims.entry(Slot(flow.clone())).or_insert_with(|| Vec::with_capacity(1));
         let place = claims.partition_point(|(other, theirs)| (other, theirs) < (&owner, &flow));
         claims.insert(place, (owner, flow.clone()));
