@@ -27,10 +27,7 @@ pub(super) fn draw(results: &Results) -> String {
          <style>{STYLE}</style>\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n"
     );
     svg += &text(MARGIN, 30, "head", "isospin, OVN and stock Neutron");
-    let note = format!(
-        "Medians on {}. Each panel has its own linear scale; shorter is better, except for a rate.",
-        results.machine
-    );
+    let note = format!("Medians on {}. Each panel has its own scale.", results.machine);
     svg += &text(MARGIN, 48, "note", &note);
     for (index, row) in rows.into_iter().enumerate() {
         svg += &panel(results, row, MARGIN + index % COLUMNS * PANEL_WIDTH, HEAD + index / COLUMNS * PANEL_HEIGHT);
