@@ -32,10 +32,10 @@ impl Inventory {
         for node in cloud.lab.nodes() {
             let own = [switch(node)?, devices(node)?, daemons(node), files(node)?];
             // Which copy of a highly available router is active is not the API's choice, but only one may be.
-            let (radvd, own): (Vec<_>, Vec<_>) =
-                own.concat().into_iter().partition(|fact| cloud.setup.ha && fact.contains("radvd"));
+            let (following, own): (Vec<_>, Vec<_>) =
+                own.concat().into_iter().partition(|fact| cloud.setup.ha && follows_active_router(fact));
             inventory.add(node.name(), own);
-            inventory.add("a node", radvd.into_iter().filter(|fact| fact.starts_with("process")));
+            inventory.add("a node", following.into_iter().filter(|fact| !fact.starts_with("file")));
             for name in node.netns_names()? {
                 inventory.add(node.name(), [format!("namespace {name}")]);
                 let is_shared =
@@ -91,6 +91,12 @@ impl Inventory {
         }
         differences
     }
+}
+
+/// radvd, and the flows that lead to a port's own address.
+fn follows_active_router(fact: &str) -> bool {
+    fact.contains("radvd")
+        || ["br-int flow table=63,", "br-int flow table=68,"].iter().any(|table| fact.starts_with(table))
 }
 
 /// A private queue's name ends in 32 random digits.
@@ -188,6 +194,8 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
                   { ip -4 route show table all type unicast; ip -6 route; } | sed 's/ expires [0-9]*sec//; s/^/route /'
                   ip rule | sed 's/^[0-9]*:./rule /'
                   nft --stateless list ruleset 2>/dev/null | sed 's/^[[:space:]]*/nft /'";
+    // Each copy of a highly available router has a device of its own for keepalived's address.
+    let script = format!(r"{{ {script}; }} | sed -E '/169\.254\.0\./ s/ha-[0-9a-f-]+/ha/'");
     // The addresses between a distributed router and its way out are the host's own choice.
     let script =
         format!(r"{{ {script}; }} | sed -E 's/169\.254\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7])\.[0-9]+/link/g'");
