@@ -5,7 +5,7 @@ use std::{
     process::{Command, Output},
 };
 
-use isospin_lab::{Lab, Result, State, Value};
+use isospin_lab::{Lab, Result, State, Value, eventually};
 
 const STORM: &str = "
     0    kill vswitchd on node2 for 0.5
@@ -70,4 +70,13 @@ fn dnsmasq_waits_out_a_disk_that_takes_no_file() -> Result<()> {
     lab.boot_port(1, &port)?;
     assert_eq!(node.actor(&actor)?.restarts, 0);
     Ok(())
+}
+
+#[test]
+fn a_flow_added_among_the_learned_ones_is_removed() -> Result<()> {
+    let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin")).up()?;
+    let node = lab.node(1);
+    node.wait_running("/ovs")?;
+    node.ofctl("add-flow br-int table=64,priority=60000,actions=drop")?;
+    eventually("the flow is gone", || Ok(!node.flows("br-int")?.concat().contains("priority=60000")))
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use isospin_ovs::{HashGroup, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
+use isospin_ovs::{Flow, HashGroup, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -16,7 +16,7 @@ use super::{Switch, groups::Groups, publish, writer::Writer};
 use crate::{
     host::netlink::Netlink,
     plan::{
-        flows::{FlowSet, Owner, integration, ledger::Ledger, physical, tunnel},
+        flows::{FlowSet, LEARNED_COOKIE, Owner, integration, ledger::Ledger, physical, tunnel},
         wiring::{BridgeSetup, Pair},
     },
 };
@@ -154,11 +154,15 @@ impl Bridge {
         }
     }
 
+    pub(super) fn has_learned(&self, flow: &Flow) -> bool {
+        Some(flow.table) == self.learned_table() && flow.cookie == LEARNED_COOKIE
+    }
+
     /// How the bridge differs from the ledger, in words. What it has learned does not count.
     pub(super) async fn drift(&self, openflow: &OpenFlow) -> Result<Vec<String>> {
         let _no_commit = self.turn.lock().await;
         let mut flows = openflow.flows(None).await?;
-        flows.retain(|flow| Some(flow.table) != self.learned_table());
+        flows.retain(|flow| !self.has_learned(flow));
         let meters = openflow.meters().await?;
         let groups = self.groups.drift(openflow).await?;
         Ok([groups, self.ledger.borrow().differences(flows, meters)].concat())

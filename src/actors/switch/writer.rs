@@ -74,7 +74,7 @@ impl Writer<'_> {
     /// The switch takes 50 flows in each turn of its loop, so reading them all is much quicker than writing them.
     async fn mend(&self) -> Result<bool> {
         let mut found = self.openflow.flows(None).await?;
-        found.retain(|flow| Some(flow.table) != self.bridge.learned_table());
+        found.retain(|flow| !self.bridge.has_learned(flow));
         if found.iter().any(|flow| flow.cookie != COOKIE) || !self.openflow.groups().await?.is_empty() {
             return Ok(false);
         }
@@ -90,7 +90,12 @@ impl Writer<'_> {
     async fn replace(&self) -> Result<()> {
         loop {
             let meters = self.openflow.meters().await?;
-            let spared = self.bridge.learned_table();
+            let mut spared = self.bridge.learned_table();
+            // Only what the switch wrote is worth keeping, and it can learn that again.
+            if spared.is_some() && !self.openflow.flows(spared).await?.iter().all(|flow| self.bridge.has_learned(flow))
+            {
+                spared = None;
+            }
             let unwanted = self.bridge.groups.unwanted(self.openflow).await?;
             self.bridge.groups.distrust();
             let replacement = |ledger: &mut Ledger| {
@@ -129,7 +134,7 @@ impl Writer<'_> {
     fn is_unexpected(&self, event: &FlowEvent) -> bool {
         let ledger = self.bridge.ledger.borrow();
         match event {
-            FlowEvent::Set(flow) | FlowEvent::Removed(flow) if Some(flow.table) == self.bridge.learned_table() => false,
+            FlowEvent::Set(flow) | FlowEvent::Removed(flow) if self.bridge.has_learned(flow) => false,
             FlowEvent::Set(flow) => ledger.in_place_of(flow).as_ref() != Some(flow),
             FlowEvent::Removed(flow) => ledger.in_place_of(flow).is_some(),
             FlowEvent::Missed => true,
