@@ -7,7 +7,7 @@ pub fn converse(answers: impl IntoIterator<Item = Vec<u8>>, client: impl AsyncFn
     let (near, mut far) = tokio::io::duplex(1 << 20);
     let peer = async move {
         for answer in answers {
-            if far.read_buf(&mut Vec::with_capacity(1 << 16)).await.is_err() || far.write_all(&answer).await.is_err() {
+            if far.read_buf(&mut Vec::<u8>::with_capacity(1 << 16)).await.is_err() || far.write_all(&answer).await.is_err() {
                 return;
             }
         }

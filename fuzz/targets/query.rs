@@ -1,4 +1,6 @@
 //! The query string of a list request.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| _ = isospin_fuzz::list(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    isospin_fuzz::list(data);
+});
