@@ -32,6 +32,11 @@ fn entries_found_on_the_switch_are_checked_even_if_the_endpoints_came_first() {
 }
 
 #[test]
+fn a_bridge_that_is_made_again_before_the_switch_notices_gets_its_flows_back() {
+    assert_pass([649, 894]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),

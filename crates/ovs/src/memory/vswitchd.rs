@@ -6,7 +6,7 @@ use super::{
     Condition, State,
     bridge::{LiveBridge, LivePort},
 };
-use crate::{Action, Flow, Interface, Match, OfPort, OpenVswitch, Select, Transaction};
+use crate::{Action, Change, Flow, Interface, Match, OfPort, OpenVswitch, Select, Transaction};
 
 impl State {
     pub(super) fn reconfigure(&mut self) {
@@ -16,9 +16,13 @@ impl State {
         let (rows, mut news) = (&self.database.replica, Transaction::new());
         self.bridges.retain(|name, _| rows.bridges.named(name).is_some());
         self.clients.retain(|_, client| client.bridge.as_ref().is_none_or(|name| self.bridges.contains_key(name)));
+        let mut wipes = Vec::new();
         for row in rows.bridges.iter() {
             let bridge = self.bridges.entry(row.name.clone()).or_default();
-            bridge.set_mode(!row.controller.is_empty(), row.fail_mode.as_deref() == Some("secure"));
+            wipes.push((
+                row.name.clone(),
+                bridge.set_mode(!row.controller.is_empty(), row.fail_mode.as_deref() == Some("secure")),
+            ));
             let interfaces = rows.ports_of(row).flat_map(|port| rows.interfaces_of(port));
             bridge.attach(&row.name, interfaces.collect(), &self.devices, &self.pinned, &mut news);
         }
@@ -30,19 +34,23 @@ impl State {
                 news.set(Select::All, OpenVswitch::CUR_CFG, root.next_cfg);
             }
         }
+        for (bridge, changes) in wipes {
+            self.change_flows(&bridge, changes, None);
+        }
         self.commit(news);
-        self.signals.forwarding_changed.notify_one();
     }
 }
 
 impl LiveBridge {
-    /// A first controller wipes the flows, and so does another fail mode on a bridge without one.
-    fn set_mode(&mut self, controlled: bool, secure: bool) {
+    /// A first controller wipes the flows, and so does another fail mode on a bridge without one. Monitors hear of it.
+    fn set_mode(&mut self, controlled: bool, secure: bool) -> Vec<Change> {
         let mode = Some((controlled, secure && !controlled));
-        if std::mem::replace(&mut self.mode, mode) != mode {
-            let normal = (!controlled && !secure).then(|| Flow::new(0, 0, Match::new(), [Action::normal()]));
-            self.flows = normal.into_iter().map(|flow| (flow.key(), flow)).collect();
+        if std::mem::replace(&mut self.mode, mode) == mode {
+            return Vec::new();
         }
+        let normal = (!controlled && !secure).then(|| Flow::new(0, 0, Match::new(), [Action::normal()]));
+        let wipe = Change::RemoveAll { table: None, cookie: 0, mask: 0, matches: Match::new() };
+        [wipe].into_iter().chain(normal.map(Change::Add)).collect()
     }
 
     /// A number is given again only after a restart, which forgets the numbers that no open port has.
