@@ -37,6 +37,11 @@ fn a_bridge_that_is_made_again_before_the_switch_notices_gets_its_flows_back() {
 }
 
 #[test]
+fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
+    assert_pass([1747]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),

@@ -8,7 +8,10 @@ use std::{
 use isospin_model::{NetworkId, PortId, Segment};
 
 use super::{Ask, HostPort, HostState, Lookup, Query, Tick};
-use crate::msgs::{objects::Placement, resources::ResourceType};
+use crate::msgs::{
+    objects::{Placement, Port},
+    resources::ResourceType,
+};
 
 /// Stock's size. Its server works through a call one port at a time, so several small calls finish sooner.
 const BATCH: usize = 20;
@@ -64,6 +67,8 @@ pub(super) struct Reports {
     in_flight: BTreeSet<PortId>,
     unrefreshed: BTreeSet<NetworkId>,
     refreshing: BTreeSet<NetworkId>,
+    /// The port that last asked for each network's table.
+    spokesmen: BTreeMap<NetworkId, PortId>,
     /// The last search of `unrefreshed` found no port to ask with, and nothing has happened since.
     nothing_to_refresh: bool,
 }
@@ -76,6 +81,7 @@ impl Reports {
 
     pub(super) fn has_no_use_for(&mut self, network: NetworkId) {
         self.unrefreshed.remove(&network);
+        self.spokesmen.remove(&network);
     }
 
     fn queue(&mut self, port: PortId) {
@@ -158,6 +164,7 @@ impl HostState {
         let refreshes = networks.filter_map(|&network| Some((self.spokesman(network)?, network)));
         let refreshes = BTreeMap::from_iter(refreshes.take(BATCH));
         self.reports.nothing_to_refresh = refreshes.is_empty();
+        self.reports.spokesmen.extend(refreshes.iter().map(|(&port, &network)| (network, port)));
         let Reports { by_port, due, news, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
         let ports = if refreshes.is_empty() {
             let first = if news.is_subset(in_flight) { &*due } else { &*news };
@@ -224,6 +231,17 @@ impl HostState {
         let earlier = report.acknowledged.is_some_and(|(when, _)| when < pull_started);
         if earlier && unchanged && self.disputes(port, report.status) {
             self.reports.queue(port);
+        }
+    }
+
+    /// The server ignores a port that is not here, and this one may have left before it asked for its network's table.
+    pub(super) fn replace_lost_spokesman(&mut self, port: &Port) {
+        let is_here = |known: HostPort| matches!(known.placement, Placement::Here(_));
+        if self.reports.spokesmen.get(&port.network_id) == Some(&port.id)
+            && !self.confirmed(port.id).is_some_and(is_here)
+        {
+            self.reports.spokesmen.remove(&port.network_id);
+            self.reports.lacks_forwarding(port.network_id);
         }
     }
 

@@ -151,6 +151,9 @@ impl HostState {
         before.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.remove(&query, &id));
         after.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.insert(query, id));
         self.announce(before.as_ref(), after.as_ref());
+        if let Some(port) = before.as_ref().and_then(Item::as_port) {
+            self.replace_lost_spokesman(port);
+        }
 
         let needs = |item: &Option<Item>| BTreeSet::from_iter(item.iter().flat_map(|item| item.needs(&self.profile)));
         let (needed, needs) = (needs(&before), needs(&after));
