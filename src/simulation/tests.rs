@@ -42,6 +42,11 @@ fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
 }
 
 #[test]
+fn a_guest_plugged_as_another_leaves_inherits_no_flows() {
+    assert_pass([3667]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),

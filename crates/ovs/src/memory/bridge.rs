@@ -1,6 +1,6 @@
 //! A running bridge, and the switch's side of OpenFlow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::BufMut;
 
@@ -20,7 +20,8 @@ const ALL_TABLES: u8 = 0xff;
 pub(super) struct LiveBridge {
     pub flows: BTreeMap<FlowKey, Flow>,
     pub ports: BTreeMap<OfPort, LivePort>,
-    pub last_number: u32,
+    /// The port numbers that have been in use since ovs-vswitchd started.
+    pub given: BTreeSet<OfPort>,
     /// Whether it has a controller, and whether it is secure without one.
     pub mode: Option<(bool, bool)>,
 }

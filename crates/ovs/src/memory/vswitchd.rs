@@ -63,7 +63,7 @@ impl LiveBridge {
         news: &mut Transaction,
     ) {
         let before = BTreeMap::from_iter(std::mem::take(&mut self.ports).into_iter().map(|(at, port)| (port.name, at)));
-        let restarted = self.last_number == 0 && before.is_empty();
+        let restarted = self.given.is_empty();
         let kept = |row: &Interface| {
             before.get(&row.name).or(pinned.get(&row.name)).copied().or(row.number().filter(|_| restarted))
         };
@@ -73,12 +73,9 @@ impl LiveBridge {
                 _ if row.kind.is_empty() && !devices.contains(&row.name) => None,
                 _ if row.name == name => Some(OfPort::LOCAL),
                 Some(number) => Some(number),
-                None => {
-                    (self.last_number + 1..u32::MAX).map(OfPort).find(|at| !self.ports.contains_key(at)).inspect(|at| {
-                        self.last_number = at.0;
-                    })
-                }
+                None => (1..u32::MAX).map(OfPort).find(|number| !self.given.contains(number)),
             };
+            self.given.extend(number);
             let port = LivePort { name: row.name.clone(), peer: row.options.get("peer").cloned() };
             self.ports.extend(number.map(|number| (number, port)));
             let ofport = number.map_or(-1, |number| i64::from(number.0 as u16));
