@@ -8,19 +8,22 @@ mod peer;
 mod server;
 #[path = "../../src/settings/mod.rs"]
 mod settings;
+#[path = "../../crates/store/src/url.rs"]
+mod url;
 
 use isospin_oslo::config::Config;
 pub use peer::converse;
 pub use server::rest::list;
 use settings::{Program, Role, Settings};
+use url::DatabaseUrl;
 
 /// Stands in for the store's error, so that the database need not be built.
 #[derive(Debug, thiserror::Error)]
-#[error("no store")]
+#[error("{0}")]
 pub enum Error {
-    Conflict(()),
-    Unavailable(()),
-    Other,
+    Conflict(String),
+    Unavailable(String),
+    Refused(String),
 }
 
 /// Reads `text` as the configuration of each program, and says for how many it is valid.
