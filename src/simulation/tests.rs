@@ -38,12 +38,17 @@ fn a_bridge_that_is_made_again_before_the_switch_notices_gets_its_flows_back() {
 
 #[test]
 fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
-    assert_pass([1747]);
+    assert_pass([1747, 5690]);
 }
 
 #[test]
 fn a_guest_plugged_as_another_leaves_inherits_no_flows() {
-    assert_pass([3667]);
+    assert_pass([3667, 5634]);
+}
+
+#[test]
+fn a_port_that_waits_for_a_new_group_keeps_its_flows_when_the_switch_subtree_restarts() {
+    assert_pass([5696, 7663, 7692, 7769]);
 }
 
 #[test]

@@ -244,7 +244,10 @@ impl Pass<'_> {
         let (&Self { port, device, switch, life, .. }, &Wired { known, network, ofport, .. }) = (self, wired);
         let Plan { mut wanted, filtered, awaited, remembered, remarks, .. } = plan;
         if let Some(what) = awaited {
-            switch.takeover.unanswered(port.owner());
+            // A port that works has flows on the switch, which a take-over without it would remove.
+            if !port.reported_up.get() {
+                switch.takeover.unanswered(port.owner());
+            }
             self.wait(what);
             return Ok(());
         }
