@@ -50,6 +50,7 @@ fn attributes_are_set_by_those_whom_neutron_allows() -> Result<()> {
         ("name", json!("a"), "admin service manager owner guest"),
         ("device_owner", json!("compute:nova"), "admin service manager owner guest"),
         ("device_owner", json!("network:dhcp"), owners),
+        ("device_id", json!("reserved_dhcp_port"), owners),
         ("mac_address", json!("fa:16:3e:00:00:0#"), owners),
         ("fixed_ips", json!([{"ip_address": "10.0.0.20#"}]), owners),
         ("port_security_enabled", json!(false), owners),
@@ -65,6 +66,7 @@ fn attributes_are_set_by_those_whom_neutron_allows() -> Result<()> {
         (&own_port, "mac_address", json!("fa:16:3e:00:01:0#"), "admin service manager"),
         (&guests_port, "name", json!("a"), "admin service guest"),
         (&guests_port, "device_owner", json!("network:dhcp"), "admin service"),
+        (&guests_port, "device_id", json!(format!("dhcp1-{}", network.id())), "admin service"),
         (&guests_port, "port_security_enabled", json!(true), "admin service"),
         (&guests_port, "allowed_address_pairs", json!([{"ip_address": "10.0.0.9"}]), "admin service"),
     ] {

@@ -17,6 +17,7 @@ use crate::server::{
         self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
         object,
     },
+    scheduling::dhcp,
 };
 
 /// Those who may weaken what protects the other users of a network.
@@ -252,6 +253,15 @@ impl Port {
         body.apply("device_owner", &mut self.device_owner)?;
         if body.has("device_id") || body.has("device_owner") {
             self.check_device(cx)?;
+        }
+        // Whoever owns the port of the network's DHCP server can switch that off.
+        if body.has("device_id")
+            && dhcp::attracts_agents(&self.device_id, self.network_id)
+            && !cx.caller.is_global()
+            && !cx.caller.is_in(&self.network_project_id)
+        {
+            let rule = if verb == Verb::Create { "create_port:device_id" } else { "update_port:device_id" };
+            return Err(Error::forbidden(rule));
         }
         body.apply("dns_name", &mut self.dns_name)?;
         let binding = &mut self.bindings[0];

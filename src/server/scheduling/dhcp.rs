@@ -32,6 +32,11 @@ pub(crate) fn is_device_of(port_device: &str, network: NetworkId, host: &str) ->
     port_device.strip_prefix(&device_id(network, host)).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
 }
 
+/// Whether some host's agent may take a port with that `device_id` for its own. A stock one asks nothing else.
+pub(crate) fn attracts_agents(port_device: &str, network: NetworkId) -> bool {
+    port_device == RESERVED || (port_device.starts_with("dhcp") && port_device.contains(&network.to_string()))
+}
+
 /// Where DHCP is wanted: on each of these segments, or with `None` on the network as a whole.
 fn domains(cx: &Context, network: &Network) -> Result<BTreeSet<Option<SegmentId>>> {
     let mut domains = BTreeSet::new();
