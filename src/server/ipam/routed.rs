@@ -70,6 +70,20 @@ pub(crate) fn end_deferral(cx: &Context, port: &mut Port) -> Result<()> {
     addresses::assign(cx, &rest::fetch_in_use(&cx.elevated(), port.network_id)?, port, None)
 }
 
+/// Whether an address in the subnet would work where the port is. One that still waits for a host is nowhere yet.
+pub(crate) fn can_join(cx: &Context, port: &Port, subnet: &Subnet) -> Result<bool> {
+    let Some(segment) = subnet.segment_id else { return Ok(true) };
+    let (own, host) = (segment_of(cx, port)?, &port.binding().host);
+    if own.is_some_and(|own| own != segment) {
+        return Ok(false);
+    }
+    if host.is_empty() {
+        return Ok(own.is_some() || port.ip_allocation != IpAllocation::Deferred);
+    }
+    let network: Network = rest::fetch(&cx.elevated(), port.network_id)?;
+    Ok(segments_on(cx, &network, host)?.contains(&segment))
+}
+
 /// Refuses a host on which the port's addresses would not work.
 pub(crate) fn check_host(cx: &Context, port: &Port) -> Result<()> {
     let host = &port.binding().host;

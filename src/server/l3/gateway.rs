@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{GATEWAY_OWNER, bad, check_distinct, floating_ips::external_network};
 use crate::server::{
     Context, Error, Result,
+    ipam::routed,
     policy::Who,
     records::{FloatingIp, Gateway, Network, Port, Router, Subnet},
     rest::{self, Field, Kind, Resource},
@@ -104,7 +105,8 @@ pub(super) fn adopt_subnet(cx: &Context, subnet: &Subnet) -> Result<()> {
     let routers = cx.find::<Router>("gateway_network_id", subnet.network_id)?;
     let open = subnet.service_types.is_empty() || subnet.service_types.contains(GATEWAY_OWNER);
     for port in cx.get_many::<Port>(routers.iter().filter_map(|router| Some(router.gateway?.port_id)))? {
-        if open && port.fixed_ips.iter().all(|ip| ip.ip_address.is_ipv4() != subnet.cidr.addr().is_ipv4()) {
+        let lacking = port.fixed_ips.iter().all(|ip| ip.ip_address.is_ipv4() != subnet.cidr.addr().is_ipv4());
+        if open && lacking && routed::can_join(cx, &port, subnet)? {
             let mut addresses: Vec<_> = port.fixed_ips.iter().map(|ip| json!(ip)).collect();
             addresses.push(json!({"subnet_id": subnet.id}));
             match rest::update::<Port>(cx, port.id, &json!({"fixed_ips": addresses})) {
