@@ -223,6 +223,9 @@ fn reserve_address(cx: &Context, id: FloatingIpId, network: &Network, body: &Bod
         "ip_address": body.get::<Value>("floating_ip_address")?,
     };
     wanted.retain(|_, value| !value.is_null());
+    if wanted.is_empty() && subnets.iter().any(|subnet| subnet.segment_id.is_some()) {
+        return Err(bad("floatingip", format_args!("network {} is a routed one, so name a subnet_id", network.id)));
+    }
     let mut port =
         json!({"project_id": "", "network_id": network.id, "device_id": id, "device_owner": FLOATING_IP_OWNER});
     if !wanted.is_empty() {
