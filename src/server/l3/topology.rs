@@ -49,6 +49,8 @@ pub(crate) fn requirements(cx: &Context) -> Result<Requirements> {
 
 /// The project's network, which is made if it has none.
 pub(crate) fn ensure(cx: &Context, project_id: &str) -> Result<NetworkId> {
+    // A missing document cannot be locked, and a second builder may run out of addresses before it loses the race.
+    cx.lock_name(format_args!("topology:{project_id}"))?;
     if let Some(known) = cx.lock::<Topology>(project_id)?
         && cx.get::<Network>(known.network_id)?.is_some()
     {
