@@ -14,6 +14,7 @@ mod lenient;
 mod method;
 pub(crate) mod network_info;
 pub(crate) mod objects;
+pub(crate) mod owners;
 pub(crate) mod resources;
 pub(crate) mod router_info;
 pub(crate) mod topics;

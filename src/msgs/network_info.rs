@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId, SegmentId, SubnetId};
 use serde::{Deserialize, Deserializer};
 
-use super::lenient;
+use super::{lenient, owners};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 pub(crate) struct NetworkInfo {
@@ -122,8 +122,7 @@ impl Port {
     }
 
     pub(crate) fn is_router_interface(&self) -> bool {
-        let owners = ["router_interface", "ha_router_replicated_interface", "router_interface_distributed"];
-        self.device_owner.strip_prefix("network:").is_some_and(|owner| owners.contains(&owner))
+        owners::is_router_interface(&self.device_owner)
     }
 }
 

@@ -11,15 +11,16 @@ use super::Agent;
 use crate::msgs::{
     Target,
     l3::{ArpChange, ArpEntry, GetPortsBySubnet},
+    owners,
     router_info::{Neighbour, RouterInfo},
     topics,
 };
 
 /// Ports whose addresses are answered for elsewhere, or by another MAC address than their own.
 const NOT_NEIGHBOURS: [&str; 5] = [
-    "network:router_interface",
-    "network:router_interface_distributed",
-    "network:ha_router_replicated_interface",
+    owners::ROUTER_INTERFACE,
+    owners::DISTRIBUTED_INTERFACE,
+    owners::REPLICATED_INTERFACE,
     "neutron:LOADBALANCER",
     "neutron:LOADBALANCERV2",
 ];

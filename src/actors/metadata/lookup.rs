@@ -8,12 +8,10 @@ use serde_json::{Value, json};
 use super::Scope;
 use crate::{
     bus::{Bus, RpcError},
-    msgs::{Target, dhcp::GetPorts, topics},
+    msgs::{Target, dhcp::GetPorts, owners::ROUTER_INTERFACES, topics},
 };
 
 const PATIENCE: Duration = Duration::from_secs(25);
-const ROUTER_INTERFACES: [&str; 3] =
-    ["network:router_interface", "network:router_interface_distributed", "network:ha_router_replicated_interface"];
 
 pub(super) struct Instance {
     pub id: String,

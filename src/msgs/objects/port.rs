@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Object, Versioned, children, data, prefix};
+use crate::msgs::owners::{DISTRIBUTED_INTERFACE, REPLICATED_INTERFACE, ROUTER_SNAT};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Port {
@@ -73,13 +74,12 @@ impl Placement {
     }
 }
 
-const DISTRIBUTED_OWNER: &str = "network:router_interface_distributed";
-const FAILING_OVER_OWNERS: [&str; 2] = ["network:ha_router_replicated_interface", "network:router_centralized_snat"];
+const FAILING_OVER_OWNERS: [&str; 2] = [REPLICATED_INTERFACE, ROUTER_SNAT];
 
 impl Port {
     /// Whether it is a distributed router's, and so bound and active on many hosts at once.
     pub(crate) fn is_distributed(&self) -> bool {
-        self.device_owner == DISTRIBUTED_OWNER
+        self.device_owner == DISTRIBUTED_INTERFACE
     }
 
     /// Whether it is on a tenant's side of a router that may have standbys.
@@ -254,7 +254,7 @@ impl Object for Port {
             .filter_map(|allocation| Some((allocation.ip_address, allocation.subnet_id?)))
             .collect();
         let bindings = match wire.device_owner.as_deref() {
-            Some(DISTRIBUTED_OWNER) => WireBinding::distributed(&wire.binding_levels),
+            Some(DISTRIBUTED_INTERFACE) => WireBinding::distributed(&wire.binding_levels),
             _ => wire.bindings.into_iter().map(|binding| binding.read(&wire.binding_levels)).collect(),
         };
         Ok(Self {

@@ -7,7 +7,10 @@ use isospin_store::{Document, Index};
 use serde::{Deserialize, Serialize};
 
 use super::{Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
-use crate::server::ml2::{Binding, Blocks, Copies, PortStatus};
+use crate::{
+    msgs::owners,
+    server::ml2::{Binding, Blocks, Copies, PortStatus},
+};
 
 records!(Port);
 
@@ -73,13 +76,13 @@ pub(crate) struct DhcpOption {
 
 impl Port {
     pub const DHCP: &str = "network:dhcp";
-    pub const ROUTER_INTERFACE: &str = "network:router_interface";
-    pub const DISTRIBUTED_INTERFACE: &str = "network:router_interface_distributed";
-    pub const REPLICATED_INTERFACE: &str = "network:ha_router_replicated_interface";
-    pub const ROUTER_SNAT: &str = "network:router_centralized_snat";
+    pub const ROUTER_INTERFACE: &str = owners::ROUTER_INTERFACE;
+    pub const DISTRIBUTED_INTERFACE: &str = owners::DISTRIBUTED_INTERFACE;
+    pub const REPLICATED_INTERFACE: &str = owners::REPLICATED_INTERFACE;
+    pub const ROUTER_SNAT: &str = owners::ROUTER_SNAT;
 
     pub fn is_router_interface(&self) -> bool {
-        [Self::ROUTER_INTERFACE, Self::DISTRIBUTED_INTERFACE, Self::REPLICATED_INTERFACE].contains(&&*self.device_owner)
+        owners::is_router_interface(&self.device_owner)
     }
 
     pub fn is_distributed(&self) -> bool {

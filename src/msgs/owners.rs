@@ -1,0 +1,13 @@
+//! The `device_owner` of routers' ports, by which servers and agents know them.
+
+pub(crate) const ROUTER_INTERFACE: &str = "network:router_interface";
+pub(crate) const DISTRIBUTED_INTERFACE: &str = "network:router_interface_distributed";
+pub(crate) const REPLICATED_INTERFACE: &str = "network:ha_router_replicated_interface";
+pub(crate) const ROUTER_SNAT: &str = "network:router_centralized_snat";
+
+/// An interface of any kind of router.
+pub(crate) const ROUTER_INTERFACES: [&str; 3] = [ROUTER_INTERFACE, DISTRIBUTED_INTERFACE, REPLICATED_INTERFACE];
+
+pub(crate) fn is_router_interface(owner: &str) -> bool {
+    ROUTER_INTERFACES.contains(&owner)
+}
