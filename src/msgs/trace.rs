@@ -5,7 +5,7 @@ use std::{fmt, net::IpAddr};
 use isospin_model::{Mac, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{control::Question, objects::Direction};
+use super::{control::Question, objects::Direction, owners};
 
 /// A packet between a port on this host and some peer.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -183,7 +183,9 @@ impl fmt::Display for Step {
             }
             Self::Balanced => f.write_str("for a VIP, so hashed over the load balancers that are alive"),
             Self::Flooded => f.write_str("flooded, since it is for no one known address"),
-            Self::Delivered { port, device_owner } if device_owner.starts_with("network:router") => {
+            Self::Delivered { port, device_owner }
+                if device_owner.starts_with("network:router") || owners::is_router_interface(device_owner) =>
+            {
                 write!(f, "handed to the router at port {port}")
             }
             Self::Delivered { port, .. } => write!(f, "delivered to port {port}"),

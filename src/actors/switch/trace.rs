@@ -10,6 +10,7 @@ use super::{Switch, bridge::Link, network::Network, roster::port_id};
 use crate::{
     msgs::{
         objects::{Address, Direction, Port, Remote},
+        owners,
         trace::{AllowingRule, Journey, Step, Trace},
     },
     plan::{
@@ -111,7 +112,7 @@ fn guess_mac(switch: &Switch, port: &Port, neighbours: &[Local], question: &Trac
     if let Some(mac) = here.or_else(elsewhere).or_else(vip) {
         return (mac, None);
     }
-    let router = neighbours.iter().find(|other| other.port.device_owner.starts_with("network:router_interface"));
+    let router = neighbours.iter().find(|other| owners::is_router_interface(&other.port.device_owner));
     match router.filter(|_| question.next_hop.is_none()) {
         Some(router) => {
             (router.port.mac, Some(format!("{peer} is taken to lie beyond the router at port {}", router.port.id)))
