@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use ipnet::IpNet;
 use isospin_model::{FloatingIpId, Mac, NetworkId, RouterId, SubnetId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -147,4 +148,10 @@ pub(crate) struct ArpEntry {
     pub ip_address: IpAddr,
     pub mac_address: Mac,
     pub subnet_id: SubnetId,
+}
+
+/// The address of an allowed pair that names only one, and so gets an ARP entry.
+pub(crate) fn single_address(text: &str) -> Option<IpAddr> {
+    let prefix = || text.parse().ok().filter(|it: &IpNet| it.prefix_len() == it.max_prefix_len()).map(|it| it.addr());
+    text.parse().ok().or_else(prefix)
 }

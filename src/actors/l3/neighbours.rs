@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::Result;
-use ipnet::IpNet;
 use isospin_model::{Mac, SubnetId};
 use serde::Deserialize;
 
 use super::Agent;
 use crate::msgs::{
     Target,
-    l3::{ArpChange, ArpEntry, GetPortsBySubnet},
+    l3::{ArpChange, ArpEntry, GetPortsBySubnet, single_address},
     owners,
     router_info::{Neighbour, RouterInfo},
     topics,
@@ -85,10 +84,6 @@ fn addresses(mut ports: Vec<Neighbour>, subnet: SubnetId) -> BTreeMap<IpAddr, Ma
             .filter(|fixed| fixed.subnet_id == subnet)
             .map(|fixed| (fixed.ip_address, port.mac_address))
     });
-    let one_address = |text: &str| match text.parse::<IpNet>() {
-        Ok(prefix) => (prefix.prefix_len() == prefix.max_prefix_len()).then(|| prefix.addr()),
-        Err(_) => text.parse().ok(),
-    };
     let pairs = ports.iter().flat_map(|port| &port.allowed_address_pairs);
-    fixed.chain(pairs.filter_map(|pair| Some((one_address(&pair.ip_address)?, pair.mac_address)))).collect()
+    fixed.chain(pairs.filter_map(|pair| Some((single_address(&pair.ip_address)?, pair.mac_address)))).collect()
 }

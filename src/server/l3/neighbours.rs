@@ -3,7 +3,6 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use ipnet::IpNet;
 use isospin_model::{Mac, SubnetId};
 use isospin_store::Change;
 
@@ -11,7 +10,7 @@ use super::outposts;
 use crate::{
     msgs::{
         Target,
-        l3::{AddArpEntry, ArpChange, ArpEntry, DelArpEntry},
+        l3::{AddArpEntry, ArpChange, ArpEntry, DelArpEntry, single_address},
         topics::L3_AGENT,
     },
     server::{
@@ -23,11 +22,6 @@ use crate::{
 /// An unbound port only reserves an address, which another port may use as an allowed pair.
 pub(crate) fn is_neighbour(port: &Port) -> bool {
     port.binding().level.is_some() && !port.is_router_interface()
-}
-
-fn single_address(text: &str) -> Option<IpAddr> {
-    let prefix = || text.parse().ok().filter(|it: &IpNet| it.prefix_len() == it.max_prefix_len()).map(|it| it.addr());
-    text.parse().ok().or_else(prefix)
 }
 
 fn entries(cx: &Context, port: Option<&Port>) -> Result<BTreeSet<(SubnetId, IpAddr, Mac)>> {
