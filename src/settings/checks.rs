@@ -191,6 +191,14 @@ impl Checker<'_> {
             "ha_vrrp_auth_password",
             "must be ASCII without spaces, quotes, \\, #, ! or braces",
         );
+        // keepalived.conf names the health check by its path, inside two pairs of quotes.
+        let breaks_out = |letter: char| letter.is_control() || "\"'\\#!$".contains(letter);
+        self.require(
+            l3.ha_vrrp_health_check_interval.is_zero() || !l3.ha_confs_path.to_string_lossy().contains(breaks_out),
+            DEFAULT,
+            "ha_confs_path",
+            "with ha_vrrp_health_check_interval, must have no control characters, quotes, \\, #, ! or $",
+        );
         let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
         self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
     }

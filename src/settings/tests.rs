@@ -69,6 +69,14 @@ fn load_balancers_need_vxlan_the_arp_responder_and_fields_that_exist() {
 }
 
 #[test]
+fn what_keepalived_would_misread_is_refused() {
+    let said = |options: &str| problems(Role::L3, &format!("[DEFAULT]\n{options}")).join("\n");
+    assert_eq!(said("ha_confs_path = /srv/it's"), "");
+    assert!(said("ha_confs_path = /srv/it's\nha_vrrp_health_check_interval = 5").contains("ha_confs_path"));
+    assert!(said("ha_vrrp_auth_password = a}b").contains("ha_vrrp_auth_password"));
+}
+
+#[test]
 fn every_wrong_value_is_reported_with_its_line() {
     let text = "[ovs]\nlocal_ip = 10.0.0.1 # eth0\nbridge_mappings = a:br-a,a:br-b\n[agent]\ndscp = 64\n\
                 tunnel_types = vxlan,stt";
