@@ -5,6 +5,8 @@ pub mod scene;
 #[path = "../routers/site.rs"]
 pub mod site;
 
+use std::fs;
+
 use isospin_lab::{Flavor, Host, OUTSIDE_IP, Result, Role, eventually};
 use scene::{ECHO, Scene, cloud};
 
@@ -22,7 +24,12 @@ fn take_over(node: &Host) -> Result<()> {
 
 /// Starts with stock agents on one node and ours on the others, and takes that node over under traffic.
 fn beside_and_after_stock_on(number: usize, kind: &str) -> Result<()> {
-    let scene = Scene::new(cloud().stock(&[Role::Server]).stock_on(number, &ROLES).up()?, &[kind])?;
+    let lab = cloud().stock(&[Role::Server]).stock_on(number, &ROLES).prepare()?;
+    // A stock agent forwards ports only when it is told to.
+    let l3_options = lab.node(number).path("etc/l3_agent.ini");
+    fs::write(&l3_options, fs::read_to_string(&l3_options)? + "[agent]\nextensions = port_forwarding\n")?;
+    lab.start()?;
+    let scene = Scene::new(lab, &[kind])?;
     scene.routes()?;
     scene.translates()?;
     println!("routed beside the stock agents of node{number}");

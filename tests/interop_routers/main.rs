@@ -96,6 +96,12 @@ fn the_active_snat_half_of_a_distributed_router_is_taken_over_in_place() -> Resu
     if pair.settled()?.0.name() != stock.name() {
         fail_over(&pair, gateway)?;
     }
+    // The stock server moves the bindings one by one, many seconds after the election, and each move costs packets.
+    let owners = "device_owner=network:router_gateway&device_owner=network:router_centralized_snat";
+    wait_within(SLOW, "the router's ports have followed it", || {
+        let ports = pair.site.lab.api().list(&format!("ports?{owners}"))?;
+        Ok(ports.iter().all(|port| port["binding:host_id"] == stock.name() && port["status"] == "ACTIVE").then_some(()))
+    })?;
     let (keepalived, pings) = (pair.keepalived(stock)?, pair.guest.stream_ping(OUTSIDE_IP)?);
     take_over(stock)?;
     assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));

@@ -39,6 +39,11 @@ fn the_network_api_tests_pass() -> Result<()> {
     let external = json!({"name": "public", "router:external": true, "provider:network_type": "flat", "provider:physical_network": "physnet1"});
     let public = api.create("networks", external)?;
     api.subnet(&public, "198.18.2.0/24", json!({"enable_dhcp": false}))?;
+    // Without these, the tests of auto-allocated topologies skip themselves.
+    for (prefix, length) in [("10.200.0.0/16", 26), ("2001:db8:200::/48", 64)] {
+        let pool = json!({"name": "default", "prefixes": [prefix], "default_prefixlen": length, "is_default": true, "shared": true});
+        api.create("subnetpools", pool)?;
+    }
     let aliases: Vec<String> = api.list("extensions")?.iter().map(|it| it.text("alias").to_owned()).collect();
     let config = include_str!("tempest.conf").replace("PUBLIC", public.id());
     fs::write(format!("{work}/excluded.txt"), include_str!("excluded.txt"))?;
