@@ -122,7 +122,10 @@ impl Cloud {
         // What a lost message left behind, and traffic does not show, goes with the next pull.
         let healed = match self.steady_inventory(self.setup.quiet()) {
             Ok(healed) => healed,
-            Err(error) => return Ok(self.journal.violation(Check::Fresh, format!("{error:#}"))),
+            Err(error) => {
+                self.journal.violation(Check::Fresh, format!("{error:#}"));
+                return Ok(());
+            }
         };
         self.traffic.stop_watching();
         self.journal.say(format_args!("wiping every node, to compare {} facts with a fresh start", healed.len()));

@@ -77,7 +77,7 @@ fn distributed() -> Value {
     let floating = |digit, host| {
         json!({
             "id": id(digit), "floating_ip_address": format!("192.0.2.{}", digit + 16),
-            "fixed_ip_address": format!("10.0.0.{}", digit + 1), "host": host, "dvr_snat_bound": host == "",
+            "fixed_ip_address": format!("10.0.0.{}", digit + 1), "host": host, "dvr_snat_bound": host.is_empty(),
         })
     };
     router["distributed"] = json!(true);
