@@ -74,7 +74,7 @@ fn distributed() -> Value {
     agent_gateway["subnets"][0]["gateway_ip"] = json!("192.0.2.1");
     let mut snat = [port(8, &[("10.0.0.2", "10.0.0.0/24")]), port(9, &[("2001:db8:1::2", "2001:db8:1::/64")])];
     (snat[0]["network_id"], snat[1]["network_id"]) = (json!(id(2)), json!(id(3)));
-    let floating = |digit, host| {
+    let floating = |digit, host: &str| {
         json!({
             "id": id(digit), "floating_ip_address": format!("192.0.2.{}", digit + 16),
             "fixed_ip_address": format!("10.0.0.{}", digit + 1), "host": host, "dvr_snat_bound": host.is_empty(),
