@@ -32,7 +32,13 @@ fn attributes_are_set_by_those_whom_neutron_allows() -> Result<()> {
         ("guest", acting_as(&lab, "blue", "member")),
     ];
     let (owner, guest) = (&callers[3].1, &callers[5].1);
-    let network = owner.network("10.0.0.0/24")?;
+    let network = owner.create("networks", json!({}))?;
+    // Addresses are drawn at random, and must miss those that are asked for below.
+    owner.subnet(
+        &network,
+        "10.0.0.0/24",
+        json!({"allocation_pools": [{"start": "10.0.0.10", "end": "10.0.0.199"}]}),
+    )?;
     lab.api().update(&network, json!({"shared": true}))?;
     let (own_port, guests_port) = (owner.port(&network)?.path(), guest.port(&network)?.path());
     let (owners, members) = ("admin service manager owner", "admin manager owner guest");
