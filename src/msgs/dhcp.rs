@@ -3,8 +3,18 @@
 use isospin_model::{NetworkId, PortId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use uuid::Uuid;
 
 use super::method;
+
+/// The `device_id` of a DHCP port that waits, with its address, for the network's next agent.
+pub(crate) const RESERVED: &str = "reserved_dhcp_port";
+
+/// The `device_id` that the agent on `host` gives its port.
+pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
+    let name = host.split('.').next().unwrap_or(host);
+    format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
+}
 
 /// Every network scheduled to the host. An agent that has not reported its state gets none.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -52,6 +52,16 @@ fn a_port_that_waits_for_a_new_group_keeps_its_flows_when_the_switch_subtree_res
 }
 
 #[test]
+fn a_port_that_went_down_unheard_takes_its_tunnel_along_when_deleted() {
+    assert_pass([7436]);
+}
+
+#[test]
+fn a_network_that_returns_at_once_stays_in_the_tree() {
+    assert_pass([9251]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),

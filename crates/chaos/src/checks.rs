@@ -18,6 +18,7 @@ use crate::{
 
 /// One cause can make hundreds of differences.
 const MOST_REPORTED: usize = 40;
+const KEEP_STALE_FLOWS: [&str; 3] = ["3.1.0", "3.1.1", "3.1.2"];
 const BETWEEN_PURGES: Duration = Duration::from_secs(25);
 /// A soak's first third is for pools and buffers to fill, and the other two are compared.
 const FEWEST_SAMPLES: usize = 9;
@@ -90,9 +91,13 @@ impl Cloud {
         since.filter(|_| self.judge(Check::Allowed, inactive))
     }
 
-    /// The userspace datapath of Open vSwitch 3.1 can keep a cached flow that its tables no longer imply, for as long
-    /// as packets use it. That is nothing an agent can see, and emptying the cache hides no mistake in the tables.
+    /// Where two cached flows overlap, the userspace datapath of some releases updates the wrong one, and the other
+    /// keeps its old actions while packets use it. No agent can see that, and a purge hides no mistake in the tables.
     fn purge_caches(&self) -> Result<()> {
+        let version = self.lab.node(1).sh("ovs-vswitchd --version")?;
+        if !version.split_whitespace().any(|word| KEEP_STALE_FLOWS.contains(&word)) {
+            return Ok(());
+        }
         self.journal.say("not settled yet; emptying the switches' caches");
         self.journal.record(|report| report.purges.push(self.journal.now()));
         self.lab.nodes().try_for_each(|node| node.flush_datapath())

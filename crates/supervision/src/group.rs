@@ -16,7 +16,7 @@ use crate::{Child, Exit, ExitKind, Life, Policy, State, node::Node, supervisor::
 ///
 /// Membership belongs to this handle and outlasts the supervisor: when the group's place in the tree restarts, every
 /// member is started again. A member that ends for good, as a transient or temporary one may, leaves the group. Two
-/// members must not have the same name.
+/// members must not have the same name; one that takes the name of a member that has left starts once that has stopped.
 pub struct Group<K>(Rc<Shared<K>>);
 
 struct Shared<K> {
@@ -24,6 +24,8 @@ struct Shared<K> {
     members: RefCell<BTreeMap<K, Rc<Child>>>,
     /// Keys that joined or left since the supervisor last looked.
     touched: RefCell<BTreeSet<K>>,
+    /// Keys whose members wait for the name of one that is stopping.
+    namesakes: RefCell<BTreeSet<K>>,
     changed: Notify,
     /// What the tree shows, which trails `members` while a member stops or the group is down.
     shown: RefCell<BTreeMap<K, Arc<Node>>>,
@@ -62,8 +64,8 @@ impl<K: Ord + Clone + 'static> Group<K> {
 
     /// An empty group that applies `policy` to each member.
     pub fn with_policy(policy: Policy) -> Self {
-        let (members, touched, shown) = Default::default();
-        Self(Rc::new(Shared { policy, members, touched, changed: Notify::new(), shown }))
+        let (members, touched, namesakes, shown) = Default::default();
+        Self(Rc::new(Shared { policy, members, touched, namesakes, changed: Notify::new(), shown }))
     }
 
     /// Adds a member unless `key` has one, and says whether it did. It starts once any earlier member with this key
@@ -134,6 +136,10 @@ impl<K: Ord + Clone + 'static> Group<K> {
                     (Some(member), Some(child)) if Rc::ptr_eq(&member.child, &child) => {}
                     (Some(member), _) => member.stop(&removed),
                     (None, None) => self.hide(&key, &life),
+                    (None, Some(child)) if self.is_name_being_vacated(&key, &child, &life) => {
+                        self.hide(&key, &life);
+                        self.0.namesakes.borrow_mut().insert(key);
+                    }
                     (None, Some(child)) => {
                         let (stop, stopped) = oneshot::channel();
                         let (has_started, start) = oneshot::channel();
@@ -198,9 +204,20 @@ impl<K: Ord + Clone + 'static> Group<K> {
         }
     }
 
-    fn hide(&self, key: &K, group: &Life) {
-        if let Some(node) = self.0.shown.borrow_mut().remove(key) {
-            group.node().forget(node.name());
+    /// The tree knows members by name, so two of one name would share a node, and the first to end would remove it.
+    fn is_name_being_vacated(&self, key: &K, child: &Child, group: &Life) -> bool {
+        let Some(taken) = group.node().child(&child.name) else { return false };
+        let (shown, members) = (self.0.shown.borrow(), self.0.members.borrow());
+        if shown.get(key).is_some_and(|own| Arc::ptr_eq(own, &taken)) {
+            return false;
         }
+        let holder = shown.iter().find(|(_, node)| Arc::ptr_eq(node, &taken));
+        holder.is_some_and(|(holder, _)| members.get(holder).is_none_or(|wanted| wanted.name != child.name))
+    }
+
+    fn hide(&self, key: &K, group: &Life) {
+        let Some(node) = self.0.shown.borrow_mut().remove(key) else { return };
+        group.node().forget(node.name());
+        self.0.namesakes.take().into_iter().for_each(|namesake| self.touch(namesake));
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     },
     host::{files, netfilter, netns::Netns},
     msgs::{
-        dhcp::ReleaseDhcpPort,
+        dhcp::{ReleaseDhcpPort, device_id},
         network_info::{NetworkInfo, Port},
     },
     plan::dnsmasq::{
@@ -193,7 +193,7 @@ impl Network {
         }
         self.agent.ready.forget(network_id);
         self.agent.set_awaited(network_id, None);
-        let release = ReleaseDhcpPort { network_id, device_id: port::device_id(network_id, &host), host };
+        let release = ReleaseDhcpPort { network_id, device_id: device_id(network_id, &host), host };
         if let Err(error) = self.agent.bus.call_server(&release).await {
             warn!("could not give the DHCP port back: {error}");
         }

@@ -8,13 +8,14 @@ use std::{
     net::IpAddr,
 };
 
-use isospin_model::{Mac, NetworkId, TunnelType};
+use isospin_model::{Mac, NetworkId, PortId, TunnelType};
 use serde::{Deserialize, Serialize};
 
 use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Received, Tick, Ticket};
 use crate::msgs::{
     l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint},
     objects::{Binding, Port},
+    resources::ResourceType,
 };
 
 /// Where a network's frames go.
@@ -94,6 +95,9 @@ pub(super) struct Overlay {
     /// Deletions that a `tunnel_sync` in flight may not know of.
     withdrawn: BTreeMap<(TunnelType, IpAddr), Tick>,
     tables: BTreeMap<NetworkId, Table>,
+    /// Ports that were not ACTIVE when a pull let entries stand for their sake. Their removal may have been missed,
+    /// and then no other is cast when they go.
+    doubted: BTreeMap<PortId, NetworkId>,
 }
 
 impl Overlay {
@@ -194,6 +198,7 @@ impl HostState {
 
     pub(super) fn forget_forwarding(&mut self, network: NetworkId) {
         self.reports.has_no_use_for(network);
+        self.overlay.doubted.retain(|_, its| *its != network);
         if self.overlay.tables.remove(&network).is_some() {
             self.changed.insert(Key::Forwarding(network));
         }
@@ -299,6 +304,36 @@ impl HostState {
                 table.unicast.retain(|mac, _| !unicast.contains(mac));
                 table.arp.retain(|ip, _| !arp.contains(ip));
             });
+            self.doubt(network, &ports, started);
+        }
+    }
+
+    fn doubt(&mut self, network: NetworkId, ports: &[&Port], started: Tick) {
+        let Some(table) = self.overlay.tables.get(&network) else { return };
+        let (active, inactive): (Vec<&Port>, Vec<_>) = ports.iter().partition(|port| port.status == "ACTIVE");
+        let unproven = |&remote: &IpAddr| !active.iter().any(|port| self.may_be_behind(port, remote));
+        let unproven = Vec::from_iter(table.flood.keys().copied().filter(unproven));
+        let answered = BTreeSet::from_iter(table.arp.values().map(|&(mac, _)| mac));
+        let keeps_entries = |port: &&Port| {
+            table.unicast.contains_key(&port.mac)
+                || answered.contains(&port.mac)
+                || unproven.iter().any(|&remote| self.may_be_behind(port, remote))
+        };
+        let doubted = Vec::from_iter(inactive.into_iter().filter(keeps_entries));
+        self.overlay.doubted.retain(|_, its| *its != network);
+        for port in doubted {
+            self.overlay.doubted.insert(port.id, network);
+            let id = (ResourceType::Port, port.id.0);
+            if self.past.is_deleted(id) || self.past.outdates(id, port.revision, started) {
+                self.reconsider(port.id);
+            }
+        }
+    }
+
+    /// The port has changed or gone.
+    pub(super) fn reconsider(&mut self, port: PortId) {
+        if let Some(network) = self.overlay.doubted.remove(&port) {
+            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 

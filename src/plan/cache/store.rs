@@ -17,6 +17,9 @@ pub(super) enum Source {
 
 impl HostState {
     pub(crate) fn pushed(&mut self, item: Item) {
+        if let Some(port) = item.as_port() {
+            self.reconsider(port.id);
+        }
         self.offer(item, Source::Push);
     }
 
@@ -25,6 +28,9 @@ impl HostState {
         self.replace((kind, id), None);
         if let Some(query) = Query::only((kind, id)) {
             self.learn(query, Knowledge::Confirmed);
+        }
+        if kind == ResourceType::Port {
+            self.reconsider(PortId(id));
         }
         // No deletion is pushed for the group's rules, nor for those that name it as their remote.
         if kind == ResourceType::SecurityGroup {

@@ -3,17 +3,17 @@
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_model::{NetworkId, PortId, RouterId};
+use isospin_model::{PortId, RouterId};
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use crate::{
-    msgs::network_info::{NetworkInfo, Port, Subnet},
+    msgs::{
+        dhcp::{RESERVED, device_id},
+        network_info::{NetworkInfo, Port, Subnet},
+    },
     plan::namespace::{self, Device, Layout, LinkKind, METADATA_V4, METADATA_V6},
     settings::Settings,
 };
-
-const RESERVED: &str = "reserved_dhcp_port";
 
 /// One request for a port, with the attributes to send.
 #[derive(Debug, PartialEq)]
@@ -28,12 +28,6 @@ pub(crate) enum Metadata {
     Network,
     /// The guests behind this router, which reach the namespace over a network in 169.254.0.0/16.
     Router(RouterId),
-}
-
-/// The `device_id` that marks a host's port.
-pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
-    let short = host.split('.').next().unwrap_or(host);
-    format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, short.as_bytes()))
 }
 
 /// This host's port. On a routed network, stock Neutron appends the segmentation id to its `device_id`.

@@ -7,6 +7,7 @@ use super::{
     port::{Claim, Metadata},
     *,
 };
+use crate::msgs::dhcp;
 
 const NETWORK: &str = "6826ede3-1a53-4209-b013-f7f4c8e84be2";
 
@@ -19,7 +20,7 @@ pub(crate) fn id(digit: u8) -> String {
 pub(crate) fn port(digit: u8, owner: &str, addresses: &[(u8, &str)]) -> Value {
     let fixed_ips: Vec<_> =
         addresses.iter().map(|(subnet, ip)| json!({"subnet_id": id(*subnet), "ip_address": ip})).collect();
-    let device_id = if owner == Port::DHCP_OWNER { port::device_id(NETWORK.parse().unwrap(), "node1") } else { id(15) };
+    let device_id = if owner == Port::DHCP_OWNER { dhcp::device_id(NETWORK.parse().unwrap(), "node1") } else { id(15) };
     json!({
         "id": id(digit), "network_id": NETWORK, "mac_address": format!("fa:16:3e:00:00:0{digit}"),
         "device_owner": owner, "device_id": device_id, "fixed_ips": fixed_ips, "revision_number": 1,
@@ -111,7 +112,7 @@ fn a_port_change_leaves_the_arguments_alone() {
 
 #[test]
 fn the_device_id_is_stock_neutrons() {
-    let device_id = port::device_id(NETWORK.parse().unwrap(), "node1.example.org");
+    let device_id = dhcp::device_id(NETWORK.parse().unwrap(), "node1.example.org");
     assert_eq!(device_id, format!("dhcp8461c769-9756-5dd2-a662-868702182d0e-{NETWORK}"));
 }
 

@@ -8,8 +8,8 @@ use crate::{
     msgs::{
         agent::DHCP_AGENT,
         dhcp::{
-            CreateDhcpPort, DhcpReadyOnPorts, GetActiveNetworksInfo, GetNetworkInfo, PortBody, ReleaseDhcpPort,
-            UpdateDhcpPort,
+            CreateDhcpPort, DhcpReadyOnPorts, GetActiveNetworksInfo, GetNetworkInfo, PortBody, RESERVED,
+            ReleaseDhcpPort, UpdateDhcpPort,
         },
     },
     server::{
@@ -99,7 +99,7 @@ pub(crate) fn update_dhcp_port(cx: &Context, call: &UpdateDhcpPort) -> Result<Op
     let Some(network) = cx.get::<Port>(call.port_id)?.map(|port| port.network_id) else { return Ok(None) };
     let Some(network) = cx.lock_shared::<Network>(network)? else { return Ok(None) };
     let Some(port) = cx.lock::<Port>(call.port_id)? else { return Ok(None) };
-    if port.device_id != dhcp::RESERVED && !dhcp::is_device_of(&port.device_id, network.id, &call.host) {
+    if port.device_id != RESERVED && !dhcp::is_device_of(&port.device_id, network.id, &call.host) {
         return Ok(None);
     }
     require_scheduled(cx, network.id, &call.host)?;

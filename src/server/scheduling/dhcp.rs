@@ -7,7 +7,10 @@ use uuid::Uuid;
 
 use super::Hosted;
 use crate::{
-    msgs::agent::DHCP_AGENT,
+    msgs::{
+        agent::DHCP_AGENT,
+        dhcp::{RESERVED, device_id},
+    },
     server::{
         Context, Error, Result,
         agents::Agent,
@@ -17,15 +20,6 @@ use crate::{
     },
     settings::{DhcpLoadType, Settings},
 };
-
-/// The `device_id` of a DHCP port that waits, with its address, for the network's next agent.
-pub(crate) const RESERVED: &str = "reserved_dhcp_port";
-
-/// The `device_id` that the agent on `host` gives its port.
-fn device_id(network: NetworkId, host: &str) -> String {
-    let name = host.split('.').next().unwrap_or(host);
-    format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
-}
 
 /// Whether that is the agent's own `device_id`. On a routed network, stock agents append the segmentation id.
 pub(crate) fn is_device_of(port_device: &str, network: NetworkId, host: &str) -> bool {

@@ -128,3 +128,19 @@ fn seeded_churn_leaves_exactly_the_wanted_members() {
         }
     });
 }
+
+#[test]
+fn a_member_that_takes_a_name_under_another_key_waits_for_it() {
+    for (old, new) in [("1", "2"), ("2", "1")] {
+        paused(async {
+            let (stage, group) = (Stage::default(), Group::new());
+            group.ensure(old, || stage.child("a"));
+            let _root = start(&stage, &group, &[]).await;
+            group.remove(&old);
+            group.ensure(new, || stage.child("a"));
+            settle().await;
+            assert_eq!(stage.log(), "-a +a");
+            assert_eq!(stage.at("ports/a").state, State::Running);
+        });
+    }
+}

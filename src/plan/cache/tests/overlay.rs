@@ -61,6 +61,20 @@ fn a_pull_disproves_old_entries_and_spares_new_ones() {
 }
 
 #[test]
+fn entries_of_a_port_that_went_down_unheard_go_with_the_port() {
+    let before = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]);
+    let mut host = before.host_with([1]);
+    host.add_fdb_entries(entries(2, true, &[2]));
+    host.pull_all(2);
+    before.serve(&mut host);
+    assert_eq!(host.forwarding(NETWORK), table(&[2], &[(2, 2)]));
+
+    host.deleted(ResourceType::Port, port_id(2).0);
+    Server::with([port(1, 1, HERE, &[])]).serve(&mut host);
+    assert_eq!(host.forwarding(NETWORK), Forwarding::default());
+}
+
+#[test]
 fn a_slow_tunnel_sync_undoes_no_cast() {
     let server = Server::with([]);
     let mut host = server.host_with([]);
