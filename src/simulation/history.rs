@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use isospin_oslo::messaging::Request;
 use isospin_ovs::memory::{Condition, Daemon, MemorySwitch};
@@ -18,7 +18,7 @@ use isospin_supervision::State;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::mpsc::UnboundedReceiver,
-    task::spawn_local,
+    task::{JoinHandle, spawn_local},
     time::{Instant, sleep},
 };
 use tracing::{debug, info};
@@ -147,6 +147,8 @@ pub(super) struct World {
     pub guests: BTreeMap<Number, bool>,
     pub oracle: Rc<RefCell<Oracle>>,
     misdelivered: Rc<OnceCell<Violation>>,
+    /// Ends at the first misdelivery.
+    sender: JoinHandle<()>,
     calls: Rc<RefCell<DefaultHasher>>,
     issued: Number,
     faults: u32,
@@ -161,10 +163,9 @@ impl World {
         let (cloud, host) = (Rc::new(RefCell::new(cloud)), Host::new(settings.clone()));
         host::connect([&host]);
         let (guests, oracle, misdelivered, calls, issued, faults) = Default::default();
-        let world = Self { broker, cloud, host, guests, oracle, misdelivered, calls, issued, faults };
-        spawn_local(serve(queue, world.cloud.clone(), world.calls.clone()));
-        spawn_local(send_frames(world.host.switch.clone(), world.oracle.clone(), world.misdelivered.clone()));
-        world
+        spawn_local(serve(queue, cloud.clone(), Rc::clone(&calls)));
+        let sender = spawn_local(send_frames(host.switch.clone(), Rc::clone(&oracle), Rc::clone(&misdelivered)));
+        Self { broker, cloud, host, guests, oracle, misdelivered, sender, calls, issued, faults }
     }
 
     async fn live(&mut self, random: &mut Rng) -> Result<()> {
@@ -210,16 +211,18 @@ impl World {
         let fault_percent = random.u8(15..60);
         for _ in 0..random.u8(4..24) {
             let repairs = self.repairs();
+            let mut is_fault = false;
             let step = if random.usize(..4) < repairs.len().min(2) {
                 random.choice(repairs)
             } else if random.u8(..100) < fault_percent {
-                self.faults += 1;
+                is_fault = true;
                 Some(Step::fault(random))
             } else {
                 self.choose_change(random)
             };
             if let Some(step) = step {
-                self.take(step).await?;
+                let hit = self.take(step).await?;
+                self.faults += u32::from(is_fault && hit);
                 sleep(steps::pause(random)).await;
             }
         }
@@ -259,6 +262,7 @@ impl World {
         sleep(within).await;
         info!("the host should be at rest");
         self.misdelivered.get().map_or(Ok(()), |violation| Err(violation.clone()))?;
+        ensure!(!self.sender.is_finished(), "the task that checks frames has panicked");
         self.host.panic().map_or(Ok(()), |panic| violated(Check::Crashed, panic))?;
         // The agent unplugs a guest whose port has moved away.
         let is_plugged = |port| self.host.switch.rows().ports.named(&tap(port)).is_some();

@@ -117,26 +117,31 @@ impl World {
         steps
     }
 
-    pub(super) async fn take(&mut self, step: Step) -> Result<()> {
+    /// Says whether the step found anything to act on.
+    pub(super) async fn take(&mut self, step: Step) -> Result<bool> {
         info!("{step:?}");
-        if step.harms_the_switch() {
-            self.oracle.borrow_mut().promise_nothing();
-        }
+        let mut hit = true;
         match step {
-            Step::EndAgent { gently } => self.end_agent(gently).await?,
+            Step::EndAgent { gently } => {
+                hit = self.host.has_agent();
+                self.end_agent(gently).await?;
+            }
             Step::StartAgent => self.host.start_agent(&self.broker)?,
             Step::Reboot => {
                 self.end_agent(false).await?;
                 DAEMONS.into_iter().for_each(|daemon| self.host.switch.set_condition(daemon, Condition::Dead));
                 Vec::from_iter(self.guests.keys().copied()).into_iter().for_each(|port| self.set_device(port, false));
             }
-            step => {
+            _ => {
                 self.change_the_cloud(&step);
-                self.change_the_host(&step);
+                hit = self.change_the_host(&step).is_some();
             }
         }
+        if hit && step.harms_the_switch() {
+            self.oracle.borrow_mut().promise_nothing();
+        }
         self.observe();
-        Ok(())
+        Ok(hit)
     }
 
     fn change_the_cloud(&self, step: &Step) {
@@ -164,7 +169,8 @@ impl World {
         }
     }
 
-    fn change_the_host(&mut self, step: &Step) {
+    /// Gives nothing if a fault found no target.
+    fn change_the_host(&mut self, step: &Step) -> Option<()> {
         let (switch, observer) = (self.host.switch.clone(), &self.host.observer);
         let actor = |choice| {
             let tree = observer.snapshot("/ovs").ok().filter(|_| self.host.has_agent())?;
@@ -178,35 +184,36 @@ impl World {
                 self.guests.remove(&port);
             }
             Step::Device(port, exists) => self.set_device(port, exists),
-            // An actor that is down, or a supervisor, is no target; that leaves the step without effect.
-            Step::PanicActor(choice) => drop(actor(choice).map(|path| observer.panic(&path))),
-            Step::RestartActor(choice) => drop(actor(choice).map(|path| observer.restart(&path))),
+            Step::PanicActor(choice) => observer.panic(&actor(choice)?).ok()?,
+            Step::RestartActor(choice) => observer.restart(&actor(choice)?).ok()?,
             Step::DeleteFlow(choice) => {
                 // The loss of a flow that drops would let through what no agent can be blamed for.
-                let harmless =
-                    flow(choice).filter(|(bridge, flow)| !flow.actions.is_empty() && bridge != PHYSICAL_BRIDGE);
-                harmless
-                    .into_iter()
-                    .for_each(|(bridge, flow)| switch.change_flows(&bridge, Change::Remove(flow.key())));
+                let (bridge, flow) =
+                    flow(choice).filter(|(bridge, flow)| !flow.actions.is_empty() && bridge != PHYSICAL_BRIDGE)?;
+                switch.change_flows(&bridge, Change::Remove(flow.key()));
             }
-            Step::AddFlow(choice) => flow(choice).into_iter().for_each(|(bridge, flow)| {
+            Step::AddFlow(choice) => {
+                let (bridge, flow) = flow(choice)?;
                 switch.change_flows(&bridge, Change::Add(Flow::new(flow.table, 1000, Match::new(), [])));
-            }),
+            }
             Step::DeleteOwnPort(choice) => {
                 let is_own = |name: &String| ["vxlan", "patch", "int-", "phy-"].iter().any(|own| name.starts_with(own));
                 let mut names = Vec::from_iter(switch.rows().ports.iter().map(|row| row.name.clone()).filter(is_own));
                 names.sort();
-                pick(names, choice).inspect(|name| info!("that is {name}")).map(|name| self.host.delete_port(&name));
+                let name = pick(names, choice).inspect(|name| info!("that is {name}"))?;
+                self.host.delete_port(&name).then_some(())?;
             }
             Step::DeleteBridge(name) => self.host.delete_bridge(name),
             Step::AddPhysicalBridge => self.host.add_physical_bridge(),
-            Step::Switch(daemon, Condition::Frozen) if switch.condition(daemon) == Condition::Dead => {}
+            Step::Switch(daemon, Condition::Frozen) if switch.condition(daemon) == Condition::Dead => return None,
+            Step::Switch(daemon, condition) if switch.condition(daemon) == condition => return None,
             Step::Switch(daemon, condition) => switch.set_condition(daemon, condition),
             Step::DamageCache => {
                 imaginary::with_files(|files| files.values_mut().for_each(|file| file.truncate(file.len() / 2)));
             }
             _ => {}
         }
+        Some(())
     }
 
     fn set_device(&mut self, port: Number, exists: bool) {

@@ -122,7 +122,8 @@ impl Server {
     /// Counts a call, and gives how many resources it names and the ports that it reports up.
     fn count(&mut self, request: &Request) -> (usize, Vec<String>) {
         let arguments = request.args.get();
-        let pulled = serde_json::from_str::<BulkPull>(arguments).ok().and_then(|pull| Some(filter_of(&pull)?.1.len()));
+        let size_of = |pull: BulkPull| filter_of(&pull).map_or(self.cloud.ports.len(), |(_, ids)| ids.len());
+        let pulled = serde_json::from_str(arguments).ok().map(size_of);
         let up = serde_json::from_str::<UpdateDeviceList>(arguments).map(|list| list.devices_up).unwrap_or_default();
         let size = pulled.unwrap_or(up.len());
         self.figures.largest_call = self.figures.largest_call.max(size);

@@ -62,6 +62,16 @@ fn a_network_that_returns_at_once_stays_in_the_tree() {
 }
 
 #[test]
+fn entries_found_on_the_switch_outlast_a_second_pull_that_begins_before_the_first_is_answered() {
+    assert_pass([11644]);
+}
+
+#[test]
+fn entries_removed_while_ovsdb_was_away_do_not_return_from_the_switch() {
+    assert_pass([15464]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),
@@ -78,7 +88,7 @@ fn the_checks_catch_a_misconfigured_agent() {
 #[test]
 fn f35_two_hundred_agents_converge_after_a_storm_with_bounded_scattered_calls() {
     let figures = Storm { seed: 0, agents: 200, ports: 150 }.run().unwrap();
-    assert!(figures.largest_call <= 64, "{figures:?}");
+    assert!((2..=64).contains(&figures.largest_call), "{figures:?}");
     assert!(figures.calls_in_overload <= 200 * 8, "{figures:?}");
     assert!(figures.busiest_second <= 200 / 3, "{figures:?}");
     assert_eq!(figures.reports_repeated, 0);

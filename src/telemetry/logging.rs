@@ -17,7 +17,6 @@ use tracing_subscriber::{
     filter::filter_fn,
     fmt::{self, MakeWriter, writer::BoxMakeWriter},
     layer::SubscriberExt,
-    util::SubscriberInitExt,
 };
 
 use super::{
@@ -99,7 +98,10 @@ pub(crate) fn start(settings: &Settings) -> Result<()> {
             lines.compact().with_ansi(coloured).boxed()
         }
     };
-    tracing_subscriber::registry().with(layer.with_filter(filter_fn(is_wanted))).try_init()?;
+    // Not `try_init`, which would bring every record of the `log` crate here only to be dropped.
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(layer.with_filter(filter_fn(is_wanted))),
+    )?;
     std::panic::set_hook(Box::new(|panic| tracing::error!("{}", panic.to_string().replace('\n', " "))));
     Ok(())
 }

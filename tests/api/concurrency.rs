@@ -59,6 +59,7 @@ fn f38_each_address_is_given_once(database: Database) -> Result<()> {
                 doomed.kill().unwrap()
             }
         });
+        assert!(kill || replies.len() == 100, "only {} requests were answered", replies.len());
         assert_eq!(statuses(&replies), [201, 409].into());
         let mut losers = replies.iter().filter(|reply| reply.status == 409);
         assert!(losers.all(|reply| reply.message().starts_with("No more IP addresses")));

@@ -37,7 +37,7 @@ fn a_short_storm_passes_every_check_and_is_reported() -> Result<()> {
     for check in ["allowed", "forbidden", "writes", "fresh", "leftovers", "survives"] {
         assert_eq!(report["checks"][check], "held", "{check}");
     }
-    assert!(all("faults", "kind").contains(&"kill vswitchd"));
+    assert!(["kill vswitchd", "crash dhcp"].iter().all(|kind| all("faults", "kind").contains(kind)), "{report:#}");
     assert!(all("restarts", "actor").contains(&"/ovs/switch/vswitchd"));
     assert!(all("outages", "path").contains(&"twin, node1 to node2"));
     assert!(report["replay"].as_str().is_some_and(|line| line.contains("chaos --scenario 'my storm' --seed 7")));

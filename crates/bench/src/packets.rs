@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use isospin_lab::{Guest, Lab, Mac, frame};
 use nix::{ifaddrs::getifaddrs, sys::socket::bind};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -64,11 +64,17 @@ impl Pinger {
 
     /// The seconds from `start` until a ping that is sent from now on is answered.
     pub(crate) fn first_answer(&mut self, start: Instant) -> Result<f64> {
+        self.first_answer_within(start, LIMIT)?.with_context(|| format!("no ping was answered in {LIMIT:?}"))
+    }
+
+    pub(crate) fn first_answer_within(&mut self, start: Instant, limit: Duration) -> Result<Option<f64>> {
         let first = self.next;
         while !self.attempt(first, pause(start))? {
-            ensure!(start.elapsed() < LIMIT, "no ping was answered in {LIMIT:?}");
+            if start.elapsed() > limit {
+                return Ok(None);
+            }
         }
-        Ok(start.elapsed().as_secs_f64())
+        Ok(Some(start.elapsed().as_secs_f64()))
     }
 
     pub(crate) fn is_answered(&mut self) -> Result<bool> {

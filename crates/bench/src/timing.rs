@@ -18,13 +18,16 @@ pub(crate) fn pause(start: Instant) -> Duration {
     (start.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(250))
 }
 
-/// The seconds from `start` until `check` is true.
+/// The seconds from `start` until `check` is true. Looking takes at most half of the time, as it loads what is timed.
 pub(crate) fn until(start: Instant, what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<f64> {
-    while !check()? {
+    loop {
+        let asked = Instant::now();
+        if check()? {
+            return Ok(start.elapsed().as_secs_f64());
+        }
         ensure!(start.elapsed() < LIMIT, "waited {LIMIT:?} in vain for {what}");
-        sleep(pause(start));
+        sleep(pause(start).max(asked.elapsed()));
     }
-    Ok(start.elapsed().as_secs_f64())
 }
 
 pub(crate) fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {

@@ -75,10 +75,13 @@ impl Cloud {
                 since = Some(traffic.now());
                 continue;
             };
-            self.outwait(Duration::from_millis(50), || {
+            let untried = self.outwait(Duration::from_millis(50), || {
                 ensure!(traffic.has_tried_everything(), "the probes have stopped");
                 Ok(Vec::new())
             });
+            if !self.judge(Check::Forbidden, untried) {
+                return None;
+            }
             let Some((at, stale)) = traffic.stale() else { break };
             if began.elapsed() > self.setup.patience() {
                 self.judge(Check::Forbidden, vec![stale]);
@@ -132,7 +135,7 @@ impl Cloud {
                 return Ok(());
             }
         };
-        self.traffic.stop_watching();
+        let watched = self.traffic.stop_watching();
         self.journal.say(format_args!("wiping every node, to compare {} facts with a fresh start", healed.len()));
         self.lab.nodes().try_for_each(|node| self.power_off(node))?;
         self.lab.nodes().try_for_each(|node| self.reinstall(node))?;
@@ -143,6 +146,7 @@ impl Cloud {
                 self.held(Check::Fresh);
             }
         }
+        self.traffic.watch(watched);
         Ok(())
     }
 

@@ -112,7 +112,8 @@ impl Cloud {
         if self.isospin_roles().any(|(other, role)| other.name() == host.name() && role.name() == name) {
             self.journal.violation(Check::Survives, detail);
         } else {
-            self.journal.say(detail);
+            self.journal.say(&detail);
+            self.journal.record(|report| report.exits.push(detail));
         }
     }
 

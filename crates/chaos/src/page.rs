@@ -138,13 +138,17 @@ fn recovery(report: &Report) -> String {
     let rows = kinds.into_iter().map(|(kind, mut faults)| {
         faults.sort_by(|a, b| a.recovery.total_cmp(&b.recovery));
         let dot = |fault: &&Strike| {
-            let class = if fault.alone { "outage" } else { "overlapped" };
+            let class = match (fault.healed, fault.alone) {
+                (false, _) => "violated",
+                (true, true) => "outage",
+                (true, false) => "overlapped",
+            };
             let title = format!("{:.2} s, on {} at {:.1} s", fault.recovery, escape(&fault.host), fault.start);
             format!("<circle class={class} cx={:.1} cy=7 r=4><title>{title}</title></circle>", x(fault.recovery))
         };
         let [median, most] = [faults.len() / 2, faults.len() - 1].map(|index| format!("{:.2}", faults[index].recovery));
         [
-            escape(kind),
+            escape(kind) + if faults.iter().all(|it| it.healed) { "" } else { " <b class=violated>not healed</b>" },
             faults.len().to_string(),
             median,
             most,

@@ -74,6 +74,8 @@ pub struct Report {
     pub(crate) faults: Vec<Strike>,
     /// Faults that found nothing to hit, such as a daemon that was already down.
     pub(crate) missed: Vec<String>,
+    /// Processes other than isospin's that ended unasked, and were started again.
+    pub(crate) exits: Vec<String>,
     /// When the switches' caches were emptied, because a storm was slow to settle.
     pub(crate) purges: Vec<f64>,
     pub(crate) restarts: Vec<Restart>,
@@ -112,6 +114,8 @@ pub(crate) struct Strike {
     pub recovery: f64,
     /// Whether no other fault began or lasted in that time.
     pub alone: bool,
+    /// Whether the cloud settled after its storm. If not, `recovery` is only how long the run waited.
+    pub healed: bool,
 }
 
 /// An actor that its supervisor restarted.
@@ -156,8 +160,15 @@ impl Report {
         self.faults.sort_by(|a, b| a.start.total_cmp(&b.start));
         let spans: Vec<_> = self.faults.iter().map(|fault| (fault.start, fault.end)).collect();
         for fault in &mut self.faults {
+            let begun = self.storms.partition_point(|storm| storm.start <= fault.start);
+            let (storm, next) = (self.storms[..begun].last(), self.storms.get(begun));
+            fault.healed = storm.is_some_and(|storm| storm.settled_in.is_some());
+            let its_storm = storm.map_or(0.0, |storm| storm.start)..next.map_or(f64::MAX, |next| next.start);
+            // A process that is slow to start may cause its outage late, which is plain only if nothing else happened.
+            let is_only = spans.iter().filter(|(start, _)| its_storm.contains(start)).count() == 1;
+            let settled = storm.and_then(|storm| Some(storm.end + storm.settled_in?)).filter(|_| is_only);
             // An outage is dated from the last answer, which came a tick or two before its cause.
-            let window = fault.start - 0.25..fault.end + AFTERSHOCK;
+            let window = fault.start - 0.25..settled.unwrap_or(0.0).max(fault.end + AFTERSHOCK);
             for outage in self.outages.iter().filter(|outage| window.contains(&outage.start)) {
                 fault.outage = fault.outage.max(outage.end - outage.start);
                 fault.recovery = fault.recovery.max(outage.end - fault.end);
@@ -167,18 +178,28 @@ impl Report {
                 spans.iter().filter(|(start, end)| *start <= until && end + AFTERSHOCK >= fault.start).count() == 1;
         }
         self.checks.extend(self.violations.iter().map(|violation| (violation.check, Verdict::Violated)));
+        if self.faults.is_empty() && !self.missed.is_empty() {
+            self.error.get_or_insert_with(|| format!("no fault found anything to hit: {}", self.missed.join("; ")));
+        }
         self.passed = self.error.is_none() && self.checks.values().all(|&verdict| verdict == Verdict::Held);
     }
 
     pub(crate) fn totals(&self) -> String {
+        let asides = [
+            (self.missed.len(), "faults that found nothing to hit"),
+            (self.exits.len(), "other processes that exited by themselves"),
+            (self.purges.len(), "purges of the switches' caches"),
+        ];
+        let asides = asides.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
         format!(
-            "{} faults, {} restarts of actors, {} outages, {} writes and {} packets delivered in {:.0} s",
+            "{} faults, {} restarts of actors, {} outages, {} writes and {} packets delivered in {:.0} s{}",
             self.faults.len(),
             self.restarts.len(),
             self.outages.len(),
             self.writes,
             self.arrivals,
-            self.seconds
+            self.seconds,
+            asides.collect::<String>()
         )
     }
 
@@ -215,5 +236,25 @@ mod tests {
         report.conclude();
         let seen: Vec<_> = report.faults.iter().map(|fault| (fault.outage, fault.recovery, fault.alone)).collect();
         assert_eq!(seen, [(3.0, 1.0, false), (0.0, 0.0, false), (4.5, 4.0, true)]);
+    }
+
+    #[test]
+    fn a_storms_only_fault_is_blamed_until_the_cloud_settles() {
+        let faults = [10.0, 30.0].map(|start| Strike { start, end: start + 2.0, ..Strike::default() }).into();
+        let storms =
+            [(10.0, Some(9.0)), (30.0, None)].map(|(start, settled_in)| Storm { start, end: start + 2.0, settled_in });
+        let outages = vec![Outage { path: "tunnel".into(), start: 17.0, end: 20.0 }];
+        let mut report = Report { faults, storms: storms.into(), outages, ..Report::default() };
+        report.conclude();
+        let seen: Vec<_> = report.faults.iter().map(|fault| (fault.recovery, fault.healed)).collect();
+        assert_eq!(seen, [(8.0, true), (0.0, false)]);
+    }
+
+    #[test]
+    fn a_run_in_which_nothing_was_hit_does_not_pass() {
+        let mut report = Report { missed: vec!["crash ovs/swtich on node1".into()], ..Report::default() };
+        report.conclude();
+        assert_eq!(report.error.as_deref(), Some("no fault found anything to hit: crash ovs/swtich on node1"));
+        assert!(!report.passed);
     }
 }

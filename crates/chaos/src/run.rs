@@ -117,8 +117,15 @@ impl Run {
 
         journal.say("waiting for the hosts to stop changing");
         cloud.compare_with_fresh_start(&workload)?;
+        // What a fault has spoilt in an agent may show only when things are deleted, and these agents are new.
+        if let Some(faults) = storms.last().filter(|_| self.churn && self.schedule.soak.is_none() && journal.is_clean())
+        {
+            journal.say("the last storm once more");
+            self.storm(cloud, &mut workload, faults, &mut rng)?;
+        }
         if journal.is_clean() {
             journal.say("deleting everything");
+            cloud.traffic.stop_watching();
             workload.delete_everything()?;
             cloud.look_for_leftovers(&empty, &workload);
         }

@@ -42,12 +42,22 @@ pub struct Setup {
     /// The version of stock Neutron [default: 29.0.0]
     #[arg(long)]
     pub release: Option<String>,
-    /// Set an option on every host, such as isospin.pull_interval=300
-    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = Builder::parse_assignment)]
+    /// Set an option on every host, such as isospin.pull_interval=300; not one that names a place
+    #[arg(long, value_name = "SECTION.OPTION=VALUE", value_parser = parse_option)]
     pub set: Vec<[String; 3]>,
     /// Seconds that anything may take to heal before that counts as a violation
     #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u16).range(5..))]
     pub patience: u16,
+}
+
+/// A lab's hosts see this machine's files, so a path or a URL could lead the run out of the lab.
+fn parse_option(text: &str) -> Result<[String; 3]> {
+    const PLACES: [&str; 9] = ["path", "dir", "file", "url", "connection", "socket", "confs", "pids", "helper"];
+    let [section, option, value] = Builder::parse_assignment(text)?;
+    let names_a_place = option != "path_mtu" && option.split('_').any(|word| PLACES.contains(&word));
+    let is_a_place = value.starts_with(['/', '.', '~', '$']) || value.contains(":/");
+    ensure!(!names_a_place && !is_a_place, "{option} names a place, which could be outside the lab");
+    Ok([section, option, value])
 }
 
 impl Setup {
@@ -143,5 +153,15 @@ impl Setup {
             setup: Setup,
         }
         <Line as clap::Parser>::parse_from(["chaos"].into_iter().chain(line.split_whitespace())).setup
+    }
+}
+
+#[test]
+fn an_option_cannot_lead_out_of_the_lab() {
+    for outside in ["DEFAULT.state_path=x", "database.connection=x", "DEFAULT.log_file=x", "DEFAULT.other=/etc/x"] {
+        assert!(parse_option(outside).unwrap_err().to_string().contains("outside the lab"), "{outside}");
+    }
+    for harmless in ["isospin.pull_interval=300", "ml2.path_mtu=1400", "DEFAULT.l3_ha_net_cidr=169.254.192.0/18"] {
+        assert!(parse_option(harmless).is_ok(), "{harmless}");
     }
 }

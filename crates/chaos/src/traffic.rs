@@ -61,10 +61,11 @@ impl Traffic {
         lock(&self.state).watched = watches.collect();
     }
 
-    /// Records the outages that are still going on, and watches no more.
-    pub(crate) fn stop_watching(&self) {
-        let mut state = lock(&self.state);
-        std::mem::take(&mut state.watched).values_mut().for_each(|watch| self.end_outage(watch));
+    /// Records the outages that are still going on, and watches no more. Returns what was watched.
+    pub(crate) fn stop_watching(&self) -> Vec<(String, Path)> {
+        let mut watched = std::mem::take(&mut lock(&self.state).watched);
+        watched.values_mut().for_each(|watch| self.end_outage(watch));
+        watched.into_iter().map(|(path, watch)| (watch.name, path)).collect()
     }
 
     fn end_outage(&self, watch: &mut Watch) {

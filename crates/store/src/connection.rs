@@ -125,7 +125,7 @@ const POSTGRES: Dialect = Dialect {
               SET client_min_messages = warning",
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN ISOLATION LEVEL READ COMMITTED",
-    lock_name: "INSERT INTO isospin_locks (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET name = EXCLUDED.name",
+    lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = EXCLUDED.name",
     list_tables: "SELECT tablename::text AS name FROM pg_tables WHERE schemaname = current_schema()",
     before_migrating: "SELECT pg_advisory_lock(hashtext('isospin migration'))",
     migrations: &[include_str!("../migrations/1/postgres.sql")],

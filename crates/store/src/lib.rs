@@ -9,11 +9,11 @@ mod connection;
 mod document;
 mod error;
 mod found;
-mod insert;
 #[cfg(feature = "mysql")]
 mod keepalive;
 mod migrate;
 mod pool;
+mod prepared;
 mod queries;
 mod schema;
 mod store;

@@ -1,11 +1,14 @@
 //! Every query, free of generics so that each is compiled once.
 
-use diesel::{prelude::*, query_dsl::methods::ExecuteDsl, sql_types::Text};
+use diesel::prelude::*;
 
 use crate::{
     Index, Result,
     connection::{Connection, on},
-    insert::Insert,
+    prepared::{
+        Bound::{Number, Text},
+        Prepared, list,
+    },
     schema::{claims, documents, keys, links, outbox},
 };
 
@@ -43,14 +46,11 @@ impl Connection {
             (Lock::Shared, Self::Postgres(db)) => query.for_share().load(db),
             // MariaDB does not know `FOR SHARE`.
             #[cfg(feature = "mysql")]
-            (Lock::Shared, Self::Mysql(db)) => diesel::dsl::sql::<(Text, diesel::sql_types::BigInt, Text)>(
-                "SELECT id, version, body FROM isospin_documents WHERE kind = ",
-            )
-            .bind::<Text, _>(kind)
-            .sql(" AND id = ")
-            .bind::<Text, _>(id)
-            .sql(" LOCK IN SHARE MODE")
-            .load(db),
+            (Lock::Shared, Self::Mysql(db)) => {
+                let sql =
+                    "SELECT id, version, body FROM isospin_documents WHERE kind = ? AND id = ? LOCK IN SHARE MODE";
+                Prepared(sql, &[Text(kind), Text(id)]).load(db)
+            }
             (Lock::Exclusive, this) => on!(this, |db| query.for_update().load(db), sqlite: query.load(db)),
             (_, this) => on!(this, |db| query.load(db)),
         }?;
@@ -122,15 +122,17 @@ impl Connection {
 
     /// Replaces the body, or deletes the row, and says whether the row was still at version `seen`.
     pub(crate) fn replace(&mut self, kind: &str, id: &str, seen: i64, body: Option<&str>) -> Result<bool> {
-        let unchanged = documents::table.find((kind, id)).filter(documents::version.eq(seen));
         let rows = match body {
-            Some(body) => {
-                let new = (documents::version.eq(seen + 1), documents::body.eq(body));
-                on!(self, |db| diesel::update(unchanged).set(new).execute(db))
+            Some(body) => self.execute(Prepared(
+                "UPDATE isospin_documents SET version = ?, body = ? WHERE kind = ? AND id = ? AND version = ?",
+                &[Number(seen + 1), Text(body), Text(kind), Text(id), Number(seen)],
+            ))?,
+            None => {
+                let unchanged = documents::table.find((kind, id)).filter(documents::version.eq(seen));
+                on!(self, |db| diesel::delete(unchanged).execute(db))?
             }
-            None => on!(self, |db| diesel::delete(unchanged).execute(db)),
         };
-        Ok(rows? == 1)
+        Ok(rows == 1)
     }
 
     /// Writes the difference between two indexes of a document.
@@ -156,9 +158,14 @@ impl Connection {
     fn insert_rows<const COLUMNS: usize>(&mut self, into: &'static str, rows: &[[&str; COLUMNS]]) -> Result<()> {
         let largest = rows.iter().map(|row| row.iter().map(|text| text.len()).sum::<usize>()).max().unwrap_or(0);
         for rows in rows.chunks((CHUNK_BYTES / largest.max(1)).clamp(1, CHUNK)) {
-            on!(&mut *self, |db| ExecuteDsl::execute(Insert { into, rows }, db))?;
+            let sql = format!("INSERT INTO {into} VALUES {}", list(&format!("({})", list("?", COLUMNS)), rows.len()));
+            self.execute(Prepared(&sql, &Vec::from_iter(rows.as_flattened().iter().copied().map(Text))))?;
         }
         Ok(())
+    }
+
+    fn execute(&mut self, statement: Prepared) -> Result<usize> {
+        Ok(on!(self, |db| statement.execute(db))?)
     }
 
     pub(crate) fn holder(&mut self, space: &str, value: &str) -> Result<Option<String>> {
@@ -176,9 +183,7 @@ impl Connection {
     }
 
     pub(crate) fn lock_name(&mut self, name: &str) -> Result<()> {
-        let query = diesel::sql_query(self.dialect().lock_name).bind::<Text, _>(name);
-        on!(self, |db| query.execute(db))?;
-        Ok(())
+        self.execute(Prepared(self.dialect().lock_name, &[Text(name)])).map(drop)
     }
 
     pub(crate) fn outbox_push(&mut self, messages: &[[String; 2]]) -> Result<()> {
@@ -197,7 +202,8 @@ impl Connection {
 
     pub(crate) fn outbox_remove(&mut self, seqs: &[i64]) -> Result<()> {
         for seqs in seqs.chunks(CHUNK) {
-            on!(&mut *self, |db| diesel::delete(outbox::table.filter(outbox::seq.eq_any(seqs))).execute(db))?;
+            let sql = format!("DELETE FROM isospin_outbox WHERE seq IN ({})", list("?", seqs.len()));
+            self.execute(Prepared(&sql, &Vec::from_iter(seqs.iter().copied().map(Number))))?;
         }
         Ok(())
     }

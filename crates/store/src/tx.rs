@@ -1,6 +1,7 @@
 //! Typed access to documents inside one transaction.
 
 use std::{
+    any::Any,
     cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
@@ -45,6 +46,8 @@ struct Seen {
     version: i64,
     original: Option<Rc<str>>,
     current: Option<Rc<str>>,
+    /// `current`, if it has been asked for as [`Tx::shared`].
+    parsed: Option<Rc<dyn Any>>,
     written: bool,
     held: Lock,
 }
@@ -71,6 +74,19 @@ impl Tx {
     /// The document with this id.
     pub fn get<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
         self.load(id, Lock::None)
+    }
+
+    /// Like [`get`](Self::get), for a document that is needed again and again: it is parsed only once.
+    pub fn shared<T: Document + 'static>(&self, id: impl Display) -> Result<Option<Rc<T>>> {
+        let key = (T::KIND, storable(id));
+        if let Some(parsed) = self.seen.borrow().get(&key).and_then(|seen| seen.parsed.clone()?.downcast().ok()) {
+            return Ok(Some(parsed));
+        }
+        let parsed = self.get::<T>(&key.1)?.map(Rc::new);
+        if let Some((seen, parsed)) = self.seen.borrow_mut().get_mut(&key).zip(parsed.clone()) {
+            seen.parsed = Some(parsed);
+        }
+        Ok(parsed)
     }
 
     /// The latest version of a document, which no other transaction can lock or change until this one ends.
@@ -324,19 +340,20 @@ impl Tx {
     fn remember(&self, kind: &'static str, (id, version, body): Row, held: Lock) -> Option<Rc<str>> {
         let fresh = || {
             let body = Some(Rc::from(body));
-            Seen { version, original: body.clone(), current: body, written: false, held }
+            Seen { version, original: body.clone(), current: body, parsed: None, written: false, held }
         };
         self.seen.borrow_mut().entry((kind, id)).or_insert_with(fresh).current.clone()
     }
 
     fn record(&self, kind: &'static str, id: String, version: i64, current: Option<Rc<str>>) {
         let mut seen = self.seen.borrow_mut();
-        let new = Seen { version, original: None, current: None, written: false, held: Lock::None };
+        let new = Seen { version, original: None, current: None, parsed: None, written: false, held: Lock::None };
         let seen = seen.entry((kind, id.clone())).or_insert(new);
         if !seen.written {
             self.written.borrow_mut().entry(kind).or_default().push(id);
         }
         (seen.version, seen.current, seen.written, seen.held) = (version, current, true, Lock::Exclusive);
+        seen.parsed = None;
     }
 
     fn change(&self, query: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {

@@ -8,7 +8,10 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use isospin_store::{OutboxRow, Tx};
 use isospin_supervision::{Backoff, Child, Life};
-use tokio::{runtime::Handle, time::timeout};
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout},
+};
 use tracing::error;
 
 use super::store::Database;
@@ -19,6 +22,8 @@ use crate::{
 };
 
 const BATCH: usize = 256;
+/// What is pushed within this time of a batch shares the next one, and its durable commit.
+const SPACING: Duration = Duration::from_millis(4);
 /// How soon the rows that a dead server left are noticed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Shorter than the other servers' patience for the lock.
@@ -45,11 +50,14 @@ async fn run(database: Database, bus: Bus, life: Life) -> anyhow::Result<()> {
                 if std::mem::take(&mut failures) > 0 {
                     life.ready();
                 }
+                if (1..BATCH).contains(&sent) {
+                    sleep(SPACING).await;
+                }
                 expected = sent == BATCH || timeout(LOOK_EVERY, nudge.notified()).await.is_ok();
             }
             Err(error) => {
                 life.waiting(format_args!("the database and the broker: {}", error.message));
-                tokio::time::sleep(Backoff::REMOTE.delay(failures).min(LOOK_EVERY)).await;
+                sleep(Backoff::REMOTE.delay(failures).min(LOOK_EVERY)).await;
                 failures += 1;
             }
         }

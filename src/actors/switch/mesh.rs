@@ -109,7 +109,8 @@ impl Mesh {
 
     /// Tells the cache what an earlier agent had heard from l2population, which cannot be asked for again.
     pub(super) fn seed(&self, switch: &Switch, ovsdb: &Ovsdb, flows: &[Flow]) {
-        if !switch.settings.agent.l2_population {
+        // This agent's own flows would bring back what was removed while the switch was away.
+        if !switch.settings.agent.l2_population || !switch.takeover.is_first() {
             return;
         }
         let remote = |interface: &Interface| Some((interface.number()?, endpoint_of(interface)?.1));

@@ -131,11 +131,18 @@ impl Switch {
 }
 
 /// Runs `pass`, and waits for `changed`. A change during the pass cuts it short, as its inputs are stale.
-async fn until_changed(pass: impl Future<Output = Result<()>>, changed: impl Future<Output = ()>) -> Result<()> {
-    tokio::select! {
-        biased;
-        () = changed => Ok(()),
-        Err(error) = pass => Err(error),
+fn until_changed(
+    pass: impl Future<Output = Result<()>>,
+    changed: impl Future<Output = ()>,
+) -> impl Future<Output = Result<()>> {
+    // As an argument of an `async fn` it would take its room twice, in every port's actor.
+    let pass = Box::pin(pass);
+    async {
+        tokio::select! {
+            biased;
+            () = changed => Ok(()),
+            Err(error) = pass => Err(error),
+        }
     }
 }
 

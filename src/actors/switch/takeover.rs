@@ -45,7 +45,7 @@ impl Takeover {
 
     /// The owner still lacks the server's word. After a first take-over that means it is new, and has no flows to lose.
     pub(super) fn unanswered(&self, owner: Owner) {
-        if self.completed_before.get() {
+        if !self.is_first() {
             self.decided(owner);
         }
     }
@@ -63,6 +63,11 @@ impl Takeover {
 
     pub(super) fn is_complete(&self) -> bool {
         *self.complete.borrow()
+    }
+
+    /// Whether the flows on the switch may still be an earlier agent's.
+    pub(super) fn is_first(&self) -> bool {
+        !self.completed_before.get()
     }
 
     pub(super) fn completion(&self) -> watch::Receiver<bool> {

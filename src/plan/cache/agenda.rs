@@ -106,8 +106,9 @@ impl HostState {
             return;
         }
         self.wants.keys().for_each(|&query| self.agenda.ask_again(query));
-        // Before the first pull a table seeded from the switch has no ports yet to speak for it.
-        self.refresh_forwarding(last > 0);
+        // A table seeded from the switch has no port to speak for it until the server has described them all.
+        let undescribed = |&port| self.knowledge(Query::port(port)) == Knowledge::None;
+        self.refresh_forwarding(last > 0 && !self.plugged.iter().any(undescribed));
     }
 
     /// Puts back the tickets that were lost with their holder.

@@ -324,7 +324,8 @@ impl HostState {
         for port in doubted {
             self.overlay.doubted.insert(port.id, network);
             let id = (ResourceType::Port, port.id.0);
-            if self.past.is_deleted(id) || self.past.outdates(id, port.revision, started) {
+            let is_overtaken = self.held.get(&id).is_some_and(|held| held.item.revision() > port.revision);
+            if is_overtaken || self.past.is_deleted(id) || self.past.outdates(id, port.revision, started) {
                 self.reconsider(port.id);
             }
         }

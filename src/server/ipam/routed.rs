@@ -14,7 +14,7 @@ use crate::server::{
 
 /// Whether the network's subnets are on segments. Either all are, or none.
 pub(crate) fn is_routed(cx: &Context, network: &Network) -> Result<bool> {
-    let first = network.subnets.first().map(|id| cx.get::<Subnet>(id));
+    let first = network.subnets.first().map(|id| cx.shared::<Subnet>(id));
     Ok(first.transpose()?.flatten().is_some_and(|subnet| subnet.segment_id.is_some()))
 }
 
@@ -27,7 +27,7 @@ pub(crate) fn segments_on(cx: &Context, network: &Network, host: &str) -> Result
 
 /// The segment that the port's addresses tie it to.
 pub(crate) fn segment_of(cx: &Context, port: &Port) -> Result<Option<SegmentId>> {
-    let subnet = port.fixed_ips.first().map(|ip| cx.get::<Subnet>(ip.subnet_id)).transpose()?;
+    let subnet = port.fixed_ips.first().map(|ip| cx.shared::<Subnet>(ip.subnet_id)).transpose()?;
     Ok(subnet.flatten().and_then(|subnet| subnet.segment_id))
 }
 

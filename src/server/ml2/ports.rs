@@ -148,7 +148,7 @@ pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<(
 
 fn uses_dhcp(cx: &Context, port: &Port) -> Result<bool> {
     for fixed_ip in &port.fixed_ips {
-        if cx.get::<Subnet>(fixed_ip.subnet_id)?.is_some_and(|subnet| subnet.enable_dhcp) {
+        if cx.shared::<Subnet>(fixed_ip.subnet_id)?.is_some_and(|subnet| subnet.enable_dhcp) {
             return Ok(true);
         }
     }

@@ -20,7 +20,7 @@ use crate::{
     server::{
         Context, Error, Result, notify,
         records::Meta,
-        rest::{Object, object},
+        rest::{Object, entries, object},
     },
 };
 
@@ -69,7 +69,7 @@ fn primitive<T: Versioned>(version: Version, fields: Object) -> Result<Primitive
 }
 
 fn with_meta(meta: &Meta, mut fields: Object) -> Object {
-    fields.append(&mut object! {
+    fields.extend(entries! {
         "project_id": meta.project_id,
         "description": meta.description,
         "revision_number": meta.revision_number,

@@ -27,7 +27,7 @@ impl Versioned for Port {
         &[("mac_address", "mac_address"), ("network_id", "network_id"), ("security_group_ids", "security_groups")];
 
     fn fields(&self, cx: &Context, _: Version) -> Result<Object> {
-        let network = cx.get::<Network>(self.network_id)?;
+        let network = cx.shared::<Network>(self.network_id)?;
         let mut fields = object! {
             "id": self.id,
             "name": self.name,

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::server::{
     Caller, Context, Result,
     policy::Parties,
-    rest::{Body, Object, object},
+    rest::{Body, Object, entries},
 };
 
 /// A document with a [`Meta`].
@@ -131,7 +131,7 @@ impl Meta {
 
     /// `attributes` and the standard ones.
     pub fn view(&self, mut attributes: Object) -> Object {
-        attributes.append(&mut object! {
+        attributes.extend(entries! {
             "project_id": self.project_id,
             "tenant_id": self.project_id,
             "description": self.description,

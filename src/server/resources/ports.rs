@@ -15,7 +15,7 @@ use crate::server::{
     records::{Access, IpAllocation, Meta, Network, Port, Router},
     rest::{
         self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
-        object,
+        entries, object,
     },
     scheduling::dhcp,
 };
@@ -132,11 +132,11 @@ impl Resource for Port {
             "qos_policy_id": self.qos_policy_id,
         };
         if Feature::Qos.is_on(cx.settings) {
-            let inherited = cx.get::<Network>(self.network_id)?.and_then(|network| network.qos_policy_id);
-            view.extend(object! {"qos_network_policy_id": inherited});
+            let inherited = cx.shared::<Network>(self.network_id)?.and_then(|network| network.qos_policy_id);
+            view.extend(entries! {"qos_network_policy_id": inherited});
         }
         if Feature::Dns.is_on(cx.settings) {
-            view.extend(object! {"dns_name": self.dns_name, "dns_assignment": dns::assignment(cx, self)});
+            view.extend(entries! {"dns_name": self.dns_name, "dns_assignment": dns::assignment(cx, self)});
         }
         Ok(self.meta.view(view))
     }

@@ -19,10 +19,18 @@ pub(crate) use resource::*;
 
 pub(crate) type Object = serde_json::Map<String, serde_json::Value>;
 
+/// Keys and values as in `json!`, to be added to an [`Object`].
+macro_rules! entries {
+    ($($key:literal: $value:expr),* $(,)?) => {
+        [$(($key.to_owned(), serde_json::json!($value))),*]
+    };
+}
+pub(crate) use entries;
+
 /// Like `json!`, for an [`Object`].
 macro_rules! object {
-    ($($key:literal: $value:expr),* $(,)?) => {
-        $crate::server::rest::Object::from_iter([$(($key.to_owned(), serde_json::json!($value))),*])
+    ($($entries:tt)*) => {
+        $crate::server::rest::Object::from_iter($crate::server::rest::entries! {$($entries)*})
     };
 }
 pub(crate) use object;

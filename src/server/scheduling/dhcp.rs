@@ -139,7 +139,7 @@ pub(crate) fn serving_hosts(cx: &Context, network: NetworkId) -> Result<Vec<Stri
 /// Schedules the network if it lacks agents, and answers whether any will report its ports.
 pub(crate) fn ensure_served(cx: &Context, network: NetworkId) -> Result<bool> {
     // The agents of a routed network may all be on other segments.
-    let is_routed = cx.get::<Network>(network)?.map_or(Ok(false), |it| routed::is_routed(cx, &it))?;
+    let is_routed = cx.shared::<Network>(network)?.map_or(Ok(false), |it| routed::is_routed(cx, &it))?;
     if !is_routed && serving_hosts(cx, network)?.len() >= cx.settings.server.dhcp_agents_per_network {
         return Ok(true);
     }

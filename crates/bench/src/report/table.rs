@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::{Figure, Results, targets::Target};
+use super::{Figure, Results, rounded, targets::Target};
 use crate::System;
 
 pub(super) fn write(results: &Results) -> String {
@@ -30,15 +30,20 @@ fn comparison(results: &Results, rows: &[&Figure]) -> String {
     grid(heads.map(str::to_owned).collect(), rows.iter().map(line))
 }
 
-/// A column for each size.
+/// A column for each size, and one for the ratio of the last to the first.
 fn growth(results: &Results, rows: &[&Figure]) -> String {
     let series = |row: &Figure| Vec::from_iter(results.figures.iter().filter(|figure| figure.key == row.key));
     let sizes = series(rows[0]).into_iter().filter_map(|figure| figure.size.clone());
     let line = |row: &&Figure| {
-        let cells = series(row).into_iter().map(|figure| figure.unit.show(figure.median));
-        [row.label.clone()].into_iter().chain(cells).collect()
+        let series = series(row);
+        let cells = series.iter().map(|figure| figure.unit.show(figure.median));
+        let ratio = series[1..].last().map(|last| format!("{}x", rounded(last.median / series[0].median)));
+        [row.label.clone()].into_iter().chain(cells).chain([ratio.unwrap_or_default()]).collect()
     };
-    grid(["isospin with".to_owned()].into_iter().chain(sizes).collect(), rows.iter().map(line))
+    grid(
+        ["isospin with".to_owned()].into_iter().chain(sizes).chain(["Ratio".to_owned()]).collect(),
+        rows.iter().map(line),
+    )
 }
 
 fn grid(heads: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {

@@ -57,7 +57,7 @@ fn one_more_network(cloud: &Neutron, size: usize, sheet: &Sheet) -> Result<()> {
     let sheet = sheet.at(format!("{} networks", count(size)));
     sheet.record("network", "one more network, to its first lease", Unit::Seconds, times)?;
     sheet.record("network-cpu", "one more network, DHCP agent's CPU", Unit::Seconds, cpu)?;
-    sheet.record("dhcp-memory", "DHCP agent memory (PSS)", Unit::Mib, [agent.pss()?])
+    sheet.record("dhcp-memory", "DHCP agent memory (anonymous)", Unit::Mib, [agent.anonymous()?])
 }
 
 fn ports(cloud: &Neutron, more: usize, size: usize, sheet: &Sheet) -> Result<()> {
@@ -86,7 +86,7 @@ fn ports(cloud: &Neutron, more: usize, size: usize, sheet: &Sheet) -> Result<()>
     for (column, (key, label)) in measures.into_iter().enumerate() {
         sheet.record(key, label, Unit::Seconds, outcomes.iter().map(|outcome| outcome[column]))?;
     }
-    sheet.record("node-memory", "OVS agent memory (PSS)", Unit::Mib, [agent.pss()?])?;
-    let bystander = Usage::of([cloud.agent(other)])?.pss()?;
-    sheet.record("other-node-memory", "the other node's OVS agent (PSS)", Unit::Mib, [bystander])
+    sheet.record("node-memory", "OVS agent memory (anonymous)", Unit::Mib, [agent.anonymous()?])?;
+    let bystander = Usage::of([cloud.agent(other)])?.anonymous()?;
+    sheet.record("other-node-memory", "the other node's OVS agent (anonymous)", Unit::Mib, [bystander])
 }

@@ -119,7 +119,7 @@ fn at_this_size(cloud: &Neutron, fleet: &Fleet, tenant: &Tenant, holding: &Holdi
     sheet.record("arrival-cpu", "one agent's start, CPU of server and database", Unit::Seconds, arrivals)?;
     let pages = trials(5, |_| seconds(|| api.download("ports?limit=100")))?;
     sheet.record("page", "the first page of 100 ports", Unit::Seconds, pages)?;
-    sheet.record("server-memory", "server memory (PSS)", Unit::Mib, [Usage::of([lab.server()])?.pss()?])?;
-    let bystander = Usage::of([cloud.agent(lab.node(2))])?.pss()?;
-    sheet.record("bystander-memory", "a real OVS agent with none of the ports (PSS)", Unit::Mib, [bystander])
+    sheet.record("server-memory", "server memory (anonymous)", Unit::Mib, [Usage::of([lab.server()])?.anonymous()?])?;
+    let bystander = Usage::of([cloud.agent(lab.node(2))])?.anonymous()?;
+    sheet.record("bystander-memory", "a real OVS agent with none of the ports (anonymous)", Unit::Mib, [bystander])
 }

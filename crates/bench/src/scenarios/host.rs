@@ -1,12 +1,14 @@
 //! Scenarios on a compute host of the usual size, which is `node2`.
 
 use std::{
-    fs, slice,
-    thread::sleep,
+    fs,
+    panic::resume_unwind,
+    slice,
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use isospin_lab::{Guest, Host, Role};
 
 use crate::{
@@ -14,15 +16,19 @@ use crate::{
     cloud::Cloud,
     packets::Pinger,
     report::{Sheet, Unit, count, key},
-    timing::{trials, until},
+    timing::{LIMIT, trials, until},
     usage::Usage,
     veth::Vif,
 };
 
 const PORTS: usize = 200;
 const LARGE_GROUP: usize = 10_000;
-/// One period of the agents' state reports.
-const IDLE: Duration = Duration::from_secs(30);
+/// Two periods of the agents' state reports, and one of stock Neutron's look at its daemons.
+const IDLE: Duration = Duration::from_secs(60);
+/// The stock agent can rest for some seconds between two passes over its ports.
+const STOCK_REST: Duration = Duration::from_secs(8);
+/// Now and then OVN does not recover from a restart of the switch. After this long, the trial is made again.
+const OVN_PATIENCE: Duration = Duration::from_secs(20);
 const BRIDGES: [&str; 3] = ["br-int", "br-tun", "br-phys1"];
 
 pub(super) struct Scene<'a> {
@@ -125,23 +131,39 @@ impl<'a> Scene<'a> {
             sheet.record("idle-cpu", "all roles, idle CPU", Unit::PercentOfCore, [share])?;
         }
         sheet.record(key::AGENT_MEMORY, format!("OVS agent memory (PSS), {ports} ports"), Unit::Mib, [agent.pss()?])?;
-        if self.system != System::Stock {
-            sheet.record("agent-rss", format!("OVS agent memory (RSS), {ports} ports"), Unit::Mib, [agent.rss()?])?;
-        }
+        sheet.record("agent-anonymous", "of which anonymous", Unit::Mib, [agent.anonymous()?])?;
         sheet.record(key::MEMORY, "all roles, memory (PSS)", Unit::Mib, [all.pss()?])
     }
 
     fn switch_restart(&self, sheet: &Sheet, pinger: &mut Pinger) -> Result<()> {
-        let mut restart = |refill: &dyn Fn() -> Result<()>| {
+        let patience = if self.system == System::Ovn { OVN_PATIENCE } else { LIMIT };
+        let mut restart = |refill: &(dyn Fn() -> Result<()> + Sync)| {
             self.node.vswitchd().kill()?;
             // The kernel is still closing the dead switch's sockets.
             sleep(Duration::from_millis(500));
             let start = Instant::now();
             self.node.vswitchd().start()?;
-            refill()?;
-            pinger.first_answer(start)
+            thread::scope(|scope| {
+                let refilling = scope.spawn(refill);
+                let answered = pinger.first_answer_within(start, patience);
+                refilling.join().unwrap_or_else(|panic| resume_unwind(panic)).and(answered)
+            })
         };
-        let samples = trials(self.repeats(3), |_| self.cloud.settle().and_then(|()| restart(&|| Ok(()))))?;
+        let (mut samples, mut stalls) = (Vec::new(), 0);
+        while samples.len() < self.repeats(3) {
+            self.cloud.settle()?;
+            let answered = restart(&|| Ok(()))?;
+            samples.extend(answered);
+            if answered.is_none() {
+                stalls += 1;
+                ensure!(self.system == System::Ovn && stalls <= 3, "no ping was answered in {patience:?}");
+                self.cloud.agent(self.node).kill()?;
+                self.cloud.agent(self.node).start()?;
+            }
+        }
+        if stalls > 0 {
+            sheet.record("stalls", "restarts left out, as no ping was answered", Unit::Count, [f64::from(stalls)])?;
+        }
         let label = format!("ovs-vswitchd restart to first ping, {} ports", self.ports());
         sheet.record(key::SWITCH_RESTART, label, Unit::Seconds, samples)?;
         if self.system != System::Isospin {
@@ -151,18 +173,19 @@ impl<'a> Scene<'a> {
         self.cloud.settle()?;
         let agent = self.node.role(Role::Ovs);
         agent.kill()?;
-        let file = |bridge| self.node.path(&format!("tmp/{bridge}.flows"));
+        let node = self.node;
+        let file = |bridge| node.path(&format!("tmp/{bridge}.flows"));
         for bridge in BRIDGES {
             fs::write(file(bridge), self.node.ofctl(format!("--no-stats --no-names dump-flows {bridge}"))?)?;
         }
         let replay = || {
             BRIDGES.into_iter().try_for_each(|bridge| {
-                let socket = self.node.ovs_run_dir().join(format!("{bridge}.mgmt"));
+                let socket = node.ovs_run_dir().join(format!("{bridge}.mgmt"));
                 until(Instant::now(), bridge, || Ok(std::os::unix::net::UnixStream::connect(&socket).is_ok()))?;
-                self.node.ofctl(format!("--bundle --no-names add-flows {bridge} '{}'", file(bridge))).map(drop)
+                node.ofctl(format!("--bundle --no-names add-flows {bridge} '{}'", file(bridge))).map(drop)
             })
         };
-        let floor = trials(self.repeats(3), |_| restart(&replay));
+        let floor = trials(self.repeats(3), |_| restart(&replay)?.context("no ping was answered after the replay"));
         agent.start()?;
         self.node.wait_running("/ovs")?;
         sheet.record(key::REPLAY, "the same with no agent, replaying saved flows", Unit::Seconds, floor?)
@@ -182,6 +205,12 @@ impl<'a> Scene<'a> {
             agent.start()?;
             let active = self.cloud.wait_vifs(start, canary, true)?;
             self.cloud.settle()?;
+            if self.system == System::Stock {
+                until(start, "the stock agent's last flow", || {
+                    let rested = start.elapsed().as_secs_f64() - self.last_flow_written(start)?;
+                    Ok(rested > STOCK_REST.as_secs_f64())
+                })?;
+            }
             let traffic = ping.stop();
             Ok((active.max(self.last_flow_written(start)?), traffic.lost as f64))
         })?;
@@ -225,8 +254,8 @@ impl<'a> Scene<'a> {
             sheet.record(&format!("join-{size}"), format!("{label}, to its first ping"), Unit::Seconds, times)?;
             sheet.record(&format!("join-cpu-{size}"), format!("{label}, agent's CPU"), Unit::Seconds, cpu)?;
         }
-        let label = format!("OVS agent memory (PSS), group of {}", count(large));
-        sheet.record("group-memory", label, Unit::Mib, [agent.pss()?])
+        let label = format!("OVS agent memory (anonymous), group of {}", count(large));
+        sheet.record("group-memory", label, Unit::Mib, [agent.anonymous()?])
     }
 }
 

@@ -112,6 +112,7 @@ impl<'a> Scene<'a> {
     /// Every port of the cloud, once it has that many. The clock stops at the last byte.
     fn list_ports(&self, sheet: &Sheet) -> Result<()> {
         let api = self.cloud.lab().api();
+        self.cloud.settle()?;
         let present = api.list("ports?fields=id")?.len();
         let wanted = self.plan.size(LISTED).max(present);
         // Without DHCP they are quicker to make, and no different to list.

@@ -35,6 +35,9 @@ pub(crate) fn strike(cloud: &Cloud, fault: &Fault, seed: u64) -> Result<()> {
     let host = cloud.lab.host(&fault.host)?;
     let mut injector = Injector { cloud, host, fault, rng: Rng::with_seed(seed), start: journal.now(), end: None };
     let hit = injector.run()?;
+    if hit.is_none() {
+        journal.say(format_args!("  missed: {fault}"));
+    }
     let (start, end) = (injector.start, injector.end.unwrap_or_else(|| journal.now()));
     journal.record(|report| match hit {
         None => report.missed.push(fault.to_string()),

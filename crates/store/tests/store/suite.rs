@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, thread};
+use std::{collections::BTreeSet, rc::Rc, thread};
 
 use isospin_lab::Result;
 use isospin_store::{Change, Document, Error, Index, Store, Tx};
@@ -49,6 +49,7 @@ pub fn run(url: &str) -> Result<()> {
     a_failure_leaves_nothing(&stores[0])?;
     constraints_hold(&stores[0])?;
     changes_are_net(&stores[0])?;
+    a_shared_document_is_parsed_once_and_stays_current(&stores[0])?;
     a_reader_sees_one_snapshot(&stores)?;
     a_repeated_search_is_current(&stores)?;
     no_update_is_lost(&stores)?;
@@ -133,6 +134,20 @@ fn changes_are_net(store: &Store) -> Result<()> {
     let change = |id, after| Change { before: Some(thing(id)), after };
     assert_eq!(changes, [change("changed", Some(counted("changed", 2))), change("deleted", None)]);
     Ok(())
+}
+
+fn a_shared_document_is_parsed_once_and_stays_current(store: &Store) -> Result<()> {
+    store.write(|tx| {
+        let shared = || tx.shared::<Thing>("shared");
+        assert_eq!(shared()?, None);
+        tx.insert(&thing("shared"))?;
+        assert!(Rc::ptr_eq(&shared()?.unwrap(), &shared()?.unwrap()));
+        tx.update(&Thing { count: 1, ..thing("shared") })?;
+        assert_eq!(shared()?.unwrap().count, 1);
+        tx.delete(&thing("shared"))?;
+        assert_eq!(shared()?, None);
+        Ok(())
+    })
 }
 
 fn a_reader_sees_one_snapshot(stores: &[Store]) -> Result<()> {

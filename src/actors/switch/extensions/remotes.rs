@@ -5,12 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     rc::Rc,
+    time::Duration,
 };
 
 use anyhow::Result;
 use isospin_model::{PortId, SecurityGroupId};
 use isospin_supervision::{Group, Life};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
 use super::{Plan, Switch};
 use crate::{
@@ -24,6 +25,9 @@ use crate::{
         flows::Owner,
     },
 };
+
+/// Changes that come within this time of another share a bundle, since the switch checks its whole cache after each.
+const SPACING: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(crate) struct Remotes {
@@ -119,7 +123,8 @@ impl Remote {
         let mut changed = BTreeSet::from([whole]);
         // The actor may be polled once more after its last user has left.
         while !self.users.borrow().is_empty() {
-            if changed.contains(&whole) || self.is_pending() {
+            let is_refill = changed.contains(&whole) || self.is_pending();
+            if is_refill {
                 self.fill(switch);
             } else {
                 for key in changed {
@@ -134,6 +139,9 @@ impl Remote {
             }
             if let RemoteSet::Members(_) = self.set {
                 life.note(format_args!("{} members", self.members.borrow().len()));
+            }
+            if !is_refill {
+                sleep(SPACING).await;
             }
             changed = changes.next().await;
         }

@@ -1,5 +1,8 @@
 use super::*;
-use crate::msgs::l2::{AddressChange, FdbChanges, FdbEntry, NetworkFdb};
+use crate::msgs::{
+    l2::{AddressChange, FdbChanges, FdbEntry, NetworkFdb},
+    resources::ResourceType,
+};
 
 fn entries(host: u8, flood: bool, ports: &[u8]) -> BTreeMap<NetworkId, NetworkFdb> {
     let ports = ports.iter().map(|&port| FdbEntry(mac(port), address(port))).chain(flood.then_some(FdbEntry::FLOOD));
