@@ -9,8 +9,9 @@ use anyhow::{Result, bail};
 use futures::FutureExt;
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::{sync::watch, time::sleep};
-use tracing::info;
+use tracing::{info, warn};
 
+use super::namespace::Site;
 use crate::host::{
     daemon::{Daemon, Daemons, Process},
     files,
@@ -66,12 +67,15 @@ impl Hooks for () {
 pub(crate) struct Orders<H> {
     daemon: Daemon,
     daemons: Daemons,
+    /// How often the files are looked at for damage.
+    check_every: Duration,
     latest: watch::Sender<Option<Rc<Order<H>>>>,
 }
 
 impl<H: Hooks> Orders<H> {
-    pub(crate) fn new(daemon: Daemon, daemons: &Daemons) -> Rc<Self> {
-        Rc::new(Self { daemon, daemons: daemons.clone(), latest: watch::Sender::new(None) })
+    pub(crate) fn new(daemon: Daemon, site: &Site) -> Rc<Self> {
+        let (daemons, check_every) = (site.daemons.clone(), site.settings.isospin.pull_interval);
+        Rc::new(Self { daemon, daemons, check_every, latest: watch::Sender::new(None) })
     }
 
     /// Until its first order, the actor leaves any running copy alone.
@@ -127,8 +131,21 @@ impl<H: Hooks> Orders<H> {
                     bail!("{} (pid {}) {how}", self.daemon.program.name, process.pid())
                 }
                 changed = sleep(H::SETTLING).then(|()| orders.changed()) => changed?,
+                damaged = self.files_damaged(&order) => damaged?,
             }
             known = Some(process);
+        }
+    }
+
+    async fn files_damaged(&self, order: &Order<H>) -> Result<()> {
+        loop {
+            sleep(self.check_every).await;
+            let wanted = order.files.clone();
+            let find = move || Ok(wanted.into_iter().find(|(path, text)| !files::holds(path, text)));
+            if let Some((path, _)) = files::blocking(find).await? {
+                warn!("{} was changed from outside; writing it again", path.display());
+                return Ok(());
+            }
         }
     }
 

@@ -73,6 +73,16 @@ fn dnsmasq_waits_out_a_disk_that_takes_no_file() -> Result<()> {
 }
 
 #[test]
+fn a_damaged_file_of_dnsmasq_is_written_again_though_nothing_changes() -> Result<()> {
+    let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin")).set("isospin", "pull_interval", "2").up()?;
+    let network = lab.api().network("198.19.0.0/24")?;
+    let address = lab.boot(1, &network)?.ip().to_string();
+    let names = lab.node(1).state_dir().join("dhcp").join(network.id()).join("addn_hosts");
+    fs::remove_file(&names)?;
+    eventually("the file is back", || Ok(fs::read_to_string(&names)?.contains(&address)))
+}
+
+#[test]
 fn a_flow_added_among_the_learned_ones_is_removed() -> Result<()> {
     let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin")).up()?;
     let node = lab.node(1);

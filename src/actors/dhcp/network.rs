@@ -50,7 +50,7 @@ pub(crate) struct Network {
 
 impl Network {
     pub(crate) fn new(agent: &Rc<Agent>, member: Member<NetworkId, NetworkInfo>) -> Self {
-        let dnsmasq = Orders::new(agent.dnsmasq(member.key), &agent.site.daemons);
+        let dnsmasq = Orders::new(agent.dnsmasq(member.key), &agent.site);
         Self { agent: agent.clone(), member, dnsmasq, metadata: MetadataSlot::new(&agent.site.settings) }
     }
 

@@ -59,7 +59,7 @@ impl Hooks for Restart {
 
 impl Keepalived {
     pub(super) fn new(agent: &Rc<Agent>, router: RouterId) -> Self {
-        let orders = Orders::new(agent.keepalived(router), &agent.site.daemons);
+        let orders = Orders::new(agent.keepalived(router), &agent.site);
         Self { agent: agent.clone(), router, orders, gone: Rc::default() }
     }
 

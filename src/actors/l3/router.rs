@@ -51,7 +51,7 @@ struct Running {
 
 impl Router {
     pub(crate) fn new(agent: &Rc<Agent>, member: Member<RouterId, RouterInfo>) -> Self {
-        let radvd = Orders::new(agent.radvd(member.key), &agent.site.daemons);
+        let radvd = Orders::new(agent.radvd(member.key), &agent.site);
         let keepalived = Rc::new(Keepalived::new(agent, member.key));
         let metadata = MetadataSlot::new(&agent.site.settings);
         Self { agent: agent.clone(), member, radvd, keepalived, metadata, working: watch::Sender::new(None) }

@@ -281,7 +281,10 @@ impl HostState {
         let Some(ports) = ports.collect::<Option<Vec<&Port>>>() else { return };
         for network in networks {
             let Some(table) = self.overlay.tables.get(&network) else { continue };
-            let ports = Vec::from_iter(ports.iter().copied().filter(|port| port.network_id == network));
+            // One that is DOWN but enabled may be wired, and only be waiting for DHCP.
+            let may_be_wired = |port: &&Port| port.admin_state_up || port.status != "DOWN";
+            let ports = ports.iter().copied().filter(|port| port.network_id == network).filter(may_be_wired);
+            let ports = Vec::from_iter(ports);
             let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
             for &port in &ports {
                 let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);

@@ -78,6 +78,18 @@ fn entries_of_a_port_that_went_down_unheard_go_with_the_port() {
 }
 
 #[test]
+fn a_pull_disproves_the_entries_of_a_disabled_port_that_is_down() {
+    let Item::Port(mut disabled) = port(2, 1, 2, &[]) else { unreachable!() };
+    Arc::make_mut(&mut disabled).admin_state_up = false;
+    let server = Server::with([port(1, 1, HERE, &[]), Item::Port(disabled), port(3, 1, 2, &[])]);
+    let mut host = server.host_with([1]);
+    host.add_fdb_entries(entries(2, true, &[2, 3]));
+    host.pull_all(2);
+    server.serve(&mut host);
+    assert_eq!(host.forwarding(NETWORK), table(&[2], &[(3, 2)]));
+}
+
+#[test]
 fn a_slow_tunnel_sync_undoes_no_cast() {
     let server = Server::with([]);
     let mut host = server.host_with([]);
