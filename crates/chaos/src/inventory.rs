@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// How many more descriptors than before a process may hold: connections come and go, and a server's pools fill.
-const SPARE_DESCRIPTORS: u64 = 4;
+/// The AMQP library starts a runtime with four when a connection is first lost, and keeps it.
+const SPARE_DESCRIPTORS: u64 = 8;
 const SPARE_SERVER_DESCRIPTORS: u64 = 32;
 
 #[derive(Debug, Default)]
@@ -199,6 +200,8 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
     // The addresses between a distributed router and its way out are the host's own choice.
     let script =
         format!(r"{{ {script}; }} | sed -E 's/169\.254\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7])\.[0-9]+/link/g'");
+    // So are the tables that have one of those addresses for their number.
+    let script = format!(r"{{ {script}; }} | sed -E 's/(table|lookup) 28520(1[2-9]|2[0-8])[0-9]{{3}}\b/\1 link/'");
     Ok(node.netns(name).sh(script)?.lines().map(|line| format!("in {name}: {}", line.trim_end())).collect())
 }
 
