@@ -72,6 +72,16 @@ fn entries_removed_while_ovsdb_was_away_do_not_return_from_the_switch() {
 }
 
 #[test]
+fn a_new_network_never_meets_the_flows_of_the_last_one_with_its_local_vlan() {
+    assert_pass([53260, 64966, 67855]);
+}
+
+#[test]
+fn a_tunnel_that_is_deleted_before_ovsdb_has_told_of_it_is_made_again() {
+    assert_pass([47437, 93464]);
+}
+
+#[test]
 fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden),

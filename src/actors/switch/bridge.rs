@@ -5,12 +5,16 @@ use std::{
     convert::Infallible,
     path::PathBuf,
     rc::Rc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
 use isospin_ovs::{Flow, HashGroup, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Child, Life};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::sleep,
+};
 
 use super::{Switch, groups::Groups, publish, writer::Writer};
 use crate::{
@@ -20,6 +24,9 @@ use crate::{
         wiring::{BridgeSetup, Pair},
     },
 };
+
+/// How soon a row is added again if it has not appeared. OVSDB may never tell of one that is deleted at once.
+pub(super) const ADD_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -210,6 +217,10 @@ impl Bridge {
                 let what = "the take-over; the flows that it found go on forwarding";
                 life.wait_until(what, &mut switch.takeover.completion(), |&complete| complete.then_some(())).await;
             }
+            // The old flows of another bridge may give a new network's local VLAN to one whose ports have gone.
+            for outer in switch.bridges().filter(|other| self.kind == Kind::Integration && other.kind != self.kind) {
+                drop(outer.progress.subscribe().wait_for(|progress| *progress != Progress::Holding).await);
+            }
             Writer { bridge: self, openflow: &openflow, life }.run().await
         };
         tokio::select! {
@@ -264,9 +275,11 @@ impl Bridge {
                 continue;
             }
             apply(ovsdb, |replica, change| self.setup.mend(replica, change)).await?;
-            if let Some(pair) = &self.pair {
-                let link = self.connect(switch, ovsdb, pair).await?;
-                publish(&self.link, link);
+            let Some(pair) = &self.pair else { continue };
+            publish(&self.link, self.connect(switch, ovsdb, pair).await?);
+            while ovsdb.read(|replica| ends.iter().any(|name| replica.interfaces.named(name).is_none())) {
+                sleep(ADD_AGAIN).await;
+                publish(&self.link, self.connect(switch, ovsdb, pair).await?);
             }
         }
     }

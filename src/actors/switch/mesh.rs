@@ -14,11 +14,14 @@ use std::{
 use anyhow::Result;
 use isospin_ovs::{Flow, Interface, OfPort, Ovsdb, Replica, Transaction};
 use isospin_supervision::{Child, Group, Life};
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 
 use super::{
     Switch,
-    bridge::{Bridge, Link, plan},
+    bridge::{ADD_AGAIN, Bridge, Link, plan},
     change_of,
     network::records,
     until_changed,
@@ -152,9 +155,11 @@ impl Mesh {
                     ovsdb.commit(plan(ovsdb, |replica, change| mesh.setup.mend(replica, endpoint, change))).await?;
                     mesh.wire(switch, ovsdb, life, endpoint);
                 }
+                let is_missing = ovsdb.read(|replica| mesh.setup.find(replica, endpoint).is_none());
                 tokio::select! {
                     biased;
                     () = row_changed.notified() => {}
+                    () = sleep(ADD_AGAIN), if is_missing => {}
                     () = change_of(Some(&mut link)) => {}
                 }
             }

@@ -1,6 +1,9 @@
 //! Local VLANs: the tags that keep networks apart on one host.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use isospin_model::{NetworkId, Segment};
 
@@ -69,6 +72,8 @@ impl Record {
 #[derive(Default)]
 pub(crate) struct Vlans {
     last: u16,
+    /// Tags that were taken from records, out of turn. The rotation passes over each once.
+    adopted: BTreeSet<u16>,
 }
 
 impl Vlans {
@@ -89,10 +94,12 @@ impl Vlans {
                 && !taken[usize::from(record.vlan.0)]
         };
         if let Some(record) = records.iter().find(its_own) {
+            self.adopted.insert(record.vlan.0);
             return Some(record.vlan);
         }
         records.iter().for_each(|record| taken[usize::from(record.vlan.0)] = true);
-        self.last = (self.last + 1..=HIGHEST).chain(1..=self.last).find(|&tag| !taken[usize::from(tag)])?;
+        let turn = (self.last + 1..=HIGHEST).chain(1..=self.last);
+        self.last = turn.clone().chain(turn).find(|tag| !self.adopted.remove(tag) && !taken[usize::from(*tag)])?;
         Some(LocalVlan(self.last))
     }
 }
@@ -121,8 +128,16 @@ mod tests {
     }
 
     #[test]
+    fn a_recorded_tag_rests_too_once_its_network_has_left() {
+        let (mut vlans, old, new) = (Vlans::default(), NetworkId::random(), NetworkId::random());
+        assert_eq!(vlans.choose((old, &Segment::Local), [], &[record(1, old)]), Some(LocalVlan(1)));
+        assert_eq!(vlans.choose((new, &Segment::Local), [], &[]), Some(LocalVlan(2)));
+    }
+
+    #[test]
     fn tags_rotate_and_run_out() {
-        let (mut vlans, network) = (Vlans { last: HIGHEST - 1 }, (NetworkId::random(), &Segment::Local));
+        let (mut vlans, network) =
+            (Vlans { last: HIGHEST - 1, ..Vlans::default() }, (NetworkId::random(), &Segment::Local));
         assert_eq!(vlans.choose(network, [], &[]), Some(LocalVlan(HIGHEST)));
         assert_eq!(vlans.choose(network, [], &[]), Some(LocalVlan(1)));
         assert_eq!(vlans.choose(network, (1..=HIGHEST).map(LocalVlan), &[]), None);

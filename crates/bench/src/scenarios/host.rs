@@ -117,8 +117,22 @@ impl<'a> Scene<'a> {
         self.node.vsctl(format!("set Open_vSwitch . external_ids:bench={}", fastrand::u32(..))).map(drop)
     }
 
-    fn footprint(&self, sheet: &Sheet) -> Result<()> {
+    /// Settles, and for the stock agent also waits until it has written no flow for a while.
+    fn outwait_agent(&self) -> Result<()> {
         self.cloud.settle()?;
+        if self.system != System::Stock {
+            return Ok(());
+        }
+        let start = Instant::now();
+        until(start, "the stock agent's last flow", || {
+            let rested = start.elapsed().as_secs_f64() - self.last_flow_written(start)?;
+            Ok(rested > STOCK_REST.as_secs_f64())
+        })?;
+        self.cloud.settle()
+    }
+
+    fn footprint(&self, sheet: &Sheet) -> Result<()> {
+        self.outwait_agent()?;
         // One of each role.
         let second = self.cloud.agent(self.cloud.lab().node(1)).pid()?;
         let roles = self.cloud.control_plane().into_iter().filter(|role| role.pid().ok() != Some(second));
@@ -204,13 +218,7 @@ impl<'a> Scene<'a> {
             let start = Instant::now();
             agent.start()?;
             let active = self.cloud.wait_vifs(start, canary, true)?;
-            self.cloud.settle()?;
-            if self.system == System::Stock {
-                until(start, "the stock agent's last flow", || {
-                    let rested = start.elapsed().as_secs_f64() - self.last_flow_written(start)?;
-                    Ok(rested > STOCK_REST.as_secs_f64())
-                })?;
-            }
+            self.outwait_agent()?;
             let traffic = ping.stop();
             Ok((active.max(self.last_flow_written(start)?), traffic.lost as f64))
         })?;
