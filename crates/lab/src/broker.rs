@@ -18,10 +18,11 @@ const LINK_PORT: u16 = 5670;
 pub(crate) fn start(ctl: &Host) -> Result<()> {
     let server = format!("{PROGRAMS}/rabbitmq-server");
     require(&[(&server, "rabbitmq-server")])?;
+    // The largest message is RabbitMQ 4's default, whichever release is installed.
     fs::write(
         ctl.path("etc/rabbitmq.conf"),
         "listeners.tcp.default = 0.0.0.0:5672\ndefault_user = neutron\ndefault_pass = neutron\n\
-         log.console = true\nlog.console.level = warning\nlog.file = false\n",
+         max_message_size = 16777216\nlog.console = true\nlog.console.level = warning\nlog.file = false\n",
     )?;
     fs::write(ctl.path("etc/rabbitmq-plugins"), "[].\n")?;
     let definition = Definition::new(&[server])
