@@ -48,7 +48,7 @@ impl Release {
     }
 
     async fn release(&self, role: Role, settings: &Settings) -> Result<Vec<String>> {
-        let _lock = HostLock::take_beside_stock(role.as_str())?;
+        let _lock = HostLock::take_beside_stock(role.as_str(), &settings.common.state_path)?;
         match role {
             Role::Ovs => switch::release::release(settings, self.force).await,
             Role::Dhcp => namespace::release(&[dhcp::NAMESPACE_PREFIX], settings, self.force).await,

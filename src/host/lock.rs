@@ -1,58 +1,108 @@
 //! Keeps two copies of one role from fighting over a host.
+//!
+//! Any user can bind any abstract name and give a process any title, so only privileged accounts count as rivals.
 
 use std::{
-    io::ErrorKind,
+    collections::BTreeSet,
+    fs,
     os::{
         linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixListener},
+        unix::{
+            fs::MetadataExt,
+            net::{SocketAddr, UnixListener},
+        },
     },
     path::Path,
+    sync::Arc,
+    thread,
 };
 
 use anyhow::{Context, Result, bail};
+use nix::unistd::{User, geteuid};
+use rustix::net::{Shutdown, shutdown, sockopt::socket_peercred};
+use socket2::{Domain, SockAddr, Socket, Type};
+use uuid::Uuid;
 
 use super::{files, imaginary};
 
 /// Held for as long as a role runs. The kernel releases it when the process ends, however that happens.
 ///
 /// It is an abstract socket, so its reach is the network namespace, which is what agents manage: two copies
-/// exclude each other even when their state directories differ.
+/// exclude each other even when their state directories differ. Each copy listens on a name that nobody can guess, and
+/// then looks for others.
 #[derive(Debug)]
 pub(crate) struct HostLock {
-    _socket: Option<UnixListener>,
+    socket: Option<Arc<UnixListener>>,
 }
 
 impl HostLock {
     /// Takes the lock for `role`, and refuses while `stock_program`, which does the same job, is running here.
-    pub(crate) fn take(role: &str, stock_program: &str) -> Result<Self> {
+    pub(crate) fn take(role: &str, stock_program: &str, state_path: &Path) -> Result<Self> {
         if imaginary::is_on() {
-            return Ok(Self { _socket: None });
+            return Ok(Self { socket: None });
         }
-        let lock = Self::take_beside_stock(role)?;
-        if let Some(pid) = find_stock(stock_program) {
+        let lock = Self::take_beside_stock(role, state_path)?;
+        if let Some(pid) = find_stock(stock_program, &agent_accounts(state_path)) {
             bail!("{stock_program} is running on this host as pid {pid}; stop it before starting the {role} role");
         }
         Ok(lock)
     }
 
     /// Takes the lock for `role`, whether or not a stock agent is running.
-    pub(crate) fn take_beside_stock(role: &str) -> Result<Self> {
-        let address = SocketAddr::from_abstract_name(format!("isospin/{role}"))?;
-        let socket = match UnixListener::bind_addr(&address) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                bail!(
-                    "another isospin already runs the {role} role on this host; \
-                     stop it first (`ss -xlp | grep isospin/{role}` shows its pid)"
-                )
-            }
-            bound => bound.with_context(|| format!("could not take the {role} role's lock"))?,
-        };
-        Ok(Self { _socket: Some(socket) })
+    pub(crate) fn take_beside_stock(role: &str, state_path: &Path) -> Result<Self> {
+        let prefix = format!("isospin/{role}");
+        let own = format!("{prefix}/{}", Uuid::new_v4());
+        let lock = Self::listen(&own).with_context(|| format!("could not take the {role} role's lock"))?;
+        let accounts = agent_accounts(state_path);
+        let mut others = abstract_names(&prefix).into_iter().filter(|name| *name != own);
+        if others.any(|name| listener_uid(&name).is_some_and(|uid| accounts.contains(&uid))) {
+            bail!(
+                "another isospin already runs the {role} role on this host; \
+                 stop it first (`ss -xlp | grep {prefix}` shows its pid)"
+            );
+        }
+        Ok(lock)
+    }
+
+    fn listen(name: &str) -> Result<Self> {
+        let socket = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
+        // With a full backlog, a second copy could not learn who listens.
+        let listener = socket.clone();
+        thread::Builder::new().name("lock".into()).spawn(move || while listener.accept().is_ok() {})?;
+        Ok(Self { socket: Some(socket) })
     }
 }
 
-fn find_stock(program: &str) -> Option<String> {
-    let link = |pid: &str, name: &str| std::fs::read_link(format!("/proc/{pid}/{name}")).ok();
+impl Drop for HostLock {
+    fn drop(&mut self) {
+        if let Some(socket) = &self.socket {
+            shutdown(socket, Shutdown::Both).ok();
+        }
+    }
+}
+
+/// The users that an agent, ours or stock's, may run as.
+fn agent_accounts(state_path: &Path) -> BTreeSet<u32> {
+    let neutron = User::from_name("neutron").ok().flatten().map(|user| user.uid.as_raw());
+    let state_owner = fs::metadata(state_path).ok().map(|found| found.uid());
+    [Some(0), Some(geteuid().as_raw()), neutron, state_owner].into_iter().flatten().collect()
+}
+
+/// The abstract sockets of this network namespace whose names begin with `prefix`.
+fn abstract_names(prefix: &str) -> BTreeSet<String> {
+    let table = files::salvage(Path::new("/proc/thread-self/net/unix"));
+    let names = table.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
+    names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+}
+
+fn listener_uid(name: &str) -> Option<u32> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
+    socket.connect(&SockAddr::unix(format!("\0{name}")).ok()?).ok()?;
+    Some(socket_peercred(&socket).ok()?.uid.as_raw())
+}
+
+fn find_stock(program: &str, accounts: &BTreeSet<u32>) -> Option<String> {
+    let link = |pid: &str, name: &str| fs::read_link(format!("/proc/{pid}/{name}")).ok();
     let here = link("self", "ns/net");
     files::names_in(Path::new("/proc")).into_iter().find(|pid| {
         // Stock agents retitle themselves, so the words may be separated by spaces.
@@ -60,7 +110,13 @@ fn find_stock(program: &str) -> Option<String> {
         command.split(['\0', ' ']).take(2).any(|word| Path::new(word).ends_with(program))
             && link(pid, "exe").is_some_and(|exe| exe.to_string_lossy().contains("python"))
             && link(pid, "ns/net") == here
+            && real_uid(pid).is_some_and(|uid| accounts.contains(&uid))
     })
+}
+
+fn real_uid(pid: &str) -> Option<u32> {
+    let status = files::salvage(Path::new(&format!("/proc/{pid}/status")));
+    status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -68,10 +124,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_second_copy_is_refused() {
-        let role = format!("test-{}", uuid::Uuid::new_v4());
-        let _held = HostLock::take(&role, "no-such-agent").unwrap();
-        let refusal = HostLock::take(&role, "no-such-agent").unwrap_err().to_string();
+    fn a_second_copy_is_refused_until_the_first_has_gone() {
+        let role = format!("test-{}", Uuid::new_v4());
+        let take = || HostLock::take(&role, "no-such-agent", Path::new("/nonexistent"));
+        let held = take().unwrap();
+        let refusal = take().unwrap_err().to_string();
         assert!(refusal.contains("another isospin already runs"), "{refusal}");
+        drop(held);
+        take().unwrap();
     }
 }

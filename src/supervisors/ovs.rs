@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
-    let lock = HostLock::take("ovs", Role::Ovs.stock_program())?;
+    let lock = HostLock::take("ovs", Role::Ovs.stock_program(), &role.settings.common.state_path)?;
     let (state, reported) = watch::channel(None);
     let (cache, server_side) = cache::children(&role.settings, &role.transport.agent_bus("ovs"), reported);
     let switch = Switch::new(&role.settings, cache, state, lock)?;

@@ -36,7 +36,7 @@ const MOST_CONNECTIONS: usize = 512;
 /// `state` is what the heartbeat reports; it is set while the socket is served.
 pub(crate) fn child(settings: &Arc<Settings>, bus: &Bus, state: watch::Sender<Option<AgentState>>) -> Result<Child> {
     let nova = Nova::new(&settings.metadata)?;
-    let _lock = HostLock::take(Role::Metadata.as_str(), Role::Metadata.stock_program())?;
+    let _lock = HostLock::take(Role::Metadata.as_str(), Role::Metadata.stock_program(), &settings.common.state_path)?;
     let listener = Rc::new(Listener { settings: settings.clone(), bus: bus.clone(), nova, state, _lock });
     Ok(Child::task("listener", move |life| listener.clone().run(life)))
 }

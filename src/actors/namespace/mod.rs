@@ -56,7 +56,7 @@ impl Site {
         checks::namespace_privileges()?;
         checks::allow_many_files()?;
         Ok(Self {
-            _lock: HostLock::take(role, &format!("neutron-{role}-agent"))?,
+            _lock: HostLock::take(role, &format!("neutron-{role}-agent"), &settings.common.state_path)?,
             settings: settings.clone(),
             daemons: daemons.clone(),
             ovsdb: OvsdbSession::new(settings)?,
