@@ -143,7 +143,7 @@ choices! {
             | "neutron.agent.linux.openvswitch_firewall:OVSFirewallDriver"
             | "neutron.agent.linux.openvswitch_firewall.firewall.OVSFirewallDriver",
         IptablesHybrid = "iptables_hybrid" | "neutron.agent.linux.iptables_firewall.OVSHybridIptablesFirewallDriver",
-        Noop = "noop" | "" | "neutron.agent.firewall.NoopFirewallDriver",
+        Noop = "noop" | "neutron.agent.firewall.NoopFirewallDriver",
     }
 }
 
@@ -162,7 +162,7 @@ options! {
     /// `[securitygroup]`.
     SecurityGroup {
         enable_security_group: bool = "true", "Whether there are security groups.", roles(&[Role::Server, Role::Ovs]);
-        firewall_driver: FirewallDriver = "noop", "openvswitch, iptables_hybrid or noop.";
+        firewall_driver: FirewallDriver = "openvswitch", "openvswitch, iptables_hybrid or noop.";
         permitted_ethertypes: Vec<Ethertype> = "", "Ethertypes let through unfiltered, such as 0x4008.";
     }
 }

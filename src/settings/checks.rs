@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use isospin_model::NetworkType;
-use isospin_oslo::{
-    config::{DEFAULT, Origin},
-    messaging::TransportUrl,
-};
+use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
 
 use isospin_model::TunnelType;
 use isospin_store::DatabaseUrl;
@@ -46,10 +43,6 @@ impl Checker<'_> {
             let reason = reason.into();
             self.remarks.push(Remark { section, option, origin, verdict: Verdict::of_refusal(&reason), reason });
         }
-    }
-
-    fn is_given(&self, section: &str, option: &str) -> bool {
-        self.settings.report.find(section, option).is_none_or(|entry| entry.origin != Origin::Default)
     }
 
     fn bus(&mut self) {
@@ -225,7 +218,7 @@ impl Checker<'_> {
         }
         let host = &server.bind_host;
         let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        let implied = *program == Program::Standalone && !self.is_given(DEFAULT, "auth_strategy");
+        let implied = *program == Program::Standalone && !self.settings.report.is_given(DEFAULT, "auth_strategy");
         self.require(
             loopback || !(implied && server.auth_strategy == AuthStrategy::NoAuth),
             DEFAULT,

@@ -136,6 +136,9 @@ const HARMLESS: &[(&str, &str)] = &[
 /// Judges an assignment that no declared option takes.
 pub(super) fn judge(assignment: &Assignment, program: &Program, specs: &[Spec]) -> (Verdict, String) {
     let (section, key) = (assignment.section.as_str(), assignment.key.as_str());
+    if let Some((section, key)) = miscased(section, key, specs) {
+        return (Verdict::Invalid, format!("the case of this name matters; write [{section}] {key}"));
+    }
     if let Some((_, _, roles, accepts, feature)) = LIMITED.iter().find(|rule| (rule.0, rule.1) == (section, key)) {
         return if !program.has_any(roles) {
             other_role(roles)
@@ -145,12 +148,27 @@ pub(super) fn judge(assignment: &Assignment, program: &Program, specs: &[Spec]) 
             (Verdict::Unsupported, format!("isospin does not support {feature}"))
         };
     }
-    let name = if section == DEFAULT { key.to_owned() } else { format!("{section}.{key}") };
-    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-    match HARMLESS.iter().find(|(_, patterns)| patterns.split_whitespace().any(matches)) {
-        Some((reason, _)) => (Verdict::Harmless, (*reason).to_owned()),
+    match why_harmless(section, key) {
+        Some(reason) => (Verdict::Harmless, reason.to_owned()),
         None => (Verdict::Unknown, unknown(section, key, specs)),
     }
+}
+
+fn why_harmless(section: &str, key: &str) -> Option<&'static str> {
+    let name = if section == DEFAULT { key.to_owned() } else { format!("{section}.{key}") };
+    let matches = |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
+    HARMLESS.iter().find(|(_, patterns)| patterns.split_whitespace().any(matches)).map(|&(reason, _)| reason)
+}
+
+/// The real option that this name differs from only by case. Its writer believes that it is in effect.
+fn miscased<'a>(section: &'a str, key: &str, specs: &[Spec]) -> Option<(&'a str, String)> {
+    let lower = key.to_lowercase();
+    let meant = (if section.eq_ignore_ascii_case(DEFAULT) { DEFAULT } else { section }, lower.as_str());
+    let is_real = specs.iter().any(|spec| spec.names.contains(&meant))
+        || LIMITED.iter().any(|rule| (rule.0, rule.1) == meant)
+        // Sections that are ignored whole belong to other programs, whose names may have capitals.
+        || (why_harmless(meant.0, meant.1).is_some() && why_harmless(section, key).is_none());
+    (meant != (section, key) && is_real).then(|| (meant.0, lower.clone()))
 }
 
 pub(super) fn other_role(roles: Roles) -> (Verdict, String) {

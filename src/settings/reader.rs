@@ -26,7 +26,6 @@ const STANDALONE: &[(&str, &str, &str)] = &[
     ("ml2", "extension_drivers", "port_security,qos,dns"),
     ("agent", "extensions", "qos,port_forwarding"),
     ("ovs", "ovsdb_connection", "unix:${isospin.ovs_run_dir}/db.sock"),
-    ("securitygroup", "firewall_driver", "openvswitch"),
 ];
 
 pub(super) fn read(program: &Program, config: &Config) -> Settings {
@@ -101,8 +100,8 @@ impl Reader<'_> {
                 Some(spec) => foreign::other_role(spec.roles),
                 None => foreign::judge(assignment, self.program, self.specs),
             };
-            let list =
-                if verdict == Verdict::Unsupported { &mut self.report.problems } else { &mut self.report.ignored };
+            let refused = matches!(verdict, Verdict::Unsupported | Verdict::Invalid);
+            let list = if refused { &mut self.report.problems } else { &mut self.report.ignored };
             list.push(Remark::on(assignment, verdict, reason));
         }
         self.report

@@ -102,6 +102,11 @@ impl Report {
         self.ignored.iter().filter(|remark| remark.verdict == Verdict::Unknown)
     }
 
+    /// Whether the option was written anywhere, even with its default or a wrong value.
+    pub(crate) fn is_given(&self, section: &str, option: &str) -> bool {
+        self.find(section, option).is_none_or(|entry| entry.origin != Origin::Default)
+    }
+
     pub(super) fn find(&self, section: &str, option: &str) -> Option<&InEffect> {
         self.in_effect.iter().find(|entry| entry.section == section && entry.option == option)
     }

@@ -109,10 +109,34 @@ fn only_a_role_that_would_read_an_option_refuses_it() {
 
 #[test]
 fn misplaced_and_misspelt_options_get_a_hint() {
-    let report = read(Role::Ovs, "[default]\nhost = a\n[agent]\nlocal_ip = ::1\nl2_populaiton = 1\nzebra = 1").report;
+    let report = read(Role::Ovs, "[ovs]\nhost = a\n[agent]\nlocal_ip = ::1\nl2_populaiton = 1\nzebra = 1").report;
     let reasons: Vec<&str> = report.unknown().map(|remark| &remark.reason["unknown option".len()..]).collect();
     let hints = ["[DEFAULT] host", "[ovs] local_ip", "[agent] l2_population"].map(|o| format!("; did you mean {o}?"));
     assert_eq!(reasons, [&hints[0], &hints[1], &hints[2], ""]);
+}
+
+#[test]
+fn a_name_in_the_wrong_case_is_refused() {
+    for (text, meant) in [
+        ("[securitygroup]\nFirewall_Driver = noop", "[securitygroup] firewall_driver"),
+        ("[database]\nConnection = mysql://db/neutron", "[database] connection"),
+        ("[ml2]\nTENANT_NETWORK_TYPES = vxlan", "[ml2] tenant_network_types"),
+        ("[default]\nhost = a", "[DEFAULT] host"),
+        ("[DEFAULT]\nCore_Plugin = other", "[DEFAULT] core_plugin"),
+        ("[agent]\nRoot_Helper = sudo", "[agent] root_helper"),
+    ] {
+        let said = problems(Role::Ovs, text);
+        assert!(matches!(&said[..], [only] if only.starts_with("test.conf:2") && only.ends_with(meant)), "{said:?}");
+    }
+    assert_eq!(problems(Role::Ovs, "[SecurityGroup]\nfirewall_driver = noop\nZebra = 1\n[cache]\nHost = a"), [""; 0]);
+}
+
+#[test]
+fn security_groups_are_enforced_unless_noop_is_written() {
+    let driver = |text| read(Role::Ovs, text).checked().ok().map(|settings| settings.securitygroup.firewall_driver);
+    assert_eq!(driver(""), Some(FirewallDriver::OpenVswitch));
+    assert_eq!(driver("[securitygroup]\nfirewall_driver = noop"), Some(FirewallDriver::Noop));
+    assert_eq!(driver("[securitygroup]\nfirewall_driver ="), None);
 }
 
 #[test]

@@ -79,6 +79,48 @@ fn a_host_with_a_trunk_or_an_unknown_extension_is_refused_untouched() -> Result<
 }
 
 #[test]
+fn a_host_that_stock_ran_unfiltered_needs_the_firewall_driver_written() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).prepare()?;
+    let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
+    node.sh(format!("sed -i /^firewall_driver/d {}/*", node.path("etc")))?;
+    // What a stock agent leaves in OVSDB.
+    node.vsctl("add-br br-int -- set Bridge br-int datapath_type=netdev -- set-controller br-int tcp:127.0.0.1:6633")?;
+    node.vsctl("set Controller br-int inactivity_probe=10000")?;
+    let before = node.flows("br-int")?;
+    agent.start()?;
+    assert!(!agent.exit_status()?.success() && agent.log().contains("firewall_driver = noop"), "{}", agent.log());
+    assert_eq!(node.flows("br-int")?, before);
+
+    node.set("securitygroup", "firewall_driver", "openvswitch")?;
+    agent.start()?;
+    node.wait_running("/ovs")?;
+    agent.stop()?;
+    node.sh(format!("sed -i /^firewall_driver/d {}/*", node.path("etc")))?;
+    agent.start()?;
+    node.wait_running("/ovs/switch/security-groups")?;
+    Ok(())
+}
+
+#[test]
+fn an_unprivileged_user_cannot_keep_the_agent_from_starting() -> Result<()> {
+    const SQUAT: &str = "import os, socket, time
+os.setgroups([]); os.setgid(65534); os.setuid(65534)
+held = [socket.socket(socket.AF_UNIX) for _ in range(2)]
+for it, name in zip(held, ['\\0isospin/ovs', '\\0isospin/ovs/1']): it.bind(name); it.listen()
+print('holding', flush=True); time.sleep(120)";
+    let lab = Lab::standalone(ISOSPIN).prepare()?;
+    let node = lab.node(1);
+    let lookalike = node.path("tmp/neutron-openvswitch-agent");
+    std::fs::write(&lookalike, SQUAT)?;
+    node.spawn("squatter", &["/usr/bin/python3", &lookalike])?.wait_log("holding")?;
+    node.role(Role::Ovs).start()?;
+    node.wait_running("/ovs")?;
+    let second = node.try_isospin(&[vec!["release".into(), "ovs".into()], node.config_args(&[Role::Ovs])].concat())?;
+    assert!(String::from_utf8(second.stderr)?.contains("already runs"));
+    Ok(())
+}
+
+#[test]
 fn release_removes_only_our_flows_and_only_once_another_agent_forwards() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let node = lab.node(1);

@@ -18,6 +18,7 @@ pub(crate) mod restore;
 pub(crate) mod roster;
 mod rows;
 mod state;
+pub(crate) mod suitability;
 pub(crate) mod takeover;
 pub(crate) mod trace;
 pub(crate) mod verify;

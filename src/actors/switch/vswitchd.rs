@@ -7,11 +7,14 @@ use isospin_ovs::{Ovsdb, Replica, Timeouts};
 use isospin_supervision::{Backoff, Child, Life};
 use tracing::warn;
 
-use super::{Switch, restore, verify};
+use super::{
+    Switch, restore,
+    suitability::{self, LastAgent},
+    verify,
+};
 use crate::{
-    actors::{cache::OWN_PROBE_MS, ovs_unit::OvsUnit, ovsdb::task_on_switch},
+    actors::{ovs_unit::OvsUnit, ovsdb::task_on_switch},
     host::{imaginary, netlink::Netlink, systemd::Systemd},
-    plan::wiring,
 };
 
 /// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
@@ -28,11 +31,11 @@ pub(crate) fn check_host(switch: &Switch) -> Result<()> {
     if imaginary::is_on() {
         return Ok(());
     }
-    let session = switch.ovsdb.clone();
+    let (session, settings) = (switch.ovsdb.clone(), switch.settings.clone());
     let look = move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             match tokio::time::timeout(Duration::from_secs(2), session.connect()).await {
-                Ok(Ok(ovsdb)) => ovsdb.read(check_bridges),
+                Ok(Ok(ovsdb)) => ovsdb.read(|replica| suitability::check(&settings, replica)),
                 _ => Ok(()),
             }
         })
@@ -86,32 +89,17 @@ async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result
 
 /// What comes before the first change to the host.
 async fn prepare(switch: &Switch, ovsdb: &Ovsdb, life: &Life) {
-    life.wait_for_paced("a host that it can run", LOOK_AGAIN, || async { ovsdb.read(check_bridges) }).await;
+    let suitable = || async { ovsdb.read(|replica| suitability::check(&switch.settings, replica)) };
+    life.wait_for_paced("a host that it can run", LOOK_AGAIN, suitable).await;
     if let Some(mesh) = switch.mesh.as_ref().filter(|_| !imaginary::is_on()) {
         life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || check_address(mesh.setup.local_ip)).await;
     }
-    switch.cache.recall(ovsdb.read(|replica| was_ours(replica, switch.integration.name())));
+    let last_agent = ovsdb.read(|replica| suitability::last_agent(&switch.settings, replica));
+    switch.cache.recall(last_agent == Some(LastAgent::Isospin));
     for stranger in ovsdb.read(|replica| verify::strangers(switch, replica)) {
         warn!("{}: {}", stranger.object, stranger.problem);
     }
     switch.takeover.touch_host();
-}
-
-/// Whether isospin was the last agent to set the bridge up.
-fn was_ours(replica: &Replica, bridge: &str) -> bool {
-    let probe = || wiring::controller_of(replica, replica.bridges.named(bridge)?)?.inactivity_probe;
-    probe().is_some_and(|probe| probe % 1000 == OWN_PROBE_MS as i64)
-}
-
-fn check_bridges(replica: &Replica) -> Result<()> {
-    let trunks = replica.bridges.iter().map(|bridge| bridge.name.as_str()).filter(|name| name.starts_with("tbr-"));
-    let trunks = trunks.collect::<Vec<_>>().join(", ");
-    ensure!(
-        trunks.is_empty(),
-        "this host has trunk bridges ({trunks}), and isospin does not do trunk ports; \
-         move those guests away, or keep the stock agent here"
-    );
-    Ok(())
 }
 
 async fn check_address(address: IpAddr) -> Result<()> {

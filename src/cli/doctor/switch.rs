@@ -7,7 +7,7 @@ use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
 use super::{Finding, PATIENCE, in_time};
 use crate::{
-    actors::ovsdb::OvsdbSession,
+    actors::{ovsdb::OvsdbSession, switch::suitability},
     settings::{DatapathType, Role, Settings},
 };
 
@@ -64,6 +64,8 @@ fn features(settings: &Settings, replica: &Replica) -> Vec<Finding> {
     if !settings.has_role(Role::Ovs) {
         return findings;
     }
+    let suitable = suitability::check(settings, replica);
+    findings.push(Finding::advised("take-over", suitable.map(|()| "nothing on this host stands in the way")));
     findings.extend(switch.ovs_version.as_ref().and_then(|version| flaw(version, settings.ovs.datapath_type)));
     for kind in &settings.agent.tunnel_types {
         let offered =
