@@ -1,7 +1,7 @@
 //! Events for Nova, against a stand-in for its external-events API.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex,
     atomic::{AtomicU16, Ordering},
 };
 
@@ -112,6 +112,43 @@ fn events_outlast_an_outage_and_a_crash_and_arrive_as_one_batch() -> Result<()> 
     wait_event(&nova, &ports[0], "network-changed")?;
     assert_eq!(batches(&nova).iter().map(Vec::len).collect::<Vec<_>>(), [5, 1]);
     Ok(())
+}
+
+#[test]
+fn a_failing_instance_delays_only_its_own_events_and_a_rejected_event_only_itself() -> Result<()> {
+    let lab = notifying(server()).up()?;
+    let (cell, taken) = (Arc::new(AtomicU16::new(500)), Arc::new(Mutex::new(Vec::<Value>::new())));
+    let network = lab.api().create("networks", json!({}))?;
+    let mut elsewhere = instance_port(&network);
+    elsewhere["device_id"] = json!("0d9f1c52-8a3e-4b7d-9c61-5e2f7a4b3c10");
+    let stuck = lab.api().create_all("ports", vec![instance_port(&network); 3])?;
+    let others = lab.api().create_all("ports", vec![elsewhere; 3])?;
+    // Keystone is not there yet, so these make one batch.
+    [&stuck[0], &others[0], &others[1], &stuck[1]].into_iter().try_for_each(|port| lab.api().delete(port))?;
+
+    let (status, log, rejected) = (cell.clone(), taken.clone(), others[0].id().to_owned());
+    let _nova = StandIn::start(lab.node(1), 8774, move |heard| {
+        let events = heard.json()["events"].as_array().cloned().unwrap_or_default();
+        let mut status = status.load(Ordering::SeqCst);
+        if events.iter().all(|event| event["server_uuid"] != INSTANCE) {
+            status = if events.iter().any(|event| event["tag"] == rejected) { 400 } else { 200 };
+        }
+        if status == 200 {
+            log.lock().unwrap().extend(events.iter().map(|event| event["tag"].clone()));
+        }
+        (status, vec![], Value::Null)
+    })?;
+    let _keystone = keystone(lab.node(1), Arc::default())?;
+    let has_taken = |ports: &[&Resource]| Ok(taken.lock().unwrap().iter().eq(ports.iter().map(|port| &port["id"])));
+    eventually("the other instance's event", || has_taken(&[&others[1]]))?;
+    [&stuck[2], &others[2]].into_iter().try_for_each(|port| lab.api().delete(port))?;
+    eventually("its next event", || has_taken(&[&others[1], &others[2]]))?;
+    let is_shown = || lab.node(1).isospin(&["tree"]).map(|tree| tree.contains(INSTANCE) && tree.contains("500"));
+    eventually("the instance in the tree", is_shown)?;
+
+    cell.store(200, Ordering::SeqCst);
+    eventually("every event, in order", || has_taken(&[&others[1], &others[2], &stuck[0], &stuck[1], &stuck[2]]))?;
+    eventually("a clean tree", || Ok(!is_shown()?))
 }
 
 #[test]

@@ -1,30 +1,35 @@
-//! Sends the outbox's events to Nova in batches, and removes them once Nova has answered for them.
+//! Sends the outbox's events to Nova, and removes them once Nova has answered for them.
 //!
-//! Any server sends any server's events. One at a time does, under a lease, which keeps them in order without
-//! holding a transaction open while Nova thinks.
+//! Any server sends any server's events. Batches and the retries of single instances run side by side.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use chrono::{DateTime, Utc};
-use isospin_store::{Document, Index, OutboxRow};
-use isospin_supervision::{Child, Life};
+use chrono::Utc;
+use futures::{StreamExt, stream::FuturesUnordered};
+use isospin_store::OutboxRow;
+use isospin_supervision::{Backoff, Child, Life};
 use reqwest::{StatusCode, header::CONTENT_TYPE};
-use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, error, warn};
 use uuid::Uuid;
 
 use super::store::Database;
 use crate::{
     api::keystone::Session,
-    server::{self, Context, nova::QUEUE},
+    server::nova::{
+        QUEUE,
+        queue::{self, Answer, SetAside},
+    },
     settings::Settings,
     telemetry::metrics,
 };
 
-const BATCH: usize = 200;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// How often instances that are set aside are looked at, while there are any.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// Instances that have failed alone get only half of these, since their requests may hang.
+const RETRIES_AT_ONCE: usize = 32;
 /// How much longer than an attempt its lease lasts, to allow for the servers' clocks.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
@@ -50,83 +55,123 @@ struct Sender {
     session: Session,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Lease {
-    holder: Uuid,
-    until: DateTime<Utc>,
-}
-
-impl Document for Lease {
-    const KIND: &'static str = "lease";
-
-    fn id(&self) -> String {
-        QUEUE.to_owned()
-    }
-
-    fn index(&self, _: &mut Index) {}
+#[derive(Default)]
+struct Survey {
+    /// What is set aside, for the tree.
+    summary: Option<String>,
+    taken: Vec<(Uuid, Vec<OutboxRow>)>,
 }
 
 impl Sender {
     async fn run(self: Rc<Self>, life: Life) -> Result<()> {
+        let interval = self.settings.server.send_events_interval.max(SHORTEST_INTERVAL);
+        let mut batch = pin!(self.send_batch_after(Duration::ZERO));
+        let mut retries = FuturesUnordered::new();
+        let (mut outage, mut set_aside, mut failures) = (None, None, 0);
+        let mut survey_at = Instant::now();
         loop {
-            let sent = life.wait_for("Nova", || async { self.send_batch().await.map_err(|e| format!("{e:#}")) }).await;
-            if sent < BATCH {
-                sleep(self.settings.server.send_events_interval.max(SHORTEST_INTERVAL)).await;
+            tokio::select! {
+                outcome = &mut batch => {
+                    let pause = match outcome {
+                        Ok(true) => Duration::ZERO,
+                        Ok(false) => interval,
+                        Err(_) => Backoff::REMOTE.delay(failures),
+                    };
+                    outage = outcome.err().map(|error| format!("Nova: {error:#}"));
+                    failures = if outage.is_some() { failures + 1 } else { 0 };
+                    batch.set(self.send_batch_after(pause));
+                    survey_at = Instant::now();
+                }
+                () = sleep_until(survey_at) => {
+                    // The batches show a database that is away.
+                    let survey = self.survey(retries.len()).await.unwrap_or_default();
+                    retries.extend(survey.taken.into_iter().map(|(instance, rows)| self.retry(instance, rows)));
+                    set_aside = survey.summary;
+                    survey_at = Instant::now() + if set_aside.is_some() { RETRY_INTERVAL } else { interval * 2 };
+                }
+                Some(outcome) = retries.next() => {
+                    if let Err(error) = outcome {
+                        warn!("some events will go to Nova again: {error:#}");
+                    }
+                }
+            }
+            match outage.as_ref().or(set_aside.as_ref()) {
+                Some(what) => life.waiting(what),
+                None => life.ready(),
             }
         }
     }
 
-    /// Answers how many events it sent.
-    async fn send_batch(&self) -> Result<usize> {
+    fn lease(&self) -> Duration {
+        self.settings.nova.timeout + LEASE_MARGIN
+    }
+
+    /// Answers whether more events are waiting.
+    async fn send_batch_after(&self, pause: Duration) -> Result<bool> {
+        sleep(pause).await;
         let waiting = self.database.read(|cx| Ok(cx.outbox_len(QUEUE)?)).await?;
         metrics::queue_depth("nova events", waiting);
         if waiting == 0 {
-            return Ok(0);
+            return Ok(false);
         }
-        let (id, patience) = (self.id, self.settings.nova.timeout);
-        let rows = self.database.write(move |cx| take_turn(cx, id, patience + LEASE_MARGIN)).await?;
-        if rows.is_empty() {
-            return Ok(0);
+        let (id, lease) = (self.id, self.lease());
+        let queue::Batch { rows, is_full } = self.database.write(move |cx| queue::take_batch(cx, id, lease)).await?;
+        if !rows.is_empty() {
+            let answer = self.post(&rows).await?;
+            self.database.write(move |cx| queue::end_batch(cx, id, &rows, &answer)).await?;
         }
-        timeout(patience, self.post(&rows)).await.context("no answer in time")??;
-        let sent: Vec<i64> = rows.iter().map(|row| row.seq).collect();
-        let end_turn = move |cx: &Context| {
-            if let Some(lease) = cx.lock::<Lease>(QUEUE)?.filter(|lease| lease.holder == id) {
-                cx.delete(&lease)?;
-            }
-            Ok(cx.outbox_remove(&sent)?)
-        };
-        self.database.write(end_turn).await?;
-        Ok(rows.len())
+        Ok(is_full)
     }
 
-    /// Fails only if sending the same events again could help.
-    async fn post(&self, rows: &[OutboxRow]) -> Result<()> {
+    /// Takes as many of the instances that are due as there is room for.
+    async fn survey(&self, in_flight: usize) -> Result<Survey> {
+        let mut all = self.database.read(|cx| Ok(cx.all::<SetAside>()?)).await?;
+        metrics::queue_depth("nova instances set aside", all.len());
+        let summary = all.iter().max_by_key(|it| it.failures).map(|SetAside { instance, reason, .. }| {
+            format!("Nova to take the events of instance {instance} ({} set aside): {reason}", all.len())
+        });
+        let now = Utc::now();
+        all.retain(|it| it.due <= now);
+        all.sort_by_key(|it| (it.failures > 0, it.due));
+        let room = |it: &SetAside| if it.failures > 0 { RETRIES_AT_ONCE / 2 } else { RETRIES_AT_ONCE };
+        let fitting = all.iter().zip(in_flight..).take_while(|(it, busy)| *busy < room(it));
+        let due: Vec<Uuid> = fitting.map(|(it, _)| it.instance).collect();
+        if due.is_empty() {
+            return Ok(Survey { summary, taken: Vec::new() });
+        }
+        let lease = self.lease();
+        Ok(Survey { summary, taken: self.database.write(move |cx| queue::take_retries(cx, &due, lease)).await? })
+    }
+
+    async fn retry(&self, instance: Uuid, rows: Vec<OutboxRow>) -> Result<()> {
+        let answer = self.post(&rows).await.unwrap_or_else(|error| Answer::Failed(format!("{error:#}")));
+        if let (Answer::Rejected, [event]) = (&answer, &rows[..]) {
+            error!("Nova rejected this event, which is dropped: {}", event.payload);
+        }
+        Ok(self.database.write(move |cx| queue::end_retry(cx, instance, &rows, &answer)).await?)
+    }
+
+    /// Fails if Nova cannot be asked at all, so that no instance is to blame.
+    async fn post(&self, rows: &[OutboxRow]) -> Result<Answer> {
         let events: Vec<&str> = rows.iter().map(|row| row.payload.as_str()).collect();
         let body = format!(r#"{{"events":[{}]}}"#, events.join(","));
         let sending = self.session.send(|client, login| {
             let url = format!("{}/os-server-external-events", login.nova(&self.settings.nova_endpoint)?);
             Ok(client.post(url).header(CONTENT_TYPE, "application/json").body(body.clone()))
         });
-        match sending.await?.status() {
+        let is_timeout = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
+        let status = match timeout(self.settings.nova.timeout, sending).await {
+            Ok(Ok(response)) => response.status(),
+            Ok(Err(error)) if !is_timeout(&error) => return Err(error),
+            _ => return Ok(Answer::Failed("no answer in time".to_owned())),
+        };
+        match status {
             StatusCode::OK => {}
             StatusCode::MULTI_STATUS | StatusCode::NOT_FOUND => debug!("some events were for instances that are gone"),
-            StatusCode::BAD_REQUEST => error!("Nova rejected these events, which are dropped: {body}"),
-            status => bail!("it answered {status}"),
+            StatusCode::BAD_REQUEST => return Ok(Answer::Rejected),
+            _ if status.is_server_error() => return Ok(Answer::Failed(format!("it answered {status}"))),
+            _ => bail!("it answered {status}"),
         }
-        Ok(())
+        Ok(Answer::Taken)
     }
-}
-
-/// The oldest events, unless another server is sending them.
-fn take_turn(cx: &Context, holder: Uuid, duration: Duration) -> server::Result<Vec<OutboxRow>> {
-    cx.lock_name(QUEUE)?;
-    if cx.lock::<Lease>(QUEUE)?.is_some_and(|lease| lease.holder != holder && lease.until > cx.now) {
-        return Ok(Vec::new());
-    }
-    let rows = cx.outbox_peek(QUEUE, BATCH)?;
-    if !rows.is_empty() {
-        cx.put(&Lease { holder, until: cx.now + duration })?;
-    }
-    Ok(rows)
 }

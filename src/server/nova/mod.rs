@@ -1,5 +1,7 @@
 //! What Nova is told about its instances' ports. Events wait in the outbox, so none is lost with a server.
 
+pub(crate) mod queue;
+
 use isospin_store::Change;
 use serde_json::json;
 use uuid::Uuid;
