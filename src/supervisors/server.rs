@@ -9,7 +9,7 @@ use super::RoleContext;
 use crate::actors::{
     rpc,
     server::{
-        api, endpoints, nova, outbox, periodic,
+        api, arrivals, endpoints, nova, outbox, periodic,
         store::{self, Database},
     },
 };
@@ -31,5 +31,6 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(outbox::child(&database, &bus))
         .children(nova::child(&database, &role.settings)?)
         .child(periodic::child(&database))
+        .child(arrivals::child(&database))
         .child(api::child(&database)))
 }

@@ -89,6 +89,35 @@ fn f14_f36_work_waits_for_agents_through_an_outage_and_leaves_one_that_stays_awa
 }
 
 #[test]
+fn a_router_that_cannot_be_scheduled_or_moved_spares_the_rest() -> Result<()> {
+    let lab = server().set("DEFAULT", "agent_down_time", "2").set("DEFAULT", "service_plugins", "router");
+    // A project's HA network has addresses for two replicas in all.
+    let lab = lab.set("DEFAULT", "l3_ha_net_cidr", "169.254.192.0/30").set("DEFAULT", "max_l3_agents_per_router", "2");
+    let lab = lab.set("DEFAULT", "allow_automatic_l3agent_failover", "true").up()?;
+    let (api, agents) = (lab.api(), Agents::connect(&lab, &[])?);
+    api.create_all("routers", vec![json!({"project_id": "crowded", "ha": true}); 3])?;
+    let spared = api.create("routers", json!({"project_id": "calm", "ha": true}))?;
+    // Too many to be scheduled before the report is answered.
+    let networks = api.create_all("networks", vec![json!({}); 40])?;
+    let subnet = |network: &Resource| json!({"network_id": network.id(), "cidr": "198.19.0.0/24", "ip_version": 4});
+    api.create_all("subnets", networks.iter().map(subnet).collect())?;
+    let all_are_on = |host: &str| {
+        beat(&agents, &[host])?;
+        let agent = api.list(&format!("agents?agent_type=DHCP agent&host={host}"))?.remove(0);
+        Ok(api.get(&format!("{}/dhcp-networks?fields=id", agent.path()))?["networks"].as_array().map(Vec::len)
+            == Some(40))
+    };
+    let shows = |text: &str| Ok(beat(&agents, &["host2"]).and_then(|_| lab.ctl().isospin(&["tree"]))?.contains(text));
+
+    assert_eq!(beat(&agents, &["host1"])?, "new");
+    eventually("every network is scheduled", || all_are_on("host1"))?;
+    assert_eq!(hosts(&lab, &spared, "l3")?, ["host1"]);
+    eventually("every network has moved", || all_are_on("host2"))?;
+    eventually("a failure to schedule shows", || shows("another try to schedule router"))?;
+    eventually("a failure to move shows", || shows("another try to move router"))
+}
+
+#[test]
 fn networks_spread_over_zones_and_agents() -> Result<()> {
     let lab = server().set("DEFAULT", "agent_down_time", "3600").set("DEFAULT", "dhcp_agents_per_network", "2").up()?;
     let (api, agents) = (lab.api(), Agents::connect(&lab, &[])?);

@@ -2,12 +2,16 @@
 
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 
-use super::{cores, store::Database};
+use super::{
+    arrivals, cores,
+    lists::{self, List},
+    store::Database,
+};
 use crate::{
     bus::Endpoint,
     msgs::{
         Failure, Method, Version,
-        agent::{HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
+        agent::{AgentStatus, HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
         topics,
     },
     server::{
@@ -33,7 +37,7 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
         .read(resources::get_dhcp_port)
         .read(resources::get_networks)
         .read(resources::get_network_details)
-        .write(devices::update_device_list)
+        .write_list(devices::update_device_list)
         .write(devices::update_device_up)
         .write(devices::update_device_down)
         .write(devices::get_device_details)
@@ -51,7 +55,7 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
         .write(dhcp::create_dhcp_port)
         .write(dhcp::update_dhcp_port)
         .write(dhcp::release_dhcp_port)
-        .write(dhcp::dhcp_ready_on_ports)
+        .write_list(dhcp::dhcp_ready_on_ports)
         .reports(started);
     let reports = Endpoint::new(topics::REPORTS).workers(settings.server.rpc_state_report_workers);
     let reports = topic(reports.version(Version(1, 4))).reports(started);
@@ -66,7 +70,7 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
             .read(resources::get_networks)
             .read(l3::get_host_ha_router_count)
             .write(l3::update_all_ha_network_port_statuses)
-            .write(l3::update_ha_routers_states)
+            .write_list(l3::update_ha_routers_states)
             .read(dvr::get_ports_by_subnet)
             .write(dvr::get_agent_gateway_port)
             .write(dvr::delete_agent_gateway_port)
@@ -94,6 +98,10 @@ impl Topic {
         self.on(move |database, call| async move { database.write(move |cx| answer(cx, &call)).await })
     }
 
+    fn write_list<M: List>(self, answer: fn(&Context, &M) -> Result<M::Reply>) -> Self {
+        self.on(move |database, call| lists::record(database, call, answer))
+    }
+
     fn on<M: Method, F>(self, answer: impl Fn(Database, M) -> F + 'static) -> Self
     where
         F: Future<Output = Result<M::Reply>> + 'static,
@@ -108,15 +116,22 @@ impl Topic {
 
     fn reports(self, started: DateTime<Utc>) -> Self {
         let topic = self.read(rpc::agents::get_agents).write(rpc::agents::delete_agent);
-        topic.read(|_, _: &HasAliveNeutronServer| Ok(true)).write(move |cx, report: &ReportState| {
-            let time: NaiveDateTime = report.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
-            // It has waited in the queue while no server ran, and says nothing of the present.
-            if time.and_utc() < started.trunc_subsecs(0) {
-                return Ok(None);
-            }
-            agents::report(cx, &report.agent_state.agent_state).map(Some)
-        })
+        topic.read(|_, _: &HasAliveNeutronServer| Ok(true)).on(move |database, call| report(database, call, started))
     }
+}
+
+async fn report(database: Database, call: ReportState, started: DateTime<Utc>) -> Result<Option<AgentStatus>> {
+    let time: NaiveDateTime = call.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
+    // It has waited in the queue while no server ran, and says nothing of the present.
+    if time.and_utc() < started.trunc_subsecs(0) {
+        return Ok(None);
+    }
+    let record = move |cx: &Context| Ok((agents::report(cx, &call.agent_state.agent_state)?, agents::any_arrived(cx)?));
+    let (status, has_arrived) = database.write(record).await?;
+    if has_arrived {
+        arrivals::do_small_tasks(&database).await;
+    }
+    Ok(Some(status))
 }
 
 fn failure(error: Error) -> Failure {

@@ -1,7 +1,10 @@
 //! The server's actors. Each does its work in transactions, on blocking threads.
 
 pub(crate) mod api;
+pub(crate) mod arrivals;
 pub(crate) mod endpoints;
+mod items;
+mod lists;
 pub(crate) mod nova;
 pub(crate) mod outbox;
 pub(crate) mod periodic;

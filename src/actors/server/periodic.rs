@@ -6,16 +6,19 @@ use std::time::Duration;
 
 use isospin_supervision::{Child, Life};
 
-use super::store::Database;
+use super::{
+    items::{self, Failure},
+    store::Database,
+};
 use crate::{
     msgs::agent::OVS_AGENT,
     server::{
-        Caller, Result, Server,
+        Result,
         agents::Agent,
-        ml2,
         records::{Network, Router},
-        scheduling::{self, Hosted},
+        scheduling::{self, Hosted, pending::Task},
     },
+    settings,
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -30,39 +33,42 @@ async fn run(database: Database, life: Life) -> anyhow::Result<()> {
     let pause = (settings.server.agent_down_time / 3).min(LONGEST_PAUSE);
     loop {
         tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        life.wait_for("the database", || database.run(round)).await;
+        items::show(&life, &life.wait_for("the database", || round(&database, &settings.server)).await);
     }
 }
 
-fn round(server: &Server) -> Result<()> {
-    if server.settings.server.allow_automatic_dhcp_failover {
-        fail_over::<Network>(server)?;
+async fn round(database: &Database, options: &settings::Server) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    if options.allow_automatic_l3agent_failover {
+        failures.extend(fail_over::<Router>(database).await?);
     }
-    if server.settings.server.allow_automatic_l3agent_failover {
-        fail_over::<Router>(server)?;
+    if options.allow_automatic_dhcp_failover {
+        failures.extend(fail_over::<Network>(database).await?);
     }
-    rebind(server)
+    failures.extend(rebind(database).await?);
+    Ok(failures)
 }
 
-fn fail_over<R: Hosted>(server: &Server) -> Result<()> {
-    let caller = Caller::system();
-    for (resource, agent) in server.read(&caller, scheduling::stranded::<R>)? {
-        server.write(&caller, |cx| scheduling::fail_over::<R>(cx, resource, agent))?;
+async fn fail_over<R: Hosted + 'static>(database: &Database) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    for (resource, agent) in database.read(scheduling::stranded::<R>).await? {
+        if let Err(error) = database.write(move |cx| scheduling::fail_over::<R>(cx, resource, agent)).await {
+            failures.push(Failure::of(database, &format!("move {}", R::KIND), resource.to_string(), error).await?);
+        }
     }
-    Ok(())
+    Ok(failures)
 }
 
 /// An agent's return rebinds its ports, but misses one whose own transaction was still open.
-fn rebind(server: &Server) -> Result<()> {
-    let caller = Caller::system();
-    let hosts = server.read(&caller, |cx| {
-        let mut hosts = Vec::new();
-        for agent in Agent::of_type(cx, OVS_AGENT)? {
-            if agent.is_alive(cx) && ml2::has_failed_ports(cx, &agent.host)? {
-                hosts.push(agent.host);
-            }
-        }
-        Ok(hosts)
-    })?;
-    hosts.iter().try_for_each(|host| server.write(&caller, |cx| ml2::rebind_failed(cx, host)))
+async fn rebind(database: &Database) -> Result<Vec<Failure>> {
+    let tasks = database.read(|cx| {
+        let alive = Agent::of_type(cx, OVS_AGENT)?.into_iter().filter(|agent| agent.is_alive(cx));
+        let tasks = alive.map(|agent| Task::BindPorts(agent.host));
+        tasks.map(|task| Ok((task.items(cx)?, task))).collect::<Result<Vec<_>>>()
+    });
+    let mut failures = Vec::new();
+    for (ports, task) in tasks.await? {
+        failures.extend(items::perform(database, &task, ports).await?);
+    }
+    Ok(failures)
 }

@@ -116,6 +116,11 @@ pub(crate) fn arrival(change: &Change<Agent>) -> Option<&Agent> {
     change.after.as_ref().filter(|after| change.before.as_ref().map(abilities) != Some(abilities(after)))
 }
 
+/// Whether this transaction has brought an [`arrival`].
+pub(crate) fn any_arrived(cx: &Context) -> Result<bool> {
+    Ok(cx.changes::<Agent>()?.iter().any(|change| arrival(change).is_some()))
+}
+
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
         return Err(Error::invalid(format!("an agent's {what} must be 1 to {LONGEST_NAME} printable bytes")));

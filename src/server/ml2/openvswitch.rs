@@ -16,6 +16,7 @@ use crate::{
         Context, Result,
         agents::{Agent, arrival, lists},
         records::{Network, Port},
+        scheduling::pending::Task,
     },
 };
 
@@ -46,8 +47,10 @@ impl MechanismDriver for OpenVswitch {
 impl Driver for OpenVswitch {
     fn precommit(&self, cx: &Context) -> Result<()> {
         for change in cx.changes::<Agent>()? {
-            if let Some(agent) = arrival(&change).filter(|agent| agent.agent_type == OVS_AGENT) {
-                ports::rebind_failed(cx, &agent.host)?;
+            if let Some(agent) = arrival(&change).filter(|agent| agent.agent_type == OVS_AGENT)
+                && ports::has_failed_ports(cx, &agent.host)?
+            {
+                Task::BindPorts(agent.host.clone()).request(cx)?;
             }
         }
         Ok(())

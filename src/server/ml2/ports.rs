@@ -195,12 +195,9 @@ pub(crate) fn has_failed_ports(cx: &Context, host: &str) -> Result<bool> {
     Ok(cx.count::<Port>("failed_on", host)? > 0)
 }
 
-/// Tries again the ports that could not be bound on `host`.
-pub(crate) fn rebind_failed(cx: &Context, host: &str) -> Result<()> {
-    for failed in cx.find::<Port>("failed_on", host)? {
-        edit_port(cx, failed.id, |port| port_changing(cx, Some(&port.clone()), port))?;
-    }
-    Ok(())
+/// Tries again to bind a port.
+pub(crate) fn rebind(cx: &Context, id: PortId) -> Result<()> {
+    edit_port(cx, id, |port| port_changing(cx, Some(&port.clone()), port)).map(drop)
 }
 
 /// Keeps bindings true to networks whose segments this transaction changed.

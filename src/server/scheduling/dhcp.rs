@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use isospin_model::{NetworkId, SegmentId};
 use uuid::Uuid;
 
-use super::Hosted;
+use super::{Hosted, pending::Task};
 use crate::{
     msgs::{
         agent::DHCP_AGENT,
@@ -35,7 +35,7 @@ pub(crate) fn attracts_agents(port_device: &str, network: NetworkId) -> bool {
 fn domains(cx: &Context, network: &Network) -> Result<BTreeSet<Option<SegmentId>>> {
     let mut domains = BTreeSet::new();
     for id in &network.subnets {
-        domains.extend(cx.get::<Subnet>(id)?.filter(|subnet| subnet.enable_dhcp).map(|subnet| subnet.segment_id));
+        domains.extend(cx.shared::<Subnet>(id)?.filter(|subnet| subnet.enable_dhcp).map(|subnet| subnet.segment_id));
     }
     Ok(domains)
 }
@@ -54,6 +54,7 @@ fn shortfalls(cx: &Context, network: &Network, serving: &[Agent]) -> Result<Vec<
 impl Hosted for Network {
     const AGENT_TYPE: &'static str = DHCP_AGENT;
     const NOT_HOSTED: &'static str = "NetworkNotHostedByDhcpAgent";
+    const TASK: Task = Task::ScheduleNetworks;
 
     fn uuid(&self) -> Uuid {
         self.id.0

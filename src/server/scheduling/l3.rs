@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use isospin_model::{PortId, RouterId};
 use uuid::Uuid;
 
-use super::Hosted;
+use super::{Hosted, pending::Task};
 use crate::{
     msgs::{Target, agent::L3_AGENT, l3::RouterAddedToAgent, topics},
     server::{
@@ -38,6 +38,7 @@ impl Agent {
 impl Hosted for Router {
     const AGENT_TYPE: &'static str = L3_AGENT;
     const NOT_HOSTED: &'static str = "RouterNotHostedByL3Agent";
+    const TASK: Task = Task::ScheduleRouters;
 
     fn uuid(&self) -> Uuid {
         self.id.0

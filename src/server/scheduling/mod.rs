@@ -6,6 +6,7 @@
 mod choice;
 pub(crate) mod dhcp;
 pub(crate) mod l3;
+pub(crate) mod pending;
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 use uuid::Uuid;
 
-use self::choice::Candidate;
+use self::{choice::Candidate, pending::Task};
 use crate::{
     msgs::agent::OVS_AGENT,
     server::{
@@ -33,6 +34,8 @@ pub(crate) trait Hosted: Document {
     const AGENT_TYPE: &'static str;
     /// Neutron's error for taking it from an agent that does not serve it.
     const NOT_HOSTED: &'static str;
+    /// What schedules all of its kind.
+    const TASK: Task;
 
     fn uuid(&self) -> Uuid;
 
@@ -140,10 +143,20 @@ pub(crate) fn forget(cx: &Context, resource: Uuid) -> Result<()> {
 
 /// Gives the resource the agents that it lacks, as far as there are any.
 pub(crate) fn schedule<R: Hosted>(cx: &Context, resource: &R) -> Result<()> {
-    if cx.count::<Assignment>("resource", resource.uuid())? >= resource.wanted(cx)? {
+    if !lacks_agent(cx, resource)? {
         return Ok(());
     }
     fill(cx, resource, &Agent::of_type(cx, R::AGENT_TYPE)?)
+}
+
+fn lacks_agent<R: Hosted>(cx: &Context, resource: &R) -> Result<bool> {
+    Ok(cx.count::<Assignment>("resource", resource.uuid())? < resource.wanted(cx)?)
+}
+
+/// Whether [`schedule`] would do anything.
+fn could_get_agent<R: Hosted>(cx: &Context, id: &str) -> Result<bool> {
+    let Some(resource) = cx.get::<R>(id)? else { return Ok(false) };
+    Ok(lacks_agent(cx, &resource)? && !candidates(cx, &resource, &Agent::of_type(cx, R::AGENT_TYPE)?)?.is_empty())
 }
 
 fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
@@ -181,12 +194,10 @@ fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> 
     Ok(found)
 }
 
-/// Schedules whatever lacks an agent, now that the agent on `host` may be able to take it.
+/// Has whatever lacks an agent scheduled, now that the agent on `host` may be able to take it.
 fn offer<R: Hosted>(cx: &Context, host: &str) -> Result<()> {
     if R::schedules_itself(cx.settings) && Agent::on(cx, R::AGENT_TYPE, host)?.is_some_and(|it| it.is_available(cx)) {
-        for resource in cx.all::<R>()? {
-            schedule(cx, &resource)?;
-        }
+        R::TASK.request(cx)?;
     }
     Ok(())
 }
