@@ -169,9 +169,10 @@ impl Bus {
     /// Casts, and resolves when the broker has taken the message, whether or not anything listens. Several in flight
     /// leave in the order in which they were first polled.
     pub(crate) async fn publish(&self, notification: &Notification) -> Result<(), RpcError> {
-        let Notification { target, method, version, args, request_id } = notification;
+        let Notification { target, method, version, args, request_id, stamp } = notification;
         let mut request = Request::new(method, *version, args.clone());
         request.request_id = request_id.clone().or(request.request_id);
+        request.stamp = stamp.clone();
         let after = self.0.transport.first_timeout;
         let deadline = Instant::now() + after;
         let line = self.line(deadline).await?;

@@ -26,6 +26,7 @@ const RECENT_IDS: usize = 64;
 
 type Outcome = Result<Box<RawValue>, Failure>;
 type Handler = Rc<dyn Fn(&RawValue) -> LocalBoxFuture<'static, Outcome>>;
+type StampCheck = Rc<dyn Fn(&RawValue) -> bool>;
 
 /// The methods of one topic.
 #[derive(Clone)]
@@ -36,12 +37,20 @@ pub(crate) struct Endpoint {
     workers: usize,
     version: Version,
     handlers: BTreeMap<&'static str, Handler>,
+    admits: StampCheck,
 }
 
 impl Endpoint {
     /// Takes what is sent to any listener of `topic`, to the one on this host, and to all.
     pub(crate) fn new(topic: impl Into<String>) -> Self {
-        Self { name: topic.into(), fanouts: Vec::new(), workers: 1, version: Version(1, 0), handlers: BTreeMap::new() }
+        Self {
+            name: topic.into(),
+            fanouts: Vec::new(),
+            workers: 1,
+            version: Version(1, 0),
+            handlers: BTreeMap::new(),
+            admits: Rc::new(|_| true),
+        }
     }
 
     /// Takes only what is sent to all listeners of `topics`, and so leaves no queue behind on the broker.
@@ -57,6 +66,11 @@ impl Endpoint {
     /// Accepts requests up to `version`, where peers stamp a newer one than any of our methods has.
     pub(crate) fn version(self, version: Version) -> Self {
         Self { version: self.version.max(version), ..self }
+    }
+
+    /// Drops the casts that have a stamp which `admits` refuses.
+    pub(crate) fn admitting(self, admits: impl Fn(&RawValue) -> bool + 'static) -> Self {
+        Self { admits: Rc::new(admits), ..self }
     }
 
     pub(crate) fn on<M: Method, F>(mut self, handler: impl Fn(M) -> F + 'static) -> Self
@@ -170,6 +184,9 @@ impl Subscription {
             {
                 Ok(Ok(request)) if is_repeat(&mut recent, &request) => {
                     debug!("dropped a repeated {:?}", request.method)
+                }
+                Ok(Ok(request)) if request.stamp.as_deref().is_some_and(|stamp| !(endpoint.admits)(stamp)) => {
+                    debug!("dropped a {:?} from before a restore of the database", request.method)
                 }
                 Ok(Ok(request)) => {
                     let span = info_span!("rpc", request_id = request.request_id.as_deref());

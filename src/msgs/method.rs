@@ -74,11 +74,14 @@ pub(crate) struct Notification {
     /// The API request that caused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
+    /// A [`History`](super::history::History), given as it leaves the outbox.
+    #[serde(skip)]
+    pub stamp: Option<Box<RawValue>>,
 }
 
 impl Notification {
     pub(crate) fn new<M: Method>(target: Target, method: &M) -> Self {
         let args = to_raw_value(method).expect("RPC arguments have text keys only");
-        Self { target, method: M::NAME.to_owned(), version: M::VERSION, args, request_id: None }
+        Self { target, method: M::NAME.to_owned(), version: M::VERSION, args, request_id: None, stamp: None }
     }
 }

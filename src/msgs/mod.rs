@@ -7,6 +7,7 @@ pub(crate) mod agent;
 pub(crate) mod control;
 pub(crate) mod dhcp;
 pub(crate) mod dvr;
+pub(crate) mod history;
 pub(crate) mod inspect;
 pub(crate) mod l2;
 pub(crate) mod l3;

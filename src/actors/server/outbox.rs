@@ -3,11 +3,12 @@
 //! Any server sends any server's rows, so those of one that died go out too. A row is sent at least once. Servers take
 //! turns, by a lock in the database, which keeps the rows in order.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use isospin_store::{OutboxRow, Tx};
 use isospin_supervision::{Backoff, Child, Life};
+use serde_json::value::to_raw_value;
 use tokio::{
     runtime::Handle,
     time::{sleep, timeout},
@@ -17,8 +18,14 @@ use tracing::error;
 use super::store::Database;
 use crate::{
     bus::Bus,
-    msgs::Notification,
-    server::{Error, Result, Server, notify::BUS_QUEUE},
+    msgs::{Notification, history::History},
+    server::{
+        Error, Result, Server,
+        notify::{
+            BUS_QUEUE,
+            history::{OUTBOX_LOCK, Observer},
+        },
+    },
 };
 
 const BATCH: usize = 256;
@@ -31,10 +38,11 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(20);
 
 pub(crate) fn child(database: &Database, bus: &Bus) -> Child {
     let (database, bus) = (database.clone(), bus.clone());
-    Child::task("outbox", move |life| run(database.clone(), bus.clone(), life))
+    let observer = Arc::new(Observer::default());
+    Child::task("outbox", move |life| run(database.clone(), bus.clone(), observer.clone(), life))
 }
 
-async fn run(database: Database, bus: Bus, life: Life) -> anyhow::Result<()> {
+async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
     let nudge = database.server(&life).await.outbox_nudge;
     let (mut expected, mut failures) = (false, 0);
     loop {
@@ -43,9 +51,9 @@ async fn run(database: Database, bus: Bus, life: Life) -> anyhow::Result<()> {
             bus.connected().await;
             life.ready();
         }
-        let (bus, runtime) = (bus.clone(), Handle::current());
-        let publish = move |rows: &[OutboxRow]| runtime.block_on(publish(&bus, rows));
-        match database.run(move |server| send_batch(server, expected, publish)).await {
+        let (bus, observer, runtime) = (bus.clone(), observer.clone(), Handle::current());
+        let publish = move |rows: &[OutboxRow], stamp: &History| runtime.block_on(publish(&bus, rows, stamp));
+        match database.run(move |server| send_batch(server, &observer, expected, publish)).await {
             Ok(sent) => {
                 if std::mem::take(&mut failures) > 0 {
                     life.ready();
@@ -65,34 +73,46 @@ async fn run(database: Database, bus: Bus, life: Life) -> anyhow::Result<()> {
 }
 
 /// Answers how many rows it sent. Unless some are `expected`, it looks before it takes the lock.
-fn send_batch(server: &Server, expected: bool, publish: impl Fn(&[OutboxRow]) -> Result<()>) -> Result<usize> {
-    let oldest = |tx: &Tx| Ok::<_, Error>(tx.outbox_peek(BUS_QUEUE, BATCH)?);
-    let remove = |tx: &Tx, rows: &[OutboxRow]| {
+fn send_batch(
+    server: &Server,
+    observer: &Observer,
+    expected: bool,
+    publish: impl Fn(&[OutboxRow], &History) -> Result<()>,
+) -> Result<usize> {
+    let oldest = |tx: &Tx| -> Result<_> {
+        let rows = tx.outbox_peek(BUS_QUEUE, BATCH)?;
+        Ok(if rows.is_empty() { None } else { Some((rows, observer.next_stamp(tx)?)) })
+    };
+    let remove = |tx: &Tx, rows: &[OutboxRow], stamp: &History| -> Result<_> {
         tx.outbox_remove(&rows.iter().map(|row| row.seq).collect::<Vec<_>>())?;
-        Ok(rows.len())
+        Ok((rows.len(), observer.count(tx, stamp)?))
     };
     // SQLite's only lock is the one that every write needs, and it must not wait for the broker.
-    if server.store.has_one_writer() {
-        let rows = server.store.read(oldest)?;
-        publish(&rows)?;
-        return if rows.is_empty() { Ok(0) } else { server.store.write(|tx| remove(tx, &rows)) };
-    }
-    if !expected && server.store.read(|tx| tx.outbox_peek(BUS_QUEUE, 1))?.is_empty() {
+    let (sent, history) = if server.store.has_one_writer() {
+        let Some((rows, stamp)) = server.store.read(oldest)? else { return Ok(0) };
+        publish(&rows, &stamp)?;
+        server.store.write(|tx| remove(tx, &rows, &stamp))?
+    } else if !expected && server.store.read(|tx| tx.outbox_peek(BUS_QUEUE, 1))?.is_empty() {
         return Ok(0);
-    }
-    server.store.write(|tx| {
-        tx.lock_name("outbox")?;
-        let rows = oldest(tx)?;
-        publish(&rows)?;
-        remove(tx, &rows)
-    })
+    } else {
+        server.store.write(|tx| -> Result<_> {
+            tx.lock_name(OUTBOX_LOCK)?;
+            let Some((rows, stamp)) = oldest(tx)? else { return Ok(Default::default()) };
+            publish(&rows, &stamp)?;
+            remove(tx, &rows, &stamp)
+        })?
+    };
+    observer.saw(&history);
+    Ok(sent)
 }
 
-async fn publish(bus: &Bus, rows: &[OutboxRow]) -> Result<()> {
+async fn publish(bus: &Bus, rows: &[OutboxRow], stamp: &History) -> Result<()> {
     let read = |row: &OutboxRow| {
         serde_json::from_str(&row.payload).inspect_err(|error| error!("dropped outbox row {}: {error}", row.seq)).ok()
     };
-    let notifications: Vec<Notification> = rows.iter().filter_map(read).collect();
+    let stamp = to_raw_value(stamp).map_err(Error::internal)?;
+    let stamped = |notification: Notification| Notification { stamp: Some(stamp.clone()), ..notification };
+    let notifications: Vec<Notification> = rows.iter().filter_map(read).map(stamped).collect();
     let confirmed = timeout(CONFIRM_WITHIN, try_join_all(notifications.iter().map(|it| bus.publish(it)))).await;
     let confirmed = confirmed.map_err(|_| Error::internal(format!("no confirmation in {CONFIRM_WITHIN:?}")))?;
     confirmed.map(drop).map_err(Error::internal)

@@ -3,6 +3,7 @@
 //! Messages go into the outbox inside the transaction, so they exist exactly if it commits.
 
 pub(crate) mod dhcp;
+pub(crate) mod history;
 mod l2;
 
 use isospin_store::Change;

@@ -43,6 +43,8 @@ pub struct Request {
     pub unique_id: Option<String>,
     /// Ties log lines on both sides together.
     pub request_id: Option<String>,
+    /// Which state of the database a cast of isospin's server comes from. Stock peers ignore it.
+    pub stamp: Option<Box<RawValue>>,
     /// Present in a call, absent in a cast.
     pub reply_to: Option<ReplyTo>,
 }
@@ -64,6 +66,8 @@ struct WireRequest<'a> {
     monitor: Option<f64>,
     #[serde(rename = "_context_request_id")]
     request_id: Option<Cow<'a, str>>,
+    #[serde(rename = "_isospin_stamp", skip_serializing_if = "Option::is_none")]
+    stamp: Option<Cow<'a, RawValue>>,
     #[serde(rename = "_context_is_admin", skip_deserializing)]
     is_admin: bool,
     #[serde(rename = "_context_roles", skip_deserializing)]
@@ -88,6 +92,7 @@ impl Request {
             args,
             unique_id: Some(unique_id()),
             request_id: Some(format!("req-{}", Uuid::new_v4())),
+            stamp: None,
             reply_to: None,
         }
     }
@@ -105,6 +110,7 @@ impl Request {
             reply_queue: reply_to.map(|to| Cow::from(&to.queue)),
             monitor: reply_to.and_then(|to| to.monitor).map(|period| period.as_secs_f64()),
             request_id: self.request_id.as_ref().map(Cow::from),
+            stamp: self.stamp.as_deref().map(Cow::Borrowed),
             is_admin: true,
             roles: ["admin", "member", "reader"],
         })
@@ -128,6 +134,7 @@ impl Request {
             args: wire.args.map_or_else(no_args, Cow::into_owned),
             unique_id: wire.unique_id.map(Cow::into_owned),
             request_id: wire.request_id.map(Cow::into_owned),
+            stamp: wire.stamp.map(Cow::into_owned),
             reply_to: wire.reply_queue.zip(wire.msg_id).map(|(queue, msg_id)| ReplyTo {
                 queue: queue.into_owned(),
                 msg_id: msg_id.into_owned(),
