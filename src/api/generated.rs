@@ -47,7 +47,7 @@ impl World {
         let settings = Arc::new(Settings::for_tests(SETTINGS));
         let mut world = Self {
             router: routes::table(&settings),
-            server: Server::new(Store::open(url, 1).unwrap(), settings),
+            server: Server::new(Store::open(url, 1, crate::server::KINDS).unwrap(), settings),
             rng: Rng::with_seed(seed),
             examples: Vec::new(),
             ids: Vec::new(),

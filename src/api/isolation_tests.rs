@@ -197,7 +197,7 @@ impl Cloud {
         let options = "[ml2_type_vxlan]\nvni_ranges = 1:99";
         let settings =
             Settings::for_tests(&format!("[DEFAULT]\nstate_path = {}\n{options}", directory.path().display()));
-        let store = Store::open(settings.database.connection.expose(), 1).unwrap();
+        let store = Store::open(settings.database.connection.expose(), 1, crate::server::KINDS).unwrap();
         let (router, server) = (routes::table(&settings), Server::new(store, Arc::new(settings)));
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {
             let configurations = object! {"agent_mode": "legacy", "tunnel_types": ["vxlan"]};

@@ -33,7 +33,7 @@ impl Server {
 
     /// Runs `work` in one transaction, and again from the start if it loses a race.
     pub fn write<R>(&self, caller: &Caller, mut work: impl FnMut(&Context) -> Result<R>) -> Result<R> {
-        let (answer, ports, pushed) = self.store.write(|tx| -> Result<_> {
+        let (answer, ports, pushed) = self.store.write_for(&caller.project_id, |tx| -> Result<_> {
             let cx = self.context(tx, caller);
             let answer = work(&cx)?;
             let ports = notify::record(&cx)?;

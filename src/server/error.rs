@@ -7,6 +7,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// A message may quote what the caller sent, which can be huge.
 const LONGEST_MESSAGE: usize = 2000;
 
+const UNREADABLE: &str = "UnreadableDocument";
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{kind}: {message}")]
 pub(crate) struct Error {
@@ -57,13 +59,24 @@ impl Error {
     pub fn internal(message: impl Display) -> Self {
         Self::new(500, "HTTPInternalServerError", message)
     }
+
+    /// For one item of a listing: `None` if it needs a document that is unreadable, which the store has named.
+    pub fn unless_unreadable<T>(outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.kind == UNREADABLE => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
 }
 
 impl From<isospin_store::Error> for Error {
     fn from(error: isospin_store::Error) -> Self {
         match error {
             isospin_store::Error::Conflict(_) => Self::conflict("Conflict", error),
-            isospin_store::Error::Unavailable(_) => Self::new(503, "ServiceUnavailable", error),
+            isospin_store::Error::Unavailable(_) | isospin_store::Error::Superseded(_) => {
+                Self::new(503, "ServiceUnavailable", error)
+            }
+            isospin_store::Error::Corrupt { .. } => Self::new(500, UNREADABLE, error),
             _ => Self::internal(error),
         }
     }

@@ -100,6 +100,10 @@ pub(crate) struct Dialect {
     begin_write: &'static str,
     /// Inserts the bound name into the lock table, and locks its row whether or not it was there.
     pub(crate) lock_name: &'static str,
+    /// Inserts a document, unless the kind that is bound last but one has a later format than is bound last.
+    pub(crate) insert_document: &'static str,
+    /// Outside a transaction, waits for the end of those that have written a document.
+    pub(crate) wait_for_writers: &'static str,
     /// Selects each table's name as `name`.
     pub(crate) list_tables: &'static str,
     /// Run before migrating, on a connection that is closed afterwards. Waits for any other server that is migrating.
@@ -107,14 +111,26 @@ pub(crate) struct Dialect {
     pub(crate) migrations: &'static [&'static str],
 }
 
+macro_rules! insert_document {
+    ($from_nothing:literal) => {
+        concat!(
+            "INSERT INTO isospin_documents (kind, id, version, format, fingerprint, json) SELECT ?, ?, ?, ?, ?, ? ",
+            $from_nothing,
+            " WHERE NOT EXISTS (SELECT 1 FROM isospin_formats WHERE kind = ? AND format > ?)"
+        )
+    };
+}
+
 pub(crate) const SQLITE: Dialect = Dialect {
     session: "PRAGMA busy_timeout = 30000; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL",
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",
     lock_name: "SELECT ?",
+    insert_document: insert_document!(""),
+    wait_for_writers: "BEGIN IMMEDIATE; COMMIT",
     list_tables: "SELECT name FROM sqlite_master WHERE type = 'table'",
     before_migrating: "PRAGMA journal_mode = WAL",
-    migrations: &[include_str!("../migrations/1/sqlite.sql")],
+    migrations: &[include_str!("../migrations/1/sqlite.sql"), include_str!("../migrations/2/sqlite.sql")],
 };
 
 #[cfg(feature = "postgres")]
@@ -126,9 +142,11 @@ const POSTGRES: Dialect = Dialect {
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN ISOLATION LEVEL READ COMMITTED",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = EXCLUDED.name",
+    insert_document: insert_document!(""),
+    wait_for_writers: "BEGIN; LOCK TABLE isospin_documents IN SHARE MODE; COMMIT",
     list_tables: "SELECT tablename::text AS name FROM pg_tables WHERE schemaname = current_schema()",
     before_migrating: "SELECT pg_advisory_lock(hashtext('isospin migration'))",
-    migrations: &[include_str!("../migrations/1/postgres.sql")],
+    migrations: &[include_str!("../migrations/1/postgres.sql"), include_str!("../migrations/2/postgres.sql")],
 };
 
 #[cfg(feature = "mysql")]
@@ -139,7 +157,9 @@ const MYSQL: Dialect = Dialect {
     begin_read: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
     begin_write: "START TRANSACTION",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON DUPLICATE KEY UPDATE name = name",
+    insert_document: insert_document!("FROM DUAL"),
+    wait_for_writers: "LOCK TABLES isospin_documents WRITE; UNLOCK TABLES",
     list_tables: "SELECT CAST(table_name AS CHAR) AS name FROM information_schema.tables WHERE table_schema = DATABASE()",
     before_migrating: "DO GET_LOCK('isospin migration', 600)",
-    migrations: &[include_str!("../migrations/1/mysql.sql")],
+    migrations: &[include_str!("../migrations/1/mysql.sql"), include_str!("../migrations/2/mysql.sql")],
 };

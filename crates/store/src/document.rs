@@ -1,6 +1,10 @@
 //! What a stored type declares about itself.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
@@ -10,6 +14,10 @@ pub trait Document: Serialize + DeserializeOwned {
     /// The name of the type in the database.
     const KIND: &'static str;
 
+    /// The steps from format 1 to the present one. Append one whenever the fields or the [`index`](Self::index) change,
+    /// and never remove one. An older server runs on for a few seconds, so keep the keys that it looks up for a release.
+    const UPGRADES: &'static [Upgrade] = &[];
+
     /// What tells this document from the others of its kind. It never changes.
     fn id(&self) -> String;
 
@@ -17,8 +25,21 @@ pub trait Document: Serialize + DeserializeOwned {
     fn index(&self, _index: &mut Index) {}
 }
 
+/// The step from one format of a kind to the next. After any step, documents are stored again with their index.
+#[derive(Clone, Copy)]
+pub enum Upgrade {
+    /// The old JSON still parses: only the index has changed, or a field with a default has been added.
+    Reindex,
+    /// Turns the old JSON, which is an object, into the new. It must not panic on a damaged document.
+    Rewrite(fn(&mut serde_json::Value)),
+}
+
+pub(crate) const fn format_of<T: Document>() -> i64 {
+    1 + T::UPGRADES.len() as i64
+}
+
 /// The keys, claims and references of one document.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Index {
     pub(crate) keys: Pairs,
     pub(crate) claims: Pairs,
@@ -32,6 +53,13 @@ impl Index {
         let mut index = Self::default();
         document.index(&mut index);
         index
+    }
+
+    /// Never 0. Another build may get another number for the same index, which only makes it read the stored one.
+    pub(crate) fn fingerprint(&self) -> i64 {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        (hasher.finish() | 1).cast_signed()
     }
 
     /// Lets [`Tx::find`](crate::Tx::find) find the document by `name` and `value`. A name may have many values.

@@ -21,9 +21,22 @@ pub enum Error {
     /// A stored document does not have the shape of its type.
     #[error("stored {kind} {id} is unreadable: {reason}")]
     Corrupt { kind: &'static str, id: String, reason: String },
+    /// A newer release has upgraded the database, and this one must stop.
+    #[error("a newer isospin has upgraded the database: {0}; run a newer isospin")]
+    Superseded(String),
     /// Any other failure.
     #[error("database error: {0}")]
     Other(String),
+}
+
+impl Error {
+    pub(crate) fn overtaken(kind: &str, id: &str) -> Self {
+        Self::Conflict(format!("{kind} {id} was changed meanwhile"))
+    }
+
+    pub(crate) fn newer_format(kind: &str, found: i64, known: i64) -> Self {
+        Self::Superseded(format!("its {kind} documents have format {found}, and this one knows only up to {known}"))
+    }
 }
 
 impl From<DieselError> for Error {

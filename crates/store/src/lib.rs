@@ -4,13 +4,19 @@
 //! claims for itself alone, and the documents that it needs. Claims are primary keys and references are foreign keys,
 //! so they hold across any number of servers. Everything happens inside [`Store::read`] or [`Store::write`], which
 //! block.
+//!
+//! Each kind has a format, which its [`Upgrade`]s raise. [`Store::open`] brings all documents and their indexes to it.
 
+mod body;
 mod connection;
 mod document;
 mod error;
+mod formats;
 mod found;
+mod indexes;
 #[cfg(feature = "mysql")]
 mod keepalive;
+mod kinds;
 mod migrate;
 mod pool;
 mod prepared;
@@ -20,8 +26,9 @@ mod store;
 mod tx;
 mod url;
 
-pub use document::{Change, Document, Index};
+pub use document::{Change, Document, Index, Upgrade};
 pub use error::{Error, Result};
+pub use kinds::Kind;
 pub use queries::OutboxRow;
 pub use store::Store;
 pub use tx::Tx;

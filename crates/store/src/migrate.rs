@@ -5,8 +5,9 @@ use std::{thread, time::Duration};
 use diesel::{prelude::*, sql_types::Text};
 
 use crate::{
-    DatabaseUrl, Error, Result,
-    connection::{Access, Connection, SQLITE, on},
+    DatabaseUrl, Error, Kind, Result,
+    connection::{Access, Connection, on},
+    formats,
     schema::migrations,
     url::Target,
 };
@@ -45,13 +46,24 @@ pub(crate) fn migrate(url: &DatabaseUrl) -> Result<()> {
     connection.commit()
 }
 
-pub(crate) fn pending(url: &DatabaseUrl) -> Result<usize> {
+/// `None` if the database needs a migration or an upgrade; otherwise the result of [`formats::audit`]. Only reads.
+pub(crate) fn examine(url: &DatabaseUrl, kinds: &[Kind]) -> Result<Option<Vec<String>>> {
     if matches!(&url.target, Target::Sqlite(path) if !path.exists()) {
         // Connecting would create the file.
-        return Ok(SQLITE.migrations.len());
+        return Ok(None);
     }
     let mut connection = Connection::open(url)?;
-    Ok(connection.dialect().migrations.len() - applied(&mut connection, url)?)
+    connection.begin(Access::Read)?;
+    if applied(&mut connection, url)? == 0 || !is_current(&mut connection, kinds)? {
+        return Ok(None);
+    }
+    formats::audit(&mut connection, kinds).map(Some)
+}
+
+/// Whether the schema and the formats are this release's. Fails if they are a newer one's.
+pub(crate) fn is_current(connection: &mut Connection, kinds: &[Kind]) -> Result<bool> {
+    let migrated = schema_version(connection)? == connection.dialect().migrations.len();
+    Ok(migrated && formats::behind(connection, kinds)?.is_empty())
 }
 
 /// How many migrations the database has had. Only reads.
@@ -67,12 +79,14 @@ fn applied(connection: &mut Connection, url: &DatabaseUrl) -> Result<usize> {
     if !has("isospin_migrations") {
         return Ok(0);
     }
-    let versions = on!(connection, |db| migrations::table.select(migrations::version).load::<i64>(db))?;
-    let (found, known) = (versions.into_iter().max().unwrap_or(0) as usize, dialect.migrations.len());
+    schema_version(connection)
+}
+
+fn schema_version(connection: &mut Connection) -> Result<usize> {
+    let versions = on!(&mut *connection, |db| migrations::table.select(migrations::version).load::<i64>(db))?;
+    let (found, known) = (versions.into_iter().max().unwrap_or(0) as usize, connection.dialect().migrations.len());
     if found > known {
-        return Err(Error::Refused(format!(
-            "{url} has schema version {found}, and this isospin knows only up to {known}; run a newer isospin"
-        )));
+        return Err(Error::Superseded(format!("it has schema version {found}, and this one knows only up to {known}")));
     }
     Ok(found)
 }

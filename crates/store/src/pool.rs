@@ -1,7 +1,9 @@
 //! A bounded set of connections, opened on demand.
 
 use std::{
+    collections::VecDeque,
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -21,6 +23,8 @@ pub(crate) struct Pool {
 struct State {
     idle: Vec<Connection>,
     vacancies: usize,
+    /// The threads that wait for a vacancy, which goes to the first.
+    waiting: VecDeque<ThreadId>,
 }
 
 /// The right to hold one connection. A connection that is not handed back is closed, which rolls it back.
@@ -28,19 +32,26 @@ pub(crate) struct Seat<'a>(&'a Pool);
 
 impl Pool {
     pub(crate) fn new(url: DatabaseUrl, size: usize) -> Self {
-        Self { url, state: Mutex::new(State { idle: Vec::new(), vacancies: size.max(1) }), freed: Condvar::new() }
+        let state = State { idle: Vec::new(), vacancies: size.max(1), waiting: VecDeque::new() };
+        Self { url, state: Mutex::new(state), freed: Condvar::new() }
     }
 
     /// A connection inside a new transaction.
     pub(crate) fn begin(&self, access: Access) -> Result<(Seat<'_>, Connection)> {
-        let (mut state, _) = self
+        let (mut state, me) = (self.state(), thread::current().id());
+        state.waiting.push_back(me);
+        let (mut state, waited) = self
             .freed
-            .wait_timeout_while(self.state(), PATIENCE, |state| state.vacancies == 0)
+            .wait_timeout_while(state, PATIENCE, |state| state.vacancies == 0 || state.waiting.front() != Some(&me))
             .unwrap_or_else(PoisonError::into_inner);
-        state.vacancies = state
-            .vacancies
-            .checked_sub(1)
-            .ok_or_else(|| Error::Unavailable(format!("every connection stayed busy for {PATIENCE:?}")))?;
+        state.waiting.retain(|waiter| *waiter != me);
+        if state.vacancies > 1 || waited.timed_out() {
+            self.freed.notify_all();
+        }
+        if waited.timed_out() {
+            return Err(Error::Unavailable(format!("every connection stayed busy for {PATIENCE:?}")));
+        }
+        state.vacancies -= 1;
         let idle = state.idle.pop();
         drop(state);
         let seat = Seat(self);
@@ -69,6 +80,6 @@ impl Seat<'_> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.0.state().vacancies += 1;
-        self.0.freed.notify_one();
+        self.0.freed.notify_all();
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn list(item: &str, count: usize) -> String {
 }
 
 impl Query for Prepared<'_> {
-    type SqlType = (Text, BigInt, Text);
+    type SqlType = (Text, BigInt, BigInt, BigInt, Text);
 }
 
 impl<Connection> RunQueryDsl<Connection> for Prepared<'_> {}

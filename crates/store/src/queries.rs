@@ -3,13 +3,14 @@
 use diesel::prelude::*;
 
 use crate::{
-    Index, Result,
+    Result,
+    body::Body,
     connection::{Connection, on},
     prepared::{
         Bound::{Number, Text},
         Prepared, list,
     },
-    schema::{claims, documents, keys, links, outbox},
+    schema::{claims, documents, keys, outbox},
 };
 
 /// Keeps statements well below every database's limit on bound values.
@@ -17,10 +18,39 @@ const CHUNK: usize = 500;
 /// Keeps them below MariaDB's limit on packets, unless one row is larger.
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// Id, version and JSON text.
-pub(crate) type Row = (String, i64, String);
+/// A document as it is stored.
+#[derive(Queryable)]
+pub(crate) struct Row {
+    pub(crate) id: String,
+    version: i64,
+    format: i64,
+    pub(crate) fingerprint: i64,
+    json: String,
+}
 
-const ROW: (documents::id, documents::version, documents::body) = (documents::id, documents::version, documents::body);
+/// What a write must know of the row that it replaces.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    /// Rises with each write.
+    pub(crate) version: i64,
+    /// Of the index that is stored for the document; 0 if unknown.
+    pub(crate) fingerprint: i64,
+}
+
+type Columns = (documents::id, documents::version, documents::format, documents::fingerprint, documents::json);
+
+impl Row {
+    pub(crate) const COLUMNS: Columns =
+        (documents::id, documents::version, documents::format, documents::fingerprint, documents::json);
+
+    pub(crate) fn body(&self) -> Body {
+        Body { format: self.format, json: self.json.as_str().into() }
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp { version: self.version, fingerprint: self.fingerprint }
+    }
+}
 
 /// A message that waits to be sent.
 #[derive(Debug, Clone, PartialEq, Eq, Queryable)]
@@ -40,15 +70,15 @@ pub(crate) enum Lock {
 
 impl Connection {
     pub(crate) fn row(&mut self, kind: &str, id: &str, lock: Lock) -> Result<Option<Row>> {
-        let query = documents::table.find((kind, id)).select(ROW);
+        let query = documents::table.find((kind, id)).select(Row::COLUMNS);
         let mut rows: Vec<Row> = match (lock, self) {
             #[cfg(feature = "postgres")]
             (Lock::Shared, Self::Postgres(db)) => query.for_share().load(db),
             // MariaDB does not know `FOR SHARE`.
             #[cfg(feature = "mysql")]
             (Lock::Shared, Self::Mysql(db)) => {
-                let sql =
-                    "SELECT id, version, body FROM isospin_documents WHERE kind = ? AND id = ? LOCK IN SHARE MODE";
+                let sql = "SELECT id, version, format, fingerprint, json FROM isospin_documents \
+                           WHERE kind = ? AND id = ? LOCK IN SHARE MODE";
                 Prepared(sql, &[Text(kind), Text(id)]).load(db)
             }
             (Lock::Exclusive, this) => on!(this, |db| query.for_update().load(db), sqlite: query.load(db)),
@@ -64,7 +94,10 @@ impl Connection {
         }
         let mut rows = Vec::with_capacity(ids.len());
         for ids in ids.chunks(CHUNK) {
-            let query = documents::table.filter(documents::kind.eq(kind)).filter(documents::id.eq_any(ids)).select(ROW);
+            let query = documents::table
+                .filter(documents::kind.eq(kind))
+                .filter(documents::id.eq_any(ids))
+                .select(Row::COLUMNS);
             rows.extend(on!(&mut *self, |db| query.load::<Row>(db))?);
         }
         Ok(rows)
@@ -72,7 +105,7 @@ impl Connection {
 
     /// The first rows whose id is `from` or greater, in order.
     pub(crate) fn rows_from(&mut self, kind: &str, from: &str, limit: i64) -> Result<Vec<Row>> {
-        let query = documents::table.filter(documents::kind.eq(kind).and(documents::id.ge(from))).select(ROW);
+        let query = documents::table.filter(documents::kind.eq(kind).and(documents::id.ge(from))).select(Row::COLUMNS);
         Ok(on!(self, |db| query.order(documents::id).limit(limit).load(db))?)
     }
 
@@ -85,7 +118,7 @@ impl Connection {
         }
         let owner = documents::kind.eq(keys::kind).and(documents::id.eq(keys::id));
         let keyed = keys::kind.eq(kind).and(keys::name.eq(name)).and(keys::value.eq(value));
-        let query = keys::table.inner_join(documents::table.on(owner)).filter(keyed).select(ROW);
+        let query = keys::table.inner_join(documents::table.on(owner)).filter(keyed).select(Row::COLUMNS);
         Ok(on!(self, |db| query.load(db))?)
     }
 
@@ -113,49 +146,11 @@ impl Connection {
         Ok(on!(self, |db| query.get_result(db))?)
     }
 
-    pub(crate) fn insert(&mut self, kind: &str, (id, version, body): (&str, i64, &str)) -> Result<()> {
-        let row =
-            (documents::kind.eq(kind), documents::id.eq(id), documents::version.eq(version), documents::body.eq(body));
-        on!(self, |db| diesel::insert_into(documents::table).values(row).execute(db))?;
-        Ok(())
-    }
-
-    /// Replaces the body, or deletes the row, and says whether the row was still at version `seen`.
-    pub(crate) fn replace(&mut self, kind: &str, id: &str, seen: i64, body: Option<&str>) -> Result<bool> {
-        let rows = match body {
-            Some(body) => self.execute(Prepared(
-                "UPDATE isospin_documents SET version = ?, body = ? WHERE kind = ? AND id = ? AND version = ?",
-                &[Number(seen + 1), Text(body), Text(kind), Text(id), Number(seen)],
-            ))?,
-            None => {
-                let unchanged = documents::table.find((kind, id)).filter(documents::version.eq(seen));
-                on!(self, |db| diesel::delete(unchanged).execute(db))?
-            }
-        };
-        Ok(rows == 1)
-    }
-
-    /// Writes the difference between two indexes of a document.
-    pub(crate) fn reindex(&mut self, kind: &str, id: &str, old: &Index, new: &Index) -> Result<()> {
-        macro_rules! sync {
-            ($table:ident, $first:ident, $second:ident) => {
-                for (first, second) in old.$table.difference(&new.$table) {
-                    let owned = $table::table.filter($table::kind.eq(kind).and($table::id.eq(id)));
-                    let row = owned.filter($table::$first.eq(first).and($table::$second.eq(second)));
-                    on!(&mut *self, |db| diesel::delete(row).execute(db))?;
-                }
-                let into = concat!("isospin_", stringify!($table), " (kind, id, ", stringify!($first, $second), ")");
-                let added = new.$table.difference(&old.$table).map(|(first, second)| [kind, id, first, second]);
-                self.insert_rows(into, &added.collect::<Vec<_>>())?;
-            };
-        }
-        sync!(links, target_kind, target_id);
-        sync!(claims, space, value);
-        sync!(keys, name, value);
-        Ok(())
-    }
-
-    fn insert_rows<const COLUMNS: usize>(&mut self, into: &'static str, rows: &[[&str; COLUMNS]]) -> Result<()> {
+    pub(crate) fn insert_rows<const COLUMNS: usize>(
+        &mut self,
+        into: &'static str,
+        rows: &[[&str; COLUMNS]],
+    ) -> Result<()> {
         let largest = rows.iter().map(|row| row.iter().map(|text| text.len()).sum::<usize>()).max().unwrap_or(0);
         for rows in rows.chunks((CHUNK_BYTES / largest.max(1)).clamp(1, CHUNK)) {
             let sql = format!("INSERT INTO {into} VALUES {}", list(&format!("({})", list("?", COLUMNS)), rows.len()));
@@ -164,7 +159,7 @@ impl Connection {
         Ok(())
     }
 
-    fn execute(&mut self, statement: Prepared) -> Result<usize> {
+    pub(crate) fn execute(&mut self, statement: Prepared) -> Result<usize> {
         Ok(on!(self, |db| statement.execute(db))?)
     }
 

@@ -2,7 +2,14 @@
 
 diesel::table! {
     #[sql_name = "isospin_documents"]
-    documents (kind, id) { kind -> Text, id -> Text, version -> BigInt, body -> Text, }
+    documents (kind, id) {
+        kind -> Text, id -> Text, version -> BigInt, format -> BigInt, fingerprint -> BigInt, json -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "isospin_formats"]
+    formats (kind) { kind -> Text, format -> BigInt, finished -> BigInt, }
 }
 
 diesel::table! {

@@ -7,14 +7,17 @@ use std::{
     fmt::Display,
     ops::RangeInclusive,
     rc::Rc,
+    sync::Arc,
 };
 
 use crate::{
-    Change, Document, Error, Index, OutboxRow, Result,
+    Change, Document, Error, Index, Kind, OutboxRow, Result,
+    body::Body,
     connection::{Access, Connection},
     document::storable,
     found::Found,
-    queries::{Lock, Row},
+    kinds::Unreadable,
+    queries::{Lock, Row, Stamp},
 };
 
 /// An open transaction.
@@ -23,9 +26,15 @@ use crate::{
 /// transaction changed after this one read it starts the transaction again, so no update is lost. Take a lock where
 /// a decision rests on something that the transaction does not write. Until it takes another lock, or first writes
 /// another stored document, [`find`](Self::find) may overlook what others have done since it last looked.
+///
+/// A transaction that only reads leaves an unreadable document out of the results of [`find`](Self::find),
+/// [`find_any`](Self::find_any) and [`all`](Self::all). One that writes never decides on such a
+/// part of the truth: it fails, as does asking for the document by id.
 pub struct Tx {
     connection: RefCell<Connection>,
     access: Access,
+    kinds: &'static [Kind],
+    pub(crate) unreadable: Arc<Unreadable>,
     seen: RefCell<HashMap<(&'static str, String), Seen>>,
     /// What did not exist when it was last looked for.
     missed: RefCell<HashSet<(&'static str, String)>>,
@@ -39,13 +48,13 @@ pub struct Tx {
 }
 
 /// By id; `None` for what this transaction has deleted.
-type Bodies = BTreeMap<String, Option<Rc<str>>>;
+type Bodies = BTreeMap<String, Option<Body>>;
 
 #[derive(Clone)]
 struct Seen {
-    version: i64,
-    original: Option<Rc<str>>,
-    current: Option<Rc<str>>,
+    stamp: Stamp,
+    original: Option<Body>,
+    current: Option<Body>,
     /// `current`, if it has been asked for as [`Tx::shared`].
     parsed: Option<Rc<dyn Any>>,
     written: bool,
@@ -53,10 +62,17 @@ struct Seen {
 }
 
 impl Tx {
-    pub(crate) fn new(connection: Connection, access: Access) -> Self {
+    pub(crate) fn new(
+        connection: Connection,
+        access: Access,
+        kinds: &'static [Kind],
+        unreadable: Arc<Unreadable>,
+    ) -> Self {
         Self {
             connection: connection.into(),
             access,
+            kinds,
+            unreadable,
             seen: RefCell::default(),
             missed: RefCell::default(),
             written: RefCell::default(),
@@ -108,21 +124,40 @@ impl Tx {
 
     /// Those of the documents that exist, ordered by id.
     pub fn get_many<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
+        self.parse_each(&self.bodies_of(T::KIND, ids)?).collect()
+    }
+
+    /// Like [`get_many`](Self::get_many), for a listing: it leaves out what is unreadable.
+    pub fn get_readable<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
+        self.readable(&self.bodies_of(T::KIND, ids)?)
+    }
+
+    fn bodies_of(&self, kind: &'static str, ids: impl IntoIterator<Item: Display>) -> Result<Bodies> {
         let (mut bodies, mut unseen) = (Bodies::new(), Vec::new());
-        for key in ids.into_iter().map(|id| (T::KIND, storable(id))) {
+        for key in ids.into_iter().map(|id| (kind, storable(id))) {
             match self.seen.borrow().get(&key) {
                 Some(seen) => _ = bodies.insert(key.1, seen.current.clone()),
                 None => unseen.push(key.1),
             }
         }
-        bodies.append(&mut self.bodies(T::KIND, |db| db.rows(T::KIND, &unseen))?);
-        parse_all(&bodies)
+        bodies.append(&mut self.bodies(kind, |db| db.rows(kind, &unseen))?);
+        Ok(bodies)
     }
 
-    /// The first `limit` documents whose id is `from` or greater, in order.
+    /// For a listing: the first `limit` readable documents whose id is `from` or greater, in order.
     pub fn scan<T: Document>(&self, from: &str, limit: usize) -> Result<Vec<T>> {
-        let limit = limit.try_into().unwrap_or(i64::MAX);
-        parse_all(&self.bodies(T::KIND, |db| db.rows_from(T::KIND, &storable(from), limit))?)
+        let (mut from, mut found) = (storable(from), Vec::new());
+        loop {
+            let wanted = limit - found.len();
+            let rows = wanted.try_into().unwrap_or(i64::MAX);
+            let bodies = self.bodies(T::KIND, |db| db.rows_from(T::KIND, &from, rows))?;
+            found.append(&mut self.readable(&bodies)?);
+            // Callers take a short answer for the end, so unreadable documents are made up for.
+            match bodies.last_key_value() {
+                Some((last, _)) if bodies.len() == wanted && found.len() < limit => from = format!("{last}\u{1}"),
+                _ => return Ok(found),
+            }
+        }
     }
 
     /// The ids of every document of a kind, in order.
@@ -132,7 +167,7 @@ impl Tx {
 
     /// Every document of a kind, ordered by id.
     pub fn all<T: Document>(&self) -> Result<Vec<T>> {
-        self.scan("", usize::MAX)
+        self.matches(&self.bodies(T::KIND, |db| db.rows_from(T::KIND, "", i64::MAX))?)
     }
 
     /// The ids of the documents that have any of these values for a key, in order.
@@ -143,7 +178,7 @@ impl Tx {
 
     /// The documents that have any of these values for a key, ordered by id.
     pub fn find_any<T: Document>(&self, key: &str, values: impl IntoIterator<Item: Display>) -> Result<Vec<T>> {
-        self.get_many(self.find_ids::<T>(key, values)?)
+        self.matches(&self.bodies_of(T::KIND, self.find_ids::<T>(key, values)?)?)
     }
 
     /// The documents that have this value for a key, ordered by id.
@@ -156,7 +191,7 @@ impl Tx {
         if self.access == Access::Write {
             self.found.borrow_mut().note(T::KIND, key, &value, bodies.keys().cloned().collect());
         }
-        parse_all(&bodies)
+        self.matches(&bodies)
     }
 
     /// How many documents have this value for a key.
@@ -166,26 +201,27 @@ impl Tx {
 
     /// Stores a new document.
     pub fn insert<T: Document>(&self, document: &T) -> Result<()> {
-        let (id, body) = (storable(document.id()), render(document)?);
+        let (id, body, index) = (storable(document.id()), self.render(document)?, Index::of(document));
         // Random, so that a document made again under an old id does not pass for its predecessor.
-        let version = fastrand::u32(..).into();
-        self.change(|db| db.insert(T::KIND, (&id, version, &body)))?;
-        self.reindex(T::KIND, &id, &Index::default(), &Index::of(document))?;
-        self.record(T::KIND, id, version, Some(body.into()));
+        let stamp = Stamp { version: fastrand::u32(..).into(), fingerprint: index.fingerprint() };
+        self.change(|db| db.insert(T::KIND, &id, stamp.version, &body, &index))?;
+        self.found.borrow_mut().follow(T::KIND, &id, &Index::default(), &index);
+        self.record(T::KIND, id, stamp, Some(body));
         Ok(())
     }
 
     /// Replaces a document, if it differs from the stored one.
     pub fn update<T: Document>(&self, document: &T) -> Result<()> {
-        let (id, body) = (storable(document.id()), render(document)?);
-        let Some(old) = self.get::<T>(&id)? else { return self.change(|_| Err(overtaken::<T>(&id))) };
+        let (id, body) = (storable(document.id()), self.render(document)?);
+        let Some(old) = self.get::<T>(&id)? else { return self.change(|_| Err(Error::overtaken(T::KIND, &id))) };
         let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
-        if seen.current.as_deref() == Some(&body) {
+        if seen.current.as_ref() == Some(&body) {
             return Ok(());
         }
-        self.replace::<T>(&id, &seen, Some(&body))?;
-        self.reindex(T::KIND, &id, &Index::of(&old), &Index::of(document))?;
-        self.record(T::KIND, id, seen.version + 1, Some(body.into()));
+        let (old, new) = (Index::of(&old), Index::of(document));
+        let stamp = self.change(|db| db.rewrite(T::KIND, &id, seen.stamp, &body, &old, &new))?;
+        self.follow(T::KIND, &id, &seen, &old, &new);
+        self.record(T::KIND, id, stamp, Some(body));
         Ok(())
     }
 
@@ -202,9 +238,9 @@ impl Tx {
         let id = storable(document.id());
         let Some(old) = self.get::<T>(&id)? else { return Ok(()) };
         let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
-        self.replace::<T>(&id, &seen, None)?;
-        self.found.borrow_mut().follow(T::KIND, &id, &Index::of(&old), &Index::default());
-        self.record(T::KIND, id, seen.version, None);
+        self.change(|db| db.delete(T::KIND, &id, seen.stamp))?;
+        self.follow(T::KIND, &id, &seen, &Index::of(&old), &Index::default());
+        self.record(T::KIND, id, seen.stamp, None);
         Ok(())
     }
 
@@ -212,7 +248,7 @@ impl Tx {
     pub fn original<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
         let id = storable(id);
         let original = self.seen.borrow().get(&(T::KIND, id.clone())).map(|seen| seen.original.clone());
-        original.map_or_else(|| self.get(&id), |body| parse(&id, &body))
+        original.map_or_else(|| self.get(&id), |body| self.parse(&id, &body))
     }
 
     /// What this transaction has done so far to documents of one kind, in the order in which it first wrote them.
@@ -221,7 +257,9 @@ impl Tx {
         let entries = written.get(T::KIND).into_iter().flatten().map(|id| (id, &seen[&(T::KIND, id.clone())]));
         entries
             .filter(|(_, seen)| seen.original != seen.current)
-            .map(|(id, seen)| Ok(Change { before: parse(id, &seen.original)?, after: parse(id, &seen.current)? }))
+            .map(|(id, seen)| {
+                Ok(Change { before: self.parse(id, &seen.original)?, after: self.parse(id, &seen.current)? })
+            })
             .collect()
     }
 
@@ -302,7 +340,7 @@ impl Tx {
         let key = (T::KIND, storable(id));
         let lock = if self.access == Access::Read { Lock::None } else { lock };
         if let Some(seen) = self.seen.borrow().get(&key).filter(|seen| lock <= seen.held) {
-            return parse(&key.1, &seen.current);
+            return self.parse(&key.1, &seen.current);
         }
         if lock != Lock::None {
             self.found.borrow_mut().forget();
@@ -312,51 +350,74 @@ impl Tx {
         if row.is_none() {
             self.missed.borrow_mut().insert(key.clone());
         }
-        parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row, lock)))
+        self.parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row, lock)))
     }
 
     /// The rows as this transaction goes by them. One that only reads does not keep them, for they may be many.
     fn bodies(&self, kind: &'static str, rows: impl FnOnce(&mut Connection) -> Result<Vec<Row>>) -> Result<Bodies> {
         let body = |row: Row| match self.access {
-            Access::Read => (row.0, Some(row.2.into())),
-            Access::Write => (row.0.clone(), self.remember(kind, row, Lock::None)),
+            Access::Read => (row.id.clone(), Some(row.body())),
+            Access::Write => (row.id.clone(), self.remember(kind, row, Lock::None)),
         };
         Ok(self.query(rows)?.into_iter().map(body).collect())
     }
 
-    fn replace<T: Document>(&self, id: &str, seen: &Seen, body: Option<&str>) -> Result<()> {
-        if seen.held != Lock::Exclusive {
-            self.found.borrow_mut().forget();
+    /// Keeps the answers to earlier look-ups true to a write of a stored document, or forgets them.
+    fn follow(&self, kind: &'static str, id: &str, seen: &Seen, old: &Index, new: &Index) {
+        let mut found = self.found.borrow_mut();
+        if seen.held == Lock::Exclusive && seen.stamp.fingerprint == old.fingerprint() {
+            found.follow(kind, id, old, new);
+        } else {
+            found.forget();
         }
-        self.change(|db| db.replace(T::KIND, id, seen.version, body)?.then_some(()).ok_or_else(|| overtaken::<T>(id)))
-    }
-
-    fn reindex(&self, kind: &'static str, id: &str, old: &Index, new: &Index) -> Result<()> {
-        self.found.borrow_mut().follow(kind, id, old, new);
-        self.change(|db| db.reindex(kind, id, old, new))
     }
 
     /// Notes a row that was read, and returns the body that this transaction goes by.
-    fn remember(&self, kind: &'static str, (id, version, body): Row, held: Lock) -> Option<Rc<str>> {
+    fn remember(&self, kind: &'static str, row: Row, held: Lock) -> Option<Body> {
         let fresh = || {
-            let body = Some(Rc::from(body));
-            Seen { version, original: body.clone(), current: body, parsed: None, written: false, held }
+            let body = Some(row.body());
+            Seen { stamp: row.stamp(), original: body.clone(), current: body, parsed: None, written: false, held }
         };
-        self.seen.borrow_mut().entry((kind, id)).or_insert_with(fresh).current.clone()
+        self.seen.borrow_mut().entry((kind, row.id.clone())).or_insert_with(fresh).current.clone()
     }
 
-    fn record(&self, kind: &'static str, id: String, version: i64, current: Option<Rc<str>>) {
+    fn record(&self, kind: &'static str, id: String, stamp: Stamp, current: Option<Body>) {
         let mut seen = self.seen.borrow_mut();
-        let new = Seen { version, original: None, current: None, parsed: None, written: false, held: Lock::None };
+        let new = Seen { stamp, original: None, current: None, parsed: None, written: false, held: Lock::None };
         let seen = seen.entry((kind, id.clone())).or_insert(new);
         if !seen.written {
             self.written.borrow_mut().entry(kind).or_default().push(id);
         }
-        (seen.version, seen.current, seen.written, seen.held) = (version, current, true, Lock::Exclusive);
+        (seen.stamp, seen.current, seen.written, seen.held) = (stamp, current, true, Lock::Exclusive);
         seen.parsed = None;
     }
 
-    fn change(&self, query: impl FnOnce(&mut Connection) -> Result<()>) -> Result<()> {
+    fn parse<T: Document>(&self, id: &str, body: &Option<Body>) -> Result<Option<T>> {
+        let parsed = body.as_ref().map(|body| body.parse(id)).transpose();
+        parsed.inspect_err(|error| self.unreadable.note(Kind::of::<T>(), error))
+    }
+
+    fn parse_each<T: Document>(&self, bodies: &Bodies) -> impl Iterator<Item = Result<T>> {
+        bodies.iter().filter_map(|(id, body)| self.parse(id, body).transpose())
+    }
+
+    fn readable<T: Document>(&self, bodies: &Bodies) -> Result<Vec<T>> {
+        self.parse_each(bodies).filter(|parsed| !matches!(parsed, Err(Error::Corrupt { .. }))).collect()
+    }
+
+    /// The result of a search.
+    fn matches<T: Document>(&self, bodies: &Bodies) -> Result<Vec<T>> {
+        if self.access == Access::Read { self.readable(bodies) } else { self.parse_each(bodies).collect() }
+    }
+
+    fn render<T: Document>(&self, document: &T) -> Result<Body> {
+        if !T::UPGRADES.is_empty() && !self.kinds.iter().any(|kind| kind.name == T::KIND) {
+            return Err(Error::Other(format!("{} has upgrades, but the store was opened without it", T::KIND)));
+        }
+        Body::of(document)
+    }
+
+    pub(crate) fn change<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
         self.query(|db| match self.access {
             Access::Write => query(db),
             Access::Read => Err(Error::Other("a read-only transaction tried to write".into())),
@@ -364,28 +425,10 @@ impl Tx {
     }
 
     /// Runs a query. The first failure dooms the transaction, as it does in PostgreSQL.
-    fn query<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+    pub(crate) fn query<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
         if let Some(failure) = &*self.failure.borrow() {
             return Err(failure.clone());
         }
         query(&mut self.connection.borrow_mut()).inspect_err(|error| *self.failure.borrow_mut() = Some(error.clone()))
     }
-}
-
-fn overtaken<T: Document>(id: &str) -> Error {
-    Error::Conflict(format!("{} {id} was changed meanwhile", T::KIND))
-}
-
-fn parse<T: Document>(id: &str, body: &Option<Rc<str>>) -> Result<Option<T>> {
-    let corrupt =
-        |error: serde_json::Error| Error::Corrupt { kind: T::KIND, id: id.to_owned(), reason: error.to_string() };
-    body.as_deref().map(serde_json::from_str).transpose().map_err(corrupt)
-}
-
-fn parse_all<T: Document>(bodies: &Bodies) -> Result<Vec<T>> {
-    bodies.iter().filter_map(|(id, body)| parse(id, body).transpose()).collect()
-}
-
-fn render<T: Document>(document: &T) -> Result<String> {
-    serde_json::to_string(document).map_err(|error| Error::Other(format!("cannot store a {}: {error}", T::KIND)))
 }

@@ -5,12 +5,16 @@ use std::{
     time::Duration,
 };
 
-use isospin_store::{DatabaseUrl, Store};
+use isospin_store::{
+    DatabaseUrl,
+    Error::{Refused, Superseded, Unavailable},
+    Store,
+};
 use isospin_supervision::{Child, Life};
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 
 use crate::{
-    server::{Caller, Context, Error, Result, Server, notify::BUS_QUEUE},
+    server::{Caller, Context, Error, KINDS, Result, Server, notify::BUS_QUEUE},
     settings::Settings,
 };
 
@@ -34,7 +38,7 @@ impl Database {
         let (opener, (answer, answered)) = (database.clone(), mpsc::channel());
         std::thread::spawn(move || answer.send(opener.open()));
         match answered.recv_timeout(FIRST_ANSWER) {
-            Ok(Err(refusal @ isospin_store::Error::Refused(_))) => Err(refusal.into()),
+            Ok(Err(refusal @ (Refused(_) | Superseded(_)))) => Err(refusal.into()),
             _ => Ok(database),
         }
     }
@@ -42,8 +46,10 @@ impl Database {
     fn open(&self) -> isospin_store::Result<()> {
         if self.opened.borrow().is_none() {
             let options = &self.settings.database;
-            let server =
-                Server::new(Store::open(options.connection.expose(), options.connections())?, self.settings.clone());
+            let server = Server::new(
+                Store::open(options.connection.expose(), options.connections(), KINDS)?,
+                self.settings.clone(),
+            );
             self.opened.send_if_modified(|opened| opened.is_none() && opened.replace(server).is_none());
         }
         Ok(())
@@ -89,7 +95,8 @@ async fn run(database: Database, life: Life) -> anyhow::Result<()> {
         let database = database.clone();
         async move {
             match spawn_blocking(move || database.open()).await {
-                Ok(Err(away @ isospin_store::Error::Unavailable(_))) => Err(away),
+                Ok(Err(away @ Unavailable(_))) => Err(away),
+                Ok(Err(refusal @ Superseded(_))) => stop(&refusal),
                 outcome => Ok(outcome),
             }
         }
@@ -102,13 +109,33 @@ async fn run(database: Database, life: Life) -> anyhow::Result<()> {
 
     // Connections are made on demand, so an outage needs no restart; this only shows it.
     let probe = || async {
-        match timeout(PROBE_DEADLINE, database.read(|cx| Ok(cx.outbox_len(BUS_QUEUE)?))).await {
-            Ok(waiting) => waiting.map_err(|error| error.message),
-            Err(_) => Err(format!("no answer in {PROBE_DEADLINE:?}")),
+        let checked = timeout(PROBE_DEADLINE, database.run(check)).await;
+        let checked = checked.map_err(|_| format!("no answer in {PROBE_DEADLINE:?}"))?;
+        let (waiting, unreadable) = checked.map_err(|error| error.message)?;
+        crate::telemetry::metrics::queue_depth("outbox", waiting);
+        match &unreadable[..] {
+            [] => Ok(()),
+            [only] => Err(only.to_string()),
+            [first, rest @ ..] => Err(format!("{first}; `isospin doctor` names {} more", rest.len())),
         }
     };
     loop {
-        crate::telemetry::metrics::queue_depth("outbox", life.wait_for("the database", probe).await);
+        life.wait_for("the database", probe).await;
         tokio::time::sleep(PROBE_EVERY).await;
     }
+}
+
+/// Answers with the length of the outbox, and the documents that have been found unreadable.
+fn check(server: &Server) -> Result<(usize, Vec<isospin_store::Error>)> {
+    let unreadable = match server.store.check() {
+        Err(refusal @ Superseded(_)) => stop(&refusal),
+        checked => checked?,
+    };
+    Ok((server.store.read(|tx| tx.outbox_len(BUS_QUEUE))?, unreadable))
+}
+
+/// A server that stayed would go on taking its share of the agents' calls, and fail them.
+fn stop(refusal: &isospin_store::Error) -> ! {
+    tracing::error!("stopping: {refusal}");
+    std::process::exit(1)
 }

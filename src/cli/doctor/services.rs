@@ -9,6 +9,7 @@ use crate::{
     api::{self, keystone::Session},
     bus::{Bus, Transport},
     msgs::{Target, agent::HasAliveNeutronServer, topics},
+    server::KINDS,
     settings::{AuthStrategy, Role, Settings},
 };
 
@@ -56,7 +57,12 @@ async fn server(settings: &Settings) -> Vec<Finding> {
     }
     let (database, keystone, nova) = tokio::join!(database(settings), keystone(settings), nova(settings));
     let fix = "start it, create an empty database for isospin, or correct [database] connection";
+    let opens = database.is_ok();
     let mut findings = vec![Finding::of("database", database, fix)];
+    if opens {
+        let fix = "repair the row in isospin_documents or restore it from a backup; see Storage in docs/api.md";
+        findings.push(Finding::of("documents", documents(settings).await, fix));
+    }
     if let Err(error) = api::check(settings) {
         findings.push(Finding::failed("certificates", error, "name readable PEM files"));
     }
@@ -68,9 +74,19 @@ async fn server(settings: &Settings) -> Vec<Finding> {
 
 async fn database(settings: &Settings) -> Result<String> {
     let url = settings.database.connection.clone();
-    let pending = in_time(spawn_blocking(move || Store::pending_migrations(url.expose()))).await??;
-    let state = if pending == 0 { "is up to date" } else { "will be set up or migrated at the next start" };
+    let examined = in_time(spawn_blocking(move || Store::examine(url.expose(), &[]))).await??;
+    let state = if examined.is_some() { "is up to date" } else { "will be set up or migrated at the next start" };
     Ok(format!("{} {state}", settings.database.connection))
+}
+
+/// This has no deadline, since it reads the whole database.
+async fn documents(settings: &Settings) -> Result<&'static str> {
+    let url = settings.database.connection.clone();
+    match spawn_blocking(move || Store::examine(url.expose(), KINDS)).await?? {
+        None => Ok("not read, since the next start sets them up or upgrades them"),
+        Some(problems) if problems.is_empty() => Ok("all are readable, and indexed as they should be"),
+        Some(problems) => bail!("{} with a problem: {}", problems.len(), problems[..problems.len().min(10)].join("; ")),
+    }
 }
 
 async fn keystone(settings: &Settings) -> Result<&'static str> {

@@ -14,7 +14,7 @@ use crate::server::{
 
 /// It refers to nothing, so that its owner can still delete the parts one by one.
 #[derive(Serialize, Deserialize)]
-struct Topology {
+pub(crate) struct Topology {
     project_id: String,
     network_id: NetworkId,
     router_id: RouterId,

@@ -19,7 +19,7 @@ use crate::{
 const VXLAN_PORT: u16 = 4789;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Endpoint {
+pub(crate) struct Endpoint {
     id: Uuid,
     kind: TunnelType,
     address: IpAddr,

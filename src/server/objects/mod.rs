@@ -10,7 +10,7 @@ mod versions;
 
 use isospin_store::Document;
 use serde_json::{Value, json, value::to_raw_value};
-pub(crate) use versions::{follow_agents, merge_versions};
+pub(crate) use versions::{InUse, follow_agents, merge_versions};
 
 use crate::{
     msgs::{
@@ -104,7 +104,7 @@ pub(crate) fn pull<T: Versioned>(cx: &Context, version: Option<Version>, filters
     }
     let texts = |name: &str| Some(items(filters.get(name)?).iter().filter_map(Value::as_str));
     let candidates: Vec<T> = if let Some(ids) = texts("id") {
-        cx.get_many(ids)?
+        cx.get_readable(ids)?
     } else if let Some((key, values)) = T::INDEXED.iter().find_map(|(field, key)| Some((key, texts(field)?))) {
         cx.find_any(key, values)?
     } else {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Default, Serialize, Deserialize)]
-struct InUse(BTreeMap<String, BTreeSet<Version>>);
+pub(crate) struct InUse(BTreeMap<String, BTreeSet<Version>>);
 
 const THE_ONE: &str = "all";
 

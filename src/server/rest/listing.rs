@@ -32,12 +32,7 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
     let mut found = Vec::new();
     while let Some(items) = source.next::<R>(cx, enough.map_or(BATCH, |limit| limit.clamp(50, BATCH)))? {
         for item in items {
-            let standing = item.parties(cx)?.reading(cx.caller);
-            if !R::POLICY.get.admits(standing) {
-                continue;
-            }
-            // A filter must not give away what the caller may not see.
-            let view = redact(cx, R::ATTRIBUTES, standing, item.view(cx)?);
+            let Some(view) = Error::unless_unreadable(visible_part(cx, &item))?.flatten() else { continue };
             if query.matches(&view, &|name| item.filter_value(cx, name)) {
                 found.push((Place::of(query, &view), keep(item, view)));
             }
@@ -47,6 +42,15 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
         }
     }
     Ok(cut(query, marker, found))
+}
+
+/// What the caller may see of an item. A filter must not give away the rest.
+fn visible_part<R: Resource>(cx: &Context, item: &R) -> Result<Option<Object>> {
+    let standing = item.parties(cx)?.reading(cx.caller);
+    if !R::POLICY.get.admits(standing) {
+        return Ok(None);
+    }
+    Ok(Some(redact(cx, R::ATTRIBUTES, standing, item.view(cx)?)))
 }
 
 /// Like [`select`], for views that are not stored one by one.
@@ -91,7 +95,7 @@ impl Source {
     fn next<R: Resource>(&mut self, cx: &Context, count: usize) -> Result<Option<Vec<R>>> {
         match self {
             Self::Ids(ids) if ids.len() == 0 => Ok(None),
-            Self::Ids(ids) => Ok(Some(cx.get_many(ids.take(count))?)),
+            Self::Ids(ids) => Ok(Some(cx.get_readable(ids.take(count))?)),
             Self::EverythingFrom(id) => {
                 let items = cx.scan::<R>(id, count)?;
                 *self = items.get(count - 1).map_or(Self::Ids(Default::default()), |last| Self::after(&last.id()));

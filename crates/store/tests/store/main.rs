@@ -1,5 +1,6 @@
 //! One suite, run on each database. The servers are private ones from the lab, so these tests need root.
 
+mod formats;
 mod suite;
 
 use std::{fs, process::Command};
@@ -11,8 +12,8 @@ const STOCK_TABLE: &str = "CREATE TABLE standardattributes (id INTEGER)";
 const LATER_SCHEMA: &str = "INSERT INTO isospin_migrations (version) VALUES (99)";
 
 fn refusal(url: &str) -> String {
-    match Store::open(url, 1) {
-        Err(Error::Refused(reason)) => reason,
+    match Store::open(url, 1, &[]) {
+        Err(Error::Refused(reason) | Error::Superseded(reason)) => reason,
         other => panic!("not refused: {:?}", other.map(drop)),
     }
 }
@@ -24,14 +25,16 @@ fn sqlite() -> Result<()> {
     let url = |name: &str| format!("sqlite:///{}", path(name).display());
     suite::run(&url("suite"))?;
 
-    let sql = |name: &str, statement: &str| -> Result<Vec<u8>> {
+    let sql = |name: &str, statement: &str| -> Result<()> {
         let script =
             "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); db.close()";
         assert!(Command::new("python3").args(["-c", script]).arg(path(name)).arg(statement).status()?.success());
-        Ok(fs::read(path(name))?)
+        Ok(())
     };
+    formats::run(&url("formats"), &|statement| sql("formats", statement))?;
     for (name, statement, reason) in [("stock", STOCK_TABLE, "stock Neutron"), ("suite", LATER_SCHEMA, "version 99")] {
-        let before = sql(name, statement)?;
+        sql(name, statement)?;
+        let before = fs::read(path(name))?;
         assert!(refusal(&url(name)).contains(reason));
         assert!(fs::read(path(name))? == before, "the refused file {name} was changed");
     }
@@ -57,9 +60,11 @@ fn on_a_server(database: Database) -> Result<()> {
     let lab = Lab::switches(0).database(database).up()?;
     let name = |url: &str| url.rsplit('/').next().unwrap_or_default().to_owned();
     let url = lab.fresh_database()?;
+    formats::run(&url, &|statement| lab.sql(&name(&url), statement).map(drop))?;
+    let url = lab.fresh_database()?;
     suite::run(&url)?;
 
-    let store = Store::open(&url, 4)?;
+    let store = Store::open(&url, 4, &[])?;
     store.write(|tx| tx.outbox_push("kept", "acknowledged"))?;
     lab.database().kill()?;
     assert!(matches!(store.read(|tx| tx.outbox_len("kept")), Err(Error::Unavailable(_))));

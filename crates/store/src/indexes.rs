@@ -1,0 +1,120 @@
+//! Writes documents together with their keys, claims and references.
+
+use diesel::prelude::*;
+
+use crate::{
+    Error, Index, Result,
+    body::Body,
+    connection::{Connection, on},
+    prepared::{
+        Bound::{Number, Text},
+        Prepared,
+    },
+    queries::{Lock, Stamp},
+    schema::{claims, documents, keys, links},
+};
+
+impl Connection {
+    pub(crate) fn insert(&mut self, kind: &str, id: &str, version: i64, body: &Body, index: &Index) -> Result<()> {
+        let (format, fingerprint) = (Number(body.format), Number(index.fingerprint()));
+        let values = [Text(kind), Text(id), Number(version), format, fingerprint, Text(&body.json), Text(kind), format];
+        if self.execute(Prepared(self.dialect().insert_document, &values))? == 0 {
+            return Err(Error::Superseded(format!("its {kind} documents have a format past {}", body.format)));
+        }
+        self.reindex(kind, id, &Index::default(), index)
+    }
+
+    /// Replaces a document that is still as it was `seen`. `old` and `new` are what the running code declares for the
+    /// two versions; another release may have stored something else than `old`, which the fingerprint tells.
+    pub(crate) fn rewrite(
+        &mut self,
+        kind: &str,
+        id: &str,
+        seen: Stamp,
+        body: &Body,
+        old: &Index,
+        new: &Index,
+    ) -> Result<Stamp> {
+        let repair = if old.fingerprint() == seen.fingerprint {
+            None
+        } else {
+            let stored = self.stored_index(kind, id)?;
+            let attainable = self.attainable(kind, id, &stored, old, new)?;
+            Some((stored, attainable))
+        };
+        let (old, new) = repair.as_ref().map_or((old, new), |(stored, attainable)| (stored, attainable));
+        let stamp = Stamp { version: seen.version + 1, fingerprint: new.fingerprint() };
+        let sql = "UPDATE isospin_documents SET version = ?, format = ?, fingerprint = ?, json = ? \
+                   WHERE kind = ? AND id = ? AND version = ?";
+        let set = [Number(stamp.version), Number(body.format), Number(stamp.fingerprint), Text(&body.json)];
+        let values = [&set[..], &[Text(kind), Text(id), Number(seen.version)]].concat();
+        if self.execute(Prepared(sql, &values))? != 1 {
+            return Err(Error::overtaken(kind, id));
+        }
+        self.reindex(kind, id, old, new)?;
+        Ok(stamp)
+    }
+
+    /// Deletes a document that is still as it was `seen`. The database deletes its index.
+    pub(crate) fn delete(&mut self, kind: &str, id: &str, seen: Stamp) -> Result<()> {
+        let unchanged = documents::table.find((kind, id)).filter(documents::version.eq(seen.version));
+        match on!(self, |db| diesel::delete(unchanged).execute(db))? {
+            1 => Ok(()),
+            _ => Err(Error::overtaken(kind, id)),
+        }
+    }
+
+    pub(crate) fn stored_index(&mut self, kind: &str, id: &str) -> Result<Index> {
+        macro_rules! stored {
+            ($table:ident, $first:ident, $second:ident) => {{
+                let owned = $table::table.filter($table::kind.eq(kind).and($table::id.eq(id)));
+                let query = owned.select(($table::$first, $table::$second));
+                on!(&mut *self, |db| query.load::<(String, String)>(db))?.into_iter().collect()
+            }};
+        }
+        Ok(Index {
+            keys: stored!(keys, name, value),
+            claims: stored!(claims, space, value),
+            links: stored!(links, target_kind, target_id),
+        })
+    }
+
+    /// `new`, less the claims and references that a release has added and the old document cannot have: two old
+    /// documents may have the same value, or name one that is gone. They must stay usable until somebody resolves that.
+    fn attainable(&mut self, kind: &str, id: &str, stored: &Index, old: &Index, new: &Index) -> Result<Index> {
+        let mut attainable = new.clone();
+        for claim @ (space, value) in old.claims.difference(&stored.claims) {
+            if let Some(holder) = self.holder(space, value)?
+                && attainable.claims.remove(claim)
+            {
+                tracing::warn!("{kind} {id} cannot claim {value:?} in {space:?}, which {holder} has");
+            }
+        }
+        for link @ (target_kind, target) in old.links.difference(&stored.links) {
+            if self.row(target_kind, target, Lock::None)?.is_none() && attainable.links.remove(link) {
+                tracing::warn!("{kind} {id} refers to {target_kind} {target}, which does not exist");
+            }
+        }
+        Ok(attainable)
+    }
+
+    /// Writes the difference between two indexes of a document.
+    fn reindex(&mut self, kind: &str, id: &str, old: &Index, new: &Index) -> Result<()> {
+        macro_rules! sync {
+            ($table:ident, $first:ident, $second:ident) => {
+                for (first, second) in old.$table.difference(&new.$table) {
+                    let owned = $table::table.filter($table::kind.eq(kind).and($table::id.eq(id)));
+                    let row = owned.filter($table::$first.eq(first).and($table::$second.eq(second)));
+                    on!(&mut *self, |db| diesel::delete(row).execute(db))?;
+                }
+                let into = concat!("isospin_", stringify!($table), " (kind, id, ", stringify!($first, $second), ")");
+                let added = new.$table.difference(&old.$table).map(|(first, second)| [kind, id, first, second]);
+                self.insert_rows(into, &added.collect::<Vec<_>>())?;
+            };
+        }
+        sync!(links, target_kind, target_id);
+        sync!(claims, space, value);
+        sync!(keys, name, value);
+        Ok(())
+    }
+}

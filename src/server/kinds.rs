@@ -1,0 +1,42 @@
+//! The kinds of document that the server upgrades at its start, and that `doctor` reads.
+
+use isospin_store::Kind;
+
+use super::{
+    agents::Agent,
+    l3::topology::Topology,
+    ml2::Endpoint,
+    objects::InUse,
+    quotas::Quota,
+    records::{
+        AddressGroup, AddressScope, FloatingIp, Network, Outpost, Port, PortForwarding, QosPolicy, Replica, Router,
+        SecurityGroup, SecurityGroupRule, SegmentDetails, Subnet, SubnetPool,
+    },
+    scheduling::Assignment,
+};
+use crate::msgs::dvr::DvrMac;
+
+pub(crate) const KINDS: &[Kind] = &[
+    Kind::of::<AddressGroup>(),
+    Kind::of::<AddressScope>(),
+    Kind::of::<Agent>(),
+    Kind::of::<Assignment>(),
+    Kind::of::<DvrMac>(),
+    Kind::of::<Endpoint>(),
+    Kind::of::<FloatingIp>(),
+    Kind::of::<InUse>(),
+    Kind::of::<Network>(),
+    Kind::of::<Outpost>(),
+    Kind::of::<Port>(),
+    Kind::of::<PortForwarding>(),
+    Kind::of::<QosPolicy>(),
+    Kind::of::<Quota>(),
+    Kind::of::<Replica>(),
+    Kind::of::<Router>(),
+    Kind::of::<SecurityGroup>(),
+    Kind::of::<SecurityGroupRule>(),
+    Kind::of::<SegmentDetails>(),
+    Kind::of::<Subnet>(),
+    Kind::of::<SubnetPool>(),
+    Kind::of::<Topology>(),
+];
