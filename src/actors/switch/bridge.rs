@@ -1,4 +1,4 @@
-//! One bridge: its row in OVSDB, its link to the integration bridge, and the ledger of its flows.
+//! One bridge: its row in OVSDB, its link to the integration bridge, and its actor.
 
 use std::{
     cell::{Cell, RefCell},
@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use isospin_ovs::{Flow, HashGroup, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
+use isospin_ovs::{Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -20,7 +20,7 @@ use super::{Switch, groups::Groups, publish, writer::Writer};
 use crate::{
     host::netlink::Netlink,
     plan::{
-        flows::{FlowSet, LEARNED_COOKIE, Owner, integration, ledger::Ledger, physical, tunnel},
+        flows::{LEARNED_COOKIE, Owner, desired::Desired, integration, physical, tunnel},
         wiring::{BridgeSetup, Pair},
     },
 };
@@ -41,7 +41,7 @@ pub(super) enum Progress {
     Away,
     /// The flows that an earlier agent left stay as they are until the take-over is complete.
     Holding,
-    /// The switch has confirmed the ledger up to this revision.
+    /// The switch has confirmed what was set up to this revision, but for changes that take many bundles.
     Committed(u64),
 }
 
@@ -63,11 +63,12 @@ pub(crate) struct Bridge {
     kind: Kind,
     pub(super) setup: BridgeSetup,
     pub(super) pair: Option<Pair>,
-    pub(super) ledger: RefCell<Ledger>,
+    pub(super) desired: RefCell<Desired>,
     pub(super) groups: Groups,
-    revision: Cell<u64>,
     pub(super) revised: Notify,
-    /// Held from taking changes out of the ledger until the switch has them, and while comparing the two.
+    /// Changes when the switch refuses the addresses of a set.
+    pub(super) refusals: watch::Sender<()>,
+    /// Held from taking changes out of `desired` until the switch has them, and while comparing the two.
     pub(super) turn: Mutex<()>,
     pub(super) progress: watch::Sender<Progress>,
     pub(super) link: watch::Sender<Link>,
@@ -79,16 +80,16 @@ pub(crate) struct Bridge {
 
 impl Bridge {
     pub(super) fn new(kind: Kind, setup: BridgeSetup, pair: Option<Pair>) -> Rc<Self> {
-        let (ledger, groups, revision, revised, turn, progress, link, connection, unsettled, opened_before) =
+        let (desired, groups, revised, refusals, turn, progress, link, connection, unsettled, opened_before) =
             Default::default();
         Rc::new(Self {
             kind,
             setup,
             pair,
-            ledger,
+            desired,
             groups,
-            revision,
             revised,
+            refusals,
             turn,
             progress,
             link,
@@ -102,55 +103,15 @@ impl Bridge {
         &self.setup.name
     }
 
-    /// Replaces all that `owner` wants on this bridge. The set outlasts the owner's restarts.
-    pub(crate) fn set(&self, owner: Owner, wanted: impl Into<FlowSet>) {
-        if self.ledger.borrow_mut().set(owner, wanted.into()) {
-            self.revise();
-        }
-    }
-
-    /// The switch gets the group before any flow that is set from now on.
-    pub(super) fn set_group(&self, group: HashGroup) {
-        if self.groups.want(Some(group)) {
-            self.revise();
-        }
-    }
-
-    fn revise(&self) {
-        self.revision.set(self.revision.get() + 1);
-        self.revised.notify_one();
-    }
-
-    pub(crate) fn withdraw(&self, owner: Owner) {
-        self.set(owner, FlowSet::default());
-    }
-
-    /// Waits until the switch holds all that has been set so far. It is an error if it refused `owner`'s set.
-    pub(crate) async fn confirmed(&self, owner: Owner) -> Result<()> {
-        self.committed().await;
-        self.ledger.borrow_mut().take_refusal(owner).map_or(Ok(()), |refusal| Err(anyhow!(refusal)))
-    }
-
-    pub(super) async fn committed(&self) {
-        let awaited = self.revision.get();
-        let reached = |progress: &Progress| matches!(progress, Progress::Committed(revision) if *revision >= awaited);
-        drop(self.progress.subscribe().wait_for(reached).await);
-    }
-
     /// The connection of the bridge's actor, for requests that change no flow.
     pub(crate) fn connection(&self) -> Option<OpenFlow> {
         self.connection.borrow().clone()
     }
 
     pub(super) fn forget(&self) {
-        self.ledger.take();
+        self.desired.borrow_mut().clear();
         self.groups.want(None);
         self.link.send_replace(Link::Unknown);
-    }
-
-    /// Takes changes from the ledger, with the revision that they bring the bridge to.
-    pub(super) fn draw<T>(&self, take: impl FnOnce(&mut Ledger) -> T) -> (u64, T) {
-        (self.revision.get(), take(&mut self.ledger.borrow_mut()))
     }
 
     pub(super) fn learned_table(&self) -> Option<u8> {
@@ -163,16 +124,6 @@ impl Bridge {
 
     pub(super) fn has_learned(&self, flow: &Flow) -> bool {
         Some(flow.table) == self.learned_table() && flow.cookie == LEARNED_COOKIE
-    }
-
-    /// How the bridge differs from the ledger, in words. What it has learned does not count.
-    pub(super) async fn drift(&self, openflow: &OpenFlow) -> Result<Vec<String>> {
-        let _no_commit = self.turn.lock().await;
-        let mut flows = openflow.flows(None).await?;
-        flows.retain(|flow| !self.has_learned(flow));
-        let meters = openflow.meters().await?;
-        let groups = self.groups.drift(openflow).await?;
-        Ok([groups, self.ledger.borrow().differences(flows, meters)].concat())
     }
 
     /// One attempt to set the bridge up and connect to it.

@@ -8,10 +8,12 @@ pub(crate) mod balancers;
 pub(crate) mod bridge;
 pub(crate) mod explain;
 pub(crate) mod extensions;
+mod flows;
 mod groups;
 mod layout;
 pub(crate) mod mesh;
 pub(crate) mod network;
+mod pace;
 pub(crate) mod port;
 pub(crate) mod release;
 pub(crate) mod restore;
@@ -33,7 +35,7 @@ use isospin_supervision::{Child, Life};
 use tokio::sync::watch;
 
 use self::{
-    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, roster::Roster, rows::RowEdits,
+    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, pace::Pace, roster::Roster, rows::RowEdits,
     state::Announcer, takeover::Takeover,
 };
 use super::{
@@ -54,6 +56,7 @@ pub(crate) struct Switch {
     pub networks: Networks,
     pub roster: Roster,
     pub extensions: Extensions,
+    pace: Pace,
     rows: RowEdits,
     takeover: Takeover,
     announcer: Announcer,
@@ -83,6 +86,7 @@ impl Switch {
             networks: Networks::default(),
             roster: Roster::default(),
             extensions: Extensions::new(settings),
+            pace: Pace::default(),
             rows: RowEdits::default(),
             takeover: Takeover::default(),
             announcer: Announcer::new(settings, state),

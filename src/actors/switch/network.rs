@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use futures::FutureExt;
 use isospin_model::{NetworkId, Segment, TunnelType, Vni};
 use isospin_ovs::{Flow, OfPort, Ovsdb};
 use isospin_supervision::{Group, Life};
@@ -20,6 +21,7 @@ use super::{
     bridge::{Bridge, Link},
     change_of,
     mesh::Mesh,
+    pace::{Queue, Turn},
     publish, until_changed,
 };
 use crate::{
@@ -52,6 +54,8 @@ pub(crate) struct Network {
     pub segment: Segment,
     pub vlan: LocalVlan,
     pub(super) readiness: watch::Sender<Readiness>,
+    /// Where it and its ports wait to plan their flows.
+    pub(super) queue: Queue,
 }
 
 /// Shared by a network's ports. When the last lets go, the network leaves the host.
@@ -85,8 +89,8 @@ impl Networks {
         }
         let vlan = self.vlans.borrow_mut().choose((id, segment), self.group.keys(), &records(switch, ovsdb));
         let vlan = vlan.context("all 4,094 local VLANs of this host are taken")?;
-        let network =
-            Rc::new(Network { id, segment: segment.clone(), vlan, readiness: watch::Sender::new(unstarted()) });
+        let readiness = watch::Sender::new(unstarted());
+        let network = Rc::new(Network { id, segment: segment.clone(), vlan, readiness, queue: Queue::default() });
         let membership = Rc::new(Membership { network: network.clone(), switch: switch.clone() });
         // A network that reaches this host by two segments needs two names.
         let twin =
@@ -140,6 +144,9 @@ impl Network {
             .cache
             .subscribe(mesh.iter().flat_map(|_| [Key::Forwarding(self.id), Key::Tunnels, Key::Vips(self.id)]));
         loop {
+            let turn = switch.pace.turn(&self.queue).await;
+            // This pass sees the entries that changed meanwhile, and they must not cost it its turn.
+            entries.next().now_or_never();
             let changed = async {
                 tokio::select! {
                     biased;
@@ -148,7 +155,7 @@ impl Network {
                     _ = entries.next() => {}
                 }
             };
-            until_changed(self.wire(switch, life, &carrier), changed).await?;
+            until_changed(self.wire(switch, life, &carrier, turn), changed).await?;
         }
     }
 
@@ -172,6 +179,7 @@ impl Network {
         switch: &Rc<Switch>,
         life: &Life,
         carrier: &Result<Option<&Rc<Bridge>>, String>,
+        turn: Turn<'_>,
     ) -> Result<()> {
         // The actor may be polled once more after its last port has left.
         if !switch.networks.is_present(self) {
@@ -200,6 +208,7 @@ impl Network {
         let agent = &switch.settings.agent;
         let egress = Egress { direct: agent.explicitly_egress_direct, distributed: agent.enable_distributed_routing };
         switch.integration.set(owner, integration::network(self.vlan, &self.segment, uplink, egress));
+        drop(turn);
         if uplink.is_some() && !self.has_its_tunnels(switch) {
             // A network that works is not held up by one more tunnel.
             if *self.readiness.borrow() != Readiness::Ready {

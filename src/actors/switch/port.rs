@@ -18,6 +18,7 @@ use super::{
     Switch, change_of,
     extensions::{Plan, Wired},
     network::{Membership, Network, Readiness},
+    pace::Turn,
     roster::{Device, DeviceState},
     until_changed,
 };
@@ -233,14 +234,27 @@ impl Pass<'_> {
         let membership = switch.networks.join(switch, ovsdb, known.port.network_id, segment)?;
         // The network stays on the host even if this pass is cut short before the port has flows in it.
         self.port.membership.borrow_mut().get_or_insert_with(|| membership.clone());
+        if switch.integration.is_vacating(self.port.owner(), ofport) {
+            switch.takeover.decided(self.port.owner());
+            self.wait("the last flows for its OpenFlow port to be removed");
+            switch.integration.vacated(self.port.owner(), ofport).await;
+        }
         let wired = Wired { known, network: &membership.network, device: &device.name, ofport };
         loop {
+            let turn = switch.pace.turn(&membership.network.queue).await;
             let (plan, stale) = switch.extensions.plan(switch, &wired);
-            until_changed(self.install(&wired, &membership, plan, confirmed), stale).await?;
+            until_changed(self.install(&wired, &membership, plan, confirmed, turn), stale).await?;
         }
     }
 
-    async fn install(&self, wired: &Wired<'_>, membership: &Rc<Membership>, plan: Plan, confirmed: bool) -> Result<()> {
+    async fn install(
+        &self,
+        wired: &Wired<'_>,
+        membership: &Rc<Membership>,
+        plan: Plan,
+        confirmed: bool,
+        turn: Turn<'_>,
+    ) -> Result<()> {
         let (&Self { port, device, switch, life, .. }, &Wired { known, network, ofport, .. }) = (self, wired);
         let Plan { mut wanted, filtered, awaited, remembered, remarks, .. } = plan;
         if let Some(what) = awaited {
@@ -254,7 +268,8 @@ impl Pass<'_> {
         remarks.iter().filter(|remark| !port.remarks.borrow().contains(remark)).for_each(|remark| warn!("{remark}"));
         port.remarks.replace(remarks);
         wanted.flows.extend(integration::port(&attachment(ofport, network, known, filtered)));
-        switch.integration.set(port.owner(), wanted);
+        switch.integration.set_port(port.id, network.vlan, ofport, wanted);
+        drop(turn);
         drop(port.membership.replace(Some(membership.clone())));
         if confirmed && !remembered {
             switch.takeover.decided(port.owner())
@@ -270,6 +285,10 @@ impl Pass<'_> {
             port.disconnect(switch);
             port.go_down(switch);
             return Err(refusal);
+        }
+        if port.times.wired.get().is_none() {
+            self.wait("the switch to confirm the addresses of the groups that its rules name");
+            switch.extensions.firewall.remotes.installed(switch, port.id).await;
         }
         stamp(&port.times.wired);
         self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, &network.segment, change)).await?;

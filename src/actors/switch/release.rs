@@ -9,7 +9,7 @@ use isospin_ovs::{Action, Change, Field, Flow, Match, OpenFlow, Replica, Timeout
 use super::layout;
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
-    plan::flows::{COOKIE, LEARNED_COOKIE, balanced::GROUP, integration::table},
+    plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table},
     plan::qos::queues,
     settings::Settings,
 };
@@ -40,6 +40,7 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         meters.retain(|meter| !in_use.contains(&meter.id));
         let by_cookie = |cookie| Change::RemoveAll { table: None, cookie, mask: u64::MAX, matches: Match::new() };
         let flow_changes = [COOKIE, LEARNED_COOKIE].map(by_cookie).into_iter();
+        let flow_changes = flow_changes.chain([addresses::removal()]);
         let mut changes: Vec<_> =
             flow_changes.chain(meters.iter().map(|meter| Change::RemoveMeter(meter.id))).collect();
         let has_group = openflow.groups().await?.iter().any(|group| group.id == GROUP);
@@ -76,7 +77,7 @@ fn idle_balancer_tunnels(settings: &Settings, replica: &Replica, bridge: &str, s
 }
 
 fn is_ours(flow: &Flow) -> bool {
-    matches!(flow.cookie, COOKIE | LEARNED_COOKIE)
+    matches!(flow.cookie, COOKIE | LEARNED_COOKIE) || addresses::is_ours(flow)
 }
 
 fn meter_of(flow: &Flow) -> Option<u32> {

@@ -19,6 +19,8 @@ const FLAG: &str = "flow-restore-wait";
 const MARK: &str = "isospin-flow-restore-wait";
 /// The flag stops new traffic on every bridge of the host, perhaps also the traffic to the server.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// Every port waits for the flag to go, so those with very many flows may have to do without some for a while.
+const LONGEST_WAIT_FOR_LARGE_SETS: Duration = Duration::from_secs(1);
 const LAST_WORD_WITHIN: Duration = Duration::from_millis(500);
 
 /// To be called when the integration bridge could not be reached, with the reason.
@@ -91,6 +93,7 @@ async fn restored(switch: &Switch, ovsdb: &Ovsdb) {
     {
         bridge.committed().await;
     }
+    tokio::time::timeout(LONGEST_WAIT_FOR_LARGE_SETS, switch.integration.drained()).await.ok();
 }
 
 fn is_held(replica: &Replica) -> bool {

@@ -5,12 +5,26 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Result;
 use isospin_ovs::{Change, Error, FlowEvent, FlowMonitor, OpenFlow};
 use isospin_supervision::Life;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep_until},
+};
 use tracing::{info, warn};
 
-use super::bridge::{Bridge, Progress};
+use super::{
+    bridge::{Bridge, Progress},
+    flows::address_flows,
+};
 use crate::{
-    plan::flows::{COOKIE, ledger::Ledger},
+    plan::{
+        firewall::remote::Conjunction,
+        flows::{
+            COOKIE,
+            addresses::{self, Page},
+            desired::{Bundle, Desired},
+            integration::table::CANARY,
+        },
+    },
     telemetry::metrics,
 };
 
@@ -27,66 +41,131 @@ pub(super) struct Writer<'a> {
     pub life: &'a Life,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Suspicion {
+    None,
+    /// A reason to compare.
+    Change,
+    /// Somebody has added a flow with a cookie that a comparison page by page does not ask for.
+    HiddenFlow,
+}
+
 impl Writer<'_> {
     pub(super) async fn run(&self) -> Result<Infallible> {
-        let mut monitor = match self.openflow.monitor().await {
+        let monitor = match self.openflow.monitor().await {
             Err(Error::Refused { reason, .. }) => {
                 info!("no flow monitor ({reason}); outside changes are looked for every {UNMONITORED_PAUSE:?}");
                 None
             }
             monitor => Some(monitor?),
         };
-        if !self.mend().await? {
-            self.replace().await?;
+        let unread = self.reconcile().await?;
+        let guard = async {
+            self.mend_pages(unread).await?;
+            self.guard(monitor).await
+        };
+        tokio::select! {
+            biased;
+            ended = self.update() => ended,
+            ended = guard => ended,
         }
+    }
+
+    async fn update(&self) -> Result<Infallible> {
+        loop {
+            if !self.bridge.desired.borrow().has_backlog() {
+                self.bridge.revised.notified().await;
+            }
+            // Owners that were woken together get into one bundle.
+            yield_now().await;
+            let _turn = self.bridge.turn.lock().await;
+            while !self.commit(Desired::take_bundle).await? {}
+        }
+    }
+
+    async fn guard(&self, mut monitor: Option<FlowMonitor>) -> Result<Infallible> {
         let mut audited = Instant::now() - AUDIT_PAUSE;
         let mut groups_seen = Instant::now();
-        let mut suspicious = false;
+        let mut suspicion = Suspicion::None;
         loop {
             let due = audited + if monitor.is_some() { AUDIT_PAUSE } else { UNMONITORED_PAUSE };
-            let wanted = suspicious || monitor.is_none();
+            let wanted = suspicion != Suspicion::None || monitor.is_none();
             tokio::select! {
                 biased;
                 () = sleep_until(due), if wanted => {
-                    self.audit().await?;
-                    (audited, suspicious) = (Instant::now(), false);
+                    self.audit(suspicion).await?;
+                    (audited, suspicion) = (Instant::now(), Suspicion::None);
                 }
-                () = sleep_until(groups_seen + GROUP_PAUSE), if self.bridge.groups.wanted_id().is_some() => {
-                    if !self.bridge.groups.drift(self.openflow).await?.is_empty() {
-                        self.audit().await?;
+                () = sleep_until(groups_seen + GROUP_PAUSE), if self.bridge.setup.hashing => {
+                    if self.has_other_groups().await? {
+                        self.audit(Suspicion::Change).await?;
                     }
                     groups_seen = Instant::now();
                 }
-                () = self.bridge.revised.notified() => self.update().await?,
-                Some(event) = next(monitor.as_mut()) => suspicious = suspicious || self.is_unexpected(&event),
+                Some(event) = next(monitor.as_mut()) => suspicion = suspicion.max(self.judge(&event)),
             }
         }
     }
 
-    async fn update(&self) -> Result<()> {
-        // Owners that were woken together get into one bundle.
-        tokio::task::yield_now().await;
-        while !self.commit(Ledger::take_changes).await? {}
-        Ok(())
+    async fn has_other_groups(&self) -> Result<bool> {
+        let _turn = self.bridge.turn.lock().await;
+        Ok(!self.bridge.groups.drift(self.openflow).await?.is_empty())
     }
 
-    /// Writes only what differs, if the bridge holds nothing but our own flows, and says whether that was enough.
+    /// Makes the bridge what it should be, but for the pages of addresses that it returns.
+    async fn reconcile(&self) -> Result<Vec<Page>> {
+        let _turn = self.bridge.turn.lock().await;
+        if let Some(unread) = self.mend().await? {
+            return Ok(unread);
+        }
+        self.replace().await?;
+        Ok(Vec::new())
+    }
+
+    /// Writes only what differs, if the bridge holds nothing but our own flows. `None` if that was not enough.
     /// The switch takes 50 flows in each turn of its loop, so reading them all is much quicker than writing them.
-    async fn mend(&self) -> Result<bool> {
-        let mut found = self.openflow.flows(None).await?;
-        found.retain(|flow| !self.bridge.has_learned(flow));
-        if found.iter().any(|flow| flow.cookie != COOKIE) || !self.openflow.groups().await?.is_empty() {
-            return Ok(false);
+    async fn mend(&self) -> Result<Option<Vec<Page>>> {
+        let found = self.bridge.owners_flows(self.openflow).await?;
+        // Addresses can wait only if the last to write here gave them the cookies that they have now.
+        let is_paged = found.iter().any(|flow| flow.table == CANARY)
+            && found.iter().all(|flow| Conjunction::of(flow).next().is_none())
+            && self.bridge.desired.borrow().addresses.is_large();
+        let found_addresses = if is_paged { None } else { Some(address_flows(self.openflow, Page::All).await?) };
+        let is_foreign =
+            found.iter().any(|flow| flow.cookie != COOKIE) || !found_addresses.iter().flatten().all(addresses::is_ours);
+        if is_foreign || !self.openflow.groups().await?.is_empty() {
+            return Ok(None);
         }
         let meters = self.openflow.meters().await?;
         self.bridge.groups.distrust();
-        match self.commit(|ledger| ledger.take_mending(found, &meters)).await {
+        // An empty bridge has nothing to lose, and is filled bundle by bundle.
+        if !found.is_empty() {
+            self.admit_all().await;
+        }
+        match self.commit(|desired| desired.take_mending(found, found_addresses, &meters)).await {
+            Ok(true) if is_paged => Ok(Some(Page::each())),
+            Ok(taken) => Ok(taken.then(Vec::new)),
             // Anyone can use our cookie, even on a flow whose removal we cannot spell.
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Rejected { .. })) => Ok(false),
-            outcome => outcome,
+            Err(error) if is_rejection(&error) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
+    /// Owners' changes get their turns between the pages.
+    async fn mend_pages(&self, pages: Vec<Page>) -> Result<()> {
+        for page in pages {
+            let _turn = self.bridge.turn.lock().await;
+            let found = address_flows(self.openflow, page).await?;
+            match self.commit(|desired| desired.take_page(page, found)).await {
+                Ok(true) => {}
+                Err(error) if !is_rejection(&error) => return Err(error),
+                _ => return self.replace().await,
+            }
+        }
+        Ok(())
+    }
+
+    /// One bundle, however large: nothing is known about how the flows that it removes work together with ours.
     async fn replace(&self) -> Result<()> {
         loop {
             let meters = self.openflow.meters().await?;
@@ -98,10 +177,11 @@ impl Writer<'_> {
             }
             let unwanted = self.bridge.groups.unwanted(self.openflow).await?;
             self.bridge.groups.distrust();
-            let replacement = |ledger: &mut Ledger| {
+            self.admit_all().await;
+            let replacement = |desired: &mut Desired| {
                 // The group may have come to be wanted since it was found.
                 let removals = unwanted.into_iter().filter(|&id| self.bridge.groups.wanted_id() != Some(id));
-                removals.map(Change::RemoveGroup).chain(ledger.take_replacement(&meters, spared)).collect()
+                desired.take_replacement(removals.map(Change::RemoveGroup).collect(), &meters, spared)
             };
             if self.commit(replacement).await? {
                 return Ok(());
@@ -109,47 +189,82 @@ impl Writer<'_> {
         }
     }
 
+    async fn admit_all(&self) {
+        while self.bridge.desired.borrow_mut().admit_for_comparison() {
+            yield_now().await;
+        }
+    }
+
     /// Says whether the switch took the changes. If not, the owner of the one that it rejected has been set aside.
-    async fn commit(&self, take: impl FnOnce(&mut Ledger) -> Vec<Change>) -> Result<bool> {
-        let _turn = self.bridge.turn.lock().await;
-        self.bridge.groups.write().await?;
-        let (revision, changes) = self.bridge.draw(take);
-        metrics::queue_depth(self.bridge.name(), changes.len());
-        let outcome = if changes.is_empty() { Ok(()) } else { self.openflow.commit(&changes).await };
-        metrics::queue_depth(self.bridge.name(), 0);
-        if let Err(error @ Error::Rejected { index, .. }) = &outcome {
-            let owners = self.bridge.ledger.borrow_mut().refuse(&changes, *index, &error.to_string());
-            if !owners.is_empty() {
-                warn!(?owners, "{error}");
-                return Ok(false);
-            }
+    /// The caller holds the bridge's turn.
+    async fn commit(&self, take: impl FnOnce(&mut Desired) -> Bundle) -> Result<bool> {
+        let bridge = self.bridge;
+        bridge.groups.write().await?;
+        let bundle = take(&mut bridge.desired.borrow_mut());
+        metrics::queue_depth(bridge.name(), bundle.changes.len());
+        let outcome = if bundle.changes.is_empty() { Ok(()) } else { self.openflow.commit(&bundle.changes).await };
+        metrics::queue_depth(bridge.name(), 0);
+        if let Err(error @ Error::Rejected { index, .. }) = &outcome
+            && bridge.desired.borrow_mut().refuse(&bundle, *index, &error.to_string())
+        {
+            warn!(bridge = bridge.name(), "{error}");
+            bridge.refusals.send_replace(());
+            return Ok(false);
         }
         outcome?;
-        self.life.note(format_args!("{} flows", self.bridge.ledger.borrow().flow_count()));
-        self.bridge.progress.send_replace(Progress::Committed(revision));
+        bridge.desired.borrow_mut().confirm();
+        self.life.note(format_args!("{} flows", bridge.desired.borrow().flow_count()));
+        bridge.progress.send_replace(Progress::Committed(bundle.revision));
         Ok(true)
     }
 
-    /// The monitor may also tell of our own changes, and late, so this is only a reason to look.
-    fn is_unexpected(&self, event: &FlowEvent) -> bool {
-        let ledger = self.bridge.ledger.borrow();
-        match event {
+    /// The monitor may also tell of our own changes, and late, so most events are only a reason to look.
+    fn judge(&self, event: &FlowEvent) -> Suspicion {
+        let desired = self.bridge.desired.borrow();
+        let is_unexpected = match event {
             FlowEvent::Set(flow) | FlowEvent::Removed(flow) if self.bridge.has_learned(flow) => false,
-            FlowEvent::Set(flow) => ledger.in_place_of(flow).as_ref() != Some(flow),
-            FlowEvent::Removed(flow) => ledger.in_place_of(flow).is_some(),
+            FlowEvent::Set(flow) | FlowEvent::Removed(flow) if addresses::is_ours(flow) => true,
+            FlowEvent::Set(flow) if flow.cookie & addresses::COOKIE_FLAG != 0 && desired.addresses.is_large() => {
+                return Suspicion::HiddenFlow;
+            }
+            FlowEvent::Set(flow) => desired.ledger.in_place_of(flow).as_ref() != Some(flow),
+            FlowEvent::Removed(flow) => desired.ledger.in_place_of(flow).is_some(),
             FlowEvent::Missed => true,
-        }
+        };
+        if is_unexpected { Suspicion::Change } else { Suspicion::None }
     }
 
-    async fn audit(&self) -> Result<()> {
-        let drift = self.bridge.drift(self.openflow).await?;
-        if let Some(first) = drift.first() {
-            warn!(bridge = self.bridge.name(), "undoing {} outside changes; the first: {first}", drift.len());
+    async fn audit(&self, suspicion: Suspicion) -> Result<()> {
+        let name = self.bridge.name();
+        if suspicion == Suspicion::HiddenFlow {
+            warn!(bridge = name, "removing flows that somebody else has added");
+            let _turn = self.bridge.turn.lock().await;
             self.replace().await?;
-            metrics::drift_repaired(self.bridge.name());
+        } else {
+            let changes = self.bridge.outside_changes(self.openflow).await?;
+            let Some(first) = changes.first() else { return Ok(()) };
+            warn!(bridge = name, "undoing {} outside changes; the first: {first}", changes.len());
+            self.undo().await?;
         }
+        metrics::drift_repaired(name);
         Ok(())
     }
+
+    /// Replacing every flow undoes anything, but with many addresses it would hold up all owners for seconds.
+    async fn undo(&self) -> Result<()> {
+        if self.bridge.desired.borrow().addresses.is_large() {
+            self.mend_pages(self.reconcile().await?).await?;
+            if self.bridge.outside_changes(self.openflow).await?.is_empty() {
+                return Ok(());
+            }
+        }
+        let _turn = self.bridge.turn.lock().await;
+        self.replace().await
+    }
+}
+
+fn is_rejection(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Rejected { .. }))
 }
 
 async fn next(monitor: Option<&mut FlowMonitor>) -> Option<FlowEvent> {

@@ -3,14 +3,18 @@
 //! A set's addresses are one clause of a conjunction, and the rules that name it are the other. So a host holds two
 //! flows per address, however many ports, networks and rules use the set.
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
+};
 
 use ipnet::IpNet;
-use isospin_model::{AddressGroupId, Mac, SecurityGroupId};
+use isospin_model::{AddressGroupId, Mac, PortId, SecurityGroupId};
 use isospin_ovs::{Action, Flow, Match};
 
 use super::{Way, priority};
-use crate::msgs::objects::{Address, Remote};
+use crate::msgs::objects::{Address, AddressGroup, Remote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum RemoteSet {
@@ -49,7 +53,7 @@ impl fmt::Display for RemoteSet {
 }
 
 /// One entry of a set.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Peer {
     pub prefix: IpNet,
     /// The MAC address that its frames must have too.
@@ -57,6 +61,12 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    /// The flows by which packets to and from it satisfy the first clause of each of `conjunctions`.
+    pub(crate) fn flows(self, conjunctions: &[Conjunction]) -> [Flow; 2] {
+        let clauses = || conjunctions.iter().map(|conjunction| conjunction.clause(1));
+        Way::BOTH.map(|way| Flow::new(way.rules(), priority::REMOTE_RULE, self.matches(way), clauses()))
+    }
+
     pub(super) fn matches(self, way: Way) -> Match {
         let matches = match (self.mac, way) {
             (None, _) => Match::new(),
@@ -70,13 +80,81 @@ impl Peer {
 impl From<Address> for Peer {
     /// A member that may use every address must not make a member of everybody.
     fn from(Address { mac, ip }: Address) -> Self {
-        Self { prefix: ip, mac: (ip.prefix_len() == 0).then_some(mac) }
+        Self { prefix: ip.trunc(), mac: (ip.prefix_len() == 0).then_some(mac) }
     }
 }
 
 impl From<IpNet> for Peer {
     fn from(prefix: IpNet) -> Self {
-        Self { prefix, mac: None }
+        Self { prefix: prefix.trunc(), mac: None }
+    }
+}
+
+/// What a set was last seen to hold, and the changes that have not been passed on yet.
+#[derive(Default)]
+pub(crate) struct Contents {
+    members: BTreeMap<PortId, Vec<Address>>,
+    group: Option<Arc<AddressGroup>>,
+    edits: VecDeque<PeerEdit>,
+}
+
+/// Several members may list one peer, so each addition is undone by a removal of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PeerEdit {
+    Add(Peer),
+    Remove(Peer),
+}
+
+impl Contents {
+    pub(crate) fn set_member(&mut self, member: PortId, addresses: Vec<Address>) {
+        let before = self.members.remove(&member).unwrap_or_default();
+        self.exchange(&before, &addresses);
+        if !addresses.is_empty() {
+            self.members.insert(member, addresses);
+        }
+    }
+
+    pub(crate) fn set_members(&mut self, members: BTreeMap<PortId, Vec<Address>>) {
+        let mut before = std::mem::take(&mut self.members);
+        for (member, addresses) in &members {
+            self.exchange(&before.remove(member).unwrap_or_default(), addresses);
+        }
+        for addresses in before.values() {
+            self.exchange(addresses, &[]);
+        }
+        self.members = members;
+    }
+
+    pub(crate) fn set_address_group(&mut self, group: Option<Arc<AddressGroup>>) {
+        let none = Default::default();
+        let before = self.group.as_ref().map_or(&none, |group| &group.addresses);
+        let now = group.as_ref().map_or(&none, |group| &group.addresses);
+        self.edits.extend(before.difference(now).map(|&prefix| PeerEdit::Remove(prefix.into())));
+        self.edits.extend(now.difference(before).map(|&prefix| PeerEdit::Add(prefix.into())));
+        self.group = group;
+    }
+
+    fn exchange(&mut self, before: &[Address], now: &[Address]) {
+        if before != now {
+            self.edits.extend(now.iter().map(|&address| PeerEdit::Add(address.into())));
+            self.edits.extend(before.iter().map(|&address| PeerEdit::Remove(address.into())));
+        }
+    }
+
+    pub(crate) fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
+    }
+
+    pub(crate) fn take_edits(&mut self, most: usize) -> Vec<PeerEdit> {
+        let taken = self.edits.drain(..most.min(self.edits.len())).collect();
+        if self.edits.is_empty() {
+            self.edits.shrink_to_fit();
+        }
+        taken
     }
 }
 
@@ -93,10 +171,17 @@ impl Conjunction {
     }
 
     /// The clause that packets to and from `peers` satisfy.
+    #[cfg(test)]
     pub(crate) fn peers(self, peers: impl IntoIterator<Item = impl Into<Peer>>) -> Vec<Flow> {
-        let flow =
-            |way: Way, peer: Peer| Flow::new(way.rules(), priority::REMOTE_RULE, peer.matches(way), [self.clause(1)]);
-        peers.into_iter().map(Into::into).flat_map(|peer| Way::BOTH.map(|way| flow(way, peer))).collect()
+        peers.into_iter().flat_map(|peer| peer.into().flows(&[self])).collect()
+    }
+
+    /// Those of the sets that `flow` is a peer's flow of.
+    pub(crate) fn of(flow: &Flow) -> impl Iterator<Item = Self> {
+        flow.actions.iter().filter_map(|action| match *action {
+            Action::Conjunction { id, clause: 1, .. } => Some(Self(id)),
+            _ => None,
+        })
     }
 
     /// The clause that a rule's packets satisfy.

@@ -11,7 +11,7 @@ use isospin_model::{PortId, TunnelType};
 use isospin_ovs::{Action, Change, Flow, FlowKey, Match, Meter};
 
 use super::{COOKIE, LocalVlan};
-use crate::plan::firewall::remote::{Conjunction, RemoteSet};
+use crate::plan::firewall::remote::RemoteSet;
 
 /// Who asked for a set of flows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,10 +26,8 @@ pub(crate) enum Owner {
     DvrMacs,
     Network(LocalVlan),
     Port(PortId),
-    /// A set of addresses that security group rules name.
+    /// A set that security group rules name, without its addresses.
     Remote(RemoteSet),
-    /// One member of such a set.
-    Member(Conjunction, PortId),
     /// What a port has for as long as the stock agent's iptables rules filter it too.
     Overlap(PortId),
 }
@@ -44,6 +42,25 @@ pub(crate) struct FlowSet {
 impl From<Vec<Flow>> for FlowSet {
     fn from(flows: Vec<Flow>) -> Self {
         Self { flows, meters: Vec::new() }
+    }
+}
+
+/// A change to what one owner has in the ledger.
+#[derive(Debug, Default)]
+pub(super) struct Edit {
+    pub removed: Vec<Rc<Flow>>,
+    pub added: Vec<Flow>,
+    /// All its meters, if they change.
+    pub meters: Option<Vec<Meter>>,
+}
+
+impl Edit {
+    pub(super) fn len(&self) -> usize {
+        self.removed.len() + self.added.len() + usize::from(self.meters.is_some())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 }
 
@@ -83,8 +100,7 @@ impl Eq for Slot {}
 
 #[derive(Default)]
 struct Holding {
-    /// Sorted.
-    flows: Vec<Rc<Flow>>,
+    flows: BTreeSet<Rc<Flow>>,
     meters: Vec<Meter>,
     /// Why the switch refused this set. A refused set is kept, to be recognised, but none of it is wanted.
     refusal: Option<String>,
@@ -103,34 +119,65 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
-    pub(crate) fn set(&mut self, owner: Owner, FlowSet { mut flows, meters }: FlowSet) -> bool {
-        flows.sort_unstable();
-        flows.dedup();
-        let old = self.holdings.remove(&owner).unwrap_or_default();
-        let same = old.flows.iter().map(Rc::as_ref).eq(&flows) && old.meters == meters;
-        let new = if same { old } else { self.exchange(owner, old, flows, meters) };
-        if !(new.flows.is_empty() && new.meters.is_empty()) {
-            self.holdings.insert(owner, new);
-        }
-        !same
+    #[cfg(test)]
+    pub(crate) fn set(&mut self, owner: Owner, wanted: FlowSet) -> bool {
+        let edit = self.edit_towards(owner, wanted);
+        let is_news = !edit.is_empty();
+        self.apply(owner, edit);
+        is_news
     }
 
-    fn exchange(&mut self, owner: Owner, old: Holding, flows: Vec<Flow>, meters: Vec<Meter>) -> Holding {
-        let old = if old.refusal.is_some() { Holding::default() } else { old };
-        for gone in old.flows.iter().filter(|&flow| flows.binary_search(flow).is_err()) {
-            self.unclaim(owner, gone);
+    /// What turns the owner's set into this one. A refusal is forgotten, unless it was of this very set.
+    pub(super) fn edit_towards(&mut self, owner: Owner, FlowSet { mut flows, meters }: FlowSet) -> Edit {
+        flows.sort_unstable();
+        flows.dedup();
+        if let Some(old) = self.holdings.get(&owner) {
+            if old.flows.iter().map(Rc::as_ref).eq(&flows) && old.meters == meters {
+                return Edit::default();
+            }
+            if old.refusal.is_some() {
+                self.holdings.remove(&owner);
+            }
         }
-        let keep_or_claim = |flow: Flow| match old.flows.binary_search_by(|kept| kept.as_ref().cmp(&flow)) {
-            Ok(index) => old.flows[index].clone(),
-            Err(_) => self.claim(owner, &flow),
-        };
-        let flows = flows.into_iter().map(keep_or_claim).collect();
-        if old.meters != meters {
-            self.drop_meters(owner, &old.meters);
+        let nothing = Holding::default();
+        let old = self.holdings.get(&owner).unwrap_or(&nothing);
+        let mut edit = Edit { meters: (old.meters != meters).then_some(meters), ..Edit::default() };
+        let mut held = old.flows.iter().peekable();
+        for flow in flows {
+            while let Some(gone) = held.next_if(|held| held.as_ref() < &flow) {
+                edit.removed.push(gone.clone());
+            }
+            if held.next_if(|held| held.as_ref() == &flow).is_none() {
+                edit.added.push(flow);
+            }
+        }
+        edit.removed.extend(held.cloned());
+        edit
+    }
+
+    /// Makes the whole or a part of the owner's latest [`Ledger::edit_towards`].
+    pub(super) fn apply(&mut self, owner: Owner, edit: Edit) {
+        let mut holding = self.holdings.remove(&owner).unwrap_or_default();
+        for flow in &edit.removed {
+            holding.flows.remove(flow);
+            self.unclaim(owner, flow);
+        }
+        for flow in &edit.added {
+            holding.flows.insert(self.claim(owner, flow));
+        }
+        if let Some(meters) = edit.meters {
+            self.drop_meters(owner, &holding.meters);
             self.meters.extend(meters.iter().map(|&meter| (meter.id, (owner, meter))));
             self.changed_meters.extend(meters.iter().map(|meter| meter.id));
+            holding.meters = meters;
         }
-        Holding { flows, meters, refusal: None }
+        if !(holding.flows.is_empty() && holding.meters.is_empty()) {
+            self.holdings.insert(owner, holding);
+        }
+    }
+
+    pub(super) fn has(&self, owner: Owner) -> bool {
+        self.holdings.contains_key(&owner)
     }
 
     fn claim(&mut self, owner: Owner, flow: &Flow) -> Rc<Flow> {
@@ -163,8 +210,8 @@ impl Ledger {
         }
     }
 
-    /// Takes back `changes`, of which the switch rejected the one at `index`. The sets that it came from are no longer
-    /// wanted, and their owners are returned.
+    /// Takes back `changes`, whose bundle the switch rejected at `index`. If that is one of them, the sets that it came
+    /// from are no longer wanted, and their owners are returned.
     pub(crate) fn refuse(&mut self, changes: &[Change], index: usize, reason: &str) -> BTreeSet<Owner> {
         for change in changes {
             match change {
@@ -174,9 +221,9 @@ impl Ledger {
                 _ => {}
             }
         }
-        let owners: BTreeSet<Owner> = match &changes[index] {
-            Change::Add(flow) => self.claims_on(flow).iter().map(|&(owner, _)| owner).collect(),
-            Change::SetMeter(meter) => self.meters.get(&meter.id).map(|&(owner, _)| owner).into_iter().collect(),
+        let owners: BTreeSet<Owner> = match changes.get(index) {
+            Some(Change::Add(flow)) => self.claims_on(flow).iter().map(|&(owner, _)| owner).collect(),
+            Some(Change::SetMeter(meter)) => self.meters.get(&meter.id).map(|&(owner, _)| owner).into_iter().collect(),
             _ => BTreeSet::new(),
         };
         for &owner in &owners {
@@ -186,6 +233,11 @@ impl Ledger {
             self.holdings.insert(owner, Holding { refusal: Some(reason.to_owned()), ..holding });
         }
         owners
+    }
+
+    /// The refusals that their owners have not taken.
+    pub(super) fn refusals(&self) -> impl Iterator<Item = (Owner, &str)> {
+        self.holdings.iter().filter_map(|(&owner, holding)| Some((owner, holding.refusal.as_deref()?)))
     }
 
     /// Why the switch refused what `owner` wants now, if it did. Once told, the owner may offer the set again.

@@ -1,7 +1,10 @@
 //! The OpenFlow pipelines of the OVS agent's bridges, as functions of what is wanted. `docs/flows.md` walks through
 //! the tables.
 
+pub(crate) mod addresses;
+pub(crate) mod backlog;
 pub(crate) mod balanced;
+pub(crate) mod desired;
 pub(crate) mod distributed;
 pub(crate) mod integration;
 pub(crate) mod ledger;

@@ -66,10 +66,11 @@ impl State {
             kind::MULTIPART_REQUEST => match (request.u16()?, request.take(6)?) {
                 (multipart::MONITOR, _) => client.monitors = true,
                 (multipart::FLOWS, _) => {
-                    let table = request.u8()?;
+                    let (table, _port_and_group) = (request.u8()?, request.take(15)?);
+                    let (cookie, mask) = (request.u64()?, request.u64()?);
                     let flows = self.bridges.get(&bridge).into_iter().flat_map(|bridge| bridge.flows.values());
                     flows
-                        .filter(|flow| [flow.table, ALL_TABLES].contains(&table))
+                        .filter(|flow| [flow.table, ALL_TABLES].contains(&table) && (flow.cookie ^ cookie) & mask == 0)
                         .for_each(|flow| dump(out, xid, flow));
                 }
                 _ => {}

@@ -128,7 +128,13 @@ impl OpenFlow {
 
     /// The flows of one table, or of all.
     pub async fn flows(&self, table: Option<u8>) -> Result<Vec<Flow>> {
-        self.dump("list flows", multipart::FLOWS, |out| message::flows_request(out, table), message::decode_flow).await
+        self.flows_with_cookie(table, 0, 0).await
+    }
+
+    /// Those whose cookie equals `cookie` under `mask`. With a full mask the switch looks at no other flow.
+    pub async fn flows_with_cookie(&self, table: Option<u8>, cookie: u64, mask: u64) -> Result<Vec<Flow>> {
+        let request = |out: &mut Vec<u8>| message::flows_request(out, table, cookie, mask);
+        self.dump("list flows", multipart::FLOWS, request, message::decode_flow).await
     }
 
     /// Every group.

@@ -195,11 +195,13 @@ pub(super) fn multipart_request(out: &mut Vec<u8>, xid: u32, subject: u16, body:
     });
 }
 
-pub(super) fn flows_request(out: &mut Vec<u8>, table: Option<u8>) {
+pub(super) fn flows_request(out: &mut Vec<u8>, table: Option<u8>, cookie: u64, mask: u64) {
     out.put_slice(&[table.unwrap_or(ALL_TABLES), 0, 0, 0]);
-    // Any output port, any group; then padding and any cookie.
+    // Any output port, any group; then padding.
     out.put_bytes(0xff, 8);
-    out.zeros(20);
+    out.zeros(4);
+    out.put_u64(cookie);
+    out.put_u64(mask);
     Match::new().encode(out);
 }
 

@@ -9,25 +9,29 @@ use std::{
 };
 
 use anyhow::Result;
-use isospin_model::{PortId, SecurityGroupId};
+use isospin_model::PortId;
 use isospin_supervision::{Group, Life};
 use tokio::{sync::watch, time::sleep};
+use tracing::warn;
 
 use super::{Plan, Switch};
 use crate::{
     actors::{
         cache::{Key, Lookup},
-        switch::publish,
+        switch::{pace::Queue, publish},
     },
-    msgs::objects::Address,
     plan::{
-        firewall::remote::{Conjunction, RemoteSet},
+        firewall::remote::{Conjunction, Contents, RemoteSet},
         flows::Owner,
     },
 };
 
 /// Changes that come within this time of another share a bundle, since the switch checks its whole cache after each.
 const SPACING: Duration = Duration::from_millis(20);
+/// How many addresses or members are dealt with in one turn.
+const SLICE: usize = 1000;
+/// How long a set that the switch has refused stays empty.
+const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Remotes {
@@ -35,20 +39,23 @@ pub(crate) struct Remotes {
     present: RefCell<BTreeMap<RemoteSet, Rc<Remote>>>,
     /// The sets that each port's flows refer to.
     named_by: RefCell<BTreeMap<PortId, BTreeSet<RemoteSet>>>,
+    /// One for all sets, so that together they delay a port no more than one would.
+    queue: Queue,
 }
 
 struct Remote {
     set: RemoteSet,
     conjunction: Conjunction,
     users: RefCell<BTreeSet<PortId>>,
-    /// Each member owns its flows, so that its coming and going costs the same in a group of any size.
-    members: RefCell<BTreeSet<PortId>>,
-    /// What the flows in the ledger rest on.
+    contents: RefCell<Contents>,
+    /// What `contents` rests on.
+    known: RefCell<Lookup<()>>,
+    /// The same, once the bridge has been given all of it.
     filled: watch::Sender<Lookup<()>>,
 }
 
 impl Remotes {
-    /// Makes `sets` the ones that `port` uses. Its plan waits until their flows are in the ledger.
+    /// Makes `sets` the ones that `port` uses. Its plan waits until the bridge has been given their addresses.
     pub(super) fn join(
         &self,
         switch: &Rc<Switch>,
@@ -61,9 +68,10 @@ impl Remotes {
             let remote = self.ensure(switch, set);
             remote.users.borrow_mut().insert(port);
             self.named_by.borrow_mut().entry(port).or_default().insert(set);
-            if remote.is_pending() {
+            if remote.is_unread() {
                 // Not left to the actor, or a take-over could find the port waiting for what is known already.
-                remote.fill(switch);
+                remote.read(switch);
+                remote.hand_over(switch);
             }
             let filled = plan.watch(&remote.filled);
             plan.rely_on(filled, || format!("the server to list the addresses of group {set}"));
@@ -89,13 +97,26 @@ impl Remotes {
                 self.present.borrow_mut().remove(set);
                 self.group.remove(set);
                 switch.integration.withdraw(Owner::Remote(*set));
-                remote.members.take().into_iter().for_each(|member| remote.place(switch, member, Vec::new()));
+                switch.integration.withdraw_addresses(remote.conjunction);
             }
         }
     }
 
+    /// Waits until the switch has the addresses of the sets that `port` uses, or has refused them.
+    pub(crate) async fn installed(&self, switch: &Switch, port: PortId) {
+        let sets = self.named_by.borrow().get(&port).cloned().unwrap_or_default();
+        for set in sets {
+            let Some(conjunction) = self.present.borrow().get(&set).map(|remote| remote.conjunction) else { continue };
+            switch.integration.addresses_installed(conjunction).await;
+        }
+    }
+
     pub(super) fn forget(&self) {
-        self.present.borrow().values().for_each(|remote| publish(&remote.filled, Lookup::Pending));
+        for remote in self.present.borrow().values() {
+            remote.contents.take();
+            remote.known.replace(Lookup::Pending);
+            publish(&remote.filled, Lookup::Pending);
+        }
     }
 
     fn ensure(&self, switch: &Rc<Switch>, set: RemoteSet) -> Rc<Remote> {
@@ -104,8 +125,14 @@ impl Remotes {
         }
         let conjunction =
             set.conjunction(|wanted| self.present.borrow().values().any(|other| other.conjunction == wanted));
-        let (users, members) = Default::default();
-        let remote = Rc::new(Remote { set, conjunction, users, members, filled: watch::Sender::new(Lookup::Pending) });
+        let remote = Rc::new(Remote {
+            set,
+            conjunction,
+            users: RefCell::default(),
+            contents: RefCell::default(),
+            known: RefCell::new(Lookup::Pending),
+            filled: watch::Sender::new(Lookup::Pending),
+        });
         self.present.borrow_mut().insert(set, remote.clone());
         let kept = remote.clone();
         self.group.ensure(set, || switch.actor(set, async move |switch, _, life| kept.run(switch, life).await));
@@ -115,73 +142,100 @@ impl Remotes {
 
 impl Remote {
     async fn run(&self, switch: &Switch, life: &Life) -> Result<Infallible> {
+        loop {
+            let refusal = tokio::select! {
+                biased;
+                refusal = switch.integration.addresses_refused(self.conjunction) => refusal,
+                never = self.follow(switch, life) => match never {},
+            };
+            warn!(group = %self.set, "its addresses are left out: {refusal}");
+            life.waiting(format_args!("another attempt, and its rules allow nothing until then: {refusal}"));
+            self.contents.take();
+            publish(&self.filled, self.known.borrow().clone());
+            sleep(RETRY).await;
+            switch.integration.withdraw_addresses(self.conjunction);
+        }
+    }
+
+    async fn follow(&self, switch: &Switch, life: &Life) -> Infallible {
         let whole = match self.set {
             RemoteSet::Members(group) => Key::Members(group),
             RemoteSet::Addresses(group) => Key::AddressGroup(group),
         };
         let mut changes = switch.cache.subscribe([whole]);
         let mut changed = BTreeSet::from([whole]);
-        // The actor may be polled once more after its last user has left.
-        while !self.users.borrow().is_empty() {
-            let is_refill = changed.contains(&whole) || self.is_pending();
+        loop {
+            let is_refill = changed.contains(&whole) || self.is_unread();
             if is_refill {
-                self.fill(switch);
+                self.in_turn(switch, || self.read(switch)).await;
             } else {
-                for key in changed {
-                    let Key::Member(group, member) = key else { continue };
-                    self.place(switch, member, switch.cache.member(group, member));
+                for keys in Vec::from_iter(changed).chunks(SLICE) {
+                    self.in_turn(switch, || self.read_members(switch, keys)).await;
                 }
             }
-            if self.is_pending() {
+            while self.contents.borrow().has_edits() {
+                self.in_turn(switch, || {}).await;
+            }
+            if self.is_unread() {
                 life.waiting("the server to list the group's addresses")
             } else {
                 life.ready()
             }
             if let RemoteSet::Members(_) = self.set {
-                life.note(format_args!("{} members", self.members.borrow().len()));
+                life.note(format_args!("{} members", self.contents.borrow().member_count()));
             }
             if !is_refill {
                 sleep(SPACING).await;
             }
             changed = changes.next().await;
         }
-        std::future::pending().await
     }
 
-    fn is_pending(&self) -> bool {
-        *self.filled.borrow() == Lookup::Pending
+    /// Does `work`, and gives the bridge a slice of what has changed.
+    async fn in_turn(&self, switch: &Switch, work: impl FnOnce()) {
+        let turn = switch.pace.turn(&switch.extensions.firewall.remotes.queue).await;
+        // The actor may be polled once more after its last user has left.
+        if self.users.borrow().is_empty() {
+            drop(turn);
+            return std::future::pending().await;
+        }
+        work();
+        self.hand_over(switch);
     }
 
-    fn fill(&self, switch: &Switch) {
-        let mut flows = self.conjunction.verdicts();
-        let filled = match self.set {
-            RemoteSet::Members(group) => self.fill_members(switch, group),
-            RemoteSet::Addresses(group) => inspect(switch.cache.address_group(group), |group| {
-                flows.extend(self.conjunction.peers(group.iter().flat_map(|group| &group.addresses).copied()));
-            }),
+    fn is_unread(&self) -> bool {
+        *self.known.borrow() == Lookup::Pending
+    }
+
+    fn read(&self, switch: &Switch) {
+        let mut contents = self.contents.borrow_mut();
+        let known = match self.set {
+            RemoteSet::Members(group) => {
+                inspect(switch.cache.members(group), |members| contents.set_members(members.unwrap_or_default()))
+            }
+            RemoteSet::Addresses(group) => {
+                inspect(switch.cache.address_group(group), |group| contents.set_address_group(group))
+            }
         };
-        if filled != Lookup::Pending {
-            switch.integration.set(Owner::Remote(self.set), flows);
-            publish(&self.filled, filled);
+        if known != Lookup::Pending {
+            switch.integration.set(Owner::Remote(self.set), self.conjunction.verdicts());
+            self.known.replace(known);
         }
     }
 
-    fn fill_members(&self, switch: &Switch, group: SecurityGroupId) -> Lookup<()> {
-        inspect(switch.cache.members(group), |members| {
-            let mut members = members.unwrap_or_default();
-            self.members.borrow().iter().for_each(|&former| _ = members.entry(former).or_default());
-            members.into_iter().for_each(|(member, addresses)| self.place(switch, member, addresses));
-        })
+    fn read_members(&self, switch: &Switch, keys: &[Key]) {
+        for &key in keys {
+            let Key::Member(group, member) = key else { continue };
+            self.contents.borrow_mut().set_member(member, switch.cache.member(group, member));
+        }
     }
 
-    fn place(&self, switch: &Switch, member: PortId, addresses: Vec<Address>) {
-        let mut members = self.members.borrow_mut();
-        if addresses.is_empty() {
-            members.remove(&member)
-        } else {
-            members.insert(member)
-        };
-        switch.integration.set(Owner::Member(self.conjunction, member), self.conjunction.peers(addresses));
+    fn hand_over(&self, switch: &Switch) {
+        let mut contents = self.contents.borrow_mut();
+        switch.integration.edit_addresses(self.conjunction, contents.take_edits(SLICE));
+        if !contents.has_edits() {
+            publish(&self.filled, self.known.borrow().clone());
+        }
     }
 }
 

@@ -1,0 +1,286 @@
+//! The flows for the addresses of remote groups and address groups, of which a host may have half a million.
+//!
+//! Each only allows, and only through a rule that names its set, so they can be written a few at a time. They are kept
+//! as addresses and made into flows when they leave. Their cookies divide them into pages, because a switch that is
+//! asked for all of them at once does nothing else until it has answered.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    net::IpAddr,
+};
+
+use isospin_ovs::{Change, Flow, Match};
+
+use super::backlog::{FULL_BUNDLE, LARGEST_ATOMIC};
+use crate::plan::firewall::remote::{Conjunction, Peer, PeerEdit};
+
+/// Set in these flows' cookies, and in no other of ours.
+pub(crate) const COOKIE_FLAG: u64 = 1 << 63;
+const FIRST_COOKIE: u64 = (super::COOKIE | COOKIE_FLAG) & !0xffff;
+const PAGE_BITS: u32 = 10;
+const COOKIE_MASK: u64 = u64::MAX << PAGE_BITS;
+const FLOWS_PER_PEER: usize = 2;
+/// Up to this many addresses are read back in one request.
+const MOST_UNPAGED: usize = 2000;
+/// How many are admitted in one go when no bundle has to carry them.
+const COMPARISON_SLICE: usize = 2000;
+
+/// The flows that one request reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Page {
+    /// Every flow with [`COOKIE_FLAG`], whoever wrote it.
+    All,
+    One(u16),
+}
+
+impl Page {
+    pub(crate) fn each() -> Vec<Self> {
+        (0..1 << PAGE_BITS).map(Self::One).collect()
+    }
+
+    /// As a value and a mask.
+    pub(crate) fn cookies(self) -> (u64, u64) {
+        match self {
+            Self::All => (COOKIE_FLAG, COOKIE_FLAG),
+            Self::One(page) => (FIRST_COOKIE | u64::from(page), u64::MAX),
+        }
+    }
+}
+
+pub(crate) fn is_ours(flow: &Flow) -> bool {
+    flow.cookie & COOKIE_MASK == FIRST_COOKIE
+}
+
+/// Removes them all.
+pub(crate) fn removal() -> Change {
+    Change::RemoveAll { table: None, cookie: FIRST_COOKIE, mask: COOKIE_MASK, matches: Match::new() }
+}
+
+#[derive(Default)]
+pub(crate) struct AddressFlows {
+    /// Each set's peers, with how often it lists them.
+    wanted: BTreeMap<Conjunction, BTreeMap<Peer, u32>>,
+    /// How `wanted` differs from `admitted`. No queue is empty.
+    queues: BTreeMap<Conjunction, Queue>,
+    /// By page, the sorted sets of each peer that the switch has, or gets with the next bundle.
+    admitted: BTreeMap<u16, BTreeMap<Peer, Vec<Conjunction>>>,
+    /// The peers that the next bundle writes, and the sets that it adds them to.
+    unconfirmed: BTreeSet<Peer>,
+    unconfirmed_sets: BTreeSet<Conjunction>,
+    /// These sets want nothing until they are withdrawn.
+    refusals: BTreeMap<Conjunction, String>,
+}
+
+#[derive(Default)]
+struct Queue {
+    removed: BTreeSet<Peer>,
+    added: BTreeSet<Peer>,
+    /// The peers that have been admitted since the queue was last empty.
+    served: usize,
+}
+
+impl Queue {
+    fn len(&self) -> usize {
+        self.removed.len() + self.added.len()
+    }
+}
+
+impl AddressFlows {
+    /// Says whether the set has something to write, or had until now.
+    pub(crate) fn edit(&mut self, set: Conjunction, edits: Vec<PeerEdit>) -> bool {
+        if edits.is_empty() || self.refusals.contains_key(&set) {
+            return false;
+        }
+        let (wanted, queue) = (self.wanted.entry(set).or_default(), self.queues.entry(set).or_default());
+        for edit in edits {
+            match edit {
+                PeerEdit::Add(peer) => {
+                    let count = wanted.entry(peer).or_default();
+                    *count += 1;
+                    if *count == 1 && !queue.removed.remove(&peer) {
+                        queue.added.insert(peer);
+                    }
+                }
+                PeerEdit::Remove(peer) => {
+                    let Entry::Occupied(mut count) = wanted.entry(peer) else { continue };
+                    *count.get_mut() -= 1;
+                    if *count.get() == 0 {
+                        count.remove();
+                        if !queue.added.remove(&peer) {
+                            queue.removed.insert(peer);
+                        }
+                    }
+                }
+            }
+        }
+        if queue.len() == 0 {
+            self.queues.remove(&set);
+        }
+        true
+    }
+
+    /// Empties a set, and forgets its refusal. Says whether it had anything.
+    pub(crate) fn withdraw(&mut self, set: Conjunction) -> bool {
+        self.refusals.remove(&set);
+        let Some(wanted) = self.wanted.remove(&set) else { return false };
+        let mut queue = self.queues.remove(&set).unwrap_or_default();
+        let unwritten = std::mem::take(&mut queue.added);
+        queue.removed.append(&mut wanted.into_keys().filter(|peer| !unwritten.contains(peer)).collect());
+        if queue.len() > 0 {
+            self.queues.insert(set, queue);
+        }
+        true
+    }
+
+    /// Admits a bundle's worth: everything if that is little, and otherwise a slice.
+    pub(super) fn admit(&mut self) {
+        let is_little = self.waiting() * FLOWS_PER_PEER <= LARGEST_ATOMIC;
+        for (set, peer) in self.admit_up_to(if is_little { LARGEST_ATOMIC } else { FULL_BUNDLE } / FLOWS_PER_PEER) {
+            self.unconfirmed.insert(peer);
+            self.unconfirmed_sets.insert(set);
+        }
+    }
+
+    /// Admits some that [`AddressFlows::corrections`] will write, if the switch lacks them.
+    pub(super) fn admit_for_comparison(&mut self) {
+        self.admit_up_to(COMPARISON_SLICE);
+    }
+
+    /// The set that has had least goes first, and within it the removals.
+    fn admit_up_to(&mut self, most: usize) -> Vec<(Conjunction, Peer)> {
+        let mut order = Vec::from_iter(self.queues.iter().map(|(&set, queue)| (queue.served, queue.len(), set)));
+        order.sort_unstable();
+        let mut taken = Vec::new();
+        for (.., set) in order {
+            let Some(mut queue) = self.queues.remove(&set) else { continue };
+            while taken.len() < most {
+                let removed = queue.removed.pop_first();
+                let Some(peer) = removed.or_else(|| queue.added.pop_first()) else { break };
+                self.place(set, peer, removed.is_none());
+                queue.served += 1;
+                taken.push((set, peer));
+            }
+            if queue.len() > 0 {
+                self.queues.insert(set, queue);
+                break;
+            }
+        }
+        taken
+    }
+
+    fn place(&mut self, set: Conjunction, peer: Peer, is_member: bool) {
+        let page = self.admitted.entry(page_of(peer)).or_default();
+        let sets = page.entry(peer).or_insert_with(|| Vec::with_capacity(1));
+        match (sets.binary_search(&set), is_member) {
+            (Err(index), true) => sets.insert(index, set),
+            (Ok(index), false) => _ = sets.remove(index),
+            _ => {}
+        }
+        if sets.is_empty() {
+            page.remove(&peer);
+        }
+    }
+
+    pub(super) fn unconfirmed_changes(&self) -> impl Iterator<Item = Change> {
+        self.unconfirmed.iter().flat_map(|&peer| {
+            match self.admitted.get(&page_of(peer)).and_then(|page| page.get(&peer)) {
+                Some(sets) => flows(peer, sets).map(Change::Add),
+                None => flows(peer, &[]).map(|flow| Change::Remove(flow.key())),
+            }
+        })
+    }
+
+    pub(super) fn confirm(&mut self) {
+        self.unconfirmed.clear();
+        self.unconfirmed_sets.clear();
+    }
+
+    /// Empties the sets of a flow that the switch has rejected, and says whether it had any.
+    pub(super) fn refuse(&mut self, flow: &Flow, reason: &str) -> bool {
+        for set in Conjunction::of(flow) {
+            self.withdraw(set);
+            self.refusals.insert(set, reason.to_owned());
+            // The next bundle must not be rejected for this set again.
+            for peer in self.unconfirmed.clone() {
+                self.place(set, peer, false);
+            }
+        }
+        Conjunction::of(flow).next().is_some()
+    }
+
+    pub(crate) fn refusal(&self, set: Conjunction) -> Option<&str> {
+        self.refusals.get(&set).map(String::as_str)
+    }
+
+    pub(super) fn refusals(&self) -> impl Iterator<Item = &str> {
+        self.refusals.values().map(String::as_str)
+    }
+
+    /// Whether no address of the set waits to be added.
+    pub(crate) fn is_installed(&self, set: Conjunction) -> bool {
+        self.queues.get(&set).is_none_or(|queue| queue.added.is_empty()) && !self.unconfirmed_sets.contains(&set)
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.queues.is_empty() || !self.unconfirmed.is_empty()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.queues.values().map(Queue::len).sum()
+    }
+
+    /// How many flows wait that one bundle cannot take.
+    pub(super) fn unfinished(&self) -> usize {
+        Some(self.waiting() * FLOWS_PER_PEER).filter(|&flows| flows > LARGEST_ATOMIC).unwrap_or(0)
+    }
+
+    pub(super) fn flow_count(&self) -> usize {
+        self.admitted.values().map(BTreeMap::len).sum::<usize>() * FLOWS_PER_PEER
+    }
+
+    /// Whether they are too many to read back at once.
+    pub(crate) fn is_large(&self) -> bool {
+        self.flow_count() / FLOWS_PER_PEER + self.waiting() > MOST_UNPAGED
+    }
+
+    /// The requests that read them all.
+    pub(crate) fn pages(&self) -> Vec<Page> {
+        if self.is_large() { Page::each() } else { vec![Page::All] }
+    }
+
+    /// The least that turns a page with just these flows into what has been admitted.
+    pub(super) fn corrections(&self, page: Page, found: Vec<Flow>) -> Vec<Change> {
+        let pages = match page {
+            Page::All => 0..=u16::MAX,
+            Page::One(page) => page..=page,
+        };
+        let mut found = BTreeMap::from_iter(found.into_iter().map(|flow| (flow.key(), flow)));
+        let wanted = self.admitted.range(pages).flat_map(|(_, page)| page).flat_map(|(&peer, sets)| flows(peer, sets));
+        let missing = wanted.filter(|flow| found.remove(&flow.key()).as_ref() != Some(flow));
+        let mut changes = Vec::from_iter(missing.map(Change::Add));
+        changes.extend(found.into_keys().map(Change::Remove));
+        changes
+    }
+
+    /// The same in words.
+    pub(crate) fn differences(&self, page: Page, found: Vec<Flow>) -> impl Iterator<Item = String> {
+        self.corrections(page, found).into_iter().map(|change| match change {
+            Change::Remove(key) => format!("unwanted flow {key}"),
+            addition => format!("missing or altered {addition}"),
+        })
+    }
+}
+
+fn flows(peer: Peer, sets: &[Conjunction]) -> [Flow; FLOWS_PER_PEER] {
+    let (cookie, _) = Page::One(page_of(peer)).cookies();
+    peer.flows(sets).map(|flow| flow.with_cookie(cookie))
+}
+
+/// The next release has to find the same page, so this cannot be the standard library's hash.
+fn page_of(peer: Peer) -> u16 {
+    let bits = match peer.prefix.addr() {
+        IpAddr::V4(address) => u64::from(address.to_bits()),
+        IpAddr::V6(address) => (address.to_bits() >> 64) as u64 ^ address.to_bits() as u64,
+    };
+    (bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PAGE_BITS)) as u16
+}

@@ -1,0 +1,210 @@
+//! Owners' changes that wait for a bundle, and whose turn it is.
+//!
+//! The agent does not know projects, so networks share the writer: the one that has had least since it began to wait
+//! goes first. Within a network, changes go in the order they came.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use isospin_model::PortId;
+use isospin_ovs::{Field, Flow, OfPort};
+
+use super::{
+    FlowSet, LocalVlan, Owner,
+    ledger::{Edit, Ledger},
+    tunnel,
+};
+use crate::plan::firewall::{priority, table};
+
+/// A change up to this size is atomic. The switch needs about 10 µs for a flow, and does nothing else meanwhile.
+pub(super) const LARGEST_ATOMIC: usize = 1000;
+/// A bundle takes no more changes once it has this many.
+pub(super) const FULL_BUNDLE: usize = 250;
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    waiting: BTreeMap<Owner, Waiting>,
+    /// Of each port that has or wants flows.
+    places: BTreeMap<PortId, (LocalVlan, OfPort)>,
+    /// The flows that each share has had written since it last had nothing waiting.
+    served: BTreeMap<Share, usize>,
+    /// Admitted, and not confirmed by the switch yet.
+    unconfirmed: BTreeSet<Owner>,
+}
+
+struct Waiting {
+    /// The revision from which the owner has waited.
+    since: u64,
+    is_withdrawal: bool,
+    /// Goes first, and in one bundle.
+    atomic: Edit,
+    /// Goes in slices, removals first. It has only flows that [`stands_alone`] picks.
+    rest: Edit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Share {
+    /// What no project controls the size of. It is in every bundle, because ports and networks rely on it.
+    Host,
+    Network(LocalVlan),
+    /// The slices of a network's large changes, which its small ones do not wait for.
+    Slices(LocalVlan),
+}
+
+impl Backlog {
+    pub(crate) fn place(&mut self, port: PortId, vlan: LocalVlan, ofport: OfPort) {
+        self.places.insert(port, (vlan, ofport));
+    }
+
+    /// Says whether the owner has to wait for a bundle, or had to until now.
+    pub(super) fn set(&mut self, ledger: &mut Ledger, owner: Owner, wanted: FlowSet, revision: u64) -> bool {
+        let is_withdrawal = wanted.flows.is_empty();
+        let mut atomic = ledger.edit_towards(owner, wanted);
+        let since = self.waiting.remove(&owner).map(|earlier| earlier.since);
+        if atomic.is_empty() {
+            self.tidy(ledger, owner);
+            return since.is_some();
+        }
+        let mut rest = Edit::default();
+        if atomic.len() > LARGEST_ATOMIC && self.network_of(owner).is_some() {
+            rest.removed = atomic.removed.extract_if(.., |flow| stands_alone(flow)).collect();
+            rest.added = atomic.added.extract_if(.., |flow| stands_alone(flow)).collect();
+        }
+        self.waiting.insert(owner, Waiting { since: since.unwrap_or(revision), is_withdrawal, atomic, rest });
+        true
+    }
+
+    pub(super) fn cancel(&mut self, owner: Owner) {
+        self.waiting.remove(&owner);
+    }
+
+    /// Moves a bundle's worth into the ledger.
+    pub(super) fn admit(&mut self, ledger: &mut Ledger) {
+        let mut admitted = 0;
+        for (share, owner) in self.order() {
+            if admitted >= FULL_BUNDLE {
+                break;
+            }
+            let Some(waiting) = self.waiting.get_mut(&owner) else { continue };
+            let edit = waiting.take();
+            if waiting.rest.is_empty() {
+                self.waiting.remove(&owner);
+            }
+            if share != Share::Host {
+                admitted += edit.len();
+                *self.served.entry(share).or_default() += edit.len();
+            }
+            ledger.apply(owner, edit);
+            self.unconfirmed.insert(owner);
+            self.tidy(ledger, owner);
+        }
+        let busy = BTreeSet::from_iter(self.waiting.iter().map(|(&owner, waiting)| self.share(owner, waiting)));
+        self.served.retain(|share, _| busy.contains(share));
+    }
+
+    /// The waiting owners, by how much their share will have had when their turn comes.
+    fn order(&self) -> Vec<(Share, Owner)> {
+        let mut owners = Vec::from_iter(&self.waiting);
+        // One port's revocation does not wait for the slices that another adds.
+        owners
+            .sort_by_key(|(_, waiting)| (waiting.atomic.is_empty() && waiting.rest.removed.is_empty(), waiting.since));
+        let mut served = self.served.clone();
+        let mut order = Vec::new();
+        for (&owner, waiting) in owners {
+            let share = self.share(owner, waiting);
+            let so_far = served.entry(share).or_default();
+            order.push((*so_far, share, owner));
+            *so_far += match share {
+                Share::Host => 0,
+                Share::Network(_) => waiting.atomic.len(),
+                Share::Slices(_) => waiting.rest.len().min(FULL_BUNDLE),
+            };
+        }
+        order.sort_unstable();
+        order.into_iter().map(|(_, share, owner)| (share, owner)).collect()
+    }
+
+    fn share(&self, owner: Owner, waiting: &Waiting) -> Share {
+        match self.network_of(owner) {
+            None => Share::Host,
+            Some(vlan) if waiting.atomic.is_empty() => Share::Slices(vlan),
+            Some(vlan) => Share::Network(vlan),
+        }
+    }
+
+    fn network_of(&self, owner: Owner) -> Option<LocalVlan> {
+        match owner {
+            Owner::Network(vlan) => Some(vlan),
+            Owner::Port(port) => self.places.get(&port).map(|&(vlan, _)| vlan),
+            _ => None,
+        }
+    }
+
+    fn tidy(&mut self, ledger: &Ledger, owner: Owner) {
+        if let Owner::Port(port) = owner
+            && !ledger.has(owner)
+            && !self.waiting.contains_key(&owner)
+        {
+            self.places.remove(&port);
+        }
+    }
+
+    pub(super) fn confirm(&mut self) {
+        self.unconfirmed.clear();
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub(crate) fn is_confirmed(&self, owner: Owner) -> bool {
+        !self.waiting.contains_key(&owner) && !self.unconfirmed.contains(&owner)
+    }
+
+    /// Whether a withdrawal waits that is `owner`'s, or of flows for `ofport`. Until it is through, the rules of the
+    /// number's last user would apply to the next.
+    pub(crate) fn is_vacating(&self, owner: Owner, ofport: OfPort) -> bool {
+        let had_number = |other: Owner| match other {
+            Owner::Port(port) => self.places.get(&port).is_some_and(|&(_, number)| number == ofport),
+            _ => false,
+        };
+        self.waiting.iter().any(|(&other, waiting)| waiting.is_withdrawal && (other == owner || had_number(other)))
+    }
+
+    /// The revision from which an atomic change has waited longest.
+    pub(super) fn oldest(&self) -> Option<u64> {
+        self.waiting.values().filter(|waiting| !waiting.atomic.is_empty()).map(|waiting| waiting.since).min()
+    }
+
+    /// How many flows wait to go in slices.
+    pub(super) fn unfinished(&self) -> usize {
+        self.waiting.values().map(|waiting| waiting.rest.len()).sum()
+    }
+}
+
+impl Waiting {
+    fn take(&mut self) -> Edit {
+        if !self.atomic.is_empty() {
+            return std::mem::take(&mut self.atomic);
+        }
+        let Edit { removed, added, .. } = &mut self.rest;
+        let removed = removed.split_off(removed.len().saturating_sub(FULL_BUNDLE));
+        let added = added.split_off(added.len().saturating_sub(FULL_BUNDLE - removed.len()));
+        Edit { removed, added, meters: None }
+    }
+}
+
+/// Whether the flow only lets something through or saves a flood, whatever other flows there are. While some of these
+/// are missing, less passes and never more.
+fn stands_alone(flow: &Flow) -> bool {
+    let names = |field| flow.matches.get(field).is_some();
+    !flow.actions.is_empty()
+        && match flow.table {
+            table::SOURCE => names(Field::EthSrc),
+            table::EGRESS_RULES | table::INGRESS_RULES => {
+                [priority::RULE, priority::REMOTE_RULE, priority::CONTROL].contains(&flow.priority)
+            }
+            tunnel::table::UNICAST => names(Field::EthDst),
+            tunnel::table::ARP_RESPONDER => names(Field::ArpTpa),
+            _ => false,
+        }
+}

@@ -1,0 +1,134 @@
+//! All that one bridge should hold, cut into bundles that the switch takes in a few milliseconds each.
+//!
+//! An owner's change waits in the [`Backlog`], is admitted to the [`Ledger`] when its turn comes, and leaves with the
+//! next bundle. The addresses of remote groups and address groups are far more than all other flows, and go the same
+//! way in [`AddressFlows`].
+
+use isospin_ovs::{Change, Flow, Meter};
+
+use super::{
+    FlowSet, Owner,
+    addresses::{AddressFlows, Page},
+    backlog::Backlog,
+    ledger::Ledger,
+};
+
+#[derive(Default)]
+pub(crate) struct Desired {
+    /// Counts the changes that owners have made.
+    pub revision: u64,
+    pub backlog: Backlog,
+    pub ledger: Ledger,
+    pub addresses: AddressFlows,
+}
+
+pub(crate) struct Bundle {
+    pub changes: Vec<Change>,
+    /// How many of `changes`, from the first, are the ledger's. The others are those of addresses.
+    from_ledger: usize,
+    /// The revision that it brings the bridge to, but for changes that take many bundles.
+    pub revision: u64,
+}
+
+impl Desired {
+    /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
+    pub(crate) fn set(&mut self, owner: Owner, wanted: FlowSet) -> bool {
+        self.backlog.set(&mut self.ledger, owner, wanted, self.revision + 1)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        *self = Self { revision: self.revision, ..Self::default() };
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty() || self.addresses.has_backlog()
+    }
+
+    /// The next bundle, which includes what is left of a rejected one.
+    pub(crate) fn take_bundle(&mut self) -> Bundle {
+        self.backlog.admit(&mut self.ledger);
+        self.addresses.admit();
+        let changes = self.ledger.take_changes();
+        self.bundle(changes, Vec::new())
+    }
+
+    /// Admits some of what waits, for a mending or a replacement, and says whether more is left.
+    pub(crate) fn admit_for_comparison(&mut self) -> bool {
+        self.backlog.admit(&mut self.ledger);
+        self.addresses.admit_for_comparison();
+        !self.backlog.is_empty() || self.addresses.waiting() > 0
+    }
+
+    /// The least that turns a bridge with these flows and meters into what has been admitted. Without
+    /// `found_addresses`, those are left to [`Desired::take_page`].
+    pub(crate) fn take_mending(
+        &mut self,
+        found: Vec<Flow>,
+        found_addresses: Option<Vec<Flow>>,
+        found_meters: &[Meter],
+    ) -> Bundle {
+        let changes = self.ledger.take_mending(found, found_meters);
+        let corrections = found_addresses.map(|found| self.addresses.corrections(Page::All, found));
+        self.bundle(changes, corrections.unwrap_or_default())
+    }
+
+    pub(crate) fn take_page(&mut self, page: Page, found: Vec<Flow>) -> Bundle {
+        let changes = self.ledger.take_changes();
+        self.bundle(changes, self.addresses.corrections(page, found))
+    }
+
+    /// `first`, and then what turns a bridge with any flows into what has been admitted.
+    pub(crate) fn take_replacement(
+        &mut self,
+        first: Vec<Change>,
+        found_meters: &[Meter],
+        spared: Option<u8>,
+    ) -> Bundle {
+        let changes = first.into_iter().chain(self.ledger.take_replacement(found_meters, spared)).collect();
+        self.bundle(changes, self.addresses.corrections(Page::All, Vec::new()))
+    }
+
+    fn bundle(&self, mut changes: Vec<Change>, corrections: Vec<Change>) -> Bundle {
+        let from_ledger = changes.len();
+        changes.extend(corrections);
+        changes.extend(self.addresses.unconfirmed_changes());
+        let revision = self.backlog.oldest().map_or(self.revision, |since| since - 1);
+        Bundle { changes, from_ledger, revision }
+    }
+
+    /// The switch has taken the last bundle.
+    pub(crate) fn confirm(&mut self) {
+        self.backlog.confirm();
+        self.addresses.confirm();
+    }
+
+    /// The switch has rejected the last bundle at `index`. Says whether that change had an owner to set aside.
+    pub(crate) fn refuse(&mut self, bundle: &Bundle, index: usize, reason: &str) -> bool {
+        let owners = self.ledger.refuse(&bundle.changes[..bundle.from_ledger], index, reason);
+        for &owner in &owners {
+            self.backlog.cancel(owner);
+        }
+        match &bundle.changes[index] {
+            Change::Add(flow) if index >= bundle.from_ledger => self.addresses.refuse(flow, reason),
+            _ => !owners.is_empty(),
+        }
+    }
+
+    pub(crate) fn flow_count(&self) -> usize {
+        self.ledger.flow_count() + self.addresses.flow_count()
+    }
+
+    /// What is wanted and has not been written, in words. A change that is about to leave does not count.
+    pub(crate) fn shortfalls(&self) -> Vec<String> {
+        let refusals = self.ledger.refusals().map(|(_, refusal)| refusal).chain(self.addresses.refusals());
+        let mut shortfalls = Vec::from_iter(refusals.map(|refusal| format!("a set of flows is left out: {refusal}")));
+        let unwritten = self.backlog.unfinished() + self.addresses.unfinished();
+        if unwritten > 0 {
+            shortfalls.push(format!("{unwritten} flows of large changes have yet to be written"));
+        }
+        shortfalls
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,195 @@
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use ipnet::IpNet;
+use isospin_model::{AddressGroupId, PortId};
+use isospin_ovs::{Action, FlowKey, Match, OfPort};
+use proptest::{prelude::*, test_runner::RngSeed};
+use uuid::Uuid;
+
+use super::*;
+use crate::plan::{
+    firewall::{
+        priority,
+        remote::{Conjunction, Peer, PeerEdit, RemoteSet},
+        table,
+    },
+    flows::{
+        LocalVlan, addresses,
+        backlog::{FULL_BUNDLE, LARGEST_ATOMIC},
+    },
+};
+
+/// What is wanted, and a switch that takes every bundle.
+#[derive(Default)]
+struct Host {
+    desired: Desired,
+    installed: BTreeMap<FlowKey, Flow>,
+}
+
+impl Host {
+    /// A port with an entry flow, and a rule for each of `prefixes`.
+    fn set_port(&mut self, number: u32, vlan: u16, prefixes: impl IntoIterator<Item = u32>) {
+        let rule = |prefix| {
+            let matches = Match::new().reg(5, number).ip_src(peer(prefix).prefix);
+            Flow::new(table::INGRESS_RULES, priority::RULE, matches, [Action::Resubmit(table::INGRESS_ACCEPT)])
+        };
+        let entry = Flow::new(0, 5, Match::new().in_port(OfPort(number)), [Action::Goto(58)]);
+        self.desired.backlog.place(port(number), LocalVlan::new(vlan).unwrap(), OfPort(number));
+        self.desired.set(owner(number), Vec::from_iter(prefixes.into_iter().map(rule).chain([entry])).into());
+    }
+
+    fn add(&mut self, number: u8, peers: impl IntoIterator<Item = u32>) {
+        self.desired.addresses.edit(set(number), peers.into_iter().map(peer).map(PeerEdit::Add).collect());
+    }
+
+    fn commit(&mut self) -> Vec<Change> {
+        let bundle = self.desired.take_bundle();
+        self.apply(bundle)
+    }
+
+    fn apply(&mut self, bundle: Bundle) -> Vec<Change> {
+        for change in bundle.changes.clone() {
+            match change {
+                Change::Add(flow) => self.installed.insert(flow.key(), flow),
+                Change::Remove(key) => self.installed.remove(&key),
+                other => panic!("unexpected {other}"),
+            };
+        }
+        self.desired.confirm();
+        bundle.changes
+    }
+
+    fn drain(&mut self) {
+        while self.desired.has_backlog() {
+            assert!(self.commit().len() <= FULL_BUNDLE + 2 * LARGEST_ATOMIC);
+        }
+    }
+}
+
+fn port(number: u32) -> PortId {
+    PortId(Uuid::from_u128(number.into()))
+}
+
+fn owner(number: u32) -> Owner {
+    Owner::Port(port(number))
+}
+
+fn set(number: u8) -> Conjunction {
+    RemoteSet::Addresses(AddressGroupId(Uuid::from_u128(u128::from(number) << 96))).conjunction(|_| false)
+}
+
+fn peer(number: u32) -> Peer {
+    IpNet::V4(Ipv4Addr::from_bits(number).into()).into()
+}
+
+#[test]
+fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
+    let mut host = Host::default();
+    host.add(1, 0..3000);
+    host.set_port(1, 1, 0..3000);
+    (10..60).for_each(|number| host.set_port(number, 1, 0..100));
+    host.commit();
+
+    host.set_port(2, 2, 0..40);
+    host.add(2, 0..20);
+    assert!(host.commit().len() <= 3 * FULL_BUNDLE);
+    assert!(host.desired.backlog.is_confirmed(owner(2)) && host.desired.addresses.is_installed(set(2)));
+    assert!(!host.desired.backlog.is_confirmed(owner(1)) && !host.desired.addresses.is_installed(set(1)));
+    assert_eq!(host.desired.shortfalls().len(), 1);
+    host.drain();
+    assert_eq!(host.installed.len(), 2 * 3000 + 3001 + 50 * 101 + 41);
+}
+
+#[test]
+fn a_small_change_is_atomic_and_a_large_one_revokes_before_it_allows() {
+    let mut host = Host::default();
+    host.set_port(1, 1, 0..2000);
+    host.drain();
+    host.set_port(1, 1, 400..2400);
+    assert_eq!(host.commit().len(), 800);
+
+    host.set_port(1, 1, 3000..5000);
+    let changes = Vec::from_iter((0..4000 / FULL_BUNDLE).flat_map(|_| host.commit()));
+    assert!(changes.is_sorted_by_key(|change| matches!(change, Change::Add(_))));
+    assert_eq!(changes.len(), 4000);
+}
+
+#[test]
+fn a_large_port_is_shut_first_and_its_number_is_not_free_before_its_rules_are_gone() {
+    let mut host = Host::default();
+    host.set_port(1, 1, 0..2000);
+    host.drain();
+    host.desired.set(owner(1), FlowSet::default());
+    host.commit();
+    assert!(host.installed.keys().all(|key| key.table != 0));
+    assert!(host.desired.backlog.is_vacating(owner(2), OfPort(1)));
+    assert!(!host.desired.backlog.is_vacating(owner(2), OfPort(2)));
+    host.drain();
+    assert!(host.installed.is_empty() && !host.desired.backlog.is_vacating(owner(2), OfPort(1)));
+}
+
+#[test]
+fn a_refused_set_of_addresses_is_emptied_and_named_and_the_rest_of_its_bundle_goes_on() {
+    let mut host = Host::default();
+    host.add(1, 0..1000);
+    host.commit();
+    host.add(2, 5000..5010);
+    host.set_port(1, 1, 0..5);
+    let bundle = host.desired.take_bundle();
+    let is_of_the_first = |change: &Change| matches!(change, Change::Add(flow) if Conjunction::of(flow).eq([set(1)]));
+    let index = bundle.changes.iter().position(is_of_the_first).unwrap();
+    assert!(host.desired.refuse(&bundle, index, "table full"));
+    assert!(!host.commit().iter().any(is_of_the_first));
+    host.drain();
+    assert_eq!(host.installed.len(), 2 * 10 + 6);
+    assert_eq!(host.desired.shortfalls(), ["a set of flows is left out: table full"]);
+}
+
+#[test]
+fn pages_mend_what_differs_and_nothing_else() {
+    let mut host = Host::default();
+    host.add(1, 0..2500);
+    host.drain();
+    host.desired.clear();
+    host.add(1, 1..2501);
+    while host.desired.admit_for_comparison() {}
+    let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
+    host.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
+    assert!(host.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
+    let mut written = 0;
+    for page in host.desired.addresses.pages() {
+        let bundle = host.desired.take_page(page, pages.remove(&page.cookies().0).unwrap_or_default());
+        written += host.apply(bundle).len();
+    }
+    assert_eq!((written, host.installed.len()), (4, 5000));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn bundles_add_up_to_what_is_wanted_in_the_end(
+        history in prop::collection::vec((1..3u8, 0..800u32, 0..1300u32, 0..4usize), 1..7),
+    ) {
+        let (mut host, mut last) = (Host::default(), BTreeMap::new());
+        for (number, first, count, bundles) in history {
+            let before = last.insert(number, first..first + count).unwrap_or_default();
+            if first % 2 == 0 {
+                host.desired.addresses.withdraw(set(number));
+            } else {
+                host.desired.addresses.edit(set(number), before.map(peer).map(PeerEdit::Remove).collect());
+            }
+            host.add(number, first..first + count);
+            host.set_port(number.into(), 1, first..first + count);
+            (0..bundles).for_each(|_| drop(host.commit()));
+        }
+        host.drain();
+        let mut fresh = Host::default();
+        for (number, range) in last {
+            fresh.add(number, range.clone());
+            fresh.set_port(number.into(), 1, range);
+        }
+        fresh.drain();
+        prop_assert!(host.installed == fresh.installed);
+    }
+}
