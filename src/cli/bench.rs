@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Result;
-use isospin_bench::{Plan, Results, Scenario, System};
+use isospin_bench::{Load, Plan, Results, Scenario, System};
 
 /// Time isospin, OVN and stock Neutron on the same scenarios, in labs on this machine
 #[derive(Debug, clap::Args)]
@@ -19,6 +19,9 @@ pub(super) struct Bench {
     /// The systems to measure [default: all]
     #[arg(long, value_name = "SYSTEM,...", value_delimiter = ',')]
     systems: Vec<System>,
+    /// The loads of the scenario `neighbour` [default: all]
+    #[arg(long, value_name = "LOAD,...", value_delimiter = ',')]
+    loads: Vec<Load>,
     /// Where to write results.json, results.md and results.svg
     #[arg(long, value_name = "DIRECTORY", default_value = "bench-results")]
     output: PathBuf,
@@ -32,13 +35,13 @@ pub(super) struct Bench {
     #[arg(long, value_name = "PATH")]
     program: Option<PathBuf>,
     /// Measure nothing: make the table and the chart anew from results.json
-    #[arg(long, conflicts_with_all = ["scenarios", "systems", "append", "shrink", "program"])]
+    #[arg(long, conflicts_with_all = ["scenarios", "systems", "loads", "append", "shrink", "program"])]
     redraw: bool,
 }
 
 impl Bench {
     pub(super) fn run(self) -> Result<ExitCode> {
-        let Self { scenarios, systems, output, append, shrink, program, redraw } = self;
+        let Self { scenarios, systems, loads, output, append, shrink, program, redraw } = self;
         let results = if redraw {
             let results = Results::load(&output)?;
             results.save(&output)?;
@@ -48,7 +51,7 @@ impl Bench {
                 eprintln!("this build is not optimized, so its figures mean little; scripts/bench makes one that is");
             }
             let isospin = program.map_or_else(env::current_exe, path::absolute)?;
-            Plan { isospin, systems, scenarios, shrink: shrink.into(), output: output.clone(), append }.run()?
+            Plan { isospin, systems, scenarios, loads, shrink: shrink.into(), output: output.clone(), append }.run()?
         };
         io::stdout().write_all(results.table().as_bytes())?;
         eprintln!("the results are in {}", output.join("results.{json,md,svg}").display());

@@ -30,6 +30,13 @@ pub(super) struct Chaos {
     /// Make no change through the API during a storm, so as to time the faults alone
     #[arg(long)]
     no_churn: bool,
+    /// Leave out the project that works at its quotas and limits, as --no-churn and --stock do
+    #[arg(long)]
+    no_load: bool,
+    /// Divide the sizes of what that project makes by this
+    #[arg(long, value_name = "DIVISOR", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    #[arg(conflicts_with_all = ["no_load", "no_churn", "stock"])]
+    shrink: u16,
     /// After a storm that does not settle, restart the agents that it hit and go on
     #[arg(long)]
     keep_going: bool,
@@ -67,12 +74,14 @@ impl Chaos {
 
         let mut words: Vec<_> = env::args_os().map(|word| quoted(&word.to_string_lossy())).collect();
         words.extend(self.seed.is_none().then(|| format!("--seed {seed}")));
+        let has_load = !self.no_load && !self.no_churn && self.setup.stock.is_empty();
         let run = Run {
             program: self.program.map_or_else(env::current_exe, Ok)?,
             setup: self.setup,
             schedule,
             seed,
             churn: !self.no_churn,
+            load_shrink: has_load.then_some(self.shrink.into()),
             keep_going: self.keep_going,
             replay: words.join(" "),
             output: self.output.unwrap_or_else(|| format!("chaos-{seed}").into()),

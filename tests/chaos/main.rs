@@ -27,21 +27,29 @@ fn chaos(directory: &tempfile::TempDir, scenario: &str, options: &str) -> Result
 #[test]
 fn a_short_storm_passes_every_check_and_is_reported() -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let output = chaos(&directory, STORM, "--seed 7 --nodes 2 --database sqlite --set isospin.pull_interval=2 --json")?;
+    let options = "--seed 7 --nodes 2 --database sqlite --set isospin.pull_interval=2 --shrink 20 --json";
+    let output = chaos(&directory, STORM, options)?;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
     let report: Value = serde_json::from_slice(&output.stdout)?;
     let all = |list: &str, field: &str| -> Vec<_> {
         report[list].as_array().into_iter().flatten().filter_map(|entry| entry[field].as_str()).collect()
     };
-    for check in ["allowed", "forbidden", "writes", "fresh", "leftovers", "survives"] {
+    for check in ["allowed", "forbidden", "writes", "neighbour", "quotas", "fresh", "leftovers", "survives"] {
         assert_eq!(report["checks"][check], "held", "{check}");
     }
     assert!(["kill vswitchd", "crash dhcp"].iter().all(|kind| all("faults", "kind").contains(kind)), "{report:#}");
     assert!(all("restarts", "actor").contains(&"/ovs/switch/vswitchd"));
     assert!(all("outages", "path").contains(&"twin, node1 to node2"));
     assert!(report["replay"].as_str().is_some_and(|line| line.contains("chaos --scenario 'my storm' --seed 7")));
-    assert!(fs::read_to_string(directory.path().join("chaos-7/report.html"))?.contains("kill vswitchd"));
+    let load = &report["load"];
+    for name in ["network", "subnet", "port", "security_group", "security_group_rule", "router", "floatingip"] {
+        assert!(load["quotas"][name]["used"].as_u64() > Some(0), "{name} in {load:#}");
+        assert_eq!(load["quotas"][name]["used"], load["quotas"][name]["limit"], "{name}");
+    }
+    assert_eq!([0, 1].map(|turn| load["neighbour_ports"][turn]["host"].clone()), ["node2", "node1"]);
+    let page = fs::read_to_string(directory.path().join("chaos-7/report.html"))?;
+    assert!(page.contains("kill vswitchd") && page.contains("names 2500 addresses"));
     Ok(())
 }
 

@@ -28,7 +28,15 @@ fn every_scenario_gives_figures_for_isospin_and_ovn() -> Result<()> {
     assert_eq!(
         scenarios_of("isospin"),
         "plug burst footprint agent-restart switch-restart group networks dnsmasq create-port list-ports full-node \
-         full-server"
+         full-server neighbour"
+    );
+    let figures = results["figures"].as_array().into_iter().flatten();
+    let mut loads = Vec::from_iter(figures.filter_map(|figure| figure["beside"].as_str()));
+    loads.dedup();
+    assert_eq!(
+        loads.join(" "),
+        "many-addresses many-macs forwardings failing-nova full-queue server-killed bulk-push address-groups \
+         agent-arrival large-group"
     );
     assert!(fs::read_to_string(output.path().join("results.svg"))?.contains("one port, plug to ACTIVE"));
     assert_eq!(bench(&["--redraw"])?.stdout, run.stdout);

@@ -153,6 +153,40 @@ impl Fleet {
     }
 }
 
+/// A queue that is sent the news of ports and is never read, as that of an agent that hangs.
+pub(crate) struct UnreadQueue<'a> {
+    fleet: &'a Fleet,
+    name: &'a str,
+}
+
+impl<'a> UnreadQueue<'a> {
+    pub(crate) fn declare(fleet: &'a Fleet, name: &'a str) -> Result<Self> {
+        let queue = Self { fleet, name };
+        queue.depth()?;
+        let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+        fleet.runtime.block_on(fleet.rpc.channel.queue_bind(
+            name.into(),
+            PUSHES.into(),
+            "".into(),
+            options,
+            arguments,
+        ))?;
+        Ok(queue)
+    }
+
+    /// How many messages it holds. Declaring it again answers that.
+    pub(crate) fn depth(&self) -> Result<u32> {
+        let private = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        let declaring = self.fleet.rpc.channel.queue_declare(self.name.into(), private, FieldTable::default());
+        Ok(self.fleet.runtime.block_on(declaring)?.message_count())
+    }
+
+    pub(crate) fn delete(self) -> Result<()> {
+        self.fleet.runtime.block_on(self.fleet.rpc.channel.queue_delete(self.name.into(), Default::default()))?;
+        Ok(())
+    }
+}
+
 impl Rpc {
     async fn deliver(self: Arc<Self>, mut replies: Consumer) {
         while let Some(Ok(message)) = replies.next().await {

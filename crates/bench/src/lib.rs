@@ -14,5 +14,5 @@ mod timing;
 mod usage;
 mod veth;
 
-pub use plan::{Plan, Scenario, System};
+pub use plan::{Load, Plan, Scenario, System};
 pub use report::Results;

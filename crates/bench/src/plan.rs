@@ -70,6 +70,34 @@ pub enum Scenario {
     FullNode,
     /// 50,000 ports and 500 simulated agents on one server
     FullServer,
+    /// One project's times beside each of another's loads, against their usual
+    Neighbour,
+}
+
+/// What the scenario `neighbour` is measured beside, in the order in which they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Load {
+    /// Five parallel requests for ports of 1,000 addresses
+    ManyAddresses,
+    /// A guest that sends from more MAC addresses than its bridge learns
+    ManyMacs,
+    /// Ten wide port forwardings, and changes to their router
+    Forwardings,
+    /// A Nova that answers 500 for one project's instances
+    FailingNova,
+    /// A full queue under a reject-publish policy
+    FullQueue,
+    /// One of two servers is killed
+    ServerKilled,
+    /// One bulk request whose push is larger than RabbitMQ's limit
+    BulkPush,
+    /// Five address groups of 50,000, named by a plugged guest's rules
+    AddressGroups,
+    /// A DHCP agent arrives to 300 unscheduled networks
+    AgentArrival,
+    /// An OVS agent restarts with a group and network of 10,000 ports, and of 50,000
+    LargeGroup,
 }
 
 impl Scenario {
@@ -79,7 +107,7 @@ impl Scenario {
             System::Isospin => true,
             System::Ovn => matches!(self, Plug | Burst | Footprint | SwitchRestart | Group),
             // Stock Neutron would need half an hour just to create the large group.
-            System::Stock => !matches!(self, Group | FullNode | FullServer),
+            System::Stock => !matches!(self, Group | FullNode | FullServer | Neighbour),
             System::Swap => matches!(self, Plug | Burst | Footprint | AgentRestart | Networks),
         }
     }
@@ -88,6 +116,12 @@ impl Scenario {
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.to_possible_value().expect("no scenario is hidden").get_name())
+    }
+}
+
+impl fmt::Display for Load {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("no load is hidden").get_name())
     }
 }
 
@@ -100,6 +134,8 @@ pub struct Plan {
     pub systems: Vec<System>,
     /// All of them, if empty.
     pub scenarios: Vec<Scenario>,
+    /// For the scenario `neighbour`; all of them, if empty.
+    pub loads: Vec<Load>,
     /// Divides every count of ports, networks and agents.
     pub shrink: usize,
     /// The directory for the results.
@@ -113,7 +149,13 @@ impl Plan {
     pub fn run(&self) -> Result<Results> {
         let labs = self.labs();
         ensure!(!labs.is_empty(), "none of these scenarios applies to these systems");
-        let recorder = Recorder::new(self, labs.iter().map(|(_, _, scenarios)| scenarios.len()).sum())?;
+        let has_neighbour = labs.iter().any(|(_, stage, _)| *stage == Stage::Neighbour);
+        ensure!(has_neighbour || self.loads.is_empty(), "loads are for the scenario neighbour, on isospin");
+        let parts = |(_, stage, scenarios): &(System, Stage, Vec<Scenario>)| match stage {
+            Stage::Neighbour => self.chosen_loads().count(),
+            _ => scenarios.len(),
+        };
+        let recorder = Recorder::new(self, labs.iter().map(parts).sum())?;
         for (system, stage, chosen) in labs {
             scenarios::run(self, system, stage, &chosen, &recorder)?;
         }
@@ -131,6 +173,10 @@ impl Plan {
         labs
     }
 
+    pub(crate) fn chosen_loads(&self) -> impl Iterator<Item = Load> {
+        chosen(&self.loads)
+    }
+
     pub(crate) fn size(&self, full: usize) -> usize {
         full.div_ceil(self.shrink)
     }
@@ -145,8 +191,8 @@ mod tests {
     use super::*;
 
     fn plan(systems: &[System], scenarios: &[Scenario]) -> Plan {
-        let (isospin, output) = Default::default();
-        Plan { isospin, systems: systems.into(), scenarios: scenarios.into(), shrink: 1, output, append: false }
+        let (isospin, loads, output) = Default::default();
+        Plan { isospin, systems: systems.into(), scenarios: scenarios.into(), loads, shrink: 1, output, append: false }
     }
 
     #[test]

@@ -19,13 +19,22 @@ pub(crate) fn pause(start: Instant) -> Duration {
 }
 
 /// The seconds from `start` until `check` is true. Looking takes at most half of the time, as it loads what is timed.
-pub(crate) fn until(start: Instant, what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<f64> {
+pub(crate) fn until(start: Instant, what: &str, check: impl FnMut() -> Result<bool>) -> Result<f64> {
+    until_within(LIMIT, start, what, check)
+}
+
+pub(crate) fn until_within(
+    limit: Duration,
+    start: Instant,
+    what: &str,
+    mut check: impl FnMut() -> Result<bool>,
+) -> Result<f64> {
     loop {
         let asked = Instant::now();
         if check()? {
             return Ok(start.elapsed().as_secs_f64());
         }
-        ensure!(start.elapsed() < LIMIT, "waited {LIMIT:?} in vain for {what}");
+        ensure!(start.elapsed() < limit, "waited {limit:?} in vain for {what}");
         sleep(pause(start).max(asked.elapsed()));
     }
 }

@@ -15,13 +15,25 @@ use isospin_lab::{Api, Resource, Value, json, wait_within};
 use crate::{cloud::Cloud, journal::Journal, lock, report::Check};
 
 /// In an order in which they can be deleted.
-pub(crate) const COLLECTIONS: [&str; 7] =
-    ["floatingips", "routers", "ports", "subnets", "networks", "security-group-rules", "security-groups"];
+pub(crate) const COLLECTIONS: [&str; 10] = [
+    "floatingips",
+    "routers",
+    "ports",
+    "subnets",
+    "networks",
+    "security-group-rules",
+    "security-groups",
+    "address-groups",
+    "subnetpools",
+    "address-scopes",
+];
 /// What the server chooses and must then keep.
 const ASSIGNED: [&str; 3] = ["mac_address", "fixed_ips", "floating_ip_address"];
 
 pub(crate) struct Client {
     servers: Vec<Api>,
+    /// Keeps its labels apart from another client's.
+    project: String,
     turn: AtomicUsize,
     labels: AtomicUsize,
     patience: Duration,
@@ -32,10 +44,23 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
-        let names = cloud.setup.server_names();
-        let servers = names.iter().map(|name| cloud.lab.host(name)?.api()).collect::<Result<_>>()?;
-        let (turn, labels, ledger) = Default::default();
-        Ok(Self { servers, turn, labels, ledger, patience: cloud.setup.patience(), journal: cloud.journal.clone() })
+        let servers = cloud.servers()?;
+        let (project, turn, labels, ledger) = Default::default();
+        Ok(Self {
+            servers,
+            project,
+            turn,
+            labels,
+            ledger,
+            patience: cloud.setup.patience(),
+            journal: cloud.journal.clone(),
+        })
+    }
+
+    /// Acts as an admin of that project, as Nova does when it binds a port.
+    pub(crate) fn in_project(self, project: &str) -> Self {
+        let servers = self.servers.iter().map(|server| server.with_header("X-Project-Id", project)).collect();
+        Self { servers, project: project.into(), ..self }
     }
 
     /// Asks the servers in turn. `attempt` is told whether an earlier one may have taken effect.
@@ -53,7 +78,7 @@ impl Client {
 
     pub(crate) fn create(&self, collection: &str, mut fields: Value) -> Result<Resource> {
         // By the label, a creation whose answer was lost is found and not made twice.
-        let label = format!("chaos-{}", self.labels.fetch_add(1, Ordering::Relaxed));
+        let label = format!("chaos{}-{}", self.project, self.labels.fetch_add(1, Ordering::Relaxed));
         fields["description"] = label.clone().into();
         let made = self.insist(&format!("the API creates one of {collection}"), |api, again| {
             let found = if again { api.list(&format!("{collection}?description={label}"))?.pop() } else { None };

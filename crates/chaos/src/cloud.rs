@@ -7,10 +7,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use isospin_lab::{Guest, Host, Lab, Role, wait_within};
+use isospin_lab::{Api, Guest, Host, Lab, Role, wait_within};
 
 use crate::{
-    Setup, journal::Journal, lock, policy::Id, relay::Relay, report::Check, setup::STATE_DIR, traffic::Traffic,
+    Setup,
+    journal::Journal,
+    lock,
+    policy::Id,
+    relay::Relay,
+    report::Check,
+    setup::{STATE_DIR, STATE_MIB},
+    traffic::Traffic,
 };
 
 /// The processes of a node, in starting order.
@@ -41,7 +48,7 @@ impl Cloud {
             wanted.extend(processes.map(|process| ((host.name().into(), process.name().into()), Mutex::new(true))));
         }
         for node in lab.nodes() {
-            node.sh(format!("mkdir {STATE_DIR}; mount -t tmpfs -o size=4m,mode=755 state {STATE_DIR}"))?;
+            node.sh(format!("mkdir {STATE_DIR}; mount -t tmpfs -o size={STATE_MIB}m,mode=755 state {STATE_DIR}"))?;
         }
         let traffic = Arc::new(Traffic::new(journal.clone()));
         Ok(Self { setup: setup.clone(), journal, traffic, relays, guests: Mutex::default(), wanted, lab })
@@ -50,6 +57,17 @@ impl Cloud {
     /// Repeats a step that a fault may get in the way of.
     pub(crate) fn insist<T>(&self, what: &str, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         wait_within(self.setup.patience(), what, || step().map(Some))
+    }
+
+    /// A new client for each server.
+    pub(crate) fn servers(&self) -> Result<Vec<Api>> {
+        self.setup.server_names().iter().map(|name| self.lab.host(name)?.api()).collect()
+    }
+
+    /// Takes a guest off its switch, and deletes it with its device.
+    pub(crate) fn remove_guest(&self, guest: &Guest) -> Result<()> {
+        self.insist("a guest is unplugged", || guest.remove_from_switch())?;
+        self.lab.fabric().run(&["ip", "netns", "delete", guest.name()]).map(drop)
     }
 
     /// The hosts and roles that isospin plays.

@@ -1,14 +1,16 @@
 //! Breaks a lab on purpose, and checks from outside that it heals.
 //!
 //! A run is a [`Schedule`] of storms. In a storm faults overlap while a workload writes to the API and guests send
-//! packets; after it the cloud must settle. The checks know only what an operator could see: the API, packets,
-//! `ovs-ofctl`, `ip`, `/proc` and logs. They share no code with the planners, so they judge stock Neutron as well.
+//! packets, and one project works at its quotas; after it the cloud must settle. The checks know only what an operator
+//! could see: the API, packets, `ovs-ofctl`, `ip`, `/proc` and logs. They share no code with the planners, so they judge
+//! stock Neutron as well.
 
 mod checks;
 mod client;
 mod cloud;
 mod fault;
 mod flows;
+mod heavy;
 mod inject;
 mod inventory;
 mod journal;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::{GAUGES, Report, Sample, Strike};
+use crate::report::{GAUGES, Report, Sample, StepKind, Strike};
 
 const ROW: f64 = 14.0;
 const AXIS: f64 = 22.0;
@@ -29,7 +29,7 @@ pub(crate) fn render(report: &Report) -> String {
          settled. Point at a mark to read it.</p>{timeline}\
          <h2>Recovery by fault</h2><p>Seconds from the end of a fault until the outages that began with it were over; \
          0 if there were none. A hollow dot overlapped other faults, which may be to blame.</p>{recovery}\
-         {resources}{lists}</html>",
+         {load}{resources}{lists}</html>",
         seed = report.seed,
         css = include_str!("page.css"),
         totals = report.totals(),
@@ -38,6 +38,7 @@ pub(crate) fn render(report: &Report) -> String {
         trouble = if trouble.is_empty() { trouble } else { format!("<pre class=violated>{}</pre>", escape(&trouble)) },
         timeline = timeline(report),
         recovery = recovery(report),
+        load = load(report),
         resources = resources(report),
         lists = lists(report),
     )
@@ -77,7 +78,8 @@ fn axis(from: f64, to: f64, x: impl Fn(f64) -> f64, height: f64) -> String {
 fn timeline(report: &Report) -> String {
     let from = report.storms.first().map_or(0.0, |storm| storm.start - 1.0);
     let settled = report.storms.iter().map(|storm| storm.settled_in.map_or(report.seconds, |took| storm.end + took));
-    let to = settled.reduce(f64::max).unwrap_or(report.seconds) + 3.0;
+    let steps = report.load.iter().flat_map(|load| &load.steps);
+    let to = settled.chain(steps.map(|step| step.end)).reduce(f64::max).unwrap_or(report.seconds) + 3.0;
     let scale = (TIMELINE_WIDTH / (to - from)).max(FEWEST_PIXELS_A_SECOND);
     let x = |time: f64| (time - from) * scale;
     let (mut labels, mut marks, mut top) = (String::new(), String::new(), AXIS);
@@ -111,6 +113,20 @@ fn timeline(report: &Report) -> String {
         for outage in report.outages.iter().filter(|outage| outage.path == *path) {
             let title = format!("{:.1} s: out for {:.2} s", outage.start, outage.end - outage.start);
             marks += &bar("outage", (x(outage.start), x(outage.end)), (top, ROW - 3.0), &title);
+        }
+        top += ROW + 4.0;
+    }
+    if let Some(load) = &report.load {
+        label("the heavy project", top);
+        for step in &load.steps {
+            let title = format!("{:.1} s: {}", step.start, step.did);
+            marks += &bar("step", (x(step.start), x(step.end)), (top, ROW - 3.0), &title);
+        }
+        top += ROW + 4.0;
+        label("its neighbour's new ports", top);
+        for port in &load.neighbour_ports {
+            let title = format!("{:.1} s: ACTIVE on {} after {:.2} s", port.start, port.host, port.seconds);
+            marks += &bar("held", (x(port.start), x(port.start + port.seconds)), (top, ROW - 3.0), &title);
         }
         top += ROW + 4.0;
     }
@@ -158,6 +174,26 @@ fn recovery(report: &Report) -> String {
     table(["Fault", "Times", "Median", "Longest", &svg(PLOT_WIDTH, 16.0, &axis(0.0, longest, x, 16.0))], rows)
 }
 
+fn load(report: &Report) -> String {
+    let head = format!("<h2>One project's load</h2><p>{}.</p>", report.load_totals());
+    let Some(load) = &report.load else { return head };
+    let steps = StepKind::ALL.into_iter().map(|kind| {
+        let taken = Vec::from_iter(load.steps.iter().filter(|step| step.kind == kind));
+        let interrupted = taken.iter().filter(|step| step.attempts > 1).count();
+        let last = taken.last().map_or("", |step| &step.did);
+        [kind.title().to_owned(), taken.len().to_string(), interrupted.to_string(), escape(last)]
+    });
+    let quotas = load.quotas.iter().map(|(name, quota)| {
+        let limit = if quota.limit < 0 { "none".to_owned() } else { quota.limit.to_string() };
+        [escape(name), quota.used.to_string(), limit]
+    });
+    format!(
+        "{head}{}<details><summary>Its quotas</summary>{}</details>",
+        table(["Step", "Times", "Interrupted", "The last time"], steps),
+        table(["Resource", "Used", "Limit"], quotas)
+    )
+}
+
 fn resources(report: &Report) -> String {
     if report.storms.len() < 2 {
         return String::new();
@@ -203,7 +239,7 @@ fn lists(report: &Report) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::{Check, Restart, Violation};
+    use crate::report::{Check, LoadReport, NeighbourPort, Restart, Step, Violation};
 
     #[test]
     fn text_from_a_run_stays_text() {
@@ -217,6 +253,11 @@ mod tests {
             restarts: vec![Restart { at: 0.0, host: text(), actor: text(), cause: text() }],
             violations: vec![Violation { at: 0.0, check: Check::Fresh, detail: text() }],
             samples: vec![Sample { at: 0.0, process: text(), memory_kib: 0, descriptors: 0, actors: 0 }],
+            load: Some(LoadReport {
+                steps: vec![Step { kind: StepKind::Bulk, did: text(), start: 0.0, end: 1.0, attempts: 1 }],
+                neighbour_ports: vec![NeighbourPort { host: text(), start: 0.0, seconds: 1.0 }],
+                ..LoadReport::default()
+            }),
             ..Report::default()
         });
         assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));

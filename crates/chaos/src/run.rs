@@ -16,10 +16,11 @@ use crate::{
     Report, Schedule, Setup, checks,
     cloud::Cloud,
     fault::Fault,
+    heavy::HeavyProject,
     inject, inventory,
     journal::Journal,
     page,
-    report::{Check, Storm, Verdict},
+    report::{Check, LoadReport, Storm, Verdict},
     workload::Workload,
 };
 
@@ -35,6 +36,8 @@ pub struct Run {
     pub seed: u64,
     /// Whether the workload makes changes during storms.
     pub churn: bool,
+    /// What the heavy project's sizes are divided by; nothing for a run without one.
+    pub load_shrink: Option<usize>,
     /// Whether a storm that does not settle is followed by a restart of the agents and the next storm.
     pub keep_going: bool,
     /// The command that does the same again, for the report.
@@ -49,12 +52,14 @@ impl Run {
         let mut checks =
             vec![Check::Allowed, Check::Forbidden, Check::Writes, Check::Fresh, Check::Leftovers, Check::Survives];
         checks.extend(self.schedule.soak.map(|_| Check::Steady));
+        checks.extend(self.load_shrink.into_iter().flat_map(|_| [Check::Neighbour, Check::Quotas]));
         let journal = Arc::new(Journal::new(Report {
             replay: self.replay.clone(),
             seed: self.seed,
             began: SystemTime::UNIX_EPOCH.elapsed()?.as_secs_f64(),
             checks: checks.into_iter().map(|check| (check, Verdict::NotReached)).collect(),
             hosts: [self.setup.server_names(), self.setup.switch_names()].concat(),
+            load: self.load_shrink.map(|shrink| LoadReport { shrink, ..LoadReport::default() }),
             ..Report::default()
         }));
         journal.say("making the lab");
@@ -87,6 +92,11 @@ impl Run {
         let empty = cloud.steady_inventory(Duration::ZERO)?.with_queues(cloud)?;
         journal.say(format_args!("the lab {} is up; making networks, a router and guests", cloud.lab.name()));
         let mut workload = Workload::build(cloud, self.seed)?;
+        let heavy = self.load_shrink.map(|shrink| {
+            journal.say("a heavy project fills its quotas");
+            HeavyProject::build(cloud, &workload.external, self.seed, shrink)
+        });
+        let heavy = heavy.transpose()?;
         let mut is_sound = cloud.settle(&workload).is_some();
 
         let (mut rng, began, storms) = (Rng::with_seed(self.seed), Instant::now(), &self.schedule.storms);
@@ -97,7 +107,7 @@ impl Run {
             }
             let progress = left.map_or(format!(" of {}", storms.len()), |left| format!(", with {left:.0?} to go"));
             journal.say(format_args!("storm {}{progress}", index + 1));
-            is_sound = self.storm(cloud, &mut workload, faults, &mut rng)?;
+            is_sound = self.storm(cloud, &mut workload, heavy.as_ref(), faults, &mut rng)?;
             if !is_sound && self.keep_going {
                 journal.say("restarting the agents where the storm was");
                 let mut struck = cloud.lab.nodes().filter(|node| faults.iter().any(|fault| fault.host == node.name()));
@@ -121,11 +131,12 @@ impl Run {
         if let Some(faults) = storms.last().filter(|_| self.churn && self.schedule.soak.is_none() && journal.is_clean())
         {
             journal.say("the last storm once more");
-            self.storm(cloud, &mut workload, faults, &mut rng)?;
+            self.storm(cloud, &mut workload, heavy.as_ref(), faults, &mut rng)?;
         }
         if journal.is_clean() {
             journal.say("deleting everything");
             cloud.traffic.stop_watching();
+            heavy.map_or(Ok(()), HeavyProject::leave)?;
             workload.delete_everything()?;
             cloud.look_for_leftovers(&empty, &workload);
         }
@@ -133,7 +144,34 @@ impl Run {
     }
 
     /// Says whether the cloud settled afterwards.
-    fn storm(&self, cloud: &Cloud, workload: &mut Workload, faults: &[Fault], rng: &mut Rng) -> Result<bool> {
+    fn storm(
+        &self,
+        cloud: &Cloud,
+        workload: &mut Workload,
+        heavy: Option<&HeavyProject>,
+        faults: &[Fault],
+        rng: &mut Rng,
+    ) -> Result<bool> {
+        let mut strike = || self.strike_and_settle(cloud, workload, faults, rng);
+        let settled = match heavy {
+            Some(heavy) => heavy.beside(strike)?,
+            None => strike()?,
+        };
+        if settled {
+            cloud.judge(Check::Writes, workload.client.audit()?);
+            let processes = cloud.insist("isospin's processes show their trees", || inventory::processes(cloud))?;
+            cloud.journal.record(|report| report.samples.extend(processes.into_iter().map(|process| process.sample)));
+        }
+        Ok(settled)
+    }
+
+    fn strike_and_settle(
+        &self,
+        cloud: &Cloud,
+        workload: &mut Workload,
+        faults: &[Fault],
+        rng: &mut Rng,
+    ) -> Result<bool> {
         let journal = &cloud.journal;
         workload.make_room()?;
         let (began, start) = (Instant::now(), journal.now());
@@ -172,9 +210,6 @@ impl Run {
         journal.record(|report| report.storms.push(Storm { start, end, settled_in }));
         let Some(seconds) = settled_in else { return Ok(false) };
         journal.say(format_args!("settled {seconds:.1} s after the last fault"));
-        cloud.judge(Check::Writes, workload.client.audit()?);
-        let processes = cloud.insist("isospin's processes show their trees", || inventory::processes(cloud))?;
-        journal.record(|report| report.samples.extend(processes.into_iter().map(|process| process.sample)));
         Ok(true)
     }
 }

@@ -3,12 +3,14 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use isospin_lab::{Builder, Database, Lab, Role};
+use isospin_lab::{Builder, Database, Lab, Role, load::SMALL_MAC_TABLE};
 
 use crate::relay;
 
 /// Each node's `state_path`: a small file system of its own, so that filling it fills nothing else.
 pub(crate) const STATE_DIR: &str = "/run/state";
+/// Its size, with room for two copies of a cache that holds the heavy project's addresses.
+pub(crate) const STATE_MIB: usize = 16;
 /// The lab's `[isospin] pull_interval`, which bounds how long a lost message matters.
 const PULL_INTERVAL: u64 = 8;
 /// The longest wait for an agent's next pull.
@@ -127,7 +129,8 @@ impl Setup {
             .set("DEFAULT", "rpc_response_max_timeout", "20")
             .set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "6")
             .set("agent", "report_interval", "5")
-            .set("isospin", "pull_interval", &PULL_INTERVAL.to_string());
+            .set("isospin", "pull_interval", &PULL_INTERVAL.to_string())
+            .set("ovs", "bridge_mac_table_size", &SMALL_MAC_TABLE.to_string());
         for node in self.node_names() {
             builder = builder.set_on(&node, "DEFAULT", "state_path", STATE_DIR);
         }

@@ -53,12 +53,19 @@ impl Namespace {
 
     /// Sends a whole Ethernet frame out of a device: see [`frame`](crate::frame).
     pub fn send_frame(&self, device: &str, frame: &[u8]) -> Result<()> {
+        self.send_frames(device, [frame.to_vec()])
+    }
+
+    /// [`send_frame`](Self::send_frame) for each, as they come.
+    pub fn send_frames(&self, device: &str, frames: impl IntoIterator<Item = Vec<u8>> + Send) -> Result<()> {
         self.enter(|| {
             let mut addresses = getifaddrs()?.filter(|entry| entry.interface_name == device);
             let link = addresses.find_map(|entry| entry.address?.as_link_addr().copied());
             let link = link.with_context(|| format!("{} has no device {device}", self.name()))?;
             let raw = socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
-            sendto(raw.as_raw_fd(), frame, &link, MsgFlags::empty())?;
+            for frame in frames {
+                sendto(raw.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
+            }
             Ok(())
         })
     }

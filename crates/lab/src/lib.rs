@@ -40,6 +40,7 @@ pub mod frame;
 mod guest;
 mod host;
 mod lab;
+pub mod load;
 mod namespace;
 mod pid;
 mod process;

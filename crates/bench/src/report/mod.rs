@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 pub(crate) use targets::key;
 
-use crate::{Plan, Scenario, System};
+use crate::{Load, Plan, Scenario, System};
 
 /// What a run has measured.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -38,9 +38,15 @@ struct Figure {
     /// In the scenarios that measure at two sizes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     size: Option<String>,
+    /// In the scenario `neighbour`, the other project's load.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    beside: Option<Load>,
     unit: Unit,
     median: f64,
     samples: Vec<f64>,
+    /// The same samples in the same lab, before any load.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    usual: Vec<f64>,
     /// The machine's one-minute load average.
     load: f64,
 }
@@ -88,6 +94,10 @@ fn median(samples: &[f64]) -> Option<f64> {
     Some(sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]))
 }
 
+fn worst(samples: &[f64]) -> f64 {
+    samples.iter().copied().fold(0.0, f64::max)
+}
+
 impl Results {
     /// Reads what [`save`](Self::save) wrote.
     pub fn load(directory: &Path) -> Result<Self> {
@@ -120,7 +130,7 @@ impl Results {
     fn rows(&self) -> Vec<&Figure> {
         let mut rows = Vec::<&Figure>::new();
         let mut figures = Vec::from_iter(&self.figures);
-        figures.sort_by_key(|figure| (figure.scenario, figure.system));
+        figures.sort_by_key(|figure| (figure.scenario, figure.beside, figure.system));
         for figure in figures {
             if !rows.iter().any(|row| row.key == figure.key) {
                 rows.push(figure);
@@ -161,14 +171,18 @@ impl<'a> Recorder<'a> {
         &self,
         system: System,
         scenario: Scenario,
+        beside: Option<Load>,
         measure: impl FnOnce(&Sheet) -> Result<()>,
     ) -> Result<()> {
         self.begun.set(self.begun.get() + 1);
-        self.say(format_args!("{}: {scenario} ({} of {})", system.title(), self.begun.get(), self.total));
-        let subject = format!("{scenario} on {}:", system.title());
-        self.results.borrow_mut().figures.retain(|figure| (figure.system, figure.scenario) != (system, scenario));
+        let name = beside.map_or_else(|| scenario.to_string(), |load| format!("{scenario} beside {load}"));
+        self.say(format_args!("{}: {name} ({} of {})", system.title(), self.begun.get(), self.total));
+        let subject = format!("{name} on {}:", system.title());
+        let is_other = |figure: &Figure| (figure.system, figure.scenario, figure.beside) != (system, scenario, beside);
+        self.results.borrow_mut().figures.retain(is_other);
         self.results.borrow_mut().failures.retain(|failure| !failure.starts_with(&subject));
-        if let Err(error) = measure(&Sheet { recorder: self, system, scenario, size: None }) {
+        if let Err(error) = measure(&Sheet { recorder: self, system, scenario, size: None, beside, usual: Vec::new() })
+        {
             let failure = format!("{subject} {error:#}");
             self.say(format_args!("FAILED {failure}"));
             self.results.borrow_mut().failures.push(failure);
@@ -188,9 +202,15 @@ pub(crate) struct Sheet<'a> {
     system: System,
     scenario: Scenario,
     size: Option<String>,
+    beside: Option<Load>,
+    usual: Vec<f64>,
 }
 
 impl Sheet<'_> {
+    pub(crate) fn against(&self, usual: &[f64]) -> Self {
+        Self { usual: to_microseconds(usual.iter().copied()), ..self.clone() }
+    }
+
     pub(crate) fn at(&self, size: String) -> Self {
         Self { size: Some(size), ..self.clone() }
     }
@@ -202,16 +222,21 @@ impl Sheet<'_> {
         unit: Unit,
         samples: impl IntoIterator<Item = f64>,
     ) -> Result<()> {
-        let Self { recorder, system, scenario, size } = self.clone();
-        let samples = Vec::from_iter(samples.into_iter().map(|sample| (sample * 1e6).round() / 1e6));
+        let Self { recorder, system, scenario, size, beside, usual } = self.clone();
+        let samples = to_microseconds(samples);
         let (label, median) = (label.into(), median(&samples).context("there is no sample")?);
         let at = size.as_ref().map(|size| format!(" at {size}")).unwrap_or_default();
         recorder.say(format_args!("    {label}{at}: {}", unit.show(median)));
         let load = fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default().parse()?;
-        let figure = Figure { system, scenario, key: key.into(), label, size, unit, median, samples, load };
+        let figure =
+            Figure { system, scenario, key: key.into(), label, size, beside, unit, median, samples, usual, load };
         recorder.results.borrow_mut().figures.push(figure);
         recorder.results.borrow().save(&recorder.plan.output)
     }
+}
+
+fn to_microseconds(samples: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    samples.into_iter().map(|sample| (sample * 1e6).round() / 1e6).collect()
 }
 
 fn version(program: &Path) -> Option<String> {
@@ -237,7 +262,20 @@ mod tests {
     fn results(figures: &[(System, &str, Unit, f64)]) -> Results {
         let figure = |&(system, key, unit, median): &(System, &str, Unit, f64)| {
             let (key, label, samples) = (key.to_owned(), format!("<{key}>"), vec![median]);
-            Figure { system, scenario: Scenario::Plug, key, label, size: None, unit, median, samples, load: 0.0 }
+            let (size, beside, usual) = Default::default();
+            Figure {
+                system,
+                scenario: Scenario::Plug,
+                key,
+                label,
+                size,
+                beside,
+                unit,
+                median,
+                samples,
+                usual,
+                load: 0.0,
+            }
         };
         Results { figures: figures.iter().map(figure).collect(), ..Results::default() }
     }
@@ -266,6 +304,15 @@ mod tests {
         ] {
             assert!(table.contains(row), "no {row} in\n{table}");
         }
+    }
+
+    #[test]
+    fn a_neighbours_median_and_worst_are_each_held_against_their_usual() {
+        let mut results = results(&[(System::Isospin, "beside", Unit::Seconds, 0.02)]);
+        results.figures[0].samples = vec![0.01, 0.02, 7.0];
+        results.figures[0].usual = vec![0.005, 0.01, 0.02];
+        let row = "| <beside> | 3 | 10.0 ms, 20.0 ms | 20.0 ms, 7.00 s | within 3x of usual | 2.00x: met | 350x: **missed** |";
+        assert!(results.table().contains(row), "{}", results.table());
     }
 
     #[test]

@@ -2,14 +2,20 @@
 
 use clap::ValueEnum;
 
-use super::{Figure, Results, rounded, targets::Target};
+use super::{
+    Figure, Results, median, rounded,
+    targets::{TIMES_USUAL, Target, against_usual},
+    worst,
+};
 use crate::System;
 
 pub(super) fn write(results: &Results) -> String {
-    let (sized, compared): (Vec<_>, Vec<_>) = results.rows().into_iter().partition(|row| row.size.is_some());
+    let (loaded, rows): (Vec<_>, Vec<_>) = results.rows().into_iter().partition(|row| !row.usual.is_empty());
+    let (sized, compared): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.size.is_some());
     let mut parts = vec![format!("{}.\n", results.machine)];
     parts.extend((!compared.is_empty()).then(|| comparison(results, &compared)));
     parts.extend(sized.chunk_by(|a, b| a.size == b.size).map(|rows| growth(results, rows)));
+    parts.extend((!loaded.is_empty()).then(|| neighbour(&loaded)));
     parts.extend(results.failures.iter().map(|failure| format!("Failed: {failure}\n")));
     parts.join("\n")
 }
@@ -23,7 +29,7 @@ fn comparison(results: &Results, rows: &[&Figure]) -> String {
         let shown = |&system| results.figure(system, &row.key).map(|figure| figure.unit.show(figure.median));
         let target = Target::of(row);
         let verdict = target.and_then(|target| target.judge(results, &row.key));
-        let verdict = verdict.map(|(ratio, met)| format!("{ratio}: {}", if met { "met" } else { "**missed**" }));
+        let verdict = verdict.map(reached);
         let cells = systems.iter().map(shown).chain([target.map(|target| target.describe(row.unit)), verdict]);
         [row.label.clone()].into_iter().chain(cells.map(Option::unwrap_or_default)).collect()
     };
@@ -44,6 +50,23 @@ fn growth(results: &Results, rows: &[&Figure]) -> String {
         ["isospin with".to_owned()].into_iter().chain(sizes).chain(["Ratio".to_owned()]).collect(),
         rows.iter().map(line),
     )
+}
+
+fn neighbour(rows: &[&Figure]) -> String {
+    let line = |row: &&Figure| {
+        let both = |samples: &[f64]| {
+            format!("{}, {}", row.unit.show(median(samples).unwrap_or_default()), row.unit.show(worst(samples)))
+        };
+        let target = format!("within {TIMES_USUAL}x of usual");
+        let cells = [row.label.clone(), row.samples.len().to_string(), both(&row.usual), both(&row.samples), target];
+        cells.into_iter().chain(against_usual(row).map(reached)).collect()
+    };
+    let heads = ["A neighbour beside", "Samples", "Usual median, worst", "Median, worst", "Target", "Median", "Worst"];
+    grid(heads.map(str::to_owned).into(), rows.iter().map(line))
+}
+
+fn reached((ratio, met): (String, bool)) -> String {
+    format!("{ratio}: {}", if met { "met" } else { "**missed**" })
 }
 
 fn grid(heads: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {

@@ -1,6 +1,6 @@
 //! The ratios that isospin aims for.
 
-use super::{Figure, Results, Unit, rounded};
+use super::{Figure, Results, Unit, median, rounded, worst};
 use crate::System;
 
 /// The figures that targets refer to.
@@ -17,6 +17,16 @@ pub(crate) mod key {
     pub const LIST_PORTS: &str = "list-ports";
     pub const AGENT_MEMORY: &str = "agent-memory";
     pub const MEMORY: &str = "memory";
+}
+
+/// How many times its usual a project may wait beside another's load.
+pub(super) const TIMES_USUAL: f64 = 3.0;
+
+/// The median and the worst as ratios to the usual median and the usual worst, and whether each is small enough.
+pub(super) fn against_usual(figure: &Figure) -> [(String, bool); 2] {
+    let ratios =
+        [figure.median / median(&figure.usual).unwrap_or_default(), worst(&figure.samples) / worst(&figure.usual)];
+    ratios.map(|ratio| (format!("{}x", rounded(ratio)), ratio <= TIMES_USUAL))
 }
 
 #[derive(Clone, Copy)]

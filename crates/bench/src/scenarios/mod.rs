@@ -3,6 +3,7 @@
 mod full_node;
 mod full_server;
 mod host;
+mod neighbour;
 mod tenants;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ pub(crate) enum Stage {
     Tenants,
     FullNode,
     FullServer,
+    Neighbour,
 }
 
 impl Stage {
@@ -30,6 +32,7 @@ impl Stage {
             Networks | Dnsmasq | CreatePort | ListPorts => Self::Tenants,
             FullNode => Self::FullNode,
             FullServer => Self::FullServer,
+            Neighbour => Self::Neighbour,
         }
     }
 }
@@ -44,9 +47,14 @@ pub(crate) fn run(
 ) -> Result<()> {
     let name = format!("bench-{}", std::process::id());
     let each = |measure: &mut dyn FnMut(Scenario, &Sheet) -> Result<()>| {
-        scenarios.iter().try_for_each(|&scenario| recorder.scenario(system, scenario, |sheet| measure(scenario, sheet)))
+        scenarios
+            .iter()
+            .try_for_each(|&scenario| recorder.scenario(system, scenario, None, |sheet| measure(scenario, sheet)))
     };
     let no_lab = |error: anyhow::Error| each(&mut |_, _| anyhow::bail!("its lab did not start: {error:#}"));
+    if stage == Stage::Neighbour {
+        return neighbour::run(plan, &name, recorder);
+    }
     recorder.say(format_args!("{}: starting a lab", system.title()));
     if system == System::Ovn {
         return Ovn::up(&name).map_or_else(no_lab, |ovn| {
@@ -65,5 +73,6 @@ pub(crate) fn run(
         }
         Stage::FullNode => each(&mut |_, sheet| full_node::measure(plan, &cloud, sheet)),
         Stage::FullServer => each(&mut |_, sheet| full_server::measure(plan, &cloud, sheet)),
+        Stage::Neighbour => unreachable!("it has labs of its own"),
     })
 }

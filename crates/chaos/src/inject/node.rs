@@ -5,7 +5,10 @@
 use anyhow::Result;
 
 use super::{Hit, Injector};
-use crate::{flows::table_of, setup::STATE_DIR};
+use crate::{
+    flows::table_of,
+    setup::{STATE_DIR, STATE_MIB},
+};
 
 impl Injector<'_> {
     fn pick_line(&mut self, text: &str) -> Option<String> {
@@ -70,7 +73,7 @@ impl Injector<'_> {
     pub(super) fn fill_state(&mut self) -> Result<Hit> {
         let ballast = format!("{STATE_DIR}/ballast-{:08x}", self.rng.u32(..));
         // The limit is twice the file system's size, so this ends by finding it full.
-        let filled = self.host.sh(format!("! head -c 8M /dev/zero >{ballast}")).is_ok();
+        let filled = self.host.sh(format!("! head -c {}M /dev/zero >{ballast}", 2 * STATE_MIB)).is_ok();
         self.last();
         self.cloud.insist("the state directory has room again", || self.host.run(&["rm", "-f", &ballast]))?;
         Ok(filled.then(String::new))

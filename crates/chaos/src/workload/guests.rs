@@ -100,8 +100,7 @@ impl Workload<'_> {
     pub(super) fn unplug(&self, id: Id, machine: Machine) -> Result<()> {
         drop(machine.prober);
         let guest = lock(&self.cloud.guests).remove(&id).context("the guest is not plugged in")?;
-        self.cloud.insist("a guest is unplugged", || guest.remove_from_switch())?;
-        self.cloud.lab.fabric().run(&["ip", "netns", "delete", guest.name()]).map(drop)
+        self.cloud.remove_guest(&guest)
     }
 
     /// Hands the shared address to the other guest, as keepalived inside them would. The API is not told.

@@ -44,7 +44,7 @@ pub(crate) struct Workload<'a> {
     cloud: &'a Cloud,
     pub client: Client,
     rng: Rng,
-    external: Resource,
+    pub external: Resource,
     router: Resource,
     groups: Groups,
     networks: BTreeMap<&'static str, Network>,

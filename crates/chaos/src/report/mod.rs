@@ -1,7 +1,10 @@
 //! What a run saw. Times are seconds since it began.
 
+mod load;
+
 use std::{collections::BTreeMap, fmt};
 
+pub(crate) use load::{LoadReport, NeighbourPort, Quotas, Step, StepKind};
 use serde::Serialize;
 
 /// An outage that begins this long after a fault is over can still be its doing.
@@ -13,6 +16,8 @@ pub(crate) enum Check {
     Allowed,
     Forbidden,
     Writes,
+    Neighbour,
+    Quotas,
     Fresh,
     Leftovers,
     Survives,
@@ -25,6 +30,8 @@ impl Check {
             Self::Allowed => "what the API allows gets through",
             Self::Forbidden => "what the API forbids never does",
             Self::Writes => "no write is lost and no address is given twice",
+            Self::Neighbour => "beside a project at its limits, another's new ports go ACTIVE",
+            Self::Quotas => "a project gets all of its quotas and limits, and no more",
             Self::Fresh => "each host equals a fresh start",
             Self::Leftovers => "nothing is left after everything is deleted",
             Self::Survives => "no role exits or panics by itself",
@@ -81,6 +88,8 @@ pub struct Report {
     pub(crate) restarts: Vec<Restart>,
     pub(crate) outages: Vec<Outage>,
     pub(crate) samples: Vec<Sample>,
+    /// Nothing if the run had no heavy project.
+    pub(crate) load: Option<LoadReport>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -181,7 +190,23 @@ impl Report {
         if self.faults.is_empty() && !self.missed.is_empty() {
             self.error.get_or_insert_with(|| format!("no fault found anything to hit: {}", self.missed.join("; ")));
         }
+        if self.violations.is_empty() && self.error.is_none() {
+            self.judge_load();
+        }
         self.passed = self.error.is_none() && self.checks.values().all(|&verdict| verdict == Verdict::Held);
+    }
+
+    /// Its checks hold only if the heavy project and its neighbour were both at work.
+    fn judge_load(&mut self) {
+        let Some(load) = &self.load else { return };
+        self.error = load.gap();
+        if self.error.is_none() {
+            self.checks.extend([(Check::Neighbour, Verdict::Held), (Check::Quotas, Verdict::Held)]);
+        }
+    }
+
+    pub(crate) fn load_totals(&self) -> String {
+        self.load.as_ref().map_or_else(|| "This run had no heavy project".to_owned(), LoadReport::totals)
     }
 
     pub(crate) fn totals(&self) -> String {
@@ -212,7 +237,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{}", self.totals())?;
+        writeln!(f, "{}\n{}", self.totals(), self.load_totals())?;
         for (check, verdict) in &self.checks {
             writeln!(f, "  {:<12} {}", verdict.word(), check.promise())?;
             let mut violations = self.violations.iter().filter(|violation| violation.check == *check).take(5);
@@ -248,6 +273,21 @@ mod tests {
         report.conclude();
         let seen: Vec<_> = report.faults.iter().map(|fault| (fault.recovery, fault.healed)).collect();
         assert_eq!(seen, [(8.0, true), (0.0, false)]);
+    }
+
+    #[test]
+    fn a_heavy_project_or_a_neighbour_that_did_nothing_does_not_pass() {
+        let outcome = |kinds: &[StepKind], plugged_at: f64| {
+            let step = |&kind| Step { kind, did: String::new(), start: 1.0, end: 2.0, attempts: 1 };
+            let neighbour_ports = vec![NeighbourPort { host: "node1".into(), start: plugged_at, seconds: 0.1 }];
+            let load = LoadReport { steps: kinds.iter().map(step).collect(), neighbour_ports, ..LoadReport::default() };
+            let mut report = Report { load: Some(load), ..Report::default() };
+            report.conclude();
+            (report.passed, report.checks.get(&Check::Neighbour).copied())
+        };
+        assert_eq!(outcome(&StepKind::ALL, 1.5), (true, Some(Verdict::Held)));
+        assert_eq!(outcome(&StepKind::ALL[1..], 1.5), (false, None));
+        assert_eq!(outcome(&StepKind::ALL, 3.0), (false, None));
     }
 
     #[test]
