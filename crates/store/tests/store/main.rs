@@ -2,6 +2,7 @@
 
 mod formats;
 mod suite;
+mod tls;
 
 use std::{fs, process::Command};
 
@@ -79,5 +80,5 @@ fn on_a_server(database: Database) -> Result<()> {
     lab.sql(&name(&stock), STOCK_TABLE)?;
     assert!(refusal(&stock).contains("stock Neutron"));
     assert!(lab.sql(&name(&stock), "SELECT * FROM isospin_migrations").is_err(), "no table was made");
-    Ok(())
+    tls::run(&lab, database, &lab.fresh_database()?)
 }

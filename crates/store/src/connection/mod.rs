@@ -1,5 +1,8 @@
 //! One session with any of the three databases.
 
+#[cfg(feature = "mysql")]
+pub(crate) mod mysql;
+
 use diesel::{
     Connection as _,
     connection::{AnsiTransactionManager, SimpleConnection, TransactionManager},
@@ -42,8 +45,9 @@ pub(crate) enum Access {
 
 impl Connection {
     pub(crate) fn open(url: &DatabaseUrl) -> Result<Self> {
-        let away = |error: diesel::ConnectionError| {
-            Error::Unavailable(format!("{url}: {}", error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")))
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        let away = |reason: String| {
+            Error::Unavailable(format!("{url}: {}", reason.split_whitespace().collect::<Vec<_>>().join(" ")))
         };
         let mut connection = match &url.target {
             Target::Sqlite(path) => Self::Sqlite(
@@ -51,11 +55,13 @@ impl Connection {
                     .map_err(|error| Error::Refused(format!("cannot open {}: {error}", path.display())))?,
             ),
             #[cfg(feature = "postgres")]
-            Target::Postgres(url) => Self::Postgres(diesel::PgConnection::establish(url).map_err(away)?),
+            Target::Postgres(url) => {
+                Self::Postgres(diesel::PgConnection::establish(url).map_err(|error| away(error.to_string()))?)
+            }
             #[cfg(feature = "mysql")]
             Target::Mysql(address) => {
-                let connection = diesel::MysqlConnection::establish(address).map_err(away)?;
-                if let Err(error) = crate::keepalive::limit_silence(url.port().unwrap_or(3306)) {
+                let connection = address.connect().map_err(away)?;
+                if let Err(error) = crate::keepalive::limit_silence(address.port) {
                     tracing::warn!("connections to {url} have no TCP timeouts: {error}");
                 }
                 Self::Mysql(connection)
@@ -130,7 +136,7 @@ pub(crate) const SQLITE: Dialect = Dialect {
     wait_for_writers: "BEGIN IMMEDIATE; COMMIT",
     list_tables: "SELECT name FROM sqlite_master WHERE type = 'table'",
     before_migrating: "PRAGMA journal_mode = WAL",
-    migrations: &[include_str!("../migrations/1/sqlite.sql"), include_str!("../migrations/2/sqlite.sql")],
+    migrations: &[include_str!("../../migrations/1/sqlite.sql"), include_str!("../../migrations/2/sqlite.sql")],
 };
 
 #[cfg(feature = "postgres")]
@@ -146,7 +152,7 @@ const POSTGRES: Dialect = Dialect {
     wait_for_writers: "BEGIN; LOCK TABLE isospin_documents IN SHARE MODE; COMMIT",
     list_tables: "SELECT tablename::text AS name FROM pg_tables WHERE schemaname = current_schema()",
     before_migrating: "SELECT pg_advisory_lock(hashtext('isospin migration'))",
-    migrations: &[include_str!("../migrations/1/postgres.sql"), include_str!("../migrations/2/postgres.sql")],
+    migrations: &[include_str!("../../migrations/1/postgres.sql"), include_str!("../../migrations/2/postgres.sql")],
 };
 
 #[cfg(feature = "mysql")]
@@ -161,5 +167,5 @@ const MYSQL: Dialect = Dialect {
     wait_for_writers: "LOCK TABLES isospin_documents WRITE; UNLOCK TABLES",
     list_tables: "SELECT CAST(table_name AS CHAR) AS name FROM information_schema.tables WHERE table_schema = DATABASE()",
     before_migrating: "DO GET_LOCK('isospin migration', 600)",
-    migrations: &[include_str!("../migrations/1/mysql.sql"), include_str!("../migrations/2/mysql.sql")],
+    migrations: &[include_str!("../../migrations/1/mysql.sql"), include_str!("../../migrations/2/mysql.sql")],
 };
