@@ -106,7 +106,12 @@ fn report(cx: &Context, request: &Request, network: &Network, versions: Option<&
 }
 
 fn count(cx: &Context, subnet: &Subnet) -> Result<Counts> {
-    let used: Vec<u128> = cx.claimed(Port::address_space(subnet.id))?.iter().flat_map(|text| text.parse()).collect();
+    let mut used: Vec<u128> =
+        cx.claimed(Port::address_space(subnet.id))?.iter().flat_map(|text| text.parse()).collect();
+    used.sort_unstable();
+    let used_in = |pool: &ranges::Numbers| {
+        used.partition_point(|ip| ip <= pool.end()) - used.partition_point(|ip| ip < pool.start())
+    };
     let pools: Vec<_> = subnet.allocation_pools.iter().map(|pool| pool.numbers()).collect();
     // Neutron counts an IPv6 subnet's own address, which a router can have.
     let anycast = subnet.ip_version() == 6 && subnet.cidr.prefix_len() < 128;
@@ -114,8 +119,7 @@ fn count(cx: &Context, subnet: &Subnet) -> Result<Counts> {
         total_ips_in_subnet: ranges::size(&ranges::hosts(subnet.cidr)).saturating_add(anycast.into()),
         total_ips_in_allocation_pool: pools.iter().map(ranges::size).sum(),
         used_ips_in_subnet: used.len() as u128,
-        used_ips_in_allocation_pool: used.iter().filter(|ip| pools.iter().any(|pool| pool.contains(ip))).count()
-            as u128,
+        used_ips_in_allocation_pool: pools.iter().map(used_in).sum::<usize>() as u128,
     })
 }
 

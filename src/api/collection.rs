@@ -4,13 +4,14 @@ use serde_json::Value;
 
 use super::exchange::{Reply, Request};
 use crate::server::{
-    Context, Error, Result,
-    rest::{self, Resource},
+    Context, Error, Result, quotas,
+    rest::{self, Body, Resource, Verb},
 };
 
 pub(super) fn list<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     let query = request.list_query(cx, R::ATTRIBUTES)?;
-    let page = rest::select(cx, &query, |_: R, view| request.item(view))?;
+    let item = |view| request.item(view);
+    let page = rest::select(cx, &query, |_: R, view| item(view))?;
     Ok(request.page(R::COLLECTION, &query, page))
 }
 
@@ -30,11 +31,11 @@ pub(super) fn create<R: Resource>(cx: &Context, request: &Request) -> Result<Rep
         Some(items) if !items.is_empty() => Ok(items),
         _ => Err(format!("'{}' must be a list of resources, and not empty", R::COLLECTION)),
     };
-    let create = |item: &Value| {
-        let created = rest::create::<R>(cx, item.get(R::KIND).unwrap_or(item))?;
-        Ok(request.item(rest::present(cx, &created)?))
-    };
-    let views = items.map_err(Error::malformed)?.iter().map(create).collect::<Result<Vec<_>>>()?;
+    let parse = |item: &Value| Body::parse(cx, R::ATTRIBUTES, Verb::Create, item.get(R::KIND).unwrap_or(item));
+    let bodies = items.map_err(Error::malformed)?.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    quotas::check_room::<R>(cx, &bodies)?;
+    let (created, item) = (rest::create_all::<R>(cx, &bodies)?, |view| request.item(view));
+    let views = created.iter().map(|created| rest::present(cx, created).map(&item)).collect::<Result<Vec<_>>>()?;
     Ok(Reply::wrapped(201, R::COLLECTION, views))
 }
 

@@ -121,8 +121,8 @@ fn list_types(cx: &Context, request: &Request) -> Result<Reply> {
     // There is one driver, so the types that any driver supports are those that all do.
     const ATTRIBUTES: Attributes = &[&[
         Attribute::new("type", Kind::Any).sort(),
-        Attribute::new("all_supported", Kind::Bool).filter_with(|_, _| true),
-        Attribute::new("all_rules", Kind::Bool).filter_with(|_, _| true),
+        Attribute::new("all_supported", Kind::Bool).filter_with(|_| Ok(Box::new(|_| true))),
+        Attribute::new("all_rules", Kind::Bool).filter_with(|_| Ok(Box::new(|_| true))),
     ]];
     request.listing(cx, "rule_types", ATTRIBUTES, RULE_TYPES.iter().map(|kind| object! {"type": kind.name}).collect())
 }

@@ -6,13 +6,14 @@ use super::{
     agents::Agent,
     l3::topology::Topology,
     ml2::Endpoint,
+    nova::queue::{Lease, SetAside},
     objects::InUse,
     quotas::Quota,
     records::{
         AddressGroup, AddressScope, FloatingIp, Network, Outpost, Port, PortForwarding, QosPolicy, Replica, Router,
         SecurityGroup, SecurityGroupRule, SegmentDetails, Subnet, SubnetPool,
     },
-    scheduling::Assignment,
+    scheduling::{Assignment, pending::Pending},
 };
 use crate::msgs::dvr::DvrMac;
 
@@ -25,8 +26,10 @@ pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<Endpoint>(),
     Kind::of::<FloatingIp>(),
     Kind::of::<InUse>(),
+    Kind::of::<Lease>(),
     Kind::of::<Network>(),
     Kind::of::<Outpost>(),
+    Kind::of::<Pending>(),
     Kind::of::<Port>(),
     Kind::of::<PortForwarding>(),
     Kind::of::<QosPolicy>(),
@@ -36,6 +39,7 @@ pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<SecurityGroup>(),
     Kind::of::<SecurityGroupRule>(),
     Kind::of::<SegmentDetails>(),
+    Kind::of::<SetAside>(),
     Kind::of::<Subnet>(),
     Kind::of::<SubnetPool>(),
     Kind::of::<Topology>(),

@@ -58,7 +58,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
     ("keystone_authtoken", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
     ("nova", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
-    ("quotas", "quota_router_route", SERVER, Names(&["-1"]), "a quota of routes (max_routes limits each router)"),
     ("database", "connection_parameters", SERVER, Names(&[]), "this option (append the parameters to connection)"),
     ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
 ];

@@ -46,7 +46,6 @@ options! {
         max_dns_nameservers: usize = "5", "Most DNS servers per subnet.";
         max_subnet_host_routes: usize = "20", "Most host routes per subnet.";
         max_allowed_address_pair: usize = "10", "Most allowed address pairs per port.";
-        max_routes: usize = "30", "Most extra routes per router.";
         default_availability_zones: Vec<String> = "", "The zones of networks and routers that give no hint.";
         agent_down_time: Duration = "75", "Seconds without a report after which an agent counts as dead.", at_least(1);
         enable_new_agents: bool = "true", "Whether new agents start out administratively up.";
@@ -155,14 +154,23 @@ options! {
 options! {
     /// `[quotas]`. A negative limit is none.
     Quotas {
-        default_quota: i64 = "-1", "The limit for resources that have no option of their own; -1 for none.";
         quota_network: i64 = "100", "Networks per project.";
         quota_subnet: i64 = "100", "Subnets per project.";
         quota_port: i64 = "500", "Ports per project.";
+        quota_secondary_ip: i64 = "50000", "Fixed IPs per project, beyond each port's first of each IP version.";
+        quota_extra_dhcp_opt: i64 = "20000", "Extra DHCP options per project.";
+        quota_subnetpool: i64 = "50", "Subnet pools per project.", was("default_quota");
+        quota_address_scope: i64 = "50", "Address scopes per project.";
         quota_security_group: i64 = "10", "Security groups per project.";
         quota_security_group_rule: i64 = "100", "Security group rules per project.";
+        quota_address_group: i64 = "50", "Address groups per project.";
+        quota_address_group_address: i64 = "250000", "Addresses in all of a project's address groups.";
         quota_router: i64 = "10", "Routers per project.";
+        quota_router_route: i64 = "30", "Extra routes per router.", was_at("DEFAULT", "max_routes");
         quota_floatingip: i64 = "50", "Floating IPs per project.";
+        quota_port_forwarding: i64 = "200", "Port forwardings per project.";
+        quota_qos_policy: i64 = "100", "QoS policies per project.";
+        quota_qos_rule: i64 = "300", "QoS rules per project.";
         quota_rbac_policy: i64 = "10", "RBAC policies per project.", was("quota_rbac_entry");
     }
 }

@@ -1,6 +1,6 @@
 use std::thread;
 
-use isospin_lab::{Database, Result, Value, json};
+use isospin_lab::{Database, Result, Value, json, refused};
 
 use crate::{acting_as, server, status};
 
@@ -71,5 +71,94 @@ fn the_default_group_is_never_refused() -> Result<()> {
     let red = acting_as(&lab, "red", "member");
     red.port(&red.create("networks", json!({}))?)?;
     assert_eq!(status(&red, "POST", "security-groups", json!({"security_group": {}}))?, 409);
+    Ok(())
+}
+
+#[test]
+fn what_a_project_creates_is_counted_and_only_growth_is_refused() -> Result<()> {
+    let lab =
+        server().set("DEFAULT", "service_plugins", "router,port_forwarding,qos").set("DEFAULT", "max_routes", "7");
+    let lab = lab.set("ml2", "extension_drivers", "port_security,qos").set("quotas", "quota_qos_rule", "8").up()?;
+    let (admin, red) = (lab.api(), &acting_as(&lab, "red", "manager"));
+    let defaults = red.get("quotas/red/default")?;
+    assert_eq!([&defaults["quota"]["router_route"], &defaults["quota"]["qos_rule"]], [7, 8]);
+
+    let outside = admin.network_with("198.18.2.0/24", json!({"router:external": true}))?;
+    let network = red.network("10.0.0.0/24")?;
+    let router = red.create("routers", json!({"external_gateway_info": {"network_id": outside.id()}}))?;
+    red.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": network["subnets"][0]}))?;
+    let (port, policy) = (red.port(&network)?, red.create("qos/policies", json!({}))?);
+    let (target, group) = (red.port(&network)?, red.create("address-groups", json!({}))?);
+    let floating_ip = red.create("floatingips", json!({"floating_network_id": outside.id()}))?;
+
+    // For each quota, a request that brings its use to `n` from one less.
+    let requests = |n: usize| {
+        let list = |count: usize, item: &dyn Fn(usize) -> Value| (0..count).map(item).collect::<Value>();
+        let addresses = list(n + 1, &|_| json!({"subnet_id": network["subnets"][0]}));
+        let options = list(n, &|n| json!({"opt_name": format!("15{n}"), "opt_value": "x"}));
+        let routes = list(n, &|n| json!({"destination": format!("10.9.{n}.0/24"), "nexthop": "10.0.0.9"}));
+        let forwarding =
+            json!({"protocol": "tcp", "external_port": n, "internal_port": n, "internal_port_id": target.id()});
+        let rule = json!({"max_kbps": 1, "direction": if n % 2 == 1 { "ingress" } else { "egress" }});
+        let rule_type = if n > 2 { "packet_rate_limit" } else { "bandwidth_limit" };
+        let rule = if n > 2 { json!({"max_kpps": 1}) } else { rule };
+        [
+            ("secondary_ip", format!("PUT {}", port.path()), json!({"port": {"fixed_ips": addresses}})),
+            ("extra_dhcp_opt", format!("PUT {}", port.path()), json!({"port": {"extra_dhcp_opts": options}})),
+            ("router_route", format!("PUT {}", router.path()), json!({"router": {"routes": routes}})),
+            (
+                "address_group_address",
+                format!("PUT {}/add_addresses", group.path()),
+                json!({"addresses": [format!("10.9.0.{n}")]}),
+            ),
+            (
+                "port_forwarding",
+                format!("POST {}/port_forwardings", floating_ip.path()),
+                json!({"port_forwarding": forwarding}),
+            ),
+            (
+                "qos_rule",
+                format!("POST {}/{rule_type}_rules", policy.path()),
+                json!({format!("{rule_type}_rule"): rule}),
+            ),
+            ("subnetpool", "POST subnetpools".into(), json!({"subnetpool": {"name": "p", "prefixes": ["10.0.0.0/8"]}})),
+            ("address_scope", "POST address-scopes".into(), json!({"address_scope": {"ip_version": 4}})),
+            ("address_group", "POST address-groups".into(), json!({"address_group": {}})),
+            ("qos_policy", "POST qos/policies".into(), json!({"policy": {}})),
+        ]
+    };
+    let send = |request: &str, body: Value| {
+        let (method, path) = request.split_once(' ').unwrap();
+        red.request(method, path, body)?.ok().map(drop)
+    };
+    for (position, (name, request, body)) in requests(1).into_iter().enumerate() {
+        let limit = if matches!(name, "address_group" | "qos_policy") { 3 } else { 2 };
+        admin.put("quotas/red", json!({"quota": {name: limit}}))?;
+        send(&request, body)?;
+        let [(_, second, fits), (_, third, too_much)] = [2, 3].map(|n| requests(n)[position].clone());
+        send(&second, fits)?;
+        refused(red, &third, too_much, 409, &format!("['{name}']"));
+        assert_eq!(
+            red.get("quotas/red/details")?["quota"][name],
+            json!({"limit": limit, "used": limit, "reserved": 0})
+        );
+        admin.put("quotas/red", json!({"quota": {name: 0, "force": true}}))?;
+    }
+
+    // The project is now over every one of them.
+    for resource in [&port, &router, &group, &policy] {
+        red.update(resource, json!({"name": "renamed"}))?;
+    }
+    requests(1).into_iter().take(3).try_for_each(|(_, request, body)| send(&request, body))?;
+    red.put(&format!("{}/remove_addresses", group.path()), json!({"addresses": ["10.9.0.1"]}))?;
+    red.port(&network)?;
+    [&port, &target, &group, &policy].into_iter().try_for_each(|resource| red.delete(resource))?;
+    let details = red.get("quotas/red/details")?;
+    assert!(
+        requests(1)
+            .iter()
+            .take(6)
+            .all(|(name, ..)| details["quota"][name]["used"] == u8::from(*name == "router_route"))
+    );
     Ok(())
 }

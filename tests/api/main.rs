@@ -3,6 +3,7 @@
 mod addresses;
 mod concurrency;
 mod conventions;
+mod costs;
 mod networks;
 mod security;
 

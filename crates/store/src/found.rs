@@ -2,29 +2,36 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::Index;
+use crate::{Index, numbers::Spare};
 
 /// Kind, then the key's name and value.
 type Lookup = (&'static str, (String, String));
 
 #[derive(Default)]
-pub(crate) struct Found(HashMap<Lookup, BTreeSet<String>>);
+pub(crate) struct Found {
+    ids: HashMap<Lookup, BTreeSet<String>>,
+    /// By space.
+    pub(crate) spare: HashMap<String, Spare>,
+}
 
 impl Found {
     pub(crate) fn ids(&self, kind: &'static str, name: &str, value: &str) -> Option<Vec<String>> {
-        Some(self.0.get(&(kind, (name.to_owned(), value.to_owned())))?.iter().cloned().collect())
+        Some(self.ids.get(&(kind, (name.to_owned(), value.to_owned())))?.iter().cloned().collect())
     }
 
     pub(crate) fn note(&mut self, kind: &'static str, name: &str, value: &str, ids: BTreeSet<String>) {
-        self.0.insert((kind, (name.to_owned(), value.to_owned())), ids);
+        self.ids.insert((kind, (name.to_owned(), value.to_owned())), ids);
     }
 
     pub(crate) fn follow(&mut self, kind: &'static str, id: &str, old: &Index, new: &Index) {
-        if self.0.is_empty() {
+        if !self.spare.is_empty() && !old.claims.is_subset(&new.claims) {
+            self.spare.clear();
+        }
+        if self.ids.is_empty() {
             return;
         }
         for key in old.keys.symmetric_difference(&new.keys) {
-            if let Some(ids) = self.0.get_mut(&(kind, key.clone())) {
+            if let Some(ids) = self.ids.get_mut(&(kind, key.clone())) {
                 _ = if new.keys.contains(key) { ids.insert(id.to_owned()) } else { ids.remove(id) };
             }
         }
@@ -32,6 +39,6 @@ impl Found {
 
     /// What is looked up after waiting for a lock must show what its last holder did.
     pub(crate) fn forget(&mut self) {
-        self.0.clear();
+        *self = Self::default();
     }
 }

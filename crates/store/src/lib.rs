@@ -18,6 +18,7 @@ mod indexes;
 mod keepalive;
 mod kinds;
 mod migrate;
+mod numbers;
 mod pool;
 mod prepared;
 mod queries;

@@ -5,7 +5,6 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
-    ops::RangeInclusive,
     rc::Rc,
     sync::Arc,
 };
@@ -40,7 +39,7 @@ pub struct Tx {
     missed: RefCell<HashSet<(&'static str, String)>>,
     /// Per kind, the ids written, in the order of their first write.
     written: RefCell<HashMap<&'static str, Vec<String>>>,
-    found: RefCell<Found>,
+    pub(crate) found: RefCell<Found>,
     /// Queue and payload of the messages that are not in the database yet.
     unsent: RefCell<Vec<[String; 2]>>,
     pushed: Cell<bool>,
@@ -103,6 +102,19 @@ impl Tx {
             seen.parsed = Some(parsed);
         }
         Ok(parsed)
+    }
+
+    /// Like [`get_many`](Self::get_many), but a transaction that writes parses each document only once.
+    pub fn shared_many<T: Document + 'static>(&self, ids: impl IntoIterator<Item: Display>) -> Result<Vec<Rc<T>>> {
+        if self.access == Access::Read {
+            return Ok(self.get_many(ids)?.into_iter().map(Rc::new).collect());
+        }
+        self.bodies_of(T::KIND, ids)?.keys().filter_map(|id| self.shared(id).transpose()).collect()
+    }
+
+    /// The [`shared_many`](Self::shared_many) that have this value for a key.
+    pub fn find_shared<T: Document + 'static>(&self, key: &str, value: impl Display) -> Result<Vec<Rc<T>>> {
+        self.shared_many(self.find_ids::<T>(key, [value])?)
     }
 
     /// The latest version of a document, which no other transaction can lock or change until this one ends.
@@ -271,34 +283,6 @@ impl Tx {
     /// Every value claimed in `space`, in no particular order.
     pub fn claimed(&self, space: impl Display) -> Result<Vec<String>> {
         self.query(|db| db.claimed(&storable(space), None))
-    }
-
-    /// A number in `ranges` that is not claimed, in decimal, in `space`. It stays free until a document claims it.
-    ///
-    /// Numbers are drawn at random, so that concurrent callers rarely collide and the cost does not grow with the
-    /// number of claims. Only when nearly all are taken does it read the whole space.
-    pub fn free_number(&self, space: impl Display, ranges: &[RangeInclusive<u128>]) -> Result<Option<u128>> {
-        let space = storable(space);
-        let ranges: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).collect();
-        if ranges.is_empty() {
-            return Ok(None);
-        }
-        let draw = || fastrand::u128(ranges[fastrand::usize(..ranges.len())].clone());
-        let first = draw();
-        if self.holder(&space, first)?.is_none() {
-            return Ok(Some(first));
-        }
-        for draws in [16, 256] {
-            let drawn: Vec<u128> = (0..draws).map(|_| draw()).collect();
-            let texts: Vec<String> = drawn.iter().map(u128::to_string).collect();
-            let taken = self.query(|db| db.claimed(&space, Some(&texts)))?;
-            if let Some(free) = texts.iter().position(|text| !taken.contains(text)) {
-                return Ok(Some(drawn[free]));
-            }
-        }
-        let mut taken: Vec<u128> = self.claimed(&space)?.iter().filter_map(|text| text.parse().ok()).collect();
-        taken.sort_unstable();
-        Ok(ranges.into_iter().cloned().flatten().find(|number| taken.binary_search(number).is_err()))
     }
 
     /// Appends a message to an outbox queue. It exists only if the transaction commits.

@@ -3,7 +3,11 @@
 //! Nothing here reserves anything. Storing the port claims its addresses, and if another transaction was quicker,
 //! this one starts again.
 
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    rc::Rc,
+};
 
 use ipnet::IpNet;
 use isospin_model::{Mac, SubnetId};
@@ -65,7 +69,7 @@ pub(crate) fn assign(
         if requests.is_empty() {
             port.ip_allocation = IpAllocation::None;
         }
-        return fulfil(cx, &subnets, port, Vec::new(), requests);
+        return fulfil(cx, &subnets, port, &[], requests);
     }
     if subnets.is_empty() && !network.subnets.is_empty() {
         let refusal = format!("No valid service subnet for the given device owner on network {}.", network.id);
@@ -74,7 +78,7 @@ pub(crate) fn assign(
     if subnets.iter().any(|subnet| subnet.segment_id.is_some()) {
         return routed::assign(cx, network, &subnets, port);
     }
-    take_one_of_each(cx, &subnets.iter().collect::<Vec<_>>(), port)
+    take_one_of_each(cx, &subnets.iter().map(Rc::as_ref).collect::<Vec<_>>(), port)
 }
 
 pub(super) fn take_one_of_each(cx: &Context, subnets: &[&Subnet], port: &mut Port) -> Result<()> {
@@ -97,48 +101,44 @@ pub(crate) fn reassign(
 ) -> Result<()> {
     let mut subnets = usable_subnets(cx, network, port)?;
     let old = std::mem::take(&mut port.fixed_ips);
-    let kept_anyway = old.iter().map(|ip| ip.subnet_id).filter(|id| subnets.iter().all(|subnet| subnet.id != *id));
-    subnets.extend(cx.get_many::<Subnet>(kept_anyway.collect::<Vec<_>>())?);
+    let usable: BTreeSet<_> = subnets.iter().map(|subnet| subnet.id).collect();
+    let kept_anyway: BTreeSet<_> = old.iter().map(|ip| ip.subnet_id).filter(|id| !usable.contains(id)).collect();
+    subnets.extend(cx.shared_many::<Subnet>(kept_anyway)?);
     let by_subnet = |ip: &FixedIp| AddressRequest { subnet_id: Some(ip.subnet_id), ip_address: None };
     let requests = requests.unwrap_or_else(|| old.iter().map(by_subnet).collect());
-    fulfil(cx, &subnets, port, old, requests)
+    fulfil(cx, &subnets, port, &old, requests)
 }
 
 fn fulfil(
     cx: &Context,
-    subnets: &[Subnet],
+    subnets: &[Rc<Subnet>],
     port: &mut Port,
-    mut old: Vec<FixedIp>,
+    old: &[FixedIp],
     mut requests: Vec<AddressRequest>,
 ) -> Result<()> {
-    let is_automatic = |subnet: &Subnet, port: &Port| subnet.is_autoconfigured() && !is_router_interface(port);
-    let mut automatic: Vec<SubnetId> = old.iter().map(|ip| ip.subnet_id).collect();
     // Exact addresses go first, so that none of them is given away to a request for any address.
     requests.sort_by_key(|request| request.ip_address.is_none());
     let named = requests.iter().map(|&request| subnet_for(cx, subnets, port, request)).collect::<Result<Vec<_>>>()?;
     let segment = routed::common_segment(named.iter().copied())?;
+    let mut automatic: BTreeSet<SubnetId> = old.iter().map(|ip| ip.subnet_id).collect();
+    let (mut unmatched, mut wanted) = (Unmatched::new(old), Vec::new());
     for (request, subnet) in requests.into_iter().zip(named) {
-        let had = old.iter().position(|ip| {
-            ip.subnet_id == subnet.id && request.ip_address.is_none_or(|address| address == ip.ip_address)
-        });
-        let had = had.map(|position| old.remove(position).ip_address);
-        if is_automatic(subnet, port) {
-            if let Some(address) =
-                request.ip_address.filter(|&it| had.is_none() && Some(it) != made_from_mac(subnet, port))
-            {
-                return Err(Error::bad_request(
-                    "AllocationOnAutoAddressSubnet",
-                    format!("IPv6 address {address} cannot be assigned: ports on subnet {} make their own.", subnet.id),
-                ));
-            }
-            automatic.push(subnet.id);
-        } else if let Some(address) = had.or(request.ip_address) {
-            take(cx, subnet, port, address)?;
-        } else {
-            take_any(cx, &[subnet], port)?;
+        let had = unmatched.take(subnet.id, request.ip_address);
+        if !subnet.is_autoconfigured() || is_router_interface(port) {
+            wanted.push((subnet, had.or(request.ip_address)));
+            continue;
         }
+        if let Some(address) = request.ip_address.filter(|&it| had.is_none() && Some(it) != made_from_mac(subnet, port))
+        {
+            return Err(Error::bad_request(
+                "AllocationOnAutoAddressSubnet",
+                format!("IPv6 address {address} cannot be assigned: ports on subnet {} make their own.", subnet.id),
+            ));
+        }
+        automatic.insert(subnet.id);
     }
-    let subnets = subnets.iter().filter(|subnet| subnet.segment_id == segment);
+    take_all(cx, &wanted, old, port)?;
+    let subnets = subnets.iter().map(Rc::as_ref).filter(|subnet| subnet.segment_id == segment);
     autoconfigure(cx, subnets.clone().filter(|subnet| automatic.contains(&subnet.id)), port)?;
     if !port.fixed_ips.is_empty() {
         autoconfigure(cx, subnets.filter(|subnet| !automatic.contains(&subnet.id)), port)?;
@@ -146,17 +146,43 @@ fn fulfil(
     Ok(())
 }
 
+/// The addresses that a port had, and that no request has kept yet.
+struct Unmatched {
+    all: BTreeSet<FixedIp>,
+    /// Each subnet's, the port's first one last.
+    by_subnet: BTreeMap<SubnetId, Vec<FixedIp>>,
+}
+
+impl Unmatched {
+    fn new(old: &[FixedIp]) -> Self {
+        let mut by_subnet = BTreeMap::<_, Vec<_>>::new();
+        for &ip in old.iter().rev() {
+            by_subnet.entry(ip.subnet_id).or_default().push(ip);
+        }
+        Self { all: old.iter().copied().collect(), by_subnet }
+    }
+
+    /// That address, or with `None` the first in the subnet.
+    fn take(&mut self, subnet_id: SubnetId, address: Option<IpAddr>) -> Option<IpAddr> {
+        if let Some(ip_address) = address {
+            return self.all.remove(&FixedIp { ip_address, subnet_id }).then_some(ip_address);
+        }
+        let in_subnet = self.by_subnet.get_mut(&subnet_id)?;
+        std::iter::from_fn(|| in_subnet.pop()).find(|ip| self.all.remove(ip)).map(|ip| ip.ip_address)
+    }
+}
+
 /// Those reserved for the port's owner come first.
-fn usable_subnets(cx: &Context, network: &Network, port: &Port) -> Result<Vec<Subnet>> {
+fn usable_subnets(cx: &Context, network: &Network, port: &Port) -> Result<Vec<Rc<Subnet>>> {
     let mut subnets = Vec::new();
     for id in &network.subnets {
-        subnets.extend(cx.get::<Subnet>(id)?.filter(|subnet| serves(subnet, port)));
+        subnets.extend(cx.shared::<Subnet>(id)?.filter(|subnet| serves(subnet, port)));
     }
     subnets.sort_by_key(|subnet| subnet.service_types.is_empty());
     Ok(subnets)
 }
 
-fn subnet_for<'a>(cx: &Context, subnets: &'a [Subnet], port: &Port, request: AddressRequest) -> Result<&'a Subnet> {
+fn subnet_for<'a>(cx: &Context, subnets: &'a [Rc<Subnet>], port: &Port, request: AddressRequest) -> Result<&'a Subnet> {
     let holds = |subnet: &Subnet, address: IpAddr| {
         let anycast = address.is_ipv6() && (port.is_trusted() || port.device_owner.is_empty());
         subnet.cidr.contains(&address) && (anycast || ranges::hosts(subnet.cidr).contains(&address_number(address)))
@@ -175,55 +201,99 @@ fn subnet_for<'a>(cx: &Context, subnets: &'a [Subnet], port: &Port, request: Add
                     "InvalidIpForSubnet",
                     format!("IP address {address} is not a valid IP for the specified subnet."),
                 )),
-                None => Ok(subnet),
+                None => Ok(subnet.as_ref()),
             }
         }
-        (None, Some(address)) => subnets.iter().find(|subnet| holds(subnet, address)).ok_or_else(|| {
-            let refusal = format!("IP address {address} is not a valid IP for any of the subnets on the network.");
-            Error::bad_request("InvalidIpForNetwork", refusal)
-        }),
+        (None, Some(address)) => {
+            subnets.iter().map(Rc::as_ref).find(|subnet| holds(subnet, address)).ok_or_else(|| {
+                let refusal = format!("IP address {address} is not a valid IP for any of the subnets on the network.");
+                Error::bad_request("InvalidIpForNetwork", refusal)
+            })
+        }
         (None, None) => Err(Error::invalid("IP allocation requires subnet_id or ip_address")),
     }
 }
 
-fn take(cx: &Context, subnet: &Subnet, port: &mut Port, ip_address: IpAddr) -> Result<()> {
-    let ip = FixedIp { ip_address, subnet_id: subnet.id };
-    if port.fixed_ips.contains(&ip) {
-        return Err(Error::invalid(format!("Duplicate IP address '{ip_address}'")));
+/// Gives the port each address that is named and a free one for each `None`, in that order. It has `old` stored.
+fn take_all(cx: &Context, wanted: &[(&Subnet, Option<IpAddr>)], old: &[FixedIp], port: &mut Port) -> Result<()> {
+    #[derive(Default)]
+    struct Share {
+        named: BTreeSet<u128>,
+        unnamed: usize,
     }
-    let holder = cx.holder(Port::address_space(subnet.id), address_number(ip_address))?;
-    if holder.is_some_and(|holder| holder != port.id.to_string()) {
-        let refusal = format!("IP address {ip_address} already allocated in subnet {}", subnet.id);
-        return Err(Error::conflict("IpAddressAlreadyAllocated", refusal));
+
+    let mut shares = BTreeMap::<SubnetId, (&Subnet, Share)>::new();
+    for &(subnet, address) in wanted {
+        let (_, share) = shares.entry(subnet.id).or_insert_with(|| (subnet, Share::default()));
+        match address {
+            Some(address) if !share.named.insert(address_number(address)) => {
+                return Err(Error::invalid(format!("Duplicate IP address '{address}'")));
+            }
+            Some(_) => {}
+            None => share.unnamed += 1,
+        }
     }
-    port.fixed_ips.push(ip);
+    let own: BTreeSet<_> = old.iter().map(|ip| (ip.subnet_id, address_number(ip.ip_address))).collect();
+    let mut drawn = BTreeMap::new();
+    for (id, (subnet, Share { named, unnamed })) in shares {
+        let new: Vec<u128> = named.iter().copied().filter(|&number| !own.contains(&(id, number))).collect();
+        if let Some(number) = cx.claimed_numbers(Port::address_space(id), &new)?.pop_first() {
+            return Err(already_allocated(subnet, ranges::address(subnet.cidr, number)));
+        }
+        drawn.insert(id, free_addresses(cx, subnet, port, unnamed, named)?.into_iter());
+    }
+    for &(subnet, address) in wanted {
+        let ip_address = address.or_else(|| drawn.get_mut(&subnet.id)?.next()).ok_or_else(|| exhausted(port))?;
+        port.fixed_ips.push(FixedIp { ip_address, subnet_id: subnet.id });
+    }
     Ok(())
 }
 
-/// Takes a free address from the first of `subnets` that has one.
+/// Takes a free address from the first of `subnets` that has one. The port has none in any of them.
 fn take_any(cx: &Context, subnets: &[&Subnet], port: &mut Port) -> Result<()> {
     for subnet in subnets {
-        let pools = subnet.allocation_pools.iter().map(AllocationPool::numbers).collect();
-        let unstored = port.fixed_ips.iter().filter(|ip| ip.subnet_id == subnet.id);
-        let pools: Vec<ranges::Numbers> = unstored.map(|ip| address_number(ip.ip_address)).fold(pools, ranges::without);
-        if let Some(number) = free_number(cx, subnet, port, &pools)? {
-            port.fixed_ips.push(FixedIp { ip_address: ranges::address(subnet.cidr, number), subnet_id: subnet.id });
+        if let Some(ip_address) = free_addresses(cx, subnet, port, 1, BTreeSet::new())?.pop() {
+            port.fixed_ips.push(FixedIp { ip_address, subnet_id: subnet.id });
             return Ok(());
         }
     }
-    let refusal = format!("No more IP addresses available on network {}.", port.network_id);
-    Err(Error::conflict("IpAddressGenerationFailure", refusal))
+    Err(exhausted(port))
 }
 
-/// A DHCP server takes a low address, as in Neutron, which keeps it out of the way of addresses that users choose.
-fn free_number(cx: &Context, subnet: &Subnet, port: &Port, pools: &[ranges::Numbers]) -> Result<Option<u128>> {
+/// Up to `count` addresses that no port has, and whose numbers are not in `except`.
+fn free_addresses(
+    cx: &Context,
+    subnet: &Subnet,
+    port: &Port,
+    count: usize,
+    mut except: BTreeSet<u128>,
+) -> Result<Vec<IpAddr>> {
     let space = Port::address_space(subnet.id);
-    for number in pools.iter().cloned().flatten().take(if port.device_owner == Port::DHCP { 16 } else { 0 }) {
-        if cx.holder(&space, number)?.is_none() {
-            return Ok(Some(number));
-        }
+    let pools: Vec<_> = subnet.allocation_pools.iter().map(AllocationPool::numbers).collect();
+    let mut free = Vec::new();
+    // A DHCP server takes a low address, as in Neutron, which keeps it out of the way of addresses that users choose.
+    if port.device_owner == Port::DHCP && count > 0 {
+        let low: Vec<u128> = pools.iter().cloned().flatten().filter(|it| !except.contains(it)).take(16).collect();
+        let claimed = cx.claimed_numbers(&space, &low)?;
+        free.extend(low.into_iter().filter(|number| !claimed.contains(number)).take(count));
+        except.extend(&free);
     }
-    Ok(cx.free_number(&space, pools)?)
+    free.extend(cx.free_numbers(&space, &pools, count - free.len(), &except)?);
+    Ok(free.into_iter().map(|number| ranges::address(subnet.cidr, number)).collect())
+}
+
+fn already_allocated(subnet: &Subnet, address: IpAddr) -> Error {
+    Error::conflict(
+        "IpAddressAlreadyAllocated",
+        format!("IP address {address} already allocated in subnet {}", subnet.id),
+    )
+}
+
+fn exhausted(port: &Port) -> Error {
+    Error::conflict(
+        "IpAddressGenerationFailure",
+        format!("No more IP addresses available on network {}.", port.network_id),
+    )
 }
 
 /// Adds the address that the port will give itself in each subnet where it does.
@@ -233,9 +303,12 @@ pub(crate) fn autoconfigure<'a>(
     port: &mut Port,
 ) -> Result<()> {
     for subnet in subnets.filter(|subnet| subnet.is_autoconfigured()) {
-        if let Some(address) = made_from_mac(subnet, port).filter(|_| !is_router_interface(port)) {
-            take(cx, subnet, port, address)?;
+        let Some(ip_address) = made_from_mac(subnet, port).filter(|_| !is_router_interface(port)) else { continue };
+        let holder = cx.holder(Port::address_space(subnet.id), address_number(ip_address))?;
+        if holder.is_some_and(|holder| holder != port.id.to_string()) {
+            return Err(already_allocated(subnet, ip_address));
         }
+        port.fixed_ips.push(FixedIp { ip_address, subnet_id: subnet.id });
     }
     Ok(())
 }

@@ -26,17 +26,24 @@ pub(crate) fn merge(prefixes: impl IntoIterator<Item = IpNet>) -> Vec<IpNet> {
     merged
 }
 
+/// Those of the prefixes, as [`merge`] leaves them, that share an address with `prefix`.
+pub(crate) fn overlapping(merged: &[IpNet], prefix: IpNet) -> &[IpNet] {
+    let rest = &merged[merged.partition_point(|it| it.broadcast() < prefix.network())..];
+    &rest[..rest.partition_point(|it| it.network() <= prefix.broadcast())]
+}
+
 /// What is left of `prefixes` without `holes`, as the largest possible blocks.
 pub(crate) fn subtract(prefixes: &[IpNet], holes: &[IpNet]) -> Vec<IpNet> {
-    let mut left = Vec::new();
-    for &prefix in prefixes {
-        let holes: Vec<IpNet> = holes.iter().copied().filter(|hole| overlap(hole, &prefix)).collect();
-        if holes.is_empty() {
-            left.push(prefix);
-        } else if !holes.iter().any(|hole| hole.contains(&prefix)) {
-            let half = |address| IpNet::new(address, prefix.prefix_len() + 1).map(|half| half.trunc());
-            let halves: Vec<IpNet> = [prefix.network(), prefix.broadcast()].into_iter().flat_map(half).collect();
-            left.extend(subtract(&halves, &holes));
+    let holes = merge(holes.iter().copied());
+    let (mut left, mut blocks) = (Vec::new(), Vec::from_iter(prefixes.iter().rev().copied()));
+    while let Some(block) = blocks.pop() {
+        match overlapping(&holes, block) {
+            [] => left.push(block),
+            [hole] if hole.contains(&block) => {}
+            _ => {
+                let half = |address| IpNet::new(address, block.prefix_len() + 1).map(|half| half.trunc());
+                blocks.extend([block.broadcast(), block.network()].into_iter().flat_map(half));
+            }
         }
     }
     left

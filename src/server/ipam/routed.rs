@@ -1,6 +1,6 @@
 //! Routed provider networks: each subnet lives on one segment, so a port's addresses depend on its host.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use isospin_model::SegmentId;
 
@@ -42,7 +42,7 @@ pub(super) fn common_segment<'a>(subnets: impl IntoIterator<Item = &'a Subnet>) 
 }
 
 /// Addresses the port from the first segment of its host that has room, or leaves that until it has a host.
-pub(super) fn assign(cx: &Context, network: &Network, subnets: &[Subnet], port: &mut Port) -> Result<()> {
+pub(super) fn assign(cx: &Context, network: &Network, subnets: &[Rc<Subnet>], port: &mut Port) -> Result<()> {
     let host = port.binding().host.clone();
     if host.is_empty() {
         port.ip_allocation = IpAllocation::Deferred;
@@ -53,7 +53,8 @@ pub(super) fn assign(cx: &Context, network: &Network, subnets: &[Subnet], port: 
         format!("Host {host} is not connected to any segment of routed network {} that has a subnet.", network.id),
     ));
     for segment in segments_on(cx, network, &host)? {
-        let local: Vec<&Subnet> = subnets.iter().filter(|subnet| subnet.segment_id == Some(segment)).collect();
+        let local: Vec<&Subnet> =
+            subnets.iter().map(Rc::as_ref).filter(|subnet| subnet.segment_id == Some(segment)).collect();
         if outcome.is_err() && !local.is_empty() {
             port.fixed_ips.clear();
             outcome = addresses::take_one_of_each(cx, &local, port);
@@ -99,7 +100,7 @@ pub(crate) fn check_host(cx: &Context, port: &Port) -> Result<()> {
 /// Refuses to put `subnet` on its segment, or on none, beside `siblings`. `was` is where an existing one has been.
 pub(crate) fn check_subnet(
     network: &Network,
-    siblings: &[Subnet],
+    siblings: &[Rc<Subnet>],
     subnet: &Subnet,
     was: Option<Option<SegmentId>>,
 ) -> Result<()> {
@@ -130,7 +131,7 @@ pub(crate) fn peer_routes(cx: &Context, network: &Network, subnet: &Subnet) -> R
     let Some(nexthop) = subnet.gateway_ip.filter(|_| subnet.segment_id.is_some()) else { return Ok(Vec::new()) };
     let mut routes = Vec::new();
     for id in &network.subnets {
-        let peer = cx.get::<Subnet>(id)?;
+        let peer = cx.shared::<Subnet>(id)?;
         let peer = peer.filter(|it| it.segment_id != subnet.segment_id && it.ip_version() == subnet.ip_version());
         routes.extend(peer.map(|peer| HostRoute { destination: peer.cidr, nexthop }));
     }

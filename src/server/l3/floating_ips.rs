@@ -141,7 +141,7 @@ impl FloatingIp {
     }
 
     fn require_no_forwardings(&self, cx: &Context) -> Result<()> {
-        if forwarding::of(cx, self)?.is_empty() {
+        if !forwarding::has_any(cx, self)? {
             return Ok(());
         }
         Err(Error::conflict(

@@ -94,6 +94,10 @@ pub(crate) fn of(cx: &Context, floating_ip: &FloatingIp) -> Result<Vec<PortForwa
     Ok(cx.find_any("floatingip_id", may_have_any.then_some(floating_ip.id))?)
 }
 
+pub(super) fn has_any(cx: &Context, floating_ip: &FloatingIp) -> Result<bool> {
+    Ok(floating_ip.router_id.is_some() && cx.count::<PortForwarding>("floatingip_id", floating_ip.id)? > 0)
+}
+
 pub(crate) fn find(cx: &Context, floating_ip: &FloatingIp, id: &str) -> Result<PortForwarding> {
     let found = cx.get::<PortForwarding>(id)?.filter(|found| found.floatingip_id == floating_ip.id);
     found.ok_or_else(|| Error::not_found("PortForwardingNotFound", format!("Port Forwarding {id} could not be found.")))
@@ -189,7 +193,7 @@ fn check(cx: &Context, new: &PortForwarding) -> Result<()> {
 /// The floating IP is locked.
 pub(crate) fn delete(cx: &Context, mut floating_ip: FloatingIp, forwarding: &PortForwarding) -> Result<()> {
     cx.delete(forwarding)?;
-    if of(cx, &floating_ip)?.is_empty() {
+    if !has_any(cx, &floating_ip)? {
         floating_ip.move_to(None);
     }
     cx.touch(&mut floating_ip)

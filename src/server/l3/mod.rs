@@ -16,10 +16,14 @@ pub(crate) mod topology;
 
 pub(crate) use follow::precommit;
 
+use std::{collections::BTreeMap, rc::Rc};
+
 use isospin_model::RouterId;
 
 use super::{
-    Context, Error, Result, notify,
+    Context, Error, Result,
+    ipam::prefixes,
+    notify,
     records::{FixedIp, Port, Router, Subnet},
 };
 use crate::msgs::{
@@ -46,28 +50,29 @@ fn bad(resource: &str, reason: impl std::fmt::Display) -> Error {
 }
 
 /// The subnets that a router has addresses on, each with its address there.
-fn attachments(cx: &Context, router: &Router) -> Result<Vec<(FixedIp, Subnet)>> {
+fn attachments(cx: &Context, router: &Router) -> Result<Vec<(FixedIp, Rc<Subnet>)>> {
     let mut found = Vec::new();
     for fixed_ip in cx.get_many::<Port>(router.port_ids())?.into_iter().flat_map(|port| port.fixed_ips) {
-        found.extend(cx.get::<Subnet>(fixed_ip.subnet_id)?.map(|subnet| (fixed_ip, subnet)));
+        found.extend(cx.shared::<Subnet>(fixed_ip.subnet_id)?.map(|subnet| (fixed_ip, subnet)));
     }
     Ok(found)
 }
 
 /// Refuses subnets that the router is on already, or could not tell from those that it is on.
 fn check_distinct(cx: &Context, router: &Router, new: &[Subnet]) -> Result<()> {
-    let mut present: Vec<_> = attachments(cx, router)?.into_iter().map(|(_, subnet)| subnet).collect();
-    if let Some(repeated) = new.iter().find(|new| present.iter().any(|present| present.id == new.id)) {
+    let mut present: BTreeMap<_, _> = attachments(cx, router)?.iter().map(|(_, it)| (it.id, it.cidr)).collect();
+    if let Some(repeated) = new.iter().find(|new| present.contains_key(&new.id)) {
         return Err(bad("router", format_args!("Router already has a port on subnet {}", repeated.id)));
     }
     // Every subnet of the external network is on the gateway's link.
-    present.extend(cx.find_any::<Subnet>("network_id", router.gateway.map(|gateway| gateway.network_id))?);
-    for (new, old) in new.iter().flat_map(|new| present.iter().map(move |old| (new, old))) {
-        if new.id != old.id && (new.cidr.contains(&old.cidr) || old.cidr.contains(&new.cidr)) {
+    let outside = cx.find_any::<Subnet>("network_id", router.gateway.map(|gateway| gateway.network_id))?;
+    present.extend(outside.iter().map(|subnet| (subnet.id, subnet.cidr)));
+    for (new, (old_id, old_cidr)) in new.iter().flat_map(|new| present.iter().map(move |old| (new, old))) {
+        if new.id != *old_id && prefixes::overlap(&new.cidr, old_cidr) {
             let (cidr, id) = (new.cidr, new.id);
             return Err(bad(
                 "router",
-                format_args!("Cidr {cidr} of subnet {id} overlaps with cidr {} of subnet {}", old.cidr, old.id),
+                format_args!("Cidr {cidr} of subnet {id} overlaps with cidr {old_cidr} of subnet {old_id}"),
             ));
         }
     }

@@ -3,7 +3,10 @@
 //! A host needs the router if it has a guest on one of its subnets, or does its source NAT. It then also needs the
 //! distributed routers that share a network with that one, because a route may lead through them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use isospin_model::{RouterId, SubnetId};
 use isospin_store::Change;
@@ -51,21 +54,22 @@ pub(crate) fn routers_on_host(cx: &Context, host: &str) -> Result<Vec<RouterId>>
 
 /// The distributed routers with an interface on any of the subnets.
 pub(super) fn routers_of(cx: &Context, subnets: impl IntoIterator<Item = SubnetId>) -> Result<Vec<Router>> {
-    let ports = cx.find_any::<Port>("distributes_subnet", subnets)?;
+    let ports = cx.shared_many::<Port>(cx.find_ids::<Port>("distributes_subnet", subnets)?)?;
     let mut routers = cx.get_many::<Router>(ports.iter().map(|port| &port.device_id).collect::<BTreeSet<_>>())?;
-    routers.retain(|router| ports.iter().any(|port| router.interfaces.contains(&port.id)));
+    let ports: BTreeSet<_> = ports.iter().map(|port| port.id).collect();
+    routers.retain(|router| router.interfaces.iter().any(|id| ports.contains(id)));
     Ok(routers)
 }
 
 /// The distributed routers with an interface on the network of any of the ports.
-fn routers_beside(cx: &Context, ports: &[Port]) -> Result<Vec<Router>> {
-    let networks = cx.get_many::<Network>(ports.iter().map(|port| port.network_id).collect::<BTreeSet<_>>())?;
+fn routers_beside<'a>(cx: &Context, ports: impl Iterator<Item = &'a Port>) -> Result<Vec<Router>> {
+    let networks = cx.get_many::<Network>(ports.map(|port| port.network_id).collect::<BTreeSet<_>>())?;
     routers_of(cx, networks.into_iter().flat_map(|network| network.subnets))
 }
 
 /// The router and those that share a network with it.
 fn circle(cx: &Context, router: &Router) -> Result<Vec<Router>> {
-    let mut circle = routers_beside(cx, &cx.get_many(&router.interfaces)?)?;
+    let mut circle = routers_beside(cx, cx.shared_many::<Port>(&router.interfaces)?.iter().map(Rc::as_ref))?;
     circle.retain(|other| other.id != router.id);
     circle.push(router.clone());
     Ok(circle)
@@ -82,14 +86,14 @@ impl Reach {
     fn of(cx: &Context, router: &Router) -> Result<Self> {
         let mut reach = Self::default();
         for member in if router.distributed { circle(cx, router)? } else { Vec::new() } {
-            let interfaces = cx.get_many::<Port>(&member.interfaces)?;
+            let interfaces = cx.shared_many::<Port>(&member.interfaces)?;
             reach.subnets.extend(interfaces.iter().flat_map(|port| &port.fixed_ips).map(|ip| ip.subnet_id));
             reach.scheduled.extend(scheduling::agents(cx, member.id.0)?.into_iter().map(|agent| agent.host));
         }
         Ok(reach)
     }
 
-    fn hosts(&self, cx: &Context, among: &[Port]) -> BTreeSet<String> {
+    fn hosts(&self, cx: &Context, among: &[Rc<Port>]) -> BTreeSet<String> {
         let needs = among.iter().flat_map(|port| needs(cx, port)).filter(|(subnet, _)| self.subnets.contains(subnet));
         needs.map(|(_, host)| host.to_owned()).chain(self.scheduled.iter().cloned()).collect()
     }
@@ -112,7 +116,7 @@ fn abandon(cx: &Context, router: RouterId, reach: &Reach, host: &str) -> Result<
         return Ok(false);
     }
     let Some(outpost) = cx.lock::<Outpost>(id_on_host(router, host))? else { return Ok(false) };
-    let ports = [cx.find::<Port>("binding:host_id", host)?, cx.find("migrating_to", host)?].concat();
+    let ports = [cx.find_shared::<Port>("binding:host_id", host)?, cx.find_shared("migrating_to", host)?].concat();
     if reach.hosts(cx, &ports).contains(host) {
         return Ok(false);
     }
@@ -123,7 +127,9 @@ fn abandon(cx: &Context, router: RouterId, reach: &Reach, host: &str) -> Result<
 /// Works out all of a router's hosts anew.
 pub(super) fn survey(cx: &Context, router: &Router) -> Result<()> {
     let reach = Reach::of(cx, router)?;
-    let (wanted, present) = (reach.hosts(cx, &cx.find_any("subnet_id", &reach.subnets)?), hosts(cx, router.id)?);
+    // Routers that share a network are surveyed together, and have the same ports to look at.
+    let ports = cx.shared_many(cx.find_ids::<Port>("subnet_id", &reach.subnets)?)?;
+    let (wanted, present) = (reach.hosts(cx, &ports), hosts(cx, router.id)?);
     for host in wanted.difference(&present) {
         establish(cx, router.id, host)?;
     }
@@ -166,15 +172,20 @@ pub(super) fn follow_ports(cx: &Context, changes: &[Change<Port>]) -> Result<()>
         for owner in &owners {
             surveyed.extend(circle(cx, owner)?.into_iter().map(|router| (router.id, router)));
         }
-        surveyed.extend(routers_beside(cx, &interfaces)?.into_iter().map(|router| (router.id, router)));
+        surveyed.extend(routers_beside(cx, interfaces.iter())?.into_iter().map(|router| (router.id, router)));
         surveyed.values().try_for_each(|router| survey(cx, router))?;
     }
-    moves.into_iter().try_for_each(|(subnet, [came, went])| follow_guests(cx, subnet, &came, &went))
+    // One port makes the same move on all of its subnets.
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (subnet, hosts) in moves {
+        alike.entry(hosts).or_default().push(subnet);
+    }
+    alike.into_iter().try_for_each(|([came, went], subnets)| follow_guests(cx, subnets, &came, &went))
 }
 
-fn follow_guests(cx: &Context, subnet: SubnetId, came: &BTreeSet<&str>, went: &BTreeSet<&str>) -> Result<()> {
+fn follow_guests(cx: &Context, subnets: Vec<SubnetId>, came: &BTreeSet<&str>, went: &BTreeSet<&str>) -> Result<()> {
     let mut routers = BTreeMap::new();
-    for router in routers_of(cx, [subnet])? {
+    for router in routers_of(cx, subnets)? {
         routers.extend(circle(cx, &router)?.into_iter().map(|member| (member.id, member)));
     }
     for router in routers.values() {
@@ -182,8 +193,9 @@ fn follow_guests(cx: &Context, subnet: SubnetId, came: &BTreeSet<&str>, went: &B
         for host in came {
             changed |= establish(cx, router.id, host)?;
         }
+        let reach = if went.is_empty() { Reach::default() } else { Reach::of(cx, router)? };
         for host in went {
-            changed |= abandon(cx, router.id, &Reach::of(cx, router)?, host)?;
+            changed |= abandon(cx, router.id, &reach, host)?;
         }
         if changed {
             scheduling::l3::place_ports(cx, router.id)?;

@@ -1,19 +1,23 @@
 //! Routers in the API, and their extra routes.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{attachments, gateway, kinds};
 use crate::server::{
     Context, Error, Result,
     extensions::Feature,
+    ipam::prefixes,
     policy::{Parties, Policy, Who},
+    quotas,
     records::{HostRoute, Meta, Port, Router},
     rest::{self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, object},
     scheduling,
 };
 
 const ROUTE: Kind = Kind::Record(&[Field::Required("destination", Kind::Cidr), Field::Required("nexthop", Kind::Ip)]);
-/// `max_routes` is the limit that counts; this one only bounds the work of reading a request.
+/// The quota `router_route` is the limit that counts; this one only bounds the work of reading a request.
 const ROUTES: Kind = Kind::List(&ROUTE, 10_000);
 
 const fn kind(name: &'static str) -> Attribute {
@@ -117,23 +121,22 @@ impl Resource for Router {
 }
 
 fn check_routes(cx: &Context, router: &Router) -> Result<()> {
-    let most = cx.settings.server.max_routes;
-    if router.routes.len() > most {
-        let refusal = format!("The number of routes of router {} exceeds the maximum {most}.", router.id);
-        return Err(Error::bad_request("RoutesExhausted", refusal));
-    }
+    quotas::check_routes(cx, router)?;
     let attached = attachments(cx, router)?;
-    for (place, route) in router.routes.iter().enumerate() {
+    let connected = prefixes::merge(attached.iter().map(|(_, subnet)| subnet.cidr));
+    let own: BTreeSet<_> = attached.iter().map(|(ip, _)| ip.ip_address).collect();
+    let mut seen = BTreeSet::new();
+    for route in &router.routes {
         let HostRoute { destination, nexthop } = route;
-        let reason = if router.routes[..place].contains(route) {
+        let reason = if !seen.insert(route) {
             "it is given twice"
         } else if destination.trunc() != *destination {
             "the destination has host bits set"
         } else if destination.addr().is_ipv4() != nexthop.is_ipv4() {
             "the destination and the nexthop are of different IP versions"
-        } else if !attached.iter().any(|(_, subnet)| subnet.cidr.contains(nexthop)) {
+        } else if prefixes::overlapping(&connected, (*nexthop).into()).is_empty() {
             "the nexthop is not connected with router"
-        } else if attached.iter().any(|(own, _)| own.ip_address == *nexthop) {
+        } else if own.contains(nexthop) {
             "the nexthop is used by router"
         } else {
             continue;
@@ -147,15 +150,17 @@ fn check_routes(cx: &Context, router: &Router) -> Result<()> {
 }
 
 pub(crate) fn add_routes(cx: &Context, id: &str, routes: &Value) -> Result<Router> {
-    edit_routes(cx, id, routes, "add_extraroutes", |routes, route| {
-        if !routes.contains(&route) {
-            routes.push(route);
-        }
+    edit_routes(cx, id, routes, "add_extraroutes", |routes, given| {
+        let mut present: BTreeSet<_> = routes.iter().copied().collect();
+        routes.extend(given.into_iter().filter(|&route| present.insert(route)));
     })
 }
 
 pub(crate) fn remove_routes(cx: &Context, id: &str, routes: &Value) -> Result<Router> {
-    edit_routes(cx, id, routes, "remove_extraroutes", |routes, route| routes.retain(|kept| *kept != route))
+    edit_routes(cx, id, routes, "remove_extraroutes", |routes, given| {
+        let removed = BTreeSet::from_iter(given);
+        routes.retain(|route| !removed.contains(route));
+    })
 }
 
 fn edit_routes(
@@ -163,12 +168,12 @@ fn edit_routes(
     id: &str,
     given: &Value,
     rule: &str,
-    edit: fn(&mut Vec<HostRoute>, HostRoute),
+    edit: fn(&mut Vec<HostRoute>, Vec<HostRoute>),
 ) -> Result<Router> {
     let given: Vec<HostRoute> =
         serde_json::from_value(Body::read("routes", ROUTES, given)?).map_err(Error::malformed)?;
     let mut router: Router = rest::fetch_to_change(cx, id, Router::POLICY.update, rule)?;
-    given.into_iter().for_each(|route| edit(&mut router.routes, route));
+    edit(&mut router.routes, given);
     check_routes(cx, &router)?;
     cx.save(&mut router)?;
     Ok(router)

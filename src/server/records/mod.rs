@@ -1,5 +1,6 @@
 //! The resources as they are stored.
 
+mod amount;
 mod meta;
 mod network;
 mod pool;
@@ -8,6 +9,7 @@ mod qos;
 mod router;
 mod security;
 
+pub(crate) use amount::*;
 pub(crate) use meta::*;
 pub(crate) use network::*;
 pub(crate) use pool::*;

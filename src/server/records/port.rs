@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, SubnetId};
-use isospin_store::{Document, Index};
+use isospin_store::{Document, Index, Upgrade};
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
+use super::{Amount, Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
 use crate::{
     msgs::owners,
     server::ml2::{Binding, Blocks, Copies, PortStatus},
@@ -81,6 +81,16 @@ impl Port {
     pub const REPLICATED_INTERFACE: &str = owners::REPLICATED_INTERFACE;
     pub const ROUTER_SNAT: &str = owners::ROUTER_SNAT;
 
+    /// Its addresses beyond the first of each IP version.
+    pub const SECONDARY_IPS: Amount<Self> = Amount {
+        key: "secondary_ips",
+        of: |port| {
+            let ipv4 = port.fixed_ips.iter().filter(|ip| ip.ip_address.is_ipv4()).count();
+            ipv4.saturating_sub(1) + (port.fixed_ips.len() - ipv4).saturating_sub(1)
+        },
+    };
+    pub const DHCP_OPTIONS: Amount<Self> = Amount { key: "extra_dhcp_opts", of: |port| port.extra_dhcp_opts.len() };
+
     pub fn is_router_interface(&self) -> bool {
         owners::is_router_interface(&self.device_owner)
     }
@@ -114,6 +124,7 @@ pub(crate) fn address_number(address: IpAddr) -> u128 {
 
 impl Document for Port {
     const KIND: &'static str = "port";
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()
@@ -121,6 +132,8 @@ impl Document for Port {
 
     fn index(&self, index: &mut Index) {
         self.meta.index(index);
+        Self::SECONDARY_IPS.index(index, self);
+        Self::DHCP_OPTIONS.index(index, self);
         if self.network_project_id != self.meta.project_id {
             index.key("viewer", &self.network_project_id);
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use isospin_model::{AddressGroupId, SecurityGroupId, SecurityGroupRuleId};
-use isospin_store::{Document, Index};
+use isospin_store::{Document, Index, Upgrade};
 use serde::{Deserialize, Serialize};
 
-use super::{Meta, key_if_set, records};
+use super::{Amount, Meta, key_if_set, records};
 
 records!(SecurityGroup, SecurityGroupRule, AddressGroup);
 
@@ -42,14 +42,14 @@ impl Document for SecurityGroup {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Direction {
     Ingress,
     Egress,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Ethertype {
     #[serde(rename = "IPv4")]
     Ipv4,
@@ -107,8 +107,13 @@ pub(crate) struct AddressGroup {
     pub addresses: BTreeSet<IpNet>,
 }
 
+impl AddressGroup {
+    pub const ADDRESSES: Amount<Self> = Amount { key: "addresses", of: |group| group.addresses.len() };
+}
+
 impl Document for AddressGroup {
     const KIND: &'static str = "address_group";
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()
@@ -116,5 +121,6 @@ impl Document for AddressGroup {
 
     fn index(&self, index: &mut Index) {
         self.meta.index(index);
+        Self::ADDRESSES.index(index, self);
     }
 }

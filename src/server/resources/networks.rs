@@ -204,8 +204,8 @@ impl Network {
     /// The scope of the pools that its subnets of one IP version come from.
     pub fn address_scope(&self, cx: &Context, ip_version: u8) -> Result<Option<AddressScopeId>> {
         for id in &self.subnets {
-            if let Some(subnet) = cx.get::<Subnet>(id)?.filter(|subnet| subnet.ip_version() == ip_version) {
-                let pool = subnet.subnetpool_id.map(|pool| cx.get::<SubnetPool>(pool)).transpose()?;
+            if let Some(subnet) = cx.shared::<Subnet>(id)?.filter(|subnet| subnet.ip_version() == ip_version) {
+                let pool = subnet.subnetpool_id.map(|pool| cx.shared::<SubnetPool>(pool)).transpose()?;
                 return Ok(pool.flatten().and_then(|pool| pool.address_scope_id));
             }
         }

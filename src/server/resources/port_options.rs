@@ -1,6 +1,9 @@
 //! A port's DHCP options, and what its filters let through.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use isospin_model::{Mac, SecurityGroupId};
 use serde::Deserialize;
@@ -54,7 +57,8 @@ pub(super) fn apply_dhcp_options(body: &Body, port: &mut Port) -> Result<()> {
 
     let refuse =
         |reason: String| Err(Error::malformed(format!("Invalid input for extra_dhcp_opts. Reason: {reason}.")));
-    let options = &mut port.extra_dhcp_opts;
+    let mut options: BTreeMap<_, _> =
+        port.extra_dhcp_opts.drain(..).map(|it| ((it.opt_name, it.ip_version), it.opt_value)).collect();
     for Given { opt_name, opt_value, ip_version } in body.get::<Vec<Given>>("extra_dhcp_opts")?.unwrap_or_default() {
         let ip_version = ip_version.unwrap_or(4);
         // Left blank, these two stop dnsmasq from sending its own value.
@@ -62,13 +66,16 @@ pub(super) fn apply_dhcp_options(body: &Body, port: &mut Port) -> Result<()> {
         if opt_name.trim().is_empty() || (!may_be_blank && opt_value.as_ref().is_some_and(|it| it.trim().is_empty())) {
             return refuse(format!("the name or value of option '{opt_name}' is blank"));
         }
-        options.retain(|option| (&option.opt_name, option.ip_version) != (&opt_name, ip_version));
-        options.extend(opt_value.map(|opt_value| DhcpOption { opt_name, opt_value, ip_version }));
+        match opt_value {
+            Some(value) => options.insert((opt_name, ip_version), value),
+            None => options.remove(&(opt_name, ip_version)),
+        };
     }
     if options.len() > MOST_DHCP_OPTIONS {
         return refuse(format!("a port can have at most {MOST_DHCP_OPTIONS} options"));
     }
-    options.sort_by(|one, other| (&one.opt_name, one.ip_version).cmp(&(&other.opt_name, other.ip_version)));
+    let option = |((opt_name, ip_version), opt_value)| DhcpOption { opt_name, opt_value, ip_version };
+    port.extra_dhcp_opts = options.into_iter().map(option).collect();
     Ok(())
 }
 

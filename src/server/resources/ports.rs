@@ -1,6 +1,9 @@
 //! Ports.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use isospin_model::{Mac, NetworkId, PortId};
 use serde_json::Value;
@@ -14,8 +17,8 @@ use crate::server::{
     policy::{Parties, Policy, Who},
     records::{Access, IpAllocation, Meta, Network, Port, Router},
     rest::{
-        self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Verb,
-        entries, object,
+        self, Attribute, Attributes, Body, Field, IDENTITY, Kind, NAME, Object, Query, Resource, STANDARD, TAGS, Test,
+        Verb, entries, object,
     },
     scheduling::dhcp,
 };
@@ -25,6 +28,9 @@ const NETWORK_OWNER: Who = Who::ADMIN_OR_SERVICE.or(Who::PARENT_OWNER);
 
 const FIXED_IP: Kind =
     Kind::Record(&[Field::Optional("subnet_id", Kind::Uuid), Field::Optional("ip_address", Kind::Ip)]);
+
+/// Each is looked for in every address.
+const MOST_SUBSTRINGS: usize = 50;
 
 const fn binding(name: &'static str, kind: Kind) -> Attribute {
     Attribute::new(name, kind).seen_by(Who::ADMIN_OR_SERVICE)
@@ -222,7 +228,8 @@ impl Resource for Port {
             let network = rest::fetch_in_use(&cx.elevated(), self.network_id)?;
             ipam::reassign(cx, &network, &mut self, body.get("fixed_ips")?)?;
             // Clients take the first address for the primary one.
-            self.fixed_ips.sort_by_key(|ip| before.fixed_ips.iter().position(|old| old == ip).unwrap_or(usize::MAX));
+            let places: BTreeMap<_, usize> = before.fixed_ips.iter().zip(0..).collect();
+            self.fixed_ips.sort_by_cached_key(|ip| places.get(ip).copied().unwrap_or(usize::MAX));
         }
         if !body.has("fixed_ips") && before.binding().host.is_empty() {
             routed::end_deferral(cx, &mut self)?;
@@ -318,12 +325,18 @@ fn canonical(address: &str) -> String {
 }
 
 /// Whether one address meets a term of each key that has any.
-fn has_fixed_ip(fixed_ips: &Value, terms: &[String]) -> bool {
-    let meets = |key, test: &dyn Fn(&str) -> bool| wanted(terms, key).next().is_none() || wanted(terms, key).any(test);
-    items(fixed_ips).any(|ip| {
-        let address = ip["ip_address"].as_str().unwrap_or_default();
-        meets("ip_address", &|term| canonical(term) == address)
-            && meets("ip_address_substr", &|term| address.contains(term))
-            && meets("subnet_id", &|term| ip["subnet_id"] == term)
-    })
+fn has_fixed_ip(terms: &[String]) -> Result<Test> {
+    let addresses: BTreeSet<String> = wanted(terms, "ip_address").map(canonical).collect();
+    let [parts, subnets]: [BTreeSet<String>; 2] =
+        ["ip_address_substr", "subnet_id"].map(|key| wanted(terms, key).map(str::to_owned).collect());
+    if parts.len() > MOST_SUBSTRINGS {
+        return Err(Error::invalid(format!("a filter can have at most {MOST_SUBSTRINGS} ip_address_substr terms")));
+    }
+    let meets = move |ip: &Value| {
+        let [address, subnet] = ["ip_address", "subnet_id"].map(|key| ip[key].as_str().unwrap_or_default());
+        (addresses.is_empty() || addresses.contains(address))
+            && (subnets.is_empty() || subnets.contains(subnet))
+            && (parts.is_empty() || parts.iter().any(|part| address.contains(part.as_str())))
+    };
+    Ok(Box::new(move |fixed_ips| items(fixed_ips).any(&meets)))
 }

@@ -1,5 +1,10 @@
 //! Security group rules.
 
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
+
 use ipnet::IpNet;
 use isospin_model::{SecurityGroupId, SecurityGroupRuleId, protocol_number};
 use serde_json::Value;
@@ -99,14 +104,24 @@ impl Resource for SecurityGroupRule {
         rule.remote_group_id = remote_group.map(|id| rest::fetch::<SecurityGroup>(cx, id)).transpose()?.map(|it| it.id);
         rule.remote_address_group_id =
             address_group.map(|id| rest::fetch::<AddressGroup>(cx, id)).transpose()?.map(|it| it.id);
-        if let Some(twin) = cx.find::<Self>("security_group_id", group.id)?.iter().find(|it| it.allows_the_same(&rule))
-        {
-            let refusal = format!("Security group rule already exists. Rule id is {}.", twin.id);
-            return Err(Error::conflict("SecurityGroupRuleExists", refusal));
-        }
         cx.insert(&rule)?;
         cx.touch(&mut group)?;
         Ok(rule)
+    }
+
+    /// Refuses a rule that its group has already.
+    fn created(cx: &Context, all: &[Self]) -> Result<()> {
+        let new: BTreeSet<_> = all.iter().map(|rule| rule.id).collect();
+        let groups: BTreeSet<_> = all.iter().map(|rule| rule.security_group_id).collect();
+        let old = cx.find_any::<Self>("security_group_id", groups)?.into_iter().filter(|it| !new.contains(&it.id));
+        let mut present: HashMap<_, _> = old.map(|rule| (rule.meaning(), rule.id)).collect();
+        match all.iter().find_map(|rule| present.insert(rule.meaning(), rule.id)) {
+            Some(twin) => Err(Error::conflict(
+                "SecurityGroupRuleExists",
+                format!("Security group rule already exists. Rule id is {twin}."),
+            )),
+            None => Ok(()),
+        }
     }
 
     fn delete(self, cx: &Context) -> Result<()> {
@@ -204,13 +219,12 @@ impl SecurityGroupRule {
         Err((kind, refusal.to_owned()))
     }
 
-    fn allows_the_same(&self, other: &Self) -> bool {
-        let meaning = |rule: &Self| {
-            let prefix = rule.remote_ip_prefix.filter(|prefix| prefix.prefix_len() > 0);
-            let remote = (prefix, rule.remote_group_id, rule.remote_address_group_id);
-            (rule.direction, rule.ethertype, rule.protocol_number(), rule.port_range_min, rule.port_range_max, remote)
-        };
-        meaning(self) == meaning(other)
+    /// Equal for rules of one group that allow the same.
+    fn meaning(&self) -> impl Eq + Hash + use<> {
+        let prefix = self.remote_ip_prefix.filter(|prefix| prefix.prefix_len() > 0);
+        let remote = (prefix, self.remote_group_id, self.remote_address_group_id);
+        let ports = (self.port_range_min, self.port_range_max);
+        (self.security_group_id, self.direction, self.ethertype, self.protocol_number(), ports, remote)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Subnet pools, and the prefixes that subnets take from them.
 
+use std::{collections::BTreeSet, rc::Rc};
+
 use ipnet::IpNet;
 use isospin_model::{AddressScopeId, SubnetPoolId};
 
@@ -121,7 +123,7 @@ impl SubnetPool {
     pub fn remove_prefixes(mut self, cx: &Context, removed: Vec<IpNet>) -> Result<Self> {
         let removed = prefixes::merge(removed);
         let subnets = cx.find::<Subnet>("subnetpool_id", self.id)?;
-        if subnets.iter().any(|subnet| removed.iter().any(|prefix| prefixes::overlap(prefix, &subnet.cidr))) {
+        if subnets.iter().any(|subnet| !prefixes::overlapping(&removed, subnet.cidr).is_empty()) {
             return Err(illegal_prefixes("One or more of the prefixes to be removed is in use by a subnet"));
         }
         self.prefixes = prefixes::subtract(&self.prefixes, &removed);
@@ -171,9 +173,9 @@ impl SubnetPool {
                 format!("Address scope {} is for IPv{}, and the subnet pool is not.", scope.id, scope.ip_version);
             return Err(Error::bad_request("IllegalSubnetPoolIpVersionAssociationToAddressScope", refusal));
         }
-        let others = cx.find::<Self>("address_scope_id", scope.id)?.into_iter().filter(|other| other.id != self.id);
-        if others.flat_map(|other| other.prefixes).any(|it| self.prefixes.iter().any(|own| prefixes::overlap(own, &it)))
-        {
+        let overlaps =
+            |other: &Self| self.prefixes.iter().any(|&own| !prefixes::overlapping(&other.prefixes, own).is_empty());
+        if cx.find_shared::<Self>("address_scope_id", scope.id)?.iter().any(|it| it.id != self.id && overlaps(it)) {
             let refusal =
                 "Failed to associate address scope: subnetpools within an address scope must have unique prefixes.";
             return Err(Error::conflict("AddressScopePrefixConflict", refusal));
@@ -182,8 +184,10 @@ impl SubnetPool {
     }
 
     fn check_networks_keep_one_scope(&self, cx: &Context) -> Result<()> {
-        let networks = cx.find::<Subnet>("subnetpool_id", self.id)?.into_iter().map(|subnet| subnet.network_id);
-        check_affinity(cx, Some(self), self.ip_version, &cx.find_any::<Subnet>("network_id", networks)?)
+        let subnets = cx.find_shared::<Subnet>("subnetpool_id", self.id)?;
+        let networks: BTreeSet<_> = subnets.iter().map(|subnet| subnet.network_id).collect();
+        let siblings = cx.shared_many(cx.find_ids::<Subnet>("network_id", networks)?)?;
+        check_affinity(cx, Some(self), self.ip_version, &siblings)
     }
 
     /// A free prefix: the one `wanted`, or any of this length.
@@ -195,7 +199,7 @@ impl SubnetPool {
                 format!("Unable to allocate subnet with prefix length {length}: the pool allows {least} to {most}.");
             return Err(Error::bad_request(kind, refusal));
         }
-        let subnets = cx.find::<Subnet>("subnetpool_id", self.id)?;
+        let subnets = cx.find_shared::<Subnet>("subnetpool_id", self.id)?;
         let own = subnets.iter().filter(|subnet| subnet.meta.project_id == project_id);
         let unit = if self.ip_version == 4 { 32 } else { 64 };
         let lengths = own.map(|subnet| subnet.cidr.prefix_len()).chain([length]);
@@ -218,7 +222,7 @@ pub(super) fn choose_prefix(
     cx: &Context,
     body: &Body,
     project_id: &str,
-    siblings: &[Subnet],
+    siblings: &[Rc<Subnet>],
 ) -> Result<(IpNet, Option<SubnetPoolId>)> {
     let refuse = |reason: &str| Error::bad_request("BadRequest", format!("Bad subnets request: {reason}."));
     let version: u8 = body.require("ip_version")?;
@@ -255,10 +259,10 @@ pub(super) fn choose_prefix(
 }
 
 /// A network's subnets of one IP version come from one pool, from pools of one address scope, or from no pool.
-fn check_affinity(cx: &Context, pool: Option<&SubnetPool>, version: u8, siblings: &[Subnet]) -> Result<()> {
+fn check_affinity(cx: &Context, pool: Option<&SubnetPool>, version: u8, siblings: &[Rc<Subnet>]) -> Result<()> {
     let (id, scope) = (pool.map(|pool| pool.id), pool.and_then(|pool| pool.address_scope_id));
     for sibling in siblings.iter().filter(|it| it.ip_version() == version && it.subnetpool_id != id) {
-        let other = sibling.subnetpool_id.map(|id| cx.get::<SubnetPool>(id)).transpose()?.flatten();
+        let other = sibling.subnetpool_id.map(|id| cx.shared::<SubnetPool>(id)).transpose()?.flatten();
         if scope.is_none() || other.and_then(|other| other.address_scope_id) != scope {
             let refusal =
                 "Subnets hosted on the same network must be allocated from the same subnet pool or address scope.";

@@ -1,6 +1,10 @@
 //! Subnets.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    rc::Rc,
+};
 
 use ipnet::IpNet;
 use isospin_model::{NetworkId, SubnetId};
@@ -112,7 +116,7 @@ impl Resource for Subnet {
 
     fn create(cx: &Context, body: &Body) -> Result<Self> {
         let mut network: Network = rest::fetch_locked(cx, body.require::<NetworkId>("network_id")?)?;
-        let (meta, siblings) = (Meta::requested(cx, body)?, cx.get_many::<Self>(&network.subnets)?);
+        let (meta, siblings) = (Meta::requested(cx, body)?, cx.shared_many::<Self>(&network.subnets)?);
         let (cidr, subnetpool_id) = subnet_pools::choose_prefix(cx, body, &meta.project_id, &siblings)?;
         if siblings.iter().any(|sibling| prefixes::overlap(&sibling.cidr, &cidr)) {
             return Err(Error::invalid(format!(
@@ -144,14 +148,25 @@ impl Resource for Subnet {
         cx.save(&mut subnet)?;
         network.subnets.push(subnet.id);
         cx.save(&mut network)?;
-        if subnet.is_autoconfigured() {
-            for port in cx.find::<Port>("network_id", network.id)?.iter().filter(|port| ipam::serves(&subnet, port)) {
-                if routed::segment_of(cx, port)? == subnet.segment_id {
-                    readdress(cx, port, |port| ipam::autoconfigure(cx, [&subnet].into_iter(), port))?;
+        Ok(subnet)
+    }
+
+    /// Gives the ports that are there already the addresses that they will make for themselves.
+    fn created(cx: &Context, all: &[Self]) -> Result<()> {
+        let mut by_network = BTreeMap::<_, Vec<_>>::new();
+        for subnet in all.iter().filter(|subnet| subnet.is_autoconfigured()) {
+            by_network.entry(subnet.network_id).or_default().push(subnet);
+        }
+        for (network, subnets) in by_network {
+            for port in cx.find::<Port>("network_id", network)? {
+                let segment = routed::segment_of(cx, &port)?;
+                let fitting = subnets.iter().copied().filter(|it| it.segment_id == segment && ipam::serves(it, &port));
+                if fitting.clone().next().is_some() {
+                    readdress(cx, &port, |port| ipam::autoconfigure(cx, fitting, port))?;
                 }
             }
         }
-        Ok(subnet)
+        Ok(())
     }
 
     fn update(mut self, cx: &Context, body: &Body) -> Result<Self> {
@@ -160,7 +175,7 @@ impl Resource for Subnet {
         self.meta.apply(body)?;
         body.apply("segment_id", &mut self.segment_id)?;
         if self.segment_id != old_segment {
-            routed::check_subnet(&network, &cx.get_many(&network.subnets)?, &self, Some(old_segment))?;
+            routed::check_subnet(&network, &cx.shared_many(&network.subnets)?, &self, Some(old_segment))?;
         }
         self.apply(cx, body, &network)?;
         if let Some(gateway) = old_gateway.filter(|&gateway| Some(gateway) != self.gateway_ip)
@@ -198,8 +213,8 @@ impl Resource for Subnet {
 }
 
 impl Subnet {
-    fn network(&self, cx: &Context) -> Result<Network> {
-        cx.get(self.network_id)?.ok_or_else(|| rest::not_found::<Network>(self.network_id))
+    fn network(&self, cx: &Context) -> Result<Rc<Network>> {
+        cx.shared(self.network_id)?.ok_or_else(|| rest::not_found::<Network>(self.network_id))
     }
 
     fn apply(&mut self, cx: &Context, body: &Body, network: &Network) -> Result<()> {

@@ -4,15 +4,18 @@ use serde_json::Value;
 
 use super::Kind;
 use crate::{
-    server::{extensions::Feature, policy::Who},
+    server::{Result, extensions::Feature, policy::Who},
     settings::Settings,
 };
 
 /// A resource's attributes, in groups so that resources can share some.
 pub(crate) type Attributes = &'static [&'static [Attribute]];
 
-/// Whether a resource with this value passes a filter with these values.
-pub(crate) type Matcher = fn(&Value, &[String]) -> bool;
+/// Whether a resource with this value passes a filter.
+pub(crate) type Test = Box<dyn Fn(&Value) -> bool>;
+
+/// Prepares the test for a filter with these values, once for a whole list.
+pub(crate) type Matcher = fn(&[String]) -> Result<Test>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verb {

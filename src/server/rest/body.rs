@@ -85,6 +85,11 @@ impl Body {
         self.values.contains_key(name)
     }
 
+    /// How many items were given in a list.
+    pub fn count(&self, name: &str) -> usize {
+        self.values.get(name).and_then(Value::as_array).map_or(0, Vec::len)
+    }
+
     /// The value, if it was given. Ask for an `Option` to tell null from absent.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = self.values.get(name).map(T::deserialize).transpose();

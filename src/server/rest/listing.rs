@@ -1,6 +1,6 @@
 //! Filters, sorting and pages.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::BTreeSet};
 
 use serde_json::Value;
 
@@ -118,11 +118,21 @@ fn candidates<R: Resource>(cx: &Context, query: &Query) -> Result<Option<Vec<Str
     } else if cx.caller.is_global() {
         return Ok(None);
     } else {
-        [cx.find_ids::<R>("project_id", [&cx.caller.project_id])?, R::foreign_ids(cx)?].concat()
+        return Ok(Some(visible_ids::<R>(cx)?.into_iter().collect()));
     };
+    // Other projects may have any number with the same name or address.
+    if ids.len() > BATCH && !cx.caller.is_global() {
+        let visible = visible_ids::<R>(cx)?;
+        ids.retain(|id| visible.contains(id));
+    }
     ids.sort_unstable();
     ids.dedup();
     Ok(Some(ids))
+}
+
+/// The ids of all that a caller who is not global may be able to see.
+fn visible_ids<R: Resource>(cx: &Context) -> Result<BTreeSet<String>> {
+    Ok(cx.find_ids::<R>("project_id", [&cx.caller.project_id])?.into_iter().chain(R::foreign_ids(cx)?).collect())
 }
 
 fn cut<T>(query: &Query, marker: Option<Place>, mut found: Vec<(Place, T)>) -> Page<T> {

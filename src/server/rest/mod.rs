@@ -10,7 +10,7 @@ mod listing;
 mod query;
 mod resource;
 
-pub(crate) use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS, Verb};
+pub(crate) use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS, Test, Verb};
 pub(crate) use body::Body;
 pub(crate) use kind::{Field, Kind};
 pub(crate) use listing::{Page, page_of, select};

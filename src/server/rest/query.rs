@@ -1,11 +1,11 @@
 //! The query string of a list request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, NaiveDateTime};
 use serde_json::Value;
 
-use super::{Attribute, Attributes, Kind, Object};
+use super::{Attribute, Attributes, Kind, Object, Test};
 use crate::server::{Context, Error, Result};
 
 const TAG_FILTERS: [&str; 4] = ["tags", "tags-any", "not-tags", "not-tags-any"];
@@ -13,7 +13,9 @@ const TAG_FILTERS: [&str; 4] = ["tags", "tags-any", "not-tags", "not-tags-any"];
 #[derive(Default)]
 pub(crate) struct Query {
     filters: BTreeMap<&'static str, Filter>,
-    tag_filters: BTreeMap<&'static str, Vec<String>>,
+    /// One for each of `filters`.
+    tests: Vec<(&'static str, Test)>,
+    tag_filters: BTreeMap<&'static str, BTreeSet<String>>,
     changed_since: Option<String>,
     pub(super) sort: Vec<(&'static str, Direction)>,
     pub limit: Option<usize>,
@@ -71,7 +73,12 @@ impl Query {
         if keys.len() != directions.len() {
             return Err(Error::malformed("The number of sort_keys and sort_dirs must be same"));
         }
-        query.sort = keys.into_iter().zip(directions).collect();
+        // A key that is repeated decides nothing.
+        let mut seen = BTreeSet::new();
+        query.sort = keys.into_iter().zip(directions).filter(|(key, _)| seen.insert(*key)).collect();
+        for (name, filter) in &query.filters {
+            query.tests.push((name, filter.attribute.matcher.unwrap_or(any_of)(&filter.values)?));
+        }
         Ok(query)
     }
 
@@ -101,21 +108,27 @@ impl Query {
     /// Whether `view` passes every filter. `instead` may supply the value to compare for an attribute.
     pub(super) fn matches(&self, view: &Object, instead: &dyn Fn(&str) -> Option<Value>) -> bool {
         let field = |name: &str| view.get(name).unwrap_or(&Value::Null);
-        let tagged = |tag: &String| field("tags").as_array().is_some_and(|tags| tags.iter().any(|have| have == tag));
-        self.filters.iter().all(|(name, filter)| {
-            filter.attribute.matcher.unwrap_or(equals)(instead(name).as_ref().unwrap_or(field(name)), &filter.values)
-        }) && self.tag_filters.iter().all(|(name, tags)| {
-            let found = if name.ends_with("-any") { tags.iter().any(tagged) } else { tags.iter().all(tagged) };
-            found != name.starts_with("not-")
-        }) && self.changed_since.as_deref().is_none_or(|since| field("updated_at").as_str() >= Some(since))
+        let own_tags = || field("tags").as_array().into_iter().flatten().filter_map(Value::as_str);
+        self.tests.iter().all(|(name, test)| test(instead(name).as_ref().unwrap_or(field(name))))
+            && self.tag_filters.iter().all(|(name, tags)| {
+                let matching = own_tags().filter(|&tag| tags.contains(tag)).count();
+                let found = if name.ends_with("-any") { matching > 0 } else { matching == tags.len() };
+                found != name.starts_with("not-")
+            })
+            && self.changed_since.as_deref().is_none_or(|since| field("updated_at").as_str() >= Some(since))
     }
 }
 
-fn equals(value: &Value, wanted: &[String]) -> bool {
+fn any_of(values: &[String]) -> Result<Test> {
+    let wanted = values.iter().cloned().collect();
+    Ok(Box::new(move |value| equals(value, &wanted)))
+}
+
+fn equals(value: &Value, wanted: &BTreeSet<String>) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| equals(item, wanted)),
         Value::String(text) => wanted.contains(text),
-        Value::Null => wanted.iter().any(String::is_empty),
+        Value::Null => wanted.contains(""),
         other => wanted.contains(&other.to_string()),
     }
 }

@@ -36,6 +36,11 @@ pub(crate) trait Resource: Document + Clone {
         Err(Error::new(405, "HTTPMethodNotAllowed", format!("{} cannot be created", Self::COLLECTION)))
     }
 
+    /// Follows the creation of all that one request asks for. What would cost too much for each of them belongs here.
+    fn created(_cx: &Context, _all: &[Self]) -> Result<()> {
+        Ok(())
+    }
+
     /// Changes and stores it. It is locked.
     fn update(self, _cx: &Context, _body: &Body) -> Result<Self> {
         Err(Error::new(405, "HTTPMethodNotAllowed", format!("{} cannot be changed", Self::COLLECTION)))
@@ -111,11 +116,20 @@ pub(super) fn redact(cx: &Context, attributes: Attributes, standing: Who, mut vi
 
 /// Creates a resource from its attributes, as a POST does.
 pub(crate) fn create<R: Resource>(cx: &Context, attributes: &Value) -> Result<R> {
-    let body = Body::parse(cx, R::ATTRIBUTES, Verb::Create, attributes)?;
-    let (standing, rule) = (R::future_parties(cx, &body)?.writing(cx.caller), format!("create_{}", R::KIND));
+    Ok(create_all(cx, &[Body::parse(cx, R::ATTRIBUTES, Verb::Create, attributes)?])?.remove(0))
+}
+
+pub(crate) fn create_all<R: Resource>(cx: &Context, bodies: &[Body]) -> Result<Vec<R>> {
+    let all = bodies.iter().map(|body| authorize_and_create(cx, body)).collect::<Result<Vec<R>>>()?;
+    R::created(cx, &all)?;
+    Ok(all)
+}
+
+fn authorize_and_create<R: Resource>(cx: &Context, body: &Body) -> Result<R> {
+    let (standing, rule) = (R::future_parties(cx, body)?.writing(cx.caller), format!("create_{}", R::KIND));
     R::POLICY.create.require(standing, &rule)?;
     body.authorize(standing, &rule)?;
-    R::create(cx, &body)
+    R::create(cx, body)
 }
 
 /// Changes some attributes, as a PUT does.

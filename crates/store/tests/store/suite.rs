@@ -218,6 +218,18 @@ fn each_number_is_given_once(stores: &[Store]) -> Result<()> {
     let mut taken = taken.concat();
     taken.sort_unstable();
     assert_eq!(taken, (1..=30).chain(1000..=1009).collect::<Vec<_>>());
+
+    // Within one transaction, as seats are offered, taken and given back.
+    stores[0].write(|tx| -> isospin_store::Result<()> {
+        let free = |except: &[u128]| tx.free_numbers("seats", &[1..=33], 5, &except.iter().copied().collect());
+        assert_eq!((free(&[32])?, free(&[])?), ([31, 33].into(), [31, 32, 33].into()));
+        let taker = Thing { seat: Some(32), ..thing("taker") };
+        tx.insert(&taker)?;
+        assert_eq!((free(&[])?, tx.claimed_numbers("seats", &[30, 31, 32])?), ([31, 33].into(), [30, 32].into()));
+        tx.delete(&taker)?;
+        assert_eq!(free(&[])?, [31, 32, 33].into());
+        Ok(())
+    })?;
     Ok(())
 }
 
