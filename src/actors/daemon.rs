@@ -3,7 +3,7 @@
 //! It adopts a running copy whose arguments are right, reloads it when its files change, and restarts it when its
 //! arguments do. When the daemon dies the actor does too, and its supervisor's restart brings both back.
 
-use std::{convert::Infallible, path::PathBuf, rc::Rc, time::Duration};
+use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
@@ -26,7 +26,7 @@ pub(crate) struct Order<H> {
     pub netns: Netns,
     pub args: Vec<String>,
     /// What it reads again on SIGHUP.
-    pub files: Vec<(PathBuf, String)>,
+    pub files: Arc<[files::Wanted]>,
     pub hooks: H,
 }
 
@@ -95,8 +95,9 @@ impl<H: Hooks> Orders<H> {
     }
 
     /// Whether there is anything to [`stop`](Self::stop), as far as a glance can tell.
-    pub(crate) fn may_be_running(&self) -> bool {
-        self.latest.borrow().is_some() || self.daemon.pid_file.exists()
+    pub(crate) async fn may_be_running(&self) -> Result<bool> {
+        let is_ordered = self.latest.borrow().is_some();
+        Ok(is_ordered || files::any_exists(vec![self.daemon.pid_file.clone()]).await?)
     }
 
     async fn run(self: Rc<Self>, life: Life) -> Result<()> {
@@ -141,8 +142,8 @@ impl<H: Hooks> Orders<H> {
         loop {
             sleep(self.check_every).await;
             let wanted = order.files.clone();
-            let find = move || Ok(wanted.into_iter().find(|(path, text)| !files::holds(path, text)));
-            if let Some((path, _)) = files::blocking(find).await? {
+            let find = move || Ok(wanted.iter().find(|file| file.fault().is_some()).map(|file| file.path.clone()));
+            if let Some(path) = files::blocking(find).await? {
                 warn!("{} was changed from outside; writing it again", path.display());
                 return Ok(());
             }
@@ -154,19 +155,24 @@ impl<H: Hooks> Orders<H> {
         let earlier = hooks.before_writing().await?;
         let update = || {
             let wanted = order.files.clone();
-            files::blocking(move || {
-                wanted.iter().try_fold(false, |any, (path, text)| Ok(any | files::update(path, text)?))
-            })
+            files::blocking(move || wanted.iter().try_fold(false, |any, file| Ok(any | file.update()?)))
         };
         // A full disk is an outage. As a crash it would park the actor for long after there is room again.
         let changed = life.wait_for_paced("a disk that takes its files", DISK_RETRIES, update).await;
 
-        let known = known.filter(|process| netns.contains(process.pid()));
-        // An adopted daemon may not have been told of the last files that were written for it.
-        let is_newer = |(path, _): &(PathBuf, _)| files::is_newer(path, &self.daemon.pid_file);
-        let needs_reload = changed || (known.is_none() && order.files.iter().any(is_newer));
+        let (wanted, pid_file, within) = (order.files.clone(), self.daemon.pid_file.clone(), netns.clone());
+        let looked = files::blocking(move || {
+            let known = known.filter(|process| within.contains(process.pid()));
+            // An adopted daemon may not have been told of the last files that were written for it.
+            let is_behind = known.is_none() && wanted.iter().any(|file| files::is_newer(&file.path, &pid_file));
+            Ok((known, changed || is_behind))
+        });
+        let (mut running, needs_reload) = looked.await?;
+        if running.is_none() {
+            running = Process::find(&self.daemon, netns).await;
+        }
         let can_stay = |process: &Process| process.runs_with(args) && (!needs_reload || H::survives_reload(&earlier));
-        match known.or_else(|| Process::find(&self.daemon, netns)).filter(can_stay) {
+        match running.filter(can_stay) {
             Some(process) if needs_reload => {
                 process.reload();
                 hooks.after_reload(netns, &earlier).await?;
@@ -183,17 +189,17 @@ impl<H: Hooks> Orders<H> {
 }
 
 /// How the daemon on the host differs from what these arguments and files would make it.
-pub(crate) fn differences(
+pub(crate) async fn differences(
     daemon: &Daemon,
     netns: &Netns,
     args: &[String],
-    wanted: &[(PathBuf, String)],
-) -> Vec<String> {
+    wanted: Arc<[files::Wanted]>,
+) -> Result<Vec<String>> {
     let name = daemon.program.name;
-    let process = match Process::find(daemon, netns) {
+    let process = match Process::find(daemon, netns).await {
         None => Some(format!("{name} is not running")),
         Some(process) => (!process.runs_with(args)).then(|| format!("{name} runs with other arguments")),
     };
-    let stale = wanted.iter().filter(|(path, text)| !files::holds(path, text));
-    process.into_iter().chain(stale.map(|(path, _)| format!("{} is out of date", path.display()))).collect()
+    let describe = |file: &files::Wanted| Some(format!("{} {}", file.path.display(), file.fault()?));
+    files::blocking(move || Ok(process.into_iter().chain(wanted.iter().filter_map(describe)).collect())).await
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     actors::{dhcp, l3, namespace, switch},
-    host::lock::HostLock,
+    host::{files, lock::HostLock},
     settings::{ConfigArgs, Program, Role, Settings},
 };
 
@@ -52,7 +52,10 @@ impl Release {
         match role {
             Role::Ovs => switch::release::release(settings, self.force).await,
             Role::Dhcp => namespace::release(&[dhcp::NAMESPACE_PREFIX], settings, self.force).await,
-            Role::L3 => namespace::release(&l3::NAMESPACE_PREFIXES, settings, self.force).await,
+            Role::L3 => {
+                let removed = namespace::release(&l3::NAMESPACE_PREFIXES, settings, self.force).await?;
+                files::remove(&l3::holders::directory(settings)).map(|()| removed)
+            }
             Role::Server | Role::Metadata => Ok(Vec::new()),
         }
     }

@@ -1,18 +1,64 @@
-//! Files that another process may read at any moment. These calls block.
+//! Files that another process may read at any moment. Those calls that are not `async` block.
 
 use std::{
     fs::{self, OpenOptions, Permissions},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
-    path::Path,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
+use nix::libc;
 
 use super::imaginary;
 
 /// For files that a daemon reads after it has given up root.
 pub(crate) const PUBLIC: u32 = 0o644;
+const OWNER_ONLY: u32 = 0o600;
+
+/// A file as a daemon should find it.
+pub(crate) struct Wanted {
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
+    /// It holds a secret, which only root and the owner of this directory may read.
+    pub(crate) private_to: Option<PathBuf>,
+}
+
+impl Wanted {
+    /// Says whether the contents changed.
+    pub(crate) fn update(&self) -> Result<bool> {
+        let Some(model) = &self.private_to else { return update(&self.path, &self.text) };
+        let is_stale = self.fault().is_some();
+        if is_stale {
+            replace(&self.path, self.text.as_bytes(), OWNER_ONLY)?;
+        }
+        make_private(&self.path, model).map(|()| is_stale)
+    }
+
+    /// What is wrong with the file on disk.
+    pub(crate) fn fault(&self) -> Option<&'static str> {
+        let is_open = || fs::metadata(&self.path).is_ok_and(|found| found.mode() & 0o077 != 0);
+        if !holds(&self.path, &self.text) {
+            Some("is out of date")
+        } else {
+            (self.private_to.is_some() && is_open()).then_some("is readable by other users")
+        }
+    }
+}
+
+/// Closes a file to all but root and the owner of `model`, as which a stock agent that returns must read it.
+pub(crate) fn make_private(path: &Path, model: &Path) -> Result<()> {
+    let change = || {
+        // That owner may have put a link here.
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+        if file.metadata()?.nlink() == 1 {
+            file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+            fs::metadata(model).and_then(|model| fchown(&file, Some(model.uid()), Some(model.gid()))).ok();
+        }
+        io::Result::Ok(())
+    };
+    change().with_context(|| format!("could not close {} to other users", path.display()))
+}
 
 /// Replaces the file in one step, so that a reader sees the old contents or the new and never a part.
 ///
@@ -89,9 +135,19 @@ pub(crate) fn create_public_dir(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Runs file work off the thread that the actors share.
+/// Runs file work, or a long computation, off the thread that the actors share.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     if imaginary::is_on() { work() } else { tokio::task::spawn_blocking(work).await? }
+}
+
+/// [`remove`], off the thread that the actors share.
+pub(crate) async fn discard(path: PathBuf) -> Result<()> {
+    blocking(move || remove(&path)).await
+}
+
+/// Whether any of the paths exists, asked off the thread that the actors share.
+pub(crate) async fn any_exists(paths: Vec<PathBuf>) -> Result<bool> {
+    blocking(move || Ok(paths.iter().any(|path| path.exists()))).await
 }
 
 fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! A namespace's nftables table and tracked connections, and the iptables chains that a stock agent left in it.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     net::{IpAddr, SocketAddrV4},
     os::fd::{AsRawFd, OwnedFd},
@@ -25,7 +26,10 @@ use super::{
     netns::Netns,
     program::{NFT, Program},
 };
-use crate::plan::router::{TABLE, nat::Connection};
+use crate::plan::router::{
+    connections::{Connection, FROM_INSIDE},
+    table::TABLE,
+};
 
 const NFTABLES_EVENTS: u32 = 1 << 6;
 
@@ -47,9 +51,14 @@ pub(crate) async fn remove_table(netns: &Netns) -> Result<()> {
     install(netns, &format!("table {TABLE}\ndelete table {TABLE}\n")).await
 }
 
-/// Whether the namespace's table is what `script` makes. `nft` rewords rules, so the script is tried out elsewhere.
+/// Whether the namespace's chains are what `script` makes. `nft` rewords rules, so the script is tried out elsewhere.
 pub(crate) async fn is_installed(netns: &Netns, script: &str) -> Result<bool> {
-    let list = async |netns| NFT.run(netns, &[&format!("list table {TABLE}")], "").await;
+    // Chains are listed in the order in which they were made.
+    let list = async |netns| {
+        let listing = NFT.run(netns, &[&format!("list table {TABLE}")], "").await?;
+        let chains = listing.split("\n\tchain ").skip(1).map(|chain| chain.trim_end_matches(['\n', '\t', '}']));
+        anyhow::Ok(chains.map(str::to_owned).collect::<BTreeSet<_>>())
+    };
     let scratch = Netns::nameless().await?;
     install(&scratch, script).await?;
     Ok(list(netns).await.ok() == Some(list(&scratch).await?))
@@ -80,28 +89,43 @@ impl RuleChanges {
     }
 }
 
-/// Makes the kernel forget the IPv4 connections that `is_stale` picks, and counts them.
-pub(crate) async fn forget_connections(
-    netns: &Netns,
-    is_stale: impl Fn(&Connection) -> bool + Send + 'static,
-) -> Result<usize> {
-    let forgotten = netns.enter(move || {
-        let (socket, family) = (open(0, SockFlag::empty())?, NetfilterProtoFamily::IPv4);
-        let mut stale = Vec::new();
-        exchange(&socket, family, ConntrackMessage::Get(Vec::new()), NLM_F_DUMP, |bytes| {
-            stale.extend(read_entry(bytes).filter(|(connection, _)| is_stale(connection)).map(|(_, key)| key));
-        })?;
-        let count = stale.len();
-        for key in stale {
-            let delete = ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(key)]);
-            match exchange(&socket, family, delete, NLM_F_ACK, |_| {}) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
+/// Some of a namespace's tracked IPv4 connections.
+pub(crate) struct Tracked {
+    pub(crate) connections: Vec<Connection>,
+    /// The tuple by which the kernel knows each.
+    keys: Vec<Vec<Tuple>>,
+}
+
+impl Tracked {
+    pub(crate) async fn find(netns: &Netns, is_sought: impl Fn(&Connection) -> bool + Send + 'static) -> Result<Self> {
+        let found = netns.enter(move || {
+            let (socket, mut found) = (open(0, SockFlag::empty())?, (Vec::new(), Vec::new()));
+            exchange(&socket, NetfilterProtoFamily::IPv4, ConntrackMessage::Get(Vec::new()), NLM_F_DUMP, |bytes| {
+                found.extend(read_entry(bytes).filter(|(connection, _)| is_sought(connection)));
+            })?;
+            Ok(Self { connections: found.0, keys: found.1 })
+        });
+        found.await.with_context(|| format!("could not list the connections in {}", netns.name()))
+    }
+
+    /// Makes the kernel forget them, and counts them.
+    pub(crate) async fn forget(self, netns: &Netns) -> Result<usize> {
+        if self.keys.is_empty() {
+            return Ok(0);
         }
-        Ok(count)
-    });
-    forgotten.await.with_context(|| format!("could not end connections in {}", netns.name()))
+        let forgotten = netns.enter(move || {
+            let socket = open(0, SockFlag::empty())?;
+            for key in self.keys {
+                let delete = ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(key)]);
+                match exchange(&socket, NetfilterProtoFamily::IPv4, delete, NLM_F_ACK, |_| {}) {
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            Ok(self.connections.len())
+        });
+        forgotten.await.with_context(|| format!("could not end connections in {}", netns.name()))
+    }
 }
 
 /// Whether a stock agent has its chains in the namespace.
@@ -206,16 +230,18 @@ fn read_entry(bytes: &[u8]) -> Option<(Connection, Vec<Tuple>)> {
         return None;
     };
     let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = entry.inner else { return None };
-    let (mut original, mut reply) = (Vec::new(), Vec::new());
+    let (mut original, mut reply, mut from_inside) = (Vec::new(), Vec::new(), false);
     for attribute in attributes {
         match attribute {
             ConntrackAttribute::CtaTupleOrig(tuple) => original = tuple,
             ConntrackAttribute::CtaTupleReply(tuple) => reply = tuple,
+            ConntrackAttribute::CtaMark(mark) => from_inside = mark & FROM_INSIDE != 0,
             _ => {}
         }
     }
     let ((protocol, source, destination), (_, reply_source, reply_destination)) = (ends(&original), ends(&reply));
-    Some((Connection { protocol, arrived: (source, destination), left: (reply_destination, reply_source) }, original))
+    let (arrived, left) = ((source, destination), (reply_destination, reply_source));
+    Some((Connection { protocol, arrived, left, from_inside }, original))
 }
 
 fn ends(tuple: &[Tuple]) -> (u8, SocketAddrV4, SocketAddrV4) {

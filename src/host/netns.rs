@@ -36,7 +36,12 @@ pub(crate) struct Netns {
 
 impl Netns {
     /// The namespace of that name, if there is one.
-    pub(crate) fn open(name: &str) -> Result<Option<Self>> {
+    pub(crate) async fn open(name: &str) -> Result<Option<Self>> {
+        let name = name.to_owned();
+        files::blocking(move || Self::open_blocking(&name)).await
+    }
+
+    fn open_blocking(name: &str) -> Result<Option<Self>> {
         let file = match File::open(path_of(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.with_context(|| format!("could not open namespace {name}"))?,
@@ -48,7 +53,7 @@ impl Netns {
 
     /// Opens the namespace, creating it first if need be.
     pub(crate) async fn ensure(name: &str) -> Result<Self> {
-        if let Some(netns) = Self::open(name)? {
+        if let Some(netns) = Self::open(name).await? {
             return Ok(netns);
         }
         let path = path_of(name);
@@ -59,7 +64,7 @@ impl Netns {
             Ok(mount(Some("/proc/thread-self/ns/net"), &path, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
         });
         created.await.with_context(|| format!("could not create namespace {name}"))?;
-        Self::open(name)?.with_context(|| format!("namespace {name} vanished as it was created"))
+        Self::open(name).await?.with_context(|| format!("namespace {name} vanished as it was created"))
     }
 
     /// A namespace that lasts only as long as this handle.
@@ -81,7 +86,7 @@ impl Netns {
         removed.await.with_context(|| format!("could not remove namespace {name}"))
     }
 
-    /// What follows `prefix` in the name of each namespace that starts with it.
+    /// What follows `prefix` in the name of each namespace that starts with it. Blocks.
     pub(crate) fn list(prefix: &str) -> Vec<String> {
         let names = files::names_in(Path::new(DIRECTORY));
         names.iter().filter_map(|name| name.strip_prefix(prefix)).map(str::to_owned).collect()
@@ -97,17 +102,23 @@ impl Netns {
     }
 
     /// Whether its name still leads to it.
-    pub(crate) fn is_named(&self) -> bool {
-        self.is_at(&self.path())
+    pub(crate) async fn is_named(&self) -> Result<bool> {
+        let netns = self.clone();
+        files::blocking(move || Ok(netns.is_at(&netns.path()))).await
     }
 
-    /// Whether the process lives in it.
+    /// Whether both lead to one namespace.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        is_same_file(self.file.metadata(), other.file.metadata())
+    }
+
+    /// Whether the process lives in it. Blocks.
     pub(crate) fn contains(&self, pid: u32) -> bool {
         self.is_at(Path::new(&format!("/proc/{pid}/ns/net")))
     }
 
     fn is_at(&self, path: &Path) -> bool {
-        matches!((self.file.metadata(), fs::metadata(path)), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
+        is_same_file(self.file.metadata(), fs::metadata(path))
     }
 
     /// Runs `work` inside the namespace. Sockets that it opens, tokio's too, stay there and work from any thread.
@@ -166,8 +177,8 @@ impl AsFd for Netns {
 pub(crate) struct Removals(AsyncFd<OwnedFd>);
 
 impl Removals {
-    pub(crate) fn watch() -> Result<Self> {
-        share_directory().with_context(|| format!("could not prepare {DIRECTORY}"))?;
+    pub(crate) async fn watch() -> Result<Self> {
+        files::blocking(|| share_directory().with_context(|| format!("could not prepare {DIRECTORY}"))).await?;
         let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
             .context("could not watch namespaces; raise the sysctl fs.inotify.max_user_instances")?;
         inotify::add_watch(&events, DIRECTORY, inotify::WatchFlags::DELETE)?;
@@ -186,6 +197,10 @@ impl Removals {
         ready.clear_ready();
         Ok(names)
     }
+}
+
+fn is_same_file(one: io::Result<fs::Metadata>, other: io::Result<fs::Metadata>) -> bool {
+    matches!((one, other), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }
 
 fn path_of(name: &str) -> PathBuf {

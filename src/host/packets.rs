@@ -1,17 +1,24 @@
-//! The few packets that an agent sends itself.
+//! The few packets that an agent sends and receives itself.
 
 use std::{
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6, UdpSocket},
-    os::fd::AsRawFd,
+    os::fd::{AsRawFd, OwnedFd},
 };
 
 use anyhow::{Context, Result};
 use isospin_model::Mac;
 use nix::{
     ifaddrs::getifaddrs,
+    libc,
     net::if_::if_nametoindex,
-    sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, sendto, setsockopt, socket, sockopt::BindToDevice},
+    sys::socket::{
+        AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, sendto, setsockopt,
+        socket, sockopt::BindToDevice,
+    },
 };
+use socket2::{SockFilter, SockRef};
+use tokio::io::{Interest, unix::AsyncFd};
 
 use super::netns::Netns;
 use crate::plan::{
@@ -19,6 +26,8 @@ use crate::plan::{
     namespace::Device,
 };
 
+const NEIGHBOUR_ADVERTISEMENT: i32 = 136;
+const HEARD_BYTES: u32 = 128;
 const DHCP_SERVER_PORT: u16 = 67;
 const DHCPV6_SERVER_PORT: u16 = 547;
 const DHCPV6_SERVERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2);
@@ -53,16 +62,85 @@ pub(crate) async fn release_leases(netns: &Netns, device: &Device, releases: Vec
 pub(crate) async fn announce(netns: &Netns, device: &Device, addresses: Vec<Ipv4Addr>) -> Result<()> {
     let (name, mac) = (device.name.clone(), device.mac);
     let sent = netns.enter(move || {
-        let mut ours = getifaddrs()?.filter(|found| found.interface_name == name);
-        let Some(link) = ours.find_map(|found| found.address?.as_link_addr().copied()) else { return Ok(()) };
-        let socket =
-            socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)?;
+        let Some(link) = link_address(&name)? else { return Ok(()) };
+        let socket = packet_socket(None)?;
         for frame in addresses.into_iter().flat_map(|address| gratuitous_arp(mac, address)) {
             sendto(socket.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
         }
         Ok(())
     });
     sent.await.with_context(|| format!("could not announce addresses on {}", device.name))
+}
+
+/// A socket on one device that sends whole frames, and hears ARP and neighbour advertisements.
+pub(crate) struct NeighbourSocket(Option<AsyncFd<OwnedFd>>);
+
+impl NeighbourSocket {
+    /// `None` if the device is not there.
+    pub(crate) async fn open(netns: &Netns, device: &str) -> Result<Option<Self>> {
+        let name = device.to_owned();
+        let opened = netns.enter(move || {
+            let Some(link) = link_address(&name)? else { return Ok(None) };
+            let socket = packet_socket(Some(SockProtocol::EthAll))?;
+            SockRef::from(&socket).attach_filter(&neighbour_filter())?;
+            bind(socket.as_raw_fd(), &link)?;
+            // What came before the filter and the binding may be anything, from any device.
+            while recv(socket.as_raw_fd(), &mut [0], MsgFlags::empty()).is_ok() {}
+            Ok(Some(Self(Some(super::readable(socket)?))))
+        });
+        opened.await.with_context(|| format!("could not listen on {device}"))
+    }
+
+    /// A frame that cannot be sent is lost like any other.
+    pub(crate) fn send(&self, frame: &[u8]) {
+        if let Some(socket) = &self.0 {
+            send(socket.as_raw_fd(), frame, MsgFlags::empty()).ok();
+        }
+    }
+
+    /// The start of the next frame.
+    pub(crate) async fn receive(&self) -> io::Result<Vec<u8>> {
+        let (socket, mut frame) = (self.0.as_ref().ok_or(io::ErrorKind::NotConnected)?, vec![0; HEARD_BYTES as usize]);
+        let read = |socket: &OwnedFd| Ok(recv(socket.as_raw_fd(), &mut frame, MsgFlags::empty())?);
+        let length = socket.async_io(Interest::READABLE, read).await?;
+        frame.truncate(length);
+        Ok(frame)
+    }
+}
+
+impl Drop for NeighbourSocket {
+    /// Closing a packet socket waits until no processor can be using it.
+    fn drop(&mut self) {
+        let socket = self.0.take().map(AsyncFd::into_inner);
+        std::thread::Builder::new().spawn(move || drop(socket)).ok();
+    }
+}
+
+fn neighbour_filter() -> [SockFilter; 9] {
+    let load = |size: u32, offset| SockFilter::new((libc::BPF_LD | libc::BPF_ABS | size) as u16, 0, 0, offset);
+    // How many instructions to skip if the loaded value is this one, and how many if not.
+    let test = |value: i32, yes, no| SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, yes, no, value as u32);
+    let keep = |bytes| SockFilter::new(libc::BPF_RET as u16, 0, 0, bytes);
+    [
+        load(libc::BPF_H, 12),
+        test(libc::ETH_P_ARP, 5, 0),
+        test(libc::ETH_P_IPV6, 0, 5),
+        load(libc::BPF_B, 20),
+        test(libc::IPPROTO_ICMPV6, 0, 3),
+        load(libc::BPF_B, 54),
+        test(NEIGHBOUR_ADVERTISEMENT, 0, 1),
+        keep(HEARD_BYTES),
+        keep(0),
+    ]
+}
+
+fn link_address(device: &str) -> io::Result<Option<LinkAddr>> {
+    let mut ours = getifaddrs()?.filter(|found| found.interface_name == device);
+    Ok(ours.find_map(|found| found.address?.as_link_addr().copied()))
+}
+
+fn packet_socket(hears: Option<SockProtocol>) -> io::Result<OwnedFd> {
+    Ok(socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, hears)?)
 }
 
 /// A request and a reply, since some equipment heeds only one of the two.

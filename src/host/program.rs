@@ -9,9 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{AccessFlags, access};
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
 
-use super::netns::Netns;
+use super::{files, netns::Netns};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -42,12 +45,24 @@ impl Program {
         Path::new(word).ends_with(self.name)
     }
 
-    /// A command that runs it inside `netns` if there is one, with none of this process's environment.
-    pub(crate) fn command<'a>(self, netns: impl Into<Option<&'a Netns>>) -> Result<Command> {
-        let mut command = Command::new(self.find()?);
-        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
-        netns.into().inspect(|netns| netns.confine(&mut command));
-        Ok(command)
+    /// Starts it inside `netns` if there is one, with none of this process's environment. `prepare` adds the rest.
+    pub(crate) async fn spawn(
+        self,
+        netns: Option<&Netns>,
+        args: Vec<String>,
+        prepare: impl FnOnce(&mut Command) -> &mut Command + Send + 'static,
+    ) -> Result<Child> {
+        let netns = netns.cloned();
+        // Forking copies the page tables, and waits for the program to be loaded.
+        let spawned = files::blocking(move || {
+            let mut command = Command::new(self.find()?);
+            command.args(args).env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
+            if let Some(netns) = netns {
+                netns.confine(&mut command);
+            }
+            prepare(&mut command).spawn().with_context(|| format!("could not run {}", self.name))
+        });
+        spawned.await
     }
 
     /// Runs it to its end inside `netns` and returns its output. A failure carries what it complained of.
@@ -57,9 +72,10 @@ impl Program {
         args: &[&str],
         input: &str,
     ) -> Result<String> {
-        let mut command = self.command(netns)?;
-        command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().with_context(|| format!("could not run {}", self.name))?;
+        let args = args.iter().map(|&arg| arg.to_owned()).collect();
+        let spawned =
+            self.spawn(netns.into(), args, |it| it.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+        let mut child = spawned.await?;
         let mut stdin = child.stdin.take().context("the child has no input")?;
         // If the program stops reading, its exit status says why.
         let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };

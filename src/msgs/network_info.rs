@@ -1,6 +1,6 @@
 //! A network as the DHCP agent reads it. Text that users wrote stays text here; `plan::dnsmasq` judges it.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, ops::Deref, sync::Arc};
 
 use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId, SegmentId, SubnetId};
@@ -22,7 +22,14 @@ pub(crate) struct NetworkInfo {
     #[serde(default, deserialize_with = "with_dhcp")]
     pub non_local_subnets: Vec<Subnet>,
     #[serde(deserialize_with = "by_id")]
-    pub ports: BTreeMap<PortId, Port>,
+    pub ports: Ports,
+}
+
+/// A network's ports. A change costs the same however many there are, and a copy shares them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Ports {
+    by_id: BTreeMap<PortId, Arc<Port>>,
+    by_address: BTreeMap<IpAddr, PortId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -110,12 +117,49 @@ impl NetworkInfo {
     }
 }
 
+impl Ports {
+    /// Adds or replaces the port, and says whether that took an address from another.
+    pub(crate) fn insert(&mut self, port: Port) -> bool {
+        self.remove(port.id);
+        let mut took = false;
+        for address in port.fixed_ips.iter().map(|fixed| fixed.ip_address) {
+            if let Some(other) = self.by_address.insert(address, port.id).and_then(|id| self.by_id.get_mut(&id)) {
+                Arc::make_mut(other).fixed_ips.retain(|fixed| fixed.ip_address != address);
+                took = true;
+            }
+        }
+        self.by_id.insert(port.id, Arc::new(port));
+        took
+    }
+
+    /// Says whether the port was there.
+    pub(crate) fn remove(&mut self, id: PortId) -> bool {
+        let Some(port) = self.by_id.remove(&id) else { return false };
+        for fixed in &port.fixed_ips {
+            self.by_address.remove(&fixed.ip_address);
+        }
+        true
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Port> + Clone {
+        self.by_id.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn with_address(&self, address: IpAddr) -> Option<&Port> {
+        self.by_id.get(self.by_address.get(&address)?).map(Arc::as_ref)
+    }
+}
+
+impl Deref for Ports {
+    type Target = BTreeMap<PortId, Arc<Port>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_id
+    }
+}
+
 impl Port {
     pub(crate) const DHCP_OWNER: &str = "network:dhcp";
-
-    pub(crate) fn has_address(&self, address: IpAddr) -> bool {
-        self.fixed_ips.iter().any(|fixed| fixed.ip_address == address)
-    }
 
     pub(crate) fn address_in(&self, subnet: SubnetId) -> Option<IpAddr> {
         self.fixed_ips.iter().find(|fixed| fixed.subnet_id == subnet).map(|fixed| fixed.ip_address)
@@ -134,6 +178,10 @@ fn with_dhcp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Subnet>, 
     Ok(subnets)
 }
 
-fn by_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<PortId, Port>, D::Error> {
-    Ok(lenient::list::<_, Port>(deserializer)?.into_iter().map(|port| (port.id, port)).collect())
+fn by_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Ports, D::Error> {
+    let mut ports = Ports::default();
+    for port in lenient::list::<_, Port>(deserializer)? {
+        ports.insert(port);
+    }
+    Ok(ports)
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, RouterId, SubnetId};
+use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, RouterId};
 use serde::{Deserialize, Deserializer, de};
 use uuid::Uuid;
 
@@ -47,9 +47,6 @@ pub(crate) struct RouterInfo {
     /// The ports of this host's `fip-` namespaces.
     #[serde(default, rename = "_floatingip_agent_interfaces", deserialize_with = "lenient::or_default")]
     pub agent_gateways: Vec<RouterPort>,
-    /// Who is on a distributed router's subnets. Pulled separately.
-    #[serde(skip)]
-    pub neighbours: BTreeMap<SubnetId, BTreeMap<IpAddr, Mac>>,
 
     /// This host's port on the HA network.
     #[serde(rename = "_ha_interface")]
@@ -62,9 +59,10 @@ pub(crate) struct RouterInfo {
     pub ha_state: Option<HaState>,
 }
 
-/// A port on a distributed router's subnet.
+/// A port on a router's subnet.
 #[derive(Debug, Deserialize)]
 pub(crate) struct Neighbour {
+    pub id: PortId,
     pub mac_address: Mac,
     pub device_owner: String,
     pub fixed_ips: Vec<FixedIp>,

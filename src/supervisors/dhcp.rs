@@ -26,7 +26,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let (explaining, verifying) = (agent.clone(), agent.clone());
     role.desk.answer(Role::Dhcp, move |question: Explain| {
         let agent = explaining.clone();
-        async move { agent.explain(question.port) }
+        async move { agent.explain(question.port).await }
     });
     role.desk.answer(Role::Dhcp, move |_: Verify| {
         let agent = verifying.clone();

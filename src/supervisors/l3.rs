@@ -24,7 +24,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
     let state = watch::Sender::new(None);
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
-    let rpc = rpc::tree(&bus, agent.endpoints()).child(heartbeat.child());
+    let rpc = rpc::tree(&bus, agent.endpoints().into_iter().chain([agent.port_endpoint()])).child(heartbeat.child());
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
     role.desk.answer(Role::L3, move |question: Explain| {
@@ -38,10 +38,11 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let tracing = agent.clone();
     role.desk.answer(Role::L3, move |arrival: Arrival| std::future::ready(Ok(tracing.trace(&arrival))));
 
-    let (described, served) = (agent.clone(), agent.clone());
+    let (described, served, pulls) = (agent.clone(), agent.clone(), heartbeat.pulls());
     let routers = agent.routers.child("routers", move |member| {
         let (id, router) = (member.key, Router::new(&served, member));
         let actors = Tree::one_for_one().children([router.namespace(), router.floating_ips(), router.radvd()]);
+        let actors = actors.child(router.neighbours(pulls.clone())).children(router.address_pairs());
         Child::tree(id, actors.children(router.keepalived()).children(router.metadata_proxy()))
             .labelled(info_span!(parent: None, "router", router = %id))
     });

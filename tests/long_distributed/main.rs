@@ -1,5 +1,7 @@
 //! Distributed routers through restarts and changes.
 
+#[path = "../routers/following.rs"]
+mod following;
 #[path = "../distributed/scene.rs"]
 pub mod scene;
 #[path = "../routers/site.rs"]
@@ -7,7 +9,7 @@ pub mod site;
 
 use std::net::IpAddr;
 
-use isospin_lab::{Guest, Lab, Namespace, OUTSIDE_IP, Resource, Result, Role, eventually, json};
+use isospin_lab::{Builder, Guest, Lab, Namespace, OUTSIDE_IP, Resource, Result, Role, eventually, json};
 use scene::{Scene, cloud, ensure_seen};
 use site::Site;
 
@@ -96,6 +98,35 @@ fn a_floating_ip_moves_between_hosts_and_a_host_without_guests_loses_the_router(
     api.update(floating, json!({"port_id": newcomer.port().id()}))?;
     comes_to_be_seen(&outside, *address, &newcomer, OUTSIDE_IP.into())?;
     verified(lab)
+}
+
+fn streams_follow(lab: Builder) -> Result<()> {
+    let site = Site::new(lab.set("DEFAULT", "ha_vrrp_advert_int", "1").up()?)?;
+    let (lab, network) = (&site.lab, site.network("198.19.0.0/24")?);
+    let network_nodes: Vec<_> = (1..=if site.router["ha"] == true { 2 } else { 1 }).map(|n| lab.node(n)).collect();
+    following::streams_follow_translations(&site, &lab.boot(3, &network)?, &network_nodes)?;
+    let boot = |port: &Resource| lab.boot_port(3, port);
+    following::an_address_takes_no_stream_to_its_next_holder(&site, &network, boot, &network_nodes)?;
+    if site.router["distributed"] == true {
+        let snat = lab.node(1).netns(&format!("snat-{}", site.router.id()));
+        assert_eq!(snat.sh("cat /proc/sys/net/netfilter/nf_conntrack_tcp_loose")?.trim(), "0");
+    }
+    verified(lab)
+}
+
+#[test]
+fn streams_follow_a_distributed_routers_translations() -> Result<()> {
+    streams_follow(cloud())
+}
+
+#[test]
+fn streams_follow_an_ha_routers_translations() -> Result<()> {
+    streams_follow(Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 3).role(Role::L3, &[1, 2]).ha())
+}
+
+#[test]
+fn streams_follow_a_distributed_ha_routers_translations() -> Result<()> {
+    streams_follow(Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 3).distributed(&[1, 2]).ha())
 }
 
 /// A guest with a static address and default route in one subnet.

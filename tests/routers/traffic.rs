@@ -3,6 +3,7 @@
 use isospin_lab::{OUTSIDE_IP, Result, eventually, json};
 
 use crate::{
+    following,
     site::{Site, seen_as},
     standalone,
 };
@@ -40,10 +41,17 @@ fn guests_are_routed_translated_and_reached() -> Result<()> {
     assert_eq!(seen_as(&outside, (door, 2222), &b, 22)?, OUTSIDE_IP);
     forward("5000:5009", "6000:6009")?;
     assert_eq!(seen_as(&outside, (door, 5003), &b, 6003)?, OUTSIDE_IP);
+    let wide = forward("10000:65535", "9745:65280")?;
+    for port in [10000, 32767, 32768, 33022, 33023, 65535] {
+        assert_eq!(seen_as(&outside, (door, port), &b, port - 255)?, OUTSIDE_IP);
+    }
+    assert!(site.namespace().sh("nft list ruleset")?.len() < 10_000, "a range costs by its width");
     let _echo = b.serve(22)?;
     let stream = outside.stream_tcp(door, 2222)?;
-    let path = format!("{}/port_forwardings/{}", entrance.path(), single["port_forwarding"]["id"].as_str().unwrap());
-    api.request("DELETE", &path, json!(null))?.ok()?;
+    for forwarding in [wide, single] {
+        let id = forwarding["port_forwarding"]["id"].as_str().unwrap();
+        api.request("DELETE", &format!("{}/port_forwardings/{id}", entrance.path()), json!(null))?.ok()?;
+    }
     stream.wait_silent()?;
 
     b.add_address("198.19.9.1/32")?;
@@ -66,6 +74,14 @@ fn guests_are_routed_translated_and_reached() -> Result<()> {
     )?;
     eventually("SNAT is off", || Ok(seen_as(&b, far, &outside, 80)? == b.ip()))?;
     site.wait_verified()
+}
+
+#[test]
+fn open_streams_follow_translations_and_end_with_their_address() -> Result<()> {
+    let site = Site::new(standalone().up()?)?;
+    let network = site.network("198.19.0.0/24")?;
+    following::streams_follow_translations(&site, &site.lab.boot(1, &network)?, &[])?;
+    following::an_address_takes_no_stream_to_its_next_holder(&site, &network, |port| site.lab.boot_port(1, port), &[])
 }
 
 #[test]

@@ -95,7 +95,7 @@ impl Agent {
             return;
         }
         if let Some(pushed) = &mut *self.recent.pushed.borrow_mut()
-            && is_current(&port, pushed)
+            && is_current(&port, pushed.get(&port.id))
         {
             pushed.insert(port.id, port.clone());
         }
@@ -112,21 +112,18 @@ impl Agent {
 
     fn port_deleted(&self, network: NetworkId, port: PortId) {
         self.recent.delete(port);
-        self.networks.modify(network, |network| network.ports.remove(&port).is_some());
+        self.networks.modify(network, |network| network.ports.remove(port));
     }
 
     /// Says whether the port was taken, as it is unless a newer revision is known.
     fn add_port(&self, network: &mut NetworkInfo, port: Port) -> bool {
-        if !is_current(&port, &network.ports) {
+        if !is_current(&port, network.ports.get(&port.id).map(AsRef::as_ref)) {
             return false;
         }
         // An address was reused, and word of its earlier holder is still on its way. The server settles who is right.
-        for other in network.ports.values_mut().filter(|other| other.id != port.id) {
-            if other.fixed_ips.extract_if(.., |fixed| port.has_address(fixed.ip_address)).count() > 0 {
-                self.networks.refresh(network.id);
-            }
+        if network.ports.insert(port) {
+            self.networks.refresh(network.id);
         }
-        network.ports.insert(port.id, port);
         true
     }
 
@@ -143,7 +140,10 @@ impl Agent {
             if !network.needs_dhcp() {
                 continue;
             }
-            network.ports.retain(|port, _| !self.recent.is_deleted(*port));
+            let deleted: Vec<_> = network.ports.keys().copied().filter(|port| self.recent.is_deleted(*port)).collect();
+            for port in deleted {
+                network.ports.remove(port);
+            }
             for port in pushed.values().filter(|port| port.network_id == *id && !self.recent.is_deleted(port.id)) {
                 self.add_port(network, port.clone());
             }
@@ -173,7 +173,7 @@ impl Source for Agent {
 
     async fn everything(&self) -> Result<Pulled<NetworkId, NetworkInfo>> {
         let call = GetActiveNetworksInfo { host: self.host().to_owned(), enable_dhcp_filter: Some(false) };
-        let mut pulled = self.merged(async { Ok(pull::read_each(self.bus.call_server(&call).await?)) }).await?;
+        let mut pulled = self.merged(async { pull::read_each(self.bus.call_server(&call).await?).await }).await?;
         // An idle network needs a subtree only for as long as it takes to give its port back.
         let is_settled = |network: &NetworkInfo| !network.needs_dhcp() && port::own(network, self.host()).is_none();
         pulled.retain(|_, outcome| !matches!(outcome, Ok(Some(network)) if is_settled(network)));
@@ -183,15 +183,17 @@ impl Source for Agent {
     async fn some(&self, networks: &[NetworkId]) -> Pulled<NetworkId, NetworkInfo> {
         let one = async |&network_id: &NetworkId| {
             let answer = self.bus.call_server(&GetNetworkInfo { network_id, host: Some(self.host().to_owned()) }).await;
-            let read = |answer: Option<Value>| Ok(answer.map(serde_json::from_value).transpose()?);
-            (network_id, answer.map_err(anyhow::Error::from).and_then(read).map_err(|error| format!("{error:#}")))
+            let read = files::blocking(move || Ok(answer?.map(serde_json::from_value::<NetworkInfo>).transpose()?));
+            (network_id, read.await.map_err(|error| format!("{error:#}")))
         };
         let all = async { Ok(stream::iter(networks).map(one).buffer_unordered(PULLS_AT_ONCE).collect().await) };
         to_serve(self.merged(all).await.unwrap_or_default(), self.host())
     }
 
-    fn on_host(&self) -> Vec<String> {
-        [self.site.owners(), files::names_in(&self.files)].concat()
+    async fn on_host(&self) -> Vec<String> {
+        let directory = self.files.clone();
+        let with_files = files::blocking(move || Ok(files::names_in(&directory))).await.unwrap_or_default();
+        [self.site.owners().await, with_files].concat()
     }
 }
 
@@ -201,8 +203,8 @@ fn to_serve(pulled: Pulled<NetworkId, NetworkInfo>, host: &str) -> Pulled<Networ
     pulled.into_iter().map(|(id, outcome)| (id, outcome.map(served))).collect()
 }
 
-fn is_current(port: &Port, known: &BTreeMap<PortId, Port>) -> bool {
-    known.get(&port.id).is_none_or(|known| known.revision_number <= port.revision_number)
+fn is_current(port: &Port, known: Option<&Port>) -> bool {
+    known.is_none_or(|known| known.revision_number <= port.revision_number)
 }
 
 fn field<T: DeserializeOwned>(payload: &Value, pointer: &str) -> Result<T> {

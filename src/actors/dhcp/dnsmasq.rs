@@ -1,6 +1,6 @@
 //! What dnsmasq needs beyond its files: leases to start with, and word of those that it must forget.
 
-use std::{path::PathBuf, rc::Rc};
+use std::{path::PathBuf, rc::Rc, sync::Arc};
 
 use anyhow::{Context, Result};
 use isospin_model::NetworkId;
@@ -21,28 +21,38 @@ pub(super) struct Dnsmasq {
     pub directory: PathBuf,
     pub log_directory: Option<PathBuf>,
     pub device: Device,
-    pub bindings: Bindings,
+    pub bindings: Arc<Bindings>,
     pub ready: Rc<Ready>,
     /// When the files were planned.
     pub planned: Moment,
 }
 
-impl Hooks for Dnsmasq {
-    /// The `host` file.
-    type Earlier = String;
+/// What the `host` file said.
+#[derive(Default)]
+pub(super) struct Hosts {
+    text: Arc<str>,
+    has_tags: bool,
+}
 
-    async fn before_writing(&self) -> Result<String> {
-        let hosts = self.directory.join(file::HOSTS);
-        files::blocking(move || Ok(files::salvage(&hosts))).await
+impl Hooks for Dnsmasq {
+    type Earlier = Hosts;
+
+    async fn before_writing(&self) -> Result<Hosts> {
+        let path = self.directory.join(file::HOSTS);
+        let read = files::blocking(move || {
+            let text = files::salvage(&path);
+            Ok(Hosts { has_tags: text.contains(",set:"), text: text.into() })
+        });
+        read.await
     }
 
     /// dnsmasq 2.90 crashes on SIGHUP once it has answered a host that has a tag, as a port with extra options does.
-    fn survives_reload(earlier: &String) -> bool {
-        !earlier.contains(",set:")
+    fn survives_reload(earlier: &Hosts) -> bool {
+        !earlier.has_tags
     }
 
-    async fn before_start(&self, earlier: &String) -> Result<()> {
-        let (directory, logs, earlier) = (self.directory.clone(), self.log_directory.clone(), earlier.clone());
+    async fn before_start(&self, earlier: &Hosts) -> Result<()> {
+        let (directory, logs, earlier) = (self.directory.clone(), self.log_directory.clone(), earlier.text.clone());
         let prepared = files::blocking(move || {
             if let Some(logs) = logs {
                 files::create_public_dir(&logs).with_context(|| format!("could not create {}", logs.display()))?;
@@ -56,10 +66,10 @@ impl Hooks for Dnsmasq {
     }
 
     /// After the reload, so that the earlier holder cannot take the lease again.
-    async fn after_reload(&self, netns: &Netns, earlier: &String) -> Result<()> {
-        let path = self.directory.join(file::LEASES);
-        let held = files::blocking(move || Ok(files::salvage(&path))).await?;
-        let stale = leases::stale(&held, &leases::read_bindings(earlier), &self.bindings);
+    async fn after_reload(&self, netns: &Netns, earlier: &Hosts) -> Result<()> {
+        let (path, earlier, now) = (self.directory.join(file::LEASES), earlier.text.clone(), self.bindings.clone());
+        let find = move || Ok(leases::stale(&files::salvage(&path), &leases::read_bindings(&earlier), &now));
+        let stale = files::blocking(find).await?;
         if stale.is_empty() {
             return Ok(());
         }

@@ -1,9 +1,11 @@
 //! The DHCP agent's answers to `isospin explain` and `isospin verify`.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
 
-use super::{Agent, network::files_of};
+use super::Agent;
 use crate::{
     actors::{daemon, namespace::pull::Source},
     host::{daemon::Process, netns::Netns},
@@ -11,20 +13,22 @@ use crate::{
         inspect::{Difference, Step},
         network_info::NetworkInfo,
     },
-    plan::dnsmasq::{self, port},
+    plan::dnsmasq::port,
 };
 
 const STEP: &str = "dhcp";
 
 impl Agent {
-    pub(crate) fn explain(&self, port: PortId) -> Result<Vec<Step>> {
+    pub(crate) async fn explain(&self, port: PortId) -> Result<Vec<Step>> {
         let networks = self.networks.wanted();
         let Some(network) = networks.iter().find(|network| network.ports.contains_key(&port)) else {
             return Ok(Vec::new());
         };
         let id = network.id;
-        let netns = Netns::open(&self.site.namespace_name(id))?;
-        let dnsmasq = netns.and_then(|netns| Process::find(&self.dnsmasq(id), &netns));
+        let dnsmasq = match Netns::open(&self.site.namespace_name(id)).await? {
+            Some(netns) => Process::find(&self.dnsmasq(id), &netns).await,
+            None => None,
+        };
         let step = match (self.awaited.borrow().get(&id), dnsmasq, self.ready.served_at(id, port)) {
             (Some(what), None, _) | (Some(what), _, None) => {
                 Step::awaited(STEP, format_args!("the network's DHCP server is waiting for {what}"))
@@ -45,7 +49,7 @@ impl Agent {
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
         ensure!(self.networks.is_complete(), "the server has not yet said which networks this host serves");
         let stray = |id| Difference::new(format_args!("network {id}"), "it is not served here, but has left something");
-        let mut differences: Vec<_> = self.strays().into_iter().map(stray).collect();
+        let mut differences: Vec<_> = self.strays().await.into_iter().map(stray).collect();
         for network in self.networks.wanted() {
             let problems = self.problems(&network).await?;
             differences
@@ -54,16 +58,14 @@ impl Agent {
         Ok(differences)
     }
 
-    async fn problems(&self, network: &NetworkInfo) -> Result<Vec<String>> {
+    async fn problems(&self, network: &Arc<NetworkInfo>) -> Result<Vec<String>> {
         let (settings, name) = (&self.site.settings, self.site.namespace_name(network.id));
         let Some(own) = port::own(network, self.host()) else { return Ok(vec!["it has no DHCP port".to_owned()]) };
-        let Some(netns) = Netns::open(&name)? else { return Ok(vec![format!("namespace {name} is missing")]) };
+        let Some(netns) = Netns::open(&name).await? else { return Ok(vec![format!("namespace {name} is missing")]) };
         let mut problems = self.site.differences(&netns, &port::layout(network, own, settings)).await?;
         problems.extend((!port::covers(own, network)).then(|| "its DHCP port lacks a subnet's address".to_owned()));
-        let directory = self.directory(network.id);
-        let config = dnsmasq::config(network, own, &directory, settings);
-        let files = files_of(&config, &directory);
-        problems.extend(daemon::differences(&self.dnsmasq(network.id), &netns, &config.args, &files));
+        let rendered = self.render(network, own).await?;
+        problems.extend(daemon::differences(&self.dnsmasq(network.id), &netns, &rendered.args, rendered.files).await?);
         Ok(problems)
     }
 }

@@ -1,10 +1,6 @@
 //! One network's actors. The first keeps the port and the namespace, and tells the others what is wanted of them.
 
-use std::{
-    path::{Path, PathBuf},
-    rc::Rc,
-    time::Duration,
-};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::future::OptionFuture;
@@ -27,7 +23,7 @@ use crate::{
         network_info::{NetworkInfo, Port},
     },
     plan::dnsmasq::{
-        self, Config,
+        self, Bindings,
         port::{self, Metadata},
     },
 };
@@ -100,7 +96,7 @@ impl Network {
                     Some(space) => space,
                     None => space.insert(self.open().await?),
                 };
-                if !space.netns().is_named() {
+                if !space.netns().is_named().await? {
                     life.lost("the namespace was deleted");
                     return std::future::pending().await;
                 }
@@ -137,7 +133,7 @@ impl Network {
         &self,
         life: &Life,
         space: &mut Space,
-        network: &NetworkInfo,
+        network: &Arc<NetworkInfo>,
         own: &Port,
         planned: Moment,
         left_out: &mut LeftOut,
@@ -149,23 +145,21 @@ impl Network {
             return Ok(progress.awaited);
         };
 
-        let directory = agent.directory(network.id);
-        let config = dnsmasq::config(network, own, &directory, settings);
-        let left_out = left_out.update(config.refused.iter().cloned().chain(progress.refused.into_values()));
+        let Rendered { args, files, bindings, refused, metadata } = agent.render(network, own).await?;
+        let left_out = left_out.update(refused.into_iter().chain(progress.refused.into_values()));
         life.note(format_args!("{}, {} ports{left_out}", device.name, network.ports.len()));
 
-        let files = files_of(&config, &directory);
         let hooks = Dnsmasq {
             network: network.id,
-            directory,
+            directory: agent.directory(network.id),
             log_directory: dnsmasq::log_directory(network.id, settings),
             device,
-            bindings: config.bindings,
+            bindings,
             ready: agent.ready.clone(),
             planned,
         };
-        self.dnsmasq.give(Order { netns: space.netns().clone(), args: config.args, files, hooks });
-        let scope = port::metadata(network, settings).map(|metadata| match metadata {
+        self.dnsmasq.give(Order { netns: space.netns().clone(), args, files, hooks });
+        let scope = metadata.map(|metadata| match metadata {
             Metadata::Network => Scope::Network(network.id),
             Metadata::Router(router) => Scope::Router(router),
         });
@@ -177,12 +171,12 @@ impl Network {
     async fn clear(&self, life: &Life) -> Result<()> {
         let (id, site) = (self.member.key, &self.agent.site);
         let name = site.namespace_name(id);
-        let netns = Netns::open(&name)?;
+        let netns = Netns::open(&name).await?;
         self.dnsmasq.stop(netns.as_ref()).await?;
         self.metadata.stop(netns.as_ref(), Scope::Network(id)).await?;
         drop(netns);
         site.destroy(&name, life).await?;
-        files::remove(&self.agent.directory(id))
+        files::discard(self.agent.directory(id)).await
     }
 
     /// If this fails and the network is still scheduled here, the next pull of everything leads to another try.
@@ -200,6 +194,27 @@ impl Network {
     }
 }
 
-pub(super) fn files_of(config: &Config, directory: &Path) -> Vec<(PathBuf, String)> {
-    config.files.iter().map(|(name, contents)| (directory.join(name), contents.clone())).collect()
+/// All that depends on every port of a network.
+pub(super) struct Rendered {
+    pub args: Vec<String>,
+    pub files: Arc<[files::Wanted]>,
+    bindings: Arc<Bindings>,
+    refused: Vec<String>,
+    metadata: Option<Metadata>,
+}
+
+impl Agent {
+    /// A large network takes long, so it is rendered off the thread that the actors share.
+    pub(super) async fn render(&self, network: &Arc<NetworkInfo>, own: &Port) -> Result<Rendered> {
+        let (directory, settings) = (self.directory(network.id), self.site.settings.clone());
+        let (network, own) = (network.clone(), own.clone());
+        let rendered = files::blocking(move || {
+            let dnsmasq::Config { args, files, bindings, refused } =
+                dnsmasq::config(&network, &own, &directory, &settings);
+            let file = |(name, text)| files::Wanted { path: directory.join(name), text, private_to: None };
+            let (files, metadata) = (files.into_iter().map(file).collect(), port::metadata(&network, &settings));
+            Ok(Rendered { args, files, bindings: Arc::new(bindings), refused, metadata })
+        });
+        rendered.await
+    }
 }

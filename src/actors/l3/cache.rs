@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tracing::warn;
 
-use super::{Agent, FIP_PREFIX, SNAT_PREFIX, neighbours::News};
+use super::{Agent, FIP_PREFIX, SNAT_PREFIX, holders, neighbours::News};
 use crate::{
     actors::namespace::{
         Roster,
@@ -83,31 +83,27 @@ impl Agent {
             .for_each(|router| self.routers.refresh(router.id));
     }
 
-    /// `afresh` trusts nothing that notifications have kept up to date.
-    async fn pull(&self, routers: &[RouterId], afresh: bool) -> Pulled<RouterId, RouterInfo> {
-        self.news_during_pull.replace(Some(Vec::new()));
+    async fn pull(&self, routers: &[RouterId]) -> Pulled<RouterId, RouterInfo> {
         let mut pulled = Pulled::new();
         for batch in routers.chunks(ROUTERS_PER_CALL) {
-            match self.sync(batch, afresh).await {
+            match self.sync(batch).await {
                 Ok(answered) => pulled.extend(answered),
                 Err(error) => pulled.extend(batch.iter().map(|router| (*router, Err(format!("{error:#}"))))),
             }
         }
-        for news in self.news_during_pull.take().unwrap_or_default() {
-            pulled.values_mut().flatten().flatten().for_each(|router| _ = news.tell(router));
-        }
         pulled
     }
 
-    async fn sync(&self, ids: &[RouterId], afresh: bool) -> Result<Pulled<RouterId, RouterInfo>> {
+    async fn sync(&self, ids: &[RouterId]) -> Result<Pulled<RouterId, RouterInfo>> {
         let call = SyncRouters { host: self.site.settings.common.host.clone(), router_ids: Some(ids.to_vec()) };
-        let mut pulled = pull::read_each::<_, RouterInfo>(self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?);
+        let mut pulled =
+            pull::read_each::<_, RouterInfo>(self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?).await?;
         for id in ids {
             let outcome = pulled.entry(*id).or_insert(Ok(None));
             let Ok(Some(router)) = outcome else { continue };
             if router.gw_port.is_none() && !self.site.settings.l3.handle_internal_only_routers {
                 *outcome = Ok(None);
-            } else if let Err(error) = self.complete(router, afresh).await {
+            } else if let Err(error) = self.complete(router).await {
                 *outcome = Err(format!("{error:#}"));
             }
         }
@@ -115,13 +111,11 @@ impl Agent {
     }
 
     /// Adds what the server's dictionary lacks.
-    async fn complete(&self, router: &mut RouterInfo, afresh: bool) -> Result<()> {
+    async fn complete(&self, router: &mut RouterInfo) -> Result<()> {
         let (settings, mode) = (&self.site.settings, self.site.settings.l3.agent_mode);
         self.elections.correct(router.id, router.ha_state.take());
         if router.distributed {
             ensure!(mode != AgentMode::Legacy, "it is distributed, and this agent's agent_mode is legacy");
-            let earlier = self.routers.get(router.id).filter(|_| !afresh);
-            self.add_neighbours(router, earlier.as_deref()).await.context("the ports on its subnets")?;
         } else {
             ensure!(!router.ha || router.vrrp().is_some(), "it is highly available, and has no HA port here yet");
         }
@@ -157,9 +151,9 @@ impl Agent {
     }
 
     /// Has each `fip-` namespace that nothing asks for looked into.
-    fn adopt_exits(&self, pulled: &Pulled<RouterId, RouterInfo>) {
+    async fn adopt_exits(&self, pulled: &Pulled<RouterId, RouterInfo>) {
         let routers = || pulled.values().flatten().flatten();
-        for network in self.site.owners_by(FIP_PREFIX).iter().filter_map(|id| id.parse::<NetworkId>().ok()) {
+        for network in self.site.owners_by(FIP_PREFIX).await.iter().filter_map(|id| id.parse::<NetworkId>().ok()) {
             let is_needed = routers().filter_map(RouterInfo::agent_gateway).any(|port| port.network_id == network);
             if !(is_needed && self.site.settings.l3.agent_mode != AgentMode::DvrNoExternal)
                 && self.exits.roster.get(network).is_none()
@@ -199,29 +193,24 @@ impl Source for Agent {
 
     async fn everything(&self) -> Result<Pulled<RouterId, RouterInfo>> {
         let call = GetRouterIds { host: self.site.settings.common.host.clone() };
-        let mut pulled = self.pull(&self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?, true).await;
+        let mut pulled = self.pull(&self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?).await;
         self.distrust_ha_ports(&mut pulled).await?;
-        self.adopt_exits(&pulled);
+        self.adopt_exits(&pulled).await;
         // A disabled router needs a subtree only if it has left something on the host.
         pulled.retain(|_, outcome| !matches!(outcome, Ok(None)));
         Ok(pulled)
     }
 
     async fn some(&self, routers: &[RouterId]) -> Pulled<RouterId, RouterInfo> {
-        self.pull(routers, false).await
+        self.pull(routers).await
     }
 
-    fn on_host(&self) -> Vec<String> {
-        let files = files::names_in(&self.radvd_files);
-        let advertised = files.iter().filter_map(|name| name.strip_suffix(".radvd.conf")).map(str::to_owned);
-        let cabled: Vec<_> = self.ledger.borrow().cables().map(|cable| cable.router.to_string()).collect();
-        [
-            advertised.collect(),
-            self.site.owners(),
-            self.site.owners_by(SNAT_PREFIX),
-            files::names_in(&self.ha_files),
-            cabled,
-        ]
-        .concat()
+    async fn on_host(&self) -> Vec<String> {
+        let directories = [self.radvd_files.clone(), self.ha_files.clone(), holders::directory(&self.site.settings)];
+        let listed = files::blocking(move || Ok(directories.map(|directory| files::names_in(&directory))));
+        let [radvd, ha, holders] = listed.await.unwrap_or_default();
+        let advertised = radvd.iter().filter_map(|name| name.strip_suffix(".radvd.conf")).map(str::to_owned).collect();
+        let cabled = self.ledger.borrow().cables().map(|cable| cable.router.to_string()).collect();
+        [advertised, ha, holders, cabled, self.site.owners().await, self.site.owners_by(SNAT_PREFIX).await].concat()
     }
 }

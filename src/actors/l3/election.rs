@@ -1,6 +1,12 @@
 //! An HA router's keepalived, and the actor that tells the server where this host leads.
 
-use std::{collections::BTreeMap, path::PathBuf, rc::Rc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Result;
 use isospin_model::RouterId;
@@ -9,7 +15,7 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Agent;
 use crate::{
@@ -53,7 +59,7 @@ impl Hooks for Restart {
 
     async fn before_start(&self, (): &()) -> Result<()> {
         self.gone.notify_one();
-        files::remove(&self.vrrp_pid_file)
+        files::discard(self.vrrp_pid_file.clone()).await
     }
 }
 
@@ -67,26 +73,29 @@ impl Keepalived {
         self.orders.child()
     }
 
-    pub(super) fn is_running(&self, netns: &Netns) -> bool {
-        Process::find(&self.agent.keepalived(self.router), netns).is_some()
+    pub(super) async fn is_running(&self, netns: &Netns) -> bool {
+        Process::find(&self.agent.keepalived(self.router), netns).await.is_some()
     }
 
-    pub(super) fn order(&self, netns: &Netns, layout: &Layout) {
-        let (args, files) = self.agent.keepalived_order(self.router, netns, layout);
+    pub(super) async fn order(&self, netns: &Netns, layout: &Layout) {
+        let (args, files) = self.agent.keepalived_order(self.router, netns, layout).await;
         let hooks = Restart { vrrp_pid_file: self.agent.vrrp_pid_file(self.router), gone: self.gone.clone() };
         self.orders.give(Order { netns: netns.clone(), args, files, hooks });
     }
 
     /// Notes the election's outcome for the server, and where a stock agent would look for it.
-    pub(super) fn record(&self, leads: bool) -> Result<()> {
+    pub(super) async fn record(&self, leads: bool) -> Result<()> {
         let state = if leads { HaState::Active } else { HaState::Standby };
         if self.agent.elections.get(self.router) != Some(state) {
-            self.retire_stock_monitor()?;
+            self.retire_stock_monitor().await?;
             let file = self.agent.ha_directory(self.router).join("state");
-            files::update(&file, if leads { "primary" } else { "backup" })?;
-            for path in file.ancestors().take(3) {
-                files::own_like(path, &self.agent.site.settings.common.state_path);
-            }
+            let state_path = self.agent.site.settings.common.state_path.clone();
+            let written = files::blocking(move || {
+                files::update(&file, if leads { "primary" } else { "backup" })?;
+                file.ancestors().take(3).for_each(|path| files::own_like(path, &state_path));
+                Ok(())
+            });
+            written.await?;
             info!("this host is {}", if leads { "active" } else { "a standby" });
             // A host that hears its peer late leads for a moment, and must not draw the port bindings to itself.
             let hold = if leads { self.agent.site.settings.l3.ha_vrrp_advert_int } else { Duration::ZERO };
@@ -104,20 +113,36 @@ impl Keepalived {
     pub(super) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
         let directory = self.agent.ha_directory(self.router);
         self.agent.elections.set(self.router, None);
-        if self.orders.may_be_running() || directory.exists() {
-            self.retire_stock_monitor()?;
+        if self.orders.may_be_running().await? || files::any_exists(vec![directory.clone()]).await? {
+            self.retire_stock_monitor().await?;
             self.end(netns).await?;
-            files::remove(&self.agent.vrrp_pid_file(self.router))?;
-            files::remove(&directory)?;
+            files::discard(self.agent.vrrp_pid_file(self.router)).await?;
+            files::discard(directory).await?;
         }
         Ok(())
     }
 
     /// A stock agent leaves a Python process for each router, which watches the election for it.
-    fn retire_stock_monitor(&self) -> Result<()> {
+    async fn retire_stock_monitor(&self) -> Result<()> {
         let pid_file = self.agent.pid_files.join(format!("{}.monitor.pid.{STOCK_MONITOR}-monitor", self.router));
-        Process::terminate_named(&pid_file, &[STOCK_MONITOR, &self.router.to_string()]);
-        files::remove(&pid_file)
+        let router = self.router.to_string();
+        let retired = files::blocking(move || {
+            Process::terminate_named(&pid_file, &[STOCK_MONITOR, &router]);
+            files::remove(&pid_file)
+        });
+        retired.await
+    }
+}
+
+/// Closes the configurations that are already on the host, which hold the VRRP password. Blocks.
+pub(super) fn protect_passwords(ha_files: &Path, state_path: &Path) {
+    let directories = files::names_in(ha_files).into_iter().map(|name| ha_files.join(name));
+    for directory in directories.filter(|directory| !directory.is_symlink()) {
+        for name in files::names_in(&directory).iter().filter(|name| name.starts_with(vrrp::CONFIGURATION)) {
+            if let Err(error) = files::make_private(&directory.join(name), state_path) {
+                warn!("{error:#}");
+            }
+        }
     }
 }
 
@@ -210,20 +235,25 @@ impl Agent {
     }
 
     /// keepalived's arguments and files.
-    pub(super) fn keepalived_order(
+    pub(super) async fn keepalived_order(
         &self,
         router: RouterId,
         netns: &Netns,
         layout: &Layout,
-    ) -> (Vec<String>, Vec<(PathBuf, String)>) {
+    ) -> (Vec<String>, Arc<[files::Wanted]>) {
         let (daemon, directory) = (self.keepalived(router), self.ha_directory(router));
-        let paths = [directory.join("keepalived.conf"), daemon.pid_file.clone(), self.vrrp_pid_file(router)];
+        let paths = [directory.join(vrrp::CONFIGURATION), daemon.pid_file.clone(), self.vrrp_pid_file(router)];
         let [file, pid_file, vrrp_pid_file] = paths.map(|path| path.to_string_lossy().into_owned());
         let mut args = Vec::from(["-P", "-f", &file, "-p", &pid_file, "-r", &vrrp_pid_file, "-D"].map(String::from));
         // A stock agent in debug mode adds the last, which is not worth a fail-over to be rid of.
-        if !Process::find(&daemon, netns).is_some_and(|process| process.runs_with(&args)) {
+        if !Process::find(&daemon, netns).await.is_some_and(|process| process.runs_with(&args)) {
             args.pop();
         }
-        (args, vrrp::keepalived_files(layout, &self.site.settings, &directory))
+        let settings = &self.site.settings;
+        let wanted = vrrp::keepalived_files(layout, settings, &directory).into_iter().map(|(path, text)| {
+            let private_to = path.ends_with(vrrp::CONFIGURATION).then(|| settings.common.state_path.clone());
+            files::Wanted { path, text, private_to }
+        });
+        (args, wanted.collect())
     }
 }

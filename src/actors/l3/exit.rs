@@ -99,7 +99,7 @@ impl Agent {
         let mut keeper = Keeper::open(&self.site, &namespace_name(network)).await?;
         let (mut released, mut left_out) = (self.exits.released.subscribe(), LeftOut::default());
         while let Some(exit) = member.wanted() {
-            if !keeper.netns().is_named() {
+            if !keeper.netns().is_named().await? {
                 life.lost("the namespace was deleted");
                 return std::future::pending().await;
             }
@@ -129,7 +129,7 @@ impl Agent {
     /// Waits for the last cable to go, or for a router to ask after all.
     async fn is_unused(&self, life: &Life, member: &mut Member<NetworkId, Exit>) -> Result<bool> {
         let name = namespace_name(member.key);
-        if Netns::open(&name)?.is_none() {
+        if Netns::open(&name).await?.is_none() {
             return Ok(true);
         }
         let mut space = Space::open(&self.site, &name, false).await?;

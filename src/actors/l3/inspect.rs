@@ -1,11 +1,11 @@
 //! The L3 agent's answers to `isospin explain`, `verify` and `trace`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
 
-use super::{Agent, FIP_PREFIX, SNAT_PREFIX, exit, snat_name};
+use super::{Agent, FIP_PREFIX, exit, snat_name};
 use crate::{
     actors::{daemon, namespace::pull::Source},
     host::{netfilter, netlink::Netlink, netns::Netns},
@@ -14,7 +14,7 @@ use crate::{
         router_info::RouterInfo,
         trace::{self, Arrival},
     },
-    plan::router::{self, Contents},
+    plan::router::{self, Contents, neighbours::Neighbours},
 };
 
 impl Agent {
@@ -38,7 +38,7 @@ impl Agent {
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
         ensure!(self.routers.is_complete(), "the server has not yet said which routers this host runs");
         let stray = |id| Difference::new(format_args!("router {id}"), "it is not run here, but has left something");
-        let mut differences: Vec<_> = self.strays().into_iter().map(stray).collect();
+        let mut differences: Vec<_> = self.strays().await.into_iter().map(stray).collect();
         for router in self.routers.wanted() {
             let problems = self.problems(&router).await?;
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
@@ -48,7 +48,7 @@ impl Agent {
             let (problems, _) = self.examine(&name, &self.plan_exit(&exit)).await?;
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("namespace {name}"), text)));
         }
-        for id in self.site.owners_by(FIP_PREFIX).into_iter().collect::<BTreeSet<_>>() {
+        for id in self.site.owners_by(FIP_PREFIX).await.into_iter().collect::<BTreeSet<_>>() {
             if id.parse().is_ok_and(|network| self.exits.roster.get(network).is_none()) {
                 differences.push(Difference::new(format_args!("namespace {FIP_PREFIX}{id}"), "no router here uses it"));
             }
@@ -57,19 +57,20 @@ impl Agent {
     }
 
     pub(crate) fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
-        self.routers.wanted().iter().find_map(|info| self.plan(info).cross(info, arrival))
-    }
-
-    fn plan(&self, router: &RouterInfo) -> router::Router {
-        router::plan(router, &self.ledger.borrow().allotment(router.id), &self.site.settings)
+        let plan = |info: &RouterInfo| {
+            router::plan(info, &self.ledger.borrow().allotment(info.id), &Neighbours::new(), &self.site.settings)
+        };
+        self.routers.wanted().iter().find_map(|info| plan(info).cross(info, arrival))
     }
 
     /// How a namespace differs from its plan, and whether it stands by.
     async fn examine(&self, name: &str, contents: &Contents) -> Result<(Vec<String>, bool)> {
-        let Some(netns) = Netns::open(name)? else { return Ok((vec![format!("namespace {name} is missing")], false)) };
-        let stands_by = contents.layout.stands_by(&Netlink::watch(&netns).await?.0.observe().await?);
+        let Some(netns) = Netns::open(name).await? else {
+            return Ok((vec![format!("namespace {name} is missing")], false));
+        };
+        let stands_by = contents.layout.stands_by(&Netlink::within(&netns).await?.observe().await?);
         let mut problems = self.site.differences(&netns, &contents.layout).await?;
-        if !netfilter::is_installed(&netns, &contents.rules).await? {
+        if !netfilter::is_installed(&netns, &contents.rules.script()).await? {
             problems.push("the nftables rules are not the wanted ones".to_owned());
         }
         for (parameter, value) in netns.differing_sysctls(contents.sysctls(stands_by)).await? {
@@ -78,15 +79,19 @@ impl Agent {
         Ok((problems, stands_by))
     }
 
-    async fn problems(&self, router: &RouterInfo) -> Result<Vec<String>> {
-        let (id, plan) = (router.id, self.plan(router));
+    async fn problems(&self, router: &Arc<RouterInfo>) -> Result<Vec<String>> {
+        let (id, allotment) = (router.id, self.ledger.borrow().allotment(router.id));
+        let (known, plan) = (self.subnets.neighbours(id), self.plan(router, allotment).await?);
         let (name, snat) = (self.site.namespace_name(id), snat_name(id));
         let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
+        let subnets = router.interfaces.iter().flat_map(|port| &port.fixed_ips).map(|own| own.subnet_id);
+        let unknown = subnets.filter(|subnet| router.distributed && !known.contains_key(subnet));
+        problems.extend(unknown.map(|subnet| format!("the server has not yet said who is on subnet {subnet}")));
         match &plan.snat {
             Some(contents) => {
                 problems.extend(self.examine(&snat, contents).await?.0.iter().map(|text| format!("in {snat}, {text}")));
             }
-            None if Netns::list(SNAT_PREFIX).contains(&id.to_string()) => {
+            None if Netns::open(&snat).await?.is_some() => {
                 problems.push(format!("namespace {snat} is not wanted"));
             }
             None => {}
@@ -96,17 +101,13 @@ impl Agent {
         }
 
         let (gateway_name, layout) = plan.snat.as_ref().map_or((&name, &plan.main.layout), |own| (&snat, &own.layout));
-        if let Some(netns) = Netns::open(gateway_name)?.filter(|_| layout.vrrp.is_some()) {
-            let (args, files) = self.keepalived_order(id, &netns, layout);
-            problems.extend(daemon::differences(&self.keepalived(id), &netns, &args, &files));
+        if let Some(netns) = Netns::open(gateway_name).await?.filter(|_| layout.vrrp.is_some()) {
+            let (args, files) = self.keepalived_order(id, &netns, layout).await;
+            problems.extend(daemon::differences(&self.keepalived(id), &netns, &args, files).await?);
         }
-        if let Some((text, netns)) = plan.radvd.filter(|_| !stands_by).zip(Netns::open(&name)?) {
-            problems.extend(daemon::differences(
-                &self.radvd(id),
-                &netns,
-                &self.radvd_args(id),
-                &[(self.radvd_file(id), text)],
-            ));
+        if let Some((text, netns)) = plan.radvd.filter(|_| !stands_by).zip(Netns::open(&name).await?) {
+            let (args, files) = (self.radvd_args(id), self.radvd_configuration(id, text));
+            problems.extend(daemon::differences(&self.radvd(id), &netns, &args, files).await?);
         }
         Ok(problems)
     }

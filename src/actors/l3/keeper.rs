@@ -9,10 +9,14 @@ use super::announce::Announcements;
 use crate::{
     actors::namespace::{Progress, Site, Space},
     host::{
-        netfilter::{self, RuleChanges},
+        netfilter::{self, RuleChanges, Tracked},
         netns::Netns,
     },
-    plan::router::Contents,
+    plan::router::{
+        Contents,
+        nat::Nat,
+        table::{self, Table},
+    },
     settings::DatapathType,
 };
 
@@ -25,8 +29,11 @@ pub(super) const SPACING: Duration = Duration::from_millis(20);
 pub(super) struct Keeper {
     pub space: Space,
     rule_changes: RuleChanges,
-    /// `None` until the first rules are in; empty after someone has changed them.
-    rules: Option<String>,
+    /// `None` until the first rules are in, and after someone has changed them.
+    rules: Option<Table>,
+    may_have_stock_rules: bool,
+    /// What the tracked connections are known to agree with.
+    nat: Option<Nat>,
     sysctls: Vec<(String, &'static str)>,
     announcements: Announcements,
     stood_by: bool,
@@ -36,8 +43,17 @@ impl Keeper {
     pub(super) async fn open(site: &Rc<Site>, name: &str) -> Result<Self> {
         let space = Space::open(site, name, site.settings.ovs.datapath_type == DatapathType::Netdev).await?;
         let rule_changes = RuleChanges::watch(space.netns()).await?;
-        let (sysctls, announcements) = Default::default();
-        Ok(Self { space, rule_changes, rules: None, sysctls, announcements, stood_by: false })
+        let (rules, nat, sysctls, announcements) = Default::default();
+        Ok(Self {
+            space,
+            rule_changes,
+            rules,
+            may_have_stock_rules: true,
+            nat,
+            sysctls,
+            announcements,
+            stood_by: false,
+        })
     }
 
     pub(super) fn netns(&self) -> &Netns {
@@ -50,6 +66,9 @@ impl Keeper {
         let (netns, layout) = (self.netns().clone(), &contents.layout);
         if self.rules.as_ref() != Some(&contents.rules) {
             self.install(contents).await?;
+        }
+        if self.nat.as_ref() != Some(&contents.nat) {
+            self.forget_stale_connections(&contents.nat).await?;
         }
         if self.sysctls.is_empty() {
             // Some decide what the kernel gives a new device.
@@ -73,21 +92,44 @@ impl Keeper {
             self.announcements.add(&progress.added, proxied);
             self.announcements.send(&netns, layout).await;
         }
+        // A packet that came between the rules and the routes has opened its connection along the old way.
+        if progress.rerouted {
+            self.forget_stale_connections(&contents.nat).await?;
+        }
         Ok(progress)
     }
 
     async fn install(&mut self, contents: &Contents) -> Result<()> {
-        netfilter::install(self.netns(), &contents.rules).await?;
-        if self.rules.is_none() {
+        // The new rules know nothing of a device that goes, and would let anything leave by it.
+        self.space.silence_strays(&contents.layout).await?;
+        let script = match self.rules.take().filter(|_| !self.rule_changes.forget()) {
+            Some(installed) => contents.rules.script_from(&installed),
+            None => {
+                self.nat = None;
+                contents.rules.script()
+            }
+        };
+        netfilter::install(self.netns(), &script).await?;
+        if std::mem::take(&mut self.may_have_stock_rules) {
             netfilter::remove_stock_chains(self.netns()).await?;
         }
         self.rule_changes.forget();
         self.rules = Some(contents.rules.clone());
-        let nat = contents.nat.clone();
-        match netfilter::forget_connections(self.netns(), move |connection| nat.forbids(connection)).await? {
-            0 => {}
-            count => info!(count, "ended connections that had lost their translation"),
+        Ok(())
+    }
+
+    async fn forget_stale_connections(&mut self, nat: &Nat) -> Result<()> {
+        let (netns, wanted) = (self.space.netns(), nat.clone());
+        let stale = Tracked::find(netns, move |connection| wanted.forbids(connection)).await?;
+        if let Some(script) = table::script_before_forgetting(&stale.connections) {
+            netfilter::install(netns, &script).await?;
+            self.rule_changes.forget();
         }
+        match stale.forget(netns).await? {
+            0 => {}
+            count => info!(count, "forgot connections whose translation has changed"),
+        }
+        self.nat = Some(nat.clone());
         Ok(())
     }
 
@@ -95,7 +137,7 @@ impl Keeper {
     pub(super) async fn disturbed(&mut self) -> Result<()> {
         tokio::select! {
             disturbed = self.space.disturbed() => disturbed,
-            changed = self.rule_changes.any() => changed.map(|()| self.rules = Some(String::new())),
+            changed = self.rule_changes.any() => changed.map(|()| self.rules = None),
             () = self.announcements.due() => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
     ops::Range,
-    path::PathBuf,
+    path::Path,
     str::FromStr,
 };
 
@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use isospin_model::RouterId;
 
+use super::Agent;
 use crate::{
     host::files,
     msgs::router_info::RouterInfo,
@@ -25,23 +26,24 @@ use crate::{
 const PRIORITIES: Range<u32> = 32768..72768;
 
 pub(super) struct Ledger {
-    state_path: PathBuf,
     cables: BTreeMap<RouterId, Ipv4Net>,
     priorities: BTreeMap<Ipv4Addr, u32>,
     /// The file does not say whose a floating IP is, so an entry from an earlier run has no owner until it is claimed.
     owners: BTreeMap<Ipv4Addr, RouterId>,
-    is_saved: bool,
+    /// How many changes there have been, and how many of them are on disk.
+    changes: u64,
+    saved: u64,
 }
 
 impl Ledger {
     const CABLES: &str = "fip-linklocal-networks";
     const PRIORITIES: &str = "fip-priorities";
 
-    pub(super) fn read(state_path: PathBuf) -> Self {
+    pub(super) fn read(state_path: &Path) -> Self {
         let mut cables: BTreeMap<_, Ipv4Net> = entries(&files::salvage(&state_path.join(Self::CABLES)));
         cables.retain(|_, pair| pair.prefix_len() == 31 && CABLE_ADDRESSES.contains(&*pair));
         let priorities = entries(&files::salvage(&state_path.join(Self::PRIORITIES)));
-        Self { state_path, cables, priorities, owners: BTreeMap::new(), is_saved: true }
+        Self { cables, priorities, owners: BTreeMap::new(), changes: 0, saved: 0 }
     }
 
     pub(super) fn cables(&self) -> impl Iterator<Item = Cabling> {
@@ -60,51 +62,71 @@ impl Ledger {
             let is_free = |pair: &Ipv4Net| !self.cables.values().any(|taken| taken.trunc() == *pair);
             let pair = CABLE_ADDRESSES.subnets(31)?.find(is_free).context("the host has too many routers")?;
             self.cables.insert(router.id, pair);
-            self.is_saved = false;
+            self.changes += 1;
         }
         let local = distributed::local_floating_ips(router, settings);
-        self.hold(router.id, &local.iter().map(|ip| ip.floating_ip_address).collect::<Vec<_>>())?;
-        self.save().map(|()| self.allotment(router.id))
+        self.hold(router.id, &local.iter().map(|ip| ip.floating_ip_address).collect())?;
+        Ok(self.allotment(router.id))
     }
 
     /// For a router whose cable is gone.
     pub(super) fn release(&mut self, router: RouterId) -> Result<()> {
-        self.is_saved &= self.cables.remove(&router).is_none();
-        self.hold(router, &[])?;
-        self.save()
+        self.changes += u64::from(self.cables.remove(&router).is_some());
+        self.hold(router, &BTreeSet::new())
     }
 
-    fn hold(&mut self, router: RouterId, addresses: &[Ipv4Addr]) -> Result<()> {
+    fn hold(&mut self, router: RouterId, addresses: &BTreeSet<Ipv4Addr>) -> Result<()> {
         for (address, _) in
             self.owners.extract_if(.., |address, owner| *owner == router && !addresses.contains(address))
         {
-            self.is_saved &= self.priorities.remove(&address).is_none();
+            self.changes += u64::from(self.priorities.remove(&address).is_some());
         }
-        for address in addresses {
-            self.owners.insert(*address, router);
-            if self.priorities.contains_key(address) {
-                continue;
-            }
-            if self.priorities.len() >= PRIORITIES.len() {
-                self.priorities.retain(|address, _| self.owners.contains_key(address));
-            }
-            let taken: BTreeSet<_> = self.priorities.values().collect();
-            let priority = { PRIORITIES }.find(|priority| !taken.contains(priority));
-            self.priorities.insert(*address, priority.context("the host has too many floating IPs")?);
-            self.is_saved = false;
+        self.owners.extend(addresses.iter().map(|address| (*address, router)));
+        let new: Vec<_> = addresses.iter().filter(|address| !self.priorities.contains_key(address)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        if self.priorities.len() + new.len() > PRIORITIES.len() {
+            self.priorities.retain(|address, _| self.owners.contains_key(address));
+        }
+        let taken: BTreeSet<_> = self.priorities.values().copied().collect();
+        let mut free = PRIORITIES.filter(|priority| !taken.contains(priority));
+        for address in new {
+            self.priorities.insert(*address, free.next().context("the host has too many floating IPs")?);
+            self.changes += 1;
         }
         Ok(())
     }
 
-    fn save(&mut self) -> Result<()> {
-        if !self.is_saved {
-            for (name, text) in [(Self::CABLES, lines(&self.cables)), (Self::PRIORITIES, lines(&self.priorities))] {
-                let file = self.state_path.join(name);
-                files::update(&file, &text)?;
-                files::own_like(&file, &self.state_path);
+    /// The files' names and contents.
+    fn files(&self) -> [(&'static str, String); 2] {
+        [(Self::CABLES, lines(&self.cables)), (Self::PRIORITIES, lines(&self.priorities))]
+    }
+}
+
+impl Agent {
+    /// Returns once every change to the ledger so far is on disk.
+    pub(super) async fn save_ledger(&self) -> Result<()> {
+        // A write outlives an actor that is stopped, and must not overtake the next.
+        let turn = self.saving_ledger.clone().lock_owned().await;
+        let (changes, contents) = {
+            let ledger = self.ledger.borrow();
+            if ledger.saved == ledger.changes {
+                return Ok(());
             }
-            self.is_saved = true;
-        }
+            (ledger.changes, ledger.files())
+        };
+        let state_path = self.site.settings.common.state_path.clone();
+        let written = files::blocking(move || {
+            for (name, text) in contents {
+                let file = state_path.join(name);
+                files::update(&file, &text)?;
+                files::own_like(&file, &state_path);
+            }
+            Ok(turn)
+        });
+        let _turn = written.await?;
+        self.ledger.borrow_mut().saved = changes;
         Ok(())
     }
 }
@@ -131,15 +153,15 @@ mod tests {
         std::fs::write(state.path().join(Ledger::PRIORITIES), "192.0.2.7,32768\n192.0.2.8,many\n").unwrap();
         let [known, new] = [7, 8].map(|last| Ipv4Addr::new(192, 0, 2, last));
 
-        let mut ledger = Ledger::read(state.path().into());
-        ledger.hold(router, &[new, known]).unwrap();
+        let mut ledger = Ledger::read(state.path());
+        ledger.hold(router, &[new, known].into()).unwrap();
         let allotment = ledger.allotment(router);
         assert_eq!((allotment.cable, ledger.allotment(other).cable), (Some([169, 254, 77, 200].into()), None));
         assert_eq!(allotment.priorities, [(known, 32768), (new, 32769)].into());
 
-        ledger.hold(other, &[new]).unwrap();
+        ledger.hold(other, &[new].into()).unwrap();
         ledger.release(router).unwrap();
-        let saved = [Ledger::CABLES, Ledger::PRIORITIES].map(|name| files::salvage(&state.path().join(name)));
+        let saved = ledger.files().map(|(_, text)| text);
         assert_eq!(saved, ["", "192.0.2.8,32769\n"]);
     }
 }

@@ -4,10 +4,12 @@ mod announce;
 mod cache;
 mod election;
 mod exit;
+pub(crate) mod holders;
 mod inspect;
 mod keeper;
 mod ledger;
 mod neighbours;
+mod pairs;
 mod router;
 mod status;
 
@@ -23,7 +25,7 @@ use election::Elections;
 use exit::Exits;
 use isospin_model::RouterId;
 use ledger::Ledger;
-use neighbours::News;
+use neighbours::Subnets;
 pub(crate) use router::Router;
 use serde_json::json;
 
@@ -33,6 +35,7 @@ use crate::{
     host::{
         checks,
         daemon::{Daemon, Daemons},
+        files,
         netns::Netns,
         program::{NFT, RADVD},
     },
@@ -41,6 +44,7 @@ use crate::{
         router_info::RouterInfo,
         topics,
     },
+    plan::router::{self as plan, distributed::Allotment},
     settings::{AgentMode, Settings},
 };
 
@@ -63,8 +67,8 @@ pub(crate) struct Agent {
     has_rebooted: Cell<bool>,
     exits: Exits,
     ledger: RefCell<Ledger>,
-    /// The answer to a pull may be older than these.
-    news_during_pull: RefCell<Option<Vec<News>>>,
+    saving_ledger: Arc<tokio::sync::Mutex<()>>,
+    subnets: Subnets,
 }
 
 impl Agent {
@@ -77,18 +81,21 @@ impl Agent {
         let pid_files = path::absolute(settings.common.state_path.join("external/pids"))?;
         checks::writable(&radvd_files, "state_path or ra_confs")?;
         checks::writable(&pid_files, "state_path")?;
+        let ha_files = path::absolute(&settings.l3.ha_confs_path)?;
+        election::protect_passwords(&ha_files, &settings.common.state_path);
         Ok(Rc::new(Self {
             site,
             routers: Roster::new(),
             bus: bus.clone(),
             radvd_files,
             pid_files,
-            ha_files: path::absolute(&settings.l3.ha_confs_path)?,
+            ha_files,
             elections: Elections::default(),
             has_rebooted: Cell::new(Netns::list(NAMESPACE_PREFIX).is_empty()),
             exits: Exits::new(),
-            ledger: RefCell::new(Ledger::read(settings.common.state_path.clone())),
-            news_during_pull: RefCell::default(),
+            ledger: RefCell::new(Ledger::read(&settings.common.state_path)),
+            saving_ledger: Arc::default(),
+            subnets: Subnets::new(),
         }))
     }
 
@@ -123,6 +130,17 @@ impl Agent {
 
     fn radvd_file(&self, router: RouterId) -> PathBuf {
         self.radvd_files.join(format!("{router}.radvd.conf"))
+    }
+
+    fn radvd_configuration(&self, router: RouterId, text: String) -> Arc<[files::Wanted]> {
+        [files::Wanted { path: self.radvd_file(router), text, private_to: None }].into()
+    }
+
+    /// Plans off the thread that the actors share, since a router may have many neighbours and forwardings.
+    async fn plan(&self, router: &Arc<RouterInfo>, allotment: Allotment) -> Result<plan::Router> {
+        let (router, settings) = (router.clone(), self.site.settings.clone());
+        let neighbours = self.subnets.neighbours(router.id);
+        files::blocking(move || Ok(plan::plan(&router, &allotment, &neighbours, &settings))).await
     }
 
     fn radvd_args(&self, router: RouterId) -> Vec<String> {

@@ -1,89 +1,352 @@
-//! Who is on a distributed router's subnets. It is pulled once, and then follows the server's notifications.
+//! The actor that follows the ports on one router's subnets.
+//!
+//! A distributed router needs them for its neighbour entries. A gateway needs them to forget the connections of an
+//! address that changes hands. Each router pulls its own, so that a large subnet holds up no other router.
 
-use std::{collections::BTreeMap, net::IpAddr};
-
-use anyhow::Result;
-use isospin_model::{Mac, SubnetId};
-use serde::Deserialize;
-
-use super::Agent;
-use crate::msgs::{
-    Target,
-    l3::{ArpChange, ArpEntry, GetPortsBySubnet, single_address},
-    owners,
-    router_info::{Neighbour, RouterInfo},
-    topics,
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
 };
 
-/// Ports whose addresses are answered for elsewhere, or by another MAC address than their own.
-const NOT_NEIGHBOURS: [&str; 5] = [
-    owners::ROUTER_INTERFACE,
-    owners::DISTRIBUTED_INTERFACE,
-    owners::REPLICATED_INTERFACE,
-    "neutron:LOADBALANCER",
-    "neutron:LOADBALANCERV2",
-];
+use anyhow::Result;
+use futures::{FutureExt, future::OptionFuture};
+use isospin_model::{PortId, RouterId, SubnetId};
+use isospin_supervision::{Backoff, Life};
+use serde::Deserialize;
+use tokio::{
+    sync::{Notify, Semaphore, broadcast, watch},
+    time::sleep,
+};
 
+use super::{Agent, holders::Ownership, keeper::SPACING};
+use crate::{
+    actors::namespace::Member,
+    bus::Endpoint,
+    host::files,
+    msgs::{
+        Failure, Target,
+        l3::{ArpChange, ArpEntry, GetPortsBySubnet},
+        objects::{self, Object, Port},
+        resources::{Event, Push, ResourceType},
+        router_info::{Neighbour, RouterInfo},
+        topics,
+    },
+    plan::router::{
+        self as plan,
+        neighbours::{Listings, Neighbours},
+    },
+};
+
+/// A router that falls further behind pulls its subnets again.
+const QUEUED_MESSAGES: usize = 4096;
+const AWAITED_PULLS_AT_ONCE: usize = 8;
+const ROUTINE_PULLS_AT_ONCE: usize = 2;
+const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+
+/// What one of the server's messages says.
 pub(super) enum News {
     Came(ArpChange),
     Went(ArpChange),
+    Updated(Vec<Port>),
+    Deleted(Vec<PortId>),
 }
 
-impl News {
-    fn change(&self) -> &ArpChange {
-        let (Self::Came(change) | Self::Went(change)) = self;
-        change
+/// What the routers' actors share.
+pub(super) struct Subnets {
+    news: broadcast::Sender<Arc<News>>,
+    known: RefCell<BTreeMap<RouterId, Neighbours>>,
+    /// For pulls without which a router lacks neighbour entries.
+    awaited_pulls: Semaphore,
+    routine_pulls: Semaphore,
+}
+
+impl Subnets {
+    pub(super) fn new() -> Self {
+        Self {
+            news: broadcast::Sender::new(QUEUED_MESSAGES),
+            known: RefCell::default(),
+            awaited_pulls: Semaphore::new(AWAITED_PULLS_AT_ONCE),
+            routine_pulls: Semaphore::new(ROUTINE_PULLS_AT_ONCE),
+        }
     }
 
-    /// Says whether the router changed.
-    pub(super) fn tell(&self, router: &mut RouterInfo) -> bool {
-        let ArpChange { router_id, arp_table: ArpEntry { ip_address, mac_address, subnet_id } } = *self.change();
-        let Some(known) = router.neighbours.get_mut(&subnet_id).filter(|_| router.id == router_id) else {
-            return false;
-        };
-        match self {
-            Self::Came(_) => known.insert(ip_address, mac_address) != Some(mac_address),
-            // The address may already be another port's.
-            Self::Went(_) => known.get(&ip_address) == Some(&mac_address) && known.remove(&ip_address).is_some(),
-        }
+    pub(super) fn neighbours(&self, router: RouterId) -> Neighbours {
+        self.known.borrow().get(&router).cloned().unwrap_or_default()
     }
 }
 
 impl Agent {
     pub(super) fn hear(&self, news: News) {
-        self.routers.modify(news.change().router_id, |router| news.tell(router));
-        if let Some(missed) = self.news_during_pull.borrow_mut().as_mut() {
-            missed.push(news);
-        }
+        self.subnets.news.send(Arc::new(news)).ok();
     }
 
-    /// Asks the server about the subnets that `earlier` knows nothing of.
-    pub(super) async fn add_neighbours(&self, router: &mut RouterInfo, earlier: Option<&RouterInfo>) -> Result<()> {
-        for subnet_id in router.interfaces.iter().flat_map(|port| &port.fixed_ips).map(|fixed| fixed.subnet_id) {
-            let known = match earlier.and_then(|earlier| earlier.neighbours.get(&subnet_id)) {
-                Some(known) => known.clone(),
-                None => {
-                    let call = GetPortsBySubnet { host: self.site.settings.common.host.clone(), subnet_id };
-                    let ports = self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
-                    addresses(ports.iter().map(Neighbour::deserialize).collect::<Result<_, _>>()?, subnet_id)
+    /// Takes the pushes that are meant for OVS agents, in whichever version those have asked for.
+    pub(crate) fn port_endpoint(self: &Rc<Self>) -> Endpoint {
+        let (agent, kind) = (self.clone(), ResourceType::Port);
+        let topics = kind.versions().iter().map(|&version| kind.topic(version));
+        Endpoint::fanouts("ports", topics).on(move |push: Push| {
+            let agent = agent.clone();
+            async move {
+                if agent.subnets.news.receiver_count() > 0 {
+                    agent.hear(files::blocking(move || Ok(read(&push))).await.map_err(Failure::internal)?);
                 }
-            };
-            router.neighbours.insert(subnet_id, known);
-        }
-        Ok(())
+                Ok(())
+            }
+        })
     }
 }
 
-/// An address pair outranks the port that only reserves its address.
-fn addresses(mut ports: Vec<Neighbour>, subnet: SubnetId) -> BTreeMap<IpAddr, Mac> {
-    ports.retain(|port| !NOT_NEIGHBOURS.contains(&port.device_owner.as_str()));
-    ports.sort_by_key(|port| port.mac_address);
-    let fixed = ports.iter().flat_map(|port| {
-        port.fixed_ips
-            .iter()
-            .filter(|fixed| fixed.subnet_id == subnet)
-            .map(|fixed| (fixed.ip_address, port.mac_address))
-    });
-    let pairs = ports.iter().flat_map(|port| &port.allowed_address_pairs);
-    fixed.chain(pairs.filter_map(|pair| Some((single_address(&pair.ip_address)?, pair.mac_address)))).collect()
+fn read(push: &Push) -> News {
+    let primitives = push.resource_list.iter();
+    if push.event_type == Event::Deleted {
+        News::Deleted(primitives.filter_map(|it| objects::id_of(it).ok()).map(PortId).collect())
+    } else {
+        News::Updated(primitives.filter_map(|it| Port::read(it).ok()).collect())
+    }
+}
+
+/// What outlasts a restart of the actor.
+#[derive(Clone)]
+pub(super) struct Follower {
+    pub agent: Rc<Agent>,
+    pub member: Member<RouterId, RouterInfo>,
+    pub pulls: watch::Receiver<u64>,
+    /// Rung when the router's neighbours have changed.
+    pub changed: Rc<Notify>,
+}
+
+/// What one incarnation knows.
+struct Following {
+    follower: Follower,
+    router: Arc<RouterInfo>,
+    subnets: BTreeSet<SubnetId>,
+    /// Those to pull.
+    stale: BTreeSet<SubnetId>,
+    /// `None` where the router has no gateway.
+    ownership: Option<Ownership>,
+}
+
+impl Follower {
+    pub(super) async fn run(mut self, life: Life) -> Result<()> {
+        loop {
+            match self.member.wanted() {
+                Some(router) if self.is_needed(&router) => {
+                    let (follower, (subnets, stale)) = (self.clone(), Default::default());
+                    Following { follower, router, subnets, stale, ownership: None }.run(&life).await?;
+                }
+                _ => {
+                    life.note("not needed");
+                    life.ready();
+                    Ownership::discard(&self.agent, self.member.key).await?;
+                    self.member.changed().await;
+                }
+            }
+        }
+    }
+
+    fn is_needed(&self, router: &RouterInfo) -> bool {
+        router.distributed || plan::has_gateway(router, &self.agent.site.settings)
+    }
+}
+
+impl Following {
+    /// Returns when the router no longer needs it.
+    async fn run(&mut self, life: &Life) -> Result<()> {
+        let agent = self.follower.agent.clone();
+        let mut news = agent.subnets.news.subscribe();
+        // The place in a queue is kept while news is heard.
+        let (mut turn, mut queued_as, mut failures) = (None, None, 0);
+        self.follower.pulls.mark_unchanged();
+        self.adopt(self.router.clone()).await?;
+        loop {
+            if let Some(ownership) = &mut self.ownership {
+                ownership.settle(&agent, &self.router).await?;
+            }
+            life.note(format_args!("{} subnets", self.subnets.len()));
+            let next = self.next_pull();
+            let is_awaited = next.map(|(is_awaited, _)| is_awaited);
+            if std::mem::replace(&mut queued_as, is_awaited) != is_awaited {
+                let queues = &agent.subnets;
+                turn = is_awaited.map(|is_awaited| {
+                    let queue = if is_awaited { &queues.awaited_pulls } else { &queues.routine_pulls };
+                    let pause = (failures > 0).then(|| RETRY.delay(failures - 1));
+                    Box::pin(OptionFuture::from(pause.map(sleep)).then(move |_| queue.acquire()))
+                });
+            }
+            if next.is_none() {
+                life.ready();
+            }
+
+            tokio::select! {
+                () = self.follower.member.changed() => match self.follower.member.wanted() {
+                    Some(router) if self.follower.is_needed(&router) => self.adopt(router).await?,
+                    _ => return Ok(()),
+                },
+                changed = self.follower.pulls.changed() => {
+                    changed?;
+                    self.stale.clone_from(&self.subnets);
+                }
+                first = news.recv() => {
+                    let mut batch = vec![first.ok()];
+                    batch.extend((0..news.len()).map(|_| news.try_recv().ok()));
+                    if self.hear(batch) {
+                        self.follower.changed.notify_one();
+                        sleep(SPACING).await;
+                    }
+                }
+                Some(permit) = OptionFuture::from(turn.as_mut()) => {
+                    let _permit = permit?;
+                    (turn, queued_as) = (None, None);
+                    let Some((_, subnet)) = next else { continue };
+                    failures = match self.pull(subnet).await {
+                        Ok(()) => 0,
+                        Err(error) => {
+                            life.waiting(format_args!("the ports of subnet {subnet}: {error:#}"));
+                            failures + 1
+                        }
+                    };
+                }
+            }
+        }
+    }
+
+    /// A subnet to pull, and whether the router's neighbour entries wait for it.
+    fn next_pull(&self) -> Option<(bool, SubnetId)> {
+        let known = self.follower.agent.subnets.neighbours(self.router.id);
+        self.stale.iter().map(|subnet| (self.router.distributed && !known.contains_key(subnet), *subnet)).max()
+    }
+
+    async fn adopt(&mut self, router: Arc<RouterInfo>) -> Result<()> {
+        let agent = self.follower.agent.clone();
+        let has_gateway = plan::has_gateway(&router, &agent.site.settings);
+        if (has_gateway && self.ownership.is_none()) || router.distributed != self.router.distributed {
+            self.subnets.clear();
+        }
+        if !has_gateway {
+            self.ownership = None;
+            Ownership::discard(&agent, router.id).await?;
+        } else if self.ownership.is_none() {
+            self.ownership = Some(Ownership::read(&agent, router.id).await?);
+        }
+
+        let addresses = router.interfaces.iter().flat_map(|port| &port.fixed_ips);
+        let needed = addresses.filter(|own| router.distributed || own.ip_address.is_ipv4());
+        let subnets: BTreeSet<_> = needed.map(|own| own.subnet_id).collect();
+        self.stale = &(&self.stale & &subnets) | &(&subnets - &self.subnets);
+        self.with_neighbours(|known| known.retain(|subnet, _| subnets.contains(subnet)));
+        (self.router, self.subnets) = (router, subnets);
+        Ok(())
+    }
+
+    fn with_neighbours<T>(&self, change: impl FnOnce(&mut Neighbours) -> T) -> T {
+        change(self.follower.agent.subnets.known.borrow_mut().entry(self.router.id).or_default())
+    }
+
+    /// News that comes meanwhile waits, and is laid over the answer.
+    async fn pull(&mut self, subnet_id: SubnetId) -> Result<()> {
+        let agent = self.follower.agent.clone();
+        let call = GetPortsBySubnet { host: agent.site.settings.common.host.clone(), subnet_id };
+        let answer = agent.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
+        let read = files::blocking(move || {
+            let ports: Vec<_> = answer.iter().map(Neighbour::deserialize).collect::<Result<_, _>>()?;
+            let holds = |port: &Neighbour| {
+                let here = port.fixed_ips.iter().filter(|fixed| fixed.subnet_id == subnet_id);
+                here.filter_map(|fixed| Some((ipv4(fixed.ip_address)?, port.id))).collect::<Vec<_>>()
+            };
+            Ok((Arc::new(Listings::of(&ports, subnet_id)), ports.iter().flat_map(holds).collect()))
+        });
+        let (listings, held) = read.await?;
+        if self.router.distributed
+            && self.with_neighbours(|known| known.insert(subnet_id, listings.clone())) != Some(listings)
+        {
+            self.follower.changed.notify_one();
+        }
+        if let Some(ownership) = &mut self.ownership {
+            ownership.assign(held).await?;
+        }
+        self.stale.remove(&subnet_id);
+        Ok(())
+    }
+
+    /// Says whether the neighbours changed. `None` stands for news that was missed.
+    fn hear(&mut self, batch: Vec<Option<Arc<News>>>) -> bool {
+        let mut changed = false;
+        for news in batch {
+            match news.as_deref() {
+                Some(News::Came(change)) => changed |= self.set_listed(change, true),
+                Some(News::Went(change)) => changed |= self.set_listed(change, false),
+                Some(News::Updated(ports)) => ports.iter().for_each(|port| self.port_updated(port)),
+                Some(News::Deleted(ports)) => {
+                    if let Some(ownership) = &mut self.ownership {
+                        ports.iter().for_each(|port| ownership.holders.set(*port, &BTreeSet::new()));
+                    }
+                }
+                None => self.stale.clone_from(&self.subnets),
+            }
+        }
+        changed
+    }
+
+    fn set_listed(&mut self, change: &ArpChange, is_listed: bool) -> bool {
+        let ArpEntry { ip_address, mac_address, subnet_id } = change.arp_table;
+        if change.router_id != self.router.id {
+            return false;
+        }
+        let mut known = self.follower.agent.subnets.known.borrow_mut();
+        let listings = known.get_mut(&self.router.id).and_then(|known| known.get_mut(&subnet_id));
+        let Some(listings) = listings.filter(|it| it.contains(ip_address, mac_address) != is_listed) else {
+            return false;
+        };
+        if is_listed {
+            Arc::make_mut(listings).add(ip_address, mac_address);
+        } else {
+            // A stock server withdraws a pair without looking whether another port lists the same.
+            if listings.is_pair(ip_address, mac_address) {
+                self.stale.insert(subnet_id);
+            }
+            Arc::make_mut(listings).remove(ip_address, mac_address);
+        }
+        true
+    }
+
+    fn port_updated(&mut self, port: &Port) {
+        let beside = || self.router.interfaces.iter().filter(|own| own.network_id == port.network_id);
+        if beside().next().is_none() {
+            return;
+        }
+        if let Some(ownership) = &mut self.ownership {
+            let here = port.subnets.iter().filter(|(_, subnet)| self.subnets.contains(subnet));
+            ownership.holders.set(port.id, &here.filter_map(|(address, _)| ipv4(*address)).collect());
+        }
+        // A stock server says nothing of a pair whose address no port reserves.
+        if !port.admin_state_up || port.bindings.iter().all(|binding| binding.segment.is_none()) {
+            return;
+        }
+        let known = self.follower.agent.subnets.neighbours(self.router.id);
+        for pair in port.allowed_address_pairs.iter().filter(|it| it.ip.prefix_len() == it.ip.max_prefix_len()) {
+            for own in beside() {
+                let Some(subnet) = own.subnets.iter().find(|subnet| subnet.cidr.contains(&pair.ip)) else { continue };
+                let ids = own.fixed_ips.iter().filter(|it| subnet.cidr.contains(&it.ip_address)).map(|it| it.subnet_id);
+                self.stale
+                    .extend(ids.filter(|id| known.get(id).is_some_and(|it| !it.is_pair(pair.ip.addr(), pair.mac))));
+            }
+        }
+    }
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.follower.agent.subnets.known.borrow_mut().remove(&self.router.id);
+    }
+}
+
+fn ipv4(address: IpAddr) -> Option<Ipv4Addr> {
+    match address {
+        IpAddr::V4(address) => Some(address),
+        IpAddr::V6(_) => None,
+    }
 }

@@ -6,15 +6,20 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 use isospin_model::RouterId;
 use isospin_supervision::{Child, Life};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tracing::info;
 
 use super::{
     Agent, SNAT_PREFIX,
     election::Keepalived,
     exit,
+    holders::Ownership,
     keeper::{Keeper, PATIENCE, RETRY, SPACING},
-    snat_name,
+    neighbours::Follower,
+    pairs, snat_name,
     status::{self, Working},
 };
 use crate::{
@@ -38,6 +43,8 @@ pub(crate) struct Router {
     keepalived: Rc<Keepalived>,
     metadata: MetadataSlot,
     working: watch::Sender<Working>,
+    neighbours_changed: Rc<Notify>,
+    pairs: watch::Sender<pairs::Wanted>,
 }
 
 /// What one incarnation holds and has done.
@@ -54,7 +61,8 @@ impl Router {
         let radvd = Orders::new(agent.radvd(member.key), &agent.site);
         let keepalived = Rc::new(Keepalived::new(agent, member.key));
         let metadata = MetadataSlot::new(&agent.site.settings);
-        Self { agent: agent.clone(), member, radvd, keepalived, metadata, working: watch::Sender::new(None) }
+        let (working, pairs, neighbours_changed) = (watch::Sender::new(None), watch::Sender::new(None), Rc::default());
+        Self { agent: agent.clone(), member, radvd, keepalived, metadata, working, neighbours_changed, pairs }
     }
 
     pub(crate) fn namespace(&self) -> Child {
@@ -69,6 +77,19 @@ impl Router {
         Child::task("floating-ips", move |life| {
             status::run(life, bus.clone(), id, working.clone(), is_distributed.clone())
         })
+    }
+
+    /// `pulls` ticks when everything is to be pulled again.
+    pub(crate) fn neighbours(&self, pulls: watch::Receiver<u64>) -> Child {
+        let (agent, member, changed) = (self.agent.clone(), self.member.clone(), self.neighbours_changed.clone());
+        let follower = Follower { agent, member, pulls, changed };
+        Child::task("neighbours", move |life| follower.clone().run(life))
+    }
+
+    /// Only a distributed router's copies have to be told who holds an address.
+    pub(crate) fn address_pairs(&self) -> Option<Child> {
+        let (wanted, mode) = (self.pairs.subscribe(), self.agent.site.settings.l3.agent_mode);
+        (mode != AgentMode::Legacy).then(|| Child::task("address-pairs", move |life| pairs::run(life, wanted.clone())))
     }
 
     /// Only an agent that can have a gateway holds elections.
@@ -99,18 +120,23 @@ impl Router {
     async fn serve(&mut self, life: &Life) -> Result<()> {
         let (id, site) = (self.member.key, self.agent.site.clone());
         let main = Keeper::open(&site, &site.namespace_name(id)).await?;
-        let may_have_snat = site.owners_by(SNAT_PREFIX).contains(&id.to_string());
+        let may_have_snat = site.owners_by(SNAT_PREFIX).await.contains(&id.to_string());
         let mut running = Running { main, snat: None, may_have_snat, left_out: LeftOut::default() };
         let mut open_exits = self.agent.exits.open.subscribe();
 
         while let Some(router) = self.member.wanted() {
-            if [&running.main].into_iter().chain(&running.snat).any(|keeper| !keeper.netns().is_named()) {
-                life.lost("the namespace was deleted");
-                return std::future::pending().await;
+            for keeper in [&running.main].into_iter().chain(&running.snat) {
+                if !keeper.netns().is_named().await? {
+                    life.lost("the namespace was deleted");
+                    return std::future::pending().await;
+                }
             }
             open_exits.mark_unchanged();
             let allotment = self.agent.ledger.borrow_mut().allot(&router, &site.settings)?;
-            let mut plan = plan::plan(&router, &allotment, &site.settings);
+            if router.distributed {
+                self.agent.save_ledger().await?;
+            }
+            let mut plan = self.agent.plan(&router, allotment).await?;
             self.prepare_snat(life, &mut running, &plan).await?;
             let busy = life.busy("setting up the router", PATIENCE);
             let awaited = self.apply(life, &mut running, &router, &mut plan).await?;
@@ -123,6 +149,7 @@ impl Router {
                 disturbed = running.main.disturbed() => disturbed?,
                 Some(disturbed) = OptionFuture::from(running.snat.as_mut().map(Keeper::disturbed)) => disturbed?,
                 changed = open_exits.changed(), if plan.branch.is_some() => changed?,
+                () = self.neighbours_changed.notified() => {}
                 () = self.keepalived.gone.notified() => {}
                 () = sleep(RETRY), if awaited.is_some() => {}
             }
@@ -138,7 +165,7 @@ impl Router {
             running.snat = Some(Keeper::open(site, &name).await?);
         } else if plan.snat.is_none() && running.may_have_snat {
             running.snat = None;
-            self.keepalived.stop(Netns::open(&name)?.as_ref()).await?;
+            self.keepalived.stop(Netns::open(&name).await?.as_ref()).await?;
             site.destroy(&name, life).await?;
         }
         running.may_have_snat = plan.snat.is_some();
@@ -171,8 +198,9 @@ impl Router {
         // Only now that its translations are in place may packets be led to the router.
         self.agent.exits.ask(id, plan.branch.as_ref());
         if !plan::distributed::has_branch(router, &self.agent.site.settings) {
-            self.release_cable()?;
+            self.release_cable().await?;
         }
+        self.follow_pairs(&netns, &plan.main, &main);
 
         let refusals = main.refused.into_values().chain(snat.refused.into_values());
         let left_out = running.left_out.update(plan.refused.iter().cloned().chain(refusals));
@@ -189,7 +217,7 @@ impl Router {
         match plan.radvd.as_ref().filter(|_| !main.stands_by) {
             Some(_) if main.awaited.is_some() => {}
             Some(text) => {
-                let (args, files) = (self.agent.radvd_args(id), vec![(self.agent.radvd_file(id), text.clone())]);
+                let (args, files) = (self.agent.radvd_args(id), self.agent.radvd_configuration(id, text.clone()));
                 self.radvd.give(Order { netns, args, files, hooks: () });
             }
             None => self.stop_radvd(Some(&netns)).await?,
@@ -205,21 +233,21 @@ impl Router {
     /// Mends one namespace, and sees to the election if one is held in it.
     async fn converge(&self, keeper: &mut Keeper, contents: &mut Contents, router: &RouterInfo) -> Result<Progress> {
         let Some(vrrp) = &mut contents.layout.vrrp else { return keeper.apply(contents, BTreeSet::new()).await };
-        let (is_running, device) = (self.keepalived.is_running(keeper.netns()), vrrp.device.clone());
+        let (is_running, device) = (self.keepalived.is_running(keeper.netns()).await, vrrp.device.clone());
         vrrp.may_lead = is_running;
         let mut progress = keeper.apply(contents, BTreeSet::new()).await?;
         // keepalived never leads again on a device that was replaced under it.
         if is_running && progress.new_devices.contains(&device) {
             self.keepalived.end(Some(keeper.netns())).await?;
         }
-        self.keepalived.record(!progress.stands_by)?;
+        self.keepalived.record(!progress.stands_by).await?;
         // On a port that is not wired it would hear no peer, and lead beside the host that already does.
         let is_wired = router.vrrp().is_some_and(|(port, _)| port.status.as_deref() == Some("ACTIVE"));
         if !is_wired && !is_running {
             progress.awaited.get_or_insert_with(|| "the OVS agent to wire the HA port".to_owned());
         }
         if progress.awaited.is_none() {
-            self.keepalived.order(keeper.netns(), &contents.layout);
+            self.keepalived.order(keeper.netns(), &contents.layout).await;
         }
         Ok(progress)
     }
@@ -229,41 +257,57 @@ impl Router {
         let Some(Branch { port, cable, .. }) = branch else { return Ok(None) };
         let name = exit::namespace_name(port.network_id);
         let is_open = self.agent.exits.open.borrow().contains(&port.network_id);
-        match Netns::open(&name)?.filter(|_| is_open) {
+        match Netns::open(&name).await?.filter(|_| is_open) {
             Some(beyond) => keeper.space.join(&cable.near_end(), &beyond, &cable.far_end()).await.map(|()| None),
             None => Ok(Some(format!("namespace {name}"))),
         }
     }
 
-    fn release_cable(&self) -> Result<()> {
-        let mut ledger = self.agent.ledger.borrow_mut();
-        if ledger.allotment(self.member.key).cable.is_some() {
-            self.agent.exits.released.send_replace(());
+    fn follow_pairs(&self, netns: &Netns, contents: &Contents, progress: &Progress) {
+        let interfaces = pairs::interfaces(&contents.layout);
+        // An entry that has just been written has a mere guess at the holder.
+        let mut shared = interfaces.iter().flat_map(|interface| interface.shared.keys());
+        let has_guess = shared.any(|address| progress.new_neighbours.contains(address));
+        let is_known = self.pairs.borrow().as_ref().map_or(&[][..], |(_, known)| known) == interfaces;
+        if has_guess || !is_known {
+            self.pairs.send_replace((!interfaces.is_empty()).then(|| (netns.clone(), interfaces)));
         }
-        ledger.release(self.member.key)
+    }
+
+    async fn release_cable(&self) -> Result<()> {
+        let had_cable = self.agent.ledger.borrow().allotment(self.member.key).cable.is_some();
+        self.agent.ledger.borrow_mut().release(self.member.key)?;
+        if had_cable {
+            self.agent.exits.released.send_replace(());
+            self.agent.save_ledger().await?;
+        }
+        Ok(())
     }
 
     async fn stop_radvd(&self, netns: Option<&Netns>) -> Result<()> {
         let file = self.agent.radvd_file(self.member.key);
-        if self.radvd.may_be_running() || file.exists() {
+        if self.radvd.may_be_running().await? || files::any_exists(vec![file.clone()]).await? {
             self.radvd.stop(netns).await?;
+            files::discard(file).await?;
         }
-        files::remove(&file)
+        Ok(())
     }
 
     /// Removes all that the router has on this host.
     async fn clear(&self, life: &Life) -> Result<()> {
         let (id, site) = (self.member.key, &self.agent.site);
         let name = site.namespace_name(id);
-        let netns = Netns::open(&name)?;
+        let netns = Netns::open(&name).await?;
         self.working.send_replace(None);
+        self.pairs.send_replace(None);
         self.agent.exits.ask(id, None);
-        let snat = Netns::open(&snat_name(id))?;
+        let snat = Netns::open(&snat_name(id)).await?;
         self.keepalived.stop(snat.as_ref().or(netns.as_ref())).await?;
         self.stop_radvd(netns.as_ref()).await?;
         self.metadata.stop(netns.as_ref(), Scope::Router(id)).await?;
         site.destroy(&snat_name(id), life).await?;
         site.destroy(&name, life).await?;
-        self.release_cable()
+        Ownership::discard(&self.agent, id).await?;
+        self.release_cable().await
     }
 }

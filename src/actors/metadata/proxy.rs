@@ -103,10 +103,10 @@ pub(crate) async fn retire_haproxy(settings: &Settings, netns: &Netns, scope: Sc
     let (Scope::Network(NetworkId(owner)) | Scope::Router(RouterId(owner))) = scope;
     let state = &settings.common.state_path;
     let pid_file = state.join(format!("external/pids/{owner}.pid.haproxy"));
-    if pid_file.exists() {
+    if files::any_exists(vec![pid_file.clone()]).await? {
         info!("taking over from stock's haproxy");
         Daemons::new(Detached).stop(&Daemon { program: HAPROXY, owner, pid_file }, Some(netns)).await?;
-        files::remove(&state.join(format!("ns-metadata-proxy/{owner}.conf")))?;
+        files::discard(state.join(format!("ns-metadata-proxy/{owner}.conf"))).await?;
     }
     Ok(())
 }

@@ -26,6 +26,7 @@ use crate::{
     host::{
         checks,
         daemon::Daemons,
+        files,
         lock::HostLock,
         netlink::Netlink,
         netns::{Netns, Removals},
@@ -100,19 +101,20 @@ impl Site {
     }
 
     /// The ids of whatever has a namespace or a switch port of this role's.
-    pub(crate) fn owners(&self) -> Vec<String> {
-        self.owners_by(self.prefix)
+    pub(crate) async fn owners(&self) -> Vec<String> {
+        self.owners_by(self.prefix).await
     }
 
     /// The same, for the role's namespaces of another kind.
-    pub(crate) fn owners_by(&self, prefix: &str) -> Vec<String> {
+    pub(crate) async fn owners_by(&self, prefix: &'static str) -> Vec<String> {
+        let named = files::blocking(move || Ok(Netns::list(prefix))).await.unwrap_or_default();
         let plugged = self.ovsdb.current().map(|ovsdb| plug::marks(&ovsdb)).unwrap_or_default();
         let plugged = plugged.iter().filter_map(|(namespace, _)| namespace.strip_prefix(prefix));
-        Netns::list(prefix).into_iter().chain(plugged.map(str::to_owned)).collect()
+        named.into_iter().chain(plugged.map(str::to_owned)).collect()
     }
 
     async fn watch(self: Rc<Self>, life: Life) -> Result<()> {
-        let removals = Removals::watch()?;
+        let removals = Removals::watch().await?;
         let (_socket, mut links) = Netlink::watch_host()?;
         let names = async {
             loop {

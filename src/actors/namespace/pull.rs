@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::{sync::watch, time::sleep};
 
 use super::Roster;
+use crate::host::files;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
@@ -36,11 +37,11 @@ pub(crate) trait Source: 'static {
     async fn some(&self, keys: &[Self::Key]) -> Pulled<Self::Key, Self::Wanted>;
 
     /// The ids in the names of whatever the role, or a stock agent before it, has left on the host.
-    fn on_host(&self) -> Vec<String>;
+    async fn on_host(&self) -> Vec<String>;
 
     /// What is on the host although the roster lacks it.
-    fn strays(&self) -> BTreeSet<Self::Key> {
-        let on_host = self.on_host().into_iter().filter_map(|id| id.parse().ok());
+    async fn strays(&self) -> BTreeSet<Self::Key> {
+        let on_host = self.on_host().await.into_iter().filter_map(|id| id.parse().ok());
         on_host.filter(|key| self.roster().get(*key).is_none()).collect()
     }
 }
@@ -51,13 +52,18 @@ pub(crate) fn child<S: Source>(source: &Rc<S>, pulls: watch::Receiver<u64>) -> C
     Child::task("pull", move |life| run(life, source.clone(), pulls.clone()))
 }
 
-/// Reads each of the server's dictionaries by itself. One that cannot be read is not taken for absent.
-pub(crate) fn read_each<K: FromStr + Ord, V: DeserializeOwned>(dictionaries: Vec<Value>) -> Pulled<K, V> {
+/// Reads each of the server's dictionaries by itself, off the thread that the actors share. One that cannot be read is
+/// not taken for absent.
+pub(crate) async fn read_each<K, V>(dictionaries: Vec<Value>) -> Result<Pulled<K, V>>
+where
+    K: FromStr + Ord + Send + 'static,
+    V: DeserializeOwned + Send + 'static,
+{
     let read = |dictionary: Value| {
         let key = dictionary["id"].as_str()?.parse().ok()?;
         Some((key, V::deserialize(dictionary).map(Some).map_err(|error| format!("it cannot be read: {error}"))))
     };
-    dictionaries.into_iter().filter_map(read).collect()
+    files::blocking(move || Ok(dictionaries.into_iter().filter_map(read).collect())).await
 }
 
 async fn run<S: Source>(life: Life, source: Rc<S>, mut pulls: watch::Receiver<u64>) -> Result<()> {
@@ -106,15 +112,17 @@ async fn pull<S: Source>(source: &S, failed: &mut BTreeMap<Option<S::Key>, Strin
         asked.withdrawn.clear();
         (mem::take(&mut asked.everything), Vec::from_iter(mem::take(&mut asked.keys)))
     };
-    let mut complete = None;
+    let (mut complete, mut strays) = (None, BTreeSet::new());
     if everything {
+        // Nothing may be awaited between the answer and its use, or news of that moment would be lost.
+        strays = source.strays().await;
         complete = source.everything().await.map_err(|error| failed.insert(None, format!("{error:#}"))).ok();
     }
     let pulled = match complete {
         Some(mut pulled) => {
             failed.clear();
             roster.asked.borrow_mut().is_complete = true;
-            for key in roster.keys().into_iter().chain(source.strays()) {
+            for key in roster.keys().into_iter().chain(strays) {
                 pulled.entry(key).or_insert(Ok(None));
             }
             pulled

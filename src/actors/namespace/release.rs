@@ -14,7 +14,7 @@ pub(crate) async fn release(prefixes: &[&str], settings: &Settings, force: bool)
     let ovsdb = OvsdbSession::new(settings)?.connect().await?;
     let mut with_rules = Vec::new();
     for name in Netns::list("").iter().filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))) {
-        let Some(netns) = Netns::open(name)? else { continue };
+        let Some(netns) = Netns::open(name).await? else { continue };
         if netfilter::has_table(&netns).await? {
             ensure!(
                 force || netfilter::has_stock_rules(&netns).await?,

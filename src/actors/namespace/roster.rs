@@ -8,6 +8,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
     rc::Rc,
+    sync::Arc,
 };
 
 use isospin_supervision::{Child, Group};
@@ -19,7 +20,7 @@ pub(crate) struct Roster<K, V> {
     group: Group<K>,
     subtree: OnceCell<Subtree<K, V>>,
     /// `None` while a member removes what it left on the host.
-    members: RefCell<BTreeMap<K, watch::Sender<Option<Rc<V>>>>>,
+    members: RefCell<BTreeMap<K, watch::Sender<Option<Arc<V>>>>>,
     pub(super) asked: RefCell<Asked<K>>,
     pub(super) was_asked: Notify,
 }
@@ -37,7 +38,7 @@ pub(super) struct Asked<K> {
 /// One subtree's view of the roster.
 pub(crate) struct Member<K, V> {
     pub key: K,
-    wanted: watch::Receiver<Option<Rc<V>>>,
+    wanted: watch::Receiver<Option<Arc<V>>>,
     roster: Rc<Roster<K, V>>,
 }
 
@@ -59,11 +60,11 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
         Child::group(name, &self.group)
     }
 
-    pub(crate) fn get(&self, key: K) -> Option<Rc<V>> {
+    pub(crate) fn get(&self, key: K) -> Option<Arc<V>> {
         self.members.borrow().get(&key)?.borrow().clone()
     }
 
-    pub(crate) fn wanted(&self) -> Vec<Rc<V>> {
+    pub(crate) fn wanted(&self) -> Vec<Arc<V>> {
         self.members.borrow().values().filter_map(|wanted| wanted.borrow().clone()).collect()
     }
 
@@ -73,7 +74,7 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
 
     /// Changes a member in place; `change` says whether it did.
     pub(crate) fn modify(&self, key: K, change: impl FnOnce(&mut V) -> bool) {
-        let modify = |wanted: &mut Option<Rc<V>>| wanted.as_mut().is_some_and(|wanted| change(Rc::make_mut(wanted)));
+        let modify = |wanted: &mut Option<Arc<V>>| wanted.as_mut().is_some_and(|wanted| change(Arc::make_mut(wanted)));
         if self.members.borrow().get(&key).is_some_and(|wanted| wanted.send_if_modified(modify)) {
             self.group.retry(&key);
         }
@@ -107,7 +108,7 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
     pub(crate) fn set(self: &Rc<Self>, key: K, value: Option<V>) {
         let wanted = self.members.borrow_mut().entry(key).or_default().clone();
         if wanted.borrow().as_deref() != value.as_ref() {
-            wanted.send_replace(value.map(Rc::new));
+            wanted.send_replace(value.map(Arc::new));
             self.group.retry(&key);
         }
         if let Some(subtree) = self.subtree.get() {
@@ -117,7 +118,7 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
 }
 
 impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Member<K, V> {
-    pub(crate) fn wanted(&mut self) -> Option<Rc<V>> {
+    pub(crate) fn wanted(&mut self) -> Option<Arc<V>> {
         self.wanted.borrow_and_update().clone()
     }
 

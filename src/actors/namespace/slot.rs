@@ -30,7 +30,7 @@ impl MetadataSlot {
 
     /// Saying the same again does not interrupt the proxy.
     pub(crate) fn set(&self, netns: &Netns, scope: Option<Scope>) {
-        let current = self.wanted.borrow().as_ref().filter(|(netns, _)| netns.is_named()).map(|(_, scope)| *scope);
+        let current = self.wanted.borrow().as_ref().filter(|(own, _)| own.is(netns)).map(|(_, scope)| *scope);
         if current != scope {
             self.wanted.send_replace(scope.map(|scope| (netns.clone(), scope)));
         }

@@ -5,11 +5,14 @@ use std::{
     fs,
     net::IpAddr,
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Result, bail};
+use futures::future::OptionFuture;
 use ipnet::IpNet;
+use isospin_model::Mac;
 use isospin_ovs::Ovsdb;
 use isospin_supervision::Life;
 use tokio::time::sleep;
@@ -18,6 +21,7 @@ use tracing::{info, warn};
 use super::{Site, alarms::Alarm, plug};
 use crate::{
     host::{
+        files,
         netlink::{Changes, Netlink},
         netns::Netns,
         offload,
@@ -41,6 +45,8 @@ pub(crate) struct Space {
     netns: Netns,
     netlink: Netlink,
     changes: Changes,
+    /// While the layout has neighbour entries.
+    neighbours: Option<NeighbourWatch>,
     alarm: Alarm,
     fills_checksums: bool,
     /// The numbers of the devices whose offload has been seen to.
@@ -49,6 +55,18 @@ pub(crate) struct Space {
     ordered: BTreeSet<String>,
     /// Whether the switch may have ports of this namespace's that the layout lacks.
     may_have_strays: bool,
+}
+
+struct NeighbourWatch {
+    _socket: Netlink,
+    changes: Changes,
+    wanted: Vec<Arc<BTreeMap<IpAddr, Mac>>>,
+}
+
+impl NeighbourWatch {
+    async fn disturbed(&mut self) -> Result<()> {
+        self.changes.neighbour(|address| self.wanted.iter().any(|entries| entries.contains_key(address))).await
+    }
 }
 
 /// What [`Space::converge`] came to.
@@ -63,6 +81,10 @@ pub(crate) struct Progress {
     pub stands_by: bool,
     /// The devices that have been made or replaced this time.
     pub new_devices: BTreeSet<String>,
+    /// An address, a route or a rule has changed, so that some packets go another way.
+    pub rerouted: bool,
+    /// The addresses whose neighbour entries have been written.
+    pub new_neighbours: BTreeSet<IpAddr>,
 }
 
 impl Space {
@@ -77,8 +99,19 @@ impl Space {
             netlink.raise(&loopback, None, None).await?;
         }
         let (site, alarm) = (site.clone(), site.alarms.new_alarm());
-        let (tuned, ordered) = Default::default();
-        Ok(Self { site, netns, netlink, changes, alarm, fills_checksums, tuned, ordered, may_have_strays: true })
+        let (neighbours, tuned, ordered) = Default::default();
+        Ok(Self {
+            site,
+            netns,
+            netlink,
+            changes,
+            neighbours,
+            alarm,
+            fills_checksums,
+            tuned,
+            ordered,
+            may_have_strays: true,
+        })
     }
 
     pub(crate) fn netns(&self) -> &Netns {
@@ -89,13 +122,14 @@ impl Space {
     pub(crate) async fn disturbed(&mut self) -> Result<()> {
         tokio::select! {
             changed = self.changes.any() => changed,
+            Some(changed) = OptionFuture::from(self.neighbours.as_mut().map(NeighbourWatch::disturbed)) => changed,
             () = self.alarm.rung() => Ok(()),
         }
     }
 
     /// Makes sure that a veth pair leads from `near` here to `far` in `other`.
     pub(crate) async fn join(&self, near: &str, other: &Netns, far: &str) -> Result<()> {
-        let (beyond, _) = Netlink::watch(other).await?;
+        let beyond = Netlink::within(other).await?;
         let ends = [(&self.netlink, self.netlink.link(near).await?), (&beyond, beyond.link(far).await?)];
         if ends.iter().all(|(_, end)| end.is_some()) {
             return Ok(());
@@ -113,10 +147,33 @@ impl Space {
         Ok(self.netlink.observe().await?.links.keys().any(|name| name.starts_with(prefix)))
     }
 
+    /// Brings down the devices that the layout lacks, ahead of their removal.
+    pub(crate) async fn silence_strays(&self, layout: &Layout) -> Result<()> {
+        let found = self.netlink.observe().await?;
+        for link in layout.stale_devices(&found).filter(|link| link.up) {
+            self.netlink.lower(link).await?;
+        }
+        Ok(())
+    }
+
+    async fn watch_neighbours(&mut self, layout: &Layout) -> Result<()> {
+        let wanted: Vec<_> = layout.policy.iter().flat_map(|policy| policy.neighbours.values().cloned()).collect();
+        self.neighbours = match self.neighbours.take() {
+            _ if wanted.is_empty() => None,
+            Some(watch) => Some(NeighbourWatch { wanted, ..watch }),
+            None => {
+                let (_socket, changes) = Netlink::watch_neighbours(&self.netns).await?;
+                Some(NeighbourWatch { _socket, changes, wanted })
+            }
+        };
+        Ok(())
+    }
+
     /// Mends what can be mended now. Open vSwitch being away holds up only the devices that are not there yet.
     pub(crate) async fn converge(&mut self, layout: &Layout) -> Result<Progress> {
         let names = layout.devices.iter().map(Device::bridge_side).chain([self.netns.name().to_owned()]);
         self.may_have_strays |= self.alarm.listen_for(names.collect());
+        self.watch_neighbours(layout).await?;
         let mut progress = Progress::default();
         let found = self.netlink.observe().await?;
         progress.awaited = outage_as_reason(self.remove_strays(layout, &found).await.map(|()| None))?;
@@ -128,6 +185,9 @@ impl Space {
         let is_new = |link: &Link| found.links.get(&link.name).is_none_or(|old| old.index != link.index);
         for round in 1.. {
             self.changes.forget();
+            if let Some(watch) = &mut self.neighbours {
+                watch.changes.forget();
+            }
             let found = self.netlink.observe_for(layout).await?;
             progress.stands_by = layout.stands_by(&found);
             progress
@@ -156,6 +216,10 @@ impl Space {
 
     async fn mend(&self, differences: Vec<Difference<'_>>, found: &Found, progress: &mut Progress) -> Result<()> {
         for difference in differences {
+            progress.rerouted |= !matches!(
+                difference,
+                Difference::WrongRoute(..) | Difference::StaleNeighbour(..) | Difference::WrongNeighbour(..)
+            );
             match difference {
                 Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
                 Difference::WrongSettings(link, mac, mtu) => self.netlink.raise(link, mac, mtu).await?,
@@ -171,15 +235,17 @@ impl Space {
                 Difference::StaleRoute(table, destination) => self.netlink.delete_route(table, destination).await?,
                 Difference::WrongRoute(table, destination, hops) => {
                     progress.refused.remove(&(table, destination));
-                    if let Err(error) = self.netlink.set_route(table, destination, hops, found).await {
-                        progress.refused.insert((table, destination), format!("{error:#}"));
+                    match self.netlink.set_route(table, destination, hops, found).await {
+                        Ok(()) => progress.rerouted = true,
+                        Err(error) => _ = progress.refused.insert((table, destination), format!("{error:#}")),
                     }
                 }
                 Difference::StaleRule(rule) => self.netlink.delete_rule(rule).await?,
                 Difference::MissingRule(rule) => self.netlink.add_rule(rule).await?,
                 Difference::StaleNeighbour(link, address) => self.netlink.delete_neighbour(link, address).await?,
                 Difference::WrongNeighbour(link, address, mac) => {
-                    self.netlink.set_neighbour(link, address, mac).await?
+                    self.netlink.set_neighbour(link, address, mac).await?;
+                    progress.new_neighbours.insert(address);
                 }
             }
         }
@@ -199,14 +265,12 @@ impl Space {
     async fn remove_strays(&mut self, layout: &Layout, found: &Found) -> Result<()> {
         let mut ports = Vec::new();
         let mut links = Vec::new();
-        for difference in layout.differences(found) {
-            if let Difference::StaleDevice(link) = difference {
-                ports.push(bridge_side(&link.name, link.kind));
-                links.push(link);
-                // Its addresses may already be another host's, and must fall silent even if the switch is away.
-                for address in &link.addresses {
-                    self.netlink.delete_address(link, *address).await?;
-                }
+        for link in layout.stale_devices(found) {
+            ports.push(bridge_side(&link.name, link.kind));
+            links.push(link);
+            // Its addresses may already be another host's, and must fall silent even if the switch is away.
+            for address in &link.addresses {
+                self.netlink.delete_address(link, *address).await?;
             }
         }
         let Some(ovsdb) = self.site.ovsdb.current() else { return Ok(()) };
@@ -267,9 +331,9 @@ impl Space {
             }
             host.add_veth(&name, &device.name, &self.netns).await?;
             // The userspace datapath leaves the host's own stack listening on the device too.
-            for (family, parameter) in [("ipv6", "disable_ipv6"), ("ipv4", "arp_ignore")] {
-                fs::write(format!("/proc/sys/net/{family}/conf/{name}/{parameter}"), "1").ok();
-            }
+            let paths = [("ipv6", "disable_ipv6"), ("ipv4", "arp_ignore")]
+                .map(|(family, parameter)| format!("/proc/sys/net/{family}/conf/{name}/{parameter}"));
+            files::blocking(move || Ok(paths.map(|path| fs::write(path, "1").ok()))).await?;
             info!(device = device.name, port = %device.port, "plugged a device");
             outside = host.link(&name).await?;
         }
@@ -313,7 +377,7 @@ impl Space {
 impl Site {
     /// Unplugs and removes a namespace, or what is left of it. Its daemons must have been stopped.
     pub(crate) async fn destroy(self: &Rc<Self>, name: &str, life: &Life) -> Result<()> {
-        if Netns::open(name)?.is_some() {
+        if Netns::open(name).await?.is_some() {
             let mut space = Space::open(self, name, false).await?;
             while space.converge(&Layout::default()).await?.awaited.is_some() || space.may_have_strays {
                 self.ovsdb.connected(life).await;
@@ -329,7 +393,7 @@ impl Site {
 
     /// How the namespace and its switch ports differ from the layout.
     pub(crate) async fn differences(&self, netns: &Netns, layout: &Layout) -> Result<Vec<String>> {
-        let found = Netlink::watch(netns).await?.0.observe_for(layout).await?;
+        let found = Netlink::within(netns).await?.observe_for(layout).await?;
         let mut differences: Vec<_> = layout.differences(&found).iter().map(ToString::to_string).collect();
         let Some(ovsdb) = self.ovsdb.current() else { bail!("ovsdb-server is away") };
         for device in &layout.devices {

@@ -42,9 +42,11 @@ async fn start(daemon: &Daemon, netns: &Netns, args: &[String]) -> Result<Proces
     let name = daemon.program.name;
     // Not a pipe, which would stay open for the daemon's life and break when the agent ends.
     let mut complaints = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
-    let mut command = daemon.program.command(netns)?;
-    command.args(args).stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.try_clone()?).process_group(0);
-    let first_process = timeout(START_PATIENCE, command.status()).await;
+    let stderr = complaints.try_clone()?;
+    let spawned = daemon.program.spawn(Some(netns), args.to_vec(), |command| {
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).process_group(0)
+    });
+    let first_process = timeout(START_PATIENCE, spawned.await?.wait()).await;
     let status = first_process.with_context(|| format!("{name} did not finish starting"))?;
     let status = status.with_context(|| format!("could not run {name}"))?;
 

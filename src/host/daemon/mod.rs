@@ -62,7 +62,8 @@ impl Daemons {
         prepare: impl Future<Output = Result<()>>,
     ) -> Result<Process> {
         self.stop(daemon, Some(netns)).await?;
-        daemon.pid_file.parent().map_or(Ok(()), files::create_public_dir)?;
+        let pid_file = daemon.pid_file.clone();
+        files::blocking(move || Ok(pid_file.parent().map_or(Ok(()), files::create_public_dir)?)).await?;
         prepare.await?;
         self.0.start(daemon, netns, args).await
     }
@@ -76,6 +77,6 @@ impl Daemons {
     pub(crate) async fn stop(&self, daemon: &Daemon, netns: Option<&Netns>) -> Result<()> {
         self.0.forget(daemon).await?;
         process::end_all(daemon, netns).await?;
-        files::remove(&daemon.pid_file)
+        files::discard(daemon.pid_file.clone()).await
     }
 }

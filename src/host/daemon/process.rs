@@ -35,16 +35,20 @@ pub(crate) struct Process {
 
 impl Process {
     /// The process that the daemon's pid file names, if it is that daemon and lives in `netns`.
-    pub(crate) fn find(daemon: &Daemon, netns: &Netns) -> Option<Self> {
-        let pid = files::salvage(&daemon.pid_file).split_whitespace().next()?.parse().ok()?;
-        Self::open(pid, daemon).filter(|_| netns.contains(pid))
+    pub(crate) async fn find(daemon: &Daemon, netns: &Netns) -> Option<Self> {
+        let (daemon, netns) = (daemon.clone(), netns.clone());
+        let find = move || {
+            let pid = files::salvage(&daemon.pid_file).split_whitespace().next()?.parse().ok()?;
+            Self::open(pid, &daemon).filter(|_| netns.contains(pid))
+        };
+        files::blocking(move || Ok(find())).await.ok().flatten()
     }
 
     /// The process of a daemon that has just forked, and may not have written its pid file yet.
     pub(crate) async fn started(daemon: &Daemon, netns: &Netns) -> Result<Self> {
         let found = timeout(PID_FILE_PATIENCE, async {
             loop {
-                match Self::find(daemon, netns) {
+                match Self::find(daemon, netns).await {
                     Some(process) => break process,
                     None => sleep(Duration::from_millis(10)).await,
                 }
@@ -53,7 +57,7 @@ impl Process {
         found.await.ok().with_context(|| format!("{} ended as soon as it started", daemon.program.name))
     }
 
-    /// Sends SIGTERM to the process that a pid file names, if its command line has all these words.
+    /// Sends SIGTERM to the process that a pid file names, if its command line has all these words. Blocks.
     pub(crate) fn terminate_named(pid_file: &Path, words: &[&str]) {
         let Some(pid) =
             files::salvage(pid_file).trim().parse::<i32>().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw)
@@ -114,16 +118,16 @@ pub(super) async fn end_all(daemon: &Daemon, netns: Option<&Netns>) -> Result<()
 
 async fn copies(daemon: &Daemon, netns: Option<&Netns>) -> Result<Vec<Process>> {
     let (sought, netns) = (daemon.clone(), netns.cloned());
-    let pids = files::blocking(move || {
+    let found = files::blocking(move || {
         let pids = files::names_in(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
         let is_copy = |&pid: &u32| {
             arguments(pid, &sought).is_some_and(|args| {
                 netns.as_ref().is_some_and(|netns| netns.contains(pid)) || shares_pid_file(pid, &args, &sought)
             })
         };
-        Ok(pids.filter(is_copy).collect::<Vec<_>>())
+        Ok(pids.filter(is_copy).filter_map(|pid| Process::open(pid, &sought)).collect())
     });
-    Ok(pids.await?.into_iter().filter_map(|pid| Process::open(pid, daemon)).collect())
+    found.await
 }
 
 /// The arguments of the process, if it runs the daemon's program for the daemon's owner.
@@ -140,6 +144,13 @@ fn shares_pid_file(pid: u32, args: &[String], daemon: &Daemon) -> bool {
     let Some(directory) = daemon.pid_file.ancestors().skip(1).find(|directory| directory.exists()) else {
         return false;
     };
-    args.iter().any(|arg| arg.ends_with(&*daemon.pid_file.to_string_lossy()))
+    // Any user can imitate a command line, but not in a network namespace of the host's own user namespace.
+    let shares = |kind: &str| {
+        let [its, ours] = [pid.to_string(), "self".to_owned()].map(|pid| format!("/proc/{pid}/ns/{kind}"));
+        identity(its.as_ref()) == identity(ours.as_ref())
+    };
+    shares("user")
+        && !shares("net")
+        && args.iter().any(|arg| arg.ends_with(&*daemon.pid_file.to_string_lossy()))
         && identity(Path::new(&format!("/proc/{pid}/root{}", directory.display()))) == identity(directory)
 }

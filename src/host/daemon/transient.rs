@@ -1,6 +1,6 @@
 //! The back end for hosts with systemd: each daemon is a transient service of its own, not bound to the agent's.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, future::LocalBoxFuture};
@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::{Backend, Daemon, Process};
 use crate::host::{
+    files,
     netns::Netns,
     systemd::{Property, Systemd},
 };
@@ -26,7 +27,9 @@ impl Backend for Transient {
         args: &'a [String],
     ) -> LocalBoxFuture<'a, Result<Process>> {
         async move {
-            self.0.start(&unit(daemon), &properties(daemon, netns, args)?).await?;
+            let program = daemon.program;
+            let program = files::blocking(move || program.find()).await?;
+            self.0.start(&unit(daemon), &properties(daemon, &program, netns, args)).await?;
             Process::started(daemon, netns).await
         }
         .boxed_local()
@@ -61,10 +64,10 @@ fn unit(daemon: &Daemon) -> String {
     format!("isospin-{}-{}.service", daemon.program.name, daemon.owner)
 }
 
-fn properties(daemon: &Daemon, netns: &Netns, args: &[String]) -> Result<Vec<Property<'static>>> {
-    let program = daemon.program.find()?.display().to_string();
+fn properties(daemon: &Daemon, program: &Path, netns: &Netns, args: &[String]) -> Vec<Property<'static>> {
+    let program = program.display().to_string();
     let command: Vec<String> = std::iter::once(&program).chain(args).cloned().collect();
-    Ok(vec![
+    vec![
         ("Description", format!("{} in {}", daemon.program.name, netns.name()).into()),
         ("Slice", SLICE.into()),
         ("Type", "forking".into()),
@@ -76,5 +79,5 @@ fn properties(daemon: &Daemon, netns: &Netns, args: &[String]) -> Result<Vec<Pro
         ("TimeoutStopUSec", 1_000_000u64.into()),
         // The supervision tree has the restart budget.
         ("StartLimitIntervalUSec", 0u64.into()),
-    ])
+    ]
 }

@@ -7,7 +7,7 @@ use std::{
     io,
     net::IpAddr,
     os::fd::{AsFd, AsRawFd},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -26,13 +26,26 @@ use rtnetlink::{
     },
     sys::SocketAddr,
 };
-use tokio::task::AbortHandle;
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::AbortHandle,
+};
 
 use super::netns::Netns;
 use crate::plan::namespace::{Found, Hop, Link, LinkKind, MAIN_TABLE, is_neutrons_table};
 
 /// What the kernel gives an IPv4 route, an IPv6 subnet, and any other IPv6 route.
 const DEFAULT_METRICS: [u32; 3] = [0, 256, 1024];
+
+/// The threads that drive the sockets. The kernel carries a request out while it is sent, which takes tens of
+/// milliseconds for a device that goes, so that must not happen on the thread that the actors share.
+///
+/// A thread starts in its parent's network namespace, so the first call must come from the host's.
+fn runtime() -> io::Result<&'static Runtime> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).thread_name("netlink").enable_io().build());
+    RUNTIME.as_ref().map_err(|error| io::Error::other(error.to_string()))
+}
 
 /// A netlink socket. It serves the namespace that it was opened in, and closes with its last clone.
 #[derive(Clone)]
@@ -79,25 +92,37 @@ impl Changes {
 impl Netlink {
     /// A socket in this process's own namespace.
     pub(crate) fn host() -> Result<Self> {
-        Ok(Self::open(&[]).context("could not open a netlink socket")?.0)
+        Ok(runtime().and_then(|runtime| Self::open(runtime, &[])).context("could not open a netlink socket")?.0)
     }
 
     /// A socket in this process's own namespace that hears of its devices.
     pub(crate) fn watch_host() -> Result<(Self, Changes)> {
-        Self::open(&[MulticastGroup::Link]).context("could not open a netlink socket")
+        runtime()
+            .and_then(|runtime| Self::open(runtime, &[MulticastGroup::Link]))
+            .context("could not open a netlink socket")
     }
 
     /// A socket in `netns` that hears of its devices, addresses, routes and rules.
     pub(crate) async fn watch(netns: &Netns) -> Result<(Self, Changes)> {
         use MulticastGroup::*;
-        let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
-        let opened = netns.enter(move || Self::open(&groups)).await;
+        Self::open_in(netns, &[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule]).await
+    }
+
+    /// A socket in `netns` that hears of nothing.
+    pub(crate) async fn within(netns: &Netns) -> Result<Self> {
+        Ok(Self::open_in(netns, &[]).await?.0)
+    }
+
+    async fn open_in(netns: &Netns, groups: &'static [MulticastGroup]) -> Result<(Self, Changes)> {
+        let runtime = runtime()?;
+        let opened = netns.enter(move || Self::open(runtime, groups)).await;
         opened.with_context(|| format!("could not open a netlink socket in {}", netns.name()))
     }
 
-    fn open(groups: &[MulticastGroup]) -> io::Result<(Self, Changes)> {
+    fn open(runtime: &Runtime, groups: &[MulticastGroup]) -> io::Result<(Self, Changes)> {
+        let _context = runtime.enter();
         let (connection, handle, messages) = rtnetlink::new_multicast_connection(groups)?;
-        let pump = AbortOnDrop(tokio::spawn(connection).abort_handle());
+        let pump = AbortOnDrop(runtime.spawn(connection).abort_handle());
         Ok((Self { handle, _pump: Arc::new(pump) }, Changes(messages)))
     }
 
@@ -174,6 +199,11 @@ impl Netlink {
         }
         let changed = self.handle.link().set(change.build()).execute().await;
         changed.map_err(plain).with_context(|| format!("could not bring up {}", link.name))
+    }
+
+    pub(crate) async fn lower(&self, link: &Link) -> Result<()> {
+        let changed = self.handle.link().set(LinkUnspec::new_with_index(link.index).down().build()).execute().await;
+        unless(changed, libc::ENODEV).with_context(|| format!("could not bring down {}", link.name))
     }
 
     pub(crate) async fn delete_link(&self, link: &Link) -> Result<()> {

@@ -1,22 +1,47 @@
 //! Routing rules and permanent neighbours.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use anyhow::{Context, Result};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use ipnet::IpNet;
 use isospin_model::Mac;
 use nix::libc;
 use rtnetlink::{
-    IpVersion,
+    IpVersion, MulticastGroup,
+    packet_core::NetlinkPayload,
     packet_route::{
+        RouteNetlinkMessage,
         neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
         rule::{RuleAction, RuleAttribute, RuleMessage},
     },
 };
 
-use super::{Netlink, family, plain, unless, unspecified};
-use crate::plan::namespace::{Found, Layout, Link, Rule, is_neutrons_table};
+use super::{Changes, Netlink, family, plain, runtime, unless, unspecified};
+use crate::{
+    host::netns::Netns,
+    plan::namespace::{Found, Layout, Link, Rule, is_neutrons_table},
+};
+
+impl Changes {
+    /// Waits for a change to a permanent entry, or to the entry of an address that should have one.
+    pub(crate) async fn neighbour(&mut self, is_wanted: impl Fn(&IpAddr) -> bool) -> Result<()> {
+        loop {
+            let NetlinkPayload::InnerMessage(
+                RouteNetlinkMessage::NewNeighbour(entry) | RouteNetlinkMessage::DelNeighbour(entry),
+            ) = self.0.next().await.context("the netlink socket closed")?.0.payload
+            else {
+                // Some were missed.
+                return Ok(());
+            };
+            if entry.header.state == NeighbourState::Permanent
+                || read_neighbour(&entry).0.as_ref().is_some_and(&is_wanted)
+            {
+                return Ok(());
+            }
+        }
+    }
+}
 
 impl Netlink {
     /// Like [`observe`](Self::observe), with the rules and neighbours too if the layout has a say in them.
@@ -30,12 +55,36 @@ impl Netlink {
         if policy.neighbours.is_empty() {
             return Ok(found);
         }
-        let entries: Vec<_> = self.handle.neighbours().get().execute().try_collect().await.map_err(plain)?;
+        let mut entries = self.permanent_neighbours().await?;
         for link in found.links.values() {
-            let own = entries.iter().filter(|entry| entry.header.ifindex == link.index);
-            found.policy.neighbours.insert(link.name.clone(), own.filter_map(read_neighbour).collect());
+            found
+                .policy
+                .neighbours
+                .insert(link.name.clone(), Arc::new(entries.remove(&link.index).unwrap_or_default()));
         }
         Ok(found)
+    }
+
+    /// A socket in `netns` that hears of its neighbours.
+    pub(crate) async fn watch_neighbours(netns: &Netns) -> Result<(Self, Changes)> {
+        Self::open_in(netns, &[MulticastGroup::Neigh]).await
+    }
+
+    /// By the number of their device. A large subnet has many, so they are gathered off the actors' thread.
+    pub(crate) async fn permanent_neighbours(&self) -> Result<BTreeMap<u32, BTreeMap<IpAddr, Mac>>> {
+        let handle = self.handle.clone();
+        let gather = async move {
+            let (mut dump, mut entries) = (handle.neighbours().get().execute(), BTreeMap::<_, BTreeMap<_, _>>::new());
+            while let Some(entry) = dump.try_next().await.map_err(plain)? {
+                if let (NeighbourState::Permanent, (Some(address), Some(mac))) =
+                    (entry.header.state, read_neighbour(&entry))
+                {
+                    entries.entry(entry.header.ifindex).or_default().insert(address, mac);
+                }
+            }
+            anyhow::Ok(entries)
+        };
+        runtime()?.spawn(gather).await?
     }
 
     pub(crate) async fn add_rule(&self, rule: &Rule) -> Result<()> {
@@ -89,7 +138,7 @@ fn read_rule(message: &RuleMessage) -> Option<Rule> {
     (message.header.action == RuleAction::ToTable && is_neutrons_table(rule.table)).then_some(rule)
 }
 
-fn read_neighbour(entry: &NeighbourMessage) -> Option<(IpAddr, Mac)> {
+fn read_neighbour(entry: &NeighbourMessage) -> (Option<IpAddr>, Option<Mac>) {
     let (mut address, mut mac) = (None, None);
     for attribute in &entry.attributes {
         match attribute {
@@ -99,5 +148,5 @@ fn read_neighbour(entry: &NeighbourMessage) -> Option<(IpAddr, Mac)> {
             _ => {}
         }
     }
-    address.zip(mac).filter(|_| entry.header.state == NeighbourState::Permanent)
+    (address, mac)
 }

@@ -128,7 +128,5 @@ pub(crate) fn metadata(network: &NetworkInfo, settings: &Settings) -> Option<Met
 
 /// Whether the subnet's gateway is a Neutron router.
 pub(super) fn has_router(network: &NetworkInfo, subnet: &Subnet) -> bool {
-    let is_router =
-        |gateway| network.ports.values().any(|port| port.has_address(gateway) && port.is_router_interface());
-    subnet.gateway_ip.is_some_and(is_router)
+    subnet.gateway_ip.and_then(|gateway| network.ports.with_address(gateway)).is_some_and(Port::is_router_interface)
 }

@@ -211,15 +211,22 @@ impl Layout {
         self.vrrp.as_ref().is_some_and(|vrrp| !(vrrp.may_lead && has_token(vrrp)))
     }
 
+    /// Neutron's devices that the layout lacks.
+    pub(crate) fn stale_devices<'a>(&'a self, found: &'a Found) -> impl Iterator<Item = &'a Link> {
+        let is_wanted = |link: &Link| {
+            self.devices.iter().any(|device| device.name == link.name && device.kind == link.kind)
+                || self.cables.iter().any(|cable| cable.name == link.name && link.kind == LinkKind::Veth)
+        };
+        let is_neutrons = |link: &Link| DEVICE_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
+        found.links.values().filter(move |link| is_neutrons(link) && !is_wanted(link))
+    }
+
     /// What differs, in the order in which it can be mended.
     pub(crate) fn differences<'a>(&'a self, found: &'a Found) -> Vec<Difference<'a>> {
         static NO_ROUTES: Routes = Routes::new();
         let devices = self.devices.iter().map(|d| (&d.name, d.kind, Some(d.mac), d.mtu, &d.addresses));
         let wanted = devices.chain(self.cables.iter().map(|c| (&c.name, LinkKind::Veth, None, c.mtu, &c.addresses)));
-        let is_wanted = |link: &Link| wanted.clone().any(|(name, kind, ..)| *name == link.name && kind == link.kind);
-        let is_neutrons = |link: &Link| DEVICE_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
-        let stale = found.links.values().filter(|link| is_neutrons(link) && !is_wanted(link));
-        let mut differences: Vec<_> = stale.map(Difference::StaleDevice).collect();
+        let mut differences: Vec<_> = self.stale_devices(found).map(Difference::StaleDevice).collect();
 
         let stands_by = self.stands_by(found);
         for (name, kind, mac, mtu, addresses) in wanted {

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::IpAddr,
+    sync::Arc,
 };
 
 use ipnet::IpNet;
@@ -32,7 +33,9 @@ pub(crate) struct Policy {
     pub(crate) rules: BTreeSet<Rule>,
     pub(crate) tables: BTreeMap<u32, Routes>,
     /// Permanent entries, by device. Devices that are not listed keep whatever they have.
-    pub(crate) neighbours: BTreeMap<String, BTreeMap<IpAddr, Mac>>,
+    pub(crate) neighbours: BTreeMap<String, Arc<BTreeMap<IpAddr, Mac>>>,
+    /// Those of the entries that may have any of several MAC addresses, as guests hand the address over.
+    pub(crate) shared: BTreeMap<String, BTreeMap<IpAddr, BTreeSet<Mac>>>,
 }
 
 /// Any other table, and the rules that lead to it, are an operator's.
@@ -57,9 +60,14 @@ impl Policy {
         for (device, wanted) in &self.neighbours {
             let Some(link) = found.links.get(device) else { continue };
             let entries = there.neighbours.get(device);
-            let stale = entries.into_iter().flat_map(BTreeMap::keys).filter(|address| !wanted.contains_key(address));
+            let stale = entries.into_iter().flat_map(|all| all.keys()).filter(|address| !wanted.contains_key(address));
             differences.extend(stale.map(|address| Difference::StaleNeighbour(link, *address)));
-            let wrong = wanted.iter().filter(|(address, mac)| entries.and_then(|all| all.get(address)) != Some(mac));
+            let is_right = |address: &IpAddr, mac: &Mac| {
+                let sharers = self.shared.get(device).and_then(|shared| shared.get(address));
+                let found = entries.and_then(|all| all.get(address));
+                found.is_some_and(|found| found == mac || sharers.is_some_and(|all| all.contains(found)))
+            };
+            let wrong = wanted.iter().filter(|(address, mac)| !is_right(address, mac));
             differences.extend(wrong.map(|(address, mac)| Difference::WrongNeighbour(link, *address, *mac)));
         }
         differences

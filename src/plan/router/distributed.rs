@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
+    sync::Arc,
 };
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_model::{Mac, RouterId};
+use isospin_model::RouterId;
 
-use super::{AGENT_GATEWAY_PREFIX, Contents, Leg, layout, nat::Nat, rules};
+use super::{AGENT_GATEWAY_PREFIX, Contents, Kind, Leg, layout, nat::Nat, neighbours::Neighbours, rules};
 use crate::{
     msgs::{
         network_info::Route,
@@ -91,6 +92,7 @@ pub(super) fn local(
     router: &RouterInfo,
     interfaces: &[Leg],
     allotment: &Allotment,
+    neighbours: &Neighbours,
     settings: &Settings,
     refused: &mut Vec<String>,
 ) -> (Contents, Option<Branch>) {
@@ -117,7 +119,7 @@ pub(super) fn local(
         let name = branch.cable.near_end();
         layout.cables.push(cable_end(&name, branch.cable.near, branch.mtu));
         policy.tables.insert(FLOATING_TABLE, default_route(&name, branch.cable.far().into()));
-        nat.only_from_outside = true;
+        (nat.only_from_outside, nat.hides_guests) = (true, true);
         for ip in local_floating_ips(router, settings) {
             let floating = ip.floating_ip_address;
             let Some((fixed, &priority)) = ip.fixed_ip_address.zip(allotment.priorities.get(&floating)) else {
@@ -131,7 +133,7 @@ pub(super) fn local(
     }
 
     for leg in interfaces {
-        policy.neighbours.insert(leg.device.name.clone(), neighbours(router, leg));
+        add_neighbours(router, leg, neighbours, &mut policy);
         let Some(gateway) = &router.gw_port else { continue };
         match branch.as_mut().filter(|_| shares_scope(leg, gateway)) {
             Some(branch) => {
@@ -155,17 +157,33 @@ pub(super) fn local(
         let leg = Leg::new(NEAR_END_PREFIX, port, settings);
         Leg { device: Device { name: branch.cable.near_end(), ..leg.device }, port }
     });
-    let rules = rules::render(&nat, interfaces, outside.as_ref(), rules::Extras::of_router(settings));
-    (Contents { layout, nat, rules }, branch)
+    let extras = rules::Extras::of_router(settings);
+    (Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras), branch)
 }
 
-/// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router.
-fn neighbours(router: &RouterInfo, leg: &Leg) -> BTreeMap<IpAddr, Mac> {
-    let known = leg.port.fixed_ips.iter().filter_map(|own| router.neighbours.get(&own.subnet_id));
-    let known = known.flatten().map(|(address, mac)| (*address, *mac));
-    let snat = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
-    let snat = snat.flat_map(|port| port.fixed_ips.iter().map(|fixed| (fixed.ip_address, port.mac_address)));
-    known.chain(snat).filter(|(address, _)| leg.device.is_beside(*address)).collect()
+/// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router. Until the
+/// server has said who is on the device's subnets, its entries stay as they are.
+fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, policy: &mut Policy) {
+    let subnets: Option<Vec<_>> = leg.port.fixed_ips.iter().map(|own| neighbours.get(&own.subnet_id)).collect();
+    let Some(subnets) = subnets else { return };
+    let (device, mut entries) = (&leg.device, BTreeMap::new());
+    for (address, mac, sharers) in subnets.into_iter().flat_map(|listings| listings.addresses()) {
+        if device.is_beside(address) {
+            entries.insert(address, mac);
+            if !sharers.is_empty() {
+                policy.shared.entry(device.name.clone()).or_default().insert(address, sharers);
+            }
+        }
+    }
+    for port in router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id) {
+        for address in port.fixed_ips.iter().map(|fixed| fixed.ip_address).filter(|it| device.is_beside(*it)) {
+            entries.insert(address, port.mac_address);
+            if let Some(shared) = policy.shared.get_mut(&device.name) {
+                shared.remove(&address);
+            }
+        }
+    }
+    policy.neighbours.insert(device.name.clone(), Arc::new(entries));
 }
 
 /// Within one named IPv4 address scope nothing is translated, so traffic can leave from any host.
@@ -245,7 +263,7 @@ impl Exit {
         }
         layout.policy = Some(policy);
         layout.spared = undecided.into_iter().map(|cable| (cable.far_end(), cable.table())).collect();
-        Contents { layout, nat: Nat::default(), rules: rules::untracked() }
+        Contents { layout, nat: Nat::default(), rules: rules::untracked(), kind: Kind::Fip }
     }
 
     /// The floating IPs that the outside should look for on this host.

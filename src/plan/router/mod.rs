@@ -1,20 +1,28 @@
 //! From a router to its namespaces, their nftables rules and its daemons' configuration.
 
+pub(crate) mod connections;
 mod crossing;
 pub(crate) mod distributed;
+mod forwarding;
+pub(crate) mod holders;
 pub(crate) mod nat;
+pub(crate) mod neighbours;
+pub(crate) mod probes;
 mod radvd;
 mod rules;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 pub(crate) mod vrrp;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use connections::Sides;
 use distributed::{Allotment, Branch};
 use isospin_model::{FloatingIpId, NetworkId};
 use nat::Nat;
-pub(crate) use rules::TABLE;
+use neighbours::Neighbours;
+use table::Table;
 
 use super::namespace::{self, Device, Layout, LinkKind, Policy, Routes};
 use crate::{
@@ -35,8 +43,17 @@ const AGENT_GATEWAY_PREFIX: &str = "fg-";
 pub(crate) struct Contents {
     pub(crate) layout: Layout,
     pub(crate) nat: Nat,
-    /// An `nft` script that replaces its table.
-    pub(crate) rules: String,
+    pub(crate) rules: Table,
+    kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Kind {
+    Centralised,
+    /// A distributed router's `qrouter-` namespace.
+    Copy,
+    Snat,
+    Fip,
 }
 
 /// Everything that one router is made of on this host.
@@ -64,11 +81,11 @@ struct Leg<'a> {
     device: Device,
 }
 
-pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, settings: &Settings) -> Router {
+pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, neighbours: &Neighbours, settings: &Settings) -> Router {
     let mut refused = Vec::new();
     let interfaces = legs(INTERFACE_PREFIX, &router.interfaces, settings);
     let (main, snat, branch) = if router.distributed {
-        let (main, branch) = distributed::local(router, &interfaces, allotment, settings, &mut refused);
+        let (main, branch) = distributed::local(router, &interfaces, allotment, neighbours, settings, &mut refused);
         (main, has_snat(router, settings).then(|| snat(router, settings, &mut refused)), branch)
     } else {
         (central(router, &interfaces, rules::Extras::of_router(settings), settings, &mut refused), None, None)
@@ -95,6 +112,11 @@ fn legs<'a>(prefix: &str, ports: &'a [RouterPort], settings: &Settings) -> Vec<L
     legs
 }
 
+/// Whether the router has its gateway on this host, or would as the active one.
+pub(crate) fn has_gateway(router: &RouterInfo, settings: &Settings) -> bool {
+    router.gw_port.is_some() && (!router.distributed || has_snat(router, settings))
+}
+
 fn has_snat(router: &RouterInfo, settings: &Settings) -> bool {
     let has_gateway = router.gw_port.is_some() && router.gw_port_host.as_ref() == Some(&settings.common.host);
     settings.l3.agent_mode == AgentMode::DvrSnat && if router.ha { router.vrrp().is_some() } else { has_gateway }
@@ -108,7 +130,7 @@ fn snat(router: &RouterInfo, settings: &Settings, refused: &mut Vec<String>) -> 
         (router.snat_interfaces, router.routes) = Default::default();
     }
     let interfaces = legs(SNAT_INTERFACE_PREFIX, &router.snat_interfaces, settings);
-    central(&router, &interfaces, rules::Extras::default(), settings, refused)
+    Contents { kind: Kind::Snat, ..central(&router, &interfaces, rules::Extras::default(), settings, refused) }
 }
 
 /// The namespace that has the gateway.
@@ -132,7 +154,7 @@ fn central(
     layout.policy = (settings.l3.agent_mode != AgentMode::Legacy).then(Policy::default);
     vrrp::add_to(&mut layout, router, settings);
     let extras = rules::Extras { is_highly_available: layout.vrrp.is_some(), ..extras };
-    Contents { rules: rules::render(&nat, interfaces, gateway.as_ref(), extras), layout, nat }
+    Contents::new(Kind::Centralised, layout, nat, interfaces, gateway.as_ref(), extras)
 }
 
 impl<'a> Leg<'a> {
@@ -187,6 +209,20 @@ fn layout(
 }
 
 impl Contents {
+    fn new(
+        kind: Kind,
+        layout: Layout,
+        mut nat: Nat,
+        interfaces: &[Leg],
+        gateway: Option<&Leg>,
+        extras: rules::Extras,
+    ) -> Self {
+        let routed = gateway.into_iter().flat_map(|gateway| rules::routed(interfaces, gateway));
+        let routed: Vec<_> = routed.map(|leg| leg.device.name.as_str()).collect();
+        nat.sides = Sides::new(&layout, gateway.map(|leg| leg.device.name.as_str()), &routed);
+        Self { rules: rules::render(&nat, interfaces, gateway, extras), layout, nat, kind }
+    }
+
     /// Kernel parameters, by path under `/proc/sys/net`.
     pub(crate) fn sysctls(&self, stands_by: bool) -> Vec<(String, &'static str)> {
         let layout = &self.layout;
@@ -211,11 +247,16 @@ impl Contents {
                 sysctls.push((format!("ipv4/neigh/{name}/proxy_delay"), "0"));
             }
         }
-        // A guest that was redirected to the `snat-` namespace would bypass a floating IP that it gets later.
-        let distributed = layout.policy.iter().flat_map(|policy| policy.neighbours.keys().map(String::as_str));
-        let mut quiet: Vec<_> = distributed.collect();
-        quiet.extend((!quiet.is_empty()).then_some("all"));
-        sysctls.extend(quiet.into_iter().map(|name| (format!("ipv4/conf/{name}/send_redirects"), "0")));
+        match self.kind {
+            // A guest that was redirected to the `snat-` namespace would bypass a floating IP that it gets later.
+            Kind::Copy => {
+                let names = layout.devices.iter().map(|device| device.name.as_str()).chain(["all"]);
+                sysctls.extend(names.map(|name| (format!("ipv4/conf/{name}/send_redirects"), "0")));
+            }
+            // The rest of a connection that began through a floating IP on another host must not get a translation.
+            Kind::Snat => sysctls.push(("netfilter/nf_conntrack_tcp_loose".to_owned(), "0")),
+            Kind::Centralised | Kind::Fip => {}
+        }
         sysctls
     }
 }

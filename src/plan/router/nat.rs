@@ -1,15 +1,12 @@
-//! The address translations of a router, and which tracked connections they no longer allow.
+//! The address translations of a router.
 
 use std::{
     collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, SocketAddrV4},
-    ops::RangeInclusive,
 };
 
-use crate::{
-    msgs::router_info::{RouterInfo, RouterPort},
-    plan::namespace::METADATA_V4,
-};
+use super::{connections::Sides, forwarding::Forwarding};
+use crate::msgs::router_info::{RouterInfo, RouterPort};
 
 const PROTOCOLS: [(&str, u8); 4] = [("tcp", 6), ("udp", 17), ("dccp", 33), ("sctp", 132)];
 
@@ -24,25 +21,9 @@ pub(crate) struct Nat {
     pub(super) forwardings: Vec<Forwarding>,
     /// In a distributed router, a guest's packet for a floating IP leaves the namespace, even if it then comes back.
     pub(super) only_from_outside: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Forwarding {
-    pub(super) protocol: (&'static str, u8),
-    pub(super) floating: Ipv4Addr,
-    pub(super) outside: RangeInclusive<u16>,
-    pub(super) fixed: Ipv4Addr,
-    pub(super) inside: RangeInclusive<u16>,
-}
-
-/// A tracked IPv4 connection. Protocols without ports have 0.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Connection {
-    pub(crate) protocol: u8,
-    /// Its first packet's source and destination, as it arrived.
-    pub(crate) arrived: (SocketAddrV4, SocketAddrV4),
-    /// The same, as it left.
-    pub(crate) left: (SocketAddrV4, SocketAddrV4),
+    /// No packet leaves with its guest's own address, unless that is in the gateway's address scope.
+    pub(super) hides_guests: bool,
+    pub(super) sides: Sides,
 }
 
 impl Nat {
@@ -64,29 +45,8 @@ impl Nat {
         }
         forwardings.sort_by_key(|forwarding| (forwarding.floating, forwarding.protocol, *forwarding.outside.start()));
         let masquerades = router.enable_snat && shared.is_some();
-        Self { shared, masquerades, floating: floating.collect(), forwardings, only_from_outside: false }
-    }
-
-    /// Whether the kernel would go on translating the connection in a way that is no longer wanted.
-    pub(crate) fn forbids(&self, connection: &Connection) -> bool {
-        let (arrived, left) = (connection.arrived, connection.left);
-        if *arrived.1.ip() == METADATA_V4 {
-            return false;
-        }
-        let is_redirected = arrived.1.ip() != left.1.ip();
-        let destination_holds = match self.destination(connection.protocol, arrived.1) {
-            Some(wanted) => wanted == left.1 || (self.only_from_outside && !is_redirected),
-            None => !is_redirected,
-        };
-        let source = left.0.ip();
-        if self.only_from_outside && arrived == left {
-            // It may have gone to the `snat-` namespace, and would now leave by the cable untranslated.
-            return self.floating.values().any(|fixed| fixed == source);
-        }
-        let source_holds = source == arrived.0.ip()
-            || self.floating.get(source) == Some(arrived.0.ip())
-            || (self.shared == Some(*source) && (self.masquerades || is_redirected));
-        !(destination_holds && source_holds)
+        let (floating, hides_guests) = (floating.collect(), router.enable_snat);
+        Self { shared, masquerades, floating, forwardings, hides_guests, ..Self::default() }
     }
 
     pub(super) fn destination(&self, protocol: u8, asked: SocketAddrV4) -> Option<SocketAddrV4> {
@@ -100,15 +60,5 @@ impl Nat {
             .iter()
             .find(matches)
             .map(|found| SocketAddrV4::new(found.fixed, found.inside_port(asked.port())))
-    }
-}
-
-impl Forwarding {
-    pub(super) fn inside_port(&self, outside: u16) -> u16 {
-        if self.inside.len() == 1 {
-            *self.inside.start()
-        } else {
-            self.inside.start() + (outside - self.outside.start())
-        }
     }
 }

@@ -1,18 +1,18 @@
 //! A router's nftables table. Only addresses, numbers and device names go into it, never users' text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     INTERFACE_PREFIX, Leg,
-    nat::{Forwarding, Nat},
+    connections::FROM_INSIDE,
+    forwarding,
+    nat::Nat,
+    table::{RETRANSLATED, Table, set},
 };
 use crate::{
     plan::namespace::{METADATA_V4, METADATA_V6},
     settings::Settings,
 };
-
-/// The table's family and name.
-pub(crate) const TABLE: &str = "inet isospin";
 
 /// What a table holds besides translations and address scopes.
 #[derive(Clone, Copy, Default)]
@@ -31,9 +31,8 @@ impl Extras {
     }
 }
 
-/// One transaction that replaces the whole table. Tracked connections keep their translations across it.
-pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extras: Extras) -> String {
-    let (mut arriving, mut local) = (Vec::new(), Vec::new());
+pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extras: Extras) -> Table {
+    let (mut table, mut arriving, mut local) = (Table::default(), Vec::new(), Vec::new());
     if let Some(port) = extras.metadata_port {
         for destination in [format!("ip daddr {METADATA_V4}"), format!("ip6 daddr {METADATA_V6}")] {
             arriving.push(format!("iifname \"{INTERFACE_PREFIX}*\" {destination} tcp dport 80 redirect to :{port}"));
@@ -45,50 +44,76 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extra
     let entry = gateway.filter(|_| nat.only_from_outside).map(|leg| format!("iifname {} ", name(leg)));
     let entry = entry.unwrap_or_default();
     let to_guests = Vec::from_iter(floating.map(|map| format!("{entry}dnat ip to ip daddr map {map}")));
-    arriving.extend(to_guests.iter().cloned().chain(nat.forwardings.iter().map(forward)));
+    arriving.extend(to_guests.iter().cloned().chain(forwarding::add_chains(&mut table, &nat.forwardings)));
 
+    let own = if nat.only_from_outside { Vec::new() } else { to_guests };
+    let forwarded = [openings(nat, interfaces, gateway), scopes(nat, interfaces, gateway)].concat();
     let leaving = gateway.map(|gateway| from_guests(nat, interfaces, gateway)).unwrap_or_default();
-    let mut chains = vec![
-        ("prerouting", "nat hook prerouting priority -100", arriving),
-        ("output", "nat hook output priority -100", if nat.only_from_outside { Vec::new() } else { to_guests }),
-        ("input", "filter hook input priority 0", local),
-        ("forward", "filter hook forward priority 0", scopes(nat, interfaces, gateway)),
-        ("postrouting", "nat hook postrouting priority 100", leaving),
-    ];
-    // A standby has no address, yet reports multicast groups, which would draw the shared MAC address to its host.
-    let silence = || ("standby", "filter hook output priority 0", vec!["ip6 saddr :: drop".to_owned()]);
-    chains.extend(extras.is_highly_available.then(silence));
-    table(chains)
+    let left = gateway.map(|gateway| untranslated(nat, interfaces, gateway)).unwrap_or_default();
+    table.add_base_chain("prerouting", "nat hook prerouting priority -100", arriving);
+    table.add_base_chain("output", "nat hook output priority -100", own);
+    table.add_base_chain("input", "filter hook input priority 0", local);
+    table.add_base_chain("forward", "filter hook forward priority 0", forwarded);
+    table.add_base_chain("postrouting", "nat hook postrouting priority 100", leaving);
+    table.add_base_chain("untranslated", "filter hook postrouting priority 200", left);
+    if extras.is_highly_available {
+        // A standby has no address, yet reports multicast groups, which would draw the shared MAC address to its host.
+        table.add_base_chain("standby", "filter hook output priority 0", vec!["ip6 saddr :: drop".to_owned()]);
+    }
+    table
 }
 
 /// The table of a namespace that only forwards.
-pub(super) fn untracked() -> String {
-    table(vec![("prerouting", "filter hook prerouting priority -300", vec!["notrack".to_owned()])])
+pub(super) fn untracked() -> Table {
+    let mut table = Table::default();
+    table.add_base_chain("untracked", "filter hook prerouting priority -300", vec!["notrack".to_owned()]);
+    table
 }
 
-fn table(chains: Vec<(&str, &str, Vec<String>)>) -> String {
-    let mut script = format!("table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n");
-    for (name, kind, rules) in chains {
-        script += &format!("  chain {name} {{\n    type {kind};\n");
-        script.extend(rules.iter().map(|rule| format!("    {rule}\n")));
-        script += "  }\n";
+/// The interfaces in the gateway's named address scope, whose addresses are good on both sides.
+pub(super) fn routed<'a>(interfaces: &'a [Leg<'a>], gateway: &Leg) -> impl Iterator<Item = &'a Leg<'a>> + use<'a> {
+    let scope = gateway.port.scope("4");
+    interfaces.iter().filter(move |leg| scope.is_some() && leg.port.scope("4") == scope)
+}
+
+/// Notes which side opens a connection. The outside may call a guest at its own address, and is then answered from
+/// it, but must not pick up that way what the guest began before it had a translation.
+fn openings(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
+    let mark = format!("ct mark set ct mark | {FROM_INSIDE}");
+    let Some(gateway) = gateway else { return vec![format!("ct state new {mark}")] };
+    let outside = name(gateway);
+    let direct = format!("ct state new iifname {outside} ct status & dnat == 0");
+    let mut rules = vec![
+        format!("ct state new iifname != {outside} {mark}"),
+        format!("{direct} ip saddr . udp sport . ip daddr . udp dport @{RETRANSLATED} drop"),
+    ];
+    let routed = set(routed(interfaces, gateway).map(name)).map(|devices| format!(" oifname != {devices}"));
+    let hidden = nat.hides_guests.then(|| format!("meta nfproto ipv4{}", routed.unwrap_or_default()));
+    let translated = with_floating_ip(nat).map(|fixed| format!("ip daddr {fixed}")).into_iter().chain(hidden);
+    rules.extend(translated.map(|guests| format!("{direct} {guests} tcp flags & syn == 0 drop")));
+    rules
+}
+
+/// Drops what should have been translated and was not: packets that are invalid or untracked, and those of
+/// connections that are older than their translation and about to be forgotten.
+fn untranslated(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
+    let mut rules = vec![
+        format!("oifname != {} accept", name(gateway)),
+        "ct direction original ct status snat accept".to_owned(),
+        "ct direction reply ct status dnat accept".to_owned(),
+        format!("ct direction reply ct mark & {FROM_INSIDE} == 0 accept"),
+    ];
+    rules.extend(with_floating_ip(nat).map(|fixed| format!("ip saddr {fixed} drop")));
+    if nat.hides_guests {
+        rules.extend(set(routed(interfaces, gateway).map(name)).map(|devices| format!("iifname {devices} accept")));
+        // The router's own packets have come in by no device.
+        rules.push("meta nfproto ipv4 meta iif != 0 drop".to_owned());
     }
-    script + "}\n"
+    rules
 }
 
-fn forward(forwarding: &Forwarding) -> String {
-    let Forwarding { protocol: (protocol, _), floating, outside, fixed, inside } = forwarding;
-    let port = if inside == outside {
-        String::new()
-    } else if inside.len() == 1 {
-        format!(":{}", inside.start())
-    } else {
-        let shifted = outside.clone().map(|port| format!("{port} : {}", forwarding.inside_port(port)));
-        format!(" : {protocol} dport map {}", set(shifted).unwrap_or_default())
-    };
-    let (first, last) = (outside.start(), outside.end());
-    let ports = if first == last { first.to_string() } else { format!("{first}-{last}") };
-    format!("ip daddr {floating} {protocol} dport {ports} dnat ip to {fixed}{port}")
+fn with_floating_ip(nat: &Nat) -> Option<String> {
+    set(nat.floating.values().collect::<BTreeSet<_>>().into_iter().map(ToString::to_string))
 }
 
 fn from_guests(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
@@ -100,9 +125,7 @@ fn from_guests(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
 
     let Some(shared) = nat.shared else { return rules };
     if nat.masquerades {
-        // Within one named address scope, addresses are good on both sides.
-        let scope = gateway.port.scope("4");
-        let routed = set(interfaces.iter().filter(|leg| scope.is_some() && leg.port.scope("4") == scope).map(name));
+        let routed = set(routed(interfaces, gateway).map(name));
         rules.extend(routed.map(|devices| format!("iifname {devices} oifname {outside} accept")));
         rules.push(format!("oifname {outside} snat ip to {shared} fully-random"));
     }
@@ -128,7 +151,7 @@ fn scopes(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
 
     let leaving = match nat.masquerades {
         true => Some("meta nfproto ipv4".to_owned()),
-        false => set(nat.floating.values().map(ToString::to_string)).map(|fixed| format!("ip saddr {fixed}")),
+        false => with_floating_ip(nat).map(|fixed| format!("ip saddr {fixed}")),
     };
     let leaving = leaving.map(|sources| format!("{sources} oifname {outside} accept"));
     ["ct status snat,dnat accept".to_owned()].into_iter().chain(leaving).chain(drops).collect()
@@ -136,10 +159,4 @@ fn scopes(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
 
 fn name(leg: &Leg) -> String {
     format!("\"{}\"", leg.device.name)
-}
-
-/// nftables has no empty set.
-fn set(members: impl IntoIterator<Item = String>) -> Option<String> {
-    let members: Vec<_> = members.into_iter().collect();
-    (!members.is_empty()).then(|| format!("{{ {} }}", members.join(", ")))
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{nat::Connection, *};
+use super::{connections::Connection, neighbours::Listings, *};
 use crate::plan::dnsmasq::tests::id;
 
 fn port(digit: u8, addresses: &[(&str, &str)]) -> Value {
@@ -56,11 +56,15 @@ fn planned_with(router: &Value, options: &str) -> Router {
     ]);
     let mut router: RouterInfo = serde_json::from_value(router.clone()).unwrap();
     router.forwardings = serde_json::from_value(forwardings).unwrap();
-    let guest = ("10.0.0.5".parse().unwrap(), "fa:16:3e:00:00:55".parse().unwrap());
-    router.neighbours.insert(router.interfaces[0].fixed_ips[0].subnet_id, [guest].into());
+    let mut neighbours = Neighbours::new();
+    for own in router.interfaces.iter().flat_map(|port| &port.fixed_ips) {
+        let mut listings = Listings::default();
+        listings.add("10.0.0.5".parse().unwrap(), "fa:16:3e:00:00:55".parse().unwrap());
+        neighbours.insert(own.subnet_id, listings.into());
+    }
     let allotment =
         Allotment { cable: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
-    plan(&router, &allotment, &settings(options))
+    plan(&router, &allotment, &neighbours, &settings(options))
 }
 
 fn settings(options: &str) -> Settings {
@@ -102,8 +106,9 @@ fn a_distributed_router_on_its_network_node() {
     let branch = branch.unwrap();
     let exit = distributed::Exit { port: branch.port.clone(), branches: [(branch.cable.router, branch)].into() };
     let namespaces = [("qrouter", main), ("snat", snat.unwrap()), ("fip", exit.plan([], &settings("")))];
-    let text =
-        namespaces.map(|(name, Contents { layout, rules, .. })| format!("# {name}\n{layout}\n{rules}\n")).concat();
+    let text = namespaces
+        .map(|(name, Contents { layout, rules, .. })| format!("# {name}\n{layout}\n{}\n", rules.script()))
+        .concat();
     expectorate::assert_contents("src/plan/router/golden/distributed.txt", &text);
     assert_eq!((floating_ips.len(), refused.len()), (3, 1), "{refused:?}");
 }
@@ -151,7 +156,7 @@ fn the_token_avoids_the_ha_network() {
 
 fn assert_golden(name: &str, router: &Value) {
     let Router { main: Contents { layout, rules, .. }, radvd, refused, .. } = planned(router);
-    let (radvd, refused) = (radvd.unwrap_or_default(), refused.join("\n"));
+    let (rules, radvd, refused) = (rules.script(), radvd.unwrap_or_default(), refused.join("\n"));
     let text = format!("# namespace\n{layout}\n# nftables\n{rules}\n# radvd\n{radvd}\n# refused\n{refused}\n");
     expectorate::assert_contents(format!("src/plan/router/golden/{name}.txt"), &text);
 }
@@ -175,15 +180,61 @@ fn without_a_gateway_nothing_is_translated() {
     let mut router = router();
     router["gw_port"] = Value::Null;
     let planned = planned(&router);
-    assert!(!planned.main.rules.contains("nat ip to") && planned.floating_ips.is_empty(), "{}", planned.main.rules);
+    let rules = planned.main.rules.script();
+    assert!(!rules.contains("nat ip to") && planned.floating_ips.is_empty(), "{rules}");
+}
+
+/// From the ends as they arrived and as they left.
+fn connection(protocol: u8, text: &str) -> Connection {
+    let ends: Vec<_> = text.split(' ').map(|end| end.parse().unwrap()).collect();
+    let from_inside = text.starts_with("10.");
+    Connection { protocol, arrived: (ends[0], ends[1]), left: (ends[2], ends[3]), from_inside }
+}
+
+#[test]
+fn connections_that_lack_a_translation_are_forbidden() {
+    let plain = |from: &str, to: &str| connection(17, &format!("{from}:9 {to}:80 {from}:9 {to}:80"));
+    let shared = |protocol, from: &str| connection(protocol, &format!("{from}:9 8.0.0.1:80 192.0.2.10:7 8.0.0.1:80"));
+    let connections = [
+        ("plain", plain("10.0.0.6", "8.0.0.1")),
+        ("plain with a floating IP", plain("10.0.0.5", "8.0.0.1")),
+        ("called directly", plain("8.0.0.1", "10.0.0.6")),
+        ("the router's own", plain("192.0.2.10", "192.0.2.1")),
+        ("from a subnet that has left", plain("10.1.0.6", "10.0.0.6")),
+        ("to a port that is forwarded", connection(6, "8.0.0.1:9 192.0.2.30:2222 8.0.0.1:9 192.0.2.30:2222")),
+        ("to a subnet that has come", connection(17, "10.0.0.6:9 10.9.0.1:80 192.0.2.10:7 10.9.0.1:80")),
+        ("shared", shared(17, "10.0.0.6")),
+        ("UDP shared with a floating IP", shared(17, "10.0.0.5")),
+        ("TCP shared with a floating IP", shared(6, "10.0.0.5")),
+    ];
+    let allowed = |nat: Nat| -> Vec<_> {
+        connections.iter().filter(|(_, connection)| !nat.forbids(connection)).map(|(name, _)| *name).collect()
+    };
+    let with_snat = ["called directly", "the router's own", "shared", "TCP shared with a floating IP"];
+    assert_eq!(allowed(planned(&router()).main.nat), with_snat);
+
+    let (mut unshared, mut scoped) = (router(), router());
+    unshared["enable_snat"] = json!(false);
+    scoped["gw_port"]["address_scopes"]["4"] = json!(id(9));
+    scoped["_interfaces"][0]["address_scopes"]["4"] = json!(id(9));
+    for router in [unshared, scoped] {
+        assert_eq!(allowed(planned(&router).main.nat), ["plain", "called directly", "the router's own"]);
+    }
+    let copy = planned_with(&distributed(), "agent_mode = dvr").main.nat;
+    assert_eq!([0, 1].map(|number| copy.forbids(&connections[number].1)), [false, true]);
+}
+
+#[test]
+fn a_change_writes_only_its_chains() {
+    let mut unshared = router();
+    unshared["enable_snat"] = json!(false);
+    let script = planned(&unshared).main.rules.script_from(&planned(&router()).main.rules);
+    assert!(script.contains("flush chain inet isospin postrouting"), "{script}");
+    assert!(["ports_", "shift_", "delete"].iter().all(|word| !script.contains(word)), "{script}");
 }
 
 #[test]
 fn f30_only_connections_that_lost_their_mapping_are_forbidden() {
-    let connection = |text: &str| {
-        let ends: Vec<_> = text.split(' ').map(|end| end.parse().unwrap()).collect();
-        Connection { protocol: 6, arrived: (ends[0], ends[1]), left: (ends[2], ends[3]) }
-    };
     let connections = [
         ("in", "192.0.2.1:9 192.0.2.20:80 192.0.2.1:9 10.0.0.5:80"),
         ("out", "10.0.0.5:9 192.0.2.1:80 192.0.2.20:9 192.0.2.1:80"),
@@ -195,7 +246,11 @@ fn f30_only_connections_that_lost_their_mapping_are_forbidden() {
     ];
     let forbidden = |router: &Value| {
         let nat = planned(router).main.nat;
-        connections.iter().filter(|(_, text)| nat.forbids(&connection(text))).map(|(name, _)| *name).collect::<Vec<_>>()
+        connections
+            .iter()
+            .filter(|(_, text)| nat.forbids(&connection(6, text)))
+            .map(|(name, _)| *name)
+            .collect::<Vec<_>>()
     };
     assert_eq!(forbidden(&router()), [""; 0]);
 

@@ -15,6 +15,8 @@ use crate::{
     settings::Settings,
 };
 
+/// The name of the file that has the password.
+pub(crate) const CONFIGURATION: &str = "keepalived.conf";
 const HA_PREFIX: &str = "ha-";
 const DEFAULT_PRIORITY: u8 = 50;
 const LINK_LOCAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16);
@@ -88,7 +90,7 @@ pub(crate) fn keepalived_files(layout: &Layout, settings: &Settings, directory: 
         instance.push(block("track_script", [name]));
         files.push((path, script));
     }
-    files.push((directory.join("keepalived.conf"), text + &block(&format!("vrrp_instance VR_{id}"), instance)));
+    files.push((directory.join(CONFIGURATION), text + &block(&format!("vrrp_instance VR_{id}"), instance)));
     files
 }
 

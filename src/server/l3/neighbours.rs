@@ -1,7 +1,10 @@
 //! Tells distributed routers the MAC of each address on their subnets. They cannot ask: every host's part of a router
 //! has the same MAC, so an answer would stay on the host that gave it.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use isospin_model::{Mac, SubnetId};
 use isospin_store::Change;
@@ -19,12 +22,14 @@ use crate::{
     },
 };
 
+type Entries = BTreeSet<(SubnetId, IpAddr, Mac)>;
+
 /// An unbound port only reserves an address, which another port may use as an allowed pair.
 pub(crate) fn is_neighbour(port: &Port) -> bool {
     port.binding().level.is_some() && !port.is_router_interface()
 }
 
-fn entries(cx: &Context, port: Option<&Port>) -> Result<BTreeSet<(SubnetId, IpAddr, Mac)>> {
+fn entries(cx: &Context, port: Option<&Port>) -> Result<Entries> {
     let Some(port) = port.filter(|port| is_neighbour(port)) else { return Ok(BTreeSet::new()) };
     let mut entries: BTreeSet<_> =
         port.fixed_ips.iter().map(|ip| (ip.subnet_id, ip.ip_address, port.mac_address)).collect();
@@ -38,28 +43,57 @@ fn entries(cx: &Context, port: Option<&Port>) -> Result<BTreeSet<(SubnetId, IpAd
     Ok(entries)
 }
 
+/// The entries that ports still have for addresses that `gone` names as pairs.
+fn survivors(cx: &Context, changes: &[Change<Port>], gone: &Entries) -> Result<Entries> {
+    let addresses: BTreeSet<_> = gone.iter().map(|entry| entry.1).collect();
+    let lists_one = |port: &Port| {
+        let mut pairs = port.allowed_address_pairs.iter().filter_map(|pair| single_address(&pair.ip_address));
+        pairs.any(|address| addresses.contains(&address))
+    };
+    let listers = changes.iter().filter_map(|change| change.before.as_ref()).filter(|port| lists_one(port));
+    let mut survivors = Entries::new();
+    for network in listers.map(|port| port.network_id).collect::<BTreeSet<_>>() {
+        for port in cx.find::<Port>("network_id", network)? {
+            if lists_one(&port) || port.fixed_ips.iter().any(|ip| addresses.contains(&ip.ip_address)) {
+                survivors.extend(entries(cx, Some(&port))?.into_iter().filter(|entry| addresses.contains(&entry.1)));
+            }
+        }
+    }
+    Ok(survivors)
+}
+
 pub(crate) fn follow_ports(cx: &Context, changes: &[Change<Port>]) -> Result<()> {
-    let (mut gone, mut new) = (BTreeSet::new(), BTreeSet::new());
+    let (mut gone, mut new) = (Entries::new(), Entries::new());
     for change in changes {
         let (before, after) = (entries(cx, change.before.as_ref())?, entries(cx, change.after.as_ref())?);
         gone.extend(&before - &after);
         new.extend(&after - &before);
     }
+    let mut routers = BTreeMap::new();
     for subnet in gone.iter().chain(&new).map(|entry| entry.0).collect::<BTreeSet<_>>() {
-        for router in outposts::routers_of(cx, [subnet])? {
-            let payloads = |entries: &BTreeSet<(SubnetId, IpAddr, Mac)>| -> Vec<ArpChange> {
-                let here = entries.iter().filter(|entry| entry.0 == subnet);
-                here.map(|&(subnet_id, ip_address, mac_address)| ArpEntry { ip_address, mac_address, subnet_id })
-                    .map(|arp_table| ArpChange { router_id: router.id, arp_table })
-                    .collect()
-            };
-            for payload in payloads(&gone) {
-                notify::cast(cx, Target::fanout(L3_AGENT), &DelArpEntry { payload })?;
-            }
-            for payload in payloads(&new) {
-                notify::cast(cx, Target::fanout(L3_AGENT), &AddArpEntry { payload })?;
-            }
-        }
+        routers.insert(subnet, outposts::routers_of(cx, [subnet])?);
+    }
+    let routers_of = |subnet| routers.get(&subnet).into_iter().flatten();
+    gone.retain(|entry| routers_of(entry.0).next().is_some());
+
+    // Two ports may list one pair, MAC address and all. And a stock agent removes an address's entry whatever MAC
+    // address it is told, so the others that list the address follow.
+    let survivors = survivors(cx, changes, &gone)?;
+    let gone = &gone - &survivors;
+    let removed: BTreeSet<_> = gone.iter().map(|entry| (entry.0, entry.1)).collect();
+    new.extend(survivors.into_iter().filter(|entry| removed.contains(&(entry.0, entry.1))));
+
+    let payloads = |entries: Entries| {
+        entries.into_iter().flat_map(|(subnet_id, ip_address, mac_address)| {
+            let arp_table = ArpEntry { ip_address, mac_address, subnet_id };
+            routers_of(subnet_id).map(move |router| ArpChange { router_id: router.id, arp_table })
+        })
+    };
+    for payload in payloads(gone) {
+        notify::cast(cx, Target::fanout(L3_AGENT), &DelArpEntry { payload })?;
+    }
+    for payload in payloads(new) {
+        notify::cast(cx, Target::fanout(L3_AGENT), &AddArpEntry { payload })?;
     }
     Ok(())
 }

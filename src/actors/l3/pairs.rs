@@ -1,0 +1,142 @@
+//! The actor that points a distributed router's neighbour entry at the guest that holds the address, where several
+//! ports list it. It hears the gratuitous ARP or advertisement of a hand-over, and asks in case it has missed one.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::pending,
+    net::IpAddr,
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use isospin_model::Mac;
+use isospin_supervision::{Backoff, Life};
+use tokio::{
+    sync::watch,
+    task::yield_now,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{debug, info};
+
+use crate::{
+    host::{netlink::Netlink, netns::Netns, packets::NeighbourSocket},
+    plan::{
+        namespace::Layout,
+        router::probes::{self, Claim},
+    },
+};
+
+/// How long a holder is believed without a word from it.
+const TRUST: Duration = Duration::from_secs(10);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), TRUST);
+/// A guest that floods its network with ARP gets no more of the agent's time than this allows.
+const FRAMES_BETWEEN_PAUSES: usize = 64;
+const PAUSE: Duration = Duration::from_millis(10);
+
+/// The router's namespace and those of its devices that have shared addresses; `None` if there are none.
+pub(super) type Wanted = Option<(Netns, Vec<Interface>)>;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Interface {
+    name: String,
+    mac: Mac,
+    pub shared: BTreeMap<IpAddr, BTreeSet<Mac>>,
+}
+
+pub(super) fn interfaces(layout: &Layout) -> Vec<Interface> {
+    let shared = |name| layout.policy.as_ref()?.shared.get(name).filter(|shared| !shared.is_empty()).cloned();
+    let devices = layout.devices.iter();
+    devices.filter_map(|it| Some(Interface { name: it.name.clone(), mac: it.mac, shared: shared(&it.name)? })).collect()
+}
+
+pub(super) async fn run(life: Life, mut wanted: watch::Receiver<Wanted>) -> Result<()> {
+    loop {
+        let current = wanted.borrow_and_update().clone();
+        let count: usize = current.iter().flat_map(|(_, all)| all).map(|interface| interface.shared.len()).sum();
+        life.note(format_args!("{count} shared addresses"));
+        let following = async {
+            if let Some((netns, interfaces)) = &current {
+                let netlink = Netlink::within(netns).await?;
+                try_join_all(interfaces.iter().map(|interface| interface.follow(netns, &netlink))).await?;
+            }
+            pending::<Result<()>>().await
+        };
+        tokio::select! {
+            failed = following => return failed,
+            changed = wanted.changed() => changed?,
+        }
+    }
+}
+
+/// What is known of one address's holder.
+struct Search {
+    holder: Option<Mac>,
+    /// The rounds of probes since it was last heard. The first goes to the holder alone, and the others to all.
+    rounds: u32,
+    next_round: Instant,
+}
+
+impl Search {
+    /// Says whether the holder is another now.
+    fn hear(&mut self, claim: Claim) -> bool {
+        let is_new = self.holder != Some(claim.mac);
+        // Two guests may both hold the address, and answer different hosts. Each host stays with its own.
+        if is_new && claim.is_answer && self.rounds < 2 {
+            return false;
+        }
+        *self = Self { holder: Some(claim.mac), rounds: 0, next_round: Instant::now() + TRUST };
+        is_new
+    }
+}
+
+impl Interface {
+    /// Returns if the device is not there. A new one gets new entries, and the actor starts afresh then.
+    async fn follow(&self, netns: &Netns, netlink: &Netlink) -> Result<()> {
+        let socket = NeighbourSocket::open(netns, &self.name).await?;
+        let Some((socket, link)) = socket.zip(netlink.link(&self.name).await?) else { return Ok(()) };
+        let entries = netlink.permanent_neighbours().await?.remove(&link.index).unwrap_or_default();
+        let start = |address| Search { holder: entries.get(address).copied(), rounds: 0, next_round: Instant::now() };
+        let mut searches: BTreeMap<_, _> = self.shared.keys().map(|address| (*address, start(address))).collect();
+        drop(entries);
+
+        let (mut next_round, mut frames) = (Instant::now(), 0);
+        loop {
+            let frame = tokio::select! {
+                // A device that goes down says so once.
+                frame = socket.receive() => frame.unwrap_or_default(),
+                () = sleep_until(next_round) => {
+                    next_round = self.probe(&socket, &mut searches).await;
+                    continue;
+                }
+            };
+            let is_listed = |claim: &Claim| self.shared.get(&claim.address).is_some_and(|all| all.contains(&claim.mac));
+            if let Some(claim @ Claim { address, mac, .. }) = probes::claim(&frame).filter(is_listed)
+                && searches.get_mut(&address).is_some_and(|search| search.hear(claim))
+            {
+                match netlink.set_neighbour(&link, address, mac).await {
+                    Ok(()) => info!(%address, %mac, "a shared address has moved"),
+                    Err(error) => debug!("{error:#}"),
+                }
+            }
+            frames = (frames + 1) % FRAMES_BETWEEN_PAUSES;
+            if frames == 0 {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    /// Sends the probes that are due, and says when the next are.
+    async fn probe(&self, socket: &NeighbourSocket, searches: &mut BTreeMap<IpAddr, Search>) -> Instant {
+        let now = Instant::now();
+        for (address, search) in searches.iter_mut().filter(|(_, search)| search.next_round <= now) {
+            for guest in self.shared[address].iter().filter(|mac| search.rounds > 0 || search.holder == Some(**mac)) {
+                socket.send(&probes::probe(self.mac, *guest, *address));
+                yield_now().await;
+            }
+            search.next_round = now + RETRY.delay(search.rounds);
+            search.rounds = search.rounds.saturating_add(1);
+        }
+        searches.values().map(|search| search.next_round).min().unwrap_or(now + TRUST)
+    }
+}

@@ -1,0 +1,80 @@
+//! Who may hold each address on a distributed router's subnets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use isospin_model::{Mac, SubnetId};
+
+use crate::msgs::{l3::single_address, owners, router_info::Neighbour};
+
+/// Ports whose addresses are answered for elsewhere, or by another MAC address than their own.
+const NOT_NEIGHBOURS: [&str; 5] = [
+    owners::ROUTER_INTERFACE,
+    owners::DISTRIBUTED_INTERFACE,
+    owners::REPLICATED_INTERFACE,
+    "neutron:LOADBALANCER",
+    "neutron:LOADBALANCERV2",
+];
+
+/// By subnet. One that is absent has not been pulled yet.
+pub(crate) type Neighbours = BTreeMap<SubnetId, Arc<Listings>>;
+
+/// How a port lists an address. Until a guest is heard to hold it, the last kind is the best guess.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Listing {
+    /// The port may only reserve it.
+    Fixed,
+    /// By a notification, which does not say how.
+    Notified,
+    Pair,
+}
+
+/// One subnet's addresses, each with every MAC address that lists it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Listings(BTreeMap<(IpAddr, Mac), Listing>);
+
+impl Listings {
+    pub(crate) fn of(ports: &[Neighbour], subnet: SubnetId) -> Self {
+        let ports = || ports.iter().filter(|port| !NOT_NEIGHBOURS.contains(&port.device_owner.as_str()));
+        let mut listings = BTreeMap::new();
+        for port in ports() {
+            let here = port.fixed_ips.iter().filter(|fixed| fixed.subnet_id == subnet);
+            listings.extend(here.map(|fixed| ((fixed.ip_address, port.mac_address), Listing::Fixed)));
+        }
+        for pair in ports().flat_map(|port| &port.allowed_address_pairs) {
+            listings.extend(single_address(&pair.ip_address).map(|ip| ((ip, pair.mac_address), Listing::Pair)));
+        }
+        Self(listings)
+    }
+
+    pub(crate) fn contains(&self, address: IpAddr, mac: Mac) -> bool {
+        self.0.contains_key(&(address, mac))
+    }
+
+    /// Several ports may list the same pair, MAC address and all.
+    pub(crate) fn is_pair(&self, address: IpAddr, mac: Mac) -> bool {
+        self.0.get(&(address, mac)) == Some(&Listing::Pair)
+    }
+
+    pub(crate) fn add(&mut self, address: IpAddr, mac: Mac) {
+        self.0.entry((address, mac)).or_insert(Listing::Notified);
+    }
+
+    pub(crate) fn remove(&mut self, address: IpAddr, mac: Mac) {
+        self.0.remove(&(address, mac));
+    }
+
+    /// Each address with its likeliest holder, and with all who list it if they are several.
+    pub(super) fn addresses(&self) -> Vec<(IpAddr, Mac, BTreeSet<Mac>)> {
+        let all: Vec<_> = self.0.iter().map(|(&(address, mac), &listing)| (address, listing, mac)).collect();
+        let of_one = |listings: &[(IpAddr, Listing, Mac)]| {
+            let &(address, _, likeliest) = listings.iter().max()?;
+            let sharers = listings.iter().filter(|_| listings.len() > 1).map(|(.., mac)| *mac);
+            Some((address, likeliest, sharers.collect()))
+        };
+        all.chunk_by(|a, b| a.0 == b.0).filter_map(of_one).collect()
+    }
+}

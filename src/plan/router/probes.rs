@@ -1,0 +1,75 @@
+//! The frames by which a distributed router's copy learns which guest holds an address that several ports list.
+//!
+//! An ordinary request would be answered to the router's MAC address, and so to the copy on the guest's own host. A
+//! probe names a group address as its sender instead, so the answer reaches every copy. It names no IP address of
+//! the router, so it changes nothing that the guest knows.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use isospin_model::Mac;
+
+const ARP: [u8; 8] = [8, 6, 0, 1, 8, 0, 6, 4];
+const IPV6: [u8; 2] = [0x86, 0xdd];
+const ICMPV6: u8 = 58;
+const SOLICITATION: u8 = 135;
+const ADVERTISEMENT: u8 = 136;
+const TARGETS_MAC_OPTION: [u8; 2] = [2, 1];
+const ALL_NODES: Mac = Mac([0x33, 0x33, 0, 0, 0, 1]);
+
+/// A guest's word that it holds an address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub(crate) address: IpAddr,
+    pub(crate) mac: Mac,
+    /// It was asked, by this copy or another.
+    pub(crate) is_answer: bool,
+}
+
+/// No machine has it, since it is made of a group address.
+fn prober() -> Ipv6Addr {
+    Mac::BROADCAST.link_local()
+}
+
+/// Asks one guest whether it holds the address.
+pub(crate) fn probe(router: Mac, guest: Mac, address: IpAddr) -> Vec<u8> {
+    let packet = match address {
+        IpAddr::V4(address) => {
+            [&ARP[..], &[0, 1], &Mac::BROADCAST.0, &[0; 4], &Mac::ZERO.0, &address.octets()].concat()
+        }
+        IpAddr::V6(address) => {
+            let ends = [prober().octets(), address.octets()].concat();
+            let mut message =
+                [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &address.octets(), &[1, 1], &ALL_NODES.0].concat();
+            let length = message.len() as u8;
+            let sum = checksum(&[&ends[..], &[0, length, 0, ICMPV6], &message].concat());
+            message[2..4].copy_from_slice(&sum.to_be_bytes());
+            [&IPV6[..], &[0x60, 0, 0, 0, 0, length, ICMPV6, 255], &ends, &message].concat()
+        }
+    };
+    [&guest.0[..], &router.0, &packet].concat()
+}
+
+/// What an ARP packet or a neighbour advertisement claims.
+pub(crate) fn claim(frame: &[u8]) -> Option<Claim> {
+    fn at<const N: usize>(frame: &[u8], offset: usize) -> Option<[u8; N]> {
+        frame.get(offset..)?.first_chunk().copied()
+    }
+    if at(frame, 12) == Some(ARP) {
+        let (mac, address) = (Mac(at(frame, 22)?), at::<4>(frame, 28)?.into());
+        return Some(Claim { address, mac, is_answer: at(frame, 38)? == [0; 4] });
+    }
+    if (at(frame, 12)?, at(frame, 20)?, at(frame, 54)?) != (IPV6, [ICMPV6, 255], [ADVERTISEMENT]) {
+        return None;
+    }
+    let mac = Mac(at(frame, if at(frame, 78) == Some(TARGETS_MAC_OPTION) { 80 } else { 6 })?);
+    Some(Claim { address: at::<16>(frame, 62)?.into(), mac, is_answer: at(frame, 38)? == prober().octets() })
+}
+
+/// The Internet checksum of an even number of bytes.
+fn checksum(bytes: &[u8]) -> u16 {
+    let add = |sum: u16, word: &[u8; 2]| {
+        let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(*word));
+        sum + u16::from(carry)
+    };
+    !bytes.as_chunks().0.iter().fold(0, add)
+}

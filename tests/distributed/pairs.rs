@@ -1,0 +1,63 @@
+//! An address that several ports list, behind a distributed router.
+
+use isospin_lab::{Guest, Resource, Result, eventually, json};
+
+use crate::site::Site;
+
+const SHARED: [&str; 2] = ["198.19.13.99", "fd19:0:0:13::99"];
+
+fn dual_stack(site: &Site, number: u8) -> Result<Resource> {
+    let network = site.lab.api().create("networks", json!({}))?;
+    for cidr in [format!("198.19.{number}.0/24"), format!("fd19:0:0:{number}::/64")] {
+        let gateway = cidr.replace("0/24", "1").replace("/64", "1");
+        let subnet = site.lab.api().subnet(&network, &cidr, json!({"enable_dhcp": false, "gateway_ip": gateway}))?;
+        site.attach(subnet.id())?;
+    }
+    Ok(network)
+}
+
+fn plug(site: &Site, node: usize, network: &Resource, number: u8, pairs: &[&str]) -> Result<Guest> {
+    let pairs: Vec<_> = pairs.iter().map(|address| json!({"ip_address": address})).collect();
+    let guest = site.lab.plug(node, &site.lab.api().port_with(network, json!({"allowed_address_pairs": pairs}))?)?;
+    for address in guest.port().ips() {
+        guest.add_address(&format!("{address}/{}", if address.is_ipv4() { 24 } else { 64 }))?;
+    }
+    guest.sh(format!("ip route add default via 198.19.{number}.1; ip route add default via fd19:0:0:{number}::1"))?;
+    site.lab.api().wait_active(guest.port()).map(|()| guest)
+}
+
+/// Guests are on nodes 2 and 3, and the client on node 2.
+pub fn the_routers_copies_follow_the_holder(site: &Site) -> Result<()> {
+    let (back, front) = (dual_stack(site, 13)?, dual_stack(site, 14)?);
+    let client = plug(site, 2, &front, 14, &[])?;
+    let guests = [plug(site, 3, &back, 13, &SHARED)?, plug(site, 2, &back, 13, &SHARED)?];
+    let reaches = || SHARED.iter().try_for_each(|address| client.ping(address));
+    let take = |guest: &Guest| {
+        // The kernel then announces its addresses as keepalived would.
+        guest.sysctl(&[("ipv4/conf/eth0/arp_notify", "1"), ("ipv6/conf/eth0/ndisc_notify", "1")])?;
+        guest.add_address(&format!("{}/24", SHARED[0]))?;
+        guest.add_address(&format!("{}/64", SHARED[1]))?;
+        guest.sh(format!("ip link set eth0 address {}", guest.mac()))
+    };
+    take(&guests[1])?;
+    reaches()?;
+    guests[1].sh(format!("ip address del {}/24 dev eth0; ip address del {}/64 dev eth0", SHARED[0], SHARED[1]))?;
+    take(&guests[0])?;
+    reaches()?;
+
+    // Nothing announces the holder again, so the copy has to ask.
+    let copy = site.lab.node(2).netns(&format!("qrouter-{}", site.router.id()));
+    let entries = || copy.sh("ip neighbour show nud permanent | sort");
+    let before = entries()?;
+    copy.sh("ip neighbour flush all nud permanent")?;
+    eventually("the entries are back", || Ok(entries()? == before))?;
+
+    let streams = SHARED.map(|address| client.stream_ping(address));
+    guests[1].unplug()?;
+    site.lab.api().delete(guests[1].port())?;
+    eventually("the deleted port's entries go", || Ok(!entries()?.contains(&guests[1].mac().to_string())))?;
+    streams.into_iter().try_for_each(|stream| {
+        let stream = stream?;
+        stream.wait_flowing().and_then(|()| stream.stop().lossless())
+    })
+}
