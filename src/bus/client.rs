@@ -1,33 +1,39 @@
-//! Calls, casts and replies, over whichever connection the role has at the moment.
+//! Calls and casts, over whichever connection the role has at the moment.
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
-use isospin_oslo::messaging::{Reply, ReplyTo, Request};
+use isospin_oslo::messaging::{ReplyTo, Request};
 use isospin_supervision::Backoff;
-use serde_json::value::RawValue;
 use tokio::{
     sync::{Semaphore, watch},
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout_at},
 };
-use tracing::{debug, warn};
+use tracing::info;
 
 use super::{
     Transport,
-    link::{Delivery, Identity, LinkError, Parcel, Route},
-    session::Line,
+    link::{Delivery, Identity, LinkError, Parcel, Refusal, Route},
+    off_arbiter,
+    reply::{STILL_WORKING_EVERY, WAITING_REPLIES},
+    session::{Line, Progress},
 };
 use crate::{
     msgs::{Failure, Method, Notification, Target, topics},
     telemetry::metrics,
 };
 
-/// Replies that may wait for their callers' queues to come back.
-const WAITING_REPLIES: usize = 1024;
 const AWAIT_QUEUE: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+/// An isospin server that has a call and says nothing of it for this long is frozen or cut off.
+const SILENCE: Duration = STILL_WORKING_EVERY.saturating_mul(3);
+/// How often one call is sent again after a silence. A copy may go to the same server.
+const RESENDS: usize = 6;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum RpcError {
@@ -35,6 +41,8 @@ pub(crate) enum RpcError {
     Disconnected(LinkError),
     #[error("nothing listens on {0}")]
     NoListener(Target),
+    #[error("the broker refused {method}: {refusal}")]
+    Refused { method: String, refusal: Refusal },
     #[error("{method} got no answer within {} s", after.as_secs_f32())]
     Timeout { method: String, after: Duration },
     #[error(transparent)]
@@ -72,7 +80,9 @@ pub(super) struct Shared {
     unheard: watch::Sender<BTreeSet<String>>,
     /// The methods that have timed out, and how long each may take now.
     slow: Mutex<HashMap<&'static str, Duration>>,
-    waiting_replies: Arc<Semaphore>,
+    /// The last answer came from isospin, whose servers say that they still work on a call, and bear its repetition.
+    isospin_answers: AtomicBool,
+    pub waiting_replies: Semaphore,
 }
 
 impl Bus {
@@ -84,7 +94,8 @@ impl Bus {
             next_in_line: tokio::sync::Mutex::default(),
             unheard: watch::Sender::default(),
             slow: Mutex::default(),
-            waiting_replies: Arc::new(Semaphore::new(WAITING_REPLIES)),
+            isospin_answers: AtomicBool::new(false),
+            waiting_replies: Semaphore::new(WAITING_REPLIES),
         }))
     }
 
@@ -128,86 +139,79 @@ impl Bus {
         let started = Instant::now();
         let result = self.exchange(target, request, patience).await;
         metrics::rpc_call_ended(M::NAME, started.elapsed());
-        serde_json::from_str(result?.as_deref().map_or("null", RawValue::get))
+        let result = result?;
+        off_arbiter(result.len(), move || serde_json::from_slice::<M::Reply>(&result))
+            .await
             .map_err(|error| RpcError::BadReply { method: M::NAME, reason: error.to_string() })
     }
 
-    async fn exchange(
-        &self,
-        target: &Target,
-        mut request: Request,
-        patience: Duration,
-    ) -> Result<Option<Box<RawValue>>, RpcError> {
-        let deadline = Instant::now() + patience;
+    /// Answers with the result's JSON text.
+    async fn exchange(&self, target: &Target, mut request: Request, patience: Duration) -> Result<Vec<u8>, RpcError> {
+        let mut deadline = Instant::now() + patience;
         let line = self.line(deadline).await?;
         let mut call = line.expect_reply();
         let queue = line.link.reply_queue().to_owned();
         request.reply_to = Some(ReplyTo { queue, msg_id: call.msg_id().to_owned(), monitor: None });
-        let body = request.encode();
-        let late = || RpcError::Timeout { method: request.method.clone(), after: patience };
+        request.takes_parts = true;
+        let method = request.method.clone();
+        let body = off_arbiter(request.args.get().len(), move || request.encode()).await;
+        let late = || RpcError::Timeout { method: method.clone(), after: patience };
 
-        // After a broker restart the queue is missing until its listener is back. Without this the call would vanish.
-        for attempt in 0.. {
-            let route = Route::Call(target, deadline.saturating_duration_since(Instant::now()));
-            let sent = timeout_at(deadline, line.send(Parcel { route, body: &body })).await.map_err(|_| late())?;
-            if sent.map_err(RpcError::Disconnected)? == Delivery::Taken {
-                break;
+        timeout_at(deadline, send_call(&line, target, &method, &body, deadline)).await.map_err(|_| late())??;
+        let mut resends = 0;
+        loop {
+            let may_resend = resends < RESENDS && self.0.isospin_answers.load(Ordering::Relaxed);
+            let until = if may_resend { deadline.min(Instant::now() + SILENCE) } else { deadline };
+            match timeout_at(until, call.progress()).await {
+                Ok(progress) => match progress? {
+                    Progress::StillWorking => {}
+                    Progress::Part => deadline = Instant::now() + patience,
+                    Progress::Answered { result, by_isospin } => {
+                        self.0.isospin_answers.store(by_isospin, Ordering::Relaxed);
+                        return Ok(result);
+                    }
+                },
+                Err(_) if until == deadline => return Err(late()),
+                // A call that may still be queued is not sent again, which would add to the load of busy servers.
+                Err(_) if timeout_at(deadline, line.link.is_drained(target)).await != Ok(true) || call.has_news() => {}
+                Err(_) => {
+                    info!("the server that took {method} has fallen silent, so the call is sent again");
+                    resends += 1;
+                    let sending = send_call(&line, target, &method, &body, deadline);
+                    timeout_at(deadline, sending).await.map_err(|_| late())??;
+                }
             }
-            let pause = AWAIT_QUEUE.delay(attempt);
-            if Instant::now() + pause * 2 >= deadline {
-                return Err(RpcError::NoListener(target.clone()));
-            }
-            tokio::time::sleep(pause).await;
         }
-        timeout_at(deadline, call.outcome()).await.map_err(|_| late())?
     }
 
     pub(crate) async fn cast<M: Method>(&self, target: &Target, method: &M) -> Result<(), RpcError> {
-        self.publish(&Notification::new(target.clone(), method)).await
+        match self.publish(&[Notification::new(target.clone(), method)]).await?.pop().flatten() {
+            Some(refusal) => Err(RpcError::Refused { method: M::NAME.to_owned(), refusal }),
+            None => Ok(()),
+        }
     }
 
-    /// Casts, and resolves when the broker has taken the message, whether or not anything listens. Several in flight
-    /// leave in the order in which they were first polled.
-    pub(crate) async fn publish(&self, notification: &Notification) -> Result<(), RpcError> {
-        let Notification { target, method, version, args, request_id, stamp } = notification;
-        let mut request = Request::new(method, *version, args.clone());
-        request.request_id = request_id.clone().or(request.request_id);
-        request.stamp = stamp.clone();
+    /// Casts in order, whether or not anything listens. Says of each why the broker refused it, if it did. This encodes
+    /// on the caller's thread.
+    pub(crate) async fn publish(&self, notifications: &[Notification]) -> Result<Vec<Option<Refusal>>, RpcError> {
+        let Some(first) = notifications.first() else { return Ok(Vec::new()) };
+        let encode = |Notification { method, version, args, request_id, stamp, .. }: &Notification| {
+            let mut request = Request::new(method, *version, args.clone());
+            request.request_id = request_id.clone().or(request.request_id);
+            request.stamp = stamp.clone();
+            request.encode()
+        };
+        let bodies: Vec<_> = notifications.iter().map(encode).collect();
+        let parcels =
+            notifications.iter().zip(&bodies).map(|(it, body)| Parcel { route: Route::Cast(&it.target), body });
+        let parcels: Vec<_> = parcels.collect();
         let after = self.0.transport.first_timeout;
         let deadline = Instant::now() + after;
         let line = self.line(deadline).await?;
-        let sent =
-            timeout_at(deadline, line.send(Parcel { route: Route::Cast(target), body: &request.encode() })).await;
-        sent.map_err(|_| RpcError::Timeout { method: method.clone(), after })?.map(drop).map_err(RpcError::Disconnected)
-    }
-
-    /// Answers in the background, so that a caller that has gone holds up nobody.
-    pub(super) fn reply(&self, queue: String, reply: &Reply) {
-        let (bus, body) = (self.clone(), reply.encode());
-        tokio::spawn(async move {
-            if timeout(bus.0.transport.first_timeout, bus.deliver(&queue, &body)).await != Ok(Delivery::Taken) {
-                warn!("dropped a reply to {queue:?}, whose owner has gone");
-            }
-        });
-    }
-
-    /// A stock caller keeps waiting while it reconnects and declares its queue again, so a reply is worth repeating.
-    async fn deliver(&self, queue: &str, body: &[u8]) -> Delivery {
-        let deadline = Instant::now() + self.0.transport.first_timeout;
-        let mut place = None;
-        for attempt in 0.. {
-            let Ok(line) = self.line(deadline).await else { break };
-            match line.send(Parcel { route: Route::Reply(queue), body }).await {
-                Ok(Delivery::Taken) => return Delivery::Taken,
-                outcome => debug!("a reply to {queue:?} was not taken: {outcome:?}"),
-            }
-            place = place.or_else(|| self.0.waiting_replies.clone().try_acquire_owned().ok());
-            if place.is_none() {
-                break;
-            }
-            tokio::time::sleep(Backoff::REMOTE.delay(attempt)).await;
-        }
-        Delivery::NoQueue
+        let sent = timeout_at(deadline, line.send_all(&parcels)).await;
+        let sent = sent.map_err(|_| RpcError::Timeout { method: first.method.clone(), after })?;
+        let refusal = |delivery| if let Delivery::Refused(refusal) = delivery { Some(refusal) } else { None };
+        Ok(sent.map_err(RpcError::Disconnected)?.into_iter().map(refusal).collect())
     }
 
     pub(super) async fn line(&self, deadline: Instant) -> Result<Arc<Line>, RpcError> {
@@ -226,4 +230,21 @@ impl Bus {
     fn slow(&self) -> MutexGuard<'_, HashMap<&'static str, Duration>> {
         self.0.slow.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
+}
+
+/// After a broker restart the queue is missing until its listener is back. The call would vanish, so it waits for that.
+async fn send_call(line: &Line, target: &Target, method: &str, body: &[u8], deadline: Instant) -> Result<(), RpcError> {
+    for attempt in 0.. {
+        let route = Route::Call(target, deadline.saturating_duration_since(Instant::now()));
+        let pause = match line.send(Parcel { route, body }).await.map_err(RpcError::Disconnected)? {
+            Delivery::Taken => return Ok(()),
+            Delivery::Refused(refusal) => return Err(RpcError::Refused { method: method.to_owned(), refusal }),
+            Delivery::NoQueue => AWAIT_QUEUE.delay(attempt),
+        };
+        if Instant::now() + pause * 2 >= deadline {
+            break;
+        }
+        tokio::time::sleep(pause).await;
+    }
+    Err(RpcError::NoListener(target.clone()))
 }

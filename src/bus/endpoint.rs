@@ -1,31 +1,20 @@
-//! What a role answers on a topic, and the loop that answers it.
+//! What a role answers on a topic.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    future::Future,
-    panic::AssertUnwindSafe,
-    pin::pin,
-    rc::Rc,
-};
+use std::{collections::BTreeMap, future::Future, panic::AssertUnwindSafe, rc::Rc};
 
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use isospin_oslo::messaging::{Reply, ReplyTo, Request};
+use futures::{FutureExt, future::LocalBoxFuture};
+use isospin_oslo::messaging::Request;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::time::{Instant, timeout};
-use tracing::{Instrument, debug, info_span, warn};
+use tokio::time::timeout;
 
-use super::{
-    Bus,
-    link::{Inbox, LinkError},
-};
+use super::{Bus, Transport, link::LinkError, off_arbiter, serve::Subscription};
 use crate::msgs::{Failure, Method, Target, Version};
 
 const PING: &str = "oslo_rpc_server_ping";
-/// A publisher repeats a message whose confirmation it missed; this many ids are kept to notice that.
-const RECENT_IDS: usize = 64;
 
-type Outcome = Result<Box<RawValue>, Failure>;
-type Handler = Rc<dyn Fn(&RawValue) -> LocalBoxFuture<'static, Outcome>>;
+/// A method's result as JSON.
+pub(super) type Outcome = Result<Box<RawValue>, Failure>;
+type Handler = Rc<dyn Fn(Request) -> LocalBoxFuture<'static, Outcome>>;
 type StampCheck = Rc<dyn Fn(&RawValue) -> bool>;
 
 /// The methods of one topic.
@@ -34,10 +23,10 @@ pub(crate) struct Endpoint {
     name: String,
     /// Unless empty, the only things listened to.
     fanouts: Vec<String>,
-    workers: usize,
+    pub(super) workers: usize,
     version: Version,
     handlers: BTreeMap<&'static str, Handler>,
-    admits: StampCheck,
+    pub(super) admits: StampCheck,
 }
 
 impl Endpoint {
@@ -73,16 +62,29 @@ impl Endpoint {
         Self { admits: Rc::new(admits), ..self }
     }
 
-    pub(crate) fn on<M: Method, F>(mut self, handler: impl Fn(M) -> F + 'static) -> Self
+    pub(crate) fn on<M: Method, F>(self, handler: impl Fn(M) -> F + 'static) -> Self
     where
         F: Future<Output = Result<M::Reply, Failure>> + 'static,
     {
-        let handle = move |args: &RawValue| {
-            let work = serde_json::from_str(args.get()).map(&handler);
+        self.on_encoded(move |method: M, _| {
+            handler(method).map(|reply| to_raw_value(&reply?).map_err(Failure::internal))
+        })
+    }
+
+    /// [`on`](Self::on) for a handler that encodes its reply itself, away from the arbiter. It is also given the id that
+    /// all copies of the request have, for a request may be handled again when a listener dies or stalls.
+    pub(crate) fn on_encoded<M: Method, F>(mut self, handler: impl Fn(M, Option<String>) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<Box<RawValue>, Failure>> + 'static,
+    {
+        let handler = Rc::new(handler);
+        let handle = move |Request { args, unique_id, .. }: Request| {
+            let handler = handler.clone();
             async move {
-                let work =
-                    work.map_err(|error| Failure::bad_arguments(format!("bad arguments to {}: {error}", M::NAME)));
-                to_raw_value(&work?.await?).map_err(Failure::internal)
+                let method = off_arbiter(args.get().len(), move || serde_json::from_str::<M>(args.get())).await;
+                let method =
+                    method.map_err(|error| Failure::bad_arguments(format!("bad arguments to {}: {error}", M::NAME)))?;
+                handler(method, unique_id).await
             }
             .boxed_local()
         };
@@ -111,103 +113,27 @@ impl Endpoint {
             self.fanouts.iter().map(Target::fanout).collect()
         };
         let line = bus.0.line.borrow().clone()?;
-        let prefetch = u16::try_from(self.workers).unwrap_or(u16::MAX);
-        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, prefetch)).await;
+        let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
+        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
         let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
         Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
     }
 
-    async fn dispatch(&self, request: &Request, transport: &super::Transport) -> Outcome {
-        let Request { method, version, namespace, args, .. } = request;
+    pub(super) async fn dispatch(&self, request: Request, transport: &Transport) -> Outcome {
+        let (method, version) = (request.method.clone(), request.version);
         if method == PING && transport.answers_ping {
             return to_raw_value("pong").map_err(Failure::internal);
         }
-        if namespace.is_some() || !self.version.serves(*version) {
-            return Err(Failure::unsupported_version(method, *version));
+        if request.namespace.is_some() || !self.version.serves(version) {
+            return Err(Failure::unsupported_version(&method, version));
         }
-        let handler = self.handlers.get(method.as_str()).ok_or_else(|| Failure::no_such_method(method))?;
+        let handler = self.handlers.get(method.as_str()).ok_or_else(|| Failure::no_such_method(&method))?;
         // One request must not cost the others their consumer, or keep a worker after every caller has given up.
-        let work = AssertUnwindSafe(async { handler(args).await }).catch_unwind();
+        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
         match timeout(transport.longest_timeout, work).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(_)) => Err(Failure::internal(format!("{method} panicked"))),
             Err(_) => Err(Failure::internal(format!("{method} did not finish within rpc_response_max_timeout"))),
         }
     }
-
-    async fn answer(&self, request: Request, bus: &Bus) {
-        let started = Instant::now();
-        let mut work = pin!(self.dispatch(&request, &bus.0.transport));
-        let outcome = loop {
-            let Some(ReplyTo { queue, msg_id, monitor: Some(period) }) = &request.reply_to else { break work.await };
-            match timeout(*period / 2, &mut work).await {
-                Ok(outcome) => break outcome,
-                Err(_) => bus.reply(queue.clone(), &Reply::still_working(msg_id)),
-            }
-        };
-        match &outcome {
-            Ok(_) => debug!("handled {} in {:?}", request.method, started.elapsed()),
-            Err(failure) => warn!("refused {:?}: {failure}", request.method),
-        }
-        conclude(bus, request.reply_to.clone(), outcome);
-    }
-}
-
-fn conclude(bus: &Bus, caller: Option<ReplyTo>, outcome: Outcome) {
-    if let Some(ReplyTo { queue, msg_id, .. }) = caller {
-        bus.reply(queue, &Reply { msg_id, outcome: outcome.map(Some), ending: true });
-    }
-}
-
-/// An endpoint whose queues are declared.
-pub(crate) struct Subscription {
-    endpoint: Endpoint,
-    bus: Bus,
-    inbox: Inbox,
-}
-
-impl Subscription {
-    /// Handles requests until the queues or the connection are lost.
-    pub(crate) async fn serve(self) -> LinkError {
-        let Self { endpoint, bus, mut inbox } = self;
-        let mut recent = VecDeque::with_capacity(RECENT_IDS);
-        let mut working = FuturesUnordered::new();
-        loop {
-            let body = tokio::select! {
-                biased;
-                Some(()) = working.next() => continue,
-                body = inbox.next(), if working.len() < endpoint.workers => body,
-            };
-            match body
-                .unwrap_or_else(|| Err(LinkError("the queues were closed".to_owned())))
-                .map(|body| Request::decode(&body))
-            {
-                Ok(Ok(request)) if is_repeat(&mut recent, &request) => {
-                    debug!("dropped a repeated {:?}", request.method)
-                }
-                Ok(Ok(request)) if request.stamp.as_deref().is_some_and(|stamp| !(endpoint.admits)(stamp)) => {
-                    debug!("dropped a {:?} from before a restore of the database", request.method)
-                }
-                Ok(Ok(request)) => {
-                    let span = info_span!("rpc", request_id = request.request_id.as_deref());
-                    working.push(endpoint.answer(request, &bus).instrument(span));
-                }
-                Ok(Err(malformed)) => {
-                    warn!("dropped a malformed message on {}: {malformed}", endpoint.name);
-                    conclude(&bus, malformed.reply_to.clone(), Err(Failure::bad_arguments(malformed)));
-                }
-                Err(reason) => return reason,
-            }
-        }
-    }
-}
-
-fn is_repeat(recent: &mut VecDeque<String>, request: &Request) -> bool {
-    let Some(id) = &request.unique_id else { return false };
-    if recent.contains(id) {
-        return true;
-    }
-    recent.truncate(RECENT_IDS - 1);
-    recent.push_front(id.clone());
-    false
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures::{future::BoxFuture, stream::BoxStream};
+use futures::{FutureExt, future::BoxFuture, stream::BoxStream};
 
 use crate::msgs::Target;
 
@@ -14,8 +14,38 @@ pub(crate) struct LinkError(pub(crate) String);
 /// Names a connection and its private queues; no two live connections share one.
 pub(crate) struct Identity(pub String);
 
-/// Message bodies, until an error says why there will be no more.
-pub(crate) type Inbox = BoxStream<'static, Result<Vec<u8>, LinkError>>;
+/// Messages, until an error says why there will be no more.
+pub(crate) type Inbox = BoxStream<'static, Result<Message, LinkError>>;
+
+pub(crate) struct Message {
+    pub body: Vec<u8>,
+    /// How long its sender waits for an answer, if it said.
+    pub patience: Option<Duration>,
+    pub ack: Ack,
+}
+
+impl From<Vec<u8>> for Message {
+    fn from(body: Vec<u8>) -> Self {
+        Self { body, patience: None, ack: Ack::default() }
+    }
+}
+
+/// A message's acknowledgement, unless that has been sent. Without it the broker gives the message to another listener
+/// when this one goes.
+#[derive(Default)]
+pub(crate) struct Ack(pub Option<BoxFuture<'static, ()>>);
+
+impl Ack {
+    pub(super) fn is_due(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn send(&mut self) {
+        if let Some(sending) = self.0.take() {
+            tokio::spawn(sending);
+        }
+    }
+}
 
 pub(crate) trait Broker: Send + Sync {
     fn connect<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<Connected, LinkError>>;
@@ -31,11 +61,28 @@ pub(crate) struct Connected {
 pub(crate) trait Link: fmt::Display + Send + Sync {
     fn reply_queue(&self) -> &str;
 
-    /// Resolves when the broker has taken the parcel. Parcels of one kind leave in the order of their first polls.
+    /// Resolves when the broker has taken or refused the parcel.
     fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>>;
 
-    /// Declares and consumes a queue per target, taking up to `prefetch` messages ahead from each.
-    fn listen<'a>(&'a self, targets: &'a [Target], prefetch: u16) -> BoxFuture<'a, Result<Inbox, LinkError>>;
+    /// Sends parcels of one kind in order, and says what became of each.
+    fn send_all<'a>(&'a self, parcels: &'a [Parcel<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+        async move {
+            let mut deliveries = Vec::new();
+            for &parcel in parcels {
+                deliveries.push(self.send(parcel).await?);
+            }
+            Ok(deliveries)
+        }
+        .boxed()
+    }
+
+    /// Whether the target's queue is known to have handed all its messages to listeners.
+    fn is_drained<'a>(&'a self, _: &'a Target) -> BoxFuture<'a, bool> {
+        async { false }.boxed()
+    }
+
+    /// Declares and consumes a queue per target, for a listener that handles `workers` messages at once.
+    fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>>;
 
     /// Removes the private queues and says goodbye.
     fn close(&self) -> BoxFuture<'_, ()>;
@@ -56,9 +103,22 @@ pub(crate) enum Route<'a> {
     Reply(&'a str),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Delivery {
     Taken,
     /// A call or reply found no queue. Casts vanish without a word.
     NoQueue,
+    Refused(Refusal),
+}
+
+/// Why a broker that works did not take a message.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("it has {size} bytes, and the broker's max_message_size is {limit}")]
+    TooLarge { size: usize, limit: usize },
+    /// The other queues of a fanout have taken it.
+    #[error("a queue rejected it, as a full one does under a reject-publish policy")]
+    Rejected,
+    #[error("{0}")]
+    Forbidden(LinkError),
 }

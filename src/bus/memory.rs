@@ -34,7 +34,7 @@ impl Memory {
             listeners.retain(|listener| !listener.is_closed());
             listeners.push_back(listener.clone());
         }
-        stream::poll_fn(move |cx| messages.poll_recv(cx)).map(Ok).boxed()
+        stream::poll_fn(move |cx| messages.poll_recv(cx)).map(|body| Ok(body.into())).boxed()
     }
 
     fn recipients(&self, route: Route<'_>) -> Vec<Listener> {

@@ -7,17 +7,38 @@ mod client;
 mod endpoint;
 pub(crate) mod link;
 mod memory;
+mod parts;
 mod rabbit;
+mod reply;
+mod serve;
 mod session;
+mod workers;
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub(crate) use client::{Bus, RpcError};
 pub(crate) use endpoint::Endpoint;
+pub(crate) use link::Refusal;
 use link::{Broker, Identity};
 
 use crate::settings::Settings;
+
+/// JSON of up to this size is read or written in less time than other actors would notice.
+const SMALL: usize = 64 << 10;
+
+/// Does `work` on so many `bytes` of a message, on another thread if they are many.
+pub(crate) async fn off_arbiter<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    if bytes <= SMALL {
+        return work();
+    }
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
 
 /// Where a process's roles find their peers.
 #[derive(Clone)]

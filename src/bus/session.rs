@@ -9,7 +9,6 @@ use std::{
 
 use futures::StreamExt;
 use isospin_oslo::messaging::Reply;
-use serde_json::value::RawValue;
 use tokio::sync::{SetOnce, mpsc};
 use tracing::{debug, warn};
 use uuid::Uuid;
@@ -17,6 +16,8 @@ use uuid::Uuid;
 use super::{
     Bus, RpcError,
     link::{Connected, Delivery, Inbox, Link, LinkError, Parcel},
+    off_arbiter,
+    parts::{Joiner, Part},
 };
 
 /// A broker that has gone silent must not delay the end of the process.
@@ -25,18 +26,31 @@ const GOODBYE: Duration = Duration::from_millis(300);
 /// A connection as its users share it.
 pub(super) struct Line {
     pub link: Arc<dyn Link>,
-    calls: Mutex<HashMap<String, mpsc::UnboundedSender<Reply>>>,
+    calls: Mutex<HashMap<String, mpsc::UnboundedSender<Incoming>>>,
     ended: SetOnce<LinkError>,
+}
+
+enum Incoming {
+    Reply(Reply),
+    Part(Part),
 }
 
 impl Line {
     pub(super) async fn send(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
+        self.while_open(self.link.send(parcel)).await
+    }
+
+    pub(super) async fn send_all(&self, parcels: &[Parcel<'_>]) -> Result<Vec<Delivery>, LinkError> {
+        self.while_open(self.link.send_all(parcels)).await
+    }
+
+    async fn while_open<T>(&self, sending: impl Future<Output = Result<T, LinkError>>) -> Result<T, LinkError> {
         if let Some(reason) = self.ended.get() {
             return Err(reason.clone());
         }
         tokio::select! {
             biased;
-            sent = self.link.send(parcel) => sent,
+            sent = sending => sent,
             reason = self.ended.wait() => Err(reason.clone()),
         }
     }
@@ -45,20 +59,24 @@ impl Line {
         let msg_id = Uuid::new_v4().simple().to_string();
         let (sender, replies) = mpsc::unbounded_channel();
         self.calls().insert(msg_id.clone(), sender);
-        PendingCall { line: self, msg_id, replies }
+        PendingCall { line: self, msg_id, replies, result: None, joiner: Joiner::default() }
     }
 
-    fn route(&self, body: &[u8]) {
-        match Reply::decode(body) {
-            Ok(reply) => match self.calls().get(&reply.msg_id) {
-                Some(call) => drop(call.send(reply)),
-                None => debug!("dropped a reply that came after its call had ended"),
+    async fn route(&self, body: Vec<u8>) {
+        let (msg_id, incoming) = match Part::decode(&body) {
+            Some(part) => (part.place.msg_id.clone(), Incoming::Part(part)),
+            None => match off_arbiter(body.len(), move || Reply::decode(&body)).await {
+                Ok(reply) => (reply.msg_id.clone(), Incoming::Reply(reply)),
+                Err(error) => return warn!("dropped a malformed reply: {error}"),
             },
-            Err(error) => warn!("dropped a malformed reply: {error}"),
+        };
+        match self.calls().get(&msg_id) {
+            Some(call) => drop(call.send(incoming)),
+            None => debug!("dropped a reply that came after its call had ended"),
         }
     }
 
-    fn calls(&self) -> MutexGuard<'_, HashMap<String, mpsc::UnboundedSender<Reply>>> {
+    fn calls(&self) -> MutexGuard<'_, HashMap<String, mpsc::UnboundedSender<Incoming>>> {
         self.calls.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 }
@@ -66,7 +84,22 @@ impl Line {
 pub(super) struct PendingCall<'a> {
     line: &'a Line,
     msg_id: String,
-    replies: mpsc::UnboundedReceiver<Reply>,
+    replies: mpsc::UnboundedReceiver<Incoming>,
+    /// oslo.messaging may send a result before the message that ends the call.
+    result: Option<Box<str>>,
+    joiner: Joiner,
+}
+
+/// What a caller hears of its call.
+pub(super) enum Progress {
+    StillWorking,
+    /// A part of the result, with more to come.
+    Part,
+    /// With the result's JSON text.
+    Answered {
+        result: Vec<u8>,
+        by_isospin: bool,
+    },
 }
 
 impl PendingCall<'_> {
@@ -74,19 +107,32 @@ impl PendingCall<'_> {
         &self.msg_id
     }
 
-    pub(super) async fn outcome(&mut self) -> Result<Option<Box<RawValue>>, RpcError> {
-        let mut result = None;
-        loop {
-            let reply = tokio::select! {
-                biased;
-                Some(reply) = self.replies.recv() => reply,
-                reason = self.line.ended.wait() => return Err(RpcError::Disconnected(reason.clone())),
-            };
-            result = reply.outcome.map_err(RpcError::Remote)?.or(result);
-            if reply.ending {
-                return Ok(result);
+    pub(super) fn has_news(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    pub(super) async fn progress(&mut self) -> Result<Progress, RpcError> {
+        let incoming = tokio::select! {
+            biased;
+            Some(incoming) = self.replies.recv() => incoming,
+            reason = self.line.ended.wait() => return Err(RpcError::Disconnected(reason.clone())),
+        };
+        Ok(match incoming {
+            Incoming::Part(part) => match self.joiner.add(part) {
+                Some(result) => Progress::Answered { result, by_isospin: true },
+                None => Progress::Part,
+            },
+            Incoming::Reply(Reply { outcome, ending, .. }) => {
+                if let Some(result) = outcome.map_err(RpcError::Remote)? {
+                    self.result = Some(result.into());
+                }
+                if !ending {
+                    return Ok(Progress::StillWorking);
+                }
+                let result = self.result.take().unwrap_or_else(|| "null".into());
+                Progress::Answered { result: result.into_boxed_bytes().into_vec(), by_isospin: false }
             }
-        }
+        })
     }
 }
 
@@ -125,7 +171,7 @@ impl Session {
     pub(crate) async fn run(&mut self) -> LinkError {
         let reason = loop {
             match self.replies.next().await {
-                Some(Ok(body)) => self.line.route(&body),
+                Some(Ok(message)) => self.line.route(message.body).await,
                 Some(Err(reason)) => break reason,
                 None => break LinkError("the connection was closed".to_owned()),
             }

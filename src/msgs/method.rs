@@ -8,11 +8,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::Version;
 
 /// The arguments of one RPC method.
-pub(crate) trait Method: Serialize + DeserializeOwned + 'static {
+pub(crate) trait Method: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
     /// The version that we send: the lowest that every supported release understands.
     const VERSION: Version;
-    type Reply: Serialize + DeserializeOwned + 'static;
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
 }
 
 /// Makes a struct of arguments a [`Method`]: `method!(TunnelSync, "tunnel_sync", (1, 4), Tunnels)`.
@@ -83,5 +83,10 @@ impl Notification {
     pub(crate) fn new<M: Method>(target: Target, method: &M) -> Self {
         let args = to_raw_value(method).expect("RPC arguments have text keys only");
         Self { target, method: M::NAME.to_owned(), version: M::VERSION, args, request_id: None, stamp: None }
+    }
+
+    pub(crate) fn with_args(&self, args: Box<RawValue>) -> Self {
+        let (target, method, request_id) = (self.target.clone(), self.method.clone(), self.request_id.clone());
+        Self { target, method, version: self.version, args, request_id, stamp: None }
     }
 }

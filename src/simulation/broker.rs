@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use isospin_oslo::messaging::Request;
 use tokio::{
     sync::mpsc,
@@ -148,7 +148,7 @@ fn end(queue: &Queue, reason: &str) {
 
 fn queue() -> (Queue, Inbox) {
     let (queue, mut messages) = mpsc::unbounded_channel();
-    (queue, stream::poll_fn(move |cx| messages.poll_recv(cx)).boxed())
+    (queue, stream::poll_fn(move |cx| messages.poll_recv(cx)).map_ok(Into::into).boxed())
 }
 
 impl Broker for FaultyBroker {

@@ -9,7 +9,7 @@ use super::RoleContext;
 use crate::actors::{
     rpc,
     server::{
-        api, arrivals, endpoints, nova, outbox, periodic,
+        api, arrivals, endpoints, nova, once, outbox, periodic, refused,
         store::{self, Database},
     },
 };
@@ -28,7 +28,9 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     Ok(Tree::one_for_one()
         .child(store::child(&database))
         .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &role.settings))))
+        .child(once::child(&database))
         .child(outbox::child(&database, &bus))
+        .child(refused::child(&database))
         .children(nova::child(&database, &role.settings)?)
         .child(periodic::child(&database))
         .child(arrivals::child(&database))

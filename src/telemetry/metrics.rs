@@ -25,6 +25,7 @@ struct Metrics {
     rpc_calls: Timings,
     queue_depth: Family<Labels, Gauge>,
     drift_repairs: Family<Labels, Counter>,
+    refused_notifications: Family<Labels, Counter>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -44,6 +45,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         rpc_calls: add(all, "rpc_call_seconds", "From a call to its answer or failure", timings()),
         queue_depth: add(all, "queue_depth", "Items that wait in a queue", Family::default()),
         drift_repairs: add(all, "drift_repairs", "Outside changes that were undone", Family::default()),
+        refused_notifications: add(all, "refused_notifications", "Casts that the broker refused", Family::default()),
         registry,
     }
 });
@@ -78,6 +80,10 @@ pub(crate) fn queue_depth(queue: &str, depth: usize) {
 
 pub(crate) fn drift_repaired(bridge: &str) {
     METRICS.drift_repairs.get_or_create(&label("bridge", bridge)).inc();
+}
+
+pub(crate) fn notification_refused(cause: &'static str) {
+    METRICS.refused_notifications.get_or_create(&label("cause", cause)).inc();
 }
 
 /// Everything, in the OpenMetrics text format.

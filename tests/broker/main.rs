@@ -1,5 +1,7 @@
 //! Agents whose broker or server fails, with real packets.
 
 mod messages;
+mod operator;
 mod outages;
 mod pair;
+mod refusals;

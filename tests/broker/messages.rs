@@ -2,68 +2,12 @@
 
 use std::time::Duration;
 
-use isospin_lab::{Lab, Proxy, Result, Role, Value, eventually, holds_for, json, wait_for};
-use lapin::{BasicProperties, Channel, Connection, options::*, types::FieldTable};
-use tokio::runtime::Runtime;
+use isospin_lab::{Result, Role, eventually, holds_for, json};
 
-use crate::pair::{Pair, cloud, installed, tree};
-
-/// A client of the lab's broker.
-struct Operator {
-    channel: Channel,
-    runtime: Runtime,
-    _proxy: Proxy,
-}
-
-impl Operator {
-    fn connect(lab: &Lab) -> Result<Self> {
-        let (proxy, url) = lab.broker_proxy()?;
-        let (runtime, url) = (Runtime::new()?, url.replace("rabbit://", "amqp://") + "%2f");
-        let channel =
-            runtime.block_on(async { Connection::connect(&url, Default::default()).await?.create_channel().await })?;
-        Ok(Self { channel, runtime, _proxy: proxy })
-    }
-
-    fn unbind(&self, queue: &str, topic: &str) -> Result<()> {
-        let unbind = self.channel.queue_unbind(queue.into(), fanout(topic), topic.into(), FieldTable::default());
-        Ok(self.runtime.block_on(unbind)?)
-    }
-
-    fn record(&self, topic: &str) -> Result<()> {
-        self.runtime.block_on(async {
-            self.channel.queue_declare("record".into(), Default::default(), FieldTable::default()).await?;
-            let options = QueueBindOptions::default();
-            Ok(self
-                .channel
-                .queue_bind("record".into(), fanout(topic), "".into(), options, FieldTable::default())
-                .await?)
-        })
-    }
-
-    /// The next recorded message for which `wanted` holds, without the id by which a listener would know it again.
-    fn recorded(&self, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
-        wait_for("a push", || {
-            let taken =
-                self.runtime.block_on(self.channel.basic_get("record".into(), BasicGetOptions { no_ack: true }))?;
-            let Some(taken) = taken else { return Ok(None) };
-            let envelope: Value = serde_json::from_slice(&taken.delivery.data)?;
-            let mut message: Value = serde_json::from_str(envelope["oslo.message"].as_str().unwrap_or_default())?;
-            message["_unique_id"].take();
-            Ok(wanted(&message["args"]["resource_list"][0]["versioned_object.data"]).then_some(message))
-        })
-    }
-
-    fn send(&self, topic: &str, message: &Value) -> Result<()> {
-        let (body, properties) = (message.to_string(), BasicProperties::default());
-        let publish =
-            self.channel.basic_publish(fanout(topic), "".into(), Default::default(), body.as_bytes(), properties);
-        Ok(self.runtime.block_on(publish).map(drop)?)
-    }
-}
-
-fn fanout(topic: &str) -> lapin::types::ShortString {
-    format!("{topic}_fanout").into()
-}
+use crate::{
+    operator::Operator,
+    pair::{Pair, cloud, installed, tree},
+};
 
 #[test]
 fn f32_an_agent_catches_up_on_what_it_missed_around_a_broker_restart() -> Result<()> {

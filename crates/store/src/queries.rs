@@ -1,5 +1,7 @@
 //! Every query, free of generics so that each is compiled once.
 
+mod outbox_queues;
+
 use diesel::prelude::*;
 
 use crate::{

@@ -1,10 +1,12 @@
-//! The topics that the server answers on. Each call is one transaction.
+//! The topics that the server answers on. Each call is one transaction, and one that writes takes effect [once](super::once).
 
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     arrivals, cores,
     lists::{self, List},
+    once::CallId,
     store::Database,
 };
 use crate::{
@@ -15,9 +17,11 @@ use crate::{
         topics,
     },
     server::{
-        Context, Error, Result, agents,
+        Caller, Context, Error, Result, agents,
         extensions::Feature,
-        ml2, objects,
+        ml2,
+        notify::refused,
+        objects,
         rpc::{self, devices, dhcp, dvr, l3, resources, security_groups},
     },
     settings::Settings,
@@ -25,8 +29,9 @@ use crate::{
 
 pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
     let started = Utc::now();
-    // A worker mostly waits for the database.
-    let workers = settings.server.rpc_workers.unwrap_or_else(|| 2 * cores());
+    // A worker mostly waits for the database. With more workers than connections, their shares would mean nothing.
+    let workers =
+        settings.server.rpc_workers.unwrap_or_else(|| (2 * cores()).clamp(4, settings.database.connections()));
     let topic = |endpoint| Topic { endpoint, database: database.clone() };
 
     let plugin = topic(Endpoint::new(topics::PLUGIN).workers(workers).version(Version(1, 10)))
@@ -84,31 +89,40 @@ struct Topic {
 }
 
 impl Topic {
-    fn read<M>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self
-    where
-        M: Method<Reply: Send> + Send,
-    {
-        self.on(move |database, call| async move { database.read(move |cx| answer(cx, &call)).await })
+    /// The reply may be long, so it is encoded on the transaction's thread, once that has given back its connection.
+    fn read<M: Method>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self {
+        self.on_encoded(move |database, call: M, _| async move {
+            database.run(move |server| encode(&server.read(&Caller::system(), |cx| answer(cx, &call))?)).await
+        })
     }
 
-    fn write<M>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self
-    where
-        M: Method<Reply: Send> + Send,
-    {
-        self.on(move |database, call| async move { database.write(move |cx| answer(cx, &call)).await })
+    fn write<M: Method>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self {
+        self.on_encoded(move |database, call: M, id| async move {
+            id.write(&database, move |cx| encode(&answer(cx, &call)?)).await
+        })
     }
 
     fn write_list<M: List>(self, answer: fn(&Context, &M) -> Result<M::Reply>) -> Self {
-        self.on(move |database, call| lists::record(database, call, answer))
+        self.on(move |database, call, id| lists::record(database, call, id, answer))
     }
 
-    fn on<M: Method, F>(self, answer: impl Fn(Database, M) -> F + 'static) -> Self
+    fn on<M: Method, F>(self, answer: impl Fn(Database, M, CallId) -> F + 'static) -> Self
     where
         F: Future<Output = Result<M::Reply>> + 'static,
     {
+        self.on_encoded(move |database, call: M, id| {
+            let answer = answer(database, call, id);
+            async { encode(&answer.await?) }
+        })
+    }
+
+    fn on_encoded<M: Method, F>(self, answer: impl Fn(Database, M, CallId) -> F + 'static) -> Self
+    where
+        F: Future<Output = Result<Box<RawValue>>> + 'static,
+    {
         let database = self.database.clone();
-        let endpoint = self.endpoint.on(move |call| {
-            let answer = answer(database.clone(), call);
+        let endpoint = self.endpoint.on_encoded(move |call, unique_id| {
+            let answer = answer(database.clone(), call, CallId::new(unique_id));
             async { answer.await.map_err(failure) }
         });
         Self { endpoint, ..self }
@@ -116,22 +130,38 @@ impl Topic {
 
     fn reports(self, started: DateTime<Utc>) -> Self {
         let topic = self.read(rpc::agents::get_agents).write(rpc::agents::delete_agent);
-        topic.read(|_, _: &HasAliveNeutronServer| Ok(true)).on(move |database, call| report(database, call, started))
+        topic
+            .read(|_, _: &HasAliveNeutronServer| Ok(true))
+            .on(move |database, call, id| report(database, call, id, started))
     }
 }
 
-async fn report(database: Database, call: ReportState, started: DateTime<Utc>) -> Result<Option<AgentStatus>> {
+async fn report(
+    database: Database,
+    call: ReportState,
+    id: CallId,
+    started: DateTime<Utc>,
+) -> Result<Option<AgentStatus>> {
     let time: NaiveDateTime = call.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
     // It has waited in the queue while no server ran, and says nothing of the present.
     if time.and_utc() < started.trunc_subsecs(0) {
         return Ok(None);
     }
-    let record = move |cx: &Context| Ok((agents::report(cx, &call.agent_state.agent_state)?, agents::any_arrived(cx)?));
-    let (status, has_arrived) = database.write(record).await?;
+    let record = move |cx: &Context| {
+        let state = &call.agent_state.agent_state;
+        let status = agents::report(cx, state)?;
+        let is_behind = refused::take_behind(cx, agents::Agent::id_of(&state.agent_type, &state.host))?;
+        Ok((if is_behind { AgentStatus::Revived } else { status }, agents::any_arrived(cx)?))
+    };
+    let (status, has_arrived) = id.write(&database, record).await?;
     if has_arrived {
         arrivals::do_small_tasks(&database).await;
     }
     Ok(Some(status))
+}
+
+fn encode(reply: &impl serde::Serialize) -> Result<Box<RawValue>> {
+    to_raw_value(reply).map_err(Error::internal)
 }
 
 fn failure(error: Error) -> Failure {

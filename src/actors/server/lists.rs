@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::store::Database;
+use super::{once::CallId, store::Database};
 use crate::{
     msgs::{
         Method,
@@ -15,7 +15,7 @@ use crate::{
     server::{Context, Error, Result},
 };
 
-pub(super) trait List: Method<Reply: Send> + Send + Sync + Sized {
+pub(super) trait List: Method + Sync + Sized {
     fn count(&self) -> usize;
 
     /// The same call for the first `count` items, and for the others.
@@ -29,12 +29,13 @@ pub(super) trait List: Method<Reply: Send> + Send + Sync + Sized {
 pub(super) async fn record<M: List>(
     database: Database,
     call: M,
+    id: CallId,
     answer: fn(&Context, &M) -> Result<M::Reply>,
 ) -> Result<M::Reply> {
     let (mut parts, mut recorded, mut failed) = (vec![Arc::new(call)], Vec::new(), Vec::new());
     while let Some(part) = parts.pop() {
         let call = part.clone();
-        match database.write(move |cx| answer(cx, &call)).await {
+        match id.part(&*part).write(&database, move |cx| answer(cx, &call)).await {
             Ok(reply) => recorded.push(reply),
             Err(error) if error.status == 503 => return Err(error),
             Err(_) if part.count() > 1 => parts.extend(part.split(part.count() / 2).into_iter().rev().map(Arc::new)),

@@ -6,8 +6,10 @@ pub(crate) mod endpoints;
 mod items;
 mod lists;
 pub(crate) mod nova;
+pub(crate) mod once;
 pub(crate) mod outbox;
 pub(crate) mod periodic;
+pub(crate) mod refused;
 pub(crate) mod store;
 
 /// The cores that this process may use, which the worker pools follow unless told otherwise.

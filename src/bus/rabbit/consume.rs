@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use lapin::{
     Channel, Connection, Consumer,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
@@ -10,7 +10,7 @@ use lapin::{
 };
 
 use super::layout::{Layout, Queue};
-use crate::bus::link::{Inbox, LinkError};
+use crate::bus::link::{Ack, Inbox, LinkError, Message};
 
 /// Declares `queues` and merges their messages. They share a channel, which closes when the inbox is dropped.
 pub(super) async fn consume(
@@ -30,21 +30,30 @@ pub(super) async fn consume(
         channel.basic_qos(layout.prefetch(queue, workers), BasicQosOptions::default()).await?;
         let (name, arguments) = (queue.name.as_str().into(), queue.consumer_arguments.clone());
         let consumer = channel.basic_consume(name, "".into(), BasicConsumeOptions::default(), arguments).await?;
-        sources.push(messages(consumer, &queue.name));
+        sources.push(messages(consumer, queue));
     }
     sources.push(rebinding(channel, queues.into(), layout.rebind_period));
     Ok(stream::select_all(sources).boxed())
 }
 
-/// Acknowledged before they are handled, as oslo.messaging does: a message that kills its reader is not seen again.
-fn messages(consumer: Consumer, queue: &str) -> Inbox {
-    let cancelled = LinkError(format!("the broker has deleted or moved the queue {queue}"));
-    let bodies = consumer.then(|delivery| async move {
-        let delivery = delivery?;
-        delivery.ack(BasicAckOptions::default()).await?;
-        Ok(delivery.data)
+/// A message of a queue that listeners share is acknowledged once it has been handled, so that it outlives a listener
+/// that dies. On its second delivery it is acknowledged first, because it may be what killed that listener.
+fn messages(consumer: Consumer, queue: &Queue) -> Inbox {
+    let cancelled = LinkError(format!("the broker has deleted or moved the queue {}", queue.name));
+    let contended = queue.contended;
+    let messages = consumer.then(move |delivery| async move {
+        let lapin::message::Delivery { data, properties, redelivered, acker, .. } = delivery?;
+        let expiration = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
+        let ack = if contended && !redelivered {
+            // This fails only with the channel, whose end the consumer reports.
+            Ack(Some(async move { _ = acker.ack(BasicAckOptions::default()).await }.boxed()))
+        } else {
+            acker.ack(BasicAckOptions::default()).await?;
+            Ack::default()
+        };
+        Ok(Message { body: data, patience: expiration.map(Duration::from_millis), ack })
     });
-    bodies.chain(stream::iter([Err(cancelled)])).boxed()
+    messages.chain(stream::iter([Err(cancelled)])).boxed()
 }
 
 /// The broker tells nobody when a binding or an exchange is removed. Binding again mends the first and reveals the

@@ -43,7 +43,7 @@ pub(super) struct Queue {
     pub binding: Option<(Exchange, String)>,
     pub consumer_arguments: FieldTable,
     /// Whether each message goes to only one of several listeners.
-    contended: bool,
+    pub contended: bool,
     private: bool,
     flags: QueueDeclareOptions,
     arguments: FieldTable,
@@ -83,7 +83,8 @@ impl Layout {
 
     pub(super) fn prefetch(&self, queue: &Queue, workers: u16) -> u16 {
         match self.options.rabbit_qos_prefetch_count {
-            0 if queue.contended => workers,
+            // Those that are being handled are not acknowledged yet, so they count too.
+            configured if queue.contended => workers.saturating_add(configured.max(workers)),
             0 => PRIVATE_PREFETCH,
             configured => configured,
         }

@@ -2,6 +2,7 @@
 
 mod consume;
 mod layout;
+mod limit;
 mod publish;
 mod tls;
 
@@ -19,8 +20,9 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use isospin_oslo::messaging::{BrokerAddress, TransportUrl};
 use lapin::{
     Connection, ConnectionProperties, Event,
-    options::QueueDeleteOptions,
+    options::{QueueDeclareOptions, QueueDeleteOptions},
     tcp::{AsyncTcpStream, RustlsConnector},
+    types::FieldTable,
     uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
 use layout::{Layout, Queue};
@@ -106,7 +108,8 @@ impl Rabbit {
             None
         });
         let replies = self.layout.reply_queue(identity);
-        let publisher = || Publisher::new(connection.clone(), self.layout.clone());
+        let limit = Arc::new(limit::SizeLimit::default());
+        let publisher = || Publisher::new(connection.clone(), self.layout.clone(), limit.clone());
         let link = Arc::new(RabbitLink {
             address: broker.to_string(),
             identity: Identity(identity.0.clone()),
@@ -117,7 +120,7 @@ impl Rabbit {
             private_queues: Mutex::default(),
             connection: connection.clone(),
         });
-        let replies = link.consume(vec![replies], u16::MAX).await?;
+        let replies = link.consume(vec![replies], 1).await?;
         Ok(Connected { link, replies: stream::select(replies, alarms).boxed() })
     }
 }
@@ -155,10 +158,20 @@ struct RabbitLink {
 }
 
 impl RabbitLink {
-    async fn consume(&self, queues: Vec<Queue>, prefetch: u16) -> Result<Inbox, LinkError> {
+    async fn consume(&self, queues: Vec<Queue>, workers: u16) -> Result<Inbox, LinkError> {
         let lasting = queues.iter().filter(|queue| queue.is_private_and_lasting()).map(|queue| queue.name.clone());
         self.private_queues.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).extend(lasting);
-        consume::consume(&self.connection, &self.layout, queues, prefetch).await
+        consume::consume(&self.connection, &self.layout, queues, workers).await
+    }
+
+    fn publisher(&self, route: Route<'_>) -> &Publisher {
+        if matches!(route, Route::Cast(_)) { &self.casts } else { &self.calls }
+    }
+
+    async fn ready_messages(&self, target: &Target) -> lapin::Result<u32> {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let channel = self.connection.create_channel().await?;
+        Ok(channel.queue_declare(target.to_string().into(), passive, FieldTable::default()).await?.message_count())
     }
 
     async fn say_goodbye(&self) -> lapin::Result<()> {
@@ -180,12 +193,22 @@ impl Link for RabbitLink {
     }
 
     fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
-        let publisher = if matches!(parcel.route, Route::Cast(_)) { &self.casts } else { &self.calls };
-        publisher.publish(parcel).boxed()
+        self.publisher(parcel.route).publish(parcel).boxed()
     }
 
-    fn listen<'a>(&'a self, targets: &'a [Target], prefetch: u16) -> BoxFuture<'a, Result<Inbox, LinkError>> {
-        self.consume(targets.iter().map(|target| self.layout.queue(target, &self.identity)).collect(), prefetch).boxed()
+    fn send_all<'a>(&'a self, parcels: &'a [Parcel<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+        match parcels.first() {
+            Some(first) => self.publisher(first.route).publish_all(parcels).boxed(),
+            None => async { Ok(Vec::new()) }.boxed(),
+        }
+    }
+
+    fn is_drained<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, bool> {
+        self.ready_messages(target).map(|ready| matches!(ready, Ok(0))).boxed()
+    }
+
+    fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>> {
+        self.consume(targets.iter().map(|target| self.layout.queue(target, &self.identity)).collect(), workers).boxed()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

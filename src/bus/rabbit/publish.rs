@@ -1,4 +1,4 @@
-//! Publishing with confirms.
+//! Publishing with confirms, and telling which message the broker refused when it closes a channel.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -11,9 +11,9 @@ use lapin::{
 };
 use tokio::sync::Mutex;
 
-use super::layout::Layout;
+use super::{layout::Layout, limit::SizeLimit};
 use crate::{
-    bus::link::{Delivery, LinkError, Parcel, Route},
+    bus::link::{Delivery, LinkError, Parcel, Refusal, Route},
     msgs::Target,
 };
 
@@ -21,11 +21,16 @@ use crate::{
 const LONGEST_NAME: usize = 255;
 const PERSISTENT: u8 = 2;
 const REMEMBERED_RETURNS: usize = 1024;
+/// A larger message may exceed the broker's limit, and so does not share a channel with other calls and replies.
+const LARGE: usize = 1 << 20;
+/// A channel may be closed over another message, or over a fanout exchange that went with its last listener.
+const ATTEMPTS: usize = 4;
 
 pub(super) struct Publisher {
     connection: Arc<Connection>,
     layout: Arc<Layout>,
-    /// The lock is fair, which keeps parcels in order. It is not held while a confirm is awaited.
+    limit: Arc<SizeLimit>,
+    /// Not held while a confirm is awaited.
     outlet: Mutex<Outlet>,
     /// The ids of messages that found no queue.
     returned: std::sync::Mutex<VecDeque<String>>,
@@ -39,53 +44,110 @@ struct Outlet {
     sent: u64,
 }
 
+enum Sent {
+    /// With the message's id.
+    Unconfirmed(String, PublisherConfirm),
+    /// It was not sent, since its fate is known.
+    Settled(Delivery),
+}
+
 impl Publisher {
-    pub(super) fn new(connection: Arc<Connection>, layout: Arc<Layout>) -> Self {
-        Self { connection, layout, outlet: Mutex::default(), returned: std::sync::Mutex::default() }
+    pub(super) fn new(connection: Arc<Connection>, layout: Arc<Layout>, limit: Arc<SizeLimit>) -> Self {
+        Self { connection, layout, limit, outlet: Mutex::default(), returned: std::sync::Mutex::default() }
     }
 
     pub(super) async fn publish(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
-        // A fanout exchange goes with its last listener, and publishing to it then closes the channel.
-        match self.attempt(parcel).await {
-            Err(_) if self.connection.status().connected() => self.attempt(parcel).await,
-            outcome => outcome,
+        if parcel.body.len() > LARGE {
+            return Self::new(self.connection.clone(), self.layout.clone(), self.limit.clone()).insist(parcel).await;
         }
+        self.insist(parcel).await
     }
 
-    async fn attempt(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
-        let Some((id, confirm)) = self.hand_over(parcel).await? else { return Ok(Delivery::NoQueue) };
-        let Confirmation::Ack(returned) = confirm.await? else {
-            return Err(LinkError("the broker refused the message".to_owned()));
-        };
+    /// If the broker closes the channel, the unconfirmed parcels go again one by one, which keeps their order and shows
+    /// which one is at fault.
+    pub(super) async fn publish_all(&self, parcels: &[Parcel<'_>]) -> Result<Vec<Delivery>, LinkError> {
+        let mut deliveries = Vec::with_capacity(parcels.len());
+        if let Err(error) = self.attempt(parcels, &mut deliveries).await {
+            self.limit.learn(&error.into());
+        }
+        for &parcel in &parcels[deliveries.len()..] {
+            deliveries.push(self.insist(parcel).await?);
+        }
+        Ok(deliveries)
+    }
+
+    async fn insist(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
+        let (mut deliveries, mut attempts) = (Vec::new(), 0);
+        while let Err(error) = self.attempt(&[parcel], &mut deliveries).await {
+            attempts += 1;
+            let (is_refusal, error) = (error.is_amqp_soft_error(), LinkError::from(error));
+            self.limit.learn(&error);
+            if attempts == ATTEMPTS && is_refusal {
+                return Ok(Delivery::Refused(Refusal::Forbidden(error)));
+            }
+            if attempts == ATTEMPTS || !self.connection.status().connected() {
+                return Err(error);
+            }
+        }
+        Ok(deliveries.remove(0))
+    }
+
+    /// Publishes on one channel, and notes what became of each parcel before the first that failed.
+    async fn attempt(&self, parcels: &[Parcel<'_>], deliveries: &mut Vec<Delivery>) -> lapin::Result<()> {
+        let mut outlet = self.outlet.lock().await;
+        let channel = self.channel(&mut outlet).await?;
+        let mut sent = Vec::with_capacity(parcels.len());
+        for &parcel in parcels {
+            sent.push(self.hand_over(&mut outlet, &channel, parcel).await);
+            if sent.last().is_some_and(Result::is_err) {
+                break;
+            }
+        }
+        drop(outlet);
+        for sent in sent {
+            deliveries.push(match sent? {
+                Sent::Unconfirmed(id, confirm) => self.delivery(&id, confirm.await?),
+                Sent::Settled(delivery) => delivery,
+            });
+        }
+        Ok(())
+    }
+
+    fn delivery(&self, id: &String, confirmation: Confirmation) -> Delivery {
+        let Confirmation::Ack(returned) = confirmation else { return Delivery::Refused(Refusal::Rejected) };
         // lapin hands a returned message to the oldest of the confirms that arrive with it, which may not be its own.
         let mut ids = self.returned.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if let Some(id) = returned.as_ref().and_then(|message| message.properties.message_id().as_ref()) {
             ids.truncate(REMEMBERED_RETURNS - 1);
             ids.push_front(id.to_string());
         }
-        Ok(if ids.contains(&id) { Delivery::NoQueue } else { Delivery::Taken })
+        if ids.contains(id) { Delivery::NoQueue } else { Delivery::Taken }
     }
 
-    /// Gives `None` for a name that no queue can have; a host name or a reply queue may come from anyone.
-    async fn hand_over(&self, Parcel { route, body }: Parcel<'_>) -> lapin::Result<Option<(String, PublisherConfirm)>> {
+    async fn channel(&self, outlet: &mut Outlet) -> lapin::Result<Channel> {
+        if let Some(channel) = outlet.channel.as_ref().filter(|channel| channel.status().connected()) {
+            return Ok(channel.clone());
+        }
+        let channel = self.connection.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        outlet.declared.clear();
+        Ok(outlet.channel.insert(channel).clone())
+    }
+
+    async fn hand_over(&self, outlet: &mut Outlet, channel: &Channel, parcel: Parcel<'_>) -> lapin::Result<Sent> {
+        let Parcel { route, body } = parcel;
         let (exchange, routing_key) = match route {
             Route::Cast(target @ Target::Fanout { .. }) => (Some(self.layout.exchange(target)), String::new()),
             Route::Cast(target) | Route::Call(target, _) => (Some(self.layout.exchange(target)), target.to_string()),
             Route::Reply(queue) => (None, queue.to_owned()),
         };
+        // A host name or a reply queue may come from anyone.
         if routing_key.len() > LONGEST_NAME {
-            return Ok(None);
+            return Ok(Sent::Settled(Delivery::NoQueue));
         }
-        let mut outlet = self.outlet.lock().await;
-        let channel = match outlet.channel.as_ref().filter(|channel| channel.status().connected()) {
-            Some(channel) => channel.clone(),
-            None => {
-                let channel = self.connection.create_channel().await?;
-                channel.confirm_select(ConfirmSelectOptions::default()).await?;
-                outlet.declared.clear();
-                outlet.channel.insert(channel).clone()
-            }
-        };
+        if let Some(refusal) = self.limit.refusal(body.len()) {
+            return Ok(Sent::Settled(Delivery::Refused(refusal)));
+        }
         if let Some(exchange) = exchange.as_ref().filter(|exchange| !outlet.declared.contains(&exchange.name)) {
             // A refusal must not close the channel on which other messages await their confirms.
             exchange.declare(&self.connection, &self.connection.create_channel().await?).await?;
@@ -104,6 +166,6 @@ impl Publisher {
         let options = BasicPublishOptions { mandatory: !matches!(route, Route::Cast(_)), immediate: false };
         let exchange = exchange.map(|exchange| exchange.name).unwrap_or_default();
         let confirm = channel.basic_publish(exchange.into(), routing_key.into(), options, body, properties).await?;
-        Ok(Some((id, confirm)))
+        Ok(Sent::Unconfirmed(id, confirm))
     }
 }

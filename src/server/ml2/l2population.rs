@@ -14,11 +14,16 @@ use isospin_model::{NetworkId, Segment, TunnelType, Vni};
 use super::drivers::{Driver, MechanismDriver};
 use crate::{
     msgs::{
-        Target,
+        Method, Target,
         l2::{AddFdbEntries, AddressChange, FdbChanges, FdbEntry, NetworkFdb, RemoveFdbEntries, UpdateFdbEntries},
         topics::L2_POPULATION,
     },
-    server::{Context, Result, agents::Agent, notify, records::Port},
+    server::{
+        Context, Result,
+        agents::Agent,
+        notify,
+        records::{Network, Port},
+    },
 };
 
 pub(super) struct L2Population;
@@ -56,8 +61,13 @@ impl Site {
     }
 
     fn lock(&self, cx: &Context) -> Result<()> {
-        // A lock's name stays in the database for good, so networks share 4,096 of them, in the order of their ids.
-        Ok(cx.lock_name(format_args!("l2population/{:.3}", self.network.to_string()))?)
+        lock(cx, self.network)
+    }
+
+    /// A network's messages keep their order in one queue. It is not its owner's usual one, as others' ports fill it too.
+    fn cast<M: Method>(&self, cx: &Context, target: Target, method: &M) -> Result<()> {
+        let project = cx.original::<Network>(self.network)?.map(|network| network.meta.project_id).unwrap_or_default();
+        notify::cast_for(cx, &format!("{project}/l2population"), target, method)
     }
 
     fn table(&self, ports: BTreeMap<IpAddr, Vec<FdbEntry>>) -> BTreeMap<NetworkId, NetworkFdb> {
@@ -66,13 +76,13 @@ impl Site {
 
     fn announce(&self, cx: &Context, endpoint: IpAddr, entries: &[FdbEntry]) -> Result<()> {
         let fdb_entries = self.table([(endpoint, [&[FdbEntry::FLOOD], entries].concat())].into());
-        notify::cast(cx, Target::fanout(L2_POPULATION), &AddFdbEntries { fdb_entries })
+        self.cast(cx, Target::fanout(L2_POPULATION), &AddFdbEntries { fdb_entries })
     }
 
     fn withdraw(&self, cx: &Context, endpoint: IpAddr, entries: &[FdbEntry], last: bool) -> Result<()> {
         let entries = last.then_some(FdbEntry::FLOOD).into_iter().chain(entries.iter().copied()).collect();
         let fdb_entries = self.table([(endpoint, entries)].into());
-        notify::cast(cx, Target::fanout(L2_POPULATION), &RemoveFdbEntries { fdb_entries })
+        self.cast(cx, Target::fanout(L2_POPULATION), &RemoveFdbEntries { fdb_entries })
     }
 
     /// Sends this host what every other host has on the segment.
@@ -89,8 +99,25 @@ impl Site {
         if ports.is_empty() {
             return Ok(());
         }
-        notify::cast(cx, Target::host(L2_POPULATION, &self.host), &AddFdbEntries { fdb_entries: self.table(ports) })
+        self.cast(cx, Target::host(L2_POPULATION, &self.host), &AddFdbEntries { fdb_entries: self.table(ports) })
     }
+}
+
+fn lock(cx: &Context, network: NetworkId) -> Result<()> {
+    // A lock's name stays in the database for good, so networks share 4,096 of them, in the order of their ids.
+    Ok(cx.lock_name(format_args!("l2population/{:.3}", network.to_string()))?)
+}
+
+/// What is behind each endpoint on the network. Any change to that is announced after this transaction's messages.
+pub(crate) fn forwarding_entries(cx: &Context, network: NetworkId) -> Result<BTreeSet<(IpAddr, FdbEntry)>> {
+    lock(cx, network)?;
+    let mut table = BTreeSet::new();
+    for (site, entries) in by_site(&cx.find::<Port>("network_id", network)?) {
+        if let Some(endpoint) = site.endpoint(cx)? {
+            table.extend(entries.into_iter().chain([FdbEntry::FLOOD]).map(|entry| (endpoint, entry)));
+        }
+    }
+    Ok(table)
 }
 
 /// A port with copies is behind no one endpoint. It brings its hosts the broadcasts, and switches learn the rest.
@@ -139,7 +166,7 @@ impl Movement<'_> {
         if !(self.lost_addresses.is_empty() && self.new_addresses.is_empty()) {
             let change = AddressChange { before: self.lost_addresses, after: self.new_addresses };
             let fdb_entries = FdbChanges { chg_ip: [(site.network, [(endpoint, change)].into())].into() };
-            notify::cast(cx, Target::fanout(L2_POPULATION), &UpdateFdbEntries { fdb_entries })?;
+            site.cast(cx, Target::fanout(L2_POPULATION), &UpdateFdbEntries { fdb_entries })?;
         }
         Ok(())
     }

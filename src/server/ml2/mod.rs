@@ -14,6 +14,7 @@ mod types;
 
 pub(crate) use copies::Copies;
 pub(crate) use drivers::{postcommit, precommit, refresh_tunnels};
+pub(crate) use l2population::forwarding_entries;
 pub(crate) use migration::*;
 pub(crate) use ports::*;
 pub(crate) use segments::*;

@@ -79,6 +79,12 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
     Ok(Tunnels { tunnels: endpoints.into_iter().map(listed).collect() })
 }
 
+/// Any change to this is announced after this transaction's messages.
+pub(crate) fn is_endpoint(cx: &Context, kind: TunnelType, address: IpAddr) -> Result<bool> {
+    cx.lock_name(Endpoint::KIND)?;
+    Ok(cx.find::<Endpoint>("kind", kind)?.iter().any(|endpoint| endpoint.address == address))
+}
+
 /// Takes a host whose OVS agent was deleted out of the mesh.
 pub(crate) fn forget_endpoints(cx: &Context, host: &str) -> Result<()> {
     cx.lock_name(Endpoint::KIND)?;

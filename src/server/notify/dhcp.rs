@@ -4,12 +4,12 @@ use isospin_model::NetworkId;
 use isospin_store::Change;
 use serde_json::json;
 
-use super::cast;
+use super::{cast, cast_for};
 use crate::{
     msgs::{Method, Target, dhcp, topics::DHCP_AGENT},
     server::{
         Context, Result,
-        records::{Network, Port, Subnet},
+        records::{Meta, Network, Port, Subnet},
         rest::Resource,
         scheduling::dhcp::serving_hosts,
     },
@@ -37,20 +37,20 @@ pub(super) fn record(cx: &Context, ports: &[Change<Port>]) -> Result<()> {
 }
 
 /// The message is made only if the network has an agent.
-fn tell<M: Method>(cx: &Context, network: NetworkId, message: impl FnOnce() -> Result<M>) -> Result<()> {
+fn tell<M: Method>(cx: &Context, network: NetworkId, about: &Meta, message: impl FnOnce() -> Result<M>) -> Result<()> {
     let hosts = serving_hosts(cx, network)?;
     if hosts.is_empty() {
         return Ok(());
     }
     let message = message()?;
-    hosts.iter().try_for_each(|host| cast(cx, Target::host(DHCP_AGENT, host), &message))
+    hosts.iter().try_for_each(|host| cast_for(cx, &about.project_id, Target::host(DHCP_AGENT, host), &message))
 }
 
 fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
     let relevant = |network: &Network| (network.admin_state_up, network.mtu, network.dns_domain.clone());
     match (&change.before, &change.after) {
         (Some(before), None) => cast(cx, Target::fanout(DHCP_AGENT), &network_gone(before.id)),
-        (Some(before), Some(after)) if relevant(before) != relevant(after) => tell(cx, after.id, || {
+        (Some(before), Some(after)) if relevant(before) != relevant(after) => tell(cx, after.id, &after.meta, || {
             Ok(dhcp::NetworkUpdateEnd { payload: json!({"network": after.view(cx)?, "priority": 1}) })
         }),
         _ => Ok(()),
@@ -60,9 +60,13 @@ fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
 fn subnet_changed(cx: &Context, change: &Change<Subnet>) -> Result<()> {
     let whole = |subnet: &Subnet| Ok(json!({"subnet": subnet.view(cx)?, "priority": 3}));
     match (&change.before, &change.after) {
-        (None, Some(new)) => tell(cx, new.network_id, || whole(new).map(|payload| dhcp::SubnetCreateEnd { payload })),
-        (_, Some(new)) => tell(cx, new.network_id, || whole(new).map(|payload| dhcp::SubnetUpdateEnd { payload })),
-        (Some(old), None) => tell(cx, old.network_id, || {
+        (None, Some(new)) => {
+            tell(cx, new.network_id, &new.meta, || whole(new).map(|payload| dhcp::SubnetCreateEnd { payload }))
+        }
+        (_, Some(new)) => {
+            tell(cx, new.network_id, &new.meta, || whole(new).map(|payload| dhcp::SubnetUpdateEnd { payload }))
+        }
+        (Some(old), None) => tell(cx, old.network_id, &old.meta, || {
             let payload = json!({"subnet_id": old.id, "network_id": old.network_id, "priority": 4});
             Ok(dhcp::SubnetDeleteEnd { payload })
         }),
@@ -76,11 +80,13 @@ fn port_changed(cx: &Context, change: &Change<Port>) -> Result<()> {
     }
     let whole = |port: &Port, priority| Ok(json!({"port": port.view(cx)?, "priority": priority}));
     match (&change.before, &change.after) {
-        (None, Some(new)) => tell(cx, new.network_id, || whole(new, 5).map(|payload| dhcp::PortCreateEnd { payload })),
-        (Some(old), Some(new)) if lease(old) != lease(new) => {
-            tell(cx, new.network_id, || whole(new, 6).map(|payload| dhcp::PortUpdateEnd { payload }))
+        (None, Some(new)) => {
+            tell(cx, new.network_id, &new.meta, || whole(new, 5).map(|payload| dhcp::PortCreateEnd { payload }))
         }
-        (Some(old), None) => tell(cx, old.network_id, || {
+        (Some(old), Some(new)) if lease(old) != lease(new) => {
+            tell(cx, new.network_id, &new.meta, || whole(new, 6).map(|payload| dhcp::PortUpdateEnd { payload }))
+        }
+        (Some(old), None) => tell(cx, old.network_id, &old.meta, || {
             let payload =
                 json!({"port_id": old.id, "network_id": old.network_id, "fixed_ips": old.fixed_ips, "priority": 6});
             Ok(dhcp::PortDeleteEnd { payload })

@@ -1,11 +1,11 @@
 //! What L2 agents are told: versioned objects, and the older casts that agents without a cache go by.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use isospin_model::Segment;
 use isospin_store::Change;
 
-use super::cast;
+use super::{cast, cast_for};
 use crate::{
     msgs::{Target, l2, resources::Event, topics},
     server::{
@@ -42,19 +42,35 @@ pub(super) fn record(cx: &Context, ports: &[Change<Port>]) -> Result<()> {
 fn push<T: Versioned + Record>(cx: &Context, changes: &[Change<T>]) -> Result<()> {
     let revision = |record: &Option<T>| record.as_ref().map(|record| record.meta().revision_number);
     let revised = changes.iter().filter(|change| revision(&change.before) != revision(&change.after));
-    objects::push(cx, Event::Updated, &revised.filter_map(|change| change.after.as_ref()).collect::<Vec<_>>())?;
+    push_by_project(cx, Event::Updated, revised.filter_map(|change| change.after.as_ref()))?;
     let deleted = changes.iter().filter(|change| change.after.is_none());
-    objects::push(cx, Event::Deleted, &deleted.filter_map(|change| change.before.as_ref()).collect::<Vec<_>>())
+    push_by_project(cx, Event::Deleted, deleted.filter_map(|change| change.before.as_ref()))
+}
+
+fn push_by_project<'a, T: Versioned + Record + 'a>(
+    cx: &Context,
+    event: Event,
+    records: impl Iterator<Item = &'a T>,
+) -> Result<()> {
+    let mut projects = BTreeMap::<&str, Vec<&T>>::new();
+    for record in records {
+        projects.entry(&record.meta().project_id).or_default().push(record);
+    }
+    projects.iter().try_for_each(|(project, records)| objects::push_for(cx, project, event, records))
 }
 
 fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
     let relevant = |it: &Network| (it.mtu, it.admin_state_up, it.qos_policy_id, it.segments.clone());
     match (&change.before, &change.after) {
-        (Some(before), None) => {
-            cast(cx, Target::fanout(topics::NETWORK_DELETE), &l2::NetworkDelete { network_id: before.id })
-        }
+        (Some(before), None) => cast_for(
+            cx,
+            &before.meta.project_id,
+            Target::fanout(topics::NETWORK_DELETE),
+            &l2::NetworkDelete { network_id: before.id },
+        ),
         (Some(before), Some(after)) if relevant(before) != relevant(after) => {
-            cast(cx, Target::fanout(topics::NETWORK_UPDATE), &l2::NetworkUpdate { network: after.view(cx)?.into() })
+            let update = l2::NetworkUpdate { network: after.view(cx)?.into() };
+            cast_for(cx, &after.meta.project_id, Target::fanout(topics::NETWORK_UPDATE), &update)
         }
         _ => Ok(()),
     }
@@ -62,15 +78,17 @@ fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
 
 fn port_changed(cx: &Context, change: &Change<Port>) -> Result<()> {
     let Some(before) = &change.before else { return Ok(()) };
+    let project = &before.meta.project_id;
     let Some(after) = &change.after else {
-        return cast(cx, Target::fanout(topics::PORT_DELETE), &l2::PortDelete { port_id: before.id });
+        return cast_for(cx, project, Target::fanout(topics::PORT_DELETE), &l2::PortDelete { port_id: before.id });
     };
     let host = &after.binding().host;
     if before.bindings[1..].iter().any(|inactive| inactive.host == *host) {
         let (port_id, network_id) = (after.id, after.network_id);
         let left = l2::BindingDeactivate { port_id, network_id, host: before.binding().host.clone() };
-        cast(cx, Target::fanout(topics::BINDING_DEACTIVATE), &left)?;
-        cast(cx, Target::fanout(topics::BINDING_ACTIVATE), &l2::BindingActivate { port_id, host: host.clone() })?;
+        cast_for(cx, project, Target::fanout(topics::BINDING_DEACTIVATE), &left)?;
+        let arrived = l2::BindingActivate { port_id, host: host.clone() };
+        cast_for(cx, project, Target::fanout(topics::BINDING_ACTIVATE), &arrived)?;
     }
     let same_wiring = before.binding() == after.binding()
         && addresses(before) == addresses(after)
@@ -86,7 +104,7 @@ fn port_changed(cx: &Context, change: &Change<Port>) -> Result<()> {
         segmentation_id: segment.and_then(Segment::segmentation_id),
         physical_network: segment.and_then(Segment::physical_network).map(str::to_owned),
     };
-    cast(cx, Target::fanout(topics::PORT_UPDATE), &update)
+    cast_for(cx, project, Target::fanout(topics::PORT_UPDATE), &update)
 }
 
 fn addresses(port: &Port) -> impl PartialEq {

@@ -81,15 +81,17 @@ fn with_meta(meta: &Meta, mut fields: Object) -> Object {
 
 /// Fans the objects out in each version that an agent reads.
 pub(crate) fn push<T: Versioned>(cx: &Context, event_type: Event, objects: &[&T]) -> Result<()> {
-    if objects.is_empty() {
-        return Ok(());
-    }
+    push_for(cx, "", event_type, objects)
+}
+
+/// [`push`] through a project's queue.
+pub(crate) fn push_for<T: Versioned>(cx: &Context, project: &str, event_type: Event, objects: &[&T]) -> Result<()> {
     let fields = if event_type == Event::Deleted { T::remains } else { T::fields };
     for version in versions::in_use(cx, T::TYPE)? {
         for objects in objects.chunks(OBJECTS_PER_PUSH) {
             let rendered = objects.iter().map(|object| primitive::<T>(version, fields(object, cx, version)?));
             let push = Push { resource_list: rendered.collect::<Result<_>>()?, event_type };
-            notify::cast(cx, Target::fanout(format!("neutron-vo-{}-{version}", T::TYPE)), &push)?;
+            notify::cast_for(cx, project, Target::fanout(format!("neutron-vo-{}-{version}", T::TYPE)), &push)?;
         }
     }
     Ok(())

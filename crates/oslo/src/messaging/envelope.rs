@@ -47,6 +47,8 @@ pub struct Request {
     pub stamp: Option<Box<RawValue>>,
     /// Present in a call, absent in a cast.
     pub reply_to: Option<ReplyTo>,
+    /// The caller is isospin, and takes its reply in parts. oslo.messaging ignores the key that says so.
+    pub takes_parts: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +66,8 @@ struct WireRequest<'a> {
     reply_queue: Option<Cow<'a, str>>,
     #[serde(rename = "_timeout", skip_serializing_if = "Option::is_none")]
     monitor: Option<f64>,
+    #[serde(rename = "_isospin_parts", default, skip_serializing_if = "std::ops::Not::not")]
+    takes_parts: bool,
     #[serde(rename = "_context_request_id")]
     request_id: Option<Cow<'a, str>>,
     #[serde(rename = "_isospin_stamp", skip_serializing_if = "Option::is_none")]
@@ -94,6 +98,7 @@ impl Request {
             request_id: Some(format!("req-{}", Uuid::new_v4())),
             stamp: None,
             reply_to: None,
+            takes_parts: false,
         }
     }
 
@@ -111,6 +116,7 @@ impl Request {
             monitor: reply_to.and_then(|to| to.monitor).map(|period| period.as_secs_f64()),
             request_id: self.request_id.as_ref().map(Cow::from),
             stamp: self.stamp.as_deref().map(Cow::Borrowed),
+            takes_parts: self.takes_parts,
             is_admin: true,
             roles: ["admin", "member", "reader"],
         })
@@ -135,6 +141,7 @@ impl Request {
             unique_id: wire.unique_id.map(Cow::into_owned),
             request_id: wire.request_id.map(Cow::into_owned),
             stamp: wire.stamp.map(Cow::into_owned),
+            takes_parts: wire.takes_parts,
             reply_to: wire.reply_queue.zip(wire.msg_id).map(|(queue, msg_id)| ReplyTo {
                 queue: queue.into_owned(),
                 msg_id: msg_id.into_owned(),

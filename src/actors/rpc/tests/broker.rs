@@ -18,6 +18,8 @@ use tokio::{
     task::{JoinHandle, JoinSet, spawn_local},
 };
 
+pub(super) const MESSAGE_LIMIT: usize = 2 << 20;
+
 pub(super) struct Rabbit {
     pub directory: PathBuf,
     pub port: u16,
@@ -36,7 +38,7 @@ pub(super) static RABBIT: LazyLock<Rabbit> = LazyLock::new(|| {
         "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{tls_port}\n\
          ssl_options.cacertfile = {files}/ca.pem\nssl_options.certfile = {files}/host.pem\n\
          ssl_options.keyfile = {files}/host.key\nssl_options.verify = verify_peer\n\
-         ssl_options.fail_if_no_peer_cert = true\n"
+         ssl_options.fail_if_no_peer_cert = true\nmax_message_size = {MESSAGE_LIMIT}\n"
     );
     fs::write(directory.join("rabbitmq.conf"), config).unwrap();
     let log = fs::File::create(directory.join("output")).unwrap();

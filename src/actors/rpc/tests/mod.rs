@@ -3,6 +3,8 @@
 mod broker;
 mod heartbeat;
 mod rabbit;
+mod refusals;
+mod servers;
 mod suite;
 
 use std::{cell::RefCell, rc::Rc, time::Duration};
@@ -28,6 +30,12 @@ method!(Echo, "echo", (1, 2), String);
 #[derive(Serialize, Deserialize)]
 struct Wait {}
 method!(Wait, "wait", (1, 0), ());
+
+#[derive(Serialize, Deserialize)]
+struct Long {
+    bytes: usize,
+}
+method!(Long, "long", (1, 0), String);
 
 fn echo(text: impl ToString) -> Echo {
     Echo { text: text.to_string() }
@@ -102,8 +110,9 @@ impl Peer {
                 Ok(())
             }
         };
+        let long = |Long { bytes }| async move { Ok("x".repeat(bytes)) };
         let observer = Observer::new();
-        let root = super::tree(&bus, endpoint.map(|endpoint| endpoint.on(answer).on(wait))).start(&observer);
+        let root = super::tree(&bus, endpoint.map(|endpoint| endpoint.on(answer).on(wait).on(long))).start(&observer);
         Self { bus, observer, root, heard, gate }
     }
 

@@ -1,7 +1,8 @@
 //! What can go wrong between a role and RabbitMQ.
 
-use lapin::{BasicProperties, Channel, options::*, types::FieldTable};
-use serde_json::json;
+use isospin_oslo::messaging::Reply;
+use lapin::{BasicProperties, Channel, Consumer, options::*, types::FieldTable};
+use serde_json::{Value, json};
 
 use super::{
     broker::{RABBIT, Relay, free_ports, operator},
@@ -10,7 +11,7 @@ use super::{
 
 pub(super) const QUORUM: &str = "rabbit_quorum_queue = true\nrabbit_transient_quorum_queue = true\n";
 
-fn url(ports: &[u16]) -> String {
+pub(super) fn url(ports: &[u16]) -> String {
     format!("rabbit://{}/", Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}"))).join(","))
 }
 
@@ -26,6 +27,20 @@ pub(super) fn certificates(ca: &str) -> String {
 async fn send_raw(operator: &Channel, cloud: &Cloud, body: &[u8]) {
     let (options, properties) = (BasicPublishOptions::default(), BasicProperties::default());
     operator.basic_publish("".into(), cloud.topic.as_str().into(), options, body, properties).await.unwrap();
+}
+
+/// Calls as oslo.messaging does, and gives the queue of replies.
+pub(super) async fn call_as_stock(operator: &Channel, cloud: &Cloud, method: &str, args: Value) -> Consumer {
+    let queue = format!("reply_{}", Uuid::new_v4().simple());
+    operator.queue_declare(queue.as_str().into(), Default::default(), FieldTable::default()).await.unwrap();
+    let call = json!({"method": method, "args": args, "_msg_id": "1", "_reply_q": queue});
+    send_raw(operator, cloud, call.to_string().as_bytes()).await;
+    operator.basic_consume(queue.into(), "".into(), Default::default(), FieldTable::default()).await.unwrap()
+}
+
+pub(super) async fn next_reply(replies: &mut Consumer) -> Reply {
+    let reply = tokio::time::timeout(Duration::from_secs(30), futures::StreamExt::next(replies)).await;
+    Reply::decode(&reply.unwrap().unwrap().unwrap().data).unwrap()
 }
 
 async fn refusal(cloud: &Cloud) -> Option<String> {
@@ -165,7 +180,7 @@ fn f33_a_call_ends_when_its_reply_queue_is_deleted() {
         // A classic reply queue is exclusive, so nobody else can delete it.
         let (cloud, operator) = (cloud(QUORUM), operator().await);
         let (server, client, to) =
-            (cloud.listener("a", 2).await, cloud.listener("b", 1).await, Target::host(&cloud.topic, "a"));
+            (cloud.listener("a", 4).await, cloud.listener("b", 1).await, Target::host(&cloud.topic, "a"));
         let (outcome, ()) = tokio::join!(client.bus.call(&to, &Wait {}), async {
             server.hears(1).await;
             operator.queue_delete(format!("reply_b:isospin-{}", cloud.topic).into(), Default::default()).await.unwrap();

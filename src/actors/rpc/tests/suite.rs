@@ -3,7 +3,10 @@
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{broker::RABBIT, *};
+use super::{
+    broker::{MESSAGE_LIMIT, RABBIT},
+    *,
+};
 use crate::msgs::Notification;
 
 macro_rules! suite {
@@ -11,7 +14,7 @@ macro_rules! suite {
         mod $name {
             use super::*;
             suite!($cloud => calls_get_answers_and_failures, messages_reach_their_targets, casts_keep_their_order,
-                bad_messages_restart_nothing, a_call_waits_for_its_listener, workers_bound_the_work);
+                bad_messages_restart_nothing, a_call_waits_for_its_listener, slow_calls_leave_a_worker_to_others);
         }
     )*};
     ($cloud:expr => $($test:ident),*) => {$(
@@ -44,6 +47,8 @@ async fn calls_get_answers_and_failures(cloud: Cloud) {
     let (_server, client) = (cloud.listener("a", 1).await, cloud.client());
     let long = "é\"\n".repeat(100_000);
     assert_eq!(client.bus.call(&cloud.any(), &echo(&long)).await.unwrap(), long);
+    let bytes = MESSAGE_LIMIT + 1;
+    assert!(client.bus.call(&cloud.any(), &Long { bytes }).await.unwrap() == "x".repeat(bytes));
     assert!(client.bus.call(&cloud.any(), &echo("refuse")).await.unwrap_err().is("NetworkNotFound"));
     assert_eq!(client.bus.call(&cloud.any(), &Ping(json!({}))).await.unwrap(), "pong");
     let late = client.bus.call_within(&cloud.any(), &Wait {}, Duration::from_millis(200)).await;
@@ -70,7 +75,7 @@ async fn casts_keep_their_order(cloud: Cloud) {
     client.bus.connected().await;
     let stored = |number| serde_json::to_string(&Notification::new(cloud.fanout(), &echo(number))).unwrap();
     let outbox: Vec<Notification> = (0..200).map(|number| serde_json::from_str(&stored(number)).unwrap()).collect();
-    try_join_all(outbox.iter().map(|notification| client.bus.publish(notification))).await.unwrap();
+    assert_eq!(client.bus.publish(&outbox).await.unwrap(), vec![None; 200]);
     assert_eq!(server.hears(200).await, Vec::from_iter((0..200).map(|number| number.to_string())));
 }
 
@@ -97,16 +102,20 @@ async fn a_call_waits_for_its_listener(cloud: Cloud) {
     assert_eq!(answer.unwrap(), "early");
 }
 
-async fn workers_bound_the_work(cloud: Cloud) {
-    let (server, client, to) = (cloud.listener("a", 2).await, cloud.client(), cloud.any());
-    let calls = try_join_all((0..3).map(|_| client.bus.call(&to, &Wait {})));
+async fn slow_calls_leave_a_worker_to_others(cloud: Cloud) {
+    let (server, client, other, to) = (cloud.listener("a", 2).await, cloud.client(), cloud.client(), cloud.any());
+    // More than the broker sends ahead.
+    let calls = try_join_all((0..12).map(|_| client.bus.call(&to, &Wait {})));
     let (answers, ()) = tokio::join!(calls, async {
-        server.hears(2).await;
+        assert_eq!(server.hears(1).await, ["wait"]);
         sleep(Duration::from_millis(100)).await;
-        assert_eq!(server.heard.borrow().len(), 0);
-        server.gate.notify_waiters();
-        server.hears(1).await;
-        server.gate.notify_waiters();
+        other.bus.call(&to, &echo("quick")).await.unwrap();
+        assert_eq!(server.hears(1).await, ["quick"]);
+        for _ in 1..12 {
+            server.gate.notify_one();
+            assert_eq!(server.hears(1).await, ["wait"]);
+        }
+        server.gate.notify_one();
     });
     answers.unwrap();
 }

@@ -1,0 +1,126 @@
+//! The loop that takes an endpoint's requests from its queues and hands them to workers.
+
+use std::{collections::VecDeque, pin::pin, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use isospin_oslo::messaging::Request;
+use tokio::time::Instant;
+use tracing::{Instrument, debug, info_span, warn};
+
+use super::{
+    Bus, Endpoint,
+    link::{Ack, Inbox, LinkError, Message},
+    off_arbiter,
+    reply::Caller,
+    workers::{Share, Workers},
+};
+use crate::msgs::Failure;
+
+/// A publisher repeats a message whose confirmation it missed; this many ids are kept to notice that.
+const RECENT_IDS: usize = 64;
+
+/// An endpoint whose queues are declared.
+pub(crate) struct Subscription {
+    pub(super) endpoint: Endpoint,
+    pub(super) bus: Bus,
+    pub(super) inbox: Inbox,
+}
+
+struct Job {
+    request: Request,
+    caller: Option<Caller>,
+    /// When the caller has surely given up.
+    expires: Option<Instant>,
+    ack: Ack,
+}
+
+impl Subscription {
+    /// Handles requests until the queues or the connection are lost.
+    pub(crate) async fn serve(self) -> LinkError {
+        let Self { endpoint, bus, inbox } = self;
+        let mut requests = pin!(inbox.then(|message| async move {
+            let Message { body, patience, ack } = message?;
+            Ok::<_, LinkError>((off_arbiter(body.len(), move || Request::decode(&body)).await, patience, ack))
+        }));
+        let mut recent = VecDeque::with_capacity(RECENT_IDS);
+        let mut workers = Workers::<Job>::new(endpoint.workers);
+        let mut working = FuturesUnordered::new();
+        loop {
+            while let Some((share, job)) = workers.start_next() {
+                let span = info_span!("rpc", request_id = job.request.request_id.as_deref());
+                let handling = job.handle(&endpoint, &bus).instrument(span);
+                working.push(async move { (share, handling.await) });
+            }
+            // The broker sends only so many unacknowledged messages, and the request for an idle worker may be next.
+            for job in workers.passed_over().filter(|job| job.ack.is_due()).skip(endpoint.workers) {
+                job.ack.send();
+            }
+            let next = tokio::select! {
+                biased;
+                Some((share, took)) = working.next() => {
+                    workers.finish(share, took);
+                    continue;
+                }
+                next = requests.next(), if workers.has_room() => next,
+            };
+            match next.unwrap_or_else(|| Err(LinkError("the queues were closed".to_owned()))) {
+                Ok((Ok(request), _, mut ack)) if is_repeat(&mut recent, &request) => {
+                    debug!("dropped a repeated {:?}", request.method);
+                    ack.send();
+                }
+                Ok((Ok(Request { stamp: Some(stamp), method, .. }), _, mut ack)) if !(endpoint.admits)(&stamp) => {
+                    debug!("dropped a {method:?} from before a restore of the database");
+                    ack.send();
+                }
+                Ok((Ok(request), patience, ack)) => {
+                    let caller = Caller::of(&bus, &request);
+                    let expires = patience.and_then(|patience| Instant::now().checked_add(patience));
+                    workers.add(Share::of(&request), Job { request, caller, expires, ack });
+                }
+                Ok((Err(malformed), _, mut ack)) => {
+                    warn!("dropped a malformed message on {}: {malformed}", endpoint.name());
+                    match malformed.reply_to.clone() {
+                        Some(to) => {
+                            Caller::new(&bus, to).answer_in_background(Err(Failure::bad_arguments(malformed)), ack)
+                        }
+                        None => ack.send(),
+                    }
+                }
+                Err(reason) => return reason,
+            }
+        }
+    }
+}
+
+impl Job {
+    /// Says how long it took, unless nobody waited for it any more.
+    async fn handle(self, endpoint: &Endpoint, bus: &Bus) -> Option<Duration> {
+        let Self { request, caller, expires, mut ack } = self;
+        let (method, started) = (request.method.clone(), Instant::now());
+        if expires.is_some_and(|expires| expires < started) {
+            debug!("dropped {method:?}, whose caller has given up");
+            ack.send();
+            return None;
+        }
+        let outcome = endpoint.dispatch(request, &bus.0.transport).await;
+        match &outcome {
+            Ok(_) => debug!("handled {method} in {:?}", started.elapsed()),
+            Err(failure) => warn!("refused {method:?}: {failure}"),
+        }
+        match caller {
+            Some(caller) => caller.answer(outcome, ack).await,
+            None => ack.send(),
+        }
+        Some(started.elapsed())
+    }
+}
+
+fn is_repeat(recent: &mut VecDeque<String>, request: &Request) -> bool {
+    let Some(id) = &request.unique_id else { return false };
+    if recent.contains(id) {
+        return true;
+    }
+    recent.truncate(RECENT_IDS - 1);
+    recent.push_front(id.clone());
+    false
+}

@@ -1,0 +1,94 @@
+//! What the broker refuses holds up nothing else, and is made good.
+
+use isospin_lab::{Database, Lab, Resource, Result, Role, Value, eventually, json};
+
+use crate::{
+    operator::Operator,
+    pair::{Pair, cloud, installed},
+};
+
+const RULES: &str = "neutron-vo-SecurityGroupRule-1.2";
+
+#[test]
+fn refused_and_repeated_messages_do_no_harm() -> Result<()> {
+    let lab = cloud().database(Database::MariaDb).set("agent", "report_interval", "1").up()?;
+    let (pair, rule) = Pair::boot(&lab)?;
+    let operator = Operator::connect(&lab)?;
+    operator.record(RULES)?;
+    rejected_casts_are_repeated_if_they_are_still_true(&lab, &pair, &rule, &operator)?;
+    oversized_rows_drain(&lab, &operator)?;
+    a_repeated_call_takes_effect_once(&operator)
+}
+
+fn shown(lab: &Lab) -> Result<String> {
+    Ok(lab.ctl().isospin(&["tree"])?.lines().filter(|line| line.contains("refused")).collect())
+}
+
+fn rejected_casts_are_repeated_if_they_are_still_true(
+    lab: &Lab,
+    pair: &Pair,
+    rule: &Resource,
+    operator: &Operator,
+) -> Result<()> {
+    let knows = |port: &Resource| Ok(installed(lab.node(2), "br-tun")?.concat().contains(&port.mac().to_string()));
+    let leaver = lab.boot(1, &pair.network)?;
+    eventually("the node knows of the third guest", || knows(leaver.port()))?;
+    let policy = json!({"max-length": 0, "overflow": "reject-publish"}).to_string();
+    lab.rabbitmqctl(&["set_policy", "full", "SecurityGroupRule|l2population", &policy])?;
+
+    let fields = json!({"security_group_id": rule["security_group_id"], "direction": "ingress"});
+    let brief = lab.api().create("security-group-rules", fields)?;
+    lab.api().delete(&brief)?;
+    lab.api().delete(rule)?;
+    lab.api().delete(leaver.port())?;
+    let newcomer = lab.boot(1, &pair.network)?;
+    eventually("the tree shows the refusal", || Ok(shown(lab)?.contains("reject-publish")))?;
+    pair.a.ping(pair.b.ip())?;
+    // The record is a queue of the fanout that does take it all.
+    operator.recorded(|data| data["id"] == rule.id())?;
+
+    lab.rabbitmqctl(&["clear_policy", "full"])?;
+    pair.wait_blocked()?;
+    eventually("the node has caught up", || Ok(knows(newcomer.port())? && !knows(leaver.port())?))?;
+    eventually("nothing is left", || Ok(!shown(lab)?.contains("waiting")))?;
+    while let Some(push) = operator.take()? {
+        assert_eq!(push["args"]["event_type"], "deleted", "a deleted rule was pushed again");
+    }
+    Ok(())
+}
+
+/// Rows as a server wrote them before it split notifications: one of many objects, and one of a single object.
+fn oversized_rows_drain(lab: &Lab, operator: &Operator) -> Result<()> {
+    let insert = |objects: usize| {
+        let target = json!({"fanout": {"topic": RULES}});
+        let start = format!(r#"{{"target":{target},"method":"push","version":"1.1","args":{{"resource_list":["#);
+        // Quotes take twice the room in oslo.messaging's envelope, so the row is shorter than the broker's limit.
+        let object = format!(r#"CONCAT('[', REPEAT('"",', {}), '0],')"#, 3_500_000 / objects);
+        let payload = format!(r#"CONCAT('{start}', REPEAT({object}, {objects}), '1],"event_type":"deleted"}}}}')"#);
+        lab.sql("neutron", &format!("INSERT INTO isospin_outbox (queue, payload) VALUES ('bus', {payload})"))
+    };
+    insert(1)?;
+    lab.node(2).role(Role::Ovs).wait_log("the server had taken this agent for dead")?;
+    assert!(shown(lab)?.contains("max_message_size is 16777216"));
+
+    insert(10)?;
+    let mut objects = 0;
+    eventually("every object has come", || {
+        let push = operator.take()?.unwrap_or_default();
+        objects += push["args"]["resource_list"].as_array().into_iter().flatten().filter(|it| it.is_array()).count();
+        Ok(objects == 10)
+    })
+}
+
+fn a_repeated_call_takes_effect_once(operator: &Operator) -> Result<()> {
+    let report = |id: &str| -> Value {
+        let state = json!({"agent_type": "test", "host": "other", "binary": "test", "topic": "N/A"});
+        let args = json!({"agent_state": {"agent_state": state}, "time": "2999-01-01T00:00:00.0"});
+        json!({"method": "report_state", "args": args, "_unique_id": id, "_msg_id": id, "_reply_q": "record"})
+    };
+    // Each topic has a listener of its own, as each server has.
+    assert_eq!(operator.call("q-plugin", &report("1"))?, "new");
+    assert_eq!(operator.call("q-reports-plugin", &report("1"))?, "new");
+    assert_eq!(operator.call("q-reports-plugin", &report("2"))?, "alive");
+    Ok(())
+}
