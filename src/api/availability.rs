@@ -101,7 +101,8 @@ fn report(cx: &Context, request: &Request, network: &Network, versions: Option<&
         ("ip_availability_details", raw(&sum)?),
         ("subnet_ip_availability", raw(subnets)?),
     ]);
-    report.retain(|name, _| request.wants(name));
+    let wants = request.wants();
+    report.retain(|name, _| wants(name));
     Ok(report)
 }
 

@@ -10,7 +10,7 @@ use crate::server::{
 
 pub(super) fn list<R: Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     let query = request.list_query(cx, R::ATTRIBUTES)?;
-    let item = |view| request.item(view);
+    let item = request.items();
     let page = rest::select(cx, &query, |_: R, view| item(view))?;
     Ok(request.page(R::COLLECTION, &query, page))
 }
@@ -34,7 +34,7 @@ pub(super) fn create<R: Resource>(cx: &Context, request: &Request) -> Result<Rep
     let parse = |item: &Value| Body::parse(cx, R::ATTRIBUTES, Verb::Create, item.get(R::KIND).unwrap_or(item));
     let bodies = items.map_err(Error::malformed)?.iter().map(parse).collect::<Result<Vec<_>>>()?;
     quotas::check_room::<R>(cx, &bodies)?;
-    let (created, item) = (rest::create_all::<R>(cx, &bodies)?, |view| request.item(view));
+    let (created, item) = (rest::create_all::<R>(cx, &bodies)?, request.items());
     let views = created.iter().map(|created| rest::present(cx, created).map(&item)).collect::<Result<Vec<_>>>()?;
     Ok(Reply::wrapped(201, R::COLLECTION, views))
 }

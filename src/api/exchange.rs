@@ -1,6 +1,6 @@
 //! A request and its reply, free of the HTTP library.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
@@ -39,20 +39,26 @@ impl Request {
         Ok(Query::parse(cx, attributes, &self.query)?.capped(cx.settings.server.pagination_max_limit.0))
     }
 
-    /// Whether the `fields` parameters, if there are any, ask for this attribute.
-    pub fn wants(&self, attribute: &str) -> bool {
-        let mut fields = self.query.iter().filter(|(key, value)| key == "fields" && !value.is_empty()).peekable();
-        fields.peek().is_none() || fields.any(|(_, field)| field == attribute)
+    /// Whether the `fields` parameters, if there are any, ask for an attribute.
+    pub fn wants(&self) -> impl Fn(&str) -> bool {
+        let fields = self.query.iter().filter(|(key, value)| key == "fields" && !value.is_empty());
+        let fields: BTreeSet<&str> = fields.map(|(_, field)| field.as_str()).collect();
+        move |attribute| fields.is_empty() || fields.contains(attribute)
     }
 
     pub fn trimmed(&self, mut view: Object) -> Object {
-        view.retain(|name, _| self.wants(name));
+        let wants = self.wants();
+        view.retain(|name, _| wants(name));
         view
     }
 
-    /// One item of a list, in a form that takes little memory.
-    pub fn item(&self, view: Object) -> Box<RawValue> {
-        serde_json::value::to_raw_value(&self.trimmed(view)).unwrap_or_default()
+    /// Turns views into the items of a list, in a form that takes little memory.
+    pub fn items(&self) -> impl Fn(Object) -> Box<RawValue> {
+        let wants = self.wants();
+        move |mut view| {
+            view.retain(|name, _| wants(name));
+            serde_json::value::to_raw_value(&view).unwrap_or_default()
+        }
     }
 
     pub fn check_revision(&self, current: u64) -> Result<()> {
@@ -69,7 +75,8 @@ impl Request {
     /// Answers a list request from views that are not stored one by one.
     pub fn listing(&self, cx: &Context, collection: &str, attributes: Attributes, views: Vec<Object>) -> Result<Reply> {
         let query = self.list_query(cx, attributes)?;
-        let page = rest::page_of(&query, views)?.into_iter().map(|(id, view)| (id, self.item(view)));
+        let item = self.items();
+        let page = rest::page_of(&query, views)?.into_iter().map(|(id, view)| (id, item(view)));
         Ok(self.page(collection, &query, page.collect()))
     }
 
