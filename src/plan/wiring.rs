@@ -8,10 +8,10 @@ use std::{
 
 use blake2::{Blake2b, digest::consts::U20};
 use isospin_model::{NetworkId, Segment, TunnelType};
-use isospin_ovs::{Bridge, Controller, Interface, Map, Port, Replica, Transaction, Values};
+use isospin_ovs::{Bridge, Controller, FlowTable, Interface, Map, Port, Replica, Transaction, Values};
 use sha1::{Digest, Sha1};
 
-use super::flows::{LocalVlan, vlans::Record};
+use super::flows::{LocalVlan, learned::LearnedTable, vlans::Record};
 
 const LONGEST_NAME: usize = 15;
 const USUAL_VXLAN_PORT: u16 = 4789;
@@ -31,6 +31,8 @@ pub(crate) struct BridgeSetup {
     /// Whether it may get a group that hashes on chosen fields, which takes OpenFlow 1.5.
     pub hashing: bool,
     pub snooping: Option<bool>,
+    /// The table that its flows teach, and the most entries that this may hold; 0 for any number.
+    pub learned: Option<(LearnedTable, u32)>,
     pub other_config: Map,
 }
 
@@ -64,6 +66,9 @@ impl BridgeSetup {
         if !includes(&bridge.other_config, &self.other_config) {
             change.put(name, Bridge::OTHER_CONFIG, &self.other_config);
         }
+        if let Some((table, most)) = self.learned {
+            self.bound(replica, bridge, table, most, change);
+        }
         match controller_of(replica, bridge) {
             Some(row) if row.inactivity_probe == Some(self.probe_ms) => {}
             Some(row) => _ = change.set(row.id, Controller::INACTIVITY_PROBE, Some(self.probe_ms)),
@@ -75,6 +80,22 @@ impl BridgeSetup {
                 change.add(name, Bridge::CONTROLLER, [row]);
             }
         }
+    }
+
+    /// Makes a full table give up an entry of the network that has the most, so that none can crowd the others out.
+    fn bound(&self, replica: &Replica, bridge: &Bridge, table: LearnedTable, most: u32, change: &mut Transaction) {
+        let (limit, policy, groups) = ((most > 0).then_some(most), Some("evict".to_owned()), table.eviction_groups());
+        let found = bridge.flow_tables.get(&table.number.into()).and_then(|&id| replica.flow_tables.get(id));
+        if found.is_some_and(|row| row.flow_limit == limit && row.overflow_policy == policy && row.groups == groups) {
+            return;
+        }
+        let row = Values::new()
+            .set(FlowTable::FLOW_LIMIT, limit)
+            .set(FlowTable::OVERFLOW_POLICY, policy)
+            .set(FlowTable::GROUPS, groups);
+        let mut tables = bridge.flow_tables.clone();
+        tables.insert(table.number.into(), change.insert(row));
+        change.set(&self.name, Bridge::FLOW_TABLES, tables);
     }
 }
 

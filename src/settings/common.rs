@@ -44,6 +44,8 @@ options! {
         daemon_backend: DaemonBackend = "auto", "What runs dnsmasq, radvd and keepalived: systemd, pidfd or auto.", roles(PROXIES);
         ovs_run_dir: PathBuf = "/run/openvswitch", "Where Open vSwitch keeps its sockets.", roles(SWITCHED);
         restart_hung_vswitchd: bool = "false", "Ask systemd to restart an ovs-vswitchd that hangs.", roles(super::OVS);
+        unfiltered_multicast: bool =
+            "false", "Deliver broadcast and multicast past ingress rules, as stock's openvswitch driver does.", roles(super::OVS);
         vip_device_owners: Vec<String> =
             "neutron:LOADBALANCERV2", "Ports with these owners are behind the external load balancers.", roles(super::OVS);
         pull_interval: Duration = "300", "Most seconds between an agent's full pulls from the server.", at_least(1);

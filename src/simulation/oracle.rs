@@ -20,6 +20,8 @@ use super::{
 /// The host whose agent is real.
 pub(super) const HERE: Number = 1;
 pub(super) const TCP_PORTS: [u16; 2] = [22, 80];
+/// In the place of a receiver, for a segment in a broadcast frame.
+const EVERYONE: Number = Number::MAX;
 const VLAN_PRESENT: u16 = 0x1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +48,7 @@ pub(super) struct Oracle {
     always: Facts,
 }
 
-/// A frame from one port: an ARP broadcast, or the start of a TCP connection.
+/// A frame from one port: an ARP broadcast, or the start of a TCP connection to one port or to all.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Probe {
     from: Number,
@@ -100,7 +102,7 @@ impl Oracle {
             let targets = Vec::from_iter(others.flat_map(|(other, _)| TCP_PORTS.map(|port| Some((other, port)))));
             let here = self.ever.has(Fact::Plugged(from)).then_some(None);
             for afar in here.into_iter().chain(self.ever.endpoints(from).map(Some)) {
-                for to in targets.iter().copied().chain([None]) {
+                for to in targets.iter().copied().chain([Some((EVERYONE, TCP_PORTS[0])), None]) {
                     probes.extend([0, 1].map(|address| Probe { from, network, address, afar, to }));
                 }
             }
@@ -126,13 +128,17 @@ pub(super) enum Misdelivery {
 }
 
 impl Probe {
+    fn is_for(self, port: Number) -> bool {
+        self.to.is_none_or(|(to, _)| to == port || to == EVERYONE)
+    }
+
     /// With the interface that it comes in by.
     fn frame(self) -> (String, Match) {
         let (source, key) = (objects::ip(self.from, self.address), objects::segmentation_id(self.network));
         let frame = Match::new().eth_src(objects::mac(self.from));
         let frame = match self.to {
             Some((port, tcp_port)) => frame
-                .eth_dst(objects::mac(port))
+                .eth_dst(if port == EVERYONE { Mac::BROADCAST } else { objects::mac(port) })
                 .ip_src(std::net::IpAddr::V4(source))
                 .ip_proto(ip_proto::TCP)
                 .exact(Field::TcpDst, tcp_port),
@@ -205,7 +211,7 @@ impl Facts {
         let key = objects::segmentation_id(probe.network);
         let is_its_way_out = match delivery.interface.strip_prefix("tap").and_then(|number| number.parse().ok()) {
             Some(port) => {
-                let may_hear = probe.to.is_none_or(|(to, _)| to == port) || self.has(Fact::Unsecured(port));
+                let may_hear = probe.is_for(port) || self.has(Fact::Unsecured(port));
                 may_hear && self.takes(port, probe) && delivery.vlan.is_none()
             }
             None if probe.afar.is_some() => false,
@@ -218,7 +224,7 @@ impl Facts {
     /// The interfaces that the frame comes out of if these facts are all there is.
     fn receivers(&self, probe: Probe) -> impl Iterator<Item = String> {
         let addressed = move |&(port, network): &(Number, Number)| {
-            network == probe.network && port != probe.from && probe.to.is_none_or(|(to, _)| to == port)
+            network == probe.network && port != probe.from && probe.is_for(port)
         };
         self.ports().filter(addressed).filter(move |_| self.is_sent(probe)).flat_map(move |(port, network)| {
             let way_out = move |host| if network == VLAN_NETWORK { UPLINK.to_owned() } else { tunnel(host) };

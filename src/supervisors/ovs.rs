@@ -13,7 +13,7 @@ use crate::{
         switch::{
             Switch, balancers, bridge, explain,
             extensions::{distributed, hybrid, qos},
-            mesh, restore, roster, takeover, trace, verify, vswitchd,
+            mesh, restore, roster, snooping, takeover, trace, verify, vswitchd,
         },
     },
     host::lock::HostLock,
@@ -51,6 +51,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .children(switch.mesh.iter().map(|mesh| mesh::child(&switch, mesh)))
         .children(balancers::child(&switch))
         .children(distributed::child(&switch))
+        .children(snooping::child(&switch))
         .children(planners)
         .children(firewall.map(|_| hybrid::child(&switch)))
         .children(qos::child(&switch));

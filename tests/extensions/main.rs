@@ -1,6 +1,7 @@
 //! The firewall, QoS and `isospin trace`, with real packets through real Open vSwitch.
 
 mod drivers;
+mod flooding;
 mod groups;
 mod qos;
 mod spoofing;

@@ -1,11 +1,11 @@
 //! QoS rules, measured where the userspace datapath can show them.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::Context;
-use isospin_lab::{Guest, Host, Lab, Resource, Result, Role, Value, eventually, frame, json, wait_for};
+use isospin_lab::{Guest, Host, Lab, Mac, Resource, Result, Role, Value, eventually, frame, json, wait_for};
 
-use crate::support::{ISOSPIN, Site, v4, v6};
+use crate::support::{ISOSPIN, Site, ports, v4, v6};
 
 fn add_rule(site: &Site, policy: &Resource, kind: &str, fields: Value) -> Result<()> {
     let body = json!({format!("{kind}_rule"): fields});
@@ -106,6 +106,67 @@ for n in range(10000): s.send(bytes.fromhex(\"{bytes}\")); n % 20 or time.sleep(
     println!("{passed} of 10000 packets passed, with {allowance:.0} allowed");
     assert!(passed > 500.0 && passed <= allowance + 20.0, "{passed} packets passed, with {allowance} allowed");
     Ok(())
+}
+
+/// How many packets have been counted against each limit on the host: egress, then ingress.
+fn counted(node: &Host) -> Result<Vec<u64>> {
+    let statistics = node.ofctl("meter-stats br-int")?;
+    let numbers = |name: &'static str| {
+        statistics.split_whitespace().filter_map(move |word| word.strip_prefix(name)?.parse().ok())
+    };
+    let by_id: BTreeMap<u64, u64> = numbers("meter:").zip(numbers("packet_in_count:")).collect();
+    Ok(by_id.into_values().collect())
+}
+
+#[test]
+fn limits_count_what_the_firewall_allows_however_it_is_addressed_and_spare_other_ports() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).qos().up()?;
+    let (node, site) = (lab.node(1), Site::new(&lab, "first", json!({}))?);
+    let policy = site.api.create("qos/policies", json!({"name": "test"}))?;
+    for direction in ["egress", "ingress"] {
+        add_rule(
+            &site,
+            &policy,
+            "bandwidth_limit",
+            json!({"direction": direction, "max_kbps": 8, "max_burst_kbps": 80}),
+        )?;
+    }
+    let group = site.group()?;
+    site.allow(&group, ports("udp", 7, 7))?;
+    let limited = site.guest_with(1, 10, json!({"security_groups": [group.id()], "qos_policy_id": policy.id()}))?;
+    let (sender, bystander) = (site.guest(11, &[&group])?, site.guest(12, &[&group])?);
+    [&limited, &sender, &bystander]
+        .into_iter()
+        .try_for_each(|guest| guest.sysctl(&[("ipv6/conf/eth0/disable_ipv6", "1")]))?;
+    wait_meters(node, 2)?;
+    let (at_limited, at_bystander) = (limited.capture_incoming("eth0", "")?, bystander.capture_incoming("eth0", "")?);
+    let send = |from: &Guest, source: u8, to: Mac, port: u16| {
+        let frame = frame::udp((from.mac(), v4(source), 5), (to, v4(255), port), &[port as u8; 1000]);
+        (0..30).try_for_each(|_| from.send_frame("eth0", &frame))
+    };
+    let all_arrive = |count: usize| {
+        eventually("the bystander to hear all", || Ok(at_bystander.count_containing([7; 1000])? == count))
+    };
+
+    let before = counted(node)?;
+    send(&sender, 11, limited.mac(), 8)?;
+    send(&sender, 11, Mac::BROADCAST, 8)?;
+    send(&limited, 66, bystander.mac(), 7)?;
+    send(&sender, 11, bystander.mac(), 7)?;
+    all_arrive(30)?;
+    assert_eq!(counted(node)?, before, "refused packets were counted");
+
+    send(&sender, 11, Mac::BROADCAST, 7)?;
+    all_arrive(60)?;
+    assert_eq!(counted(node)?, [before[0], before[1] + 30]);
+    let heard = at_limited.count_containing([7; 1000])?;
+    assert!((1..30).contains(&heard), "{heard} of 30 broadcasts passed the limit");
+
+    let request = frame::arp_request(sender.mac(), (sender.mac(), [198, 19, 0, 11].into()), [198, 19, 0, 77].into());
+    sender.send_frame("eth0", &request)?;
+    eventually("ARP to be counted", || Ok(counted(node)?[1] == before[1] + 31))?;
+    send(&limited, 10, Mac::BROADCAST, 7)?;
+    eventually("its own broadcasts to count as egress alone", || Ok(counted(node)? == [before[0] + 30, before[1] + 31]))
 }
 
 #[test]

@@ -21,9 +21,10 @@ struct Scene {
 
 type Scenario = fn(&Scene) -> Result<()>;
 
-const SCENARIOS: [(&str, Scenario); 6] = [
+const SCENARIOS: [(&str, Scenario); 7] = [
     ("guests with leases reach each other, and cross a tunnel", traffic::networks),
     ("the firewall follows its rules, also for open connections", traffic::firewall),
+    ("broadcasts and fragments pass each port's rules and limits", traffic::floods),
     ("a router translates addresses", traffic::router),
     ("an agent's restart loses no packet", restarts::agent),
     ("established traffic outlives a crash of ovs-vswitchd", restarts::crash),
@@ -53,7 +54,7 @@ fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
 impl Scene {
     fn new() -> Result<Self> {
         let program = std::env::var("ISOSPIN_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_isospin").into());
-        let lab = Lab::standalone(program).named("kernel").kernel_datapath().role(Role::L3, &[1]);
+        let lab = Lab::standalone(program).named("kernel").kernel_datapath().qos().role(Role::L3, &[1]);
         let lab = lab.tunnels(&["vxlan"]).l2_population(true).balancers(1).up()?;
         let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
         let (near, far, vip) = (lab.boot(1, &network)?, lab.boot(1, &network)?, lab.vip(&network)?);

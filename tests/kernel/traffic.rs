@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{IpAddr, TcpListener, TcpStream},
+    net::{IpAddr, TcpListener, TcpStream, UdpSocket},
     thread,
     time::Duration,
 };
@@ -38,6 +38,41 @@ pub fn firewall(Scene { lab, network, near, .. }: &Scene) -> Result<()> {
     lab.api().delete(&rule)?;
     stream.wait_silent()?;
     closed(22)?;
+    guarded.unplug()
+}
+
+pub fn floods(Scene { lab, network, near, far, .. }: &Scene) -> Result<()> {
+    let api = lab.api();
+    let (group, policy) = (api.create("security-groups", json!({}))?, api.create("qos/policies", json!({}))?);
+    let rule = json!({
+        "security_group_id": group.id(), "direction": "ingress", "protocol": "udp",
+        "port_range_min": 7, "port_range_max": 7,
+    });
+    api.create("security-group-rules", rule)?;
+    let limit = json!({"bandwidth_limit_rule": {"direction": "ingress", "max_kbps": 10000}});
+    api.post(&format!("{}/bandwidth_limit_rules", policy.path()), limit)?;
+    let fields = json!({"security_groups": [group.id()], "qos_policy_id": policy.id()});
+    let guarded = lab.boot_port(1, &api.port_with(network, fields)?)?;
+
+    let bind = |guest: &Namespace, port: u16| -> Result<UdpSocket> {
+        let socket = guest.enter(|| Ok(UdpSocket::bind(("0.0.0.0", port))?))?;
+        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+        socket.set_broadcast(true)?;
+        Ok(socket)
+    };
+    let arrives = |from: &UdpSocket, address: IpAddr, to: &UdpSocket| -> Result<bool> {
+        from.send_to(&[0; 4000], (address, to.local_addr()?.port()))?;
+        Ok(to.recv(&mut [0; 5000]).is_ok_and(|length| length == 4000))
+    };
+    let (asking, open, closed) = (bind(near, 4000)?, bind(&guarded, 7)?, bind(&guarded, 8)?);
+    let everybody = IpAddr::from([198, 19, 0, 255]);
+    for address in [guarded.ip(), everybody] {
+        eventually("a large datagram arrives", || arrives(&asking, address, &open))?;
+        ensure!(!arrives(&asking, address, &closed)?, "a datagram to {address} passed without a rule");
+    }
+    eventually("a large reply arrives", || arrives(&open, near.ip(), &asking))?;
+    let neighbour = bind(far, 8)?;
+    eventually("another port's rules allow the broadcast", || arrives(&asking, everybody, &neighbour))?;
     guarded.unplug()
 }
 

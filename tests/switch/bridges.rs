@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use isospin_lab::{Lab, Mac, Result, Role, eventually, frame, json};
+use isospin_lab::{Capture, Lab, Mac, Result, Role, eventually, frame, json};
 
 use crate::support::*;
 
@@ -126,16 +126,60 @@ fn with_igmp_snooping_multicast_goes_to_members_only() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).set("ovs", "igmp_snooping_enable", "true").up()?;
     let network = open_network(&lab, "flat")?;
     let [sender, member, bystander] = [11, 12, 13].map(|host| guest(&lab, 1, &network, host).unwrap());
-    member.sh("ip address add 239.1.2.3/32 dev eth0 autojoin")?;
-    eventually("the member to be noted", || Ok(lab.node(1).appctl("mdb/show br-int")?.contains("239.1.2.3")))?;
+    let rules = lab.api().create("security-groups", json!({"name": "closed"}))?;
+    let filtered = unplugged(&lab, 1, &network, 14)?;
+    lab.api().update(filtered.port(), json!({"port_security_enabled": true, "security_groups": [rules.id()]}))?;
+    filtered.plug()?;
+    activate(&lab, &filtered)?;
+    for guest in [&member, &filtered] {
+        guest.sh("ip address add 239.1.2.3/32 dev eth0 autojoin")?;
+    }
+    eventually("the members to be noted", || {
+        Ok(lab.node(1).appctl("mdb/show br-int")?.matches("239.1.2.3").count() == 2)
+    })?;
 
     let group = (Mac([1, 0, 0x5e, 1, 2, 3]), IpAddr::from([239, 1, 2, 3]), 5000);
     let (at_member, at_bystander) = (member.capture("eth0", "udp")?, bystander.capture("eth0", "udp")?);
-    never_heard(&[&at_bystander], "from", || {
+    let at_filtered = filtered.capture("eth0", "udp")?;
+    let send = || {
         sender.send_frame("eth0", &frame::udp((sender.mac(), sender.ip(), 5000), group, b"from inside"))?;
         lab.outside().send_frame("eth0", &frame::udp((OUTSIDER, [198, 19, 0, 1].into(), 5000), group, b"from outside"))
-    })?;
-    let heard = |text| at_member.count_containing(text).is_ok_and(|count| count > 0);
-    eventually("the member to hear both", || Ok(heard("from inside") && heard("from outside")))?;
+    };
+    let hears_both = |capture: &Capture| {
+        eventually("a member to hear both", || {
+            send()?;
+            Ok(capture.count_containing("from inside")? > 0 && capture.count_containing("from outside")? > 0)
+        })
+    };
+    hears_both(&at_member)?;
+    never_heard(&[&at_bystander, &at_filtered], "from", send)?;
+    let rule = json!({"security_group_id": rules.id(), "direction": "ingress", "protocol": "udp"});
+    lab.api().create("security-group-rules", rule)?;
+    hears_both(&at_filtered)?;
+    assert_eq!(at_bystander.count_containing("from")?, 0);
     sender.ping(bystander.ip())
+}
+
+#[test]
+fn a_network_with_many_addresses_leaves_room_in_the_learned_table() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).set("ovs", "bridge_mac_table_size", "20").up()?;
+    let (calm, noisy) = (open_network(&lab, "local")?, open_network(&lab, "local")?);
+    let (holder, noisy) = (guest(&lab, 1, &calm, 11)?, guest(&lab, 1, &noisy, 11)?);
+    let learned = || lab.node(1).ofctl("--no-stats dump-flows br-int table=64");
+    let mut number = 0;
+    let mut fill = || {
+        number += 40;
+        for last in number - 40..number {
+            noisy.send_frame("eth0", &marked(Mac([2, 0, 0, 0, 1, last]), "noise"))?;
+        }
+        let last = Mac([2, 0, 0, 0, 1, number - 1]).to_string();
+        eventually("the last address to be learned", || Ok(learned()?.contains(&last)))
+    };
+    fill()?;
+    holder.send_frame("eth0", &marked(OUTSIDER, "nested"))?;
+    eventually("the other network's address to be learned", || Ok(learned()?.contains(&OUTSIDER.to_string())))?;
+    fill()?;
+    assert!(learned()?.contains(&OUTSIDER.to_string()), "{}", learned()?);
+    assert_eq!(learned()?.lines().count(), 20);
+    Ok(())
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 /// Each way in which `ovs-ofctl` prints a number: what comes before it, and what after.
-const PORTS: [(&str, &str); 6] = [
+const PORTS: [(&str, &str); 7] = [
+    ("output(port=", ""),
     ("in_port=", ""),
     ("output:", ""),
     ("reg5=", ""),
@@ -17,6 +18,8 @@ const TAGS: [(&str, &str); 4] =
 const ZONES: [(&str, &str); 5] =
     [("reg6=", ""), ("set_field:", "->reg6"), ("load:", "->NXM_NX_REG6[]"), ("ct_zone=", ""), ("zone=", "")];
 const CONJUNCTIONS: [(&str, &str); 3] = [("conj_id=", ""), ("set_field:", "->reg7"), ("load:", "->NXM_NX_REG7[]")];
+/// The tables of the integration bridge whose flows each list those of a network's ports that have certain numbers.
+const LISTS: [&str; 3] = ["67", "69", "70"];
 const VLAN_PRESENT: u64 = 0x1000;
 
 /// A bridge's port numbers and its host's local VLANs, each with what it stands for.
@@ -36,6 +39,18 @@ pub(crate) fn is_learned(flow: &str) -> bool {
 }
 
 impl Names<'_> {
+    /// What a flow says, in names: one fact, or for a list of ports one per entry.
+    pub(crate) fn facts(&self, flow: &str) -> Vec<String> {
+        let named = self.translate(flow);
+        let (head, actions) = named.split_once(" actions=").unwrap_or((&named, ""));
+        if !(self.is_integration && LISTS.contains(&table_of(flow)) && head.contains("reg0=")) {
+            return vec![named];
+        }
+        let head = Vec::from_iter(head.split(',').filter(|word| !word.starts_with("reg0="))).join(",");
+        let entries = actions.split(',').filter(|word| word.contains("output") || word.contains("->reg5"));
+        entries.map(|entry| format!("{head} lists {entry}")).collect()
+    }
+
     pub(crate) fn translate(&self, flow: &str) -> String {
         let (head, actions) = flow.split_once("actions=").unwrap_or((flow, ""));
         let words =
@@ -53,6 +68,9 @@ impl Names<'_> {
     fn word(&self, word: &str) -> String {
         if word.starts_with("conjunction(") {
             return "conjunction(*".into();
+        }
+        if let Some(first) = word.strip_prefix("clone(") {
+            return format!("clone({}", self.word(first));
         }
         let bare = word.trim_end_matches(')');
         let replace = |forms: &[(&str, &str)], name: &dyn Fn(u64) -> Option<String>| {
@@ -87,6 +105,17 @@ mod tests {
         let named =
             "table=66,priority=1,reg5=tap-a,reg6=blue actions=output:tap-a,output:tap-b,set_field:blue->vlan_vid";
         assert_eq!([translate(first, [10, 11], 1), translate(second, [7, 3], 2)], [named, named]);
+    }
+
+    #[test]
+    fn a_list_of_ports_reads_alike_however_it_is_divided() {
+        let facts = |flows: &[&str], ports: [u64; 2]| {
+            let ports = ports.into_iter().zip(["tap-a", "tap-b"].map(String::from)).collect();
+            let names = Names { ports: &ports, tags: &BTreeMap::new(), is_integration: true };
+            flows.iter().flat_map(|flow| names.facts(flow)).collect::<Vec<_>>()
+        };
+        let apart = ["table=67, reg0=0x102 actions=output:2", "table=67, reg0=0x103 actions=output:3"];
+        assert_eq!(facts(&apart, [2, 3]), facts(&["table=67, reg0=0x101 actions=output:1,output:9"], [1, 9]));
     }
 
     #[test]

@@ -148,7 +148,7 @@ fn switch(node: &Host) -> Result<Vec<String>> {
         }
         let names = Names { ports: &numbers, tags: &tags, is_integration: bridge == "br-int" };
         let written = node.flows(&bridge)?.into_iter().filter(|flow| !flows::is_learned(flow));
-        facts.extend(written.map(|flow| format!("{bridge} flow {}", names.translate(&flow))));
+        facts.extend(written.flat_map(|flow| names.facts(&flow)).map(|fact| format!("{bridge} flow {fact}")));
         if bridge == "br-tun" {
             let groups = node.ofctl("--no-names dump-groups br-tun")?;
             let parts = groups.lines().filter(|line| line.contains("group_id=")).flat_map(|line| line.split("bucket="));

@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Switch, groups::Groups, publish, writer::Writer};
+use super::{Switch, fragments, groups::Groups, publish, writer::Writer};
 use crate::{
     host::netlink::Netlink,
     plan::{
@@ -159,6 +159,9 @@ impl Bridge {
             let connection = HashGroups::connect(&self.socket(switch), switch.timeouts()).await?;
             self.groups.connection.replace(Some(connection));
         }
+        if self.kind == Kind::Integration {
+            fragments::prepare(switch, &openflow).await?;
+        }
         self.connection.replace(Some(openflow.clone()));
         let holding = self.adopt(switch, ovsdb, &openflow).await?;
         self.set_base(switch, ovsdb);
@@ -200,12 +203,10 @@ impl Bridge {
         let ovs = &switch.settings.ovs;
         let inward = self.pair.as_ref().and_then(|pair| number(ovsdb, &pair.outer.name).ok());
         let base = match self.kind {
-            Kind::Integration => [
-                integration::base(ovs.igmp_snooping_enable, ovs.bridge_mac_table_size),
-                switch.extensions.shared_flows(),
-            ]
-            .concat(),
-            Kind::Tunnel => tunnel::base(inward, ovs.bridge_mac_table_size),
+            Kind::Integration => {
+                [integration::base(ovs.igmp_snooping_enable), switch.extensions.shared_flows()].concat()
+            }
+            Kind::Tunnel => tunnel::base(inward),
             Kind::Physical => physical::base(inward),
         };
         self.set(Owner::Bridge, base);

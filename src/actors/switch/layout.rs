@@ -7,14 +7,18 @@ use isospin_ovs::Map;
 use super::bridge::{Bridge, Kind};
 use crate::{
     actors::cache::OWN_PROBE_MS,
-    plan::wiring::{BridgeSetup, End, Pair, TunnelSetup, end_name},
+    plan::{
+        flows::learned,
+        wiring::{BridgeSetup, End, Pair, TunnelSetup, end_name},
+    },
     settings::{DatapathType, Settings},
 };
 
 pub(super) fn integration(settings: &Settings) -> Rc<Bridge> {
     let ovs = &settings.ovs;
+    let learned = Some((learned::INTEGRATION, ovs.bridge_mac_table_size));
     let mut setup =
-        BridgeSetup { snooping: Some(ovs.igmp_snooping_enable), ..setup(settings, &ovs.integration_bridge) };
+        BridgeSetup { snooping: Some(ovs.igmp_snooping_enable), learned, ..setup(settings, &ovs.integration_bridge) };
     setup.other_config.extend(entries([("mcast-snooping-disable-flood-unregistered", !ovs.igmp_flood_unregistered)]));
     Bridge::new(Kind::Integration, setup, None)
 }
@@ -38,7 +42,8 @@ pub(super) fn tunnels(settings: &Settings) -> Option<(Rc<Bridge>, TunnelSetup)> 
         balancers: ovs.idc_lb_vxlan_remote_ips.iter().copied().collect(),
     };
     let ends = pair(settings, &ovs.tunnel_bridge, ovs.int_peer_patch_port.clone(), ovs.tun_peer_patch_port.clone());
-    let setup = BridgeSetup { hashing: !tunnels.balancers.is_empty(), ..setup(settings, &ovs.tunnel_bridge) };
+    let learned = Some((learned::TUNNEL, ovs.bridge_mac_table_size));
+    let setup = BridgeSetup { hashing: !tunnels.balancers.is_empty(), learned, ..setup(settings, &ovs.tunnel_bridge) };
     Some((Bridge::new(Kind::Tunnel, setup, Some(ends)), tunnels))
 }
 
@@ -60,6 +65,7 @@ fn setup(settings: &Settings, name: &str) -> BridgeSetup {
         probe_ms: (ovs.of_inactivity_probe.as_secs() * 1000 + OWN_PROBE_MS) as i64,
         hashing: false,
         snooping: None,
+        learned: None,
         other_config: entries([("disable-in-band", "true"), ("mac-table-size", &table_size)]),
     }
 }

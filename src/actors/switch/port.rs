@@ -30,7 +30,7 @@ use crate::{
             Owner,
             integration::{self, Attachment},
         },
-        wiring,
+        qos, wiring,
     },
     telemetry::metrics,
 };
@@ -267,7 +267,8 @@ impl Pass<'_> {
         }
         remarks.iter().filter(|remark| !port.remarks.borrow().contains(remark)).for_each(|remark| warn!("{remark}"));
         port.remarks.replace(remarks);
-        wanted.flows.extend(integration::port(&attachment(ofport, network, known, filtered)));
+        let metered = qos::limits_ingress(&wanted.meters);
+        wanted.flows.extend(integration::port(&attachment(ofport, network, known, filtered, metered)));
         switch.integration.set_port(port.id, network.vlan, ofport, wanted);
         drop(turn);
         drop(port.membership.replace(Some(membership.clone())));
@@ -371,7 +372,7 @@ pub(super) fn segment(known: &HostPort) -> Option<&Segment> {
     }
 }
 
-fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: bool) -> Attachment {
+fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: bool, metered: bool) -> Attachment {
     let port = &known.port;
     let standby = matches!(known.placement, Placement::Elsewhere(_));
     // A fail-over moves the address before the binding follows, so it is where it was last heard from.
@@ -384,5 +385,6 @@ fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: boo
         roaming: pairs.chain((!standby).then_some(port.mac)).collect(),
         open: !port.port_security || port.device_owner.starts_with("network:"),
         filtered,
+        metered,
     }
 }

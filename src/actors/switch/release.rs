@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use isospin_model::TunnelType;
-use isospin_ovs::{Action, Change, Field, Flow, Match, OpenFlow, Replica, Timeouts, Transaction};
+use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, OpenFlow, Replica, Timeouts, Transaction};
 
 use super::layout;
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
-    plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table},
+    plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table, learned},
     plan::qos::queues,
     settings::Settings,
 };
@@ -46,6 +46,7 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         let has_group = openflow.groups().await?.iter().any(|group| group.id == GROUP);
         changes.extend(has_group.then_some(Change::RemoveGroup(GROUP)));
         openflow.commit(&changes).await?;
+        openflow.set_fragment_mode(FragmentMode::Normal).await?;
         if !ours.is_empty() || !meters.is_empty() {
             removed.push(format!("{} flows and {} meters from {name}", ours.len(), meters.len()));
         }
@@ -56,6 +57,7 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
             removed.push(format!("the tunnels to the load balancers from {name}"));
         }
     }
+    ovsdb.commit(ovsdb.read(|replica| unbound_learning(settings, replica))).await?;
     let change = ovsdb.read(queues::release);
     if !change.is_empty() {
         ovsdb.commit(change).await?;
@@ -63,6 +65,19 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
     }
     cache::discard(settings)?;
     Ok(removed)
+}
+
+/// Removes the limits on the tables in which the bridges learned addresses for us.
+fn unbound_learning(settings: &Settings, replica: &Replica) -> Transaction {
+    let ovs = &settings.ovs;
+    let mut change = Transaction::new();
+    for (name, table) in [(&ovs.integration_bridge, learned::INTEGRATION), (&ovs.tunnel_bridge, learned::TUNNEL)] {
+        let mut tables = replica.bridges.named(name).map(|row| row.flow_tables.clone()).unwrap_or_default();
+        if tables.remove(&table.number.into()).is_some() {
+            change.set(name, Bridge::FLOW_TABLES, tables);
+        }
+    }
+    change
 }
 
 /// Deletes the tunnels to load balancers, but for those that one of the flows that stay on `bridge` listens to.

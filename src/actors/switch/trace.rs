@@ -22,6 +22,8 @@ use crate::{
 /// Stands in for a MAC address that this host does not know.
 const STRANGER: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
+const MOST_TRACKINGS: usize = 32;
+
 /// A port that is plugged in here.
 #[derive(Clone)]
 struct Local {
@@ -41,7 +43,8 @@ pub(crate) async fn answer(switch: Rc<Switch>, question: Trace) -> Result<Journe
     });
 
     let mut assumptions = Vec::new();
-    let peer_mac = question.peer_mac.unwrap_or_else(|| {
+    let group = trace::group_mac(question.peer).filter(|_| question.direction == Direction::Egress);
+    let peer_mac = question.peer_mac.or(group).unwrap_or_else(|| {
         let (mac, assumption) = guess_mac(&switch, &subject.port, &neighbours, &question);
         assumptions.extend(assumption);
         mac
@@ -59,8 +62,8 @@ pub(crate) async fn answer(switch: Rc<Switch>, question: Trace) -> Result<Journe
 
     let (state, tracked) = trace::tracked(&packet, question.reply);
     let (bridge, packet) = (switch.integration.name(), packet.to_string());
-    // A packet is tracked once as it leaves a port, and may be again as it reaches one.
-    let arguments = [bridge, &packet, "--ct-next", state, "--ct-next", state];
+    // A packet is tracked as it leaves a port, for each part of a flood, and perhaps again as it reaches a port.
+    let arguments = [vec![bridge, packet.as_str()], ["--ct-next", state].repeat(MOST_TRACKINGS)].concat();
     let switch_trace = appctl(&control_socket(&switch).await?, "ofproto/trace", &arguments, switch.timeouts()).await?;
     let (mut steps, outcome) = trace::retell(&switch_trace, bridge, &Host { switch: &switch, ovsdb, packet: tracked });
     steps.insert(0, Step::Entered { from, network: network.id, segment: network.segment.clone() });
@@ -99,7 +102,8 @@ fn own_end(port: &Port, question: &Trace) -> Result<(Mac, IpAddr)> {
     let ip = question.address.or_else(fixed);
     let ip = ip.with_context(|| format!("port {} has no address to reach {peer} from; give --address", port.id))?;
     ensure!(ip.is_ipv4() == peer.is_ipv4(), "{ip} and {peer} are of different IP versions");
-    Ok((owner(port.addresses(), ip).unwrap_or(port.mac), ip))
+    let group = trace::group_mac(ip).filter(|_| question.direction == Direction::Ingress);
+    Ok((group.or_else(|| owner(port.addresses(), ip)).unwrap_or(port.mac), ip))
 }
 
 /// The MAC address at the peer's end, and what was assumed if it is not known.
@@ -134,7 +138,7 @@ fn from_outside(switch: &Switch, network: &Network, packet: Match) -> Result<(Ma
     Ok((packet.in_port(inner), format!("bridge {}", bridge.name())))
 }
 
-async fn control_socket(switch: &Switch) -> Result<PathBuf> {
+pub(super) async fn control_socket(switch: &Switch) -> Result<PathBuf> {
     let directory = &switch.settings.isospin.ovs_run_dir;
     let file = directory.join("ovs-vswitchd.pid");
     let pid = tokio::fs::read_to_string(&file).await;

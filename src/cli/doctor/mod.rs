@@ -1,6 +1,7 @@
 //! `isospin doctor`: whether this host has what the roles need. It changes nothing.
 
 mod machine;
+mod multicast;
 mod services;
 mod switch;
 

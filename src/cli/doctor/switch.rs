@@ -5,7 +5,7 @@ use std::{fs, net::UdpSocket, path::Path};
 use anyhow::{Context, Result};
 use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
-use super::{Finding, PATIENCE, in_time};
+use super::{Finding, PATIENCE, in_time, multicast};
 use crate::{
     actors::{ovsdb::OvsdbSession, switch::suitability},
     settings::{DatapathType, Role, Settings},
@@ -36,6 +36,9 @@ pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
     ];
     if let Ok((ovsdb, _)) = connected {
         findings.extend(ovsdb.read(|replica| features(settings, replica)));
+    }
+    if settings.has_role(Role::Ovs) {
+        findings.extend(multicast::examine(settings, TIMEOUTS).await);
     }
     if let Some(address) = settings.ovs.local_ip.filter(|_| !settings.agent.tunnel_types.is_empty()) {
         let bound = UdpSocket::bind((address, 0)).with_context(|| format!("no device here has the address {address}"));

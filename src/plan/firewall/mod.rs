@@ -3,21 +3,24 @@
 //! Replies are judged by the rules too, mirrored. A connection therefore lives exactly as long as some rule allows it,
 //! and neither revoking nor restoring a rule has to touch the connection tracker.
 
+mod flooded;
+mod fragments;
 pub(crate) mod iptables;
 mod port;
 pub(crate) mod remote;
 pub(crate) mod rule;
 mod shared;
 
-use isospin_ovs::{Action, Field, Match, Zone};
+use isospin_ovs::{Action, CtState, Field, Match, Zone};
 
 pub(crate) use self::{
+    flooded::Multicast,
     port::{Guest, Mode},
     shared::shared,
 };
-use super::flows::{NETWORK_REGISTER, PORT_REGISTER, integration};
+use super::flows::{NETWORK_REGISTER, integration};
 
-/// The firewall's tables on the integration bridge. All but the last mean what they mean to the stock agent.
+/// The firewall's tables on the integration bridge. All but 74, 83 and 85 mean what they mean to the stock agent.
 pub(crate) mod table {
     use super::integration;
 
@@ -26,9 +29,11 @@ pub(crate) mod table {
     pub(crate) const SOURCE: u8 = integration::table::EGRESS_FILTER;
     pub(crate) const EGRESS_RULES: u8 = 72;
     pub(crate) const EGRESS_ACCEPT: u8 = 73;
+    pub(crate) const EGRESS_FRAGMENTS: u8 = 74;
     pub(crate) const INGRESS: u8 = integration::table::INGRESS_FILTER;
     pub(crate) const INGRESS_RULES: u8 = 82;
     pub(crate) const INGRESS_ACCEPT: u8 = 83;
+    pub(crate) const INGRESS_FRAGMENTS: u8 = 85;
 }
 
 /// The priorities in the two tables of rules, each with one meaning, which is how a trace is read.
@@ -36,6 +41,7 @@ pub(crate) mod table {
 /// They lie between stock's rules (70 and up) and its refusals (50 and 40), and our refusals below those. So while a
 /// returning stock agent fills the same tables, a packet passes if either of us lets it.
 pub(crate) mod priority {
+    pub(crate) const FRAGMENT: u16 = 70;
     pub(crate) const CONTROL: u16 = 69;
     pub(crate) const FORBIDDEN: u16 = 68;
     pub(crate) const ADOPTED_INVALID: u16 = 67;
@@ -46,6 +52,9 @@ pub(crate) mod priority {
     pub(crate) const RULE: u16 = 60;
     pub(crate) const ADOPTED: u16 = 31;
     pub(crate) const REVOKED: u16 = 30;
+    /// This and the next are in the tables of accepted packets.
+    pub(crate) const JUDGING: u16 = 5;
+    pub(crate) const UNRECORDED: u16 = 4;
 }
 
 /// Set to 1 for what a port with stateless groups sends.
@@ -53,7 +62,7 @@ const STATELESS_REGISTER: u8 = 1;
 /// A network's connections are tracked in the zone that has the number of its local VLAN.
 const ZONE: Zone = Zone::From(Field::reg(NETWORK_REGISTER).bits(0, 16));
 const ONWARD: Action = Action::Resubmit(integration::table::ACCEPTED);
-const TO_GUEST: Action = Action::OutputField(Field::reg(PORT_REGISTER).all());
+const TO_GUEST: Action = Action::Resubmit(integration::table::OUTPUT);
 
 const NEIGHBOUR_SOLICITATION: u8 = 135;
 const NEIGHBOUR_ADVERTISEMENT: u8 = 136;
@@ -72,19 +81,32 @@ impl Way {
         if self == Self::Out { table::EGRESS_RULES } else { table::INGRESS_RULES }
     }
 
+    fn accepted(self) -> u8 {
+        if self == Self::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT }
+    }
+
+    /// The table that follows the firewall.
+    fn passed(self) -> u8 {
+        if self == Self::Out { integration::table::ACCEPTED } else { integration::table::OUTPUT }
+    }
+
     fn accept(self) -> Action {
-        Action::Resubmit(if self == Self::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT })
+        Action::Resubmit(self.accepted())
     }
 
     /// Lets a packet go on without recording its connection.
     fn pass(self) -> Action {
-        if self == Self::Out { ONWARD } else { TO_GUEST }
+        Action::Resubmit(self.passed())
     }
 
     /// Narrows `matches` to packets whose other end is within `prefix`.
     fn far_end(self, matches: Match, prefix: ipnet::IpNet) -> Match {
         if self == Self::Out { matches.ip_dst(prefix) } else { matches.ip_src(prefix) }
     }
+}
+
+fn state(set: CtState, clear: CtState) -> Match {
+    Match::new().ct_state(set, clear)
 }
 
 fn both_versions(matches: Match) -> [Match; 2] {

@@ -10,7 +10,7 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, CtState, Field, Flow, Match, OfPort, eth_type};
 
 use super::{
-    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, both_versions, priority,
+    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, both_versions, flooded, priority,
     remote::{Conjunction, RemoteSet},
     rule::Permit,
     table,
@@ -57,13 +57,7 @@ impl Guest<'_> {
             Flow::new(table::EGRESS_RULES, priority::CONTROL, matches.reg(PORT_REGISTER, self.ofport.0), [ONWARD])
         }));
         flows.extend(self.tracking(mode));
-        if self.resident {
-            // A frame to every MAC address would reach the guest unfiltered, and be taken for its IP address.
-            let to_guest = [Action::set_reg(PORT_REGISTER, self.ofport.0), Action::Goto(switching::DELIVER)];
-            flows.extend(self.port.fixed_ips.iter().map(|&ip| {
-                Flow::new(switching::DESTINATION, 5, self.on_network().multicast().ip_dst(ip), to_guest.clone())
-            }));
-        }
+        flows.extend(self.addressed_multicast());
         for permit in permits {
             for (way, matches) in permit.packets(mode != Mode::Stateless) {
                 let matches = matches.reg(PORT_REGISTER, self.ofport.0);
@@ -131,12 +125,27 @@ impl Guest<'_> {
         unfiltered.chain(ip.into_iter().map(|matches| allow(matches, to_rules.clone()))).collect()
     }
 
+    /// For packets to its own IP addresses in broadcast and multicast frames.
+    fn addressed_multicast(&self) -> Vec<Flow> {
+        let fixed = self.port.fixed_ips.iter().map(|&ip| {
+            if !self.resident {
+                return flooded::own_address(self.ofport, ip.into());
+            }
+            let to_guest = [Action::set_reg(PORT_REGISTER, self.ofport.0), Action::Goto(switching::DELIVER)];
+            Flow::new(switching::DESTINATION, 5, self.on_network().multicast().ip_dst(ip), to_guest)
+        });
+        let pairs = self.port.allowed_address_pairs.iter().map(|pair| flooded::own_address(self.ofport, pair.ip));
+        fixed.chain(pairs).collect()
+    }
+
     fn tracking(&self, mode: Mode) -> Vec<Flow> {
         let own = || Match::new().reg(PORT_REGISTER, self.ofport.0);
         let mut flows = Vec::new();
         if mode == Mode::Stateless {
             let untracked = [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
             flows.extend(both_versions(own()).map(|matches| Flow::new(table::INGRESS, 55, matches, untracked.clone())));
+            // Its fragments are tracked all the same, to be put together.
+            flows.push(Flow::new(table::INGRESS_ACCEPT, priority::UNRECORDED, own(), [Way::In.pass()]));
         } else if self.resident {
             // Two guests on one host share a connection's record, so it is made only once both have agreed.
             flows.push(Flow::new(table::EGRESS_ACCEPT, 3, self.on_network().eth_dst(self.port.mac), [ONWARD]));

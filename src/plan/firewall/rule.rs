@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use isospin_model::protocol_name;
 use isospin_ovs::{CtState, Field, Match, ip_proto};
 
-use super::{Way, remote::Peer, shared::VALID};
+use super::{Way, fragments, remote::Peer};
 use crate::msgs::objects::{Direction, Ethertype, Remote, Rule, Traffic};
 
 /// What a valid rule allows.
@@ -58,22 +58,26 @@ impl Permit {
     pub(super) fn packets(&self, stateful: bool) -> Vec<(Way, Match)> {
         let (forth, back) = if self.direction == Direction::Egress { (Way::Out, Way::In) } else { (Way::In, Way::Out) };
         let ip = if self.ethertype == Ethertype::Ipv4 { Match::new().ipv4() } else { Match::new().ipv6() };
-        let requests = self.narrow(ip.clone().ct_state(CtState::NONE, CtState::REPLY), false);
-        let replies = if stateful { self.replies(ip.ct_state(CtState::REPLY, CtState::NONE)) } else { Vec::new() };
+        let request = ip.clone().ct_state(CtState::NONE, CtState::REPLY);
+        let mut requests = self.narrow(request.clone(), false);
+        let mut replies = Vec::new();
+        if stateful {
+            replies = self.narrow(ip.ct_state(CtState::REPLY, CtState::NONE), true);
+        } else {
+            requests.extend(self.later_icmp_fragments(request));
+        }
         let going = |way| move |matches| (way, matches);
         requests.into_iter().map(going(forth)).chain(replies.into_iter().map(going(back))).collect()
     }
 
-    /// The userspace datapath shows a fragment without its ports or ICMP type, so the rest of the rule has to do.
-    fn replies(&self, ip: Match) -> Vec<Match> {
-        let mut replies = self.narrow(ip.clone(), true);
-        let protocol = match self.service {
-            Service::Ports(protocol, _) => protocol,
-            Service::Icmp { .. } if !replies.is_empty() => icmp(self.ethertype),
-            _ => return replies,
-        };
-        replies.push(ip.ip_proto(protocol).masked(Field::IpFrag, 1u8, 1u8).exact(Field::CtMark, VALID));
-        replies
+    /// The userspace tracker finds an ICMP answer without a connection invalid, so a stateless port gets the fragments
+    /// of one to judge singly. The later ones show no type, and in IPv6 no protocol.
+    fn later_icmp_fragments(&self, ip: Match) -> Option<Match> {
+        match (&self.service, self.ethertype) {
+            (Service::Icmp { .. }, Ethertype::Ipv4) => Some(fragments::later(ip.ip_proto(ip_proto::ICMP))),
+            (Service::Icmp { .. } | Service::Protocol(ip_proto::ICMPV6), Ethertype::Ipv6) => Some(fragments::later(ip)),
+            _ => None,
+        }
     }
 
     fn narrow(&self, ip: Match, reply: bool) -> Vec<Match> {

@@ -2,15 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
+use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
-    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE, both_versions,
-    priority, table,
+    Multicast, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE,
+    both_versions, flooded, fragments, priority, state, table,
 };
+use crate::plan::flows::{IPV4_MULTICAST, flag::FLOODED};
 
 /// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
-pub(super) const VALID: u32 = 0;
+const VALID: u32 = 0;
 const REVOKED: u32 = 1;
 
 const LISTENER_QUERY: u8 = 130;
@@ -20,10 +21,12 @@ const ROUTER_ADVERTISEMENT: u8 = 134;
 const REDIRECT: u8 = 137;
 
 /// `ethertypes` are those that pass unfiltered.
-pub(crate) fn shared(ethertypes: &[u16]) -> Vec<Flow> {
+pub(crate) fn shared(ethertypes: &[u16], multicast: Multicast) -> Vec<Flow> {
     let mut flows = egress();
     flows.extend(ingress(ethertypes));
     flows.extend(Way::BOTH.into_iter().flat_map(connections));
+    flows.extend(flooded::shared(multicast, exempt(ethertypes)));
+    flows.extend(fragments::shared());
     flows.extend([table::SOURCE, table::INGRESS].map(|table| Flow::new(table, 0, Match::new(), [])));
     flows
 }
@@ -55,9 +58,9 @@ fn ingress(ethertypes: &[u16]) -> Vec<Flow> {
     let icmpv6 = [LISTENER_QUERY, ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT];
     let control = dhcp_replies()
         .into_iter()
-        .chain([any().arp()])
+        .chain([any().ip_dst(IPV4_MULTICAST).ip_proto(ip_proto::IGMP)])
         .chain(icmpv6.map(|kind| any().icmpv6_type(kind)))
-        .chain(ethertypes.iter().map(|&kind| any().eth_type(kind)));
+        .chain(exempt(ethertypes));
     let untracked = both_versions(state(CtState::NONE, CtState::TRACKED));
 
     let (entry, rules) = (table::INGRESS, table::INGRESS_RULES);
@@ -70,7 +73,7 @@ fn ingress(ethertypes: &[u16]) -> Vec<Flow> {
 
 /// What happens before the rules, after a rule has allowed a packet, and when none has.
 fn connections(way: Way) -> Vec<Flow> {
-    let (rules, accept) = (way.rules(), if way == Way::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT });
+    let (rules, accept) = (way.rules(), way.accepted());
     let marked = |set, clear, mark| state(set, clear).exact(Field::CtMark, mark);
     let established = |mark| marked(CtState::ESTABLISHED, CtState::RELATED, mark);
 
@@ -80,13 +83,25 @@ fn connections(way: Way) -> Vec<Flow> {
         Flow::new(rules, 0, Match::new(), []),
         Flow::new(accept, 1, Match::new(), [way.pass()]),
     ];
-    let for_both_versions = [
-        (rules, priority::REVOKED, established(VALID), vec![Ct::commit(ZONE, Some(REVOKED))]),
-        (accept, 2, state(CtState::NEW, CtState::ESTABLISHED), vec![Ct::commit(ZONE, None), way.pass()]),
-        (accept, 2, established(REVOKED), vec![Ct::commit(ZONE, Some(VALID)), way.pass()]),
-    ];
-    for (table, priority, matches, actions) in for_both_versions {
-        flows.extend(both_versions(matches).map(|matches| Flow::new(table, priority, matches, actions.clone())));
+    // One port's refusal of a flooded packet says nothing of the connection, and a fragment cannot be marked alone.
+    let revoked = fragments::whole(FLOODED.is(false, established(VALID)));
+    let mark = [Ct::commit(ZONE, Some(REVOKED))];
+    flows.extend(both_versions(revoked).map(|matches| Flow::new(rules, priority::REVOKED, matches, mark.clone())));
+
+    for (matches, mark) in [(state(CtState::NEW, CtState::ESTABLISHED), None), (established(REVOKED), Some(VALID))] {
+        let mut record = |matches: [Match; 2], actions: [Action; 2]| {
+            flows.extend(matches.map(|matches| Flow::new(accept, 2, matches, actions.clone())));
+        };
+        // The userspace tracker of Open vSwitch 3.1 adds fragments that have timed out to the packets that it is given,
+        // so what it returns from a commit must go no further.
+        let on_a_copy = [Action::Clone(vec![Ct::commit(ZONE, mark)]), way.pass()];
+        if way == Way::In {
+            record(both_versions(matches), on_a_copy);
+        } else {
+            record(both_versions(fragments::whole(matches.clone())), on_a_copy);
+            // It would take a fragment's copy for a duplicate when the receiver's firewall tracks the original.
+            record(fragments::any(matches), [way.pass(), Ct::commit(ZONE, mark)]);
+        }
     }
     flows
 }
@@ -95,6 +110,7 @@ fn dhcp_replies() -> [Match; 2] {
     [Match::new().ipv4().udp(67, 68), Match::new().ipv6().udp(547, 546)]
 }
 
-fn state(set: CtState, clear: CtState) -> Match {
-    Match::new().ct_state(set, clear)
+/// The Ethernet types that reach a port without a rule.
+fn exempt(ethertypes: &[u16]) -> impl Iterator<Item = Match> {
+    [Match::new().arp()].into_iter().chain(ethertypes.iter().map(|&kind| Match::new().eth_type(kind)))
 }

@@ -10,7 +10,8 @@ use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
 use super::{
     LocalVlan, PORT_REGISTER,
-    integration::{table as switching, within},
+    flag::{FLOODED, ROUTED},
+    integration::{priority::NEVER_FLOODED, table as switching, within},
     otherwise,
 };
 use crate::msgs::objects::Port;
@@ -45,7 +46,9 @@ pub(crate) fn shared() -> Vec<Flow> {
     vec![
         otherwise(table::LEAVING, [Action::Resubmit(table::UPLINK)]),
         Flow::new(table::ROUTED, priority::LOCAL_MATTER, Match::new().multicast(), []),
-        otherwise(table::ROUTED, restore),
+        otherwise(table::ROUTED, [ROUTED.set(true)].into_iter().chain(restore)),
+        // A guest that speaks only through its router is never heard on the wire, so its frames come to every host.
+        Flow::new(switching::DELIVER, NEVER_FLOODED, ROUTED.is(true, Match::new()), []),
     ]
 }
 
@@ -85,7 +88,10 @@ impl Interface<'_> {
             Flow::new(switching::DESTINATION, priority, matches.eth_dst(dvr_mac), to_router)
         };
         let sent = Match::new().reg(PORT_REGISTER, self.ofport.0);
+        // An address that is not known here is another host's, which this one may never hear from.
+        let for_elsewhere = FLOODED.is(false, here().in_port(self.ofport));
         let mut flows = vec![
+            Flow::new(switching::DELIVER, NEVER_FLOODED, for_elsewhere, [Action::Resubmit(table::LEAVING)]),
             Flow::new(switching::LEARN, UNLEARNED, sent, [Action::Resubmit(switching::DESTINATION)]),
             Flow::new(table::LEAVING, priority::FROM_ROUTER, here().eth_src(mac), disguise),
             answer(7, here().arp().exact(Field::ArpTha, u64::from(mac))),

@@ -3,35 +3,61 @@
 //! Switching is explicit. The `NORMAL` action would flood every network to a port that has been plugged but not yet
 //! tagged, and no flow can prevent that while the agent is away.
 
-use std::net::Ipv4Addr;
-
-use ipnet::Ipv4Net;
 use isospin_model::{Mac, Segment};
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
-use super::{LocalVlan, NETWORK_REGISTER, PORT_REGISTER, distributed, learn_sender, otherwise};
+use super::{
+    LocalVlan, NETWORK_REGISTER, PORT_REGISTER, distributed,
+    flag::FLOODED,
+    flood::{self, List},
+    learned, otherwise, snooping,
+};
 
-/// The tables that switching uses. Numbers up to 60, and 94, mean what they mean to the stock agent.
+/// The tables that switching uses. Numbers 0, 23, 58 to 60, 71, 81 and 94 mean what they mean to the stock agent.
 pub(crate) mod table {
     pub(crate) const ENTRY: u8 = 0;
     /// Holds one flow, so an empty table means that Open vSwitch has restarted.
     pub(crate) const CANARY: u8 = 23;
+    /// The members of multicast groups, with IGMP snooping.
+    pub(crate) const GROUPS: u8 = 55;
+    pub(crate) const EGRESS_PACKET_RATE: u8 = 56;
+    pub(crate) const EGRESS_BANDWIDTH: u8 = 57;
+    /// This and the next hold the stock agent's meters. Ours come after the firewall.
     pub(crate) const PACKET_RATE: u8 = 58;
     pub(crate) const BANDWIDTH: u8 = 59;
     pub(crate) const CLASSIFY: u8 = 60;
     pub(crate) const DESTINATION: u8 = 63;
     pub(crate) const LEARNED: u8 = 64;
     pub(crate) const DELIVER: u8 = 65;
-    pub(crate) const ALL_PORTS: u8 = 66;
-    pub(crate) const OPEN_PORTS: u8 = 67;
     /// Follows 60. A returning stock agent empties 61 before 60 and puts its own flow in 62, so neither would do.
     pub(crate) const LEARN: u8 = 68;
     pub(crate) const EGRESS_FILTER: u8 = 71;
     pub(crate) const INGRESS_FILTER: u8 = 81;
+    /// Applies a port's ingress limits, and outputs to it.
+    pub(crate) const OUTPUT: u8 = 84;
+    pub(crate) const INGRESS_PACKET_RATE: u8 = 86;
+    pub(crate) const INGRESS_BANDWIDTH: u8 = 87;
     pub(crate) const ACCEPTED: u8 = 94;
 }
 
-const IPV4_MULTICAST: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 4);
+/// The priorities of the tables of destination and delivery that others rely on.
+pub(crate) mod priority {
+    /// In [`DESTINATION`](super::table::DESTINATION).
+    pub(crate) const MULTICAST: u16 = 2;
+    /// This and the rest are in [`DELIVER`](super::table::DELIVER).
+    pub(crate) const CHOSEN: u16 = 4;
+    /// What is not flooded if no port has been chosen for it.
+    pub(crate) const NEVER_FLOODED: u16 = 3;
+    pub(crate) const UNKNOWN_FROM_UPLINK: u16 = 2;
+    pub(crate) const UNKNOWN: u16 = 1;
+}
+
+/// Applies a port's egress limits and marks to what it may send, and switches that.
+const SEND: [Action; 3] = [
+    Action::Resubmit(table::EGRESS_PACKET_RATE),
+    Action::Resubmit(table::EGRESS_BANDWIDTH),
+    Action::Resubmit(table::LEARN),
+];
 
 /// A port as switching sees it.
 #[derive(Debug, Clone)]
@@ -46,12 +72,19 @@ pub(crate) struct Attachment {
     pub open: bool,
     /// Whether its traffic passes the firewall's tables.
     pub filtered: bool,
+    /// Whether it has an ingress limit.
+    pub metered: bool,
 }
 
 /// The flows that need no port and no server. On their own they forward nothing.
-pub(crate) fn base(igmp_snooping: bool, most_learned: u32) -> Vec<Flow> {
+pub(crate) fn base(igmp_snooping: bool) -> Vec<Flow> {
     let any = Match::new;
-    let learn = learn_sender(table::LEARNED, &[Field::reg(NETWORK_REGISTER)], most_learned);
+    let learn = learned::INTEGRATION.learn_sender();
+    let output = [
+        Action::Resubmit(table::INGRESS_PACKET_RATE),
+        Action::Resubmit(table::INGRESS_BANDWIDTH),
+        Action::OutputField(Field::reg(PORT_REGISTER).all()),
+    ];
     let look_up = [Action::set_reg(PORT_REGISTER, 0), Action::Resubmit(table::LEARNED), Action::Goto(table::DELIVER)];
     let mut flows = vec![
         Flow::new(table::ENTRY, u16::MAX, any().vlan(LocalVlan::DEAD), []),
@@ -61,17 +94,17 @@ pub(crate) fn base(igmp_snooping: bool, most_learned: u32) -> Vec<Flow> {
         otherwise(table::BANDWIDTH, [Action::Goto(table::CLASSIFY)]),
         // These two have the priority of stock's NORMAL flows, so that a returning stock agent overwrites them.
         Flow::new(table::CLASSIFY, 1, any(), []),
-        Flow::new(table::ACCEPTED, 1, any(), [Action::Resubmit(table::LEARN)]),
+        Flow::new(table::ACCEPTED, 1, any(), SEND),
         Flow::new(table::LEARN, 1, any(), [learn, Action::Resubmit(table::DESTINATION)]),
         Flow::new(table::DESTINATION, 1, any().unicast(), look_up),
         otherwise(table::DESTINATION, []),
+        Flow::new(table::DELIVER, priority::NEVER_FLOODED, FLOODED.is(true, any()), []),
         otherwise(table::DELIVER, []),
+        otherwise(table::OUTPUT, output),
+        flood::base(),
     ];
     if igmp_snooping {
-        // Only NORMAL keeps track of group members. It needs an uplink's frames with their tag still on.
-        let multicast = || any().multicast().ip_dst(ipnet::IpNet::V4(IPV4_MULTICAST));
-        flows.push(Flow::new(table::CLASSIFY, 3, multicast().tagged(), [Action::normal()]));
-        flows.push(Flow::new(table::LEARN, 3, multicast(), [Action::normal()]));
+        flows.extend(snooping::base());
     }
     flows
 }
@@ -90,14 +123,17 @@ pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>
     let send = |port| vec![Action::PushVlan, Action::set_vlan(vlan.get()), Action::Output(port)];
     let leave =
         |port| if egress.distributed { vec![Action::Resubmit(distributed::table::LEAVING)] } else { send(port) };
-    let outward = || uplink.into_iter().flat_map(leave);
-    let flood = |ports| [Action::Resubmit(ports)].into_iter().chain(outward());
+    // In a clone, because local ports may get the frame afterwards.
+    let outward = || uplink.map(|port| Action::Clone(leave(port)));
+    // Filtered ports come last, since the connection tracker holds fragments back from all that follows it.
+    let to_all = List::Unfiltered.flood().into_iter().chain(outward()).chain(List::Filtered.flood());
+    let unknown: Vec<Action> = match outward() {
+        Some(outward) if egress.direct => vec![outward],
+        outward => List::Open.flood().into_iter().chain(outward).collect(),
+    };
     let mut flows = vec![
-        Flow::new(table::DESTINATION, 2, within(vlan).multicast(), flood(table::ALL_PORTS)),
-        match uplink {
-            Some(_) if egress.direct => Flow::new(table::DELIVER, 1, within(vlan), outward()),
-            _ => Flow::new(table::DELIVER, 1, within(vlan), flood(table::OPEN_PORTS)),
-        },
+        Flow::new(table::DESTINATION, priority::MULTICAST, within(vlan).multicast(), to_all),
+        Flow::new(table::DELIVER, priority::UNKNOWN, within(vlan), unknown),
     ];
     let Some(uplink) = uplink else { return flows };
 
@@ -111,35 +147,35 @@ pub(crate) fn network(vlan: LocalVlan, segment: &Segment, uplink: Option<OfPort>
     flows.extend([
         Flow::new(table::ENTRY, 3, arrival, retag.into_iter().chain([Action::Goto(table::PACKET_RATE)])),
         Flow::new(table::CLASSIFY, 2, Match::new().vlan(vlan.get()), untag),
-        Flow::new(table::DELIVER, 3, within(vlan).reg(PORT_REGISTER, uplink.0), outward()),
+        Flow::new(table::DELIVER, priority::CHOSEN, within(vlan).reg(PORT_REGISTER, uplink.0), outward()),
     ]);
     if egress.distributed {
         flows.push(Flow::new(distributed::table::UPLINK, 1, within(vlan), send(uplink)));
     }
     if egress.direct {
-        flows.push(Flow::new(table::DELIVER, 2, within(vlan).in_port(uplink), [Action::Resubmit(table::OPEN_PORTS)]));
+        let arriving = within(vlan).in_port(uplink);
+        flows.push(Flow::new(table::DELIVER, priority::UNKNOWN_FROM_UPLINK, arriving, List::Open.flood()));
     }
     flows
 }
 
-/// What lets one port send and receive. The ledger joins the outputs of a network's ports into its flooding flows.
+/// What lets one port send and receive.
 pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
     let &Attachment { ofport, vlan, .. } = port;
     let from_port = || Match::new().in_port(ofport);
     let select = || Action::set_reg(PORT_REGISTER, ofport.0);
-    let (sent, received) = match port.filtered {
-        true => (Action::Resubmit(table::EGRESS_FILTER), Action::Resubmit(table::INGRESS_FILTER)),
-        false => (Action::Goto(table::LEARN), Action::Output(ofport)),
+    let sent = if port.filtered { vec![Action::Resubmit(table::EGRESS_FILTER)] } else { SEND.to_vec() };
+    let received = match (port.filtered, port.metered) {
+        (true, _) => Action::Resubmit(table::INGRESS_FILTER),
+        (false, true) => Action::Resubmit(table::OUTPUT),
+        (false, false) => Action::Output(ofport),
     };
     let mut flows = vec![
         Flow::new(table::ENTRY, 5, from_port().untagged(), [Action::Goto(table::PACKET_RATE)]),
-        Flow::new(table::CLASSIFY, 100, from_port(), [select(), enter(vlan), sent]),
-        Flow::new(table::DELIVER, 3, within(vlan).reg(PORT_REGISTER, ofport.0), [received]),
-        Flow::new(table::ALL_PORTS, 1, within(vlan), [Action::Output(ofport)]),
+        Flow::new(table::CLASSIFY, 100, from_port(), [select(), enter(vlan)].into_iter().chain(sent)),
+        Flow::new(table::DELIVER, priority::CHOSEN, within(vlan).reg(PORT_REGISTER, ofport.0), [received]),
     ];
-    if port.open {
-        flows.push(Flow::new(table::OPEN_PORTS, 1, within(vlan), [Action::Output(ofport)]));
-    }
+    flows.extend(flood::port(port));
     if let Some(mac) = port.home {
         flows.push(Flow::new(table::LEARN, 2, from_port().eth_src(mac), [Action::Resubmit(table::DESTINATION)]));
         flows.push(Flow::new(

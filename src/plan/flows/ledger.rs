@@ -10,7 +10,7 @@ use std::{
 use isospin_model::{PortId, TunnelType};
 use isospin_ovs::{Action, Change, Flow, FlowKey, Match, Meter};
 
-use super::{COOKIE, LocalVlan};
+use super::{COOKIE, LocalVlan, flood};
 use crate::plan::firewall::remote::RemoteSet;
 
 /// Who asked for a set of flows.
@@ -24,6 +24,8 @@ pub(crate) enum Owner {
     Balancers,
     /// The other hosts' DVR MACs.
     DvrMacs,
+    /// The members of multicast groups.
+    Snooping,
     Network(LocalVlan),
     Port(PortId),
     /// A set that security group rules name, without its addresses.
@@ -106,8 +108,9 @@ struct Holding {
     refusal: Option<String>,
 }
 
-/// Owners may want flows with the same table, priority and match. Those that only take part in conjunctions, or only
-/// output, become one flow that does it all. Otherwise the first owner, in [`Owner`]'s order, has its way.
+/// Owners may want flows with the same table, priority and match. Those that only take part in conjunctions, and the
+/// entries of a flood's list, become one flow that does it all. Otherwise the first owner, in [`Owner`]'s order, has its
+/// way.
 #[derive(Default)]
 pub(crate) struct Ledger {
     holdings: BTreeMap<Owner, Holding>,
@@ -336,11 +339,12 @@ impl Ledger {
 
 /// `claims` is not empty.
 fn merge(claims: &[(Owner, Rc<Flow>)]) -> Flow {
-    let only_outputs =
-        |flow: &Flow| !flow.actions.is_empty() && flow.actions.iter().all(|action| matches!(action, Action::Output(_)));
     let flows = || claims.iter().map(|(_, flow)| flow.as_ref());
     let mut merged = claims[0].1.as_ref().clone().with_cookie(COOKIE);
-    if claims.len() > 1 && (flows().all(Flow::is_conjunctive) || flows().all(only_outputs)) {
+    if flood::is_list(merged.table) {
+        let entries: BTreeSet<&[Action]> = flows().map(|flow| flow.actions.as_slice()).collect();
+        merged.actions = entries.into_iter().flatten().cloned().collect();
+    } else if claims.len() > 1 && flows().all(Flow::is_conjunctive) {
         merged.actions = flows().flat_map(|flow| flow.actions.iter().cloned()).collect();
         merged.actions.sort_unstable();
         merged.actions.dedup();

@@ -37,7 +37,7 @@ fn assert_golden(name: &str, sets: impl IntoIterator<Item = Vec<Flow>>) {
 
 fn guest(number: u8, tag: u16) -> Attachment {
     let (ofport, home) = (OfPort(number.into()), Some(mac(number)));
-    Attachment { ofport, vlan: vlan(tag), home, roaming: Vec::new(), open: false, filtered: true }
+    Attachment { ofport, vlan: vlan(tag), home, roaming: Vec::new(), open: false, filtered: true, metered: false }
 }
 
 fn remotes() -> Remotes {
@@ -55,13 +55,14 @@ fn integration_bridge_with_a_network_of_each_kind() {
         integration::network(vlan(tag), &segment, uplink.map(OfPort), Egress::default())
     };
     let sets = [
-        integration::base(false, 50_000),
+        integration::base(false),
         network(1, NetworkType::Vxlan, Some(321), Some(1)),
         network(2, NetworkType::Vlan, Some(193), Some(2)),
         network(3, NetworkType::Flat, None, Some(2)),
         network(4, NetworkType::Local, None, None),
         integration::port(&Attachment { roaming: vec![mac(10), mac(99)], ..guest(10, 1) }),
-        integration::port(&Attachment { open: true, filtered: false, ..guest(11, 1) }),
+        integration::port(&Attachment { open: true, filtered: false, metered: true, ..guest(11, 1) }),
+        integration::port(&guest(18, 1)),
         integration::port(&Attachment { home: None, roaming: vec![mac(12)], ..guest(12, 2) }),
     ];
     assert_golden("br-int", sets);
@@ -71,7 +72,7 @@ fn integration_bridge_with_a_network_of_each_kind() {
 fn integration_bridge_with_snooping_and_direct_egress() {
     let segment = Segment::Tunnel { kind: TunnelType::Vxlan, vni: Vni(321) };
     let network = integration::network(vlan(1), &segment, Some(OfPort(1)), Egress { direct: true, distributed: false });
-    assert_golden("br-int-options", [integration::base(true, 50_000), network]);
+    assert_golden("br-int-options", [integration::base(true), network]);
 }
 
 #[test]
@@ -107,7 +108,7 @@ fn physical_bridge() {
 fn tunnel_bridge() {
     let endpoints = [2, 3].map(|port| tunnel::endpoint(TunnelType::Vxlan, OfPort(port)));
     let network = tunnel::network(vlan(1), TunnelType::Vxlan, Vni(321), &remotes());
-    assert_golden("br-tun", endpoints.into_iter().chain([tunnel::base(Some(OfPort(1)), 50_000), network]));
+    assert_golden("br-tun", endpoints.into_iter().chain([tunnel::base(Some(OfPort(1))), network]));
 }
 
 fn vips() -> balanced::Vips {
@@ -123,7 +124,7 @@ fn tunnel_bridge_with_a_vip() {
 
 #[test]
 fn forwarding_entries_are_recovered_from_their_flows() {
-    let mut flows = tunnel::base(Some(OfPort(1)), 50_000);
+    let mut flows = tunnel::base(Some(OfPort(1)));
     flows.extend(tunnel::network(vlan(7), TunnelType::Gre, Vni(9), &remotes()));
     flows.extend(balanced::network(vlan(7), Vni(9), &vips()));
     assert_eq!(tunnel::recover(&flows), [(7, remotes())].into());
@@ -137,7 +138,10 @@ fn one_more_port_changes_only_its_own_flows_and_the_flood() {
     assert!(!ledger.set(owner(1), integration::port(&guest(1, 1)).into()));
     let added = integration::port(&guest(200, 1));
     ledger.set(owner(200), added.clone().into());
-    assert_eq!(ledger.take_changes().len(), added.len());
+    let changes = ledger.take_changes();
+    assert_eq!(changes.len(), added.len());
+    let actions = |change: &Change| if let Change::Add(flow) = change { flow.actions.len() } else { 0 };
+    assert_eq!(changes.iter().map(actions).max(), Some(2 * 200 / 8), "only one part of the flood is written again");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{
 use isospin_model::{Mac, TunnelType, Vni};
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
-use super::{LocalVlan, PORT_REGISTER, learn_sender, otherwise};
+use super::{LocalVlan, PORT_REGISTER, learned, otherwise};
 
 /// Numbers up to 22 mean what they mean to the stock agent, which reads [`table::FLOOD`] when it starts.
 pub(crate) mod table {
@@ -27,7 +27,7 @@ pub(crate) mod table {
 }
 
 /// The register that tells tunnel types apart, since their keys overlap. It holds the type's arrival table.
-const TYPE_REGISTER: u8 = 6;
+pub(super) const TYPE_REGISTER: u8 = 6;
 const ARP_REQUEST: u16 = 1;
 const ARP_REPLY: u16 = 2;
 const KNOWN_ADDRESS_PRIORITY: u16 = 2;
@@ -43,7 +43,7 @@ pub(crate) struct Remotes {
 }
 
 /// `inward` is the port towards the integration bridge, once there is one.
-pub(crate) fn base(inward: Option<OfPort>, most_learned: u32) -> Vec<Flow> {
+pub(crate) fn base(inward: Option<OfPort>) -> Vec<Flow> {
     let any = Match::new;
     let dead_ends = [table::ENTRY, table::FROM_GRE, table::FROM_VXLAN, table::FROM_GENEVE, table::FLOOD];
     let mut flows: Vec<Flow> = dead_ends.into_iter().map(|table| otherwise(table, [])).collect();
@@ -56,7 +56,7 @@ pub(crate) fn base(inward: Option<OfPort>, most_learned: u32) -> Vec<Flow> {
         otherwise(table::SEND, [Action::Resubmit(table::FLOOD)]),
     ]);
     if let Some(inward) = inward {
-        let learn = learn_sender(table::LEARNED, &[Field::TunId, Field::reg(TYPE_REGISTER)], most_learned);
+        let learn = learned::TUNNEL.learn_sender();
         flows.push(Flow::new(table::ENTRY, 1, any().in_port(inward), [Action::Goto(table::OUTBOUND)]));
         flows.push(Flow::new(table::LEARN, 1, any(), [learn, Action::Output(inward)]));
     }

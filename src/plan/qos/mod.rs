@@ -8,8 +8,6 @@ use isospin_ovs::{Action, Field, Flow, Match, Meter, MeterUnit, OfPort};
 use super::flows::{FlowSet, PORT_REGISTER, integration::table};
 use crate::msgs::objects::{Direction, Port, QosRule};
 
-/// Has a bit for each limit that a packet has passed on its way to a port.
-const METERED: Field = Field::Reg4;
 const LIMITS_PER_PORT: u32 = 4;
 
 /// The policy in force: a port's own, or else `inherited` from its network, which spares the network's own devices.
@@ -28,6 +26,8 @@ pub(crate) fn guarantee(rules: &[QosRule]) -> Option<u64> {
 }
 
 /// One port's meters and marks. With `queued`, what it sends goes to the queue that has the port's number.
+///
+/// Switching calls these tables after the firewall, so what that refuses uses up no limit.
 pub(crate) fn port(ofport: OfPort, rules: &[QosRule], queued: bool) -> FlowSet {
     let meters: Vec<_> = rules.iter().filter_map(|rule| meter(ofport, rule)).collect();
     let metering = |direction, unit| {
@@ -38,30 +38,37 @@ pub(crate) fn port(ofport: OfPort, rules: &[QosRule], queued: bool) -> FlowSet {
     let mut flows = Vec::new();
 
     if let Some(limit) = metering(Direction::Egress, MeterUnit::Packets) {
-        flows.push(Flow::new(table::PACKET_RATE, 100, sent(), [limit, Action::Goto(table::BANDWIDTH)]));
+        flows.push(Flow::new(table::EGRESS_PACKET_RATE, 1, sent(), [limit]));
     }
     let limit = metering(Direction::Egress, MeterUnit::Kilobits);
     let shaping: Vec<_> = limit.into_iter().chain(queued.then_some(Action::SetQueue(ofport.0))).collect();
-    let shaped = |mark: Option<Action>| shaping.iter().cloned().chain(mark).chain([Action::Goto(table::CLASSIFY)]);
+    let shaped = |mark: Option<Action>| shaping.iter().cloned().chain(mark);
     if !shaping.is_empty() {
-        flows.push(Flow::new(table::BANDWIDTH, 98, sent(), shaped(None)));
+        flows.push(Flow::new(table::EGRESS_BANDWIDTH, 1, sent(), shaped(None)));
     }
     for rule in rules {
         if let QosRule::DscpMarking { dscp_mark } = *rule {
-            let marking = |ip| Flow::new(table::BANDWIDTH, 99, ip, shaped(Some(Action::set(Field::IpDscp, dscp_mark))));
+            let marking =
+                |ip| Flow::new(table::EGRESS_BANDWIDTH, 2, ip, shaped(Some(Action::set(Field::IpDscp, dscp_mark))));
             flows.extend([sent().ipv4(), sent().ipv6()].map(marking));
         }
     }
 
-    // Only at delivery is all of a port's unicast together, from this host and from others.
-    for (bit, unit) in [(0, MeterUnit::Kilobits), (1, MeterUnit::Packets)] {
+    let ingress = [(table::INGRESS_PACKET_RATE, MeterUnit::Packets), (table::INGRESS_BANDWIDTH, MeterUnit::Kilobits)];
+    for (table, unit) in ingress {
         if let Some(limit) = metering(Direction::Ingress, unit) {
-            let unmetered = Match::new().reg(PORT_REGISTER, ofport.0).masked(METERED, 0u8, 1u8 << bit);
-            let once = [limit, Action::Load(1, METERED.bits(bit, 1)), Action::Resubmit(table::DELIVER)];
-            flows.push(Flow::new(table::DELIVER, 10 + bit, unmetered, once));
+            let received = Match::new().reg(PORT_REGISTER, ofport.0);
+            // A flood also names its sender, to which the switch then outputs nothing.
+            flows.push(Flow::new(table, 2, received.clone().in_port(ofport), []));
+            flows.push(Flow::new(table, 1, received, [limit]));
         }
     }
     FlowSet { flows, meters }
+}
+
+/// Whether a port with these meters has an ingress limit.
+pub(crate) fn limits_ingress(meters: &[Meter]) -> bool {
+    meters.iter().any(|meter| read_meter_id(meter.id).1 == Direction::Ingress)
 }
 
 /// The port, direction and unit of the limit that a meter of ours enforces.
@@ -112,11 +119,13 @@ mod tests {
 meter=12,kbps,burst,bands=type=drop,rate=1000,burst_size=800
 meter=14,kbps,burst,bands=type=drop,rate=2000,burst_size=300
 meter=15,pktps,burst,bands=type=drop,rate=4294967295,burst_size=2000
-table=59,priority=98,in_port=3 actions=meter:12,set_queue:3,goto_table:60
-table=59,priority=99,in_port=3,ip actions=meter:12,set_queue:3,set_field:26->ip_dscp,goto_table:60
-table=59,priority=99,in_port=3,ipv6 actions=meter:12,set_queue:3,set_field:26->ip_dscp,goto_table:60
-table=65,priority=10,reg4=0x0/0x1,reg5=0x3 actions=meter:14,load:0x1->reg4[0],resubmit(,65)
-table=65,priority=11,reg4=0x0/0x2,reg5=0x3 actions=meter:15,load:0x1->reg4[1],resubmit(,65)";
+table=57,priority=1,in_port=3 actions=meter:12,set_queue:3
+table=57,priority=2,in_port=3,ip actions=meter:12,set_queue:3,set_field:26->ip_dscp
+table=57,priority=2,in_port=3,ipv6 actions=meter:12,set_queue:3,set_field:26->ip_dscp
+table=86,priority=2,in_port=3,reg5=0x3 actions=drop
+table=86,priority=1,reg5=0x3 actions=meter:15
+table=87,priority=2,in_port=3,reg5=0x3 actions=drop
+table=87,priority=1,reg5=0x3 actions=meter:14";
         assert_eq!(lines.join("\n"), expected);
         assert_eq!(read_meter_id(14), (OfPort(3), Direction::Ingress, MeterUnit::Kilobits));
     }

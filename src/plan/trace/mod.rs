@@ -10,7 +10,11 @@ use parse::Event;
 
 use super::{
     firewall::{self, priority},
-    flows::{distributed, integration::table},
+    flows::{
+        distributed,
+        integration::{priority as switching, table},
+        snooping,
+    },
     qos,
 };
 use crate::msgs::{
@@ -61,6 +65,21 @@ pub(crate) fn packet(question: &Trace, near: (Mac, IpAddr), far: (Mac, IpAddr)) 
     (transport.into_iter().fold(ip, |packet, (field, value)| packet.exact(field, value)), ends)
 }
 
+/// The MAC address that goes with a multicast address, or with the broadcast address of every subnet.
+pub(crate) fn group_mac(address: IpAddr) -> Option<Mac> {
+    match address {
+        IpAddr::V4(address) if address.is_broadcast() => Some(Mac::BROADCAST),
+        IpAddr::V4(address) => {
+            let [_, b, c, d] = address.octets();
+            address.is_multicast().then_some(Mac([1, 0, 0x5e, b & 0x7f, c, d]))
+        }
+        IpAddr::V6(address) => {
+            let [.., a, b, c, d] = address.octets();
+            address.is_multicast().then_some(Mac([0x33, 0x33, a, b, c, d]))
+        }
+    }
+}
+
 /// What the connection tracker is taken to find: as `--ct-next` wants it, and as the rules then see `packet`.
 pub(crate) fn tracked(packet: &Match, reply: bool) -> (&'static str, Match) {
     match reply {
@@ -71,7 +90,15 @@ pub(crate) fn tracked(packet: &Match, reply: bool) -> (&'static str, Match) {
 
 /// Retells the trace of a packet that entered `integration_bridge`.
 pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surroundings) -> (Vec<Step>, Outcome) {
-    let mut reader = Reader { integration_bridge, around, subject: None, tunnel_key: None, vlan: None };
+    let mut reader = Reader {
+        integration_bridge,
+        around,
+        sender: None,
+        subject: None,
+        flooded: false,
+        tunnel_key: None,
+        vlan: None,
+    };
     let events = parse::events(trace);
     let mut steps: Vec<Step> = events.iter().filter_map(|&(bridge, event)| reader.step(bridge, event)).collect();
     let any = |steps: &[Step], found: fn(&Step) -> bool| steps.iter().any(found);
@@ -94,8 +121,10 @@ pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surrou
 struct Reader<'a, S> {
     integration_bridge: &'a str,
     around: &'a S,
-    /// The port whose rules apply: first the sender, then the receiver.
+    sender: Option<OfPort>,
+    /// The port whose rules apply: first the sender, then each receiver.
     subject: Option<OfPort>,
+    flooded: bool,
     tunnel_key: Option<u32>,
     vlan: Option<u16>,
 }
@@ -103,7 +132,16 @@ struct Reader<'a, S> {
 impl<S: Surroundings> Reader<'_, S> {
     fn step(&mut self, bridge: &str, event: Event) -> Option<Step> {
         match event {
-            Event::Lookup { table, priority } if bridge == self.integration_bridge => self.lookup(table, priority),
+            Event::Start { in_port, reg5 } => {
+                self.sender = self.sender.or(in_port.map(OfPort));
+                self.subject = reg5.map(OfPort);
+                None
+            }
+            Event::Lookup { table, priority } if bridge == self.integration_bridge => {
+                let step = self.lookup(table, priority);
+                self.flooded |= step == Some(Step::Flooded);
+                step
+            }
             Event::Lookup { .. } => None,
             Event::Output(port) => match self.around.exit(bridge, OfPort(port))? {
                 Exit::Port(port) => Some(Step::Delivered { port: port.id, device_owner: port.device_owner.clone() }),
@@ -129,11 +167,15 @@ impl<S: Surroundings> Reader<'_, S> {
                 Some(Step::Distributed { leaving: true })
             }
             (distributed::table::ROUTED, 0) => Some(Step::Distributed { leaving: false }),
-            (table::ALL_PORTS, _) | (table::DELIVER, 1) => Some(Step::Flooded),
+            (table::DESTINATION, switching::MULTICAST)
+            | (table::DELIVER, switching::UNKNOWN | switching::UNKNOWN_FROM_UPLINK)
+            | (table::GROUPS, snooping::priority::MEMBERS | snooping::priority::ROUTERS) => Some(Step::Flooded),
             (firewall::table::EGRESS_RULES, priority::FORBIDDEN) => {
                 dropped("port security: a guest may not act as a router or DHCP server, or send from no address")
             }
             (firewall::table::EGRESS_RULES, priority) => self.verdict(Direction::Egress, priority),
+            // A flood's lists name its sender too, which gets no copy whatever its rules say.
+            _ if self.flooded && self.subject == self.sender => None,
             (firewall::table::INGRESS_RULES, priority) | (firewall::table::INGRESS, priority @ priority::CONTROL) => {
                 self.verdict(Direction::Ingress, priority)
             }
@@ -145,7 +187,7 @@ impl<S: Surroundings> Reader<'_, S> {
         let Exit::Port(port) = self.around.exit(self.integration_bridge, self.subject?)? else { return None };
         let exempt = |reason: &str| Some(Step::Exempt { port: port.id, direction, reason: reason.to_owned() });
         match priority {
-            priority::CONTROL => exempt("DHCP and neighbour discovery need no rule"),
+            priority::CONTROL => exempt("DHCP, IGMP and neighbour discovery need no rule"),
             priority::ADOPTED => exempt("the stock agent's iptables rules still decide"),
             priority::TRACK => None,
             0 | priority::REVOKED => {

@@ -2,6 +2,11 @@
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Event<'a> {
+    /// The trace begins, or goes on with a copy of the packet that has been through the connection tracker.
+    Start {
+        in_port: Option<u32>,
+        reg5: Option<u32>,
+    },
     /// `priority` is that of the flow that matched, if any did.
     Lookup {
         table: u8,
@@ -29,6 +34,9 @@ pub(super) fn events(trace: &str) -> Vec<(&str, Event<'_>)> {
         if let Some(name) = text.strip_prefix("bridge(\"").and_then(|rest| rest.strip_suffix("\")")) {
             bridges.retain(|&(outer, _)| outer < depth);
             bridges.push((depth, name));
+        } else if let Some(fields) = line.strip_prefix("Flow: ") {
+            let field = |name| fields.split(',').find_map(|field| number(field.strip_prefix(name)?));
+            events.push(("", Event::Start { in_port: field("in_port="), reg5: field("reg5=") }));
         } else if text.starts_with(">> ") {
             // A warning after an output says why it is not made.
             events.pop_if(|(_, event)| matches!(event, Event::Output(_)));
@@ -47,9 +55,12 @@ fn event(text: &str, depth: usize) -> Option<Event<'_>> {
         return Some(Event::Lookup { table, priority });
     }
     let port = text.strip_prefix("output:").or_else(|| text.strip_prefix("-> output port is "));
+    let port = port.or_else(|| text.strip_prefix("output(port=")?.split(',').next());
     match port.and_then(|number| number.parse().ok()) {
         Some(port) => Some(Event::Output(port)),
         None if text == "-> no live bucket" => Some(Event::NoLiveBucket),
+        // The actions of a clone follow one by one.
+        None if text.starts_with("clone(") => None,
         None => (depth > 0 && !text.starts_with("-> ")).then_some(Event::Action(text)),
     }
 }
@@ -58,8 +69,11 @@ fn event(text: &str, depth: usize) -> Option<Event<'_>> {
 pub(super) fn value_set(action: &str, names: &[&str]) -> Option<u32> {
     let (value, field) =
         action.strip_prefix("set_field:").or_else(|| action.strip_prefix("load:"))?.split_once("->")?;
-    let number = value.strip_prefix("0x").map_or_else(|| value.parse(), |digits| u32::from_str_radix(digits, 16));
-    number.ok().filter(|_| names.contains(&field))
+    number(value).filter(|_| names.contains(&field))
+}
+
+fn number(text: &str) -> Option<u32> {
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16)).ok()
 }
 
 #[cfg(test)]
@@ -90,6 +104,7 @@ Final flow: unchanged
 Datapath actions: 101,3
 "#;
         let expected = [
+            ("", Start { in_port: Some(1), reg5: None }),
             ("br-int", Lookup { table: 0, priority: Some(5) }),
             ("br-int", Action("resubmit(,64)")),
             ("br-int", Lookup { table: 64, priority: None }),

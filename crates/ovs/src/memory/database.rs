@@ -7,10 +7,15 @@ use uuid::Uuid;
 
 use crate::{Id, Replica};
 
-const TABLES: [&str; 7] = ["Open_vSwitch", "Bridge", "Port", "Interface", "Controller", "QoS", "Queue"];
+const TABLES: [&str; 8] = ["Open_vSwitch", "Bridge", "Port", "Interface", "Controller", "Flow_Table", "QoS", "Queue"];
 /// The columns that keep rows of another table alive.
-const OWNING: [(&str, &str); 4] =
-    [("bridges", "Bridge"), ("ports", "Port"), ("controller", "Controller"), ("interfaces", "Interface")];
+const OWNING: [(&str, &str); 5] = [
+    ("bridges", "Bridge"),
+    ("ports", "Port"),
+    ("controller", "Controller"),
+    ("flow_tables", "Flow_Table"),
+    ("interfaces", "Interface"),
+];
 
 type Key = (&'static str, Uuid);
 /// Values are in their JSON form, and sets are never bare members.
@@ -187,7 +192,9 @@ impl Draft<'_> {
 
 fn owned(row: Option<&Row>) -> BTreeSet<Key> {
     let members = |column| row?.get(column)?[1].as_array();
-    let keys = |(column, table)| members(column).into_iter().flatten().filter_map(move |id| Some((table, uuid(id)?)));
+    // A map's members are pairs, with the id second.
+    let key = |table, member: &Value| Some((table, uuid(member).or_else(|| uuid(&member[1]))?));
+    let keys = |(column, table)| members(column).into_iter().flatten().filter_map(move |member| key(table, member));
     OWNING.into_iter().flat_map(keys).collect()
 }
 

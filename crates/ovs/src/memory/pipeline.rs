@@ -73,9 +73,16 @@ impl Journey<'_> {
 
     fn run(&mut self, bridge: &LiveBridge, table: u8, packet: &mut Packet, depth: u8) {
         let Some(flow) = look_up(bridge, table, packet).filter(|_| depth < DEEPEST) else { return };
-        for action in &flow.actions {
+        self.apply(bridge, &flow.actions, packet, depth);
+    }
+
+    fn apply(&mut self, bridge: &LiveBridge, actions: &[Action], packet: &mut Packet, depth: u8) {
+        for action in actions {
             match action {
-                Action::Output(port) => self.output(bridge, *port, packet, depth),
+                Action::Clone(actions) => self.apply(bridge, actions, &mut packet.clone(), depth),
+                Action::Output(port) | Action::OutputTruncated { port, .. } => {
+                    self.output(bridge, *port, packet, depth)
+                }
                 Action::OutputField(bits) => self.output(bridge, OfPort(packet.read(*bits) as u32), packet, depth),
                 Action::PushVlan => packet.set(Field::VlanVid, TAGGED),
                 Action::PopVlan => packet.set(Field::VlanVid, 0),

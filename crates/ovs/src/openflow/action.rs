@@ -18,6 +18,11 @@ pub enum Action {
     Output(OfPort),
     /// Outputs to the port whose number is in these bits.
     OutputField(Bits),
+    /// Outputs no more than the first `length` bytes. The port's number must fit in 16 bits.
+    OutputTruncated {
+        port: OfPort,
+        length: u32,
+    },
     Group(u32),
     SetQueue(u32),
     PushVlan,
@@ -41,6 +46,8 @@ pub enum Action {
     },
     Ct(Box<Ct>),
     CtClear,
+    /// Applies these actions to a copy of the packet and its registers. None of them is a `Clone` itself.
+    Clone(Vec<Action>),
     Learn(Box<Learn>),
     /// Continues in a later table. Only as a flow's last action.
     Goto(u8),
@@ -184,6 +191,7 @@ impl fmt::Display for Action {
             Self::Output(port @ (OfPort::IN_PORT | OfPort::NORMAL | OfPort::LOCAL)) => write!(f, "{port}"),
             Self::Output(port) => write!(f, "output:{port}"),
             Self::OutputField(bits) => write!(f, "output:{bits}"),
+            Self::OutputTruncated { port, length } => write!(f, "output(port={port},max_len={length})"),
             Self::Group(id) => write!(f, "group:{id}"),
             Self::SetQueue(id) => write!(f, "set_queue:{id}"),
             Self::PushVlan => f.write_str("push_vlan:0x8100"),
@@ -198,6 +206,7 @@ impl fmt::Display for Action {
             Self::Conjunction { id, clause, clauses } => write!(f, "conjunction({id},{clause}/{clauses})"),
             Self::Ct(ct) => write!(f, "ct({ct})"),
             Self::CtClear => f.write_str("ct_clear"),
+            Self::Clone(actions) => write!(f, "clone({})", Actions(actions)),
             Self::Learn(learn) => write!(f, "learn({learn})"),
             Self::Goto(table) => write!(f, "goto_table:{table}"),
             Self::Opaque(bytes) | Self::OpaqueInstruction(bytes) => write!(f, "opaque({})", hex(bytes)),

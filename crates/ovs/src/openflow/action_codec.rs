@@ -31,6 +31,8 @@ const NX_OUTPUT_FIELD: u16 = 15;
 const NX_LEARN: u16 = 16;
 const NX_CONJUNCTION: u16 = 34;
 const NX_CT: u16 = 35;
+const NX_OUTPUT_TRUNCATED: u16 = 39;
+const NX_CLONE: u16 = 42;
 const NX_CT_CLEAR: u16 = 43;
 const NX_LIMITED_LEARN: u16 = 45;
 
@@ -86,6 +88,14 @@ fn encode(action: &Action, out: &mut Vec<u8>) {
             out.put_u16(bits.packed());
             out.put_u32(bits.field.header(false));
             out.put_u16(u16::MAX);
+        }),
+        Action::OutputTruncated { port, length } => nicira(out, NX_OUTPUT_TRUNCATED, |out| {
+            out.put_u16(port.0 as u16);
+            out.put_u32(*length);
+        }),
+        Action::Clone(actions) => nicira(out, NX_CLONE, |out| {
+            out.zeros(6);
+            encode_actions(actions, out);
         }),
         Action::Load(value, bits) => nicira(out, NX_LOAD, |out| {
             out.put_u16(bits.packed());
@@ -194,21 +204,28 @@ pub(crate) fn decode_instructions(mut reader: Reader) -> Result<Vec<Action>> {
 }
 
 pub(super) fn decode_actions(reader: Reader) -> Result<Vec<Action>> {
-    decode_list(reader, true)
+    decode_list(reader, Nesting::Outermost)
 }
 
-/// `outermost` bounds the recursion: a `ct` within a `ct` stays opaque.
-fn decode_list(mut reader: Reader, outermost: bool) -> Result<Vec<Action>> {
+/// Bounds the recursion: a `clone` within anything, and a `ct` within a `ct`, stay opaque.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nesting {
+    Outermost,
+    InClone,
+    InCt,
+}
+
+fn decode_list(mut reader: Reader, nesting: Nesting) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
     while !reader.is_empty() {
         let whole = reader.record(2)?;
-        actions.push(decode(whole, outermost).unwrap_or_else(|| Action::Opaque(whole.0.into())));
+        actions.push(decode(whole, nesting).unwrap_or_else(|| Action::Opaque(whole.0.into())));
     }
     Ok(actions)
 }
 
 /// `None` for an action that [`Action`] cannot hold without loss.
-fn decode(mut body: Reader, outermost: bool) -> Option<Action> {
+fn decode(mut body: Reader, nesting: Nesting) -> Option<Action> {
     let (kind, _length) = (body.u16().ok()?, body.u16().ok()?);
     Some(match kind {
         OUTPUT => {
@@ -224,12 +241,12 @@ fn decode(mut body: Reader, outermost: bool) -> Option<Action> {
             let field = Field::from_header(body.u32().ok().filter(|header| header & HAS_MASK == 0)?)?;
             Action::set(field, body.uint(field.bytes()).ok()?)
         }
-        EXPERIMENTER if body.u32().ok()? == NICIRA => decode_nicira(body, outermost).ok()??,
+        EXPERIMENTER if body.u32().ok()? == NICIRA => decode_nicira(body, nesting).ok()??,
         _ => return None,
     })
 }
 
-fn decode_nicira(mut body: Reader, outermost: bool) -> Result<Option<Action>> {
+fn decode_nicira(mut body: Reader, nesting: Nesting) -> Result<Option<Action>> {
     Ok(match body.u16()? {
         NX_MOVE => {
             let (width, from_offset, to_offset) = (body.u16()?, body.u16()?, body.u16()?);
@@ -248,7 +265,12 @@ fn decode_nicira(mut body: Reader, outermost: bool) -> Result<Option<Action>> {
         NX_CONJUNCTION => {
             Some(Action::Conjunction { clause: body.u8()?.wrapping_add(1), clauses: body.u8()?, id: body.u32()? })
         }
-        NX_CT if outermost => decode_ct(body)?.map(|ct| Action::Ct(Box::new(ct))),
+        NX_OUTPUT_TRUNCATED => Some(Action::OutputTruncated { port: OfPort(body.u16()?.into()), length: body.u32()? }),
+        NX_CLONE if nesting == Nesting::Outermost => {
+            body.take(6)?;
+            Some(Action::Clone(decode_list(body, Nesting::InClone)?))
+        }
+        NX_CT if nesting != Nesting::InCt => decode_ct(body)?.map(|ct| Action::Ct(Box::new(ct))),
         NX_CT_CLEAR => Some(Action::CtClear),
         NX_LEARN => decode_learn(body, false)?.map(Action::from),
         NX_LIMITED_LEARN => decode_learn(body, true)?.map(Action::from),
@@ -260,7 +282,7 @@ fn decode_ct(mut body: Reader) -> Result<Option<Ct>> {
     let (flags, source, zone, table) = (body.u16()?, body.u32()?, body.u16()?, body.u8()?);
     let helper = body.uint(5)?;
     let zone = if source == 0 { Some(Zone::Fixed(zone)) } else { Bits::unpack(source, zone).map(Zone::From) };
-    let (table, exec) = ((table != NO_TABLE).then_some(table), decode_list(body, false)?);
+    let (table, exec) = ((table != NO_TABLE).then_some(table), decode_list(body, Nesting::InCt)?);
     Ok(zone.filter(|_| flags <= 1 && helper == 0).map(|zone| Ct { zone, commit: flags == 1, table, exec }))
 }
 

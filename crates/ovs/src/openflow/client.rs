@@ -30,6 +30,15 @@ use crate::{
 
 const MONITOR_BACKLOG: usize = 4096;
 
+/// What a bridge's flows see of IP fragments, as `ovs-ofctl set-frags` names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FragmentMode {
+    /// Every fragment's ports and ICMP type read as 0.
+    Normal = 0,
+    /// A first fragment shows them.
+    NxMatch = 3,
+}
+
 /// An OpenFlow 1.4 connection to a bridge, whose `protocols` must be empty or include `OpenFlow14`.
 ///
 /// The switch closes it when the bridge is deleted or its `protocols` change.
@@ -160,6 +169,14 @@ impl OpenFlow {
             |out: &mut _, xid| message::multipart_request(out, xid, multipart::MONITOR, message::monitor_request);
         self.request("monitor flows", request).await?;
         Ok(FlowMonitor { queue, missed })
+    }
+
+    /// The mode outlasts this connection, but not ovs-vswitchd.
+    pub async fn set_fragment_mode(&self, mode: FragmentMode) -> Result<()> {
+        // The lower half asks for no packets to be sent to this connection.
+        let body = |out: &mut Vec<u8>| out.put_u32((mode as u32) << 16);
+        let request = |out: &mut _, xid| message::message(out, kind::SET_CONFIG, xid, body);
+        self.request("set its handling of fragments", request).await.map(drop)
     }
 
     /// Makes the bridge's datapath forget tracked connections.

@@ -49,6 +49,7 @@ pub(crate) mod kind {
     pub const ECHO_REQUEST: u8 = 2;
     pub const ECHO_REPLY: u8 = 3;
     pub const EXPERIMENTER: u8 = 4;
+    pub const SET_CONFIG: u8 = 9;
     pub const FLOW_MOD: u8 = 14;
     pub const GROUP_MOD: u8 = 15;
     pub const MULTIPART_REQUEST: u8 = 18;

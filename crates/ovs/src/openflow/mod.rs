@@ -14,7 +14,7 @@ mod session;
 pub(crate) mod wire;
 
 pub use action::{Action, Ct, Learn, LearnSpec, Source, Zone};
-pub use client::{FlowMonitor, OpenFlow};
+pub use client::{FlowMonitor, FragmentMode, OpenFlow};
 pub use conntrack::{CtFilter, CtTuple};
 pub use field::{Bits, Field, OfPort};
 pub use flow::{Bucket, Change, Flow, FlowEvent, FlowKey, Group, GroupKind, Meter, MeterUnit};

@@ -11,5 +11,5 @@ pub use client::{Ovsdb, RowChanges};
 pub use datum::{Datum, Id, Map};
 pub use endpoint::{Endpoint, InvalidEndpoint};
 pub use replica::{Changed, Replica, Table};
-pub use schema::{Bridge, Column, Controller, Interface, OpenVswitch, Port, Qos, Queue, Row};
+pub use schema::{Bridge, Column, Controller, FlowTable, Interface, OpenVswitch, Port, Qos, Queue, Row};
 pub use transaction::{Select, Transaction, Values};

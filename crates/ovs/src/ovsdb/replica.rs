@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{
     datum::Id,
-    schema::{Bridge, Controller, Interface, OpenVswitch, Port, Qos, Queue, Row},
+    schema::{Bridge, Controller, FlowTable, Interface, OpenVswitch, Port, Qos, Queue, Row},
 };
 use crate::{Error, Result};
 
@@ -103,6 +103,7 @@ pub struct Replica {
     pub ports: Table<Port>,
     pub interfaces: Table<Interface>,
     pub controllers: Table<Controller>,
+    pub flow_tables: Table<FlowTable>,
     pub qos: Table<Qos>,
     pub queues: Table<Queue>,
 }
@@ -142,13 +143,20 @@ impl Replica {
         let named = [table::<Bridge>(), table::<Port>(), table::<Interface>()];
         named
             .into_iter()
-            .chain([table::<OpenVswitch>(), table::<Controller>(), table::<Qos>(), table::<Queue>()])
+            .chain([
+                table::<OpenVswitch>(),
+                table::<Controller>(),
+                table::<FlowTable>(),
+                table::<Qos>(),
+                table::<Queue>(),
+            ])
             .collect()
     }
 
     pub(crate) fn apply(&mut self, mut updates: Updates) -> Result<Changed> {
         self.roots.apply(&mut updates)?;
         self.controllers.apply(&mut updates)?;
+        self.flow_tables.apply(&mut updates)?;
         self.qos.apply(&mut updates)?;
         self.queues.apply(&mut updates)?;
         Ok(Changed {

@@ -111,6 +111,7 @@ tables! {
         name NAME: String,
         ports PORTS: BTreeSet<Id>,
         controller CONTROLLER: BTreeSet<Id>,
+        flow_tables FLOW_TABLES: BTreeMap<u32, Id>,
         protocols PROTOCOLS: BTreeSet<String>,
         fail_mode FAIL_MODE: Option<String>,
         datapath_type DATAPATH_TYPE: String,
@@ -154,6 +155,13 @@ tables! {
         target TARGET: String,
         connection_mode CONNECTION_MODE: Option<String>,
         inactivity_probe INACTIVITY_PROBE: Option<i64>,
+    }
+
+    /// How many flows one of a bridge's OpenFlow tables holds, and what happens to one more.
+    FlowTable "Flow_Table" {
+        flow_limit FLOW_LIMIT: Option<u32>,
+        overflow_policy OVERFLOW_POLICY: Option<String>,
+        groups GROUPS: BTreeSet<String>,
     }
 
     /// How a port shapes what it sends. The row stays when no port refers to it.

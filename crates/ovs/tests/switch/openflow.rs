@@ -89,6 +89,14 @@ fn samples() -> Vec<(Match, Vec<Action>, &'static str)> {
              actions=ct(commit,zone=NXM_NX_REG6[0..15],exec(set_field:0x1->ct_mark)),ct_clear,ct(table=72,zone=3)",
         ),
         (
+            any().ipv6(),
+            vec![Action::Clone(vec![
+                isospin_ovs::Ct::commit(zone, None),
+                OutputTruncated { port: OfPort(2), length: 99 },
+            ])],
+            ",ipv6 actions=clone(ct(commit,zone=NXM_NX_REG6[0..15]),output(port=2,max_len=99))",
+        ),
+        (
             any().icmpv6_type(136).nd_target("fd00::/64".parse::<Ipv6Net>().unwrap()).exact(NdTll, 1u8),
             vec![],
             ",icmp6,icmp_type=136,nd_target=fd00::/64,nd_tll=00:00:00:00:00:01 actions=drop",

@@ -12,7 +12,7 @@ use super::{Extension, Plan, Switch, Wired, hybrid::Handover, remotes::Remotes};
 use crate::{
     actors::cache::Key,
     msgs::objects::Placement,
-    plan::firewall::{self, Guest, Mode, remote::RemoteSet, rule::Permit},
+    plan::firewall::{self, Guest, Mode, Multicast, remote::RemoteSet, rule::Permit},
     settings::{FirewallDriver, Settings},
 };
 
@@ -20,6 +20,7 @@ pub(crate) struct Firewall {
     pub(super) driver: FirewallDriver,
     /// The Ethernet types that pass unfiltered.
     ethertypes: Vec<u16>,
+    multicast: Multicast,
     pub remotes: Remotes,
     pub(super) handover: Handover,
 }
@@ -33,6 +34,7 @@ impl Firewall {
         Self {
             driver: if options.enable_security_group { options.firewall_driver } else { FirewallDriver::Noop },
             ethertypes: permitted.filter(|kind| !understood.contains(kind)).collect(),
+            multicast: if settings.isospin.unfiltered_multicast { Multicast::Unfiltered } else { Multicast::Filtered },
             remotes: Remotes::default(),
             handover: Handover::default(),
         }
@@ -66,7 +68,7 @@ impl Firewall {
 
 impl Extension for Firewall {
     fn shared_flows(&self) -> Vec<Flow> {
-        if self.is_on() { firewall::shared(&self.ethertypes) } else { Vec::new() }
+        if self.is_on() { firewall::shared(&self.ethertypes, self.multicast) } else { Vec::new() }
     }
 
     fn plan(&self, switch: &Rc<Switch>, port: &Wired, plan: &mut Plan) {

@@ -1,5 +1,7 @@
 //! The firewall's flows in a real switch, judged by its own trace.
 
+mod floods;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -14,7 +16,7 @@ use uuid::Uuid;
 use crate::{
     msgs::objects::{Address, Direction, Ethertype, Port, Remote, Rule, Traffic},
     plan::{
-        firewall::{self, Guest, Mode, remote::RemoteSet, rule::Permit},
+        firewall::{self, Guest, Mode, Multicast, remote::RemoteSet, rule::Permit},
         flows::{LocalVlan, Owner, integration, ledger::Ledger},
     },
 };
@@ -76,7 +78,11 @@ struct Bridge {
 
 impl Bridge {
     async fn start() -> Self {
-        let sandbox = Sandbox::start(UPLINK).unwrap();
+        Self::with_ports(UPLINK).await
+    }
+
+    async fn with_ports(ports: u32) -> Self {
+        let sandbox = Sandbox::start(ports).unwrap();
         let switch = OpenFlow::connect(&sandbox.path("br0.mgmt"), Timeouts::default()).await.unwrap();
         Self { sandbox, switch, ledger: Ledger::default() }
     }
@@ -84,11 +90,19 @@ impl Bridge {
     async fn install(&mut self, filtered: bool, mut flows: Vec<Flow>, guard: impl Fn(&Guest) -> Vec<Flow>) {
         let vlan = LocalVlan::new(7).unwrap();
         let flat = Segment::Flat { physical_network: "physnet".to_owned() };
-        flows.extend(integration::base(false, 0));
+        flows.extend(integration::base(false));
         flows.extend(integration::network(vlan, &flat, Some(OfPort(UPLINK)), Default::default()));
         for host in [1, 2] {
             let (ofport, home) = (OfPort(host), Some(mac(host)));
-            let attachment = integration::Attachment { ofport, vlan, home, roaming: Vec::new(), open: false, filtered };
+            let attachment = integration::Attachment {
+                ofport,
+                vlan,
+                home,
+                roaming: Vec::new(),
+                open: false,
+                filtered,
+                metered: false,
+            };
             flows.extend(integration::port(&attachment));
             flows.extend(guard(&Guest { port: &port(host), ofport, vlan, resident: true }));
         }
@@ -97,7 +111,7 @@ impl Bridge {
     }
 
     async fn filter(&mut self, guests: &[(Mode, Vec<Traffic>); 2]) {
-        let (mut flows, mut conjunctions) = (firewall::shared(&[0x4008]), BTreeMap::new());
+        let (mut flows, mut conjunctions) = (firewall::shared(&[0x4008], Multicast::Filtered), BTreeMap::new());
         for remote in [Remote::Group(GROUPS[0]), Remote::Group(GROUPS[1]), Remote::AddressGroup(LISTED)] {
             // The ids begin alike, so all three sets ask for the same conjunction.
             let set = RemoteSet::of(remote).unwrap();

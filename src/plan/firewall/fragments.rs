@@ -1,0 +1,135 @@
+//! Gives every fragment of a packet the verdict that the whole packet would get.
+//!
+//! A fragment first goes to the connection tracker, also for a stateless port. The kernel's returns the whole packet,
+//! and that is all. The userspace datapath's waits for all fragments and then returns them one by one, and only the
+//! first shows the ports and, in IPv6, the protocol. So there the rules judge the first, and all fragments then pass
+//! the tracker once more. A first fragment that was refused has its header spoiled on the way, so that the tracker
+//! calls all of them invalid. Dropping it would leave the others in the datapath's small store of fragments for 15 s.
+
+use isospin_ovs::{Action, Bits, Ct, CtState, Field, Flow, Match, ip_proto};
+
+use super::{STATELESS_REGISTER, Way, ZONE, both_versions, priority, state, table};
+use crate::plan::flows::flood;
+
+/// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
+#[derive(Debug, Clone, Copy)]
+enum Stage {
+    Arrived,
+    Tracked,
+    /// The first fragment is with the rules, or back from them without having been allowed.
+    Judging,
+    Allowed,
+    TrackedAgain,
+    /// From here on it is treated like a whole packet.
+    Settled,
+}
+
+const STAGES: Field = Field::Reg2;
+/// The bits of `ip_frag`.
+const ANY: u8 = 1;
+const LATER: u8 = 2;
+/// An ICMP type that the connection tracker does not know.
+const NO_ICMP_TYPE: u8 = 255;
+
+impl Stage {
+    fn set(self, way: Way) -> Action {
+        Action::Load(self as u64, Self::bits(way))
+    }
+
+    fn is(self, way: Way, matches: Match) -> Match {
+        let offset = Self::bits(way).offset;
+        matches.masked(STAGES, (self as u32) << offset, 0xf_u32 << offset)
+    }
+
+    fn bits(way: Way) -> Bits {
+        STAGES.bits(if way == Way::Out { 0 } else { 4 }, 4)
+    }
+}
+
+pub(super) fn whole(matches: Match) -> Match {
+    matches.masked(Field::IpFrag, 0u8, ANY)
+}
+
+pub(super) fn later(matches: Match) -> Match {
+    matches.exact(Field::IpFrag, ANY | LATER)
+}
+
+fn first(matches: Match) -> Match {
+    matches.exact(Field::IpFrag, ANY)
+}
+
+pub(super) fn any(matches: Match) -> [Match; 2] {
+    both_versions(matches.masked(Field::IpFrag, ANY, ANY))
+}
+
+pub(super) fn shared() -> Vec<Flow> {
+    let mut flows: Vec<Flow> = Way::BOTH.into_iter().flat_map(stages).collect();
+
+    // A stateless port's fragments are tracked only to be put together.
+    let stateless = |matches: Match| matches.reg(STATELESS_REGISTER, 1);
+    let tracked = || state(CtState::TRACKED, CtState::NONE);
+    let untrack = [Action::CtClear, Action::Resubmit(table::EGRESS_RULES)];
+    flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
+    flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), [Way::Out.pass()]));
+
+    // The userspace tracker of Open vSwitch 3.1 returns fragments that have timed out among any network's packets.
+    let strays = any(Stage::Arrived.is(Way::Out, tracked()));
+    flows.extend(strays.map(|matches| Flow::new(table::EGRESS_RULES, priority::FRAGMENT, matches, [])));
+    let strays = any(state(CtState::TRACKED | CtState::INVALID, CtState::NONE));
+    flows.extend(strays.map(|matches| Flow::new(flood::table::JUDGED, 2, matches, [])));
+    flows
+}
+
+fn stages(way: Way) -> Vec<Flow> {
+    let (entry, own, arrived) = match way {
+        Way::Out => (table::EGRESS_RULES, table::EGRESS_FRAGMENTS, state(CtState::NONE, CtState::TRACKED)),
+        Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS, Match::new()),
+    };
+    let at = |stage: Stage, priority: u16, matches: Match, actions: &[Action]| {
+        Flow::new(own, priority, stage.is(way, matches), actions.to_vec())
+    };
+    // In a flood, the next port's turn comes with the same registers.
+    let track = [Stage::Tracked.set(way), Ct::lookup(ZONE, own), Stage::Arrived.set(way)];
+    let judge = [Stage::Judging.set(way), Action::Resubmit(entry), Action::Resubmit(own)];
+    let track_again = [Stage::TrackedAgain.set(way), Ct::lookup(ZONE, own)];
+    let judge_alone = [Stage::Settled.set(way), Action::Resubmit(entry)];
+    let accept = [Stage::Settled.set(way), way.accept()];
+
+    let mut flows = vec![
+        at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), &judge_alone),
+        // A whole packet, or IPv4 of a protocol whose every fragment shows all that a rule can ask.
+        at(Stage::Tracked, 1, Match::new(), &judge_alone),
+        at(Stage::TrackedAgain, 1, state(CtState::TRACKED, CtState::INVALID), &accept),
+        Flow::new(own, 0, Match::new(), []),
+    ];
+    let arrivals = any(Stage::Arrived.is(way, arrived));
+    flows.extend(arrivals.map(|matches| Flow::new(entry, priority::FRAGMENT, matches, track.clone())));
+
+    let ipv4 = [ip_proto::TCP, ip_proto::UDP, ip_proto::SCTP, ip_proto::ICMP].map(|n| Match::new().ipv4().ip_proto(n));
+    for kind in ipv4.into_iter().chain([Match::new().ipv6()]) {
+        flows.push(at(Stage::Tracked, 2, first(kind.clone()), &judge));
+        flows.push(at(Stage::Tracked, 2, later(kind), &track_again));
+    }
+    // Where an allowed packet would go on, a fragment that is being judged only takes note.
+    for table in [way.accepted(), way.passed()] {
+        let judging = Stage::Judging.is(way, Match::new());
+        flows.push(Flow::new(table, priority::JUDGING, judging, [Stage::Allowed.set(way)]));
+    }
+    flows.extend(both_versions(Match::new()).map(|matches| at(Stage::Allowed, 1, matches, &track_again)));
+    for (kind, spoil) in spoilers() {
+        flows.push(at(Stage::Judging, 1, first(kind), &[[spoil].as_slice(), &track_again].concat()));
+    }
+    flows
+}
+
+/// What makes the connection tracker find a packet invalid. Other protocols' refused first fragments are dropped.
+fn spoilers() -> Vec<(Match, Action)> {
+    let mut spoilers = vec![
+        (Match::new().ipv4().ip_proto(ip_proto::ICMP), Action::set(Field::IcmpType, NO_ICMP_TYPE)),
+        (Match::new().ipv6().ip_proto(ip_proto::ICMPV6), Action::set(Field::Icmpv6Type, NO_ICMP_TYPE)),
+    ];
+    for (protocol, port) in [(ip_proto::TCP, Field::TcpDst), (ip_proto::UDP, Field::UdpDst)] {
+        spoilers.extend(both_versions(Match::new().ip_proto(protocol)).map(|kind| (kind, Action::set(port, 0u16))));
+    }
+    spoilers
+}

@@ -1,0 +1,29 @@
+//! What the integration bridge remembers about a frame from one table to the next, as bits of `reg4`.
+
+use isospin_ovs::{Action, Field, Match};
+
+/// Other ports get the frame too.
+pub(crate) const FLOODED: Flag = Flag(0);
+/// A flooded packet is for an IP address of the port whose turn it is.
+pub(crate) const ADDRESSED: Flag = Flag(1);
+/// Another host's distributed router has sent it.
+pub(crate) const ROUTED: Flag = Flag(2);
+/// IGMP snooping has chosen to flood it.
+pub(crate) const SNOOPED: Flag = Flag(3);
+
+const REGISTER: Field = Field::Reg4;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Flag(u16);
+
+impl Flag {
+    pub(crate) fn set(self, value: bool) -> Action {
+        Action::Load(value.into(), REGISTER.bits(self.0, 1))
+    }
+
+    /// Narrows `matches`, and keeps what it asks of other flags.
+    pub(crate) fn is(self, value: bool, matches: Match) -> Match {
+        let (others, their_mask) = matches.get(REGISTER).unwrap_or_default();
+        matches.masked(REGISTER, others | u128::from(value) << self.0, their_mask | 1 << self.0)
+    }
+}
