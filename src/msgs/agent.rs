@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Version, method};
+use super::{Version, history::History, method};
 
 pub(crate) const OVS_AGENT: &str = "Open vSwitch agent";
 pub(crate) const DHCP_AGENT: &str = "DHCP agent";
@@ -36,7 +36,7 @@ pub(crate) struct ReportState {
     pub agent_state: StateBody,
     pub time: String,
 }
-method!(ReportState, "report_state", (1, 0), Option<AgentStatus>);
+method!(ReportState, "report_state", (1, 0), Option<ReportAnswer>);
 
 impl ReportState {
     /// How `time` is written, in UTC.
@@ -46,6 +46,20 @@ impl ReportState {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct StateBody {
     pub agent_state: AgentState,
+    /// What one of isospin's agents has heard. A stock server ignores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum ReportAnswer {
+    Stock(AgentStatus),
+    /// From isospin's server, to a report that has a history.
+    Isospin {
+        status: AgentStatus,
+        history: History,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

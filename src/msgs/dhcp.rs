@@ -16,11 +16,17 @@ pub(crate) fn device_id(network: NetworkId, host: &str) -> String {
     format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
 }
 
+/// The key by which isospin's server says that a network has more than `most_ports` ports, and lists none of them.
+pub(crate) const PORTS_LEFT_OUT: &str = "ports_left_out";
+
 /// Every network scheduled to the host. An agent that has not reported its state gets none.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct GetActiveNetworksInfo {
     pub host: String,
     pub enable_dhcp_filter: Option<bool>,
+    /// See [`PORTS_LEFT_OUT`]. A stock server ignores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_ports: Option<usize>,
 }
 method!(GetActiveNetworksInfo, "get_active_networks_info", (1, 1), Vec<Value>);
 
@@ -28,6 +34,8 @@ method!(GetActiveNetworksInfo, "get_active_networks_info", (1, 1), Vec<Value>);
 pub(crate) struct GetNetworkInfo {
     pub network_id: NetworkId,
     pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_ports: Option<usize>,
 }
 method!(GetNetworkInfo, "get_network_info", (1, 0), Option<Value>);
 

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
+use uuid::Uuid;
 
 use super::{Version, method};
 
@@ -80,6 +81,13 @@ pub(crate) struct BulkPull {
     pub filter_kwargs: Option<Map<String, Value>>,
 }
 method!(BulkPull, "bulk_pull", (1, 1), Vec<Primitive>);
+
+/// The ports that pass [`BulkPull`]'s filters, for pulling a page at a time. Only isospin's server has this method.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct GetPortIds {
+    pub filters: Map<String, Value>,
+}
+method!(GetPortIds, "get_port_ids", (1, 0), Vec<Uuid>);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Pull {

@@ -9,6 +9,8 @@ pub(crate) const RESOURCE_VERSIONS: &str = "q-server-resource-versions";
 // Served by agents. Versioned objects have a topic per type and version: see `ResourceType::topic`.
 pub(crate) const DHCP_AGENT: &str = "dhcp_agent";
 pub(crate) const L3_AGENT: &str = "l3_agent";
+/// Only isospin has this one.
+pub(crate) const HISTORY: &str = "isospin-history";
 pub(crate) const TUNNEL_UPDATE: &str = "q-agent-notifier-tunnel-update";
 pub(crate) const TUNNEL_DELETE: &str = "q-agent-notifier-tunnel-delete";
 pub(crate) const L2_POPULATION: &str = "q-agent-notifier-l2population-update";

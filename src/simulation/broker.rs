@@ -9,6 +9,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use isospin_oslo::messaging::Request;
+use serde_json::value::to_raw_value;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -16,7 +17,7 @@ use tokio::{
 
 use crate::{
     bus::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, Parcel, Route},
-    msgs::{Method, Notification, Target},
+    msgs::{Method, Notification, Target, history::History},
 };
 
 /// What happens to each message.
@@ -50,6 +51,8 @@ struct State {
     listeners: BTreeMap<Target, Vec<Queue>>,
     opened: u64,
     last_in_order: Instant,
+    /// Goes on every cast.
+    stamp: History,
     server: mpsc::UnboundedSender<Call>,
 }
 
@@ -57,14 +60,19 @@ impl FaultyBroker {
     /// With the server's queue.
     pub(super) fn new(careless: bool) -> (Self, mpsc::UnboundedReceiver<Call>) {
         let (server, calls) = mpsc::unbounded_channel();
-        let (weather, connections, listeners, opened) = Default::default();
+        let (weather, connections, listeners, opened, stamp) = Default::default();
         let last_in_order = Instant::now();
-        let state = State { careless, weather, reachable: true, connections, listeners, opened, last_in_order, server };
+        let state =
+            State { careless, weather, reachable: true, connections, listeners, opened, last_in_order, stamp, server };
         (Self(Arc::new(Mutex::new(state))), calls)
     }
 
     pub(super) fn set_weather(&self, weather: Weather) {
         self.state().weather = weather;
+    }
+
+    pub(super) fn set_stamp(&self, stamp: &History) {
+        self.state().stamp = stamp.clone();
     }
 
     pub(super) fn is_reachable(&self) -> bool {
@@ -99,7 +107,8 @@ impl FaultyBroker {
         let Some(queues) = state.listeners.get_mut(&target) else { return };
         queues.retain(|queue| !queue.is_closed());
         let queues = queues.clone();
-        let body = Request::new(M::NAME, M::VERSION, Notification::new(target, method).args).encode();
+        let request = Request::new(M::NAME, M::VERSION, Notification::new(target, method).args);
+        let body = Request { stamp: to_raw_value(&state.stamp).ok(), ..request }.encode();
         let (may_be_lost, in_order) = (state.careless, in_order && !state.careless);
         queues.into_iter().for_each(|queue| state.carry(queue, Ok(body.clone()), may_be_lost, in_order));
     }

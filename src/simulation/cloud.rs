@@ -10,9 +10,11 @@ use isospin_model::{NetworkId, NetworkType, TunnelType};
 use super::{
     broker::FaultyBroker,
     objects::{self, Number, Port, Rule, VLAN_NETWORK},
+    restore::Backup,
 };
 use crate::msgs::{
     Target,
+    history::History,
     l2::{
         AddFdbEntries, AddressChange, FdbChanges, FdbEntry, NetworkFdb, RemoveFdbEntries, TunnelDelete, TunnelUpdate,
         UpdateFdbEntries,
@@ -29,12 +31,16 @@ pub(super) struct Cloud {
     pub endpoints: BTreeMap<Number, Ipv4Addr>,
     /// Whether a change is pushed at all. Agents learn of their own ports by pulling, too.
     pub pushes: bool,
+    pub history: History,
+    pub backup: Backup,
+    /// Names senders and epochs. No restore sets it back.
+    pub clock: u64,
 }
 
 impl Cloud {
     pub(super) fn new(broker: &FaultyBroker) -> Self {
-        let (ports, rules, endpoints) = Default::default();
-        Self { broker: broker.clone(), ports, rules, endpoints, pushes: true }
+        let (ports, rules, endpoints, history, backup) = Default::default();
+        Self { broker: broker.clone(), ports, rules, endpoints, pushes: true, history, backup, clock: 0 }
     }
 
     /// Makes, replaces or deletes a port.
@@ -43,6 +49,7 @@ impl Cloud {
         if before == after {
             return;
         }
+        self.begin_batch();
         if let Some(port) = &mut after {
             port.revision += 1;
             self.push(ResourceType::Port, Event::Updated, || objects::port(number, port));
@@ -75,18 +82,21 @@ impl Cloud {
     }
 
     pub(super) fn add_rule(&mut self, number: Number, rule: Rule) {
+        self.begin_batch();
         self.push(ResourceType::SecurityGroupRule, Event::Created, || objects::rule(number, &rule));
         self.rules.insert(number, rule);
     }
 
     pub(super) fn delete_rule(&mut self, number: Number) {
         let kind = ResourceType::SecurityGroupRule;
+        self.begin_batch();
         self.push(kind, Event::Deleted, || objects::deleted(kind, number));
         self.rules.remove(&number);
     }
 
     /// A host's agent has started with another `local_ip`.
     pub(super) fn move_endpoint(&mut self, host: Number, address: Ipv4Addr) {
+        self.begin_batch();
         let ports = || self.ports.iter().filter(|(_, port)| port.host == host && is_announced(port));
         let ports = Vec::from_iter(ports().map(|(&number, port)| (number, port.clone())));
         ports.iter().for_each(|(number, port)| self.withdraw(*number, port, true));

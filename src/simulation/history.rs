@@ -176,17 +176,33 @@ impl World {
         }
         for _ in 0..if random.u8(..5) == 0 { 2 } else { 1 } {
             self.suffer(random).await?;
-            self.take(Step::Weather(Weather::default())).await?;
-            for repair in self.repairs() {
-                if !matches!(repair, Step::Device(..)) || random.bool() {
-                    self.take(repair).await?;
-                }
-                sleep(steps::pause(random).min(Duration::from_millis(100))).await;
+            self.recover(random).await?;
+        }
+        if random.u8(..3) == 0 {
+            self.take(Step::BackUp).await?;
+            for _ in 0..random.u8(1..3) {
+                self.suffer(random).await?;
+                self.take(Step::Restore { restarted: random.bool() }).await?;
+                self.faults += 1;
             }
-            self.raise_remote_ports().await?;
-            self.come_to_rest(RECOVERY).await?;
+            if random.bool() {
+                self.suffer(random).await?;
+            }
+            self.recover(random).await?;
         }
         self.compare_with_fresh_start().await
+    }
+
+    async fn recover(&mut self, random: &mut Rng) -> Result<()> {
+        self.take(Step::Weather(Weather::default())).await?;
+        for repair in self.repairs() {
+            if !matches!(repair, Step::Device(..)) || random.bool() {
+                self.take(repair).await?;
+            }
+            sleep(steps::pause(random).min(Duration::from_millis(100))).await;
+        }
+        self.raise_remote_ports().await?;
+        self.come_to_rest(RECOVERY).await
     }
 
     async fn populate(&mut self, random: &mut Rng) -> Result<()> {

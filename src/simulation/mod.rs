@@ -9,6 +9,7 @@ mod history;
 mod host;
 mod objects;
 mod oracle;
+mod restore;
 mod server;
 mod steps;
 pub(crate) mod storm;

@@ -11,15 +11,24 @@ use super::{
 };
 use crate::msgs::{
     Failure, Method,
-    agent::{AgentStatus, ReportState},
+    agent::ReportState,
     l2::{DeviceListOutcome, TunnelEndpoint, TunnelSync, Tunnels, UpdateDeviceList},
-    resources::{BulkPull, Primitive, ResourceType},
+    objects::id_of,
+    resources::{BulkPull, GetPortIds, Primitive, ResourceType},
 };
 
 impl Cloud {
     pub(super) fn answer(&mut self, request: &Request) {
         let outcome = match request.method.as_str() {
-            ReportState::NAME => to_raw_value(&AgentStatus::Alive).map_err(Failure::internal),
+            ReportState::NAME => call(request, |report| self.take_report(&report)),
+            GetPortIds::NAME => call(request, |GetPortIds { filters }| {
+                let pull = BulkPull {
+                    resource_type: ResourceType::Port.to_string(),
+                    version: None,
+                    filter_kwargs: Some(filters),
+                };
+                self.pull(&pull).iter().flatten().filter_map(|port| id_of(port).ok()).collect()
+            }),
             BulkPull::NAME => call(request, |pull: BulkPull| self.pull(&pull).unwrap_or_default()),
             TunnelSync::NAME => call(request, |_: TunnelSync| self.tunnels()),
             UpdateDeviceList::NAME => call(request, |list| self.take_statuses(&list)),

@@ -44,6 +44,11 @@ pub(super) enum Step {
     Plug(Number),
     Unplug(Number),
     Device(Number, bool),
+    BackUp,
+    /// The database goes back to the backup, with the server stopped meanwhile or not.
+    Restore {
+        restarted: bool,
+    },
 
     EndAgent {
         gently: bool,
@@ -162,6 +167,8 @@ impl World {
             Step::AddRule(number, rule) => cloud.add_rule(number, rule),
             Step::DeleteRule(number) => cloud.delete_rule(number),
             Step::MoveEndpoint(host, address) => cloud.move_endpoint(host, address),
+            Step::BackUp => cloud.back_up(),
+            Step::Restore { restarted } => cloud.restore(restarted),
             Step::Broker { reachable } => self.broker.set_reachable(reachable),
             Step::Weather(weather) => self.broker.set_weather(weather),
             Step::DeleteQueue(choice) => self.broker.delete_queue(choice),

@@ -1,3 +1,5 @@
+mod stock;
+
 use super::{Check, Plant, Simulator, storm::Storm};
 
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {

@@ -10,7 +10,7 @@ use crate::{
     actors::{
         dhcp::{Agent, Network},
         namespace::pull,
-        rpc::{self, Heartbeat},
+        rpc::Heartbeat,
     },
     msgs::inspect::{Explain, Verify},
     settings::Role,
@@ -21,7 +21,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
     let state = watch::Sender::new(None);
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
-    let rpc = rpc::tree(&bus, [agent.endpoint()]).child(heartbeat.child());
+    let rpc = heartbeat.tree([agent.endpoint()]);
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
     role.desk.answer(Role::Dhcp, move |question: Explain| {
@@ -45,7 +45,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(agent.site.watcher())
         .child(agent.site.reporter(&state, move || described.state()))
         .child(Child::tree("rpc", rpc))
-        .child(pull::child(&agent, heartbeat.pulls()))
+        .child(pull::child(&agent, &heartbeat))
+        .child(agent.large_networks())
         .child(agent.ready.child())
         .child(networks))
 }

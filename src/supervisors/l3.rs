@@ -10,7 +10,7 @@ use crate::{
     actors::{
         l3::{Agent, Router},
         namespace::pull,
-        rpc::{self, Heartbeat},
+        rpc::Heartbeat,
     },
     msgs::{
         inspect::{Explain, Verify},
@@ -24,7 +24,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
     let state = watch::Sender::new(None);
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());
-    let rpc = rpc::tree(&bus, agent.endpoints().into_iter().chain([agent.port_endpoint()])).child(heartbeat.child());
+    let rpc = heartbeat.tree(agent.endpoints().into_iter().chain([agent.port_endpoint()]));
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
     role.desk.answer(Role::L3, move |question: Explain| {
@@ -51,7 +51,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(agent.site.watcher())
         .child(agent.site.reporter(&state, move || described.state()))
         .child(Child::tree("rpc", rpc))
-        .child(pull::child(&agent, heartbeat.pulls()))
+        .child(pull::child(&agent, &heartbeat))
         .child(agent.ha_reports())
         .child(agent.exits())
         .child(routers))

@@ -1,6 +1,8 @@
 //! The server's tree.
 //!
-//! Nothing here restarts with the database: the server keeps no state of its own, and connects on demand.
+//! Nothing here restarts with the database: the server keeps no resources in memory, and connects on demand.
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use isospin_supervision::{Child, Tree};
@@ -9,11 +11,15 @@ use super::RoleContext;
 use crate::actors::{
     rpc,
     server::{
-        api, arrivals, endpoints, nova, once, outbox, periodic, refused,
+        api, arrivals, endpoints, history, nova, once, outbox, periodic, refused,
         store::{self, Database},
     },
 };
-use crate::{msgs::inspect::Explain, server::explain, settings::Role};
+use crate::{
+    msgs::inspect::Explain,
+    server::{explain, notify::history::Observer},
+    settings::Role,
+};
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     crate::api::check(&role.settings)?;
@@ -25,11 +31,13 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         async move { Ok(database.read(move |cx| explain::steps(cx, port)).await?) }
     });
     let bus = role.transport.server_bus();
+    let observer = Arc::new(Observer::default());
     Ok(Tree::one_for_one()
         .child(store::child(&database))
-        .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &role.settings))))
+        .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &role.settings, &observer))))
         .child(once::child(&database))
-        .child(outbox::child(&database, &bus))
+        .child(outbox::child(&database, &bus, &observer))
+        .child(history::child(&database, &bus, &observer))
         .child(refused::child(&database))
         .children(nova::child(&database, &role.settings)?)
         .child(periodic::child(&database))

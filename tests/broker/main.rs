@@ -5,3 +5,4 @@ mod operator;
 mod outages;
 mod pair;
 mod refusals;
+mod restores;

@@ -3,6 +3,7 @@
 mod agent;
 #[path = "../switch/balancing.rs"]
 mod balancing;
+mod large;
 #[path = "../switch/mesh.rs"]
 mod mesh;
 #[path = "../switch/support.rs"]

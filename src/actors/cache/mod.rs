@@ -2,9 +2,11 @@
 //!
 //! The state belongs to no incarnation, so the host is rewired from memory whichever actors restart.
 
+mod audit;
 mod changes;
 mod disk;
 mod endpoints;
+mod fetch;
 mod pull;
 mod reports;
 
@@ -14,6 +16,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+pub(crate) use audit::PARTIAL;
 pub(crate) use changes::Changes;
 use changes::Followers;
 use disk::Disk;
@@ -23,7 +26,7 @@ use isospin_model::{AddressGroupId, Mac, NetworkId, PortId, QosPolicyId, Securit
 use isospin_supervision::Child;
 use tokio::sync::{Notify, watch};
 
-use super::rpc::{self, Heartbeat};
+use super::rpc::Heartbeat;
 pub(crate) use crate::plan::cache::{DeviceStatus, Forwarding, Group, HostPort, Key, Lookup, ReportState};
 use crate::{
     bus::Bus,
@@ -54,10 +57,7 @@ pub(crate) fn children(
         to_pull: Notify::new(),
         to_report: Notify::new(),
     }));
-    let rpc = rpc::tree(bus, endpoints::all(&cache))
-        .child(heartbeat.child())
-        .child(pull::child(&cache, bus))
-        .child(reports::child(&cache, bus));
+    let rpc = heartbeat.tree(endpoints::all(&cache)).child(pull::child(&cache, bus)).child(reports::child(&cache, bus));
     let children = [disk::child(&cache), Child::tree("rpc", rpc)];
     (cache, children)
 }
@@ -137,6 +137,11 @@ impl Cache {
 
     pub(crate) fn members(&self, group: SecurityGroupId) -> Lookup<BTreeMap<PortId, Vec<Address>>> {
         self.state().members(group)
+    }
+
+    /// The groups that the port's rules name and of which only some members are known.
+    pub(crate) fn partial_groups(&self, port: PortId) -> BTreeSet<SecurityGroupId> {
+        self.state().partial_groups_of(port)
     }
 
     /// The addresses of one member; none if it is not one.

@@ -3,11 +3,10 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
-    rc::Rc,
+    rc::{Rc, Weak},
 };
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, stream};
 use isospin_model::{NetworkId, PortId};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -15,12 +14,7 @@ use tracing::warn;
 
 use super::Agent;
 use crate::{
-    actors::namespace::{
-        Roster,
-        pull::{self, Pulled, Source},
-    },
     bus::Endpoint,
-    host::files,
     msgs::{
         Method,
         agent::AgentUpdated,
@@ -32,22 +26,56 @@ use crate::{
 };
 
 const REMEMBERED_DELETIONS: usize = 10_000;
-const PULLS_AT_ONCE: usize = 8;
 
 /// What a late message or a slow answer must not undo.
 #[derive(Default)]
 pub(super) struct Recent {
     deleted: RefCell<(BTreeSet<PortId>, VecDeque<PortId>)>,
-    /// While a pull is in progress, the ports that were pushed since it began.
-    pushed: RefCell<Option<BTreeMap<PortId, Port>>>,
+    /// One for each pull in progress.
+    listeners: RefCell<Vec<Weak<RefCell<News>>>>,
+    /// The networks that were only found on the host, and that no notification has named since.
+    leftovers: RefCell<BTreeSet<NetworkId>>,
+}
+
+/// What has happened since a pull began.
+#[derive(Default)]
+pub(super) struct News {
+    pushed: BTreeMap<PortId, Port>,
+    deleted: BTreeSet<PortId>,
 }
 
 impl Recent {
+    /// Gathers news until it is dropped.
+    pub(super) fn listen(&self) -> Rc<RefCell<News>> {
+        let news = Rc::default();
+        let mut listeners = self.listeners.borrow_mut();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Rc::downgrade(&news));
+        news
+    }
+
+    fn tell(&self, tell: impl Fn(&mut News)) {
+        self.listeners.borrow().iter().filter_map(Weak::upgrade).for_each(|news| tell(&mut news.borrow_mut()));
+    }
+
+    pub(super) fn forget_deletions(&self) {
+        self.deleted.take();
+    }
+
+    pub(super) fn set_leftovers(&self, networks: BTreeSet<NetworkId>) {
+        self.leftovers.replace(networks);
+    }
+
+    pub(super) fn is_leftover(&self, network: NetworkId) -> bool {
+        self.leftovers.borrow().contains(&network)
+    }
+
     fn is_deleted(&self, port: PortId) -> bool {
         self.deleted.borrow().0.contains(&port)
     }
 
     fn delete(&self, port: PortId) {
+        self.tell(|news| _ = news.deleted.insert(port));
         let (ports, order) = &mut *self.deleted.borrow_mut();
         order.extend(ports.insert(port).then_some(port));
         if order.len() > REMEMBERED_DELETIONS {
@@ -58,9 +86,15 @@ impl Recent {
 
 impl Agent {
     pub(crate) fn endpoint(self: &Rc<Self>) -> Endpoint {
-        let refresh = |agent: &Rc<Self>, network| agent.networks.refresh(network);
+        let refresh = |agent: &Rc<Self>, network: NetworkId| {
+            agent.recent.leftovers.borrow_mut().remove(&network);
+            agent.networks.refresh(network);
+        };
         let push = |agent: &Rc<Self>, port| agent.port_changed(port);
-        let withdraw = |agent: &Rc<Self>, network| agent.networks.withdraw(network);
+        let withdraw = |agent: &Rc<Self>, network: NetworkId| {
+            agent.large.retain(|other| other != network);
+            agent.networks.withdraw(network);
+        };
         let agent = self.clone();
         Endpoint::new(topics::DHCP_AGENT)
             .on_cast(self.handler(|m: NetworkCreateEnd| field(&m.payload, "/network/id"), refresh))
@@ -94,11 +128,11 @@ impl Agent {
         if self.recent.is_deleted(port.id) {
             return;
         }
-        if let Some(pushed) = &mut *self.recent.pushed.borrow_mut()
-            && is_current(&port, pushed.get(&port.id))
-        {
-            pushed.insert(port.id, port.clone());
-        }
+        self.recent.tell(|news| {
+            if is_current(&port, news.pushed.get(&port.id)) {
+                news.pushed.insert(port.id, port.clone());
+            }
+        });
         self.networks.modify(port.network_id, |network| {
             let id = port.id;
             let is_taken = self.add_port(network, port);
@@ -127,80 +161,38 @@ impl Agent {
         true
     }
 
-    /// Runs a pull, and lays over its answer whatever has happened since it began.
-    async fn merged(
-        &self,
-        pull: impl Future<Output = Result<Pulled<NetworkId, NetworkInfo>>>,
-    ) -> Result<Pulled<NetworkId, NetworkInfo>> {
-        self.recent.pushed.replace(Some(BTreeMap::new()));
-        let pulled = pull.await;
-        let (mut pulled, pushed) = (pulled, self.recent.pushed.take().unwrap_or_default());
-        for (id, outcome) in pulled.iter_mut().flatten() {
-            let Ok(Some(network)) = outcome else { continue };
-            if !network.needs_dhcp() {
-                continue;
-            }
-            let deleted: Vec<_> = network.ports.keys().copied().filter(|port| self.recent.is_deleted(*port)).collect();
-            for port in deleted {
-                network.ports.remove(port);
-            }
-            for port in pushed.values().filter(|port| port.network_id == *id && !self.recent.is_deleted(port.id)) {
-                self.add_port(network, port.clone());
-            }
-            self.ready.prune(network);
-            // Reporting a port again could make the server show it as active when it is not.
-            let known = self.networks.get(*id);
-            for port in network.ports.values() {
-                let earlier = known.as_ref().and_then(|known| known.ports.get(&port.id));
-                if earlier.is_none_or(|earlier| {
-                    (earlier.mac_address, &earlier.fixed_ips) != (port.mac_address, &port.fixed_ips)
-                }) {
-                    self.ready.expect(*id, port.id);
-                }
+    /// What is to be served of a pulled network, with the `news` since the pull began laid over it.
+    pub(super) fn to_serve(&self, mut network: NetworkInfo, news: &RefCell<News>) -> Option<NetworkInfo> {
+        if !network.needs_dhcp() {
+            return None;
+        }
+        let (id, News { pushed, deleted }) = (network.id, &*news.borrow());
+        let gone = network.ports.keys().filter(|&&port| deleted.contains(&port) || self.recent.is_deleted(port));
+        for port in Vec::from_iter(gone.copied()) {
+            network.ports.remove(port);
+            // The database has been restored, or a replica of it is a moment behind. The next answer is believed.
+            if !deleted.contains(&port) {
+                self.recent.forget_deletions();
+                self.networks.refresh(id);
             }
         }
-        pulled
+        for port in pushed.values().filter(|port| port.network_id == id && !deleted.contains(&port.id)) {
+            self.add_port(&mut network, port.clone());
+        }
+        self.ready.prune(&network);
+        // Reporting a port again could make the server show it as active when it is not.
+        let known = self.networks.get(id);
+        for port in network.ports.values() {
+            let earlier = known.as_ref().and_then(|known| known.ports.get(&port.id));
+            if earlier.is_none_or(|earlier| {
+                (earlier.mac_address, &earlier.fixed_ips) != (port.mac_address, &port.fixed_ips)
+                    || earlier.revision_number > port.revision_number
+            }) {
+                self.ready.expect(id, port.id);
+            }
+        }
+        Some(port::on_one_segment(network, self.host())).filter(NetworkInfo::needs_dhcp)
     }
-}
-
-impl Source for Agent {
-    type Key = NetworkId;
-    type Wanted = NetworkInfo;
-
-    fn roster(&self) -> &Rc<Roster<NetworkId, NetworkInfo>> {
-        &self.networks
-    }
-
-    async fn everything(&self) -> Result<Pulled<NetworkId, NetworkInfo>> {
-        let call = GetActiveNetworksInfo { host: self.host().to_owned(), enable_dhcp_filter: Some(false) };
-        let mut pulled = self.merged(async { pull::read_each(self.bus.call_server(&call).await?).await }).await?;
-        // An idle network needs a subtree only for as long as it takes to give its port back.
-        let is_settled = |network: &NetworkInfo| !network.needs_dhcp() && port::own(network, self.host()).is_none();
-        pulled.retain(|_, outcome| !matches!(outcome, Ok(Some(network)) if is_settled(network)));
-        Ok(to_serve(pulled, self.host()))
-    }
-
-    async fn some(&self, networks: &[NetworkId]) -> Pulled<NetworkId, NetworkInfo> {
-        let one = async |&network_id: &NetworkId| {
-            let answer = self.bus.call_server(&GetNetworkInfo { network_id, host: Some(self.host().to_owned()) }).await;
-            let read = files::blocking(move || Ok(answer?.map(serde_json::from_value::<NetworkInfo>).transpose()?));
-            (network_id, read.await.map_err(|error| format!("{error:#}")))
-        };
-        let all = async { Ok(stream::iter(networks).map(one).buffer_unordered(PULLS_AT_ONCE).collect().await) };
-        to_serve(self.merged(all).await.unwrap_or_default(), self.host())
-    }
-
-    async fn on_host(&self) -> Vec<String> {
-        let directory = self.files.clone();
-        let with_files = files::blocking(move || Ok(files::names_in(&directory))).await.unwrap_or_default();
-        [self.site.owners().await, with_files].concat()
-    }
-}
-
-fn to_serve(pulled: Pulled<NetworkId, NetworkInfo>, host: &str) -> Pulled<NetworkId, NetworkInfo> {
-    let served =
-        |network: Option<NetworkInfo>| Some(port::on_one_segment(network?, host)).filter(NetworkInfo::needs_dhcp);
-    pulled.into_iter().map(|(id, outcome)| (id, outcome.map(served))).collect()
 }
 
 fn is_current(port: &Port, known: Option<&Port>) -> bool {

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
+use tokio::time::{Instant, timeout_at};
 
 use super::Agent;
 use crate::{
-    actors::{daemon, namespace::pull::Source},
+    actors::{
+        daemon,
+        namespace::pull::{self, Source},
+    },
     host::{daemon::Process, netns::Netns},
     msgs::{
         inspect::{Difference, Step},
@@ -49,7 +53,12 @@ impl Agent {
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
         ensure!(self.networks.is_complete(), "the server has not yet said which networks this host serves");
         let stray = |id| Difference::new(format_args!("network {id}"), "it is not served here, but has left something");
-        let mut differences: Vec<_> = self.strays().await.into_iter().map(stray).collect();
+        let deadline = Instant::now() + pull::VERIFY_WITHIN;
+        let mut differences = pull::for_verify(self).await;
+        // Those that remain are named next.
+        timeout_at(deadline, self.large.all_finished()).await.ok();
+        differences.extend(self.large.awaited());
+        differences.extend(self.strays().await.into_iter().filter(|&id| !self.large.contains(id)).map(stray));
         for network in self.networks.wanted() {
             let problems = self.problems(&network).await?;
             differences

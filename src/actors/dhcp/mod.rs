@@ -4,7 +4,9 @@ mod cache;
 mod claim;
 mod dnsmasq;
 mod inspect;
+mod large;
 mod network;
+mod pull;
 mod ready;
 
 use std::{
@@ -18,6 +20,7 @@ use std::{
 use anyhow::Result;
 use cache::Recent;
 use isospin_model::NetworkId;
+use large::Large;
 pub(crate) use network::Network;
 use ready::Ready;
 use serde_json::json;
@@ -50,6 +53,7 @@ pub(crate) struct Agent {
     /// Absolute, because dnsmasq leaves its working directory.
     files: PathBuf,
     recent: Recent,
+    large: Large,
     /// What each network that is not fully served waits for.
     awaited: RefCell<BTreeMap<NetworkId, String>>,
 }
@@ -72,6 +76,7 @@ impl Agent {
             bus: bus.clone(),
             files,
             recent: Recent::default(),
+            large: Large::default(),
             awaited: RefCell::default(),
         }))
     }

@@ -70,6 +70,14 @@ impl Ready {
         }
     }
 
+    /// Reports every served port again, after any that are new.
+    pub(super) fn repeat(&self) {
+        let networks = self.networks.borrow();
+        let served = networks.values().flat_map(|ports| ports.served.keys());
+        self.due.borrow_mut().extend(served.map(|&port| (Moment::default(), port)));
+        self.became_due.notify_one();
+    }
+
     /// When dnsmasq heard of the port as it is now, if it has.
     pub(super) fn served_at(&self, network: NetworkId, port: PortId) -> Option<SystemTime> {
         let networks = self.networks.borrow();

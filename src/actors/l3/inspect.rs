@@ -7,7 +7,10 @@ use isospin_model::PortId;
 
 use super::{Agent, FIP_PREFIX, exit, snat_name};
 use crate::{
-    actors::{daemon, namespace::pull::Source},
+    actors::{
+        daemon,
+        namespace::pull::{self, Source},
+    },
     host::{netfilter, netlink::Netlink, netns::Netns},
     msgs::{
         inspect::{Difference, Step},
@@ -38,9 +41,14 @@ impl Agent {
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
         ensure!(self.routers.is_complete(), "the server has not yet said which routers this host runs");
         let stray = |id| Difference::new(format_args!("router {id}"), "it is not run here, but has left something");
-        let mut differences: Vec<_> = self.strays().await.into_iter().map(stray).collect();
+        let mut differences = pull::for_verify(self).await;
+        let server_answers = differences.is_empty();
+        differences.extend(self.strays().await.into_iter().map(stray));
         for router in self.routers.wanted() {
-            let problems = self.problems(&router).await?;
+            let mut problems = self.problems(&router).await?;
+            if server_answers {
+                problems.extend(self.stale_neighbours(router.id).await?);
+            }
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
         }
         for exit in self.exits.roster.wanted() {

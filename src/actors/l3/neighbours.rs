@@ -84,6 +84,24 @@ impl Agent {
         self.subnets.news.send(Arc::new(news)).ok();
     }
 
+    /// How a distributed router's neighbours differ from what the server says now.
+    pub(super) async fn stale_neighbours(&self, router: RouterId) -> Result<Vec<String>> {
+        let mut problems = Vec::new();
+        for subnet_id in self.subnets.neighbours(router).into_keys() {
+            let answer = self.ports_on(subnet_id).await?;
+            let Some(known) = self.subnets.neighbours(router).remove(&subnet_id) else { continue };
+            let stale = files::blocking(move || Ok(known.stale_address(&Listings::of(&answer, subnet_id)))).await?;
+            problems.extend(stale.map(|address| format!("the agent and the server differ on who has {address}")));
+        }
+        Ok(problems)
+    }
+
+    async fn ports_on(&self, subnet_id: SubnetId) -> Result<Vec<Neighbour>> {
+        let call = GetPortsBySubnet { host: self.site.settings.common.host.clone(), subnet_id };
+        let answer = self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
+        files::blocking(move || Ok(answer.iter().map(Neighbour::deserialize).collect::<Result<_, _>>()?)).await
+    }
+
     /// Takes the pushes that are meant for OVS agents, in whichever version those have asked for.
     pub(crate) fn port_endpoint(self: &Rc<Self>) -> Endpoint {
         let (agent, kind) = (self.clone(), ResourceType::Port);
@@ -248,11 +266,8 @@ impl Following {
 
     /// News that comes meanwhile waits, and is laid over the answer.
     async fn pull(&mut self, subnet_id: SubnetId) -> Result<()> {
-        let agent = self.follower.agent.clone();
-        let call = GetPortsBySubnet { host: agent.site.settings.common.host.clone(), subnet_id };
-        let answer = agent.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
+        let ports = self.follower.agent.ports_on(subnet_id).await?;
         let read = files::blocking(move || {
-            let ports: Vec<_> = answer.iter().map(Neighbour::deserialize).collect::<Result<_, _>>()?;
             let holds = |port: &Neighbour| {
                 let here = port.fixed_ips.iter().filter(|fixed| fixed.subnet_id == subnet_id);
                 here.filter_map(|fixed| Some((ipv4(fixed.ip_address)?, port.id))).collect::<Vec<_>>()

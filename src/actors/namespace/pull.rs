@@ -13,12 +13,17 @@ use anyhow::Result;
 use isospin_supervision::{Backoff, Child, Life};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use super::Roster;
-use crate::host::files;
+use crate::{actors::rpc::Heartbeat, host::files, msgs::inspect::Difference};
 
-const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+/// Leaves time to look at the host before the control socket gives up on the role's answer.
+pub(crate) const VERIFY_WITHIN: Duration = Duration::from_secs(20);
 
 /// For each key: how it is wanted, that it is not, or why that is unknown.
 pub(crate) type Pulled<K, V> = BTreeMap<K, Result<Option<V>, String>>;
@@ -33,8 +38,16 @@ pub(crate) trait Source: 'static {
     /// All that is scheduled to this host.
     async fn everything(&self) -> Result<Pulled<Self::Key, Self::Wanted>>;
 
-    /// An entry for each of the keys.
+    /// An entry for each of the keys, but for those that are pulled apart.
     async fn some(&self, keys: &[Self::Key]) -> Pulled<Self::Key, Self::Wanted>;
+
+    /// Whether the role has set the key aside, and fills its place in the roster by itself.
+    fn is_pulled_apart(&self, _: Self::Key) -> bool {
+        false
+    }
+
+    /// The server has told of a restore of its database. A pull of everything follows.
+    fn database_restored(&self) {}
 
     /// The ids in the names of whatever the role, or a stock agent before it, has left on the host.
     async fn on_host(&self) -> Vec<String>;
@@ -46,10 +59,22 @@ pub(crate) trait Source: 'static {
     }
 }
 
-/// Pulls everything whenever `pulls` ticks, and single keys as the roster asks.
-pub(crate) fn child<S: Source>(source: &Rc<S>, pulls: watch::Receiver<u64>) -> Child {
-    let source = source.clone();
-    Child::task("pull", move |life| run(life, source.clone(), pulls.clone()))
+/// Pulls everything whenever the heartbeat says so, and single keys as the roster asks.
+pub(crate) fn child<S: Source>(source: &Rc<S>, heartbeat: &Heartbeat) -> Child {
+    let (source, heartbeat) = (source.clone(), heartbeat.clone());
+    Child::task("pull", move |life| run(life, source.clone(), heartbeat.clone()))
+}
+
+/// Has everything pulled, so that the host is compared with what the server wants now, and says what could not be.
+pub(crate) async fn for_verify<S: Source>(source: &S) -> Vec<Difference> {
+    let (verifier, outcome) = oneshot::channel();
+    let roster = source.roster();
+    roster.asked.borrow_mut().verifiers.retain(|earlier| !earlier.is_closed());
+    roster.asked.borrow_mut().verifiers.push(verifier);
+    roster.refresh_all();
+    let failures = timeout(VERIFY_WITHIN, outcome).await.ok().and_then(Result::ok);
+    let failures = failures.unwrap_or_else(|| vec!["it did not answer in time".to_owned()]);
+    failures.iter().map(|why| Difference::new("server", format_args!("it could not be asked: {why}"))).collect()
 }
 
 /// Reads each of the server's dictionaries by itself, off the thread that the actors share. One that cannot be read is
@@ -66,8 +91,8 @@ where
     files::blocking(move || Ok(dictionaries.into_iter().filter_map(read).collect())).await
 }
 
-async fn run<S: Source>(life: Life, source: Rc<S>, mut pulls: watch::Receiver<u64>) -> Result<()> {
-    let roster = source.roster();
+async fn run<S: Source>(life: Life, source: Rc<S>, heartbeat: Heartbeat) -> Result<()> {
+    let (roster, mut pulls, mut restores) = (source.roster(), heartbeat.pulls(), 0);
     life.wait_until("the server to hear of this agent", &mut pulls, |count| (*count > 0).then_some(())).await;
     roster.refresh_all();
     // `None` stands for the pull of everything.
@@ -88,7 +113,15 @@ async fn run<S: Source>(life: Life, source: Rc<S>, mut pulls: watch::Receiver<u6
                 continue;
             }
         }
+        if mem::replace(&mut restores, heartbeat.restores()) != restores {
+            source.database_restored();
+        }
+        let verifiers = mem::take(&mut roster.asked.borrow_mut().verifiers);
         pull(&*source, &mut failed).await;
+        for verifier in verifiers {
+            let each = failed.iter().map(|(key, why)| key.map_or_else(|| why.clone(), |key| format!("{key}: {why}")));
+            verifier.send(each.collect()).ok();
+        }
         life.note(format_args!("{} wanted", roster.wanted().len()));
         match failed.first_key_value() {
             Some((None, why)) => life.waiting(format_args!("the server: {why}")),
@@ -130,10 +163,11 @@ async fn pull<S: Source>(source: &S, failed: &mut BTreeMap<Option<S::Key>, Strin
         None => source.some(&keys).await,
     };
 
+    failed.retain(|key, _| key.is_none_or(|key| !source.is_pulled_apart(key)));
     for (key, outcome) in pulled {
         failed.remove(&Some(key));
         match outcome {
-            _ if roster.asked.borrow().withdrawn.contains(&key) => {}
+            _ if roster.asked.borrow().withdrawn.contains(&key) || source.is_pulled_apart(key) => {}
             Ok(wanted) => roster.set(key, wanted),
             Err(why) => drop(failed.insert(Some(key), why)),
         }

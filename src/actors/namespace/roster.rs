@@ -12,7 +12,7 @@ use std::{
 };
 
 use isospin_supervision::{Child, Group};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 type Subtree<K, V> = Box<dyn Fn(Member<K, V>) -> Child>;
 
@@ -33,6 +33,8 @@ pub(super) struct Asked<K> {
     pub withdrawn: BTreeSet<K>,
     /// A pull of everything has been answered, so what the roster lacks is not wanted.
     pub is_complete: bool,
+    /// Each gets what the next pull of everything could not learn.
+    pub verifiers: Vec<oneshot::Sender<Vec<String>>>,
 }
 
 /// One subtree's view of the roster.
@@ -44,7 +46,13 @@ pub(crate) struct Member<K, V> {
 
 impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
     pub(crate) fn new() -> Rc<Self> {
-        let asked = Asked { everything: false, keys: BTreeSet::new(), withdrawn: BTreeSet::new(), is_complete: false };
+        let asked = Asked {
+            everything: false,
+            keys: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
+            is_complete: false,
+            verifiers: Vec::new(),
+        };
         Rc::new(Self {
             group: Group::new(),
             subtree: OnceCell::new(),

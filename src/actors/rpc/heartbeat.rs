@@ -5,18 +5,19 @@
 
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
-use isospin_supervision::{Backoff, Child, Life};
+use isospin_supervision::{Backoff, Child, Life, Tree};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{info, warn};
 
+use super::restores::Restores;
 use crate::{
-    bus::{Bus, RpcError},
+    bus::{Bus, Endpoint, RpcError},
     msgs::{
         Target,
-        agent::{AgentState, AgentStatus, ReportState, StateBody},
+        agent::{AgentState, AgentStatus, ReportAnswer, ReportState, StateBody},
         topics,
     },
     settings::Settings,
@@ -24,6 +25,8 @@ use crate::{
 
 /// However often we report, a busy server gets this long to answer.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// A dump that is restored under running servers may still be loading at the first pull, so another follows.
+const SECOND_PULL_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) struct Heartbeat {
@@ -33,6 +36,7 @@ pub(crate) struct Heartbeat {
     pull_interval: Duration,
     pulls: watch::Sender<u64>,
     standing: watch::Sender<Standing>,
+    restores: Restores,
 }
 
 /// What outlives a reconnect.
@@ -41,6 +45,7 @@ struct Standing {
     /// The server has accepted a report with the start flag and the object versions.
     introduced: bool,
     trouble: Option<String>,
+    server_is_isospin: bool,
 }
 
 impl Heartbeat {
@@ -53,18 +58,38 @@ impl Heartbeat {
             pull_interval: settings.isospin.pull_interval,
             pulls: watch::Sender::new(0),
             standing: watch::Sender::default(),
+            restores: Restores::default(),
         }
     }
 
     /// Counts, from 1, the times that the role may have missed something: after each subscription, after being taken
-    /// for dead, and at least every `pull_interval`.
+    /// for dead, after a restore of the database, and at least every `pull_interval`.
     pub(crate) fn pulls(&self) -> watch::Receiver<u64> {
         self.pulls.subscribe()
+    }
+
+    /// How often the server has told of a restore of its database. A tick of [`pulls`](Self::pulls) follows each.
+    pub(crate) fn restores(&self) -> u64 {
+        self.restores.count()
+    }
+
+    /// Whether the last report was answered by isospin's server, which has methods that stock's lacks.
+    pub(crate) fn server_is_isospin(&self) -> bool {
+        self.standing.borrow().server_is_isospin
+    }
+
+    pub(crate) fn bus(&self) -> &Bus {
+        &self.bus
     }
 
     /// Why the server cannot be reached, if it cannot.
     pub(crate) fn trouble(&self) -> Option<String> {
         self.bus.outage().or_else(|| self.standing.borrow().trouble.clone())
+    }
+
+    /// The [`tree`](super::tree) of a role that keeps what the server tells it, with this heartbeat.
+    pub(crate) fn tree(&self, endpoints: impl IntoIterator<Item = Endpoint>) -> Tree {
+        super::tree(&self.bus, self.restores.guard(endpoints)).child(self.child())
     }
 
     /// To be added to the role's [`tree`](super::tree).
@@ -88,25 +113,41 @@ impl Heartbeat {
 
     async fn beat(&mut self, life: &Life) -> Infallible {
         let mut next_pull = Instant::now();
-        let mut failures = 0;
+        let (mut failures, mut restores) = (0, self.restores.count());
         loop {
             let state = life.wait_until("the role to be able to work", &mut self.state, Option::clone).await;
             let next_report = Instant::now() + self.report_interval;
             if self.standing.borrow().trouble.is_none() && !self.standing.borrow().introduced {
                 self.troubled(life, "no answer yet");
             }
-            let status = match self.report(state).await {
-                Ok(status) => status,
-                Err(trouble) => {
-                    self.troubled(life, &trouble);
+            let attempt = async {
+                let answer = self.report(state).await.inspect_err(|trouble| self.troubled(life, trouble));
+                if answer.is_err() {
                     sleep(Backoff::REMOTE.delay(failures)).await;
+                }
+                answer
+            };
+            // The report on its way may have gone to a server that has since been stopped.
+            let answer = tokio::select! {
+                biased;
+                answer = attempt => answer,
+                () = self.restores.report_due() => continue,
+            };
+            let (status, server_is_isospin) = match answer {
+                Ok(ReportAnswer::Stock(status)) => (status, false),
+                Ok(ReportAnswer::Isospin { status, history }) => {
+                    self.restores.hear(&history);
+                    (status, true)
+                }
+                Err(_) => {
                     failures = failures.saturating_add(1);
                     continue;
                 }
             };
             failures = 0;
             life.ready();
-            let was_introduced = self.standing.send_replace(Standing { introduced: true, trouble: None }).introduced;
+            let was_introduced =
+                self.standing.send_replace(Standing { introduced: true, trouble: None, server_is_isospin }).introduced;
             if status == AgentStatus::New && was_introduced {
                 warn!("the server had forgotten this agent");
                 self.standing.send_modify(|standing| standing.introduced = false);
@@ -116,23 +157,28 @@ impl Heartbeat {
             if status == AgentStatus::Revived {
                 info!("the server had taken this agent for dead");
             }
-            if status == AgentStatus::Revived || Instant::now() >= next_pull {
+            if self.restores.take_need_to_pull() || status == AgentStatus::Revived || Instant::now() >= next_pull {
                 self.pulls.send_modify(|count| *count += 1);
                 next_pull = Instant::now() + self.pull_interval.mul_f64(1.0 - fastrand::f64() / 4.0);
+                if std::mem::replace(&mut restores, self.restores.count()) != restores {
+                    next_pull = next_pull.min(Instant::now() + SECOND_PULL_AFTER);
+                }
             }
             tokio::select! {
                 biased;
                 () = sleep_until(next_report.min(next_pull)) => {}
+                () = self.restores.report_due() => {}
                 Ok(()) = async { self.state.wait_for(Option::is_none).await.map(drop) } => {}
             }
         }
     }
 
-    async fn report(&self, mut agent_state: AgentState) -> Result<AgentStatus, String> {
+    async fn report(&self, mut agent_state: AgentState) -> Result<ReportAnswer, String> {
         agent_state.start_flag = !self.standing.borrow().introduced;
         agent_state.resource_versions = agent_state.resource_versions.filter(|_| agent_state.start_flag);
         let time = chrono::Utc::now().format(ReportState::TIME_FORMAT).to_string();
-        let report = ReportState { agent_state: StateBody { agent_state }, time };
+        let report =
+            ReportState { agent_state: StateBody { agent_state, history: Some(self.restores.history()) }, time };
         let patience = self.report_interval.max(LEAST_PATIENCE);
         let answer = self.bus.call_within(&Target::any(topics::REPORTS), &report, patience).await;
         let ignored = || "it ignored a report dated before its own start; if that lasts, compare the clocks".to_owned();

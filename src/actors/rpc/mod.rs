@@ -3,6 +3,7 @@
 mod connection;
 mod consumer;
 mod heartbeat;
+mod restores;
 #[cfg(test)]
 mod tests;
 

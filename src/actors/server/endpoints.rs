@@ -1,5 +1,7 @@
 //! The topics that the server answers on. Each call is one transaction, and one that writes takes effect [once](super::once).
 
+use std::sync::Arc;
+
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -13,21 +15,21 @@ use crate::{
     bus::Endpoint,
     msgs::{
         Failure, Method, Version,
-        agent::{AgentStatus, HasAliveNeutronServer, ReportAgentResourceVersions, ReportState},
+        agent::{AgentStatus, HasAliveNeutronServer, ReportAgentResourceVersions, ReportAnswer, ReportState},
         topics,
     },
     server::{
         Caller, Context, Error, Result, agents,
         extensions::Feature,
         ml2,
-        notify::refused,
+        notify::{history::Observer, refused},
         objects,
         rpc::{self, devices, dhcp, dvr, l3, resources, security_groups},
     },
     settings::Settings,
 };
 
-pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
+pub(crate) fn all(database: &Database, settings: &Settings, observer: &Arc<Observer>) -> Vec<Endpoint> {
     let started = Utc::now();
     // A worker mostly waits for the database. With more workers than connections, their shares would mean nothing.
     let workers =
@@ -37,6 +39,7 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
     let plugin = topic(Endpoint::new(topics::PLUGIN).workers(workers).version(Version(1, 10)))
         .read(resources::bulk_pull)
         .read(resources::pull)
+        .read(resources::get_port_ids)
         .read(resources::get_ports)
         .read(resources::get_ports_by_vnic_type_and_host)
         .read(resources::get_dhcp_port)
@@ -61,9 +64,9 @@ pub(crate) fn all(database: &Database, settings: &Settings) -> Vec<Endpoint> {
         .write(dhcp::update_dhcp_port)
         .write(dhcp::release_dhcp_port)
         .write_list(dhcp::dhcp_ready_on_ports)
-        .reports(started);
+        .reports(started, observer);
     let reports = Endpoint::new(topics::REPORTS).workers(settings.server.rpc_state_report_workers);
-    let reports = topic(reports.version(Version(1, 4))).reports(started);
+    let reports = topic(reports.version(Version(1, 4))).reports(started, observer);
     let versions = topic(Endpoint::fanouts(topics::RESOURCE_VERSIONS, [topics::RESOURCE_VERSIONS]))
         .write(|cx, report: &ReportAgentResourceVersions| objects::merge_versions(cx, &report.version_map));
     let routers = Feature::Router.is_on(settings).then(|| {
@@ -128,25 +131,28 @@ impl Topic {
         Self { endpoint, ..self }
     }
 
-    fn reports(self, started: DateTime<Utc>) -> Self {
+    fn reports(self, started: DateTime<Utc>, observer: &Arc<Observer>) -> Self {
+        let observer = observer.clone();
         let topic = self.read(rpc::agents::get_agents).write(rpc::agents::delete_agent);
         topic
             .read(|_, _: &HasAliveNeutronServer| Ok(true))
-            .on(move |database, call, id| report(database, call, id, started))
+            .on(move |database, call, id| report(database, call, id, started, observer.clone()))
     }
 }
 
 async fn report(
     database: Database,
-    call: ReportState,
+    mut call: ReportState,
     id: CallId,
     started: DateTime<Utc>,
-) -> Result<Option<AgentStatus>> {
+    observer: Arc<Observer>,
+) -> Result<Option<ReportAnswer>> {
     let time: NaiveDateTime = call.time.parse().map_err(|error| Error::invalid(format!("time: {error}")))?;
     // It has waited in the queue while no server ran, and says nothing of the present.
     if time.and_utc() < started.trunc_subsecs(0) {
         return Ok(None);
     }
+    let heard = call.agent_state.history.take();
     let record = move |cx: &Context| {
         let state = &call.agent_state.agent_state;
         let status = agents::report(cx, state)?;
@@ -157,7 +163,7 @@ async fn report(
     if has_arrived {
         arrivals::do_small_tasks(&database).await;
     }
-    Ok(Some(status))
+    Ok(Some(observer.answer(status, heard)))
 }
 
 fn encode(reply: &impl serde::Serialize) -> Result<Box<RawValue>> {

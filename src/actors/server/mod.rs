@@ -3,6 +3,7 @@
 pub(crate) mod api;
 pub(crate) mod arrivals;
 pub(crate) mod endpoints;
+pub(crate) mod history;
 mod items;
 mod lists;
 pub(crate) mod nova;

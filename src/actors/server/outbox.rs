@@ -43,9 +43,8 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(20);
 /// Each with its queue.
 type Rows = [(String, OutboxRow)];
 
-pub(crate) fn child(database: &Database, bus: &Bus) -> Child {
-    let (database, bus) = (database.clone(), bus.clone());
-    let observer = Arc::new(Observer::default());
+pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) -> Child {
+    let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
     Child::task("outbox", move |life| run(database.clone(), bus.clone(), observer.clone(), life))
 }
 

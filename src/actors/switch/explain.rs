@@ -6,7 +6,7 @@ use isospin_model::PortId;
 
 use super::{Switch, bridge::Progress, network::Readiness, port, roster::DeviceState, takeover};
 use crate::{
-    actors::cache::{DeviceStatus, HostPort, Lookup, ReportState},
+    actors::cache::{DeviceStatus, HostPort, Lookup, PARTIAL, ReportState},
     msgs::{inspect::Step, objects::Placement},
 };
 
@@ -56,7 +56,8 @@ fn walk(switch: &Switch, id: PortId, steps: &mut Vec<Step>) -> Result<(), Step> 
                     None => Step::awaited("flows", awaited()),
                 }
             })?;
-        let remarks: String = port.remarks.borrow().iter().map(|remark| format!("; {remark}")).collect();
+        let mut remarks: String = port.remarks.borrow().iter().map(|remark| format!("; {remark}")).collect();
+        remarks.extend(switch.cache.partial_groups(id).iter().map(|id| format!("; security group {id}: {PARTIAL}")));
         let detail = format!("confirmed, in local VLAN {}{remarks}", network.vlan);
         steps.push(Step::done("flows", times.wired.get(), detail));
         steps.push(match &*network.readiness.borrow() {

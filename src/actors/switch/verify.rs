@@ -1,4 +1,4 @@
-//! The OVS agent's answer to `isospin verify`: how the switch differs from what is wanted, read afresh from it.
+//! The OVS agent's answer to `isospin verify`: how the cache differs from the server, and the switch from the cache.
 
 use anyhow::{Result, anyhow};
 use isospin_ovs::{Ovsdb, Replica};
@@ -23,8 +23,7 @@ const MOST_PER_BRIDGE: usize = 20;
 
 pub(crate) async fn differences(switch: &Switch) -> Result<Vec<Difference>> {
     let ovsdb = switch.running.borrow().clone().ok_or_else(|| anyhow!("{}", switch.outage().unwrap_or_default()))?;
-    let mut found = Vec::new();
-    found.extend(switch.cache.server_trouble().map(|trouble| Difference::new("server", trouble)));
+    let mut found = switch.cache.differences().await;
     for bridge in switch.bridges() {
         let problems = of_bridge(switch, &ovsdb, bridge).await?;
         let object = format!("bridge {}", bridge.name());

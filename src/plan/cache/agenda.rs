@@ -1,12 +1,18 @@
 //! Which queries to send next, in batches of bounded size.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use isospin_model::TunnelType;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{HostState, Knowledge, Query, Tick};
+
+/// The most ports that the lists in one call may have had, for them to share a call again.
+const SHORT_LIST: usize = 1000;
 
 /// The kinds of query, most pressing first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,8 +36,13 @@ pub(crate) enum Ask {
 }
 
 impl Ask {
+    /// Whether it lists ports, of which there may be tens of thousands.
+    pub(crate) fn is_listing(self) -> bool {
+        matches!(self, Self::Members | Self::NetworkPorts)
+    }
+
     /// How many ids go in one call: few where each may stand for thousands of objects.
-    fn batch(self) -> usize {
+    pub(super) fn batch(self) -> usize {
         match self {
             Self::Port | Self::Network => 64,
             Self::SecurityGroup | Self::Rules | Self::AddressGroup | Self::Vips => 16,
@@ -51,6 +62,19 @@ pub(crate) struct Ticket {
     pub(super) started: Tick,
 }
 
+impl Ticket {
+    pub(super) fn queries(&self) -> impl Iterator<Item = Query> {
+        self.ids.iter().map(|&id| Query(self.ask, id))
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.queries().take(1).try_for_each(|first| first.fmt(f))?;
+        if self.ids.len() > 1 { write!(f, " and {} more", self.ids.len() - 1) } else { Ok(()) }
+    }
+}
+
 /// Queries with no answer yet go before those that are only being repeated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
@@ -66,6 +90,8 @@ pub(super) struct Agenda {
     ranks: BTreeMap<Query, Rank>,
     due: BTreeSet<(Rank, Query)>,
     in_flight: BTreeSet<Query>,
+    /// The listings that were short when last answered. Any other gets a call of its own, where it delays no neighbour.
+    short: BTreeSet<Query>,
     /// The number of the last full pull begun.
     round: u64,
 }
@@ -91,6 +117,16 @@ impl Agenda {
         if let Some(rank) = self.ranks.remove(&query) {
             self.due.remove(&(rank, query));
         }
+    }
+
+    /// The query is not going to be asked again.
+    pub(super) fn give_up(&mut self, query: Query) {
+        self.forget(query);
+        self.short.remove(&query);
+    }
+
+    pub(super) fn may_share(&self, query: Query) -> bool {
+        !query.0.is_listing() || self.short.contains(&query)
     }
 
     fn waiting(&self) -> impl Iterator<Item = (Rank, Query)> {
@@ -129,12 +165,19 @@ impl HostState {
         self.agenda.waiting().next().is_some()
     }
 
-    pub(crate) fn next_pull(&mut self) -> Option<Ticket> {
-        let (rank, Query(ask, _)) = self.agenda.waiting().next()?;
+    /// The most pressing call of the kinds that there is room for.
+    pub(crate) fn next_pull_among(&mut self, has_room: impl Fn(Ask) -> bool) -> Option<Ticket> {
+        let (rank, first @ Query(ask, _)) = self.agenda.waiting().find(|(_, query)| has_room(query.0))?;
         // Halving the batch at each failure sets apart a query that fails by itself.
         let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
-        let alike = self.agenda.waiting().take_while(|&(other, query)| (other, query.0) == (rank, ask));
-        let ids = Vec::from_iter(alike.map(|(_, query)| query.1).take(size));
+        let alike =
+            self.agenda.due.range((rank, first)..).take_while(|(other, query)| (*other, query.0) == (rank, ask));
+        let free = alike.map(|&(_, query)| query).filter(|query| !self.agenda.in_flight.contains(query));
+        let ids = if self.agenda.may_share(first) {
+            free.filter(|&query| self.agenda.may_share(query)).map(|query| query.1).take(size).collect()
+        } else {
+            vec![first.1]
+        };
         for query in ids.iter().map(|&id| Query(ask, id)) {
             self.agenda.forget(query);
             self.agenda.in_flight.insert(query);
@@ -145,6 +188,7 @@ impl HostState {
     pub(crate) fn pull_failed(&mut self, Ticket { ask, ids, failures, .. }: Ticket) {
         for query in ids.into_iter().map(|id| Query(ask, id)) {
             self.agenda.in_flight.remove(&query);
+            self.agenda.short.remove(&query);
             if self.is_worth_asking(query) {
                 let repeat = self.knowledge(query) == Knowledge::Confirmed;
                 self.agenda.ask(query, Rank { failures: failures.saturating_add(1), repeat });
@@ -152,11 +196,16 @@ impl HostState {
         }
     }
 
-    /// Takes an answered ticket back, and gives its queries.
-    pub(super) fn settle(&mut self, ticket: Ticket) -> Vec<Query> {
-        let queries = Vec::from_iter(ticket.ids.iter().map(|&id| Query(ticket.ask, id)));
-        queries.iter().for_each(|query| _ = self.agenda.in_flight.remove(query));
-        queries
+    /// Takes back a ticket whose answer had `size` items.
+    pub(super) fn settle(&mut self, ticket: &Ticket, size: usize) {
+        for query in ticket.queries() {
+            self.agenda.in_flight.remove(&query);
+            if query.0.is_listing() && size <= SHORT_LIST && self.is_worth_asking(query) {
+                self.agenda.short.insert(query);
+            } else {
+                self.agenda.short.remove(&query);
+            }
+        }
     }
 
     fn is_worth_asking(&self, Query(ask, id): Query) -> bool {

@@ -43,7 +43,7 @@ impl HostState {
     /// Takes the answers to the two calls of one ticket.
     pub(crate) fn dvr_macs_pulled(&mut self, ticket: Ticket, own: Mac, all: &[DvrMac]) {
         let started = ticket.started;
-        self.settle(ticket);
+        self.settle(&ticket, all.len());
         if self.dvr.own.replace(own) != Some(own) {
             self.changed.insert(Key::DvrMac);
         }

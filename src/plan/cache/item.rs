@@ -1,6 +1,6 @@
 //! The kinds of object held: which queries each answers, and which it makes necessary.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 use serde::{Deserialize, Serialize};
@@ -60,6 +60,25 @@ impl Query {
     }
 }
 
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.0 {
+            Ask::Tunnels(kind) => return write!(f, "{kind} endpoints"),
+            Ask::DvrMacs => return f.write_str("DVR MACs"),
+            Ask::Port => "port",
+            Ask::Network => "network",
+            Ask::SecurityGroup => "security group",
+            Ask::Rules => "rules of security group",
+            Ask::AddressGroup => "address group",
+            Ask::QosPolicy => "QoS policy",
+            Ask::Vips => "VIPs of network",
+            Ask::Members => "members of security group",
+            Ask::NetworkPorts => "ports of network",
+        };
+        write!(f, "{what} {}", self.1)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Item {
     Port(Arc<Port>),
@@ -96,6 +115,10 @@ impl Received {
             ResourceType::Subnet => Err("the OVS agent has no use for subnets".to_owned()),
         };
         item.map_or_else(|reason| Self::Unreadable { id: id_of(primitive).ok(), reason }, Self::Item)
+    }
+
+    pub(super) fn item(&self) -> Option<&Item> {
+        if let Self::Item(item) = self { Some(item) } else { None }
     }
 }
 
@@ -138,6 +161,14 @@ impl Item {
             _ => Vec::new(),
         };
         Query::only(self.id()).into_iter().chain(by_field).collect()
+    }
+
+    pub(super) fn is_answer_to(&self, query: Query, profile: &Profile) -> bool {
+        match (self, query.0) {
+            (Self::Port(port), Ask::Members) => port.security_groups.contains(&SecurityGroupId(query.1)),
+            (_, Ask::Vips | Ask::Rules) => self.answers(profile).contains(&query),
+            _ => Query::only(self.id()) == Some(query),
+        }
     }
 
     /// The queries that holding it makes necessary. A port that belongs here needs itself, so that it is at hand

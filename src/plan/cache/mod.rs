@@ -5,13 +5,17 @@
 //! goes, so does its answer, and pushes that answer no wanted query are dropped.
 
 mod agenda;
+mod audit;
 mod dvr;
 mod index;
 mod item;
 mod overlay;
+mod partial;
 mod past;
 mod reports;
+mod restore;
 mod saved;
+mod stale;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -80,6 +84,8 @@ const FROM_DISK: Tick = 0;
 enum Knowledge {
     None,
     Remembered,
+    /// The server has confirmed all that is held, but has not said what else there is.
+    Partial,
     Confirmed,
 }
 
@@ -88,16 +94,24 @@ struct Want {
     knowledge: Knowledge,
 }
 
+#[derive(Clone)]
 struct Held {
     item: Item,
     /// When it was pushed, or when the pull that brought it began.
     heard: Tick,
+    /// When its message arrived.
+    arrived: Tick,
+    /// Whether this revision took the place of one from before a restore.
+    rolled_back: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct HostState {
     profile: Profile,
     now: Tick,
+    /// When the database was last found to have been restored.
+    restored: Tick,
+    restores: u64,
     plugged: BTreeSet<PortId>,
     wants: BTreeMap<Query, Want>,
     held: BTreeMap<Id, Held>,
@@ -135,7 +149,9 @@ impl HostState {
     }
 
     pub(crate) fn unplug(&mut self, port: PortId) {
-        self.plugged.remove(&port);
+        if self.plugged.remove(&port) {
+            self.reports.note_unplugged(port);
+        }
         self.release(Query::port(port));
         self.forget_finished_report(port);
     }

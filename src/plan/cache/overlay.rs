@@ -11,12 +11,8 @@ use std::{
 use isospin_model::{Mac, NetworkId, PortId, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Received, Tick, Ticket};
-use crate::msgs::{
-    l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint},
-    objects::{Binding, Port},
-    resources::ResourceType,
-};
+use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Tick, Ticket};
+use crate::msgs::l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint};
 
 /// Where a network's frames go.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,10 +24,13 @@ pub(crate) struct Forwarding {
 
 /// [`Forwarding`], with when each entry was added.
 #[derive(Default)]
-struct Table {
-    flood: BTreeMap<IpAddr, Tick>,
-    unicast: BTreeMap<Mac, (IpAddr, Tick)>,
-    arp: BTreeMap<IpAddr, (Mac, Tick)>,
+pub(super) struct Table {
+    pub flood: BTreeMap<IpAddr, Tick>,
+    pub unicast: BTreeMap<Mac, (IpAddr, Tick)>,
+    pub arp: BTreeMap<IpAddr, (Mac, Tick)>,
+    /// The keys of the entries that a pushed port contradicts, which are not used.
+    pub masked_macs: BTreeSet<Mac>,
+    pub masked_ips: BTreeSet<IpAddr>,
     seeded: bool,
 }
 
@@ -46,7 +45,8 @@ impl Table {
             return self.flood.insert(remote, now).is_none();
         }
         let moved = self.unicast.insert(mac, (remote, now)).is_none_or(|(old, _)| old != remote);
-        self.arp.insert(ip, (mac, now)).is_none_or(|(old, _)| old != mac) || moved
+        let unmasked = self.masked_macs.remove(&mac) | self.masked_ips.remove(&ip);
+        self.arp.insert(ip, (mac, now)).is_none_or(|(old, _)| old != mac) || moved || unmasked
     }
 
     /// After a migration the old host's removal may follow the new host's addition, and must not undo it.
@@ -94,10 +94,10 @@ pub(super) struct Overlay {
     endpoints: BTreeMap<(TunnelType, IpAddr), Endpoint>,
     /// Deletions that a `tunnel_sync` in flight may not know of.
     withdrawn: BTreeMap<(TunnelType, IpAddr), Tick>,
-    tables: BTreeMap<NetworkId, Table>,
+    pub tables: BTreeMap<NetworkId, Table>,
     /// Ports that were not ACTIVE when a pull let entries stand for their sake. Their removal may have been missed,
     /// and then no other is cast when they go.
-    doubted: BTreeMap<PortId, NetworkId>,
+    pub doubted: BTreeMap<PortId, NetworkId>,
 }
 
 impl Overlay {
@@ -109,19 +109,23 @@ impl Overlay {
         self.tables.keys().copied()
     }
 
-    fn at(&self, remote: IpAddr) -> impl Iterator<Item = &Endpoint> {
+    /// The host of each endpoint with this address, if it is known.
+    pub(super) fn hosts_at(&self, remote: IpAddr) -> impl Iterator<Item = Option<&String>> {
         let kinds = [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve];
-        kinds.into_iter().filter_map(move |kind| self.endpoints.get(&(kind, remote)))
+        kinds.into_iter().filter_map(move |kind| self.endpoints.get(&(kind, remote))).map(|it| it.host.as_ref())
     }
 }
 
 impl HostState {
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
-        self.overlay.tables.get(&network).map_or_else(Forwarding::default, |table| Forwarding {
+        let Some(table) = self.overlay.tables.get(&network) else { return Forwarding::default() };
+        let unicast = table.unicast.iter().filter(|(mac, _)| !table.masked_macs.contains(mac));
+        let arp = table.arp.iter().filter(|(ip, _)| !table.masked_ips.contains(ip));
+        Forwarding {
             flood: table.flood.keys().copied().collect(),
-            unicast: table.unicast.iter().map(|(&mac, &(remote, _))| (mac, remote)).collect(),
-            arp: table.arp.iter().map(|(&ip, &(mac, _))| (ip, mac)).collect(),
-        })
+            unicast: unicast.map(|(&mac, &(remote, _))| (mac, remote)).collect(),
+            arp: arp.map(|(&ip, &(mac, _))| (ip, mac)).collect(),
+        }
     }
 
     /// Only a network's first seed counts: later, the switch can only hold what we gave it.
@@ -187,10 +191,12 @@ impl HostState {
         }
     }
 
-    fn shrink_table(&mut self, network: NetworkId, shrink: impl FnOnce(&mut Table)) {
+    pub(super) fn shrink_table(&mut self, network: NetworkId, shrink: impl FnOnce(&mut Table)) {
         let Some(table) = self.overlay.tables.get_mut(&network) else { return };
         let before = table.size();
         shrink(table);
+        table.masked_macs.retain(|mac| table.unicast.contains_key(mac));
+        table.masked_ips.retain(|ip| table.arp.contains_key(ip));
         if table.size() != before {
             self.changed.insert(Key::Forwarding(network));
         }
@@ -198,6 +204,7 @@ impl HostState {
 
     pub(super) fn forget_forwarding(&mut self, network: NetworkId) {
         self.reports.has_no_use_for(network);
+        self.agenda.give_up(Query(Ask::NetworkPorts, network.0));
         self.overlay.doubted.retain(|_, its| *its != network);
         if self.overlay.tables.remove(&network).is_some() {
             self.changed.insert(Key::Forwarding(network));
@@ -232,7 +239,7 @@ impl HostState {
     /// Takes the answer to `tunnel_sync`.
     pub(crate) fn tunnels_synced(&mut self, ticket: Ticket, tunnels: Vec<TunnelEndpoint>) {
         let (Ask::Tunnels(kind), started) = (ticket.ask, ticket.started) else { return };
-        self.settle(ticket);
+        self.settle(&ticket, tunnels.len());
         for TunnelEndpoint { ip_address, host, .. } in tunnels {
             if self.overlay.withdrawn.get(&(kind, ip_address)).is_none_or(|&when| when < started) {
                 self.add_endpoint(kind, ip_address, host, started);
@@ -265,99 +272,10 @@ impl HostState {
         if self.overlay.endpoints.remove(&(kind, remote)).is_some() {
             self.changed.insert(Key::Tunnels);
         }
-        if self.overlay.at(remote).next().is_none() {
+        if self.overlay.hosts_at(remote).next().is_none() {
             for network in Vec::from_iter(self.overlay.networks()) {
                 self.shrink_table(network, |table| table.remove_endpoint(remote));
             }
         }
     }
-
-    /// Drops the entries from before `started` that `answer`, all the ports of `networks`, leaves no room for.
-    pub(super) fn disprove(&mut self, networks: impl Iterator<Item = NetworkId>, started: Tick, answer: &[Received]) {
-        let ports = answer.iter().map(|received| match received {
-            Received::Item(item) => item.as_port().map(|port| &**port),
-            Received::Unreadable { .. } => None,
-        });
-        let Some(ports) = ports.collect::<Option<Vec<&Port>>>() else { return };
-        for network in networks {
-            let Some(table) = self.overlay.tables.get(&network) else { continue };
-            // One that is DOWN but enabled may be wired, and only be waiting for DHCP.
-            let may_be_wired = |port: &&Port| port.admin_state_up || port.status != "DOWN";
-            let ports = ports.iter().copied().filter(|port| port.network_id == network).filter(may_be_wired);
-            let ports = Vec::from_iter(ports);
-            let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
-            for &port in &ports {
-                let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);
-                macs.for_each(|mac| by_mac.entry(mac).or_default().push(port));
-            }
-            let owners = |mac| by_mac.get(mac).into_iter().flatten().copied();
-            let flood = table.flood.iter().filter(|&(&remote, &added)| {
-                added < started && !ports.iter().any(|port| self.may_be_behind(port, remote))
-            });
-            let unicast = table.unicast.iter().filter(|&(mac, &(remote, added))| {
-                added < started && !owners(mac).any(|port| self.may_be_behind(port, remote))
-            });
-            let arp = table.arp.iter().filter(|&(ip, (mac, added))| {
-                let mut addresses = owners(mac).filter(|port| self.may_be_remote(port)).flat_map(Port::addresses);
-                *added < started && !addresses.any(|address| address.ip.contains(ip))
-            });
-            let (flood, unicast, arp) = (keys(flood), keys(unicast), keys(arp));
-            self.shrink_table(network, |table| {
-                table.flood.retain(|remote, _| !flood.contains(remote));
-                table.unicast.retain(|mac, _| !unicast.contains(mac));
-                table.arp.retain(|ip, _| !arp.contains(ip));
-            });
-            self.doubt(network, &ports, started);
-        }
-    }
-
-    fn doubt(&mut self, network: NetworkId, ports: &[&Port], started: Tick) {
-        let Some(table) = self.overlay.tables.get(&network) else { return };
-        let (active, inactive): (Vec<&Port>, Vec<_>) = ports.iter().partition(|port| port.status == "ACTIVE");
-        let unproven = |&remote: &IpAddr| !active.iter().any(|port| self.may_be_behind(port, remote));
-        let unproven = Vec::from_iter(table.flood.keys().copied().filter(unproven));
-        let answered = BTreeSet::from_iter(table.arp.values().map(|&(mac, _)| mac));
-        let keeps_entries = |port: &&Port| {
-            table.unicast.contains_key(&port.mac)
-                || answered.contains(&port.mac)
-                || unproven.iter().any(|&remote| self.may_be_behind(port, remote))
-        };
-        let doubted = Vec::from_iter(inactive.into_iter().filter(keeps_entries));
-        self.overlay.doubted.retain(|_, its| *its != network);
-        for port in doubted {
-            self.overlay.doubted.insert(port.id, network);
-            let id = (ResourceType::Port, port.id.0);
-            let is_overtaken = self.held.get(&id).is_some_and(|held| held.item.revision() > port.revision);
-            if is_overtaken || self.past.is_deleted(id) || self.past.outdates(id, port.revision, started) {
-                self.reconsider(port.id);
-            }
-        }
-    }
-
-    /// The port has changed or gone.
-    pub(super) fn reconsider(&mut self, port: PortId) {
-        if let Some(network) = self.overlay.doubted.remove(&port) {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
-        }
-    }
-
-    fn may_be_remote(&self, port: &Port) -> bool {
-        let leads_away = |binding: &Binding| binding.host != self.profile.host || binding.migrating_to.is_some();
-        port.is_replicated() || port.bindings.iter().any(leads_away)
-    }
-
-    fn may_be_behind(&self, port: &Port, remote: IpAddr) -> bool {
-        let is_on = |host: &String| {
-            let mut hosts =
-                port.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]);
-            hosts.any(|bound| bound == Some(host)) || port.is_replicated()
-        };
-        let synced = |&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed;
-        self.overlay.at(remote).any(|endpoint| endpoint.host.as_ref().is_none_or(is_on))
-            || !self.profile.tunnel_types.iter().all(synced)
-    }
-}
-
-fn keys<'a, K: Ord + Copy + 'a, V>(entries: impl Iterator<Item = (&'a K, V)>) -> BTreeSet<K> {
-    entries.map(|(&key, _)| key).collect()
 }

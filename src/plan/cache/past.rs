@@ -10,27 +10,36 @@ const REMEMBERED: usize = 8192;
 #[derive(Default)]
 pub(super) struct Past {
     /// Apart from the revisions, whose much greater number would crowd them out.
-    deleted: Recent<()>,
+    deleted: Recent<Tick>,
     revisions: Recent<(u64, Tick)>,
 }
 
 impl Past {
-    pub(super) fn delete(&mut self, id: Id) {
-        self.deleted.insert(id, ());
+    pub(super) fn delete(&mut self, id: Id, when: Tick) {
+        self.deleted.insert(id, when);
     }
 
     pub(super) fn is_deleted(&self, id: Id) -> bool {
         self.deleted.values.contains_key(&id)
     }
 
+    pub(super) fn was_deleted_before(&self, id: Id, time: Tick) -> bool {
+        self.deleted.values.get(&id).is_some_and(|&when| when < time)
+    }
+
     pub(super) fn saw(&mut self, id: Id, revision: u64, when: Tick) {
-        let highest = self.revisions.values.get(&id).map_or(revision, |&(seen, _)| seen.max(revision));
-        self.revisions.insert(id, (highest, when));
+        let (seen, then) = self.revisions.values.get(&id).copied().unwrap_or_default();
+        self.revisions.insert(id, (seen.max(revision), then.max(when)));
     }
 
     /// Whether a higher revision was seen after `since`.
     pub(super) fn outdates(&self, id: Id, revision: u64, since: Tick) -> bool {
-        self.revisions.values.get(&id).is_some_and(|&(seen, when)| seen > revision && when > since)
+        self.saw_higher(id, revision).is_some_and(|when| when > since)
+    }
+
+    /// When a higher revision was seen, if one was.
+    pub(super) fn saw_higher(&self, id: Id, revision: u64) -> Option<Tick> {
+        self.revisions.values.get(&id).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the server has yet to hear of this host's ports.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::SystemTime,
 };
 
@@ -15,6 +15,7 @@ use crate::msgs::{
 
 /// Stock's size. Its server works through a call one port at a time, so several small calls finish sooner.
 const BATCH: usize = 20;
+const REMEMBERED_UNPLUGS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DeviceStatus {
@@ -71,6 +72,8 @@ pub(super) struct Reports {
     spokesmen: BTreeMap<NetworkId, PortId>,
     /// The last search of `unrefreshed` found no port to ask with, and nothing has happened since.
     nothing_to_refresh: bool,
+    /// The last ports to leave, which a restore of the database may make ACTIVE again.
+    unplugged: VecDeque<PortId>,
 }
 
 impl Reports {
@@ -82,6 +85,11 @@ impl Reports {
     pub(super) fn has_no_use_for(&mut self, network: NetworkId) {
         self.unrefreshed.remove(&network);
         self.spokesmen.remove(&network);
+    }
+
+    pub(super) fn note_unplugged(&mut self, port: PortId) {
+        self.unplugged.truncate(REMEMBERED_UNPLUGS - 1);
+        self.unplugged.push_front(port);
     }
 
     fn queue(&mut self, port: PortId) {
@@ -222,6 +230,16 @@ impl HostState {
         due.extend(std::mem::take(in_flight).into_iter().filter(|port| by_port.contains_key(port)));
         unrefreshed.append(refreshing);
         *nothing_to_refresh = false;
+    }
+
+    /// The server may have lost any report, and a port's status does not show all that it keeps of one.
+    pub(super) fn repeat_all_reports(&mut self) {
+        Vec::from_iter(self.reports.by_port.keys().copied()).into_iter().for_each(|port| self.reports.queue(port));
+        for port in self.reports.unplugged.clone() {
+            if !self.plugged.contains(&port) {
+                self.report(port, DeviceStatus::Down);
+            }
+        }
     }
 
     /// A pull that began after a report was acknowledged may show that the server has lost it.

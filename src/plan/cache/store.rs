@@ -1,4 +1,4 @@
-//! Taking objects in and letting them go. The highest revision wins, and nothing deleted comes back.
+//! Taking objects in and letting them go. The highest revision wins, and nothing deleted comes back, until a restore.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -17,14 +17,28 @@ pub(super) enum Source {
 
 impl HostState {
     pub(crate) fn pushed(&mut self, item: Item) {
-        if let Some(port) = item.as_port() {
-            self.reconsider(port.id);
+        // The disk copy may predate a restore, and then the answer that is on its way may predate this push.
+        if self
+            .held
+            .get(&item.id())
+            .is_some_and(|held| held.heard == FROM_DISK && held.item.revision() > item.revision())
+        {
+            let wanted = item.answers(&self.profile).into_iter().filter(|query| self.wants.contains_key(query));
+            wanted.for_each(|query| self.agenda.ask_again(query));
         }
-        self.offer(item, Source::Push);
+        let port = item.as_port().cloned();
+        let is_news = self.offer(item, Source::Push);
+        if let Some(port) = port {
+            self.reconsider(port.id);
+            if is_news {
+                self.mask_contradicted(&port);
+            }
+        }
     }
 
     pub(crate) fn deleted(&mut self, kind: ResourceType, id: Uuid) {
-        self.past.delete((kind, id));
+        let now = self.tick();
+        self.past.delete((kind, id), now);
         self.replace((kind, id), None);
         if let Some(query) = Query::only((kind, id)) {
             self.learn(query, Knowledge::Confirmed);
@@ -41,64 +55,96 @@ impl HostState {
         }
     }
 
-    /// Takes the complete answer to a pull of objects.
-    pub(crate) fn answered(&mut self, ticket: Ticket, answer: Vec<Received>) {
-        let (ask, started) = (ticket.ask, ticket.started);
-        let queries = self.settle(ticket);
-        if ask == Ask::NetworkPorts {
-            return self.disprove(queries.iter().map(|query| NetworkId(query.1)), started, &answer);
-        }
-        let mut present = BTreeSet::new();
-        let mut unreadable = BTreeSet::new();
-        for received in answer {
-            match received {
-                Received::Item(item) => {
-                    present.extend(item.answers(&self.profile).into_iter().map(|query| (query, item.id())));
-                    self.offer(item, Source::Pull { started });
-                }
-                Received::Unreadable { id, .. } => unreadable.extend(id),
+    /// Takes a part of the answer to a pull of objects. Anything may happen between two parts.
+    pub(crate) fn take_part(&mut self, &Ticket { ask, started, .. }: &Ticket, part: &[Received]) {
+        for item in part.iter().filter_map(Received::item) {
+            // The answer is not believed at once, for it may come from a replica of the database that is a moment behind.
+            if started > self.restored && self.was_rolled_back(item, started) {
+                self.forget_revisions();
             }
-        }
-        for query in queries {
-            let omitted = self.answers.get(&query).filter(|id| !present.contains(&(query, *id)));
-            for id in Vec::from_iter(omitted.filter(|(_, id)| !unreadable.contains(id))) {
-                self.omit(query, id, started);
-            }
-            if self.wants.get(&query).is_some_and(|want| want.since < started) {
-                self.learn(query, Knowledge::Confirmed);
-            }
-            if ask == Ask::Port {
-                self.repeat_ignored_report(PortId(query.1), started);
+            if started > self.restored && ask != Ask::NetworkPorts {
+                self.offer(item.clone(), Source::Pull { started });
             }
         }
     }
 
-    pub(super) fn offer(&mut self, item: Item, source: Source) {
+    /// Takes the ticket back, with the whole answer, once every part of it has been taken.
+    pub(crate) fn finish_pull(&mut self, ticket: Ticket, answer: &[Received]) {
+        self.settle(&ticket, answer.len());
+        for query in ticket.queries().filter(|_| ticket.started > self.restored).collect::<Vec<_>>() {
+            if query.0 == Ask::NetworkPorts {
+                self.disprove(NetworkId(query.1), ticket.started, answer);
+                continue;
+            }
+            self.conclude(query, ticket.started, answer, |held| held.heard, Knowledge::Confirmed);
+            if query.0 == Ask::Port {
+                self.repeat_ignored_report(PortId(query.1), ticket.started);
+            }
+        }
+    }
+
+    /// Drops what `answer` leaves out although it was `known_since` before `started`.
+    pub(super) fn conclude(
+        &mut self,
+        query: Query,
+        started: Tick,
+        answer: &[Received],
+        known_since: fn(&Held) -> Tick,
+        knowledge: Knowledge,
+    ) {
+        if started < self.restored {
+            return;
+        }
+        let present = BTreeSet::from_iter(answer.iter().filter_map(|received| match received {
+            Received::Item(item) => item.is_answer_to(query, &self.profile).then(|| item.id().1),
+            Received::Unreadable { id, .. } => *id,
+        }));
+        for id in Vec::from_iter(self.answers.get(&query).filter(|id| !present.contains(&id.1))) {
+            if self.held.get(&id).is_some_and(|held| known_since(held) < started) {
+                self.omit(query, id);
+            }
+        }
+        if self.wants.get(&query).is_some_and(|want| want.since < started) {
+            self.learn(query, knowledge);
+        }
+    }
+
+    /// Says whether the item was news, whether or not it is needed.
+    pub(super) fn offer(&mut self, item: Item, source: Source) -> bool {
         let (id, revision) = (item.id(), item.revision());
-        let held = self.held.get(&id).map(|held| (held.item.revision(), held.heard));
+        let earlier = self.held.get(&id);
+        let is_void = earlier.is_some_and(|held| self.predates_restore(held));
+        let held = earlier.map(|held| (held.item.revision(), held.heard));
         let outdated = match (source, held) {
             (Source::Disk, Some(_)) => true,
+            _ if is_void => false,
             (Source::Pull { .. }, Some((_, FROM_DISK))) => false,
             (Source::Pull { started }, Some(held)) => held > (revision, started),
             (Source::Push, Some((held, _))) => held > revision,
             (Source::Pull { started }, None) => self.past.outdates(id, revision, started),
             (Source::Push | Source::Disk, None) => self.past.outdates(id, revision, FROM_DISK),
         };
-        if outdated || self.past.is_deleted(id) || self.names_deleted_group(&item) {
-            return;
+        if outdated || self.groups_named(&item).chain([id]).any(|id| self.past.is_deleted(id)) {
+            return false;
         }
-        let heard = match source {
-            Source::Push => self.tick(),
-            Source::Pull { started } => held.map_or(started, |(_, heard)| heard.max(started)),
-            Source::Disk => FROM_DISK,
+        let rolled_back = earlier.is_some_and(|held| {
+            if is_void { held.item != item || held.rolled_back } else { held.rolled_back && held.item == item }
+        });
+        let now = self.tick();
+        let (heard, arrived) = match source {
+            Source::Push => (now, now),
+            Source::Pull { started } => (held.map_or(started, |(_, heard)| heard.max(started)), now),
+            Source::Disk => (FROM_DISK, FROM_DISK),
         };
         if !self.is_needed(&item) {
-            let now = self.tick();
-            self.past.saw(id, revision, now);
-            return self.replace(id, None);
+            if heard != FROM_DISK {
+                self.past.saw(id, revision, now);
+            }
+            self.replace(id, None);
+            return true;
         }
         let asked_for = Query::only(id).is_some_and(|query| self.wants.contains_key(&query));
-        self.replace(id, Some(Held { item, heard }));
+        self.replace(id, Some(Held { item, heard, arrived, rolled_back }));
         if let Some(query) = Query::only(id).filter(|_| heard != FROM_DISK) {
             self.learn(query, Knowledge::Confirmed);
             // A port that a push has just bound here is its own answer.
@@ -106,12 +152,16 @@ impl HostState {
                 self.agenda.forget(query);
             }
         }
+        true
     }
 
-    fn names_deleted_group(&self, item: &Item) -> bool {
-        let Item::Rule(_) = item else { return false };
-        let mut groups = item.answers(&self.profile).into_iter().chain(item.needs(&self.profile));
-        groups.any(|Query(_, group)| self.past.is_deleted((ResourceType::SecurityGroup, group)))
+    /// The groups that a rule cannot outlive.
+    pub(super) fn groups_named(&self, item: &Item) -> impl Iterator<Item = Id> + use<> {
+        let queries = match item {
+            Item::Rule(_) => [item.answers(&self.profile), item.needs(&self.profile)].concat(),
+            _ => Vec::new(),
+        };
+        queries.into_iter().map(|Query(_, group)| (ResourceType::SecurityGroup, group))
     }
 
     fn is_needed(&self, item: &Item) -> bool {
@@ -120,27 +170,28 @@ impl HostState {
             || item.as_port().is_some_and(needs_itself)
     }
 
-    /// The server left `id` out of its answer to `query`, which it was asked at `started`.
-    fn omit(&mut self, query: Query, id: Id, started: Tick) {
-        let Some(Held { item, heard }) = self.held.get(&id).filter(|held| held.heard < started) else { return };
-        let rest = match (query.0, item) {
+    /// The server left `id` out of its answer to `query`.
+    fn omit(&mut self, query: Query, id: Id) {
+        let Some(mut rest) = self.held.get(&id).cloned() else { return };
+        let missed_revision = self.has_valid_revision(&rest).then(|| rest.item.revision().saturating_add(1));
+        let remains = match (query.0, &mut rest.item) {
             // It is being pulled by its id too, which will say what became of it.
             (Ask::Members | Ask::Vips, Item::Port(port)) if self.wants.contains_key(&Query::port(port.id)) => return,
             (Ask::Members, Item::Port(port)) => {
-                let mut port = port.clone();
-                Arc::make_mut(&mut port).security_groups.remove(&SecurityGroupId(query.1));
-                Some(Held { item: Item::Port(port), heard: *heard })
+                Arc::make_mut(port).security_groups.remove(&SecurityGroupId(query.1));
+                true
             }
             (Ask::Vips, Item::Port(port)) => {
-                let mut port = port.clone();
-                Arc::make_mut(&mut port).device_owner.clear();
-                Some(Held { item: Item::Port(port), heard: *heard })
+                Arc::make_mut(port).device_owner.clear();
+                true
             }
-            _ => None,
+            _ => false,
         };
-        let missed_revision = item.revision().saturating_add(1);
-        self.past.saw(id, missed_revision, started);
-        self.replace(id, rest.filter(|rest| self.is_needed(&rest.item)));
+        if let Some(revision) = missed_revision {
+            let now = self.tick();
+            self.past.saw(id, revision, now);
+        }
+        self.replace(id, Some(rest).filter(|rest| remains && self.is_needed(&rest.item)));
     }
 
     /// The one place where what is held changes.
@@ -222,14 +273,16 @@ impl HostState {
         if plugged || self.reasons.get(&query).next().is_some() || self.wants.remove(&query).is_none() {
             return;
         }
-        self.agenda.forget(query);
+        self.agenda.give_up(query);
         self.changed.extend(query.key());
         if query.0 == Ask::Network {
             self.forget_forwarding(NetworkId(query.1));
         }
         for id in Vec::from_iter(self.answers.get(&query)) {
             if let Some(held) = self.held.get(&id).filter(|held| !self.is_needed(&held.item)) {
-                self.past.saw(id, held.item.revision(), held.heard);
+                if self.has_valid_revision(held) {
+                    self.past.saw(id, held.item.revision(), held.arrived);
+                }
                 self.replace(id, None);
             }
         }

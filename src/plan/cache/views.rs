@@ -31,7 +31,7 @@ pub(crate) enum Lookup<T> {
 impl<T> Lookup<T> {
     pub(super) fn new(knowledge: Knowledge, value: Option<T>) -> Self {
         match (knowledge, value) {
-            (Knowledge::Confirmed, Some(value)) => Self::Confirmed(value),
+            (Knowledge::Confirmed | Knowledge::Partial, Some(value)) => Self::Confirmed(value),
             (Knowledge::Confirmed, None) => Self::Absent,
             (Knowledge::Remembered, Some(value)) => Self::Remembered(value),
             _ => Self::Pending,
@@ -54,6 +54,8 @@ pub(crate) struct HostPort {
     pub placement: Placement,
     /// Its own, or else its network's.
     pub qos_policy: Option<QosPolicyId>,
+    /// Whether a restore of the database made it what it is, so that a guest is not to be taken for having moved.
+    pub rolled_back: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,7 +78,8 @@ impl HostState {
                 knowledge = knowledge.min(self.knowledge(query));
             }
             let qos_policy = port.qos_policy_id.or_else(|| network?.qos_policy_id).filter(|_| self.profile.qos);
-            HostPort { port: port.clone(), placement, qos_policy }
+            let rolled_back = self.held.get(&(ResourceType::Port, id.0)).is_some_and(|held| held.rolled_back);
+            HostPort { port: port.clone(), placement, qos_policy, rolled_back }
         });
         Lookup::new(knowledge, port)
     }

@@ -59,6 +59,15 @@ impl Listings {
         self.0.get(&(address, mac)) == Some(&Listing::Pair)
     }
 
+    /// An address that shows these to be out of date beside `fresh`. A stock server does not notify of every pair.
+    pub(crate) fn stale_address(&self, fresh: &Self) -> Option<IpAddr> {
+        let only_in = |one: &Self, other: &Self| {
+            let mut fixed = one.0.iter().filter(|&(_, &listing)| listing != Listing::Pair);
+            fixed.find(|(key, _)| !other.0.contains_key(key)).map(|(&(address, _), _)| address)
+        };
+        only_in(self, fresh).or_else(|| only_in(fresh, self))
+    }
+
     pub(crate) fn add(&mut self, address: IpAddr, mac: Mac) {
         self.0.entry((address, mac)).or_insert(Listing::Notified);
     }

@@ -6,7 +6,13 @@ use chrono::Utc;
 use isospin_store::{Document, Tx};
 use tracing::warn;
 
-use crate::{msgs::history::History, server::Result};
+use crate::{
+    msgs::{
+        agent::{AgentStatus, ReportAnswer},
+        history::History,
+    },
+    server::Result,
+};
 
 /// Held by whoever sends from the outbox, and so by whoever writes the history.
 pub(crate) const OUTBOX_LOCK: &str = "outbox";
@@ -80,11 +86,14 @@ impl Observer {
         self.memory().seen.merge(committed);
     }
 
-    /// Takes what an agent says that it has heard. Of its own batches this server knows better.
-    pub(crate) fn hear(&self, mut reported: History) {
+    /// Takes what an agent's report says that it has heard, if it says, and answers in kind.
+    pub(crate) fn answer(&self, status: AgentStatus, reported: Option<History>) -> ReportAnswer {
+        let Some(mut reported) = reported else { return ReportAnswer::Stock(status) };
         let mut memory = self.memory();
+        // Of its own batches this server knows better.
         reported.batches.remove(&memory.sender);
         memory.reported.merge(&reported);
+        ReportAnswer::Isospin { status, history: memory.seen.clone() }
     }
 
     /// What agents have reported since the last call.

@@ -8,8 +8,8 @@ use crate::{
     msgs::{
         agent::DHCP_AGENT,
         dhcp::{
-            CreateDhcpPort, DhcpReadyOnPorts, GetActiveNetworksInfo, GetNetworkInfo, PortBody, RESERVED,
-            ReleaseDhcpPort, UpdateDhcpPort,
+            CreateDhcpPort, DhcpReadyOnPorts, GetActiveNetworksInfo, GetNetworkInfo, PORTS_LEFT_OUT, PortBody,
+            RESERVED, ReleaseDhcpPort, UpdateDhcpPort,
         },
     },
     server::{
@@ -29,7 +29,9 @@ pub(crate) fn get_active_networks_info(cx: &Context, call: &GetActiveNetworksInf
     };
     let networks = scheduling::served_by::<Network>(cx, agent.id)?;
     let active = networks.iter().filter(|network| network.admin_state_up);
-    active.map(|network| info(cx, network, Some(&call.host), call.enable_dhcp_filter.unwrap_or(true))).collect()
+    active
+        .map(|network| info(cx, network, Some(&call.host), call.enable_dhcp_filter.unwrap_or(true), call.most_ports))
+        .collect()
 }
 
 /// An agent that has lost the network is not told of it, so that no late message revives its DHCP server.
@@ -40,10 +42,18 @@ pub(crate) fn get_network_info(cx: &Context, call: &GetNetworkInfo) -> Result<Op
     {
         return Ok(None);
     }
-    cx.get::<Network>(call.network_id)?.map(|network| info(cx, &network, call.host.as_deref(), true)).transpose()
+    cx.get::<Network>(call.network_id)?
+        .map(|network| info(cx, &network, call.host.as_deref(), true, call.most_ports))
+        .transpose()
 }
 
-fn info(cx: &Context, network: &Network, host: Option<&str>, only_with_dhcp: bool) -> Result<Value> {
+fn info(
+    cx: &Context,
+    network: &Network,
+    host: Option<&str>,
+    only_with_dhcp: bool,
+    most_ports: Option<usize>,
+) -> Result<Value> {
     let subnets = cx.get_many::<Subnet>(&network.subnets)?;
     let subnets = subnets.iter().filter(|subnet| subnet.enable_dhcp || !only_with_dhcp);
     let reached = routed::segments_on(cx, network, host.unwrap_or_default())?;
@@ -71,6 +81,12 @@ fn info(cx: &Context, network: &Network, host: Option<&str>, only_with_dhcp: boo
             })
         };
         info["segments"] = network.segments.iter().map(describe).collect();
+    }
+    if let Some(most) = most_ports
+        && cx.count::<Port>("network_id", network.id)? > most
+    {
+        info[PORTS_LEFT_OUT] = true.into();
+        return Ok(info);
     }
     info["ports"] = cx.find::<Port>("network_id", network.id)?.iter().map(|it| view(cx, it)).collect::<Result<_>>()?;
     Ok(info)

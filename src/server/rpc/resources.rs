@@ -1,13 +1,16 @@
 //! Calls that read resources, as versioned objects or as REST dictionaries.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
+use uuid::Uuid;
 
 use crate::{
     msgs::{
         Version,
         dhcp::{GetDhcpPort, GetNetworks, GetPorts},
         l2::{GetNetworkDetails, GetPortsByVnicTypeAndHost},
-        resources::{BulkPull, Primitive, Pull},
+        resources::{BulkPull, GetPortIds, Primitive, Pull},
     },
     server::{
         Context, Error, Result,
@@ -38,6 +41,20 @@ fn pull_any(cx: &Context, kind: &str, version: Option<Version>, filters: &Object
         _ => return Err(Error::bad_request("InvalidResourceTypeClass", format!("Invalid resource type {kind:?}"))),
     };
     pull(cx, version, filters)
+}
+
+/// Reads only the index.
+pub(crate) fn get_port_ids(cx: &Context, call: &GetPortIds) -> Result<Vec<Uuid>> {
+    let mut found = None::<BTreeSet<String>>;
+    for (field, values) in &call.filters {
+        let mut keys = <Port as Versioned>::INDEXED.iter().chain(&[("device_owner", "device_owner")]);
+        let (_, key) = keys
+            .find(|(name, _)| name == field)
+            .ok_or_else(|| Error::invalid(format!("ports cannot be listed by {field:?}")))?;
+        let ids = cx.find_ids::<Port>(key, items(values).iter().filter_map(Value::as_str))?.into_iter();
+        found = Some(ids.filter(|id| found.as_ref().is_none_or(|found| found.contains(id))).collect());
+    }
+    Ok(found.into_iter().flatten().filter_map(|id| id.parse().ok()).collect())
 }
 
 pub(crate) fn get_ports(cx: &Context, call: &GetPorts) -> Result<Vec<Value>> {

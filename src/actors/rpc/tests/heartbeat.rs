@@ -8,7 +8,7 @@ use super::*;
 use crate::{
     actors::rpc::{Heartbeat, tree},
     msgs::{
-        agent::{AgentState, AgentStatus, ReportState},
+        agent::{AgentState, AgentStatus, ReportAnswer, ReportState},
         topics,
     },
 };
@@ -30,7 +30,10 @@ impl Rig {
         let (answering, noting) = (answer.clone(), reports.clone());
         let server = Endpoint::new(topics::REPORTS).on(move |report: ReportState| {
             noting.borrow_mut().push(report.agent_state.agent_state);
-            std::future::ready(Ok(answering.get().inspect(|_| answering.set(Some(AgentStatus::Alive)))))
+            std::future::ready(Ok(answering
+                .get()
+                .inspect(|_| answering.set(Some(AgentStatus::Alive)))
+                .map(ReportAnswer::Stock)))
         });
         let (state, bus, agent) = (watch::Sender::new(None), cloud.transport.agent_bus("ovs"), Observer::new());
         let heartbeat = Heartbeat::new(&bus, &cloud.settings, state.subscribe());

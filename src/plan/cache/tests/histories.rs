@@ -98,6 +98,7 @@ impl World {
                 assert!(old.port.revision <= new.port.revision, "{key:?} went back");
             }
         }
+        assert_eq!(self.host.restored, 0, "it took the order of messages for a restore");
         assert!(self.deletions_heard.iter().all(|id| !self.host.held.contains_key(id)));
     }
 
@@ -167,7 +168,15 @@ impl World {
     fn assert_like_fresh(&self) {
         let wanted = (0..PORTS).filter(|&number| self.host.wants.contains_key(&Query::port(port_id(number))));
         let fresh = self.server.host_with(wanted);
-        assert_eq!(views(&self.host), views(&fresh));
+        let plain = |mut views: BTreeMap<Key, View>| {
+            for view in views.values_mut() {
+                if let View::Port(Lookup::Confirmed(known)) = view {
+                    known.rolled_back = false;
+                }
+            }
+            views
+        };
+        assert_eq!(plain(views(&self.host)), views(&fresh));
         assert_eq!(self.host.size(), fresh.size());
     }
 }
@@ -183,6 +192,26 @@ proptest! {
     fn f37_any_order_of_messages_converges_with_no_further_pull(mut history in history()) {
         history.retain(|step| !matches!(step, Step::LosePush(_)));
         let mut world = World::after(history);
+        world.drain();
+        world.assert_like_fresh();
+    }
+
+    #[test]
+    fn one_pull_makes_up_for_a_restore(before in history(), lost in history(), after in history(), told: bool) {
+        let mut world = World::after(before);
+        let backup = (world.server.0.clone(), world.deleted.clone(), world.clock);
+        lost.into_iter().for_each(|step| world.checked(step));
+        // With the clock, so that revisions repeat with other contents.
+        (world.server.0, world.deleted, world.clock) = backup;
+        world.pushes.clear();
+        if told {
+            world.host.count_restores(1);
+            after.into_iter().filter(|step| !matches!(step, Step::LosePush(_))).for_each(|step| world.take(step));
+        } else {
+            after.into_iter().for_each(|step| world.take(step));
+            world.pushes.clear();
+            world.host.pull_all(u64::MAX);
+        }
         world.drain();
         world.assert_like_fresh();
     }

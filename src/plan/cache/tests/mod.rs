@@ -3,6 +3,8 @@ mod histories;
 mod objects;
 mod overlay;
 mod reports;
+mod restores;
+mod sizes;
 mod vips;
 
 use std::sync::Arc;
@@ -92,6 +94,17 @@ fn host() -> HostState {
     })
 }
 
+impl HostState {
+    fn next_pull(&mut self) -> Option<Ticket> {
+        self.next_pull_among(|_| true)
+    }
+
+    fn answered(&mut self, ticket: Ticket, answer: Vec<Received>) {
+        self.take_part(&ticket, &answer);
+        self.finish_pull(ticket, &answer);
+    }
+}
+
 /// The truth: one network, groups 0 to 2, hosts 1 to 3, and whatever is added.
 struct Server(BTreeMap<Id, Item>);
 
@@ -153,4 +166,8 @@ fn hold_back(server: &Server, host: &mut HostState, ask: Ask) -> (Ticket, Vec<Re
 
 fn revision(host: &HostState, port: u8) -> Option<u64> {
     host.port(port_id(port)).known().map(|known| known.port.revision)
+}
+
+fn members(host: &HostState, group: u8) -> Vec<PortId> {
+    host.members(group_id(group)).known().unwrap().into_keys().collect()
 }

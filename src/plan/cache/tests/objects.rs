@@ -1,10 +1,6 @@
 use super::*;
 use crate::msgs::resources::ResourceType;
 
-fn members(host: &HostState, group: u8) -> Vec<PortId> {
-    host.members(group_id(group)).known().unwrap().into_keys().collect()
-}
-
 #[test]
 fn f37_the_highest_revision_wins() {
     let mut host = Server::with([port(1, 5, HERE, &[])]).host_with([1]);
@@ -16,10 +12,11 @@ fn f37_the_highest_revision_wins() {
 fn f37_nothing_deleted_comes_back() {
     let server = Server::with([port(1, 5, HERE, &[])]);
     let mut host = server.host_with([1]);
+    host.pull_all(2);
+    let (ticket, answer) = hold_back(&server, &mut host, Ask::Port);
     host.deleted(ResourceType::Port, port_id(1).0);
     host.pushed(port(1, 6, HERE, &[]));
-    host.pull_all(2);
-    server.serve(&mut host);
+    host.answered(ticket, answer);
     assert_eq!((host.port(port_id(1)), host.size()), (Lookup::Absent, 0));
 }
 

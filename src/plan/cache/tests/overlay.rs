@@ -102,3 +102,27 @@ fn a_slow_tunnel_sync_undoes_no_cast() {
     deliver(&mut host, ticket, answer);
     assert_eq!(host.tunnels(), Lookup::Confirmed([3, 5].map(|host| (TunnelType::Vxlan, endpoint(host))).into()));
 }
+
+#[test]
+fn entries_whose_removal_was_missed_do_not_outlast_a_new_owner_of_their_addresses() {
+    let mut host = Server::with([port(1, 1, HERE, &[])]).host_with([1]);
+    host.add_fdb_entries(entries(2, true, &[2, 3]));
+    let heir = |number, edit: fn(&mut Port)| {
+        let Item::Port(mut heir) = port(number, 1, HERE, &[]) else { unreachable!() };
+        edit(Arc::make_mut(&mut heir));
+        Item::Port(heir)
+    };
+    host.pushed(heir(4, |heir| heir.fixed_ips = vec![address(2)]));
+    host.pushed(heir(5, |heir| heir.mac = mac(3)));
+    let Forwarding { unicast, arp, .. } = host.forwarding(NETWORK);
+    assert_eq!((arp.get(&address(2)), unicast.get(&mac(3))), (None, None));
+    assert!(host.take_changes().contains(&Key::Forwarding(NETWORK)));
+}
+
+#[test]
+fn a_late_push_costs_no_entry_for_good() {
+    let mut host = Server::with([port(1, 1, HERE, &[])]).host_with([1]);
+    host.add_fdb_entries(entries(3, true, &[2]));
+    [port(2, 1, 2, &[]), port(2, 2, 3, &[]), port(2, 1, 2, &[])].into_iter().for_each(|item| host.pushed(item));
+    assert_eq!(host.forwarding(NETWORK), table(&[3], &[(2, 3)]));
+}

@@ -1,0 +1,75 @@
+//! Watches for a restore of the database, and tells agents how far the database has come.
+//!
+//! A server that ran through the restore finds the database behind its own memory. One that starts afterwards announces
+//! what it finds, and the agents that have heard more say so in a report.
+
+use std::{sync::Arc, time::Duration};
+
+use isospin_supervision::{Child, Life};
+use tokio::time::sleep;
+
+use super::store::Database;
+use crate::{
+    bus::Bus,
+    msgs::{
+        Target,
+        history::{History, HistoryUpdate},
+        topics,
+    },
+    server::{
+        Error, Result, Server,
+        notify::history::{self, OUTBOX_LOCK, Observer},
+    },
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) -> Child {
+    let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
+    Child::task("history", move |life| run(database.clone(), bus.clone(), observer.clone(), life))
+}
+
+async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
+    database.server(&life).await;
+    let (mut announced, mut reported) = (None, History::default());
+    loop {
+        let (looking, claimed) = (observer.clone(), reported.clone());
+        let outcome = match database.run(move |server| look(server, &looking, &claimed)).await {
+            Ok(history) => {
+                // Judged at the next look, by when a batch that was on its way has been counted.
+                reported = observer.take_reported();
+                announce(&bus, history, announced).await
+            }
+            Err(error) => Err(error),
+        };
+        match &outcome {
+            Ok(_) => life.ready(),
+            Err(error) => life.waiting(format_args!("the database and the broker: {}", error.message)),
+        }
+        // The database may return from an outage restored.
+        announced = outcome.ok();
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn look(server: &Server, observer: &Observer, reported: &History) -> Result<History> {
+    let seen = observer.seen();
+    let mut history = server.store.read(history::stored)?;
+    if history.lacks(&seen) || history.lacks(reported) {
+        history = server.store.write(|tx| -> Result<_> {
+            tx.lock_name(OUTBOX_LOCK)?;
+            observer.check(tx, reported)
+        })?;
+    }
+    observer.saw(&history);
+    Ok(history)
+}
+
+/// Answers with the epoch that agents have been told of.
+async fn announce(bus: &Bus, history: History, announced: Option<u64>) -> Result<u64> {
+    let epoch = history.epoch;
+    if announced != Some(epoch) {
+        bus.cast(&Target::fanout(topics::HISTORY), &HistoryUpdate { history }).await.map_err(Error::internal)?;
+    }
+    Ok(epoch)
+}

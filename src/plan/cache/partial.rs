@@ -1,0 +1,47 @@
+//! Doing without the list of a group's members, which a stock server cannot send beyond the broker's limit on messages.
+//!
+//! The members that are known anyway, from the disk copy, from pushes or as ports of this host, are checked by their ids
+//! and stand for the group. That admits nobody who is not a member, and lets every port go on.
+
+use std::collections::BTreeSet;
+
+use isospin_model::{PortId, SecurityGroupId};
+use uuid::Uuid;
+
+use super::{Ask, HostState, Knowledge, Query, Received, Ticket};
+
+impl HostState {
+    /// Whether the disk copy had the group's members, and the server has said nothing of them since.
+    pub(crate) fn remembers_members(&self, group: SecurityGroupId) -> bool {
+        self.knowledge(Query(Ask::Members, group.0)) == Knowledge::Remembered
+    }
+
+    /// The members to ask for by id. The ticket is for [`known_members_checked`](Self::known_members_checked) alone.
+    pub(crate) fn check_known_members(&mut self, group: SecurityGroupId) -> (Ticket, Vec<Uuid>) {
+        let members = self.answers.get(&Query(Ask::Members, group.0)).map(|(_, port)| port).collect();
+        (Ticket { ask: Ask::Members, ids: vec![group.0], failures: 0, started: self.tick() }, members)
+    }
+
+    /// `answer` has been through [`take_part`](Self::take_part).
+    pub(crate) fn known_members_checked(&mut self, ticket: &Ticket, answer: &[Received]) {
+        for query in ticket.queries() {
+            // One that has arrived since was not asked for.
+            self.conclude(query, ticket.started, answer, |held| held.arrived, Knowledge::Partial);
+        }
+    }
+
+    /// The groups of which only some members are known.
+    pub(crate) fn partial_groups(&self) -> BTreeSet<SecurityGroupId> {
+        let partial = self.wants.iter().filter(|(_, want)| want.knowledge == Knowledge::Partial);
+        partial.map(|(query, _)| SecurityGroupId(query.1)).collect()
+    }
+
+    /// Those that the port's rules name.
+    pub(crate) fn partial_groups_of(&self, port: PortId) -> BTreeSet<SecurityGroupId> {
+        let own = self.port(port).known().map(|known| known.port.security_groups.clone()).unwrap_or_default();
+        let rules = BTreeSet::from_iter(own.iter().flat_map(|group| self.answers.get(&Query(Ask::Rules, group.0))));
+        let mut groups = self.partial_groups();
+        groups.retain(|group| self.reasons.get(&Query(Ask::Members, group.0)).any(|rule| rules.contains(&rule)));
+        groups
+    }
+}

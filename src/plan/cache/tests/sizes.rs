@@ -1,0 +1,51 @@
+use super::*;
+
+fn listings(host: &mut HostState, server: &Server, fails: Option<u8>) -> Vec<usize> {
+    let mut sizes = Vec::new();
+    let mut failed = None;
+    while let Some(ticket) = host.next_pull() {
+        sizes.extend((ticket.ask == Ask::Members).then_some(ticket.ids.len()));
+        if ticket.ask == Ask::Members && fails.is_some_and(|group| ticket.ids.contains(&group_id(group).0)) {
+            failed = Some(ticket);
+        } else {
+            let answer = server.answer(&ticket);
+            deliver(host, ticket, answer);
+        }
+    }
+    failed.into_iter().for_each(|ticket| host.pull_failed(ticket));
+    sizes
+}
+
+#[test]
+fn only_groups_that_are_known_to_be_small_share_a_call() {
+    let server = Server::with([port(1, 1, HERE, &[0]), rule(1, 0, 0), rule(2, 0, 1), rule(3, 0, 2)]);
+    let mut host = host();
+    host.plug(port_id(1));
+    host.pull_all(1);
+    assert_eq!(listings(&mut host, &server, Some(1)), [1, 1, 1]);
+    host.pull_all(2);
+    assert_eq!(listings(&mut host, &server, None), [2, 1]);
+}
+
+#[test]
+fn remembered_members_stand_for_a_group_that_cannot_be_listed_once_they_are_checked() {
+    let local = || [port(1, 1, HERE, &[0]), rule(1, 0, 1), port(2, 1, 2, &[1])].into_iter();
+    let saved = Server::with(local().chain([port(3, 1, 2, &[1]), port(4, 1, 2, &[1])])).host_with([1]).save();
+    let server = Server::with(local().chain([port(3, 2, 2, &[]), port(5, 1, 2, &[1])]));
+    let mut host = host();
+    host.recall(saved);
+    host.plug(port_id(1));
+    host.pull_all(1);
+    listings(&mut host, &server, Some(1));
+    assert!(host.remembers_members(group_id(1)));
+
+    let (ticket, ids) = host.check_known_members(group_id(1));
+    let answer = server.answer(&Ticket { ask: Ask::Port, ids, failures: 0, started: 0 });
+    host.take_part(&ticket, &answer);
+    host.known_members_checked(&ticket, &answer);
+    assert!(matches!(host.members(group_id(1)), Lookup::Confirmed(_)));
+    assert_eq!((members(&host, 1), host.partial_groups_of(port_id(1))), (vec![port_id(2)], [group_id(1)].into()));
+
+    server.serve(&mut host);
+    assert_eq!((members(&host, 1), host.partial_groups()), (vec![port_id(2), port_id(5)], [].into()));
+}

@@ -1,0 +1,72 @@
+//! The server's history, and restores of its database.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use super::{
+    cloud::Cloud,
+    objects::{Number, Port, Rule},
+};
+use crate::msgs::{
+    Target,
+    agent::{AgentStatus, ReportAnswer, ReportState},
+    history::{History, HistoryUpdate},
+    topics,
+};
+
+#[derive(Clone, Default)]
+pub(super) struct Backup {
+    ports: BTreeMap<Number, Port>,
+    rules: BTreeMap<Number, Rule>,
+    endpoints: BTreeMap<Number, Ipv4Addr>,
+    history: History,
+}
+
+impl Cloud {
+    pub(super) fn back_up(&mut self) {
+        let Self { ports, rules, endpoints, history, .. } = self;
+        self.backup = Backup {
+            ports: ports.clone(),
+            rules: rules.clone(),
+            endpoints: endpoints.clone(),
+            history: history.clone(),
+        };
+    }
+
+    /// A server that keeps running notices by itself. One that is `restarted` has to hear of it from an agent.
+    pub(super) fn restore(&mut self, restarted: bool) {
+        let remembered = self.history.clone();
+        Backup { ports: self.ports, rules: self.rules, endpoints: self.endpoints, history: self.history } =
+            self.backup.clone();
+        if restarted {
+            self.clock += 1;
+            self.announce_history();
+        } else {
+            self.check_history(&remembered);
+        }
+    }
+
+    /// Counts and stamps the casts of the change that is about to be made.
+    pub(super) fn begin_batch(&mut self) {
+        let stamp = self.history.next_stamp(&format!("{:04}", self.clock));
+        self.history.merge(&stamp);
+        self.broker.set_stamp(&stamp);
+    }
+
+    pub(super) fn take_report(&mut self, report: &ReportState) -> Option<ReportAnswer> {
+        self.check_history(report.agent_state.history.as_ref()?);
+        Some(ReportAnswer::Isospin { status: AgentStatus::Alive, history: self.history.clone() })
+    }
+
+    fn check_history(&mut self, heard: &History) {
+        if self.history.lacks(heard) {
+            self.clock += 1;
+            self.history = History { epoch: self.clock, ..History::default() };
+            self.announce_history();
+        }
+    }
+
+    fn announce_history(&self) {
+        self.broker.set_stamp(&self.history);
+        self.broker.cast(Target::fanout(topics::HISTORY), &HistoryUpdate { history: self.history.clone() }, false);
+    }
+}

@@ -1,0 +1,99 @@
+//! Under a stock server, whose list of a large group's members never arrives.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::Duration,
+};
+
+use isospin_oslo::messaging::{Reply, Request};
+use serde_json::value::to_raw_value;
+use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_local, time::sleep};
+
+use crate::{
+    host::imaginary,
+    msgs::{
+        Method,
+        agent::{AgentStatus, ReportState},
+        resources::ResourceType,
+    },
+    simulation::{
+        broker::{Call, FaultyBroker},
+        cloud::Cloud,
+        host::{self, Host, tap},
+        objects::{self, Number, Port, Rule, Traffic, VLAN_NETWORK},
+        oracle::{HERE, Misdelivery, Oracle},
+        simulate,
+    },
+};
+
+const LARGE: Number = 1;
+
+async fn serve(mut queue: UnboundedReceiver<Call>, cloud: Rc<RefCell<Cloud>>, is_large: Rc<Cell<bool>>) {
+    while let Some(call) = queue.recv().await {
+        let request = Request::decode(&call.body).unwrap();
+        if let Some(caller) = request.reply_to.as_ref().filter(|_| request.method == ReportState::NAME) {
+            let outcome = Ok(to_raw_value(&AgentStatus::Alive).ok());
+            let reply = Reply { msg_id: caller.msg_id.clone(), outcome, ending: true };
+            cloud.borrow().broker.reply(&caller.queue, reply.encode());
+        } else if !(is_large.get() && request.args.get().contains("security_group_ids")) {
+            cloud.borrow_mut().answer(&request);
+        }
+    }
+}
+
+fn port(host: Number, group: Number) -> Option<Port> {
+    let groups = Some([group].into());
+    Some(Port { network: VLAN_NETWORK, host, enabled: true, groups, address: 0, active: host != HERE, revision: 0 })
+}
+
+#[test]
+fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() {
+    simulate(0, async || {
+        let (broker, queue) = FaultyBroker::new(false);
+        let (cloud, is_large) = (Rc::new(RefCell::new(Cloud::new(&broker))), Rc::new(Cell::new(false)));
+        spawn_local(serve(queue, cloud.clone(), is_large.clone()));
+        let mut host = Host::new(host::settings(HERE, "").unwrap());
+        host::connect([&host]);
+        let boot = |host: &Host, number| {
+            cloud.borrow_mut().set_port(number, port(HERE, 0));
+            host.switch.set_device(&tap(number), true);
+            host.plug([number]);
+        };
+        let misdeliveries = |host: &Host, plugged: &[Number]| {
+            let oracle = Oracle::at_rest(&cloud.borrow(), plugged.iter().copied());
+            Vec::from_iter(oracle.probes().into_iter().filter_map(|probe| oracle.judge(&host.switch, probe)))
+        };
+        cloud.borrow_mut().endpoints.insert(2, [198, 18, 1, 2].into());
+        let allows = Traffic::Ingress { tcp_port: 22, from_group: Some(LARGE) };
+        cloud.borrow_mut().add_rule(1, Rule { group: 0, allows });
+        [2, 3].into_iter().for_each(|member| cloud.borrow_mut().set_port(member, port(2, LARGE)));
+        boot(&host, 1);
+        host.start_agent(&broker).unwrap();
+        sleep(Duration::from_secs(5)).await;
+
+        host.end_agent(&broker, true).await;
+        is_large.set(true);
+        cloud.borrow_mut().edit_port(3, |port| port.groups = Some([2].into()));
+        boot(&host, 4);
+        host.start_agent(&broker).unwrap();
+        sleep(Duration::from_secs(10)).await;
+        assert!(cloud.borrow().ports[&4].active && misdeliveries(&host, &[1, 4]).is_empty());
+        let unwell = Vec::from_iter(host.observer.unwell().iter().map(|actor| format!("{:?}", actor.waiting_for)));
+        let group = objects::id(ResourceType::SecurityGroup, LARGE).to_string();
+        assert!(unwell.len() == 1 && unwell[0].contains(&group), "{unwell:?}");
+
+        // With no copy on disk, the members are unknown and so are kept out.
+        host.end_agent(&broker, true).await;
+        imaginary::with_files(|files| files.clear());
+        boot(&host, 5);
+        host.start_agent(&broker).unwrap();
+        sleep(Duration::from_secs(120)).await;
+        assert!(cloud.borrow().ports[&5].active);
+        assert!(misdeliveries(&host, &[1, 4, 5]).iter().all(|it| matches!(it, Misdelivery::Lost(_))));
+
+        is_large.set(false);
+        sleep(Duration::from_secs(300)).await;
+        assert!(misdeliveries(&host, &[1, 4, 5]).is_empty() && host.observer.unwell().is_empty());
+    });
+}

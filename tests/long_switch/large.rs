@@ -1,0 +1,62 @@
+//! A security group and a network of more ports than one message holds.
+
+use std::time::{Duration, Instant};
+
+use isospin_lab::{Lab, Result, Role, json, wait_within};
+
+use crate::support::ISOSPIN;
+
+const PER_REQUEST: usize = 500;
+/// Bounds a hang, also of an unoptimized build.
+const PATIENCE: Duration = Duration::from_secs(1200);
+
+/// `ISOSPIN_LARGE_PORTS` sets the size.
+#[test]
+fn agents_restart_beside_a_group_and_a_network_of_50_000_ports() -> Result<()> {
+    let size: usize = std::env::var("ISOSPIN_LARGE_PORTS").map_or(Ok(50_000), |size| size.parse())?;
+    let lab = Lab::cloud(ISOSPIN, 2).distributed(&[1]).up()?;
+    let (api, node) = (lab.api(), lab.node(1));
+    let (large, small) = (api.network("198.19.0.0/16")?, api.network("198.18.200.0/24")?);
+    let router = api.create("routers", json!({}))?;
+    api.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": large["subnets"][0]}))?;
+    let (near, far) = (lab.boot(1, &large)?, lab.boot(2, &large)?);
+    let group = api.create("security-groups", json!({"name": "neighbour"}))?;
+    near.ping(far.ip())?;
+
+    // They get the default group, which admits its own members.
+    let roles = [Role::Ovs, Role::Dhcp, Role::L3];
+    roles.iter().try_for_each(|&role| node.role(role).stop())?;
+    let mut last = Vec::new();
+    for _ in 0..size.div_ceil(PER_REQUEST) {
+        last = api.create_all("ports", vec![json!({"network_id": large.id()}); PER_REQUEST])?;
+    }
+    let (ping, started) = (near.stream_ping(far.ip())?, Instant::now());
+    roles.iter().try_for_each(|&role| node.role(role).start())?;
+    roles.iter().try_for_each(|&role| lab.wait_alive(node, role))?;
+
+    let neighbour = lab.plug(1, &api.port_with(&small, json!({"security_groups": [group.id()]}))?)?;
+    let member = lab.plug(1, &last[0])?;
+    for guest in [&neighbour, &member] {
+        wait_within(PATIENCE, "the port is ACTIVE", || {
+            Ok((api.show(guest.port())?["status"] == "ACTIVE").then_some(()))
+        })?;
+        println!("{} is ACTIVE after {:?}", guest.ip(), started.elapsed());
+        guest.dhcp()?;
+    }
+    member.ping(near.ip())?;
+    member.ping(far.ip())?;
+    ping.wait_flowing()?;
+
+    let address = last[1].ip().to_string();
+    wait_within(PATIENCE, "the firewall and the router know a far member", || {
+        let is_admitted = node.ofctl(format!("dump-flows br-int ip,nw_src={address}"))?.contains("conjunction");
+        let neighbours = node.netns(&format!("qrouter-{}", router.id())).sh(format!("ip neighbour show {address}"))?;
+        Ok((is_admitted && !neighbours.is_empty()).then_some(()))
+    })?;
+    wait_within(PATIENCE, "verify finds no difference", || node.isospin(&["verify"]).map(Some))?;
+    for role in roles {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", node.role(role).pid()?.id()))?;
+        println!("{role}: {}", status.lines().find(|line| line.starts_with("VmHWM")).unwrap_or_default());
+    }
+    Ok(())
+}
