@@ -1,6 +1,6 @@
 //! What the broker refuses holds up nothing else, and is made good.
 
-use isospin_lab::{Database, Lab, Resource, Result, Role, Value, eventually, json};
+use isospin_lab::{Database, Lab, Resource, Result, Role, Value, eventually, json, wait_for};
 
 use crate::{
     operator::Operator,
@@ -16,6 +16,7 @@ fn refused_and_repeated_messages_do_no_harm() -> Result<()> {
     let operator = Operator::connect(&lab)?;
     operator.record(RULES)?;
     rejected_casts_are_repeated_if_they_are_still_true(&lab, &pair, &rule, &operator)?;
+    outdated_endpoints_and_neighbours_are_not_repeated(&lab, &pair, &operator)?;
     oversized_rows_drain(&lab, &operator)?;
     a_repeated_call_takes_effect_once(&operator)
 }
@@ -53,6 +54,41 @@ fn rejected_casts_are_repeated_if_they_are_still_true(
     eventually("nothing is left", || Ok(!shown(lab)?.contains("waiting")))?;
     while let Some(push) = operator.take()? {
         assert_eq!(push["args"]["event_type"], "deleted", "a deleted rule was pushed again");
+    }
+    Ok(())
+}
+
+fn outdated_endpoints_and_neighbours_are_not_repeated(lab: &Lab, pair: &Pair, operator: &Operator) -> Result<()> {
+    let tunnel = |address| json!({"tunnel_type": "vxlan", "tunnel_ip": address});
+    let neighbour = |mac: &Value| {
+        let mut entry = pair.a.port()["fixed_ips"][0].clone();
+        entry["mac_address"] = mac.clone();
+        json!({"payload": {"router_id": pair.network.id(), "arp_table": entry}})
+    };
+    let (own, other) = (&pair.a.port()["mac_address"], &pair.b.port()["mac_address"]);
+    let outdated = [
+        ("tunnel_delete", tunnel("198.18.1.11")),
+        ("tunnel_update", tunnel("198.18.1.99")),
+        ("del_arp_entry", neighbour(own)),
+        ("add_arp_entry", neighbour(other)),
+    ];
+    let still_true = [
+        ("tunnel_update", tunnel("198.18.1.11")),
+        ("tunnel_delete", tunnel("198.18.1.99")),
+        ("add_arp_entry", neighbour(own)),
+    ];
+    let rows = outdated.iter().chain(&still_true).map(|(method, args)| {
+        let target = json!({"fanout": {"topic": RULES}});
+        let notification = json!({"target": target, "method": method, "version": "1.0", "args": args});
+        let row =
+            json!({"target": target, "method": method, "reason": "", "queue": "bus/", "notification": notification});
+        format!("('refused/test', '{row}')")
+    });
+    let rows = Vec::from_iter(rows).join(",");
+    lab.sql("neutron", &format!("INSERT INTO isospin_outbox (queue, payload) VALUES {rows}"))?;
+    for (method, args) in still_true {
+        let cast = wait_for(method, || Ok(operator.take()?.filter(|cast| cast["method"] != "push")))?;
+        assert_eq!((&cast["method"], &cast["args"]), (&json!(method), &args));
     }
     Ok(())
 }

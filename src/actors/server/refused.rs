@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use isospin_supervision::{Child, Life};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::store::Database;
@@ -22,6 +22,8 @@ const ROUND: Duration = Duration::from_secs(2);
 /// With more than this set aside for one target, its agents are made to pull instead.
 const MOST_KEPT: usize = 16_384;
 const REPEATED_PER_ROUND: usize = 1024;
+/// Checking a message may mean reading a whole network, and the other targets wait meanwhile.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
 const REPEATED_PER_TRANSACTION: usize = 16;
 
 pub(crate) fn child(database: &Database) -> Child {
@@ -51,7 +53,9 @@ async fn round(database: &Database, newest: &BTreeMap<String, i64>, life: &Life)
         let Some(&last) = seqs.last() else { continue };
         // Nothing has come back since the last try, so the target takes messages again.
         let count = if newest.get(&queue).is_some_and(|&known| last <= known) { REPEATED_PER_ROUND } else { 1 };
-        for start in (0..count.min(seqs.len())).step_by(REPEATED_PER_TRANSACTION) {
+        let turn_ends = Instant::now() + LONGEST_TURN;
+        let starts = (0..count.min(seqs.len())).step_by(REPEATED_PER_TRANSACTION);
+        for start in starts.take_while(|_| Instant::now() < turn_ends) {
             let (all, tried) = (seqs.clone(), start..(start + REPEATED_PER_TRANSACTION).min(count).min(seqs.len()));
             let Some(outcome) = database.write(move |cx| make_good(cx, &all[tried.clone()], &all)).await? else {
                 continue;

@@ -62,6 +62,21 @@ fn survivors(cx: &Context, changes: &[Change<Port>], gone: &Entries) -> Result<E
     Ok(survivors)
 }
 
+/// The MACs that the address has now. The ports that give them cannot change before this transaction ends.
+pub(crate) fn macs_at(cx: &Context, subnet: SubnetId, address: IpAddr) -> Result<BTreeSet<Mac>> {
+    let Some(network) = cx.get::<Subnet>(subnet)?.map(|subnet| subnet.network_id) else { return Ok(BTreeSet::new()) };
+    let macs_of = |port: Option<&Port>| -> Result<Vec<Mac>> {
+        Ok(entries(cx, port)?.into_iter().filter(|it| (it.0, it.1) == (subnet, address)).map(|it| it.2).collect())
+    };
+    let mut macs = BTreeSet::new();
+    for port in cx.find::<Port>("network_id", network)? {
+        if !macs_of(Some(&port))?.is_empty() {
+            macs.extend(macs_of(cx.lock_shared::<Port>(port.id)?.as_ref())?);
+        }
+    }
+    Ok(macs)
+}
+
 pub(crate) fn follow_ports(cx: &Context, changes: &[Change<Port>]) -> Result<()> {
     let (mut gone, mut new) = (Entries::new(), Entries::new());
     for change in changes {
@@ -86,14 +101,15 @@ pub(crate) fn follow_ports(cx: &Context, changes: &[Change<Port>]) -> Result<()>
     let payloads = |entries: Entries| {
         entries.into_iter().flat_map(|(subnet_id, ip_address, mac_address)| {
             let arp_table = ArpEntry { ip_address, mac_address, subnet_id };
-            routers_of(subnet_id).map(move |router| ArpChange { router_id: router.id, arp_table })
+            routers_of(subnet_id)
+                .map(move |router| (&router.meta.project_id, ArpChange { router_id: router.id, arp_table }))
         })
     };
-    for payload in payloads(gone) {
-        notify::cast(cx, Target::fanout(L3_AGENT), &DelArpEntry { payload })?;
+    for (project, payload) in payloads(gone) {
+        notify::cast_for(cx, &format!("{project}/arp"), Target::fanout(L3_AGENT), &DelArpEntry { payload })?;
     }
-    for payload in payloads(new) {
-        notify::cast(cx, Target::fanout(L3_AGENT), &AddArpEntry { payload })?;
+    for (project, payload) in payloads(new) {
+        notify::cast_for(cx, &format!("{project}/arp"), Target::fanout(L3_AGENT), &AddArpEntry { payload })?;
     }
     Ok(())
 }

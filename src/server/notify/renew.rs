@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use isospin_model::NetworkId;
+use isospin_model::{Mac, NetworkId};
 use serde::Serialize;
 use serde_json::{
     Map, Value, json,
@@ -15,18 +15,18 @@ use serde_json::{
 use crate::{
     msgs::{
         Method, Notification, Target,
-        agent::ReportAgentResourceVersions,
+        agent::{AgentUpdated, ReportAgentResourceVersions},
         dhcp::NetworkDeleteEnd,
         dvr::DvrMacAddressUpdate,
         l2::{
             AddFdbEntries, FdbEntry, NetworkDelete, NetworkUpdate, PortDelete, PortUpdate, RemoveFdbEntries,
             SecurityGroupsMemberUpdated, SecurityGroupsRuleUpdated, TunnelDelete, TunnelUpdate, UpdateFdbEntries,
         },
-        l3::RouterDeleted,
+        l3::{AddArpEntry, DelArpEntry, RouterDeleted},
         objects::id_of,
         resources::{BulkPull, Event, Push},
     },
-    server::{Context, Error, Result, ml2, rpc},
+    server::{Context, Error, Result, l3::neighbours, ml2, rpc},
 };
 
 pub(super) enum Renewal {
@@ -74,14 +74,21 @@ pub(super) fn renew(cx: &Context, old: &Notification) -> Result<Renewal> {
             let TunnelUpdate { tunnel_ip, tunnel_type } = read(old)?;
             unchanged(ml2::is_endpoint(cx, tunnel_type, tunnel_ip)? == (old.method == TunnelUpdate::NAME))
         }
-        DvrMacAddressUpdate::NAME => cast_if(true, &DvrMacAddressUpdate { dvr_macs: cx.all()? })?,
+        DvrMacAddressUpdate::NAME => cast_if(true, &rpc::dvr::present_macs(cx)?)?,
+        AddArpEntry::NAME | DelArpEntry::NAME => {
+            let entry = read::<AddArpEntry>(old)?.payload.arp_table;
+            let macs = neighbours::macs_at(cx, entry.subnet_id, entry.ip_address)?;
+            // A stock agent removes an address's entry whatever MAC it is told.
+            unchanged(if old.method == AddArpEntry::NAME { macs.contains(&entry.mac_address) } else { macs.is_empty() })
+        }
         // Servers share the versions through the database.
         ReportAgentResourceVersions::NAME => Renewal::Obsolete,
         // A deletion is final. Sent to one host, this one means only that the network has moved.
         NetworkDeleteEnd::NAME if matches!(old.target, Target::Fanout { .. }) => unchanged(true),
         NetworkDelete::NAME | PortDelete::NAME | RouterDeleted::NAME => unchanged(true),
         // On these an agent asks the server.
-        NetworkUpdate::NAME
+        AgentUpdated::NAME
+        | NetworkUpdate::NAME
         | PortUpdate::NAME
         | SecurityGroupsRuleUpdated::NAME
         | SecurityGroupsMemberUpdated::NAME => unchanged(true),
@@ -114,7 +121,7 @@ fn present_objects(cx: &Context, Push { resource_list, event_type }: Push) -> Re
 /// A network's forwarding entries, as they are until the transaction ends.
 struct Table {
     entries: BTreeSet<(IpAddr, FdbEntry)>,
-    macs: BTreeSet<isospin_model::Mac>,
+    macs: BTreeSet<Mac>,
     addresses: BTreeSet<IpAddr>,
 }
 

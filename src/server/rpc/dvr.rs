@@ -57,8 +57,14 @@ pub(crate) fn get_dvr_mac_address_list(cx: &Context, _: &GetDvrMacAddressList) -
     Ok(cx.all()?)
 }
 
+/// Any change to them is announced after this transaction's messages.
+pub(crate) fn present_macs(cx: &Context) -> Result<DvrMacAddressUpdate> {
+    cx.lock_name(MACS_LOCK)?;
+    Ok(DvrMacAddressUpdate { dvr_macs: cx.all()? })
+}
+
 fn announce_macs(cx: &Context) -> Result<()> {
-    notify::cast(cx, Target::fanout(topics::DVR_UPDATE), &DvrMacAddressUpdate { dvr_macs: cx.all()? })
+    notify::cast(cx, Target::fanout(topics::DVR_UPDATE), &present_macs(cx)?)
 }
 
 /// Withdraws a host's MAC when its last agent has been deleted.
