@@ -16,7 +16,7 @@ use super::{
     },
     scheduling::{Assignment, pending::Pending},
 };
-use crate::msgs::dvr::DvrMac;
+use crate::msgs::{dvr::DvrMac, history::History};
 
 pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<AddressGroup>(),
@@ -27,6 +27,7 @@ pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<DvrMac>(),
     Kind::of::<Endpoint>(),
     Kind::of::<FloatingIp>(),
+    Kind::of::<History>(),
     Kind::of::<InUse>(),
     Kind::of::<Lease>(),
     Kind::of::<Network>(),
