@@ -24,6 +24,20 @@ fn a_port_goes_from_binding_through_both_reports_to_another_host() -> Result<()>
     let stale = json!({"agent_state": {"agent_state": {"agent_type": "t", "host": "h", "binary": "b", "topic": "t"}}, "time": "2001-01-01T00:00:00.000000"});
     assert_eq!(agents.call("report_state", stale)?, Value::Null);
     assert_eq!(lab.api().list("agents?alive=true")?.len(), 3);
+    a_port_that_cannot_be_recorded_spares_its_list(&lab, &agents, &network)
+}
+
+fn a_port_that_cannot_be_recorded_spares_its_list(lab: &Lab, agents: &Agents, network: &Resource) -> Result<()> {
+    let [first, damaged, last] = [(); 3].map(|()| port_on(lab, network, "host1").unwrap());
+    let script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute(sys.argv[2]); db.commit()";
+    let damage = format!("UPDATE isospin_documents SET json = '{{}}' WHERE id = '{}'", damaged.id());
+    lab.ctl().run(&["python3", "-c", script, &lab.dir().join("neutron.sqlite").display().to_string(), &damage])?;
+
+    let ids = [first.id(), damaged.id(), last.id()];
+    let outcome = agents.call("update_device_list", json!({"host": "host1", "devices_up": ids}))?;
+    assert_eq!([&outcome["devices_up"], &outcome["failed_devices_up"]], [&json!([ids[0], ids[2]]), &json!([ids[1]])]);
+    assert!(agents.call("dhcp_ready_on_ports", json!({"port_ids": ids})).is_err());
+    assert_eq!([status(lab, &first)?, status(lab, &last)?], ["ACTIVE"; 2]);
     Ok(())
 }
 

@@ -88,7 +88,7 @@ impl Site {
     /// Sends this host what every other host has on the segment.
     fn send_peers(&self, cx: &Context) -> Result<()> {
         let mut ports = BTreeMap::<_, Vec<_>>::new();
-        for (peer, entries) in by_site(&cx.find::<Port>("network_id", self.network)?) {
+        for (peer, entries) in by_site(&cx.get_readable::<Port>(cx.find_ids::<Port>("network_id", [self.network])?)?) {
             if peer.host != self.host
                 && (peer.kind, peer.vni) == (self.kind, self.vni)
                 && let Some(endpoint) = peer.endpoint(cx)?
