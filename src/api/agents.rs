@@ -46,15 +46,19 @@ fn serving<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Repl
     let resource: R = rest::fetch(cx, &request.params[0])?;
     let mut views = Vec::new();
     for agent in scheduling::agents(cx, resource.uuid())? {
-        views.push(rest::present(cx, &agent)?.into_iter().chain(resource.part_of(cx, &agent)?).collect());
+        let part = Error::unless_unreadable(resource.part_of(cx, &agent))?.unwrap_or_default();
+        views.push(rest::present(cx, &agent)?.into_iter().chain(part).collect());
     }
     request.listing(cx, Agent::COLLECTION, Agent::ATTRIBUTES, views)
 }
 
 fn served<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
     require_admin(cx, request, "get")?;
-    let served = scheduling::served_by::<R>(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?;
-    let views = served.iter().map(|item| rest::present(cx, item)).collect::<Result<_>>()?;
+    let ids = scheduling::ids_served_by(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?;
+    let mut views = Vec::new();
+    for item in cx.get_readable::<R>(ids)? {
+        views.extend(Error::unless_unreadable(rest::present(cx, &item))?);
+    }
     request.listing(cx, R::COLLECTION, R::ATTRIBUTES, views)
 }
 

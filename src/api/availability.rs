@@ -38,12 +38,12 @@ pub(super) fn list(cx: &Context, request: &Request) -> Result<Reply> {
     let query = request.list_query(cx, ATTRIBUTES)?;
     let networks: Vec<Network> = match query.values("network_id") {
         _ if authorize(cx).is_err() => Vec::new(),
-        Some(ids) => cx.get_many(ids)?,
+        Some(ids) => cx.get_readable(ids)?,
         None => cx.all()?,
     };
     let mut views = Vec::new();
     for network in networks {
-        let versions: Vec<u8> = cx.get_many::<Subnet>(&network.subnets)?.iter().map(Subnet::ip_version).collect();
+        let versions: Vec<u8> = cx.get_readable::<Subnet>(&network.subnets)?.iter().map(Subnet::ip_version).collect();
         views.push(object! {
             "id": network.id,
             "network_id": network.id,
@@ -72,7 +72,7 @@ fn authorize(cx: &Context) -> Result<()> {
 
 fn report(cx: &Context, request: &Request, network: &Network, versions: Option<&[String]>) -> Result<Report> {
     let (mut sum, mut total, mut subnets) = (Counts::default(), 0u128, Vec::new());
-    for subnet in cx.get_many::<Subnet>(&network.subnets)? {
+    for subnet in cx.get_readable::<Subnet>(&network.subnets)? {
         if versions.is_some_and(|versions| !versions.contains(&subnet.ip_version().to_string())) {
             continue;
         }

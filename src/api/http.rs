@@ -7,6 +7,7 @@ use actix_web::{
     http::{Method, StatusCode, header},
     web,
 };
+use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
@@ -15,8 +16,10 @@ use super::{
     auth::{self, Authenticator},
     discovery,
     exchange::{Reply, Request},
-    router::{Router, no_such_path},
-    routes, tls,
+    router::{Route, Router, no_such_path},
+    routes,
+    share::{Backlog, Gate, Place},
+    tls,
 };
 use crate::{
     server::{Caller, Error, Result, Server},
@@ -29,6 +32,21 @@ struct Api {
     server: Server,
     router: Router,
     authenticator: Authenticator,
+    backlog: Backlog,
+    /// The API's part of the database's connections.
+    connections: Gate,
+    /// SQLite's one writer, which has a connection apart.
+    writer: Option<Gate>,
+}
+
+/// A request that has been read, and waits for its turn.
+struct Call {
+    route: Route,
+    caller: Caller,
+    request: Request,
+    /// The body is parsed only during a turn: as JSON it is many times larger, and parsing it takes a while.
+    unparsed: Vec<u8>,
+    _place: Place,
 }
 
 /// Refuses certificates and credentials that [`serve`] could not use.
@@ -42,11 +60,20 @@ pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io
     let unusable = |error| io::Error::other(format!("{error:#}"));
     let tls = tls::config(&server.settings.server).map_err(unusable)?;
     let authenticator = Authenticator::new(&server.settings).map_err(unusable)?;
-    let api = Arc::new(Api { router: routes::table(&server.settings), authenticator, server });
+    let connections = server.settings.database.share_of_connections();
+    let api = Arc::new(Api {
+        router: routes::table(&server.settings),
+        authenticator,
+        backlog: Backlog::new(server.settings.server.max_request_body_size),
+        connections: Gate::new(connections),
+        writer: server.store.has_one_writer().then(|| Gate::new(1)),
+        server,
+    });
     let app = move || App::new().app_data(web::Data::from(api.clone())).default_service(web::to(respond));
     let server = HttpServer::new(app)
         .workers(workers.max(1))
-        .worker_max_blocking_threads(16)
+        // A request that has its turn never waits for a thread.
+        .worker_max_blocking_threads(connections + 16)
         .keep_alive(Duration::from_secs(75))
         .client_request_timeout(READ_DEADLINE)
         .tcp_nodelay(true)
@@ -79,6 +106,9 @@ async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) 
     let reply = outcome.unwrap_or_else(Reply::from);
     let mut response = HttpResponse::build(StatusCode::from_u16(reply.status).unwrap_or_default());
     response.insert_header(("x-openstack-request-id", request_id));
+    if reply.status == 429 {
+        response.insert_header((header::RETRY_AFTER, "1"));
+    }
     if !reply.body.is_empty() {
         response.content_type("application/json");
     }
@@ -99,34 +129,79 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
     let caller = Caller { request_id: request_id.to_owned(), ..api.authenticator.identify(settings, http).await? };
     let (route, params) = api.router.find(http.method(), segments)?;
     let route = route.clone();
+    let place = api.backlog.enter(&caller.project_id);
+    let (body, place) = read_body(http, payload, settings.server.max_request_body_size, place).await?;
     let request = Request {
         base_url,
         path: http.path().to_owned(),
         params,
         query: form_urlencoded::parse(http.query_string().as_bytes()).into_owned().collect(),
-        body: read_body(http, payload, settings.server.max_request_body_size).await?,
+        body: Value::Null,
         if_match: if_match(http)?,
     };
-    let transact = move || route.run(&api.server, &caller, &request);
-    web::block(transact).await.map_err(|_| Error::internal("the handler panicked"))?
+    let call = Call { route, caller, request, unparsed: body, _place: place };
+    if call.route.method != Method::GET {
+        return transact(&api, call, true).await?.1;
+    }
+    // A GET that may have to write seldom does, so it need not wait for SQLite's writer. A write fails in a snapshot.
+    match transact(&api, call, false).await? {
+        (call, Err(Error { status: 500, .. })) if call.route.writes => transact(&api, call, true).await?.1,
+        (_, outcome) => outcome,
+    }
 }
 
-async fn read_body(http: &HttpRequest, payload: web::Payload, largest: usize) -> Result<Value> {
+/// Waits for a turn, and runs one transaction. That goes on, and keeps its turn, if the client leaves.
+async fn transact(api: &Arc<Api>, mut call: Call, writes: bool) -> Result<(Call, Result<Reply>)> {
+    let gate = api.writer.as_ref().filter(|_| writes).unwrap_or(&api.connections);
+    let (turn, api) = (gate.wait(&call.caller).await?, api.clone());
+    let work = move || {
+        call.request.body = parse_body(&call.unparsed)?;
+        let run = if writes { Route::run } else { Route::read };
+        let outcome = run(&call.route, &api.server, &call.caller, &call.request);
+        call.request.body = Value::Null;
+        drop(turn);
+        Ok((call, outcome))
+    };
+    web::block(work).await.map_err(|_| Error::internal("the handler panicked"))?
+}
+
+/// The body of a request that has no place is read and dropped, so that the client gets to read the refusal.
+async fn read_body(
+    http: &HttpRequest,
+    mut payload: web::Payload,
+    largest: usize,
+    place: Result<Place>,
+) -> Result<(Vec<u8>, Place)> {
     let too_large =
         || Error::new(413, "HTTPRequestEntityTooLarge", format!("The body is larger than {largest} bytes."));
     let announced = http.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if announced.is_some_and(|length: usize| length > largest) {
         return Err(too_large());
     }
-    let bytes = timeout(READ_DEADLINE, payload.to_bytes_limited(largest))
-        .await
-        .map_err(|_| Error::new(408, "HTTPRequestTimeout", "The body did not arrive in time."))?
-        .map_err(|_| too_large())?
-        .map_err(|error| Error::malformed(format!("The body could not be read: {error}")))?;
+    let read = async {
+        let (mut kept, mut length) = (place.map(|place| (Vec::new(), place)), 0);
+        while let Some(chunk) = payload.next().await {
+            let chunk = chunk.map_err(|error| Error::malformed(format!("The body could not be read: {error}")))?;
+            length += chunk.len();
+            if length > largest {
+                return Err(too_large());
+            }
+            kept = kept.and_then(|(mut body, place)| {
+                body.extend_from_slice(&chunk);
+                Ok((body, place.grow(chunk.len())?))
+            });
+        }
+        kept
+    };
+    let late = |_| Error::new(408, "HTTPRequestTimeout", "The body did not arrive in time.");
+    timeout(READ_DEADLINE, read).await.map_err(late)?
+}
+
+fn parse_body(bytes: &[u8]) -> Result<Value> {
     if bytes.trim_ascii().is_empty() {
         return Ok(Value::Null);
     }
-    serde_json::from_slice(&bytes).map_err(|error| Error::malformed(format!("Body contains invalid data: {error}")))
+    serde_json::from_slice(bytes).map_err(|error| Error::malformed(format!("Body contains invalid data: {error}")))
 }
 
 fn if_match(http: &HttpRequest) -> Result<Option<u64>> {

@@ -20,6 +20,7 @@ mod rbac;
 mod router;
 mod routers;
 mod routes;
+mod share;
 mod tags;
 mod tls;
 mod topology;

@@ -23,16 +23,21 @@ pub(super) struct Route {
     /// Below `/v2.0`; `{}` matches any one segment.
     pub pattern: Vec<String>,
     pub(super) handler: Handler,
-    writes: bool,
+    pub writes: bool,
 }
 
 impl Route {
     /// Answers a request in one transaction. This blocks.
     pub fn run(&self, server: &Server, caller: &Caller, request: &Request) -> Result<Reply> {
         if !self.writes {
-            return server.read(caller, |cx| (self.handler)(cx, request));
+            return self.read(server, caller, request);
         }
         server.write(caller, |cx| (self.handler)(cx, request).and_then(|reply| quotas::enforce(cx).map(|()| reply)))
+    }
+
+    /// Like [`run`](Self::run), but fails if the handler writes.
+    pub fn read(&self, server: &Server, caller: &Caller, request: &Request) -> Result<Reply> {
+        server.read(caller, |cx| (self.handler)(cx, request))
     }
 }
 

@@ -65,7 +65,7 @@ pub(super) fn add_routes(routes: &mut Routes, settings: &Settings) {
 fn pools(cx: &Context, request: &Request) -> Result<Reply> {
     let mut networks = cx.find_any::<Network>("viewer", [cx.caller.project_id.as_str(), "*"])?;
     networks.retain(|network| network.meta.grants(Access::External, &cx.caller.project_id));
-    let subnets = cx.get_many::<Subnet>(networks.iter().flat_map(|network| &network.subnets))?;
+    let subnets = cx.get_readable::<Subnet>(networks.iter().flat_map(|network| &network.subnets))?;
     let pools = subnets.iter().filter(|subnet| subnet.ip_version() == 4).map(|subnet| {
         request.trimmed(object! {
             "subnet_id": subnet.id,

@@ -86,15 +86,22 @@ options! {
     /// `[database]`.
     Database {
         connection: SecretUrl = "sqlite:///$state_path/isospin.sqlite", "sqlite:////PATH, postgresql:// or mysql://.";
-        max_pool_size: usize = "5", "Most connections at once; less than 5 counts as 5.";
+        max_pool_size: usize = "5", "Most connections, before max_overflow; less than 5 counts as 5.";
+        max_overflow: i64 = "50", "More connections; at most as many again are used.";
     }
 }
 
 impl Database {
-    /// Stock's pool is per worker process and may overflow, so its files often say 1, or 0 for no limit. Ours serves
+    /// Stock's pool is per worker process, so its files often say 1, or 0 for no limit. Ours serves
     /// the whole server, and the outbox holds a connection while it waits for the broker.
     pub(crate) fn connections(&self) -> usize {
-        self.max_pool_size.max(5)
+        let pool = self.max_pool_size.max(5);
+        pool + usize::try_from(self.max_overflow).map_or(pool, |overflow| overflow.min(pool))
+    }
+
+    /// How many of the connections API requests may hold, and how many agents' calls may. Each leaves the other room.
+    pub(crate) fn share_of_connections(&self) -> usize {
+        self.connections() * 3 / 5
     }
 }
 

@@ -27,7 +27,9 @@ fn every_option_has_its_own_name_and_a_usable_default() {
 #[test]
 fn a_pool_size_meant_for_one_stock_worker_does_not_starve_the_server() {
     let connections = |size| read(Role::Server, &format!("[database]\nmax_pool_size = {size}")).database.connections();
-    assert_eq!([0, 1, 20].map(connections), [5, 5, 20]);
+    assert_eq!([0, 1, 20].map(connections), [10, 10, 40]);
+    let connections = |more| read(Role::Server, &format!("[database]\nmax_overflow = {more}")).database.connections();
+    assert_eq!([-1, 0, 2].map(connections), [10, 5, 7]);
 }
 
 #[test]

@@ -5,7 +5,9 @@ mod concurrency;
 mod conventions;
 mod costs;
 mod networks;
+mod released;
 mod security;
+mod share;
 
 use isospin_lab::{Api, Builder, Lab, Resource, Value, refused};
 

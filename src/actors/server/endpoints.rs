@@ -95,7 +95,9 @@ impl Topic {
     /// The reply may be long, so it is encoded on the transaction's thread, once that has given back its connection.
     fn read<M: Method>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self {
         self.on_encoded(move |database, call: M, _| async move {
-            database.run(move |server| encode(&server.read(&Caller::system(), |cx| answer(cx, &call))?)).await
+            database
+                .run_within_share(move |server| encode(&server.read(&Caller::system(), |cx| answer(cx, &call))?))
+                .await
         })
     }
 

@@ -11,7 +11,11 @@ use isospin_store::{
     Store,
 };
 use isospin_supervision::{Child, Life};
-use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::spawn_blocking,
+    time::timeout,
+};
 
 use crate::{
     server::{Caller, Context, Error, KINDS, Result, Server, notify::BUS_QUEUE},
@@ -28,13 +32,16 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 pub(crate) struct Database {
     settings: Arc<Settings>,
     opened: watch::Sender<Option<Server>>,
+    /// Keeps agents' calls, which may all be waiting for one project's locks, from holding every connection.
+    share: Arc<Semaphore>,
 }
 
 impl Database {
     /// Fails on a database that waiting would not mend, such as stock Neutron's. One that is away is no error.
     pub(crate) fn new(settings: &Arc<Settings>) -> anyhow::Result<Self> {
         settings.database.connection.expose().parse::<DatabaseUrl>()?;
-        let database = Self { settings: settings.clone(), opened: watch::Sender::new(None) };
+        let share = Arc::new(Semaphore::new(settings.database.share_of_connections()));
+        let database = Self { settings: settings.clone(), opened: watch::Sender::new(None), share };
         let (opener, (answer, answered)) = (database.clone(), mpsc::channel());
         std::thread::spawn(move || answer.send(opener.open()));
         match answered.recv_timeout(FIRST_ANSWER) {
@@ -64,14 +71,31 @@ impl Database {
         &self,
         work: impl FnOnce(&Context) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        self.run(move |server| server.read(&Caller::system(), work)).await
+        self.run_within_share(move |server| server.read(&Caller::system(), work)).await
     }
 
     pub(super) async fn write<R: Send + 'static>(
         &self,
         work: impl FnMut(&Context) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        self.run(move |server| server.write(&Caller::system(), work)).await
+        let write = move |server: &Server| server.write(&Caller::system(), work);
+        // SQLite's writer has a connection apart.
+        let apart = self.opened.borrow().as_ref().is_some_and(|server| server.store.has_one_writer());
+        if apart { self.run(write).await } else { self.run_within_share(write).await }
+    }
+
+    /// Like [`run`](Self::run), which is for the outbox and the probe, but leaves connections for them and the API.
+    pub(super) async fn run_within_share<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Server) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        let (work, share) = (self.prepare(work).await?, self.share.clone());
+        // In a task of its own, so that a caller who stops polling keeps no permit from the others.
+        let queued = tokio::spawn(async move {
+            let _permit = share.acquire_owned().await;
+            spawn_blocking(work).await
+        });
+        queued.await.map_err(Error::internal)?.map_err(Error::internal)?
     }
 
     /// Runs blocking work, once the database is open.
@@ -79,9 +103,16 @@ impl Database {
         &self,
         work: impl FnOnce(&Server) -> Result<R> + Send + 'static,
     ) -> Result<R> {
+        spawn_blocking(self.prepare(work).await?).await.map_err(Error::internal)?
+    }
+
+    async fn prepare<R: 'static>(
+        &self,
+        work: impl FnOnce(&Server) -> Result<R> + Send + 'static,
+    ) -> Result<Box<dyn FnOnce() -> Result<R> + Send>> {
         let server = self.opened.subscribe().wait_for(Option::is_some).await.map_err(Error::internal)?.clone();
         let (server, span) = (server.ok_or_else(|| Error::internal("no database"))?, tracing::Span::current());
-        spawn_blocking(move || span.in_scope(|| work(&server))).await.map_err(Error::internal)?
+        Ok(Box::new(move || span.in_scope(|| work(&server))))
     }
 }
 
@@ -131,7 +162,7 @@ fn check(server: &Server) -> Result<(usize, Vec<isospin_store::Error>)> {
         Err(refusal @ Superseded(_)) => stop(&refusal),
         checked => checked?,
     };
-    Ok((server.store.read(|tx| tx.outbox_len(BUS_QUEUE))?, unreadable))
+    Ok((server.store.read(|tx| tx.outbox_total(BUS_QUEUE))?, unreadable))
 }
 
 /// A server that stayed would go on taking its share of the agents' calls, and fail them.

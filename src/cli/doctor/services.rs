@@ -60,7 +60,7 @@ async fn server(settings: &Settings) -> Vec<Finding> {
     let opens = database.is_ok();
     let mut findings = vec![Finding::of("database", database, fix)];
     if opens {
-        let fix = "repair the row in isospin_documents or restore it from a backup; see Storage in docs/api.md";
+        let fix = "repair the row in isospin_documents or restore it from a backup; see docs/database.md";
         findings.push(Finding::of("documents", documents(settings).await, fix));
     }
     if let Err(error) = api::check(settings) {

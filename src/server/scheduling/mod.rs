@@ -95,7 +95,7 @@ fn assignments(cx: &Context, resource: Uuid) -> Result<Vec<Assignment>> {
 
 /// The agents that serve the resource, dead or alive.
 pub(crate) fn agents(cx: &Context, resource: Uuid) -> Result<Vec<Agent>> {
-    Ok(cx.get_many(assignments(cx, resource)?.iter().map(|assignment| assignment.agent))?)
+    Ok(cx.get_readable(assignments(cx, resource)?.iter().map(|assignment| assignment.agent))?)
 }
 
 /// The availability zones in which the resource is served.
@@ -108,8 +108,12 @@ pub(crate) fn serves(cx: &Context, agent: AgentId, resource: Uuid) -> Result<boo
     Ok(cx.get::<Assignment>(Assignment { resource, agent }.id())?.is_some())
 }
 
+pub(crate) fn ids_served_by(cx: &Context, agent: AgentId) -> Result<Vec<Uuid>> {
+    Ok(cx.find::<Assignment>("agent", agent)?.iter().map(|assignment| assignment.resource).collect())
+}
+
 pub(crate) fn served_by<R: Hosted>(cx: &Context, agent: AgentId) -> Result<Vec<R>> {
-    Ok(cx.get_many(cx.find::<Assignment>("agent", agent)?.iter().map(|assignment| assignment.resource))?)
+    Ok(cx.get_many(ids_served_by(cx, agent)?)?)
 }
 
 /// Refuses a zone in which no agent could serve an `R`.
