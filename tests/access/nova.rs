@@ -152,6 +152,25 @@ fn a_failing_instance_delays_only_its_own_events_and_a_rejected_event_only_itsel
 }
 
 #[test]
+fn more_retries_than_database_connections_all_end() -> Result<()> {
+    let lab = notifying(server().database(Database::Postgres)).up()?;
+    let status = Arc::new(AtomicU16::new(500));
+    let (_keystone, nova) = (keystone(lab.node(1), Arc::default())?, nova(lab.node(1), status.clone())?);
+    let network = lab.api().create("networks", json!({}))?;
+    let of_instance = |number: usize| {
+        let mut port = instance_port(&network);
+        port["device_id"] = json!(format!("{}{number:02}", &INSTANCE[..34]));
+        port
+    };
+    let ports = lab.api().create_all("ports", Vec::from_iter((0..40).map(of_instance)))?;
+    ports.iter().try_for_each(|port| lab.api().delete(port))?;
+    eventually("several rounds of retries", || Ok(nova.heard().len() >= 3 * ports.len()))?;
+    status.store(200, Ordering::SeqCst);
+    let waiting = "SELECT count(*) FROM isospin_outbox WHERE queue LIKE 'nova%'";
+    eventually("every event is taken", || Ok(lab.sql("neutron", waiting)?.trim() == "0"))
+}
+
+#[test]
 fn two_servers_send_each_event_once() -> Result<()> {
     let lab = notifying(Lab::cloud(ISOSPIN, 0).servers(2).database(Database::Postgres)).up()?;
     let hosts = [lab.server_host(1), lab.server_host(2)];

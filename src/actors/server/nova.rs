@@ -6,7 +6,11 @@ use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use chrono::Utc;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    future::{Fuse, FusedFuture},
+    stream::FuturesUnordered,
+};
 use isospin_store::OutboxRow;
 use isospin_supervision::{Backoff, Child, Life};
 use reqwest::{StatusCode, header::CONTENT_TYPE};
@@ -68,8 +72,9 @@ impl Sender {
         let mut batch = pin!(self.send_batch_after(Duration::ZERO));
         let mut retries = FuturesUnordered::new();
         let (mut outage, mut set_aside, mut failures) = (None, None, 0);
-        let mut survey_at = Instant::now();
+        let (mut surveying, mut survey_at) = (pin!(Fuse::terminated()), Instant::now());
         loop {
+            // No branch may wait: the others would keep their places in the line for the database, and never use them.
             tokio::select! {
                 outcome = &mut batch => {
                     let pause = match outcome {
@@ -82,12 +87,17 @@ impl Sender {
                     batch.set(self.send_batch_after(pause));
                     survey_at = Instant::now();
                 }
-                () = sleep_until(survey_at) => {
+                () = sleep_until(survey_at), if surveying.is_terminated() => {
                     // The batches show a database that is away.
-                    let survey = self.survey(retries.len()).await.unwrap_or_default();
-                    retries.extend(survey.taken.into_iter().map(|(instance, rows)| self.retry(instance, rows)));
-                    set_aside = survey.summary;
-                    survey_at = Instant::now() + if set_aside.is_some() { RETRY_INTERVAL } else { interval * 2 };
+                    surveying.set(self.survey(retries.len()).map(Result::unwrap_or_default).fuse());
+                    survey_at = Instant::now() + interval * 2;
+                }
+                Survey { summary, taken } = &mut surveying => {
+                    retries.extend(taken.into_iter().map(|(instance, rows)| self.retry(instance, rows)));
+                    set_aside = summary;
+                    if set_aside.is_some() {
+                        survey_at = survey_at.min(Instant::now() + RETRY_INTERVAL);
+                    }
                 }
                 Some(outcome) = retries.next() => {
                     if let Err(error) = outcome {
