@@ -33,6 +33,7 @@ pub(super) fn record(cx: &Context, ports: &[Change<Port>]) -> Result<()> {
     push(cx, &groups)?;
     push(cx, &rules)?;
     push(cx, ports)?;
+    deletions_ahead(cx, ports)?;
 
     networks.iter().try_for_each(|change| network_changed(cx, change))?;
     ports.iter().try_for_each(|change| port_changed(cx, change))?;
@@ -57,6 +58,20 @@ fn push_by_project<'a, T: Versioned + Record + 'a>(
         projects.entry(&record.meta().project_id).or_default().push(record);
     }
     projects.iter().try_for_each(|(project, records)| objects::push_for(cx, project, event, records))
+}
+
+/// Another project may take a deleted port's address at once, and must not pass for a member of that port's groups while
+/// the deletion waits behind a backlog. So it goes through the common queue as well.
+fn deletions_ahead(cx: &Context, ports: &[Change<Port>]) -> Result<()> {
+    let mut deleted = Vec::new();
+    for port in ports.iter().filter(|change| change.after.is_none()).filter_map(|change| change.before.as_ref()) {
+        if !port.security_groups.is_empty()
+            && cx.original::<Network>(port.network_id)?.is_some_and(|network| !network.meta.grants.is_empty())
+        {
+            deleted.push(port);
+        }
+    }
+    if deleted.is_empty() { Ok(()) } else { objects::push(cx, Event::Deleted, &deleted) }
 }
 
 fn network_changed(cx: &Context, change: &Change<Network>) -> Result<()> {
@@ -136,4 +151,46 @@ fn groups_changed(cx: &Context, rules: &[Change<SecurityGroupRule>], ports: &[Ch
         return Ok(());
     }
     cast(cx, target(), &l2::SecurityGroupsMemberUpdated { security_groups: with_new_members.into_iter().collect() })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use isospin_store::Store;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        server::{
+            Caller, KINDS, Server,
+            notify::{BUS_QUEUE, queue_name},
+            rest,
+        },
+        settings::Settings,
+    };
+
+    #[test]
+    fn a_deletion_on_a_shared_network_does_not_wait_for_its_projects_queue() -> anyhow::Result<()> {
+        let directory = tempfile::tempdir()?;
+        let text =
+            format!("[DEFAULT]\nstate_path = {}\n[ml2_type_vxlan]\nvni_ranges = 1:9", directory.path().display());
+        let settings = Settings::for_tests(&text);
+        let server = Server::new(Store::open(settings.database.connection.expose(), 1, KINDS)?, Arc::new(settings));
+        let caller = Caller { project_id: "red".to_owned(), ..Caller::system() };
+        for shared in [false, true] {
+            let port: Port = server.write(&caller, |cx| {
+                let network: Network = rest::create(cx, &json!({"shared": shared}))?;
+                rest::create(cx, &json!({"network_id": network.id}))
+            })?;
+            server.write(&caller, |cx| rest::delete::<Port>(cx, port.id))?;
+            let is_in_queue_of = |project| {
+                let rows = server.store.read(|tx| tx.outbox_peek(&queue_name(BUS_QUEUE, project), 100)).unwrap();
+                let words = ["neutron-vo-Port-", "\"deleted\"", &port.id.to_string()];
+                rows.iter().any(|row| words.iter().all(|&word| row.payload.contains(word)))
+            };
+            assert_eq!((is_in_queue_of("red"), is_in_queue_of("")), (true, shared));
+        }
+        Ok(())
+    }
 }
