@@ -5,6 +5,7 @@
 use std::{
     collections::BTreeSet,
     fs,
+    io::ErrorKind,
     os::{
         linux::net::SocketAddrExt,
         unix::{
@@ -15,6 +16,7 @@ use std::{
     path::Path,
     sync::Arc,
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -66,9 +68,8 @@ impl HostLock {
 
     fn listen(name: &str) -> Result<Self> {
         let socket = Arc::new(UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?);
-        // With a full backlog, a second copy could not learn who listens.
         let listener = socket.clone();
-        thread::Builder::new().name("lock".into()).spawn(move || while listener.accept().is_ok() {})?;
+        thread::Builder::new().name("lock".into()).spawn(move || empty_backlog(&listener))?;
         Ok(Self { socket: Some(socket) })
     }
 }
@@ -77,6 +78,17 @@ impl Drop for HostLock {
     fn drop(&mut self) {
         if let Some(socket) = &self.socket {
             shutdown(socket, Shutdown::Both).ok();
+        }
+    }
+}
+
+/// With a full backlog, a second copy could not learn who listens. Ends when the socket is shut down.
+fn empty_backlog(listener: &UnixListener) {
+    loop {
+        match listener.accept() {
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return,
+            Err(_) => thread::sleep(Duration::from_secs(1)),
         }
     }
 }
