@@ -4,6 +4,8 @@
 //! and the firewall can judge each part in a recirculation of its own, to which Open vSwitch's limits of 4,096
 //! resubmits and 64 kB of actions apply afresh.
 
+use std::collections::BTreeSet;
+
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
 use super::{
@@ -26,6 +28,9 @@ pub(crate) mod table {
 
 /// Fewer than the ten recirculations that the kernel's datapath can defer for one packet.
 const PARTS: u32 = 8;
+/// The metered copies of eight such parts, and plain outputs to the rest of 2,000 ports, fit in the 32 kB of actions
+/// that the kernel's datapath takes. With more it would flood nothing at all.
+const MOST_METERED_COPIES: usize = 48;
 /// Holds the part in its lowest byte, and the list in the next.
 const LIST_REGISTER: u8 = 0;
 
@@ -51,6 +56,20 @@ impl List {
 /// Whether several ports' flows with one match in `table` are to be joined into a flow that serves them all.
 pub(super) fn is_list(table: u8) -> bool {
     matches!(table, table::LISTS | table::EXEMPT | table::JUDGED)
+}
+
+/// The actions of one part of a list, from the flows of its ports.
+pub(super) fn join<'a>(flows: impl Iterator<Item = &'a Flow>) -> Vec<Action> {
+    let entries: BTreeSet<&[Action]> = flows.map(|flow| flow.actions.as_slice()).collect();
+    let mut actions: Vec<Action> = entries.into_iter().flatten().cloned().collect();
+    if actions.iter().filter_map(metered_port).count() > MOST_METERED_COPIES {
+        for action in &mut actions {
+            if let Some(port) = metered_port(action) {
+                *action = Action::Output(port);
+            }
+        }
+    }
+    actions
 }
 
 pub(super) fn base() -> Flow {
@@ -94,4 +113,11 @@ fn metered_copy(ofport: OfPort) -> Action {
         Action::Resubmit(switching::INGRESS_BANDWIDTH),
         Action::OutputTruncated { port: ofport, length: u32::MAX },
     ])
+}
+
+/// The inverse of [`metered_copy`].
+fn metered_port(action: &Action) -> Option<OfPort> {
+    let Action::Clone(actions) = action else { return None };
+    let &Action::OutputTruncated { port, .. } = actions.last()? else { return None };
+    Some(port)
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use isospin_model::{PortId, TunnelType};
-use isospin_ovs::{Action, Change, Flow, FlowKey, Match, Meter};
+use isospin_ovs::{Change, Flow, FlowKey, Match, Meter};
 
 use super::{COOKIE, LocalVlan, flood};
 use crate::plan::firewall::remote::RemoteSet;
@@ -342,8 +342,7 @@ fn merge(claims: &[(Owner, Rc<Flow>)]) -> Flow {
     let flows = || claims.iter().map(|(_, flow)| flow.as_ref());
     let mut merged = claims[0].1.as_ref().clone().with_cookie(COOKIE);
     if flood::is_list(merged.table) {
-        let entries: BTreeSet<&[Action]> = flows().map(|flow| flow.actions.as_slice()).collect();
-        merged.actions = entries.into_iter().flatten().cloned().collect();
+        merged.actions = flood::join(flows());
     } else if claims.len() > 1 && flows().all(Flow::is_conjunctive) {
         merged.actions = flows().flat_map(|flow| flow.actions.iter().cloned()).collect();
         merged.actions.sort_unstable();

@@ -108,10 +108,9 @@ async fn a_flood_reaches_the_last_of_2000_filtered_and_metered_ports() {
     bridge.ledger.set(Owner::Bridge, wanted);
     bridge.switch.commit(&bridge.ledger.take_changes()).await.unwrap();
 
-    for text in ["arp", "udp,nw_dst=224.0.0.251"] {
-        let actions = bridge.actions(&from_uplink(text), "trk,new").await;
-        assert_eq!((actions.matches("meter(").count(), actions.matches("trunc(").count()), (2000, 8), "{text}");
-        // Only the last output of each translation can do without a copy.
-        assert!(actions.matches("clone(meter(").count() >= 2000 - 8, "{text}");
-    }
+    let actions = bridge.actions(&from_uplink("udp,nw_dst=224.0.0.251"), "trk,new").await;
+    assert_eq!((actions.matches("meter(").count(), actions.matches("trunc(").count()), (2000, 8));
+    // Only the last output of each recirculation can do without a copy.
+    assert!(actions.matches("clone(meter(").count() >= 2000 - 8);
+    assert_eq!(bridge.receivers(&from_uplink("arp"), "trk,new").await.len(), 8);
 }
