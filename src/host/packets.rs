@@ -26,6 +26,7 @@ use crate::plan::{
     namespace::Device,
 };
 
+const NEIGHBOUR_SOLICITATION: i32 = 135;
 const NEIGHBOUR_ADVERTISEMENT: i32 = 136;
 const HEARD_BYTES: u32 = 128;
 const DHCP_SERVER_PORT: u16 = 67;
@@ -72,7 +73,7 @@ pub(crate) async fn announce(netns: &Netns, device: &Device, addresses: Vec<Ipv4
     sent.await.with_context(|| format!("could not announce addresses on {}", device.name))
 }
 
-/// A socket on one device that sends whole frames, and hears ARP and neighbour advertisements.
+/// A socket on one device that sends whole frames, and hears ARP and neighbour discovery in both directions.
 pub(crate) struct NeighbourSocket(Option<AsyncFd<OwnedFd>>);
 
 impl NeighbourSocket {
@@ -116,18 +117,19 @@ impl Drop for NeighbourSocket {
     }
 }
 
-fn neighbour_filter() -> [SockFilter; 9] {
+fn neighbour_filter() -> [SockFilter; 10] {
     let load = |size: u32, offset| SockFilter::new((libc::BPF_LD | libc::BPF_ABS | size) as u16, 0, 0, offset);
     // How many instructions to skip if the loaded value is this one, and how many if not.
     let test = |value: i32, yes, no| SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, yes, no, value as u32);
     let keep = |bytes| SockFilter::new(libc::BPF_RET as u16, 0, 0, bytes);
     [
         load(libc::BPF_H, 12),
-        test(libc::ETH_P_ARP, 5, 0),
-        test(libc::ETH_P_IPV6, 0, 5),
+        test(libc::ETH_P_ARP, 6, 0),
+        test(libc::ETH_P_IPV6, 0, 6),
         load(libc::BPF_B, 20),
-        test(libc::IPPROTO_ICMPV6, 0, 3),
+        test(libc::IPPROTO_ICMPV6, 0, 4),
         load(libc::BPF_B, 54),
+        test(NEIGHBOUR_SOLICITATION, 1, 0),
         test(NEIGHBOUR_ADVERTISEMENT, 0, 1),
         keep(HEARD_BYTES),
         keep(0),

@@ -8,10 +8,12 @@ use std::{
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
 use isospin_model::{PortId, RouterId};
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::{Agent, snat_name};
@@ -21,6 +23,9 @@ use crate::{
     plan::router::{connections::Connection, holders::Holders},
     settings::Settings,
 };
+
+/// How long after its port has lost an address a guest may still be able to send from it.
+const LINGERING: Duration = Duration::from_secs(10);
 
 /// Has a file for each router with a gateway on this host.
 pub(crate) fn directory(settings: &Settings) -> PathBuf {
@@ -33,12 +38,14 @@ fn file(agent: &Agent, router: RouterId) -> PathBuf {
 
 pub(super) struct Ownership {
     pub holders: Holders,
+    last_release: Instant,
 }
 
 impl Ownership {
     pub(super) async fn read(agent: &Agent, router: RouterId) -> Result<Self> {
         let file = file(agent, router);
-        files::blocking(move || Ok(Self { holders: Holders::read(&files::salvage(&file)) })).await
+        let holders = files::blocking(move || Ok(Holders::read(&files::salvage(&file)))).await?;
+        Ok(Self { holders, last_release: Instant::now() })
     }
 
     pub(super) async fn discard(agent: &Agent, router: RouterId) -> Result<()> {
@@ -49,9 +56,19 @@ impl Ownership {
         self.aside(move |holders| held.into_iter().for_each(|(address, port)| holders.assign(address, port))).await
     }
 
+    /// Waits until no guest can still be sending from a vacated address, and leaves them to [`Self::settle`].
+    pub(super) async fn lingered(&mut self) {
+        if !self.holders.has_vacated() {
+            return std::future::pending().await;
+        }
+        sleep_until(self.last_release + LINGERING).await;
+        self.holders.drop_vacated();
+    }
+
     /// Forgets the connections of released addresses, and only then that their ports had them.
     pub(super) async fn settle(&mut self, agent: &Agent, router: &RouterInfo) -> Result<()> {
         if !self.holders.released.is_empty() {
+            self.last_release = Instant::now();
             self.forget_released(agent, router).await?;
         }
         if !mem::take(&mut self.holders.is_unsaved) {

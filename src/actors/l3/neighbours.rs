@@ -37,7 +37,7 @@ use crate::{
     },
     plan::router::{
         self as plan,
-        neighbours::{Listings, Neighbours},
+        neighbours::{Listings, Neighbours, Prefixes},
     },
 };
 
@@ -144,6 +144,7 @@ struct Following {
     subnets: BTreeSet<SubnetId>,
     /// Those to pull.
     stale: BTreeSet<SubnetId>,
+    last_pulled: Option<SubnetId>,
     /// `None` where the router has no gateway.
     ownership: Option<Ownership>,
 }
@@ -154,7 +155,9 @@ impl Follower {
             match self.member.wanted() {
                 Some(router) if self.is_needed(&router) => {
                     let (follower, (subnets, stale)) = (self.clone(), Default::default());
-                    Following { follower, router, subnets, stale, ownership: None }.run(&life).await?;
+                    Following { follower, router, subnets, stale, last_pulled: None, ownership: None }
+                        .run(&life)
+                        .await?;
                 }
                 _ => {
                     life.note("not needed");
@@ -208,6 +211,7 @@ impl Following {
                     changed?;
                     self.stale.clone_from(&self.subnets);
                 }
+                Some(()) = OptionFuture::from(self.ownership.as_mut().map(Ownership::lingered)) => {}
                 first = news.recv() => {
                     let mut batch = vec![first.ok()];
                     batch.extend((0..news.len()).map(|_| news.try_recv().ok()));
@@ -220,6 +224,7 @@ impl Following {
                     let _permit = permit?;
                     (turn, queued_as) = (None, None);
                     let Some((_, subnet)) = next else { continue };
+                    self.last_pulled = Some(subnet);
                     failures = match self.pull(subnet).await {
                         Ok(()) => 0,
                         Err(error) => {
@@ -232,10 +237,13 @@ impl Following {
         }
     }
 
-    /// A subnet to pull, and whether the router's neighbour entries wait for it.
+    /// A subnet to pull, and whether the router's neighbour entries wait for any. They take turns, so that one that
+    /// keeps failing holds up no other.
     fn next_pull(&self) -> Option<(bool, SubnetId)> {
         let known = self.follower.agent.subnets.neighbours(self.router.id);
-        self.stale.iter().map(|subnet| (self.router.distributed && !known.contains_key(subnet), *subnet)).max()
+        let is_awaited = |subnet| self.router.distributed && !known.contains_key(subnet);
+        let next = self.stale.iter().min_by_key(|subnet| (Some(**subnet) <= self.last_pulled, **subnet))?;
+        Some((self.stale.iter().any(is_awaited), *next))
     }
 
     async fn adopt(&mut self, router: Arc<RouterInfo>) -> Result<()> {
@@ -294,12 +302,8 @@ impl Following {
             match news.as_deref() {
                 Some(News::Came(change)) => changed |= self.set_listed(change, true),
                 Some(News::Went(change)) => changed |= self.set_listed(change, false),
-                Some(News::Updated(ports)) => ports.iter().for_each(|port| self.port_updated(port)),
-                Some(News::Deleted(ports)) => {
-                    if let Some(ownership) = &mut self.ownership {
-                        ports.iter().for_each(|port| ownership.holders.set(*port, &BTreeSet::new()));
-                    }
-                }
+                Some(News::Updated(ports)) => ports.iter().for_each(|port| changed |= self.port_updated(port)),
+                Some(News::Deleted(ports)) => ports.iter().for_each(|port| changed |= self.port_deleted(*port)),
                 None => self.stale.clone_from(&self.subnets),
             }
         }
@@ -328,28 +332,43 @@ impl Following {
         true
     }
 
-    fn port_updated(&mut self, port: &Port) {
-        let beside = || self.router.interfaces.iter().filter(|own| own.network_id == port.network_id);
-        if beside().next().is_none() {
-            return;
-        }
+    fn port_deleted(&mut self, port: PortId) -> bool {
         if let Some(ownership) = &mut self.ownership {
-            let here = port.subnets.iter().filter(|(_, subnet)| self.subnets.contains(subnet));
-            ownership.holders.set(port.id, &here.filter_map(|(address, _)| ipv4(*address)).collect());
+            ownership.holders.set(port, &BTreeSet::new());
         }
-        // A stock server says nothing of a pair whose address no port reserves.
-        if !port.admin_state_up || port.bindings.iter().all(|binding| binding.segment.is_none()) {
-            return;
+        self.set_prefixes(port, &BTreeSet::new(), &Prefixes::new())
+    }
+
+    fn port_updated(&mut self, port: &Port) -> bool {
+        if !self.router.interfaces.iter().any(|own| own.network_id == port.network_id) {
+            return false;
         }
+        let here = || port.subnets.iter().filter(|(_, subnet)| self.subnets.contains(subnet));
+        if let Some(ownership) = &mut self.ownership {
+            ownership.holders.set(port.id, &here().filter_map(|(address, _)| ipv4(*address)).collect());
+        }
+        let subnets: BTreeSet<_> = here().map(|(_, subnet)| *subnet).collect();
+        let is_working = port.admin_state_up && port.bindings.iter().any(|binding| binding.segment.is_some());
+        let pairs = port.allowed_address_pairs.iter().filter(|_| is_working).map(|pair| (pair.ip, pair.mac));
+        let (single, prefixes): (Prefixes, _) = pairs.partition(|(ip, _)| ip.prefix_len() == ip.max_prefix_len());
+
+        // A stock server says nothing else of a pair whose address no port reserves.
+        let lacks_one = |known: &Listings| single.iter().any(|(ip, mac)| !known.is_pair(ip.addr(), *mac));
         let known = self.follower.agent.subnets.neighbours(self.router.id);
-        for pair in port.allowed_address_pairs.iter().filter(|it| it.ip.prefix_len() == it.ip.max_prefix_len()) {
-            for own in beside() {
-                let Some(subnet) = own.subnets.iter().find(|subnet| subnet.cidr.contains(&pair.ip)) else { continue };
-                let ids = own.fixed_ips.iter().filter(|it| subnet.cidr.contains(&it.ip_address)).map(|it| it.subnet_id);
-                self.stale
-                    .extend(ids.filter(|id| known.get(id).is_some_and(|it| !it.is_pair(pair.ip.addr(), pair.mac))));
+        self.stale.extend(subnets.iter().filter(|subnet| known.get(subnet).is_some_and(|known| lacks_one(known))));
+        drop(known);
+        self.set_prefixes(port.id, &subnets, &prefixes)
+    }
+
+    /// Gives the port these prefixes on these subnets, and none on the others.
+    fn set_prefixes(&self, port: PortId, subnets: &BTreeSet<SubnetId>, prefixes: &Prefixes) -> bool {
+        let (none, mut changed) = (Prefixes::new(), false);
+        self.with_neighbours(|known| {
+            for (subnet, listings) in known {
+                changed |= listings.set_prefixes(port, if subnets.contains(subnet) { prefixes } else { &none });
             }
-        }
+        });
+        changed
     }
 }
 

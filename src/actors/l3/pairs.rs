@@ -1,5 +1,6 @@
 //! The actor that points a distributed router's neighbour entry at the guest that holds the address, where several
 //! ports list it. It hears the gratuitous ARP or advertisement of a hand-over, and asks in case it has missed one.
+//! For a pair that is a prefix, it passes the kernel's own requests on to the guests that list it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,6 +11,7 @@ use std::{
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use ipnet::IpNet;
 use isospin_model::Mac;
 use isospin_supervision::{Backoff, Life};
 use tokio::{
@@ -31,10 +33,12 @@ use crate::{
 const TRUST: Duration = Duration::from_secs(10);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), TRUST);
 /// A guest that floods its network with ARP gets no more of the agent's time than this allows.
-const FRAMES_BETWEEN_PAUSES: usize = 64;
+const FRAMES_BETWEEN_PAUSES: u32 = 64;
 const PAUSE: Duration = Duration::from_millis(10);
+/// The kernel asks again for an address whose request is forgotten.
+const OPEN_QUESTIONS: usize = 1024;
 
-/// The router's namespace and those of its devices that have shared addresses; `None` if there are none.
+/// The router's namespace and those of its devices that have shared addresses or prefixes; `None` if there are none.
 pub(super) type Wanted = Option<(Netns, Vec<Interface>)>;
 
 #[derive(Clone, PartialEq)]
@@ -42,19 +46,26 @@ pub(super) struct Interface {
     name: String,
     mac: Mac,
     pub shared: BTreeMap<IpAddr, BTreeSet<Mac>>,
+    prefixes: BTreeSet<(IpNet, Mac)>,
 }
 
 pub(super) fn interfaces(layout: &Layout) -> Vec<Interface> {
-    let shared = |name| layout.policy.as_ref()?.shared.get(name).filter(|shared| !shared.is_empty()).cloned();
-    let devices = layout.devices.iter();
-    devices.filter_map(|it| Some(Interface { name: it.name.clone(), mac: it.mac, shared: shared(&it.name)? })).collect()
+    let Some(policy) = &layout.policy else { return Vec::new() };
+    let all = layout.devices.iter().map(|device| Interface {
+        name: device.name.clone(),
+        mac: device.mac,
+        shared: policy.shared.get(&device.name).cloned().unwrap_or_default(),
+        prefixes: policy.prefixes.get(&device.name).cloned().unwrap_or_default(),
+    });
+    all.filter(|interface| !(interface.shared.is_empty() && interface.prefixes.is_empty())).collect()
 }
 
 pub(super) async fn run(life: Life, mut wanted: watch::Receiver<Wanted>) -> Result<()> {
     loop {
         let current = wanted.borrow_and_update().clone();
-        let count: usize = current.iter().flat_map(|(_, all)| all).map(|interface| interface.shared.len()).sum();
-        life.note(format_args!("{count} shared addresses"));
+        let count = |of: fn(&Interface) -> usize| current.iter().flat_map(|(_, all)| all).map(of).sum::<usize>();
+        let (shared, prefixes) = (count(|it| it.shared.len()), count(|it| it.prefixes.len()));
+        life.note(format_args!("{shared} shared addresses, {prefixes} prefixes"));
         let following = async {
             if let Some((netns, interfaces)) = &current {
                 let netlink = Netlink::within(netns).await?;
@@ -100,7 +111,7 @@ impl Interface {
         let mut searches: BTreeMap<_, _> = self.shared.keys().map(|address| (*address, start(address))).collect();
         drop(entries);
 
-        let (mut next_round, mut frames) = (Instant::now(), 0);
+        let (mut next_round, mut frames, mut asked) = (Instant::now(), 0, BTreeSet::new());
         loop {
             let frame = tokio::select! {
                 // A device that goes down says so once.
@@ -110,20 +121,44 @@ impl Interface {
                     continue;
                 }
             };
-            let is_listed = |claim: &Claim| self.shared.get(&claim.address).is_some_and(|all| all.contains(&claim.mac));
-            if let Some(claim @ Claim { address, mac, .. }) = probes::claim(&frame).filter(is_listed)
-                && searches.get_mut(&address).is_some_and(|search| search.hear(claim))
-            {
-                match netlink.set_neighbour(&link, address, mac).await {
-                    Ok(()) => info!(%address, %mac, "a shared address has moved"),
-                    Err(error) => debug!("{error:#}"),
+            frames += 1;
+            if let Some(address) = probes::question(&frame, self.mac) {
+                if asked.len() >= OPEN_QUESTIONS {
+                    asked.clear();
                 }
+                asked.insert(address);
+                for guest in self.prefix_listers(address) {
+                    socket.send(&probes::probe(self.mac, guest, address));
+                    frames += 1;
+                    yield_now().await;
+                }
+            } else if let Some(claim @ Claim { address, mac, is_answer }) = probes::claim(&frame) {
+                let written = match searches.get_mut(&address) {
+                    Some(search) => {
+                        if self.shared[&address].contains(&mac) && search.hear(claim) {
+                            info!(%address, %mac, "a shared address has moved");
+                            netlink.set_neighbour(&link, address, mac).await
+                        } else {
+                            Ok(())
+                        }
+                    }
+                    None if is_answer && self.prefix_listers(address).any(|it| it == mac) && asked.remove(&address) => {
+                        netlink.resolve_neighbour(&link, address, mac).await
+                    }
+                    None => Ok(()),
+                };
+                // The device may just have gone.
+                written.unwrap_or_else(|error| debug!("{error:#}"));
             }
-            frames = (frames + 1) % FRAMES_BETWEEN_PAUSES;
-            if frames == 0 {
-                sleep(PAUSE).await;
+            if frames >= FRAMES_BETWEEN_PAUSES {
+                sleep(PAUSE * (frames / FRAMES_BETWEEN_PAUSES)).await;
+                frames = 0;
             }
         }
+    }
+
+    fn prefix_listers(&self, address: IpAddr) -> impl Iterator<Item = Mac> {
+        self.prefixes.iter().filter(move |(prefix, _)| prefix.contains(&address)).map(|(_, mac)| *mac)
     }
 
     /// Sends the probes that are due, and says when the next are.

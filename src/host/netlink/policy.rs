@@ -99,8 +99,17 @@ impl Netlink {
     }
 
     pub(crate) async fn set_neighbour(&self, link: &Link, address: IpAddr, mac: Mac) -> Result<()> {
+        self.write_neighbour(link, address, mac, NeighbourState::Permanent).await
+    }
+
+    /// Writes an entry that ages like one that the kernel has resolved itself.
+    pub(crate) async fn resolve_neighbour(&self, link: &Link, address: IpAddr, mac: Mac) -> Result<()> {
+        self.write_neighbour(link, address, mac, NeighbourState::Reachable).await
+    }
+
+    async fn write_neighbour(&self, link: &Link, address: IpAddr, mac: Mac, state: NeighbourState) -> Result<()> {
         let request = self.handle.neighbours().add(link.index, address).link_layer_address(&mac.0).replace();
-        let set = request.execute().await;
+        let set = request.state(state).execute().await;
         set.map_err(plain).with_context(|| format!("could not add the neighbour {address} to {}", link.name))
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Policy {
     pub(crate) neighbours: BTreeMap<String, Arc<BTreeMap<IpAddr, Mac>>>,
     /// Those of the entries that may have any of several MAC addresses, as guests hand the address over.
     pub(crate) shared: BTreeMap<String, BTreeMap<IpAddr, BTreeSet<Mac>>>,
+    /// By device, the address pairs that are prefixes. Their addresses get entries only as they are needed.
+    pub(crate) prefixes: BTreeMap<String, BTreeSet<(IpNet, Mac)>>,
 }
 
 /// Any other table, and the rules that lead to it, are an operator's.

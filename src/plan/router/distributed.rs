@@ -167,6 +167,9 @@ fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, polic
     let subnets: Option<Vec<_>> = leg.port.fixed_ips.iter().map(|own| neighbours.get(&own.subnet_id)).collect();
     let Some(subnets) = subnets else { return };
     let (device, mut entries) = (&leg.device, BTreeMap::new());
+    let overlaps = |prefix: &IpNet| device.addresses.iter().any(|own| own.contains(prefix) || prefix.contains(own));
+    let prefixes = subnets.iter().flat_map(|listings| listings.prefixes()).filter(|(prefix, _)| overlaps(prefix));
+    policy.prefixes.insert(device.name.clone(), prefixes.collect());
     for (address, mac, sharers) in subnets.into_iter().flat_map(|listings| listings.addresses()) {
         if device.is_beside(address) {
             entries.insert(address, mac);

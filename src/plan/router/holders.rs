@@ -13,6 +13,9 @@ use isospin_model::PortId;
 pub(crate) struct Holders {
     ports: BTreeMap<Ipv4Addr, PortId>,
     addresses: BTreeMap<PortId, BTreeSet<Ipv4Addr>>,
+    /// Addresses that their port has lost. Its guest may go on sending for a moment, so they are released once more,
+    /// when the next port gets them or at [`Self::drop_vacated`].
+    vacated: BTreeSet<Ipv4Addr>,
     /// Addresses that have left a port, and whose connections have yet to be forgotten.
     pub(crate) released: BTreeSet<Ipv4Addr>,
     pub(crate) is_unsaved: bool,
@@ -31,6 +34,7 @@ impl Holders {
     }
 
     pub(crate) fn assign(&mut self, address: Ipv4Addr, port: PortId) {
+        self.vacated.remove(&address);
         if self.ports.get(&address) != Some(&port) {
             self.release(address);
             self.ports.insert(address, port);
@@ -42,10 +46,22 @@ impl Holders {
     /// Gives the port these addresses and no others.
     pub(crate) fn set(&mut self, port: PortId, addresses: &BTreeSet<Ipv4Addr>) {
         for address in self.addresses.get(&port).map(|held| held - addresses).unwrap_or_default() {
-            self.release(address);
+            if self.vacated.insert(address) {
+                self.released.insert(address);
+            }
         }
         for address in addresses {
             self.assign(*address, port);
+        }
+    }
+
+    pub(crate) fn has_vacated(&self) -> bool {
+        !self.vacated.is_empty()
+    }
+
+    pub(crate) fn drop_vacated(&mut self) {
+        for address in std::mem::take(&mut self.vacated) {
+            self.release(address);
         }
     }
 
@@ -83,7 +99,9 @@ mod tests {
 
         holders.assign(b, new);
         holders.set(old, &[a].into());
-        assert_eq!(holders.released, [b, c].into());
+        assert_eq!(std::mem::take(&mut holders.released), [b, c].into());
+        holders.drop_vacated();
+        assert_eq!(holders.released, [c].into());
         assert_eq!(holders.to_string(), format!("{a} {old}\n{b} {new}\n"));
     }
 }

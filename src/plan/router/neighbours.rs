@@ -6,7 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use isospin_model::{Mac, SubnetId};
+use ipnet::IpNet;
+use isospin_model::{Mac, PortId, SubnetId};
 
 use crate::msgs::{l3::single_address, owners, router_info::Neighbour};
 
@@ -32,9 +33,16 @@ enum Listing {
     Pair,
 }
 
-/// One subnet's addresses, each with every MAC address that lists it.
+/// What one subnet's ports list.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Listings(BTreeMap<(IpAddr, Mac), Listing>);
+pub(crate) struct Listings {
+    addresses: BTreeMap<(IpAddr, Mac), Listing>,
+    /// Only of the ports that have any.
+    prefixes: BTreeMap<PortId, Prefixes>,
+}
+
+/// Address pairs of more than one address.
+pub(crate) type Prefixes = BTreeSet<(IpNet, Mac)>;
 
 impl Listings {
     pub(crate) fn of(ports: &[Neighbour], subnet: SubnetId) -> Self {
@@ -47,38 +55,63 @@ impl Listings {
         for pair in ports().flat_map(|port| &port.allowed_address_pairs) {
             listings.extend(single_address(&pair.ip_address).map(|ip| ((ip, pair.mac_address), Listing::Pair)));
         }
-        Self(listings)
+        let mut prefixes = BTreeMap::<_, Prefixes>::new();
+        for port in ports() {
+            for pair in port.allowed_address_pairs.iter().filter(|pair| single_address(&pair.ip_address).is_none()) {
+                if let Ok(prefix) = pair.ip_address.parse::<IpNet>() {
+                    prefixes.entry(port.id).or_default().insert((prefix.trunc(), pair.mac_address));
+                }
+            }
+        }
+        Self { addresses: listings, prefixes }
+    }
+
+    /// Says whether that changes anything. Listings that are shared are copied only if it does.
+    pub(crate) fn set_prefixes(self: &mut Arc<Self>, port: PortId, prefixes: &Prefixes) -> bool {
+        let new = Some(prefixes).filter(|prefixes| !prefixes.is_empty());
+        if self.prefixes.get(&port) == new {
+            return false;
+        }
+        match new {
+            Some(new) => Arc::make_mut(self).prefixes.insert(port, new.clone()),
+            None => Arc::make_mut(self).prefixes.remove(&port),
+        };
+        true
+    }
+
+    pub(super) fn prefixes(&self) -> impl Iterator<Item = (IpNet, Mac)> {
+        self.prefixes.values().flatten().copied()
     }
 
     pub(crate) fn contains(&self, address: IpAddr, mac: Mac) -> bool {
-        self.0.contains_key(&(address, mac))
+        self.addresses.contains_key(&(address, mac))
     }
 
     /// Several ports may list the same pair, MAC address and all.
     pub(crate) fn is_pair(&self, address: IpAddr, mac: Mac) -> bool {
-        self.0.get(&(address, mac)) == Some(&Listing::Pair)
+        self.addresses.get(&(address, mac)) == Some(&Listing::Pair)
     }
 
     /// An address that shows these to be out of date beside `fresh`. A stock server does not notify of every pair.
     pub(crate) fn stale_address(&self, fresh: &Self) -> Option<IpAddr> {
         let only_in = |one: &Self, other: &Self| {
-            let mut fixed = one.0.iter().filter(|&(_, &listing)| listing != Listing::Pair);
-            fixed.find(|(key, _)| !other.0.contains_key(key)).map(|(&(address, _), _)| address)
+            let mut fixed = one.addresses.iter().filter(|&(_, &listing)| listing != Listing::Pair);
+            fixed.find(|(key, _)| !other.addresses.contains_key(key)).map(|(&(address, _), _)| address)
         };
         only_in(self, fresh).or_else(|| only_in(fresh, self))
     }
 
     pub(crate) fn add(&mut self, address: IpAddr, mac: Mac) {
-        self.0.entry((address, mac)).or_insert(Listing::Notified);
+        self.addresses.entry((address, mac)).or_insert(Listing::Notified);
     }
 
     pub(crate) fn remove(&mut self, address: IpAddr, mac: Mac) {
-        self.0.remove(&(address, mac));
+        self.addresses.remove(&(address, mac));
     }
 
     /// Each address with its likeliest holder, and with all who list it if they are several.
     pub(super) fn addresses(&self) -> Vec<(IpAddr, Mac, BTreeSet<Mac>)> {
-        let all: Vec<_> = self.0.iter().map(|(&(address, mac), &listing)| (address, listing, mac)).collect();
+        let all: Vec<_> = self.addresses.iter().map(|(&(address, mac), &listing)| (address, listing, mac)).collect();
         let of_one = |listings: &[(IpAddr, Listing, Mac)]| {
             let &(address, _, likeliest) = listings.iter().max()?;
             let sharers = listings.iter().filter(|_| listings.len() > 1).map(|(.., mac)| *mac);

@@ -1,4 +1,4 @@
-//! The frames by which a distributed router's copy learns which guest holds an address that several ports list.
+//! The frames by which a distributed router's copy learns which guest holds an address that is listed as a pair.
 //!
 //! An ordinary request would be answered to the router's MAC address, and so to the copy on the guest's own host. A
 //! probe names a group address as its sender instead, so the answer reaches every copy. It names no IP address of
@@ -9,6 +9,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use isospin_model::Mac;
 
 const ARP: [u8; 8] = [8, 6, 0, 1, 8, 0, 6, 4];
+const REQUEST: [u8; 2] = [0, 1];
 const IPV6: [u8; 2] = [0x86, 0xdd];
 const ICMPV6: u8 = 58;
 const SOLICITATION: u8 = 135;
@@ -34,7 +35,7 @@ fn prober() -> Ipv6Addr {
 pub(crate) fn probe(router: Mac, guest: Mac, address: IpAddr) -> Vec<u8> {
     let packet = match address {
         IpAddr::V4(address) => {
-            [&ARP[..], &[0, 1], &Mac::BROADCAST.0, &[0; 4], &Mac::ZERO.0, &address.octets()].concat()
+            [&ARP[..], &REQUEST, &Mac::BROADCAST.0, &[0; 4], &Mac::ZERO.0, &address.octets()].concat()
         }
         IpAddr::V6(address) => {
             let ends = [prober().octets(), address.octets()].concat();
@@ -49,16 +50,34 @@ pub(crate) fn probe(router: Mac, guest: Mac, address: IpAddr) -> Vec<u8> {
     [&guest.0[..], &router.0, &packet].concat()
 }
 
+fn at<const N: usize>(frame: &[u8], offset: usize) -> Option<[u8; N]> {
+    frame.get(offset..)?.first_chunk().copied()
+}
+
+fn is_icmpv6(frame: &[u8], kind: u8) -> bool {
+    (at(frame, 12), at(frame, 20), at(frame, 54)) == (Some(IPV6), Some([ICMPV6, 255]), Some([kind]))
+}
+
+/// The address that the router's kernel asks for, if the frame is its request.
+pub(crate) fn question(frame: &[u8], router: Mac) -> Option<IpAddr> {
+    if at(frame, 6)? != router.0 {
+        None
+    } else if (at(frame, 12)?, at(frame, 20)?, at(frame, 22)?) == (ARP, REQUEST, router.0) {
+        at::<4>(frame, 38).map(IpAddr::from)
+    } else {
+        at::<16>(frame, 62)
+            .filter(|_| is_icmpv6(frame, SOLICITATION) && at(frame, 22) != Some(prober().octets()))
+            .map(IpAddr::from)
+    }
+}
+
 /// What an ARP packet or a neighbour advertisement claims.
 pub(crate) fn claim(frame: &[u8]) -> Option<Claim> {
-    fn at<const N: usize>(frame: &[u8], offset: usize) -> Option<[u8; N]> {
-        frame.get(offset..)?.first_chunk().copied()
-    }
     if at(frame, 12) == Some(ARP) {
         let (mac, address) = (Mac(at(frame, 22)?), at::<4>(frame, 28)?.into());
         return Some(Claim { address, mac, is_answer: at(frame, 38)? == [0; 4] });
     }
-    if (at(frame, 12)?, at(frame, 20)?, at(frame, 54)?) != (IPV6, [ICMPV6, 255], [ADVERTISEMENT]) {
+    if !is_icmpv6(frame, ADVERTISEMENT) {
         return None;
     }
     let mac = Mac(at(frame, if at(frame, 78) == Some(TARGETS_MAC_OPTION) { 80 } else { 6 })?);
