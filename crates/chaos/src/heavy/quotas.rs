@@ -3,6 +3,7 @@
 use std::{net::Ipv4Addr, sync::atomic::Ordering};
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use isospin_lab::{
     Api, Resource, Value, json,
     load::{MOST_FIXED_IPS, MOST_GROUP_ADDRESSES, Project, address_group_fields},
@@ -15,8 +16,8 @@ use crate::report::{Check, Quotas};
 pub(super) const FILLER: &str = "filler";
 /// The quotas that a lab lifts for everyone, each with its default.
 const LIFTED: [(&str, i64); 3] = [("network", 100), ("subnet", 100), ("port", 500)];
-/// Enough of each for the other steps, however the run is shrunk.
-const SMALLEST_QUOTA: i64 = 25;
+/// How many quotas a step fills again, once all are full.
+const REFILLED: usize = 4;
 const MOST_DHCP_OPTIONS: usize = 256;
 /// What one request for several fillers may count for, which keeps its body well below the API's limit.
 const MOST_IN_A_REQUEST: usize = 5000;
@@ -74,7 +75,9 @@ pub(super) fn grant(admin: &Api, project: &Project, shrink: usize) -> Result<()>
     for (name, quota) in read(project)? {
         let default = LIFTED.iter().find(|(lifted, _)| *lifted == name).map(|&(_, default)| default);
         let limit = default.filter(|_| quota.limit < 0).unwrap_or(quota.limit);
-        limits[name] = limit.min((limit / shrink as i64).max(SMALLEST_QUOTA)).into();
+        // Enough for the other steps, however the run is shrunk.
+        let least = if ["port", "security_group_rule"].contains(&name.as_str()) { 25 } else { 8 };
+        limits[name] = limit.min((limit / shrink as i64).max(least)).into();
     }
     admin.put(&format!("quotas/{}", project.name()), json!({"quota": limits})).map(drop)
 }
@@ -85,10 +88,16 @@ fn room(project: &Project, name: &str) -> Result<i64> {
 }
 
 impl HeavyProject<'_> {
-    /// Says how many quotas it filled and was then held to.
-    pub(super) fn fill_quotas(&self, project: &Project) -> Result<usize> {
+    /// Fills every quota the first time, and a few after that. Says how many it filled and was then held to.
+    pub(super) fn fill_quotas(&self, project: &Project, rng: &mut Rng) -> Result<usize> {
         let (mut filled, before) = (0, read(project)?);
-        for filler in FILLERS.iter().filter(|it| before.get(it.quota).is_some_and(|quota| quota.limit >= 0)) {
+        let is_limited = |filler: &&Filler| before.get(filler.quota).is_some_and(|quota| quota.limit >= 0);
+        let mut chosen = Vec::from_iter(FILLERS.iter().filter(is_limited));
+        let are_full = self.record(|load| !load.quotas.is_empty());
+        while are_full && chosen.len() > REFILLED {
+            chosen.remove(rng.usize(..chosen.len()));
+        }
+        for filler in chosen {
             filled += usize::from(self.fill(project, filler)?);
         }
         let quotas = read(project)?;

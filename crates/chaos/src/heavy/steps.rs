@@ -76,7 +76,7 @@ impl HeavyProject<'_> {
                 Ok(format!("frames from {count} MAC addresses"))
             }
             StepKind::Quotas => {
-                let (limits, quotas) = (self.exceed_limits(project)?, self.fill_quotas(project)?);
+                let (limits, quotas) = (self.exceed_limits(project)?, self.fill_quotas(project, rng)?);
                 Ok(format!("{quotas} quotas filled, and {} requests past a quota or limit refused", quotas + limits))
             }
         }
