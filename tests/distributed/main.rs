@@ -4,6 +4,7 @@ mod pairs;
 pub mod scene;
 #[path = "../routers/site.rs"]
 pub mod site;
+mod unheard;
 
 use isospin_lab::Result;
 use scene::{Scene, cloud};
@@ -12,6 +13,7 @@ use scene::{Scene, cloud};
 fn routing_and_floating_ips_outlive_the_network_node_and_snat_returns_with_it() -> Result<()> {
     let scene = Scene::new(cloud().up()?, &["vxlan", "vlan"])?;
     scene.translates()?;
+    unheard::what_is_routed_to_an_unknown_address_reaches_no_open_port(&scene)?;
     pairs::the_routers_copies_follow_the_holder(&scene.site)?;
     scene.outlives_the_network_node()
 }
