@@ -133,7 +133,8 @@ async fn publish(bus: &Bus, rows: &Rows, stamp: &History) -> Result<Vec<Refused>
         let read =
             serde_json::from_str(&row.payload).inspect_err(|error| error!("dropped outbox row {}: {error}", row.seq));
         // A row of an earlier release may have any size.
-        for piece in read.map(notify::split).unwrap_or_default() {
+        let pieces = read.map(|whole| if queue == BUS_QUEUE { notify::split(whole) } else { vec![whole] });
+        for piece in pieces.unwrap_or_default() {
             queues.push(queue);
             notifications.push(Notification { stamp: Some(stamp.clone()), ..piece });
         }

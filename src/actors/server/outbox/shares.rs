@@ -12,17 +12,22 @@ use crate::server::notify::BUS_QUEUE;
 const BATCH_ROWS: usize = 256;
 /// A batch ends with the row that reaches this, as does a share.
 const BATCH_BYTES: usize = 1 << 20;
-const SHARE_BYTES: usize = 512 << 10;
+const SHARE_BYTES: usize = 256 << 10;
 /// What a short row counts as.
 const LEAST_BYTES: usize = SHARE_BYTES / BATCH_ROWS;
 /// Payloads are read this many at a time, as their sizes are not known before.
 const PAGE: usize = 8;
-/// Sent faster than a share in this time, a backlog would only move to the agents' queues, which have no shares.
-const SHORTEST_ROUND: Duration = Duration::from_millis(60);
+/// A backlog pauses for this many times as long as its round took. So other rows seldom find the outbox busy with it,
+/// and it does not just move to the agents' queues, which have no shares.
+const PAUSE_FACTOR: u32 = 2;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub(super) struct Round {
     began: Option<Instant>,
+    /// Known once only the backlogs are left.
+    ends: Option<Instant>,
     /// By queue.
     sent_bytes: BTreeMap<String, usize>,
     /// The last batch was full, so rows may wait whose queues have some of their share left.
@@ -63,8 +68,10 @@ impl Round {
         if self.has_more {
             return Some(Duration::ZERO);
         }
-        let rest = SHORTEST_ROUND.saturating_sub(self.began.map_or(SHORTEST_ROUND, |began| began.elapsed()));
-        let rest = Some(rest).filter(|_| !self.spent_queues().is_empty());
+        let now = Instant::now();
+        let pause = (now - self.began.unwrap_or(now)) * PAUSE_FACTOR;
+        let ends = *self.ends.get_or_insert(now + pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let rest = Some(ends.saturating_duration_since(now)).filter(|_| !self.spent_queues().is_empty());
         if rest.is_none_or(|rest| rest.is_zero()) {
             *self = Self::default();
         }
@@ -91,7 +98,7 @@ mod tests {
     fn a_backlog_goes_in_order_and_lets_another_queue_pass() -> anyhow::Result<()> {
         let directory = tempfile::tempdir()?;
         let store = Store::open(&format!("sqlite:///{}/db", directory.path().display()), 2, &[])?;
-        let large = "x".repeat(SHARE_BYTES / 2);
+        let large = "x".repeat(BATCH_BYTES / 4);
         let backlog = [(BUS_QUEUE, large.as_str(), 5), ("bus/a", &large, 300), ("bus/b", "x", 300), ("bus/c", "x", 1)];
         for (queue, payload, count) in backlog {
             store.write(|tx| (0..count).try_for_each(|_| tx.outbox_push(queue, payload)))?;
@@ -106,10 +113,10 @@ mod tests {
             assert!(!seqs.is_empty());
             batches.push(seqs);
         }
-        assert_eq!(batches, [vec![1, 2, 3, 4], vec![5, 6, 7], Vec::from_iter(306..562), vec![606]]);
+        assert_eq!(batches, [vec![1, 2, 3, 4], vec![5, 6], Vec::from_iter(306..562), vec![606]]);
         std::thread::sleep(round.next_batch_in().unwrap());
         round.next_batch_in();
-        assert_eq!(store.read(|tx| round.take(tx))?[0].1.seq, 8);
+        assert_eq!(store.read(|tx| round.take(tx))?[0].1.seq, 7);
         Ok(())
     }
 }
