@@ -1,6 +1,7 @@
 //! The only code that touches the machine: netlink, namespaces, processes and files.
 
 pub(crate) mod checks;
+pub(crate) mod conntrack_zone;
 pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;

@@ -184,7 +184,7 @@ fn has_legacy_tables() -> bool {
     fs::read("/proc/thread-self/net/ip_tables_names").is_ok_and(|names| !names.is_empty())
 }
 
-fn open(groups: u32, flags: SockFlag) -> io::Result<OwnedFd> {
+pub(super) fn open(groups: u32, flags: SockFlag) -> io::Result<OwnedFd> {
     let flags = flags | SockFlag::SOCK_CLOEXEC;
     let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkNetFilter)?;
     bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
@@ -192,7 +192,7 @@ fn open(groups: u32, flags: SockFlag) -> io::Result<OwnedFd> {
 }
 
 /// Sends a request and hands over each message of the answer. Blocks.
-fn exchange(
+pub(super) fn exchange(
     socket: &OwnedFd,
     family: NetfilterProtoFamily,
     request: impl Into<NetfilterMessageInner>,

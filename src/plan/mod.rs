@@ -1,5 +1,6 @@
 //! Pure functions from wanted state to flows, files, addresses and rules. No I/O, no clock.
 pub(crate) mod cache;
+pub(crate) mod conntrack;
 pub(crate) mod dnsmasq;
 pub(crate) mod firewall;
 pub(crate) mod flows;

@@ -11,9 +11,9 @@ use crate::{
     actors::{
         cache,
         switch::{
-            Switch, balancers, bridge, explain,
+            Switch, balancers, bridge, conntrack, explain,
             extensions::{distributed, hybrid, qos},
-            mesh, restore, roster, snooping, takeover, trace, verify, vswitchd,
+            mesh, purge, restore, roster, snooping, takeover, trace, verify, vswitchd,
         },
     },
     host::lock::HostLock,
@@ -54,6 +54,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .children(snooping::child(&switch))
         .children(planners)
         .children(firewall.map(|_| hybrid::child(&switch)))
+        .children(conntrack::child(&switch))
+        .children(purge::child(&switch))
         .children(qos::child(&switch));
     Ok(Tree::one_for_one().children(server_side).child(Child::tree("switch", subtree)))
 }

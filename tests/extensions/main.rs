@@ -3,6 +3,8 @@
 mod drivers;
 mod flooding;
 mod groups;
+mod large;
+mod owners;
 mod qos;
 mod spoofing;
 mod support;

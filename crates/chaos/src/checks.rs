@@ -18,8 +18,6 @@ use crate::{
 
 /// One cause can make hundreds of differences.
 const MOST_REPORTED: usize = 40;
-const KEEP_STALE_FLOWS: [&str; 3] = ["3.1.0", "3.1.1", "3.1.2"];
-const BETWEEN_PURGES: Duration = Duration::from_secs(25);
 /// A soak's first third is for pools and buffers to fill, and the other two are compared.
 const FEWEST_SAMPLES: usize = 9;
 
@@ -51,7 +49,6 @@ impl Cloud {
     /// Waits until packets do just what the API says, and returns since when they have.
     pub(crate) fn settle(&self, workload: &Workload) -> Option<f64> {
         let (traffic, began, mut since) = (&self.traffic, Instant::now(), None);
-        let mut purged = began;
         loop {
             traffic.begin_pass();
             let mut announced = None::<Instant>;
@@ -60,10 +57,6 @@ impl Cloud {
                     announced = Some(Instant::now());
                     self.revive()?;
                     workload.announce_shared()?;
-                }
-                if purged.elapsed() > BETWEEN_PURGES {
-                    purged = Instant::now();
-                    self.purge_caches()?;
                 }
                 Ok(traffic.unanswered())
             });
@@ -92,18 +85,6 @@ impl Cloud {
         traffic.policy(|policy| policy.settle());
         let inactive = self.outwait(Duration::from_millis(500), || workload.inactive_ports());
         since.filter(|_| self.judge(Check::Allowed, inactive))
-    }
-
-    /// Where two cached flows overlap, the userspace datapath of some releases updates the wrong one, and the other
-    /// keeps its old actions while packets use it. No agent can see that, and a purge hides no mistake in the tables.
-    fn purge_caches(&self) -> Result<()> {
-        let version = self.lab.node(1).sh("ovs-vswitchd --version")?;
-        if !version.split_whitespace().any(|word| KEEP_STALE_FLOWS.contains(&word)) {
-            return Ok(());
-        }
-        self.journal.say("not settled yet; emptying the switches' caches");
-        self.journal.record(|report| report.purges.push(self.journal.now()));
-        self.lab.nodes().try_for_each(|node| node.flush_datapath())
     }
 
     /// The inventory once every actor is at work and nothing has changed for `quiet`.

@@ -9,21 +9,43 @@ use std::{
 };
 
 use futures::Stream;
+use tokio::sync::broadcast;
 
-use super::{Key, lock};
-use crate::plan::cache::Index;
+use super::{Cache, Key, lock};
+use crate::{msgs::objects::Port, plan::cache::Index};
+
+/// More than one push holds.
+const PUSHED_PORTS_KEPT: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Followers {
     by_key: Index<Key, u64>,
     inboxes: BTreeMap<u64, Inbox>,
     issued: u64,
+    /// Made for the first who asks.
+    pushed_ports: Option<broadcast::Sender<Arc<Port>>>,
 }
 
 #[derive(Default)]
 struct Inbox {
     changed: BTreeSet<Key>,
     waker: Option<Waker>,
+}
+
+impl Cache {
+    /// Every port that the server pushes from now on, whether or not the cache keeps it.
+    pub(crate) fn pushed_ports(&self) -> broadcast::Receiver<Arc<Port>> {
+        lock(&self.0.followers)
+            .pushed_ports
+            .get_or_insert_with(|| broadcast::Sender::new(PUSHED_PORTS_KEPT))
+            .subscribe()
+    }
+
+    pub(super) fn tell_of_pushed(&self, port: &Arc<Port>) {
+        if let Some(followers) = &lock(&self.0.followers).pushed_ports {
+            followers.send(port.clone()).ok();
+        }
+    }
 }
 
 impl Followers {

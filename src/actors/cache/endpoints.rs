@@ -16,7 +16,7 @@ use crate::{
         resources::{Event, Push, ResourceType},
         topics,
     },
-    plan::cache::{HostState, Profile, Received},
+    plan::cache::{HostState, Item, Profile, Received},
 };
 
 /// The version of stock's OVS agent, which a server may stamp on any cast.
@@ -66,6 +66,7 @@ pub(super) fn all(cache: &Cache) -> Vec<Endpoint> {
 /// Listens to the newer versions too, because a server stops pushing the version of an agent that is disabled.
 fn pushes(cache: &Cache, kind: ResourceType) -> Endpoint {
     let topics = kind.versions().iter().map(|&version| kind.topic(version));
+    let told = cache.clone();
     Endpoint::fanouts(kind.to_string(), topics).on_cast(apply(cache, move |state, push: Push| {
         for primitive in &push.resource_list {
             if push.event_type == Event::Deleted {
@@ -74,6 +75,9 @@ fn pushes(cache: &Cache, kind: ResourceType) -> Endpoint {
                     Err(error) => warn!("dropped the deletion of a {kind} that has no id: {error}"),
                 }
             } else if let Received::Item(item) = receive(kind, primitive) {
+                if let Item::Port(port) = &item {
+                    told.tell_of_pushed(port);
+                }
                 state.pushed(item);
             }
         }

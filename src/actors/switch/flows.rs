@@ -42,6 +42,18 @@ impl Bridge {
     /// Empties a set, and forgets that the switch has refused it.
     pub(super) fn withdraw_addresses(&self, set: Conjunction) {
         self.revise(|desired| desired.addresses.withdraw(set));
+        self.stop_remembering(set);
+    }
+
+    /// The set's addresses are from the disk copy. Says whether a take-over may go by that.
+    pub(super) fn remember_addresses(&self, set: Conjunction) -> bool {
+        self.desired.borrow_mut().addresses.remember(set)
+    }
+
+    pub(super) fn stop_remembering(&self, set: Conjunction) {
+        if self.desired.borrow_mut().addresses.stop_remembering(set) {
+            self.pages_doubted.notify_one();
+        }
     }
 
     /// `change` says whether it changed anything.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use isospin_ovs::{FragmentMode, OpenFlow, appctl};
 use tracing::warn;
 
-use super::{Switch, trace::control_socket};
+use super::Switch;
 use crate::settings::DatapathType;
 
 /// The least that the userspace tracker can be set to. By itself it finds fragments under 1,200 bytes invalid.
@@ -22,7 +22,7 @@ pub(super) async fn prepare(switch: &Switch, openflow: &OpenFlow) -> Result<()> 
 }
 
 async fn accept_small_fragments(switch: &Switch) -> Result<()> {
-    let socket = control_socket(switch).await?;
+    let socket = switch.control_socket().await?;
     for version in ["v4", "v6"] {
         let arguments = ["netdev@ovs-netdev", version, SMALLEST_FRAGMENT];
         appctl(&socket, "dpctl/ipf-set-min-frag", &arguments, switch.timeouts()).await?;

@@ -6,6 +6,7 @@
 
 pub(crate) mod balancers;
 pub(crate) mod bridge;
+pub(crate) mod conntrack;
 pub(crate) mod explain;
 pub(crate) mod extensions;
 mod flows;
@@ -16,6 +17,7 @@ pub(crate) mod mesh;
 pub(crate) mod network;
 mod pace;
 pub(crate) mod port;
+pub(crate) mod purge;
 pub(crate) mod release;
 pub(crate) mod restore;
 pub(crate) mod roster;
@@ -37,8 +39,8 @@ use isospin_supervision::{Child, Life};
 use tokio::sync::watch;
 
 use self::{
-    bridge::Bridge, extensions::Extensions, mesh::Mesh, network::Networks, pace::Pace, roster::Roster, rows::RowEdits,
-    state::Announcer, takeover::Takeover,
+    bridge::Bridge, conntrack::Conntrack, extensions::Extensions, mesh::Mesh, network::Networks, pace::Pace,
+    roster::Roster, rows::RowEdits, state::Announcer, takeover::Takeover,
 };
 use super::{
     cache::Cache,
@@ -58,6 +60,7 @@ pub(crate) struct Switch {
     pub networks: Networks,
     pub roster: Roster,
     pub extensions: Extensions,
+    conntrack: Conntrack,
     pace: Pace,
     rows: RowEdits,
     takeover: Takeover,
@@ -78,6 +81,7 @@ impl Switch {
         lock: HostLock,
     ) -> Result<Rc<Self>> {
         let mapped = settings.ovs.bridge_mappings.iter();
+        let extensions = Extensions::new(settings);
         Ok(Rc::new(Self {
             settings: settings.clone(),
             ovsdb: OvsdbSession::new(settings)?,
@@ -87,7 +91,8 @@ impl Switch {
             mesh: layout::tunnels(settings).map(|(bridge, setup)| Mesh::new(bridge, setup)),
             networks: Networks::default(),
             roster: Roster::default(),
-            extensions: Extensions::new(settings),
+            conntrack: Conntrack::new(extensions.firewall.is_on()),
+            extensions,
             pace: Pace::default(),
             rows: RowEdits::default(),
             takeover: Takeover::default(),

@@ -87,10 +87,12 @@ impl Networks {
         if let Some(membership) = self.present.borrow().get(&key).and_then(Weak::upgrade) {
             return Ok(membership);
         }
-        let vlan = self.vlans.borrow_mut().choose((id, segment), self.group.keys(), &records(switch, ovsdb));
+        let records = records(switch, ovsdb);
+        let vlan = self.vlans.borrow_mut().choose((id, segment), self.group.keys(), &records);
         let vlan = vlan.context("all 4,094 local VLANs of this host are taken")?;
         let readiness = watch::Sender::new(unstarted());
         let network = Rc::new(Network { id, segment: segment.clone(), vlan, readiness, queue: Queue::default() });
+        switch.conntrack.open(&network, records.iter().all(|record| record.vlan != vlan));
         let membership = Rc::new(Membership { network: network.clone(), switch: switch.clone() });
         // A network that reaches this host by two segments needs two names.
         let twin =
@@ -249,6 +251,7 @@ impl Network {
             return tunnel::network(self.vlan, kind, vni, &Remotes { flood, ..Remotes::default() });
         }
         let entries = switch.cache.forwarding(self.id);
+        switch.conntrack.hear_entries(self.vlan, &entries.arp);
         let hosts = entries.flood.iter().chain(entries.unicast.values());
         mesh.need(switch, self.owner(), hosts.map(|&host| (kind, host)).collect());
         let ports = mesh.ports.borrow();

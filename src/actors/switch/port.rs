@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     convert::Infallible,
     rc::Rc,
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -26,6 +27,7 @@ use crate::{
     actors::cache::{DeviceStatus, HostPort, Key, Lookup},
     msgs::objects::Placement,
     plan::{
+        conntrack::{self, Withheld},
         flows::{
             Owner,
             integration::{self, Attachment},
@@ -115,6 +117,7 @@ impl Port {
     pub(super) fn unplugged(&self, switch: &Switch) {
         self.device.send_replace(None);
         self.leave(switch);
+        switch.conntrack.leave(self.id);
         switch.takeover.left(self.owner());
         switch.cache.report(self.id, DeviceStatus::Down);
         info!(port = %self.id, "unplugged");
@@ -239,11 +242,36 @@ impl Pass<'_> {
             self.wait("the last flows for its OpenFlow port to be removed");
             switch.integration.vacated(self.port.owner(), ofport).await;
         }
+        match switch.conntrack.arrive(known, &membership.network, &device.row) {
+            Withheld::Nothing => {}
+            Withheld::Everything => {
+                // A take-over must not wait for it, as the connections go only after the old flows have.
+                switch.takeover.decided(self.port.owner());
+                self.wait("the datapath to forget the connections of its addresses' last owners");
+                switch.conntrack.cleared(self.port.id).await;
+            }
+            Withheld::Addresses(gained) => {
+                let meanwhile = HostPort { port: Arc::new(conntrack::without(&known.port, &gained)), ..known.clone() };
+                let keep_wired = self.keep_wired(ofport, &meanwhile, &membership, confirmed);
+                until_changed(keep_wired, switch.conntrack.cleared(self.port.id)).await?;
+            }
+        }
+        self.keep_wired(ofport, known, &membership, confirmed).await
+    }
+
+    async fn keep_wired(
+        &self,
+        ofport: OfPort,
+        known: &HostPort,
+        membership: &Rc<Membership>,
+        confirmed: bool,
+    ) -> Result<()> {
+        let &Self { device, switch, .. } = self;
         let wired = Wired { known, network: &membership.network, device: &device.name, ofport };
         loop {
             let turn = switch.pace.turn(&membership.network.queue).await;
             let (plan, stale) = switch.extensions.plan(switch, &wired);
-            until_changed(self.install(&wired, &membership, plan, confirmed, turn), stale).await?;
+            until_changed(self.install(&wired, membership, plan, confirmed, turn), stale).await?;
         }
     }
 
@@ -270,6 +298,7 @@ impl Pass<'_> {
         let metered = qos::limits_ingress(&wanted.meters);
         wanted.flows.extend(integration::port(&attachment(ofport, network, known, filtered, metered)));
         switch.integration.set_port(port.id, network.vlan, ofport, wanted);
+        switch.conntrack.wired(&known.port);
         drop(turn);
         drop(port.membership.replace(Some(membership.clone())));
         if confirmed && !remembered {
@@ -292,7 +321,11 @@ impl Pass<'_> {
             switch.extensions.firewall.remotes.installed(switch, port.id).await;
         }
         stamp(&port.times.wired);
-        self.edit(|change| wiring::bind(&device.row, network.vlan, network.id, &network.segment, change)).await?;
+        let record = |change: &mut Transaction| {
+            wiring::bind(&device.row, network.vlan, network.id, &network.segment, change);
+            switch.conntrack.record(port.id, &device.row, change);
+        };
+        self.edit(record).await?;
 
         let mut readiness = network.readiness.subscribe();
         loop {
@@ -333,7 +366,7 @@ impl Pass<'_> {
         let Placement::Elsewhere(host) = &known.placement else {
             return self.shut("the port to be bound to this host").await;
         };
-        if self.port.network().is_some() && known.port.device_owner.starts_with("compute:") {
+        if self.port.network().is_some() && known.port.device_owner.starts_with("compute:") && !known.rolled_back {
             // The guest has migrated. Nova leaves the port that it had here to us.
             info!(host, "deleting the port, whose binding has moved");
             return self.edit(|change| _ = change.delete_port(self.device.row.id)).await;
@@ -344,6 +377,7 @@ impl Pass<'_> {
     async fn shut(&self, what: &str) -> Result<()> {
         let &Self { port, device, switch, .. } = self;
         port.leave(switch);
+        switch.conntrack.leave(port.id);
         switch.takeover.decided(port.owner());
         self.wait(what);
         self.life.note(format_args!("{}, in no network", device.name));

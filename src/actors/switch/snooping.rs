@@ -6,7 +6,7 @@ use anyhow::Result;
 use isospin_ovs::appctl;
 use isospin_supervision::{Backoff, Child, Life};
 
-use super::{Switch, bridge::Link, trace::control_socket};
+use super::{Switch, bridge::Link};
 use crate::plan::flows::{Owner, snooping::Memberships};
 
 /// Open vSwitch tells nobody of a new member, so this is how long one may wait for its group's packets.
@@ -35,6 +35,6 @@ async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
 }
 
 async fn read(switch: &Switch) -> Result<Memberships> {
-    let socket = control_socket(switch).await?;
+    let socket = switch.control_socket().await?;
     Ok(Memberships::read(&appctl(&socket, "mdb/show", &[switch.integration.name()], switch.timeouts()).await?))
 }

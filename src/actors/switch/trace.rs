@@ -1,6 +1,6 @@
 //! Answers `isospin trace` by asking ovs-vswitchd itself.
 
-use std::{net::IpAddr, path::PathBuf, rc::Rc, sync::Arc};
+use std::{net::IpAddr, rc::Rc, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use isospin_model::{Mac, Segment};
@@ -64,7 +64,7 @@ pub(crate) async fn answer(switch: Rc<Switch>, question: Trace) -> Result<Journe
     let (bridge, packet) = (switch.integration.name(), packet.to_string());
     // A packet is tracked as it leaves a port, for each part of a flood, and perhaps again as it reaches a port.
     let arguments = [vec![bridge, packet.as_str()], ["--ct-next", state].repeat(MOST_TRACKINGS)].concat();
-    let switch_trace = appctl(&control_socket(&switch).await?, "ofproto/trace", &arguments, switch.timeouts()).await?;
+    let switch_trace = appctl(&switch.control_socket().await?, "ofproto/trace", &arguments, switch.timeouts()).await?;
     let (mut steps, outcome) = trace::retell(&switch_trace, bridge, &Host { switch: &switch, ovsdb, packet: tracked });
     steps.insert(0, Step::Entered { from, network: network.id, segment: network.segment.clone() });
     Ok(Journey { packet, ends, steps, outcome, assumptions, switch_trace })
@@ -136,15 +136,6 @@ fn from_outside(switch: &Switch, network: &Network, packet: Match) -> Result<(Ma
         Segment::Tunnel { .. } | Segment::Local => packet.vlan(network.vlan.get()),
     };
     Ok((packet.in_port(inner), format!("bridge {}", bridge.name())))
-}
-
-pub(super) async fn control_socket(switch: &Switch) -> Result<PathBuf> {
-    let directory = &switch.settings.isospin.ovs_run_dir;
-    let file = directory.join("ovs-vswitchd.pid");
-    let pid = tokio::fs::read_to_string(&file).await;
-    let pid =
-        pid.with_context(|| format!("cannot read {}, which leads to the switch's control socket", file.display()))?;
-    Ok(directory.join(format!("ovs-vswitchd.{}.ctl", pid.trim())))
 }
 
 struct Host<'a> {

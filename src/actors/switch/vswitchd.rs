@@ -1,9 +1,9 @@
 //! Stands for ovs-vswitchd: holds a connection to the integration bridge, and ends when that does.
 
-use std::{net::IpAddr, rc::Rc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, rc::Rc, time::Duration};
 
-use anyhow::{Result, anyhow, ensure};
-use isospin_ovs::{Ovsdb, Replica, Timeouts};
+use anyhow::{Context, Result, anyhow, ensure};
+use isospin_ovs::{Ovsdb, Replica, Timeouts, appctl};
 use isospin_supervision::{Backoff, Child, Life};
 use tracing::warn;
 
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     actors::{ovs_unit::OvsUnit, ovsdb::task_on_switch},
-    host::{imaginary, netlink::Netlink, systemd::Systemd},
+    host::{files, imaginary, netlink::Netlink, systemd::Systemd},
 };
 
 /// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
@@ -95,7 +95,9 @@ async fn prepare(switch: &Switch, ovsdb: &Ovsdb, life: &Life) {
         life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || check_address(mesh.setup.local_ip)).await;
     }
     let last_agent = ovsdb.read(|replica| suitability::last_agent(&switch.settings, replica));
-    switch.cache.recall(last_agent == Some(LastAgent::Isospin));
+    let no_other_agent_ran = last_agent == Some(LastAgent::Isospin);
+    switch.cache.recall(no_other_agent_ran);
+    switch.conntrack.set_other_agent_ran(!no_other_agent_ran);
     for stranger in ovsdb.read(|replica| verify::strangers(switch, replica)) {
         warn!("{}: {}", stranger.object, stranger.problem);
     }
@@ -110,6 +112,31 @@ async fn check_address(address: IpAddr) -> Result<()> {
 }
 
 impl Switch {
+    /// The socket that `ovs-appctl` talks to: the one that the pidfile leads to, or else the newest.
+    pub(super) async fn control_socket(&self) -> Result<PathBuf> {
+        let directory = self.settings.isospin.ovs_run_dir.clone();
+        files::blocking(move || {
+            let pid = files::salvage(&directory.join("ovs-vswitchd.pid"));
+            let usual = directory.join(format!("ovs-vswitchd.{}.ctl", pid.trim()));
+            if usual.exists() {
+                return Ok(usual);
+            }
+            let names = files::names_in(&directory).into_iter();
+            let sockets = names.filter(|name| name.starts_with("ovs-vswitchd.") && name.ends_with(".ctl"));
+            let made = |socket: &PathBuf| socket.metadata().and_then(|found| found.modified()).ok();
+            let newest = sockets.map(|name| directory.join(name)).max_by_key(made);
+            newest.with_context(|| format!("ovs-vswitchd has no control socket in {}", directory.display()))
+        })
+        .await
+    }
+
+    /// The numbers of ovs-vswitchd's release. OVSDB has them only if a start-up script wrote them.
+    pub(super) async fn release(&self) -> Result<Vec<u32>> {
+        let version = appctl(&self.control_socket().await?, "version", &[], self.timeouts()).await?;
+        let release = version.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+        Ok(release.split(['.', '-']).map_while(|number| number.parse().ok()).collect())
+    }
+
     pub(super) fn timeouts(&self) -> Timeouts {
         const PRACTICALLY_NEVER: Duration = Duration::from_secs(365 * 86_400);
         let ovs = &self.settings.ovs;

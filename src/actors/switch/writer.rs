@@ -102,6 +102,7 @@ impl Writer<'_> {
                     }
                     groups_seen = Instant::now();
                 }
+                () = self.bridge.pages_doubted.notified() => self.mend_pages(Page::each()).await?,
                 Some(event) = next(monitor.as_mut()) => suspicion = suspicion.max(self.judge(&event)),
             }
         }

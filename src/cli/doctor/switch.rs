@@ -11,10 +11,6 @@ use crate::{
     settings::{DatapathType, Role, Settings},
 };
 
-/// Flushing chosen connections over OpenFlow, as revoking a rule does, came with this release.
-const OLDEST_COMPLETE: (u32, u32) = (3, 1);
-/// Where two cached flows overlap, the userspace datapath of these releases can update the wrong one.
-const KEEP_STALE_FLOWS: [&str; 3] = ["3.1.0", "3.1.1", "3.1.2"];
 const TIMEOUTS: Timeouts = Timeouts { probe: PATIENCE, request: PATIENCE };
 const START: &str = "install and start Open vSwitch (`apt install openvswitch-switch`)";
 
@@ -69,7 +65,6 @@ fn features(settings: &Settings, replica: &Replica) -> Vec<Finding> {
     }
     let suitable = suitability::check(settings, replica);
     findings.push(Finding::advised("take-over", suitable.map(|()| "nothing on this host stands in the way")));
-    findings.extend(switch.ovs_version.as_ref().and_then(|version| flaw(version, settings.ovs.datapath_type)));
     for kind in &settings.agent.tunnel_types {
         let offered =
             switch.iface_types.get(kind.as_str()).with_context(|| format!("the switch offers no {kind} ports"));
@@ -87,18 +82,6 @@ fn features(settings: &Settings, replica: &Replica) -> Vec<Finding> {
     findings
 }
 
-fn flaw(version: &str, datapath: DatapathType) -> Option<Finding> {
-    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-    let (flaw, fix) = if (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) < OLDEST_COMPLETE {
-        ("cannot be told to end chosen connections", "upgrade to 3.1 or later")
-    } else if datapath != DatapathType::System && KEEP_STALE_FLOWS.contains(&version) {
-        ("can go on passing a revoked rule's packets from its userspace cache", "upgrade to 3.1.3 or later")
-    } else {
-        return None;
-    };
-    Some(Finding::failed("ovs version", format!("Open vSwitch {version} {flaw}"), fix).at_worst_a_warning())
-}
-
 fn datapath(settings: &Settings, replica: &Replica, switch: &OpenVswitch) -> Finding {
     let (wanted, bridge) = (settings.ovs.datapath_type, &settings.ovs.integration_bridge);
     let in_use = replica.bridges.named(bridge).map(|found| found.datapath_type.as_str());
@@ -114,12 +97,4 @@ fn datapath(settings: &Settings, replica: &Replica, switch: &OpenVswitch) -> Fin
         let offered = offered.with_context(|| format!("the switch offers no {wanted} datapath"));
         Finding::of("datapath", offered, "start ovs-vswitchd, or change [ovs] datapath_type")
     }
-}
-
-#[test]
-fn a_release_is_warned_of_only_where_its_flaw_shows() {
-    let fix = |version, datapath| flaw(version, datapath).and_then(|finding| finding.fix);
-    assert_eq!(fix("2.17.9", DatapathType::System).as_deref(), Some("upgrade to 3.1 or later"));
-    assert_eq!(fix("3.1.0", DatapathType::Netdev).as_deref(), Some("upgrade to 3.1.3 or later"));
-    assert_eq!([fix("3.1.0", DatapathType::System), fix("3.1.10", DatapathType::Netdev)], [None, None]);
 }

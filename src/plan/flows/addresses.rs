@@ -38,6 +38,11 @@ impl Page {
         (0..1 << PAGE_BITS).map(Self::One).collect()
     }
 
+    /// Whether a comparison ends with it.
+    pub(super) fn is_last(self) -> bool {
+        self == Self::All || self == Self::One((1 << PAGE_BITS) - 1)
+    }
+
     /// As a value and a mask.
     pub(crate) fn cookies(self) -> (u64, u64) {
         match self {
@@ -67,6 +72,10 @@ pub(crate) struct AddressFlows {
     /// The peers that the next bundle writes, and the sets that it adds them to.
     unconfirmed: BTreeSet<Peer>,
     unconfirmed_sets: BTreeSet<Conjunction>,
+    /// Sets with peers that were admitted for a comparison, which has not come to its end.
+    uncompared: BTreeSet<Conjunction>,
+    /// Large sets that rest on the cache's disk copy. The switch may know better, so pages leave their flows alone.
+    remembered: BTreeSet<Conjunction>,
     /// These sets want nothing until they are withdrawn.
     refusals: BTreeMap<Conjunction, String>,
 }
@@ -122,6 +131,7 @@ impl AddressFlows {
     /// Empties a set, and forgets its refusal. Says whether it had anything.
     pub(crate) fn withdraw(&mut self, set: Conjunction) -> bool {
         self.refusals.remove(&set);
+        self.uncompared.remove(&set);
         let Some(wanted) = self.wanted.remove(&set) else { return false };
         let mut queue = self.queues.remove(&set).unwrap_or_default();
         let unwritten = std::mem::take(&mut queue.added);
@@ -143,7 +153,40 @@ impl AddressFlows {
 
     /// Admits some that [`AddressFlows::corrections`] will write, if the switch lacks them.
     pub(super) fn admit_for_comparison(&mut self) {
-        self.admit_up_to(COMPARISON_SLICE);
+        let admitted = self.admit_up_to(COMPARISON_SLICE);
+        self.uncompared.extend(admitted.into_iter().map(|(set, _)| set));
+    }
+
+    /// The comparison will go page by page. The smallest sets do not wait for it, and are in the next bundle.
+    pub(super) fn write_small_sets(&mut self) {
+        let mut sets = Vec::from_iter(self.wanted.iter().filter(|(set, _)| self.uncompared.contains(*set)));
+        sets.sort_by_key(|(_, peers)| peers.len());
+        for (set, peers) in sets {
+            if (self.unconfirmed.len() + peers.len()) * FLOWS_PER_PEER > LARGEST_ATOMIC {
+                break;
+            }
+            self.unconfirmed.extend(peers.keys());
+            self.unconfirmed_sets.insert(*set);
+            self.uncompared.remove(set);
+        }
+    }
+
+    /// The next bundle has the last corrections.
+    pub(super) fn end_comparison(&mut self) {
+        self.unconfirmed_sets.append(&mut self.uncompared);
+    }
+
+    /// Says whether the set is large enough for a take-over to go by the disk copy, and not wait for the server.
+    pub(crate) fn remember(&mut self, set: Conjunction) -> bool {
+        if self.wanted.get(&set).is_some_and(|peers| peers.len() > MOST_UNPAGED) {
+            self.remembered.insert(set);
+        }
+        self.remembered.contains(&set)
+    }
+
+    /// The set does not rest on the disk copy. Says whether it did, so that its flows have yet to be compared.
+    pub(crate) fn stop_remembering(&mut self, set: Conjunction) -> bool {
+        self.remembered.remove(&set)
     }
 
     /// The set that has had least goes first, and within it the removals.
@@ -218,7 +261,9 @@ impl AddressFlows {
 
     /// Whether no address of the set waits to be added.
     pub(crate) fn is_installed(&self, set: Conjunction) -> bool {
-        self.queues.get(&set).is_none_or(|queue| queue.added.is_empty()) && !self.unconfirmed_sets.contains(&set)
+        self.queues.get(&set).is_none_or(|queue| queue.added.is_empty())
+            && !self.unconfirmed_sets.contains(&set)
+            && !self.uncompared.contains(&set)
     }
 
     pub(super) fn has_backlog(&self) -> bool {
@@ -256,8 +301,23 @@ impl AddressFlows {
         };
         let mut found = BTreeMap::from_iter(found.into_iter().map(|flow| (flow.key(), flow)));
         let wanted = self.admitted.range(pages).flat_map(|(_, page)| page).flat_map(|(&peer, sets)| flows(peer, sets));
-        let missing = wanted.filter(|flow| found.remove(&flow.key()).as_ref() != Some(flow));
-        let mut changes = Vec::from_iter(missing.map(Change::Add));
+        // Only the remembered sets' own part in a flow is in doubt.
+        let certain = |flow: Option<&Flow>| {
+            let sets = flow.into_iter().flat_map(Conjunction::of);
+            BTreeSet::from_iter(sets.filter(|set| !self.remembered.contains(set)))
+        };
+        let is_left_alone = |wanted: Option<&Flow>, found: Option<&Flow>| {
+            let mut sets = wanted.into_iter().chain(found).flat_map(Conjunction::of);
+            page != Page::All && sets.any(|set| self.remembered.contains(&set)) && certain(wanted) == certain(found)
+        };
+        let mut changes = Vec::new();
+        for flow in wanted {
+            let there = found.remove(&flow.key());
+            if there.as_ref() != Some(&flow) && !is_left_alone(Some(&flow), there.as_ref()) {
+                changes.push(Change::Add(flow));
+            }
+        }
+        found.retain(|_, flow| !is_left_alone(None, Some(flow)));
         changes.extend(found.into_keys().map(Change::Remove));
         changes
     }

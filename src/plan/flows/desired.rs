@@ -68,13 +68,16 @@ impl Desired {
         found_meters: &[Meter],
     ) -> Bundle {
         let changes = self.ledger.take_mending(found, found_meters);
-        let corrections = found_addresses.map(|found| self.addresses.corrections(Page::All, found));
-        self.bundle(changes, corrections.unwrap_or_default())
+        let Some(found) = found_addresses else {
+            self.addresses.write_small_sets();
+            return self.bundle(changes, Vec::new());
+        };
+        self.compare(changes, Page::All, found)
     }
 
     pub(crate) fn take_page(&mut self, page: Page, found: Vec<Flow>) -> Bundle {
         let changes = self.ledger.take_changes();
-        self.bundle(changes, self.addresses.corrections(page, found))
+        self.compare(changes, page, found)
     }
 
     /// `first`, and then what turns a bridge with any flows into what has been admitted.
@@ -85,7 +88,14 @@ impl Desired {
         spared: Option<u8>,
     ) -> Bundle {
         let changes = first.into_iter().chain(self.ledger.take_replacement(found_meters, spared)).collect();
-        self.bundle(changes, self.addresses.corrections(Page::All, Vec::new()))
+        self.compare(changes, Page::All, Vec::new())
+    }
+
+    fn compare(&mut self, changes: Vec<Change>, page: Page, found: Vec<Flow>) -> Bundle {
+        if page.is_last() {
+            self.addresses.end_comparison();
+        }
+        self.bundle(changes, self.addresses.corrections(page, found))
     }
 
     fn bundle(&self, mut changes: Vec<Change>, corrections: Vec<Change>) -> Bundle {

@@ -83,7 +83,7 @@ pub struct Report {
     pub(crate) missed: Vec<String>,
     /// Processes other than isospin's that ended unasked, and were started again.
     pub(crate) exits: Vec<String>,
-    /// When the switches' caches were emptied, because a storm was slow to settle.
+    /// Always empty, for the readers of this key. The agents purge their switches' caches where that is needed.
     pub(crate) purges: Vec<f64>,
     pub(crate) restarts: Vec<Restart>,
     pub(crate) outages: Vec<Outage>,
@@ -213,7 +213,6 @@ impl Report {
         let asides = [
             (self.missed.len(), "faults that found nothing to hit"),
             (self.exits.len(), "other processes that exited by themselves"),
-            (self.purges.len(), "purges of the switches' caches"),
         ];
         let asides = asides.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
         format!(

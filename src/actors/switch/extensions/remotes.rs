@@ -233,9 +233,17 @@ impl Remote {
     fn hand_over(&self, switch: &Switch) {
         let mut contents = self.contents.borrow_mut();
         switch.integration.edit_addresses(self.conjunction, contents.take_edits(SLICE));
-        if !contents.has_edits() {
-            publish(&self.filled, self.known.borrow().clone());
+        if contents.has_edits() {
+            return;
         }
+        let mut known = self.known.borrow().clone();
+        if known != Lookup::Remembered(()) {
+            switch.integration.stop_remembering(self.conjunction);
+        } else if switch.integration.remember_addresses(self.conjunction) {
+            // The server takes long to list a large set, and every new port on the host waits for the take-over.
+            known = Lookup::Confirmed(());
+        }
+        publish(&self.filled, known);
     }
 }
 

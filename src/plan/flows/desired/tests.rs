@@ -59,6 +59,19 @@ impl Host {
         bundle.changes
     }
 
+    /// Says how many flows that wrote.
+    fn mend_pages(&mut self) -> usize {
+        let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
+        self.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
+        assert!(self.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
+        let mut written = 0;
+        for page in self.desired.addresses.pages() {
+            let bundle = self.desired.take_page(page, pages.remove(&page.cookies().0).unwrap_or_default());
+            written += self.apply(bundle).len();
+        }
+        written
+    }
+
     fn drain(&mut self) {
         while self.desired.has_backlog() {
             assert!(self.commit().len() <= FULL_BUNDLE + 2 * LARGEST_ATOMIC);
@@ -153,15 +166,28 @@ fn pages_mend_what_differs_and_nothing_else() {
     host.desired.clear();
     host.add(1, 1..2501);
     while host.desired.admit_for_comparison() {}
-    let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
-    host.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
-    assert!(host.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
-    let mut written = 0;
-    for page in host.desired.addresses.pages() {
-        let bundle = host.desired.take_page(page, pages.remove(&page.cookies().0).unwrap_or_default());
-        written += host.apply(bundle).len();
-    }
-    assert_eq!((written, host.installed.len()), (4, 5000));
+    assert_eq!((host.mend_pages(), host.installed.len()), (4, 5000));
+}
+
+#[test]
+fn a_take_over_writes_small_sets_at_once_and_leaves_a_remembered_one_as_it_finds_it() {
+    let mut host = Host::default();
+    host.add(1, 0..2500);
+    host.add(2, [7]);
+    host.drain();
+    host.desired.clear();
+    host.add(1, 1..2501);
+    host.add(2, [8]);
+    assert!(host.desired.addresses.remember(set(1)) && !host.desired.addresses.remember(set(2)));
+    while host.desired.admit_for_comparison() {}
+    let bundle = host.desired.take_mending(Vec::new(), None, &[]);
+    assert_eq!(host.apply(bundle).len(), 2);
+    assert!(host.desired.addresses.is_installed(set(2)) && !host.desired.addresses.is_installed(set(1)));
+
+    assert_eq!(host.mend_pages(), 2, "only the second set's last address");
+    assert!(host.desired.addresses.is_installed(set(1)));
+    assert!(host.desired.addresses.stop_remembering(set(1)));
+    assert_eq!(host.mend_pages(), 4);
 }
 
 proptest! {

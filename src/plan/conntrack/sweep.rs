@@ -1,0 +1,78 @@
+//! One look through a zone's connections.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+
+use crate::plan::flows::LocalVlan;
+
+/// How far an address is a port's own, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tenure {
+    /// It may send from the address, which is most likely somebody else's: a pair that covers its own subnet or more.
+    Nominal,
+    /// Any other pair. Ports on any host may list it too.
+    Shared,
+    /// A fixed IP.
+    Sole,
+}
+
+#[derive(Default)]
+pub(super) struct Prefixes {
+    entries: BTreeSet<(IpNet, Tenure)>,
+    /// By whether they are IPv4.
+    lengths: BTreeMap<bool, BTreeSet<u8>>,
+}
+
+impl Prefixes {
+    pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (IpNet, Tenure)>) {
+        for (prefix, tenure) in entries {
+            self.lengths.entry(prefix.addr().is_ipv4()).or_default().insert(prefix.prefix_len());
+            self.entries.insert((prefix, tenure));
+        }
+    }
+
+    /// The highest of the prefixes that cover the address.
+    fn tenure(&self, address: IpAddr) -> Option<Tenure> {
+        let lengths = self.lengths.get(&address.is_ipv4())?;
+        let prefixes = lengths.iter().filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()));
+        let entries =
+            prefixes.flat_map(|prefix| self.entries.range((prefix, Tenure::Nominal)..=(prefix, Tenure::Sole)));
+        entries.map(|&(_, tenure)| tenure).max()
+    }
+}
+
+pub(crate) struct Sweep {
+    pub zone: LocalVlan,
+    /// Whether the zone was another network's, so that every connection goes.
+    pub is_whole: bool,
+    pub(super) seen: u64,
+    /// The addresses that have changed hands, and those that local ports have had all along.
+    pub(super) changed: Prefixes,
+    pub(super) held: Prefixes,
+    /// Whether `held` lacks no port.
+    pub(super) knows_all_ports: bool,
+}
+
+impl Sweep {
+    /// Whether a connection that `source` opened to `destination` must go.
+    pub(crate) fn picks(&self, source: IpAddr, destination: IpAddr) -> bool {
+        let ends = [source, destination];
+        // A port that reserves a virtual IP comes and goes without the connections of those that list it as a pair.
+        let has_new_owner = |end: IpAddr| {
+            self.changed.tenure(end) == Some(Tenure::Sole)
+                && !self.held.entries.contains(&(IpNet::from(end), Tenure::Shared))
+        };
+        // Only the end that opened a connection is sent packets that its ingress rules do not allow. A connection to a
+        // pair stays, since it may lead to another host's port that still has the pair.
+        let has_new_holder =
+            self.changed.tenure(source) == Some(Tenure::Shared) && self.held.tenure(source) < Some(Tenure::Shared);
+        let is_nobodys = self.knows_all_ports
+            && ends.iter().any(|&end| self.changed.tenure(end).is_some())
+            && ends.iter().all(|&end| self.held.tenure(end).is_none());
+        self.is_whole || ends.into_iter().any(has_new_owner) || has_new_holder || is_nobodys
+    }
+}

@@ -1,0 +1,120 @@
+use uuid::Uuid;
+
+use super::*;
+use crate::msgs::objects::Address;
+
+const NETWORK: NetworkId = NetworkId(Uuid::nil());
+
+fn zone() -> LocalVlan {
+    LocalVlan::new(1).unwrap()
+}
+
+fn ip(last: u8) -> IpAddr {
+    [10, 0, 0, last].into()
+}
+
+fn port(number: u8, address: u8, pairs: &[&str]) -> Port {
+    let mac = Mac([0xfa, 0x16, 0x3e, 0, 0, number]);
+    let pairs = Vec::from_iter(pairs.iter().map(|pair| Address { mac, ip: pair.parse().unwrap() }));
+    serde_json::from_value(serde_json::json!({
+        "id": Uuid::from_u128(number.into()), "revision": 5, "network_id": NETWORK, "mac": mac, "admin_state_up": true,
+        "device_owner": "compute:nova", "status": "ACTIVE", "fixed_ips": [ip(address)], "allowed_address_pairs": pairs,
+        "port_security": true, "security_groups": [], "qos_policy_id": null, "bindings": [],
+    }))
+    .unwrap()
+}
+
+/// A zone that an earlier agent has left with these ports.
+fn host(ports: &[&Port]) -> Zones {
+    let mut zones = Zones::default();
+    zones.open(zone(), NETWORK, false);
+    for port in ports {
+        assert_eq!(zones.arrive(port, zone(), false, Past::Unrecorded), Withheld::Nothing);
+    }
+    assert!(zones.is_settled());
+    zones
+}
+
+/// Sweeps, and says which of the connections have gone.
+fn gone<const N: usize>(zones: &mut Zones, connections: [(u8, u8); N]) -> [bool; N] {
+    let sweep = zones.sweep(zone(), true);
+    zones.swept(&sweep);
+    assert!(zones.is_settled());
+    connections.map(|(source, destination)| sweep.picks(ip(source), ip(destination)))
+}
+
+#[test]
+fn a_fixed_ip_takes_its_connections_with_it_even_beside_a_wildcard_pair() {
+    let (old, new) = (port(1, 10, &[]), port(2, 10, &[]));
+    let mut zones = host(&[&old, &port(3, 20, &["0.0.0.0/0"])]);
+    let connections = [(10, 20), (20, 10), (10, 99), (20, 99)];
+    zones.leave(old.id);
+    assert!(zones.due(|_| false).is_empty());
+    assert_eq!(zones.due(|_| true), [(zone(), false)]);
+    assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
+
+    assert_eq!(zones.arrive(&new, zone(), false, Past::None), Withheld::Everything);
+    assert_eq!(zones.due(|_| true), [(zone(), true)]);
+    assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
+    assert!(!zones.is_withholding(new.id));
+}
+
+#[test]
+fn a_pair_takes_what_it_opened_and_spares_what_others_hold() {
+    let mut zones = host(&[&port(1, 20, &["10.0.0.70/32"])]);
+    zones.arrive(&port(2, 10, &["10.0.0.64/28"]), zone(), false, Past::None);
+    let connections = [(65, 20), (20, 65), (99, 65), (70, 99), (20, 99)];
+    assert_eq!(gone(&mut zones, connections), [true, false, true, false, false]);
+
+    zones.arrive(&port(3, 11, &["10.0.0.0/24"]), zone(), false, Past::None);
+    assert_eq!(gone(&mut zones, [(99, 20), (20, 99), (98, 99)]), [false, false, true]);
+}
+
+#[test]
+fn a_migration_spares_the_connections_of_the_ports_that_stay() {
+    let (mut zones, moving) = (host(&[&port(1, 20, &[])]), port(2, 10, &[]));
+    zones.arrive(&moving, zone(), true, Past::None);
+    assert_eq!(gone(&mut zones, [(10, 20), (10, 99)]), [false, true]);
+    zones.leave(moving.id);
+    assert_eq!(gone(&mut zones, [(10, 20), (10, 99)]), [false, true]);
+}
+
+#[test]
+fn the_record_in_the_row_tells_the_next_agent_what_changed_in_between() {
+    let (before, after) = (port(1, 10, &["10.0.0.64/28"]), port(1, 11, &["10.0.0.64/28"]));
+    let record = host(&[&before]).record(before.id).unwrap();
+    let arrival = |port: &Port| host(&[]).arrive(port, zone(), false, Past::Recorded(&record));
+    assert_eq!(arrival(&before), Withheld::Nothing);
+    assert_eq!(arrival(&after), Withheld::Addresses([ip(11).into()].into()));
+    let stranger = port(2, 10, &[]);
+    assert_eq!(arrival(&stranger), Withheld::Everything);
+}
+
+#[test]
+fn a_sweep_settles_only_what_it_has_seen() {
+    let (mut zones, late) = (Zones::default(), port(2, 11, &[]));
+    zones.open(zone(), NETWORK, true);
+    zones.arrive(&port(1, 10, &[]), zone(), false, Past::None);
+    let sweep = zones.sweep(zone(), false);
+    assert!(sweep.picks(ip(98), ip(99)));
+    zones.arrive(&late, zone(), false, Past::None);
+    zones.swept(&sweep);
+    assert!(zones.is_withholding(late.id));
+    assert_eq!(gone(&mut zones, [(10, 99), (11, 99)]), [false, true]);
+}
+
+#[test]
+fn another_hosts_port_counts_when_its_address_is_new_to_it() {
+    let mut zones = host(&[&port(1, 20, &[])]);
+    zones.hear(&port(2, 10, &[]));
+    zones.hear(&port(2, 10, &[]));
+    zones.hear_entries(zone(), &[(ip(13), Mac([2; 6]))].into());
+    assert!(zones.is_settled());
+
+    zones.hear(&port(2, 11, &[]));
+    zones.hear(&Port { revision: 1, status: "DOWN".to_owned(), ..port(3, 12, &[]) });
+    zones.hear_entries(zone(), &[(ip(13), Mac([4; 6]))].into());
+    assert_eq!(gone(&mut zones, [(20, 10), (20, 11), (20, 12), (20, 13)]), [false, true, true, true]);
+    zones.hear(&port(4, 10, &[]));
+    assert_eq!(gone(&mut zones, [(20, 10), (20, 11)]), [true, false]);
+}
