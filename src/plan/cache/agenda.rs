@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use isospin_model::TunnelType;
+use isospin_model::{PortId, TunnelType};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -210,5 +210,6 @@ impl HostState {
 
     fn is_worth_asking(&self, Query(ask, id): Query) -> bool {
         self.wants.contains_key(&Query(if ask == Ask::NetworkPorts { Ask::Network } else { ask }, id))
+            || (ask == Ask::Port && self.is_held_member(PortId(id)))
     }
 }

@@ -14,6 +14,7 @@ mod partial;
 mod past;
 mod reports;
 mod restore;
+mod reuse;
 mod saved;
 mod stale;
 mod store;
@@ -38,6 +39,7 @@ use overlay::Overlay;
 use past::Past;
 use reports::Reports;
 pub(crate) use reports::{Batch, DeviceStatus, ReportState};
+use reuse::FixedIp;
 pub(crate) use saved::Saved;
 pub(crate) use views::{Group, HostPort, Lookup};
 
@@ -119,6 +121,8 @@ pub(crate) struct HostState {
     answers: Index<Query, Id>,
     /// The held objects that are the reason for a query.
     reasons: Index<Query, Id>,
+    /// The held ports that have an address.
+    holders: Index<FixedIp, PortId>,
     past: Past,
     agenda: Agenda,
     overlay: Overlay,

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Id, Tick};
+use isospin_model::PortId;
+
+use super::{FixedIp, Id, Tick};
 
 /// A message that is later than this many others is put right by the next pull.
 const REMEMBERED: usize = 8192;
@@ -10,8 +12,10 @@ const REMEMBERED: usize = 8192;
 #[derive(Default)]
 pub(super) struct Past {
     /// Apart from the revisions, whose much greater number would crowd them out.
-    deleted: Recent<Tick>,
-    revisions: Recent<(u64, Tick)>,
+    deleted: Recent<Id, Tick>,
+    revisions: Recent<Id, (u64, Tick)>,
+    /// The port that each address was last pushed with.
+    holders: Recent<FixedIp, PortId>,
 }
 
 impl Past {
@@ -32,6 +36,13 @@ impl Past {
         self.revisions.insert(id, (seen.max(revision), then.max(when)));
     }
 
+    /// Returns the port that the address was pushed with before.
+    pub(super) fn replace_holder(&mut self, address: FixedIp, port: PortId) -> Option<PortId> {
+        let earlier = self.holders.values.get(&address).copied();
+        self.holders.insert(address, port);
+        earlier
+    }
+
     /// Whether a higher revision was seen after `since`.
     pub(super) fn outdates(&self, id: Id, revision: u64, since: Tick) -> bool {
         self.saw_higher(id, revision).is_some_and(|when| when > since)
@@ -43,14 +54,19 @@ impl Past {
     }
 }
 
-#[derive(Default)]
-struct Recent<T> {
-    values: BTreeMap<Id, T>,
-    order: VecDeque<Id>,
+struct Recent<K, T> {
+    values: BTreeMap<K, T>,
+    order: VecDeque<K>,
 }
 
-impl<T> Recent<T> {
-    fn insert(&mut self, id: Id, value: T) {
+impl<K, T> Default for Recent<K, T> {
+    fn default() -> Self {
+        Self { values: BTreeMap::new(), order: VecDeque::new() }
+    }
+}
+
+impl<K: Ord + Copy, T> Recent<K, T> {
+    fn insert(&mut self, id: K, value: T) {
         if self.values.insert(id, value).is_some() {
             return;
         }

@@ -32,6 +32,7 @@ impl HostState {
             self.reconsider(port.id);
             if is_news {
                 self.mask_contradicted(&port);
+                self.check_reuse(&port);
             }
         }
     }
@@ -148,7 +149,7 @@ impl HostState {
         if let Some(query) = Query::only(id).filter(|_| heard != FROM_DISK) {
             self.learn(query, Knowledge::Confirmed);
             // A port that a push has just bound here is its own answer.
-            if !asked_for && matches!(source, Source::Push) {
+            if !asked_for && self.wants.contains_key(&query) && matches!(source, Source::Push) {
                 self.agenda.forget(query);
             }
         }
@@ -207,6 +208,7 @@ impl HostState {
         }
         before.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.remove(&query, &id));
         after.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.insert(query, id));
+        self.index_fixed_ips(before.as_ref(), after.as_ref());
         self.announce(before.as_ref(), after.as_ref());
         if let Some(port) = before.as_ref().and_then(Item::as_port) {
             self.replace_lost_spokesman(port);

@@ -33,6 +33,36 @@ fn f37_a_slow_answer_undoes_no_push() {
 }
 
 #[test]
+fn a_member_loses_an_address_that_another_port_takes_however_late_its_own_pushes_are() {
+    let at = |mut item: Item, last| {
+        if let Item::Port(port) = &mut item {
+            Arc::make_mut(port).fixed_ips = vec![address(last)];
+        }
+        item
+    };
+    let local = || [port(1, 1, HERE, &[0]), rule(1, 0, 1)].into_iter();
+    let (earlier, stranger) = (port(2, 1, 2, &[1]), at(port(3, 1, 2, &[]), 2));
+    let server = Server::with(local().chain([at(port(2, 2, 2, &[1]), 9), stranger.clone()]));
+    for is_known in [true, false] {
+        let mut host = Server::with(local().chain(is_known.then(|| earlier.clone()))).host_with([1]);
+        [&stranger, &earlier, &earlier].into_iter().for_each(|item| host.pushed(item.clone()));
+        let (ticket, _) = hold_back(&server, &mut host, Ask::Port);
+        host.pull_failed(ticket);
+        server.serve(&mut host);
+        host.pushed(earlier.clone());
+        assert_eq!(host.member(group_id(1), port_id(2)), [Address { mac: mac(2), ip: address(9).into() }]);
+        assert!(!host.has_pulls());
+    }
+
+    // Here the stranger's push is the late one.
+    let server = Server::with(local().chain([earlier]));
+    let mut host = server.host_with([1]);
+    host.pushed(stranger);
+    server.serve(&mut host);
+    assert!(host.take_changes().is_empty());
+}
+
+#[test]
 fn silence_is_not_absence() {
     let mut host = host();
     host.plug(port_id(1));
