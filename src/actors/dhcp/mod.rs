@@ -24,6 +24,7 @@ use large::Large;
 pub(crate) use network::Network;
 use ready::Ready;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::namespace::{Roster, Site};
 use crate::{
@@ -43,6 +44,8 @@ use crate::{
 };
 
 pub(crate) const NAMESPACE_PREFIX: &str = "qdhcp-";
+/// More would fill the server and the host with work that a change to a served network has to wait behind.
+const STARTS_AT_ONCE: usize = 4;
 
 /// What the role's actors share.
 pub(crate) struct Agent {
@@ -54,6 +57,7 @@ pub(crate) struct Agent {
     files: PathBuf,
     recent: Recent,
     large: Large,
+    starts: Semaphore,
     /// What each network that is not fully served waits for.
     awaited: RefCell<BTreeMap<NetworkId, String>>,
 }
@@ -77,6 +81,7 @@ impl Agent {
             files,
             recent: Recent::default(),
             large: Large::default(),
+            starts: Semaphore::new(STARTS_AT_ONCE),
             awaited: RefCell::default(),
         }))
     }

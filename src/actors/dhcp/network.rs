@@ -6,7 +6,10 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 use isospin_model::NetworkId;
 use isospin_supervision::{Backoff, Child, Life};
-use tokio::time::sleep;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
@@ -35,6 +38,8 @@ const RELOAD_SPACING: Duration = Duration::from_millis(20);
 const SPACING_PER_PORT: Duration = Duration::from_micros(100);
 const LONGEST_SPACING: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(120);
+/// A network whose start takes longer goes on without holding up the next.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Network {
@@ -66,7 +71,9 @@ impl Network {
 
     async fn run(mut self, life: Life) -> Result<()> {
         loop {
-            self.serve(&life).await?;
+            if self.member.wanted().is_some() {
+                self.serve_in_turn(&life).await?;
+            }
             self.clear(&life).await?;
             self.release_port().await;
             info!("stopped serving the network");
@@ -74,8 +81,27 @@ impl Network {
         }
     }
 
-    /// Returns when the network is no longer wanted.
-    async fn serve(&mut self, life: &Life) -> Result<()> {
+    /// Only a few networks start at once.
+    async fn serve_in_turn(&mut self, life: &Life) -> Result<()> {
+        let (agent, started) = (self.agent.clone(), Notify::new());
+        if agent.starts.available_permits() == 0 {
+            life.waiting("other networks to start");
+        }
+        let turn = agent.starts.acquire().await?;
+        let keep_turn = async {
+            timeout(LONGEST_TURN, started.notified()).await.ok();
+            drop(turn);
+            std::future::pending::<Result<()>>().await
+        };
+        tokio::select! {
+            biased;
+            served = self.serve(life, &started) => served,
+            never = keep_turn => never,
+        }
+    }
+
+    /// Returns when the network is no longer wanted. Rings `started` once it has done what it can.
+    async fn serve(&mut self, life: &Life, started: &Notify) -> Result<()> {
         let agent = self.agent.clone();
         let (mut claimant, mut failures) = (Claimant::default(), 0);
         let (mut space, mut left_out) = (None::<Space>, LeftOut::default());
@@ -110,6 +136,7 @@ impl Network {
             let is_stalled = unclaimed.is_some() || awaited.is_some();
             agent.set_awaited(self.member.key, unclaimed.clone().or(awaited.clone()));
             unclaimed.or(awaited).map_or_else(|| life.ready(), |what| life.waiting(what));
+            started.notify_one();
             sleep(spacing.min(LONGEST_SPACING)).await;
             tokio::select! {
                 () = self.member.changed() => {}

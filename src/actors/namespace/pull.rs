@@ -24,6 +24,8 @@ use crate::{actors::rpc::Heartbeat, host::files, msgs::inspect::Difference};
 pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 /// Leaves time to look at the host before the control socket gives up on the role's answer.
 pub(crate) const VERIFY_WITHIN: Duration = Duration::from_secs(20);
+/// How many keys that the roster lacks are pulled before those that it has get another turn.
+const NEW_KEYS_AT_ONCE: usize = 32;
 
 /// For each key: how it is wanted, that it is not, or why that is unknown.
 pub(crate) type Pulled<K, V> = BTreeMap<K, Result<Option<V>, String>>;
@@ -143,7 +145,14 @@ async fn pull<S: Source>(source: &S, failed: &mut BTreeMap<Option<S::Key>, Strin
     let (everything, keys) = {
         let mut asked = roster.asked.borrow_mut();
         asked.withdrawn.clear();
-        (mem::take(&mut asked.everything), Vec::from_iter(mem::take(&mut asked.keys)))
+        let (mut keys, mut new): (Vec<_>, Vec<_>) =
+            mem::take(&mut asked.keys).into_iter().partition(|key| roster.get(*key).is_some());
+        if !asked.everything && new.len() > NEW_KEYS_AT_ONCE {
+            asked.keys.extend(new.drain(NEW_KEYS_AT_ONCE..));
+            roster.was_asked.notify_one();
+        }
+        keys.append(&mut new);
+        (mem::take(&mut asked.everything), keys)
     };
     let (mut complete, mut strays) = (None, BTreeSet::new());
     if everything {
