@@ -66,8 +66,6 @@ pub(crate) struct Bridge {
     pub(super) desired: RefCell<Desired>,
     pub(super) groups: Groups,
     pub(super) revised: Notify,
-    /// Tells the writer to read the pages of addresses again.
-    pub(super) pages_doubted: Notify,
     /// Changes when the switch refuses the addresses of a set.
     pub(super) refusals: watch::Sender<()>,
     /// Held from taking changes out of `desired` until the switch has them, and while comparing the two.
@@ -91,7 +89,6 @@ impl Bridge {
             desired,
             groups,
             revised,
-            pages_doubted: Notify::new(),
             refusals,
             turn,
             progress,

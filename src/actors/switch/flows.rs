@@ -42,18 +42,15 @@ impl Bridge {
     /// Empties a set, and forgets that the switch has refused it.
     pub(super) fn withdraw_addresses(&self, set: Conjunction) {
         self.revise(|desired| desired.addresses.withdraw(set));
-        self.stop_remembering(set);
     }
 
-    /// The set's addresses are from the disk copy. Says whether a take-over may go by that.
-    pub(super) fn remember_addresses(&self, set: Conjunction) -> bool {
-        self.desired.borrow_mut().addresses.remember(set)
+    /// The set keeps the addresses that the switch has for it. Only before the take-over.
+    pub(super) fn inherit_addresses(&self, set: Conjunction) {
+        self.desired.borrow_mut().addresses.inherit(set);
     }
 
-    pub(super) fn stop_remembering(&self, set: Conjunction) {
-        if self.desired.borrow_mut().addresses.stop_remembering(set) {
-            self.pages_doubted.notify_one();
-        }
+    pub(super) fn end_inheritance(&self, set: Conjunction, has_writing_begun: bool) {
+        self.revise(|desired| desired.addresses.end_inheritance(set, has_writing_begun));
     }
 
     /// `change` says whether it changed anything.

@@ -317,8 +317,13 @@ impl Pass<'_> {
             return Err(refusal);
         }
         if port.times.wired.get().is_none() {
+            let remotes = &switch.extensions.firewall.remotes;
+            while let Some(set) = remotes.awaited_by(port.id) {
+                self.wait(format_args!("the server to list the addresses of group {set}"));
+                remotes.listed(set).await;
+            }
             self.wait("the switch to confirm the addresses of the groups that its rules name");
-            switch.extensions.firewall.remotes.installed(switch, port.id).await;
+            remotes.installed(switch, port.id).await;
         }
         stamp(&port.times.wired);
         let record = |change: &mut Transaction| {

@@ -107,7 +107,9 @@ fn of_ports(switch: &Switch, ovsdb: &Ovsdb) -> Vec<Difference> {
             None if matches!(device.state, DeviceState::Open(_)) => wiring::bury(&device.row, change),
             None => {}
         });
-        if live && port.times.wired.get().is_none() {
+        if let Some(set) = switch.extensions.firewall.remotes.awaited_by(id) {
+            Some(format!("the server has yet to list group {set}, which has only the addresses found on the switch"))
+        } else if live && port.times.wired.get().is_none() {
             let awaited = port.awaited.borrow();
             Some(format!("it has no flows, waiting for {}", awaited.as_deref().unwrap_or("its actor")))
         } else {

@@ -57,6 +57,7 @@ async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result
         // A fresh database learns what the switch can do a moment after the bridges are up.
         let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
         let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
+        switch.extensions.firewall.remotes.read_labels(&switch, &connection).await?;
         anyhow::Ok((connection, described))
     };
     let unit = OvsUnit::watch(systemd, "ovs-vswitchd.service").await;

@@ -102,7 +102,6 @@ impl Writer<'_> {
                     }
                     groups_seen = Instant::now();
                 }
-                () = self.bridge.pages_doubted.notified() => self.mend_pages(Page::each()).await?,
                 Some(event) = next(monitor.as_mut()) => suspicion = suspicion.max(self.judge(&event)),
             }
         }
@@ -127,6 +126,8 @@ impl Writer<'_> {
     /// The switch takes 50 flows in each turn of its loop, so reading them all is much quicker than writing them.
     async fn mend(&self) -> Result<Option<Vec<Page>>> {
         let found = self.bridge.owners_flows(self.openflow).await?;
+        let sample = self.bridge.desired.borrow().addresses.unread_sample();
+        self.adopt(&sample).await?;
         // Addresses can wait only if the last to write here gave them the cookies that they have now.
         let is_paged = found.iter().any(|flow| flow.table == CANARY)
             && found.iter().all(|flow| Conjunction::of(flow).next().is_none())
@@ -168,6 +169,9 @@ impl Writer<'_> {
 
     /// One bundle, however large: nothing is known about how the flows that it removes work together with ours.
     async fn replace(&self) -> Result<()> {
+        if self.bridge.desired.borrow().addresses.is_unread(Page::All) {
+            self.adopt(&[Page::All]).await?;
+        }
         loop {
             let meters = self.openflow.meters().await?;
             let mut spared = self.bridge.learned_table();
@@ -190,6 +194,15 @@ impl Writer<'_> {
         }
     }
 
+    /// Reads what an earlier agent wrote for the sets that the server has yet to list.
+    async fn adopt(&self, pages: &[Page]) -> Result<()> {
+        for &page in pages {
+            let found = address_flows(self.openflow, page).await?;
+            self.bridge.desired.borrow_mut().addresses.adopt(page, &found);
+        }
+        Ok(())
+    }
+
     async fn admit_all(&self) {
         while self.bridge.desired.borrow_mut().admit_for_comparison() {
             yield_now().await;
@@ -201,7 +214,12 @@ impl Writer<'_> {
     async fn commit(&self, take: impl FnOnce(&mut Desired) -> Bundle) -> Result<bool> {
         let bridge = self.bridge;
         bridge.groups.write().await?;
-        let bundle = take(&mut bridge.desired.borrow_mut());
+        let mut bundle = take(&mut bridge.desired.borrow_mut());
+        let unread = bridge.desired.borrow().addresses.unread_in_bundle();
+        if !unread.is_empty() {
+            self.adopt(&unread).await?;
+            bridge.desired.borrow().keep_adopted(&mut bundle);
+        }
         metrics::queue_depth(bridge.name(), bundle.changes.len());
         let outcome = if bundle.changes.is_empty() { Ok(()) } else { self.openflow.commit(&bundle.changes).await };
         metrics::queue_depth(bridge.name(), 0);
@@ -214,6 +232,10 @@ impl Writer<'_> {
         }
         outcome?;
         bridge.desired.borrow_mut().confirm();
+        // The last page to be read leaves inherited addresses to remove.
+        if bridge.desired.borrow().has_backlog() {
+            bridge.revised.notify_one();
+        }
         self.life.note(format_args!("{} flows", bridge.desired.borrow().flow_count()));
         bridge.progress.send_replace(Progress::Committed(bundle.revision));
         Ok(true)

@@ -6,12 +6,13 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
 
 use ipnet::IpNet;
 use isospin_model::{AddressGroupId, Mac, PortId, SecurityGroupId};
-use isospin_ovs::{Action, Flow, Match};
+use isospin_ovs::{Action, Field, Flow, Match};
 
 use super::{Way, priority};
 use crate::msgs::objects::{Address, AddressGroup, Remote};
@@ -65,6 +66,21 @@ impl Peer {
     pub(crate) fn flows(self, conjunctions: &[Conjunction]) -> [Flow; 2] {
         let clauses = || conjunctions.iter().map(|conjunction| conjunction.clause(1));
         Way::BOTH.map(|way| Flow::new(way.rules(), priority::REMOTE_RULE, self.matches(way), clauses()))
+    }
+
+    /// The peer that has `flow` among its [`Peer::flows`].
+    pub(crate) fn of(flow: &Flow) -> Option<Self> {
+        let term = |fields: [Field; 2]| fields.into_iter().find_map(|field| flow.matches.get(field));
+        let (bits, mask) =
+            term([Field::Ipv4Src, Field::Ipv4Dst]).or(term([Field::Ipv6Src, Field::Ipv6Dst])).unwrap_or_default();
+        let mac = term([Field::EthSrc, Field::EthDst]).map(|(bits, _)| {
+            let [.., a, b, c, d, e, f] = bits.to_be_bytes();
+            Mac([a, b, c, d, e, f])
+        });
+        let addresses = [IpAddr::V4(Ipv4Addr::from_bits(bits as u32)), IpAddr::V6(Ipv6Addr::from_bits(bits))];
+        let prefixes = addresses.into_iter().filter_map(|address| IpNet::new(address, mask.count_ones() as u8).ok());
+        let is_its = |peer: &Self| peer.flows(&[]).iter().any(|own| own.key() == flow.key());
+        prefixes.map(|prefix| Self { prefix, mac }).find(is_its)
     }
 
     pub(super) fn matches(self, way: Way) -> Match {
@@ -160,7 +176,7 @@ impl Contents {
 
 /// What joins one set to the rules that name it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Conjunction(u32);
+pub(crate) struct Conjunction(pub u32);
 
 impl Conjunction {
     /// Accepts the packets that satisfy both clauses.

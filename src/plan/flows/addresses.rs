@@ -4,6 +4,8 @@
 //! as addresses and made into flows when they leave. Their cookies divide them into pages, because a switch that is
 //! asked for all of them at once does nothing else until it has answered.
 
+mod inherited;
+
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     net::IpAddr,
@@ -11,6 +13,7 @@ use std::{
 
 use isospin_ovs::{Change, Flow, Match};
 
+use self::inherited::Inherited;
 use super::backlog::{FULL_BUNDLE, LARGEST_ATOMIC};
 use crate::plan::firewall::remote::{Conjunction, Peer, PeerEdit};
 
@@ -74,8 +77,7 @@ pub(crate) struct AddressFlows {
     unconfirmed_sets: BTreeSet<Conjunction>,
     /// Sets with peers that were admitted for a comparison, which has not come to its end.
     uncompared: BTreeSet<Conjunction>,
-    /// Large sets that rest on the cache's disk copy. The switch may know better, so pages leave their flows alone.
-    remembered: BTreeSet<Conjunction>,
+    inherited: Inherited,
     /// These sets want nothing until they are withdrawn.
     refusals: BTreeMap<Conjunction, String>,
 }
@@ -131,6 +133,7 @@ impl AddressFlows {
     /// Empties a set, and forgets its refusal. Says whether it had anything.
     pub(crate) fn withdraw(&mut self, set: Conjunction) -> bool {
         self.refusals.remove(&set);
+        self.inherited.forget(set);
         self.uncompared.remove(&set);
         let Some(wanted) = self.wanted.remove(&set) else { return false };
         let mut queue = self.queues.remove(&set).unwrap_or_default();
@@ -174,19 +177,6 @@ impl AddressFlows {
     /// The next bundle has the last corrections.
     pub(super) fn end_comparison(&mut self) {
         self.unconfirmed_sets.append(&mut self.uncompared);
-    }
-
-    /// Says whether the set is large enough for a take-over to go by the disk copy, and not wait for the server.
-    pub(crate) fn remember(&mut self, set: Conjunction) -> bool {
-        if self.wanted.get(&set).is_some_and(|peers| peers.len() > MOST_UNPAGED) {
-            self.remembered.insert(set);
-        }
-        self.remembered.contains(&set)
-    }
-
-    /// The set does not rest on the disk copy. Says whether it did, so that its flows have yet to be compared.
-    pub(crate) fn stop_remembering(&mut self, set: Conjunction) -> bool {
-        self.remembered.remove(&set)
     }
 
     /// The set that has had least goes first, and within it the removals.
@@ -285,7 +275,7 @@ impl AddressFlows {
 
     /// Whether they are too many to read back at once.
     pub(crate) fn is_large(&self) -> bool {
-        self.flow_count() / FLOWS_PER_PEER + self.waiting() > MOST_UNPAGED
+        self.flow_count() / FLOWS_PER_PEER + self.waiting() > MOST_UNPAGED || self.inherited.estimate() > MOST_UNPAGED
     }
 
     /// The requests that read them all.
@@ -301,30 +291,20 @@ impl AddressFlows {
         };
         let mut found = BTreeMap::from_iter(found.into_iter().map(|flow| (flow.key(), flow)));
         let wanted = self.admitted.range(pages).flat_map(|(_, page)| page).flat_map(|(&peer, sets)| flows(peer, sets));
-        // Only the remembered sets' own part in a flow is in doubt.
-        let certain = |flow: Option<&Flow>| {
-            let sets = flow.into_iter().flat_map(Conjunction::of);
-            BTreeSet::from_iter(sets.filter(|set| !self.remembered.contains(set)))
-        };
-        let is_left_alone = |wanted: Option<&Flow>, found: Option<&Flow>| {
-            let mut sets = wanted.into_iter().chain(found).flat_map(Conjunction::of);
-            page != Page::All && sets.any(|set| self.remembered.contains(&set)) && certain(wanted) == certain(found)
-        };
         let mut changes = Vec::new();
         for flow in wanted {
-            let there = found.remove(&flow.key());
-            if there.as_ref() != Some(&flow) && !is_left_alone(Some(&flow), there.as_ref()) {
+            if found.remove(&flow.key()).as_ref() != Some(&flow) {
                 changes.push(Change::Add(flow));
             }
         }
-        found.retain(|_, flow| !is_left_alone(None, Some(flow)));
         changes.extend(found.into_keys().map(Change::Remove));
         changes
     }
 
     /// The same in words.
     pub(crate) fn differences(&self, page: Page, found: Vec<Flow>) -> impl Iterator<Item = String> {
-        self.corrections(page, found).into_iter().map(|change| match change {
+        let corrections = if self.is_unread(page) { Vec::new() } else { self.corrections(page, found) };
+        corrections.into_iter().map(|change| match change {
             Change::Remove(key) => format!("unwanted flow {key}"),
             addition => format!("missing or altered {addition}"),
         })

@@ -26,6 +26,8 @@ pub(crate) struct Bundle {
     pub changes: Vec<Change>,
     /// How many of `changes`, from the first, are the ledger's. The others are those of addresses.
     from_ledger: usize,
+    /// Where the changes of newly admitted addresses begin, which are the last.
+    first_admitted: usize,
     /// The revision that it brings the bridge to, but for changes that take many bundles.
     pub revision: u64,
 }
@@ -92,6 +94,7 @@ impl Desired {
     }
 
     fn compare(&mut self, changes: Vec<Change>, page: Page, found: Vec<Flow>) -> Bundle {
+        self.addresses.adopt(page, &found);
         if page.is_last() {
             self.addresses.end_comparison();
         }
@@ -101,9 +104,16 @@ impl Desired {
     fn bundle(&self, mut changes: Vec<Change>, corrections: Vec<Change>) -> Bundle {
         let from_ledger = changes.len();
         changes.extend(corrections);
+        let first_admitted = changes.len();
         changes.extend(self.addresses.unconfirmed_changes());
         let revision = self.backlog.oldest().map_or(self.revision, |since| since - 1);
-        Bundle { changes, from_ledger, revision }
+        Bundle { changes, from_ledger, first_admitted, revision }
+    }
+
+    /// Makes the bundle keep the addresses that have been adopted since it was taken.
+    pub(crate) fn keep_adopted(&self, bundle: &mut Bundle) {
+        bundle.changes.truncate(bundle.first_admitted);
+        bundle.changes.extend(self.addresses.unconfirmed_changes());
     }
 
     /// The switch has taken the last bundle.

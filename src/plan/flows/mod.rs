@@ -9,6 +9,7 @@ pub(crate) mod distributed;
 pub(crate) mod flag;
 pub(crate) mod flood;
 pub(crate) mod integration;
+pub(crate) mod labels;
 pub(crate) mod learned;
 pub(crate) mod ledger;
 pub(crate) mod physical;

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::Result;
 use isospin_model::PortId;
+use isospin_ovs::OpenFlow;
 use isospin_supervision::{Group, Life};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
@@ -21,8 +22,16 @@ use crate::{
         switch::{pace::Queue, publish},
     },
     plan::{
-        firewall::remote::{Conjunction, Contents, RemoteSet},
-        flows::Owner,
+        firewall::{
+            remote::{Conjunction, Contents, RemoteSet},
+            table::INGRESS_RULES,
+        },
+        flows::{
+            Owner,
+            addresses::COOKIE_FLAG,
+            integration::table::CANARY,
+            labels::{self, Labels},
+        },
     },
 };
 
@@ -39,6 +48,8 @@ pub(crate) struct Remotes {
     present: RefCell<BTreeMap<RemoteSet, Rc<Remote>>>,
     /// The sets that each port's flows refer to.
     named_by: RefCell<BTreeMap<PortId, BTreeSet<RemoteSet>>>,
+    /// The sets that the switch had when it was connected to. `None` if a take-over cannot keep their addresses.
+    found: RefCell<Option<Labels>>,
     /// One for all sets, so that together they delay a port no more than one would.
     queue: Queue,
 }
@@ -52,9 +63,23 @@ struct Remote {
     known: RefCell<Lookup<()>>,
     /// The same, once the bridge has been given all of it.
     filled: watch::Sender<Lookup<()>>,
+    /// Whether the addresses that the switch has for the set, if any, stand in for the server's list.
+    is_awaited: watch::Sender<bool>,
 }
 
 impl Remotes {
+    /// To be called before any port plans its flows.
+    pub(crate) async fn read_labels(&self, switch: &Switch, openflow: &OpenFlow) -> Result<()> {
+        let canaries = openflow.flows(Some(CANARY)).await?;
+        let mut found = labels::read(&canaries, &[]).filter(|_| !switch.settings.agent.drop_flows_on_start);
+        // Without a label, only the rules show whether there are addresses outside the pages.
+        if found.as_ref().is_some_and(Labels::is_empty) {
+            found = labels::read(&canaries, &openflow.flows_with_cookie(Some(INGRESS_RULES), 0, COOKIE_FLAG).await?);
+        }
+        self.found.replace(found);
+        Ok(())
+    }
+
     /// Makes `sets` the ones that `port` uses. Its plan waits until the bridge has been given their addresses.
     pub(super) fn join(
         &self,
@@ -68,7 +93,7 @@ impl Remotes {
             let remote = self.ensure(switch, set);
             remote.users.borrow_mut().insert(port);
             self.named_by.borrow_mut().entry(port).or_default().insert(set);
-            if remote.is_unread() {
+            if remote.is_unread() && !*remote.is_awaited.borrow() {
                 // Not left to the actor, or a take-over could find the port waiting for what is known already.
                 remote.read(switch);
                 remote.hand_over(switch);
@@ -102,6 +127,20 @@ impl Remotes {
         }
     }
 
+    /// A set of `port`'s that the take-over did not wait for, and that the server has yet to list.
+    pub(crate) fn awaited_by(&self, port: PortId) -> Option<RemoteSet> {
+        let present = self.present.borrow();
+        let is_awaited = |set: &RemoteSet| present.get(set).is_some_and(|remote| *remote.is_awaited.borrow());
+        self.named_by.borrow().get(&port)?.iter().copied().find(is_awaited)
+    }
+
+    pub(crate) async fn listed(&self, set: RemoteSet) {
+        let awaited = self.present.borrow().get(&set).map(|remote| remote.is_awaited.subscribe());
+        if let Some(mut awaited) = awaited {
+            drop(awaited.wait_for(|&is_awaited| !is_awaited).await);
+        }
+    }
+
     /// Waits until the switch has the addresses of the sets that `port` uses, or has refused them.
     pub(crate) async fn installed(&self, switch: &Switch, port: PortId) {
         let sets = self.named_by.borrow().get(&port).cloned().unwrap_or_default();
@@ -116,22 +155,31 @@ impl Remotes {
             remote.contents.take();
             remote.known.replace(Lookup::Pending);
             publish(&remote.filled, Lookup::Pending);
+            publish(&remote.is_awaited, false);
         }
+    }
+
+    /// A conjunction that the switch has keeps its meaning.
+    fn conjunction(&self, set: RemoteSet) -> Conjunction {
+        let (present, found) = (self.present.borrow(), self.found.borrow());
+        let is_used = |wanted: Conjunction| present.values().any(|other| other.conjunction == wanted);
+        let is_found = |wanted: Conjunction| found.iter().flat_map(Labels::values).any(|&other| other == wanted);
+        let own = found.as_ref().and_then(|found| found.get(&set).copied()).filter(|&own| !is_used(own));
+        own.unwrap_or_else(|| set.conjunction(|wanted| is_used(wanted) || is_found(wanted)))
     }
 
     fn ensure(&self, switch: &Rc<Switch>, set: RemoteSet) -> Rc<Remote> {
         if let Some(remote) = self.present.borrow().get(&set) {
             return remote.clone();
         }
-        let conjunction =
-            set.conjunction(|wanted| self.present.borrow().values().any(|other| other.conjunction == wanted));
         let remote = Rc::new(Remote {
             set,
-            conjunction,
+            conjunction: self.conjunction(set),
             users: RefCell::default(),
             contents: RefCell::default(),
             known: RefCell::new(Lookup::Pending),
             filled: watch::Sender::new(Lookup::Pending),
+            is_awaited: watch::Sender::new(false),
         });
         self.present.borrow_mut().insert(set, remote.clone());
         let kept = remote.clone();
@@ -166,7 +214,9 @@ impl Remote {
         let mut changed = BTreeSet::from([whole]);
         loop {
             let is_refill = changed.contains(&whole) || self.is_unread();
-            if is_refill {
+            if self.is_unread() && *self.is_awaited.borrow() && !changed.contains(&whole) {
+                // Single members are of no use before the list.
+            } else if is_refill {
                 self.in_turn(switch, || self.read(switch)).await;
             } else {
                 for keys in Vec::from_iter(changed).chunks(SLICE) {
@@ -208,19 +258,33 @@ impl Remote {
     }
 
     fn read(&self, switch: &Switch) {
+        let found = switch.extensions.firewall.remotes.found.borrow();
+        let found = found.as_ref().filter(|_| self.is_unread() && !switch.takeover.is_complete());
+        // What the last agent wrote is at least as new as the disk copy that it left.
+        let skips_copy = *self.is_awaited.borrow() || (found.is_some() && switch.takeover.is_first());
         let mut contents = self.contents.borrow_mut();
         let known = match self.set {
-            RemoteSet::Members(group) => {
-                inspect(switch.cache.members(group), |members| contents.set_members(members.unwrap_or_default()))
-            }
+            RemoteSet::Members(group) => inspect(switch.cache.members(group), skips_copy, |members| {
+                contents.set_members(members.unwrap_or_default())
+            }),
             RemoteSet::Addresses(group) => {
-                inspect(switch.cache.address_group(group), |group| contents.set_address_group(group))
+                inspect(switch.cache.address_group(group), skips_copy, |group| contents.set_address_group(group))
             }
         };
         if known != Lookup::Pending {
-            switch.integration.set(Owner::Remote(self.set), self.conjunction.verdicts());
             self.known.replace(known);
+        } else if let Some(found) = found {
+            // The server takes long to list a large set, and every port on the host waits for the take-over.
+            publish(&self.is_awaited, true);
+            if found.get(&self.set) == Some(&self.conjunction) {
+                switch.integration.inherit_addresses(self.conjunction);
+            }
+        } else {
+            return;
         }
+        let mut flows = self.conjunction.verdicts();
+        flows.push(labels::label(self.set, self.conjunction));
+        switch.integration.set(Owner::Remote(self.set), flows);
     }
 
     fn read_members(&self, switch: &Switch, keys: &[Key]) {
@@ -237,10 +301,10 @@ impl Remote {
             return;
         }
         let mut known = self.known.borrow().clone();
-        if known != Lookup::Remembered(()) {
-            switch.integration.stop_remembering(self.conjunction);
-        } else if switch.integration.remember_addresses(self.conjunction) {
-            // The server takes long to list a large set, and every new port on the host waits for the take-over.
+        if known != Lookup::Pending {
+            switch.integration.end_inheritance(self.conjunction, switch.takeover.is_complete());
+            publish(&self.is_awaited, false);
+        } else if *self.is_awaited.borrow() {
             known = Lookup::Confirmed(());
         }
         publish(&self.filled, known);
@@ -248,9 +312,10 @@ impl Remote {
 }
 
 /// Hands over the answer, if there is one yet, and keeps how well it is known.
-fn inspect<T>(found: Lookup<T>, take: impl FnOnce(Option<T>)) -> Lookup<()> {
+fn inspect<T>(found: Lookup<T>, skips_copy: bool, take: impl FnOnce(Option<T>)) -> Lookup<()> {
     let known = match found {
         Lookup::Pending => return Lookup::Pending,
+        Lookup::Remembered(_) if skips_copy => return Lookup::Pending,
         Lookup::Remembered(_) => Lookup::Remembered(()),
         Lookup::Absent | Lookup::Confirmed(_) => Lookup::Confirmed(()),
     };

@@ -14,8 +14,9 @@ use crate::plan::{
         table,
     },
     flows::{
-        LocalVlan, addresses,
+        COOKIE, LocalVlan, addresses,
         backlog::{FULL_BUNDLE, LARGEST_ATOMIC},
+        labels,
     },
 };
 
@@ -170,24 +171,54 @@ fn pages_mend_what_differs_and_nothing_else() {
 }
 
 #[test]
-fn a_take_over_writes_small_sets_at_once_and_leaves_a_remembered_one_as_it_finds_it() {
+fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_it() {
     let mut host = Host::default();
     host.add(1, 0..2500);
     host.add(2, [7]);
     host.drain();
     host.desired.clear();
-    host.add(1, 1..2501);
+    host.desired.addresses.inherit(set(1));
     host.add(2, [8]);
-    assert!(host.desired.addresses.remember(set(1)) && !host.desired.addresses.remember(set(2)));
     while host.desired.admit_for_comparison() {}
-    let bundle = host.desired.take_mending(Vec::new(), None, &[]);
+    let mut bundle = host.desired.take_mending(Vec::new(), None, &[]);
+    for page in host.desired.addresses.unread_in_bundle() {
+        let found = Vec::from_iter(host.installed.values().filter(|flow| flow.cookie == page.cookies().0).cloned());
+        host.desired.addresses.adopt(page, &found);
+    }
+    host.desired.keep_adopted(&mut bundle);
     assert_eq!(host.apply(bundle).len(), 2);
-    assert!(host.desired.addresses.is_installed(set(2)) && !host.desired.addresses.is_installed(set(1)));
+    let count = |host: &Host, number| {
+        host.installed.values().flat_map(Conjunction::of).filter(|&other| other == set(number)).count()
+    };
+    assert_eq!((count(&host, 1), count(&host, 2)), (5000, 4));
 
-    assert_eq!(host.mend_pages(), 2, "only the second set's last address");
-    assert!(host.desired.addresses.is_installed(set(1)));
-    assert!(host.desired.addresses.stop_remembering(set(1)));
-    assert_eq!(host.mend_pages(), 4);
+    for page in Page::each() {
+        let found = Vec::from_iter(host.installed.values().filter(|flow| flow.cookie == page.cookies().0).cloned());
+        let bundle = host.desired.take_page(page, found);
+        host.apply(bundle);
+    }
+    assert_eq!((count(&host, 1), count(&host, 2)), (5000, 2));
+
+    host.add(1, 1..2501);
+    assert!(host.desired.addresses.end_inheritance(set(1), true));
+    assert_eq!(host.commit().len(), 4, "only what the list changes");
+    assert_eq!(host.mend_pages(), 0);
+}
+
+#[test]
+fn peers_and_labels_are_read_back_from_their_flows() {
+    for prefix in ["0.0.0.0/0", "10.0.0.0/8", "10.1.2.3/32", "::/0", "::/8", "fd00::1/128"] {
+        for mac in [None, "fa:16:3e:00:00:01".parse().ok()] {
+            let peer = Peer { prefix: prefix.parse().unwrap(), mac };
+            assert_eq!(peer.flows(&[set(1)]).map(|flow| Peer::of(&flow)), [Some(peer); 2]);
+        }
+    }
+    let named = RemoteSet::Addresses(AddressGroupId(Uuid::from_u128(0x0123_4567_89ab_cdef_0000_0000_7654_3210)));
+    let label = [labels::label(named, set(1)).with_cookie(COOKIE)];
+    assert_eq!(labels::read(&label, &[]), Some([(named, set(1))].into()));
+    assert_eq!(labels::read(&label, &peer(1).flows(&[set(1)]).map(|flow| flow.with_cookie(COOKIE))), None);
+    assert_eq!(labels::read(&label.map(|flow| flow.with_cookie(7)), &[]), None);
+    assert_eq!(labels::read(&[], &[]), None);
 }
 
 proptest! {
