@@ -5,6 +5,7 @@ pub(crate) mod dnsmasq;
 pub(crate) mod firewall;
 pub(crate) mod flows;
 pub(crate) mod namespace;
+pub(crate) mod packet;
 pub(crate) mod qos;
 pub(crate) mod router;
 pub(crate) mod trace;

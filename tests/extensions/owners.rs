@@ -63,10 +63,9 @@ fn remove(site: &Site, guest: &Guest) -> Result<()> {
     site.api.delete(guest.port())
 }
 
-/// Not counting IPv6 pings, which the lab's Open vSwitch may be unable to forget.
 fn is_tracked(node: &Host, address: IpAddr) -> Result<bool> {
     let dump = node.appctl("dpctl/dump-conntrack")?;
-    Ok(dump.lines().any(|line| !line.starts_with("icmpv6") && line.contains(&format!("={address},"))))
+    Ok(dump.contains(&format!("={address},")))
 }
 
 /// Like [`Site::guest`], but for an agent that is away.

@@ -8,10 +8,10 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use isospin_model::Mac;
 
+use crate::plan::packet::{self, ICMPV6, IPV6};
+
 const ARP: [u8; 8] = [8, 6, 0, 1, 8, 0, 6, 4];
 const REQUEST: [u8; 2] = [0, 1];
-const IPV6: [u8; 2] = [0x86, 0xdd];
-const ICMPV6: u8 = 58;
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
 const TARGETS_MAC_OPTION: [u8; 2] = [2, 1];
@@ -38,13 +38,8 @@ pub(crate) fn probe(router: Mac, guest: Mac, address: IpAddr) -> Vec<u8> {
             [&ARP[..], &REQUEST, &Mac::BROADCAST.0, &[0; 4], &Mac::ZERO.0, &address.octets()].concat()
         }
         IpAddr::V6(address) => {
-            let ends = [prober().octets(), address.octets()].concat();
-            let mut message =
-                [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &address.octets(), &[1, 1], &ALL_NODES.0].concat();
-            let length = message.len() as u8;
-            let sum = checksum(&[&ends[..], &[0, length, 0, ICMPV6], &message].concat());
-            message[2..4].copy_from_slice(&sum.to_be_bytes());
-            [&IPV6[..], &[0x60, 0, 0, 0, 0, length, ICMPV6, 255], &ends, &message].concat()
+            let message = [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0][..], &address.octets(), &[1, 1], &ALL_NODES.0].concat();
+            packet::icmpv6(prober(), address, message)
         }
     };
     [&guest.0[..], &router.0, &packet].concat()
@@ -82,13 +77,4 @@ pub(crate) fn claim(frame: &[u8]) -> Option<Claim> {
     }
     let mac = Mac(at(frame, if at(frame, 78) == Some(TARGETS_MAC_OPTION) { 80 } else { 6 })?);
     Some(Claim { address: at::<16>(frame, 62)?.into(), mac, is_answer: at(frame, 38)? == prober().octets() })
-}
-
-/// The Internet checksum of an even number of bytes.
-fn checksum(bytes: &[u8]) -> u16 {
-    let add = |sum: u16, word: &[u8; 2]| {
-        let (sum, carry) = sum.overflowing_add(u16::from_be_bytes(*word));
-        sum + u16::from(carry)
-    };
-    !bytes.as_chunks().0.iter().fold(0, add)
 }

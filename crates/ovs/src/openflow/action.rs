@@ -116,6 +116,8 @@ pub enum Zone {
 pub struct Ct {
     pub zone: Zone,
     pub commit: bool,
+    /// With `commit`: first ends the connection to which the packet would be a reply.
+    pub force: bool,
     /// Where the tracked copy of the packet continues.
     pub table: Option<u8>,
     /// Changes to `ct_mark` and `ct_label`, with `commit`.
@@ -125,13 +127,18 @@ pub struct Ct {
 impl Ct {
     /// Looks the packet's connection up and continues in `table`.
     pub fn lookup(zone: Zone, table: u8) -> Action {
-        Action::Ct(Box::new(Self { zone, commit: false, table: Some(table), exec: Vec::new() }))
+        Action::Ct(Box::new(Self { zone, commit: false, force: false, table: Some(table), exec: Vec::new() }))
     }
 
     /// Records the packet's connection, with `mark` if there is one.
     pub fn commit(zone: Zone, mark: Option<u32>) -> Action {
         let exec = mark.map(|mark| Action::set(Field::CtMark, mark)).into_iter().collect();
-        Action::Ct(Box::new(Self { zone, commit: true, table: None, exec }))
+        Action::Ct(Box::new(Self { zone, commit: true, force: false, table: None, exec }))
+    }
+
+    /// Records the packet as the first of its connection, if it can be that, in place of the one that it answers.
+    pub fn force(zone: Zone) -> Action {
+        Action::Ct(Box::new(Self { zone, commit: true, force: true, table: None, exec: Vec::new() }))
     }
 }
 
@@ -218,6 +225,9 @@ impl fmt::Display for Ct {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.commit {
             f.write_str("commit,")?;
+        }
+        if self.force {
+            f.write_str("force,")?;
         }
         if let Some(table) = self.table {
             write!(f, "table={table},")?;

@@ -138,7 +138,7 @@ fn encode_ct(ct: &Ct, out: &mut Vec<u8>) {
         Zone::Fixed(zone) => (0, zone),
         Zone::From(bits) => (bits.field.header(false), bits.packed()),
     };
-    out.put_u16(ct.commit.into());
+    out.put_u16(u16::from(ct.commit) | u16::from(ct.force) << 1);
     out.put_u32(source);
     out.put_u16(zone);
     out.put_u8(ct.table.unwrap_or(NO_TABLE));
@@ -283,7 +283,8 @@ fn decode_ct(mut body: Reader) -> Result<Option<Ct>> {
     let helper = body.uint(5)?;
     let zone = if source == 0 { Some(Zone::Fixed(zone)) } else { Bits::unpack(source, zone).map(Zone::From) };
     let (table, exec) = ((table != NO_TABLE).then_some(table), decode_list(body, Nesting::InCt)?);
-    Ok(zone.filter(|_| flags <= 1 && helper == 0).map(|zone| Ct { zone, commit: flags == 1, table, exec }))
+    let (commit, force) = (flags & 1 != 0, flags & 2 != 0);
+    Ok(zone.filter(|_| flags <= 3 && helper == 0).map(|zone| Ct { zone, commit, force, table, exec }))
 }
 
 fn decode_learn(mut body: Reader, limited: bool) -> Result<Option<Learn>> {

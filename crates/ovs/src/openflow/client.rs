@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{
+    action::Action,
     conntrack::CtFilter,
     flow::{Change, Flow, FlowEvent, Group, Meter},
     message::{self, BundleStep, MeterCommand, Version, kind, multipart},
@@ -183,6 +184,12 @@ impl OpenFlow {
     pub async fn flush_conntrack(&self, filter: &CtFilter) -> Result<()> {
         let request = |out: &mut _, xid| message::message(out, kind::EXPERIMENTER, xid, |out| filter.encode(out));
         self.request("forget connections", request).await.map(drop)
+    }
+
+    /// Has the switch apply `actions` to an Ethernet frame.
+    pub async fn packet_out(&self, frame: &[u8], actions: &[Action]) -> Result<()> {
+        let request = |out: &mut _, xid| message::packet_out(out, xid, frame, actions);
+        self.request("act on a frame", request).await.map(drop)
     }
 
     /// Adds the meters among `changes`, and modifies those that turn out to exist.

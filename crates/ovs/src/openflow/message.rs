@@ -3,6 +3,7 @@
 use bytes::BufMut;
 
 use super::{
+    action::Action,
     action_codec::{decode_actions, decode_instructions, encode_actions, encode_instructions},
     field::OfPort,
     flow::{Bucket, Change, Flow, FlowEvent, Group, GroupKind, Meter, MeterUnit},
@@ -50,6 +51,7 @@ pub(crate) mod kind {
     pub const ECHO_REPLY: u8 = 3;
     pub const EXPERIMENTER: u8 = 4;
     pub const SET_CONFIG: u8 = 9;
+    pub const PACKET_OUT: u8 = 13;
     pub const FLOW_MOD: u8 = 14;
     pub const GROUP_MOD: u8 = 15;
     pub const MULTIPART_REQUEST: u8 = 18;
@@ -188,6 +190,21 @@ pub(super) fn meter_mod(out: &mut Vec<u8>, xid: u32, command: MeterCommand, id: 
     });
 }
 
+pub(super) fn packet_out(out: &mut Vec<u8>, xid: u32, frame: &[u8], actions: &[Action]) {
+    const NO_BUFFER: u32 = u32::MAX;
+    const FROM_CONTROLLER: u32 = 0xffff_fffd;
+    let mut encoded = Vec::new();
+    encode_actions(actions, &mut encoded);
+    message(out, kind::PACKET_OUT, xid, |out| {
+        out.put_u32(NO_BUFFER);
+        out.put_u32(FROM_CONTROLLER);
+        out.put_u16(encoded.len() as u16);
+        out.zeros(6);
+        out.put_slice(&encoded);
+        out.put_slice(frame);
+    });
+}
+
 pub(super) fn multipart_request(out: &mut Vec<u8>, xid: u32, subject: u16, body: impl FnOnce(&mut Vec<u8>)) {
     message(out, kind::MULTIPART_REQUEST, xid, |out| {
         out.put_u16(subject);
@@ -281,7 +298,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{Action, Ct, Field, Learn, LearnSpec, Source, Zone};
+    use crate::{Ct, Field, Learn, LearnSpec, Source, Zone};
 
     /// A flow with nested and variable-length parts, laid out as a dump has it after the record's length.
     fn dumped_flow() -> Vec<u8> {

@@ -6,34 +6,40 @@
 use std::{net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
-use isospin_ovs::{CtFilter, Error, appctl};
+use isospin_ovs::{Ct, CtFilter, Error, Zone, appctl};
 
-use crate::{actors::switch::Switch, host::files, plan::conntrack::Sweep};
+use crate::{
+    actors::switch::Switch,
+    host::files,
+    plan::{conntrack::Sweep, packet},
+};
 
 const DATAPATH: &str = "netdev@ovs-netdev";
 
+/// How one connection goes.
+enum Removal {
+    /// By its tuple, as `flush-conntrack` takes it.
+    Flush(String),
+    /// An IPv6 ping, whose tuple would make Open vSwitch abort before 2.17.10, 3.0.7, 3.1.5, 3.2.3 and 3.3.1. Forcing
+    /// this reply on the tracker ends the connection, and a reply cannot begin another.
+    Answer(Vec<u8>),
+}
+
 pub(super) async fn forget(switch: &Switch, sweep: Arc<Sweep>) -> Result<()> {
+    let openflow = || switch.integration.connection().context("the integration bridge is not connected");
+    let number = sweep.zone.get();
     if sweep.is_whole {
-        let openflow = switch.integration.connection().context("the integration bridge is not connected")?;
-        return Ok(openflow.flush_conntrack(&CtFilter::zone(sweep.zone.get())).await?);
+        return Ok(openflow()?.flush_conntrack(&CtFilter::zone(number)).await?);
     }
     let (socket, zone) = (switch.control_socket().await?, format!("zone={}", sweep.zone));
     let dump = appctl(&socket, "dpctl/dump-conntrack", &[DATAPATH, &zone], switch.timeouts()).await?;
-    let mut tuples = files::blocking(move || Ok(pick(&dump, &sweep))).await?;
-    let is_icmpv6 = |tuple: &String| tuple.contains("ct_nw_proto=58,");
-    if tuples.iter().any(is_icmpv6) && !survives_removing_icmpv6(&switch.release().await?) {
-        tuples.retain(|tuple| !is_icmpv6(tuple));
-    }
-    for tuple in tuples {
-        remove(switch, &socket, &zone, &tuple).await?;
+    for removal in files::blocking(move || Ok(pick(&dump, &sweep))).await? {
+        match removal {
+            Removal::Flush(tuple) => remove(switch, &socket, &zone, &tuple).await?,
+            Removal::Answer(frame) => openflow()?.packet_out(&frame, &[Ct::force(Zone::Fixed(number))]).await?,
+        }
     }
     Ok(())
-}
-
-/// Earlier releases abort when they are asked to remove one ICMPv6 connection.
-fn survives_removing_icmpv6(release: &[u32]) -> bool {
-    let fixes: [&[u32]; 4] = [&[2, 17, 10], &[3, 0, 7], &[3, 1, 5], &[3, 2, 3]];
-    release >= [3, 3, 1].as_slice() || fixes.into_iter().any(|fix| release.starts_with(&fix[..2]) && release >= fix)
 }
 
 async fn remove(switch: &Switch, socket: &Path, zone: &str, tuple: &str) -> Result<()> {
@@ -47,13 +53,16 @@ async fn remove(switch: &Switch, socket: &Path, zone: &str, tuple: &str) -> Resu
     if has_expired { Ok(()) } else { Ok(outcome.map(drop)?) }
 }
 
-/// The connections of a dump that must go, as `flush-conntrack` takes them.
-fn pick(dump: &str, sweep: &Sweep) -> Vec<String> {
+/// The connections of a dump that must go.
+fn pick(dump: &str, sweep: &Sweep) -> Vec<Removal> {
     let connections = dump.lines().filter_map(read);
-    connections.filter(|&(source, destination, _)| sweep.picks(source, destination)).map(|(.., tuple)| tuple).collect()
+    connections
+        .filter(|&(source, destination, _)| sweep.picks(source, destination))
+        .map(|(.., removal)| removal)
+        .collect()
 }
 
-fn read(line: &str) -> Option<(IpAddr, IpAddr, String)> {
+fn read(line: &str) -> Option<(IpAddr, IpAddr, Removal)> {
     let (protocol, rest) = line.split_once(",orig=(")?;
     let field = |name: &str| rest.split_once(')')?.0.split(',').find_map(|field| field.strip_prefix(name));
     let (source, destination): (IpAddr, IpAddr) = (field("src=")?.parse().ok()?, field("dst=")?.parse().ok()?);
@@ -68,11 +77,15 @@ fn read(line: &str) -> Option<(IpAddr, IpAddr, String)> {
         "udplite" => 136,
         number => number.parse().ok()?,
     };
+    if let (58, IpAddr::V6(asker), IpAddr::V6(asked)) = (protocol, source, destination) {
+        let reply = packet::echo_reply(asked, asker, field("id=")?.parse().ok()?);
+        return Some((source, destination, Removal::Answer(reply)));
+    }
     let rest = match field("id=") {
         Some(id) => format!("icmp_id={id},icmp_type={},icmp_code={}", field("type=")?, field("code=")?),
         None => format!("ct_tp_src={},ct_tp_dst={}", field("sport=")?, field("dport=")?),
     };
     let family = if source.is_ipv4() { "nw" } else { "ipv6" };
     let tuple = format!("ct_{family}_src={source},ct_{family}_dst={destination},ct_nw_proto={protocol},{rest}");
-    Some((source, destination, tuple))
+    Some((source, destination, Removal::Flush(tuple)))
 }
