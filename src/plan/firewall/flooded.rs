@@ -7,9 +7,9 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
-use isospin_ovs::{Action, Ct, Flow, Match, OfPort};
+use isospin_ovs::{Action, Ct, CtState, Flow, Match, OfPort};
 
-use super::{TO_GUEST, ZONE, both_versions, priority, table};
+use super::{TO_GUEST, ZONE, both_versions, fragments, priority, state, strays::Errand, table};
 use crate::plan::flows::{
     IPV4_MULTICAST, PORT_REGISTER,
     flag::{ADDRESSED, FLOODED},
@@ -22,6 +22,7 @@ const IPV6_MULTICAST: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xff00
 const NOBODYS_ADDRESS: u16 = 54;
 const OWN_ADDRESS: u16 = 53;
 const OTHER_ADDRESS: u16 = 52;
+const TRACK_A_COPY: u16 = 51;
 
 /// What happens to broadcast and multicast.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub(super) fn shared(multicast: Multicast, exempt: impl Iterator<Item = Match>) 
     // What the tracker finds does not matter here. Its recirculation gives this part of the ports limits of its own.
     let to_each = [FLOODED.set(true), Ct::lookup(ZONE, flood::table::JUDGED)];
     flows.extend(both_versions(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 1, ip, to_each.clone())));
+    let to_each = [vec![FLOODED.set(true)], Errand::Flood.track()].concat();
+    flows.extend(fragments::any(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 2, ip, to_each.clone())));
 
     let as_request = |priority, matches| {
         Flow::new(table::INGRESS, priority, matches, [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)])
@@ -50,6 +53,10 @@ pub(super) fn shared(multicast: Multicast, exempt: impl Iterator<Item = Match>) 
     let nobodys = [IPV4_MULTICAST, IpAddr::V4(Ipv4Addr::BROADCAST).into(), IPV6_MULTICAST];
     flows.extend(nobodys.map(|prefix| as_request(NOBODYS_ADDRESS, unsorted().ip_dst(prefix))));
     flows.extend(both_versions(unsorted()).map(|matches| as_request(OTHER_ADDRESS, matches)));
+    // The ports whose turn comes next must not be sent the tracker's strays.
+    let untracked = both_versions(ADDRESSED.is(true, state(CtState::NONE, CtState::TRACKED)));
+    let track = [Action::Clone(vec![Ct::lookup(ZONE, table::INGRESS_RULES)])];
+    flows.extend(untracked.map(|matches| Flow::new(table::INGRESS, TRACK_A_COPY, matches, track.clone())));
     flows
 }
 

@@ -6,10 +6,10 @@
 //! the tracker once more. A first fragment that was refused has its header spoiled on the way, so that the tracker
 //! calls all of them invalid. Dropping it would leave the others in the datapath's small store of fragments for 15 s.
 
-use isospin_ovs::{Action, Bits, Ct, CtState, Field, Flow, Match, ip_proto};
+use isospin_ovs::{Action, Bits, CtState, Field, Flow, Match, ip_proto};
 
-use super::{STATELESS_REGISTER, Way, ZONE, both_versions, priority, state, table};
-use crate::plan::flows::flood;
+use super::{STATELESS_REGISTER, Way, both_versions, priority, state, strays::Errand, table};
+use crate::plan::flows::flag::FLOODED;
 
 /// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
 #[derive(Debug, Clone, Copy)]
@@ -72,26 +72,32 @@ pub(super) fn shared() -> Vec<Flow> {
     flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
     flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), [Way::Out.pass()]));
 
-    // The userspace tracker of Open vSwitch 3.1 returns fragments that have timed out among any network's packets.
-    let strays = any(Stage::Arrived.is(Way::Out, tracked()));
-    flows.extend(strays.map(|matches| Flow::new(table::EGRESS_RULES, priority::FRAGMENT, matches, [])));
-    let strays = any(state(CtState::TRACKED | CtState::INVALID, CtState::NONE));
-    flows.extend(strays.map(|matches| Flow::new(flood::table::JUDGED, 2, matches, [])));
+    // Strays, which the tracker has returned with a whole packet.
+    for way in Way::BOTH {
+        let returned = [tracked(), state(CtState::INVALID, CtState::TRACKED)];
+        let strays = returned.into_iter().flat_map(|matches| any(Stage::Arrived.is(way, matches)));
+        flows.extend(strays.map(|matches| Flow::new(way.rules(), priority::FRAGMENT, matches, [])));
+    }
     flows
 }
 
 fn stages(way: Way) -> Vec<Flow> {
-    let (entry, own, arrived) = match way {
-        Way::Out => (table::EGRESS_RULES, table::EGRESS_FRAGMENTS, state(CtState::NONE, CtState::TRACKED)),
-        Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS, Match::new()),
+    let (entry, own) = match way {
+        Way::Out => (table::EGRESS_RULES, table::EGRESS_FRAGMENTS),
+        Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS),
+    };
+    let arrivals = match way {
+        Way::Out => vec![(state(CtState::NONE, CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
+        Way::In => vec![
+            (FLOODED.is(false, Match::new()), Errand::BeforeRules(way)),
+            (FLOODED.is(true, Match::new()), Errand::BeforeFloodedRules),
+        ],
     };
     let at = |stage: Stage, priority: u16, matches: Match, actions: &[Action]| {
         Flow::new(own, priority, stage.is(way, matches), actions.to_vec())
     };
-    // In a flood, the next port's turn comes with the same registers.
-    let track = [Stage::Tracked.set(way), Ct::lookup(ZONE, own), Stage::Arrived.set(way)];
     let judge = [Stage::Judging.set(way), Action::Resubmit(entry), Action::Resubmit(own)];
-    let track_again = [Stage::TrackedAgain.set(way), Ct::lookup(ZONE, own)];
+    let track_again = [vec![Stage::TrackedAgain.set(way)], Errand::AfterRules(way).track()].concat();
     let judge_alone = [Stage::Settled.set(way), Action::Resubmit(entry)];
     let accept = [Stage::Settled.set(way), way.accept()];
 
@@ -102,8 +108,12 @@ fn stages(way: Way) -> Vec<Flow> {
         at(Stage::TrackedAgain, 1, state(CtState::TRACKED, CtState::INVALID), &accept),
         Flow::new(own, 0, Match::new(), []),
     ];
-    let arrivals = any(Stage::Arrived.is(way, arrived));
-    flows.extend(arrivals.map(|matches| Flow::new(entry, priority::FRAGMENT, matches, track.clone())));
+    for (arrived, errand) in arrivals {
+        // In a flood, the next port's turn comes with the same registers.
+        let track = [vec![Stage::Tracked.set(way)], errand.track(), vec![Stage::Arrived.set(way)]].concat();
+        let arrived = any(Stage::Arrived.is(way, arrived));
+        flows.extend(arrived.map(|matches| Flow::new(entry, priority::FRAGMENT, matches, track.clone())));
+    }
 
     let ipv4 = [ip_proto::TCP, ip_proto::UDP, ip_proto::SCTP, ip_proto::ICMP].map(|n| Match::new().ipv4().ip_proto(n));
     for kind in ipv4.into_iter().chain([Match::new().ipv6()]) {
@@ -117,7 +127,7 @@ fn stages(way: Way) -> Vec<Flow> {
     }
     flows.extend(both_versions(Match::new()).map(|matches| at(Stage::Allowed, 1, matches, &track_again)));
     for (kind, spoil) in spoilers() {
-        flows.push(at(Stage::Judging, 1, first(kind), &[[spoil].as_slice(), &track_again].concat()));
+        flows.push(at(Stage::Judging, 1, first(kind), &[vec![spoil], track_again.clone()].concat()));
     }
     flows
 }

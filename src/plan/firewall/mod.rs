@@ -10,6 +10,7 @@ mod port;
 pub(crate) mod remote;
 pub(crate) mod rule;
 mod shared;
+mod strays;
 
 use isospin_ovs::{Action, CtState, Field, Match, Zone};
 
@@ -20,7 +21,7 @@ pub(crate) use self::{
 };
 use super::flows::{NETWORK_REGISTER, integration};
 
-/// The firewall's tables on the integration bridge. All but 74, 83 and 85 mean what they mean to the stock agent.
+/// The firewall's tables on the integration bridge. All but 74, 75, 83 and 85 mean what they mean to the stock agent.
 pub(crate) mod table {
     use super::integration;
 
@@ -30,6 +31,7 @@ pub(crate) mod table {
     pub(crate) const EGRESS_RULES: u8 = 72;
     pub(crate) const EGRESS_ACCEPT: u8 = 73;
     pub(crate) const EGRESS_FRAGMENTS: u8 = 74;
+    pub(crate) const RETURNED_FRAGMENTS: u8 = 75;
     pub(crate) const INGRESS: u8 = integration::table::INGRESS_FILTER;
     pub(crate) const INGRESS_RULES: u8 = 82;
     pub(crate) const INGRESS_ACCEPT: u8 = 83;

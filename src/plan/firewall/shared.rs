@@ -6,7 +6,7 @@ use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
     Multicast, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE,
-    both_versions, flooded, fragments, priority, state, table,
+    both_versions, flooded, fragments, priority, state, strays, table,
 };
 use crate::plan::flows::{IPV4_MULTICAST, flag::FLOODED};
 
@@ -27,6 +27,7 @@ pub(crate) fn shared(ethertypes: &[u16], multicast: Multicast) -> Vec<Flow> {
     flows.extend(Way::BOTH.into_iter().flat_map(connections));
     flows.extend(flooded::shared(multicast, exempt(ethertypes)));
     flows.extend(fragments::shared());
+    flows.extend(strays::shared());
     flows.extend([table::SOURCE, table::INGRESS].map(|table| Flow::new(table, 0, Match::new(), [])));
     flows
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_ovs::{Action, Flow, Match, OfPort, ip_proto};
+use isospin_ovs::{Action, Field, Flow, Match, OfPort, ip_proto};
 
 use super::{
     IPV4_MULTICAST, LocalVlan, PORT_REGISTER,
@@ -38,6 +38,8 @@ pub(super) fn base() -> Vec<Flow> {
         Flow::new(table::LEARN, 3, igmp(), [Action::normal()]),
         Flow::new(table::DESTINATION, 3, SNOOPED.is(false, multicast()), [Action::Resubmit(table::GROUPS)]),
         Flow::new(table::GROUPS, 3, Match::new().ip_dst(LINK_LOCAL), flood()),
+        // Only a flood serves the filtered ports last. Any port after one would get the connection tracker's strays.
+        Flow::new(table::GROUPS, 4, Match::new().ipv4().masked(Field::IpFrag, 1u8, 1u8), flood()),
     ]
 }
 

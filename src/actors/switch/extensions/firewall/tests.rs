@@ -1,6 +1,7 @@
 //! The firewall's flows in a real switch, judged by its own trace.
 
 mod floods;
+mod fragments;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
