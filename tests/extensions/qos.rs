@@ -164,9 +164,9 @@ fn limits_count_what_the_firewall_allows_however_it_is_addressed_and_spare_other
 
     let request = frame::arp_request(sender.mac(), (sender.mac(), [198, 19, 0, 11].into()), [198, 19, 0, 77].into());
     sender.send_frame("eth0", &request)?;
-    eventually("ARP to be counted", || Ok(counted(node)?[1] == before[1] + 31))?;
+    eventually("ARP to pass the limit by", || Ok(at_limited.count_containing([198, 19, 0, 77])? == 1))?;
     send(&limited, 10, Mac::BROADCAST, 7)?;
-    eventually("its own broadcasts to count as egress alone", || Ok(counted(node)? == [before[0] + 30, before[1] + 31]))
+    eventually("its own broadcasts to count as egress alone", || Ok(counted(node)? == [before[0] + 30, before[1] + 30]))
 }
 
 #[test]

@@ -8,7 +8,11 @@ use super::{
     Multicast, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE,
     both_versions, flooded, fragments, priority, state, strays, table,
 };
-use crate::plan::flows::{IPV4_MULTICAST, flag::FLOODED};
+use crate::plan::flows::{
+    IPV4_MULTICAST,
+    flag::{FLOODED, UNMETERED},
+    integration,
+};
 
 /// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
 const VALID: u32 = 0;
@@ -28,6 +32,7 @@ pub(crate) fn shared(ethertypes: &[u16], multicast: Multicast) -> Vec<Flow> {
     flows.extend(flooded::shared(multicast, exempt(ethertypes)));
     flows.extend(fragments::shared());
     flows.extend(strays::shared());
+    flows.extend(unmetered());
     flows.extend([table::SOURCE, table::INGRESS].map(|table| Flow::new(table, 0, Match::new(), [])));
     flows
 }
@@ -60,16 +65,25 @@ fn ingress(ethertypes: &[u16]) -> Vec<Flow> {
     let control = dhcp_replies()
         .into_iter()
         .chain([any().ip_dst(IPV4_MULTICAST).ip_proto(ip_proto::IGMP)])
-        .chain(icmpv6.map(|kind| any().icmpv6_type(kind)))
-        .chain(exempt(ethertypes));
+        .chain(icmpv6.map(|kind| any().icmpv6_type(kind)));
     let untracked = both_versions(state(CtState::NONE, CtState::TRACKED));
 
     let (entry, rules) = (table::INGRESS, table::INGRESS_RULES);
     // What another guest on this host sent has been tracked in the same zone already.
     let mut flows = vec![Flow::new(entry, 50, state(CtState::TRACKED, CtState::NONE), [Action::Resubmit(rules)])];
-    flows.extend(control.map(|matches| Flow::new(entry, priority::CONTROL, matches, [TO_GUEST])));
+    let past_limits = [UNMETERED.set(true), TO_GUEST, UNMETERED.set(false)];
+    flows.extend(control.map(|matches| Flow::new(entry, priority::CONTROL, matches, past_limits.clone())));
+    flows.extend(exempt(ethertypes).map(|matches| Flow::new(entry, priority::CONTROL, matches, [TO_GUEST])));
     flows.extend(untracked.map(|matches| Flow::new(entry, 50, matches, [Ct::lookup(ZONE, rules)])));
     flows
+}
+
+/// No rule can keep a stranger from sending these, so they must not use up the port's ingress limits.
+fn unmetered() -> impl Iterator<Item = Flow> {
+    let limits = [integration::table::INGRESS_PACKET_RATE, integration::table::INGRESS_BANDWIDTH];
+    limits.into_iter().flat_map(|table| {
+        [Match::new().arp(), UNMETERED.is(true, Match::new())].map(|matches| Flow::new(table, 3, matches, []))
+    })
 }
 
 /// What happens before the rules, after a rule has allowed a packet, and when none has.

@@ -10,6 +10,8 @@ pub(crate) const ADDRESSED: Flag = Flag(1);
 pub(crate) const ROUTED: Flag = Flag(2);
 /// IGMP snooping has chosen to flood it.
 pub(crate) const SNOOPED: Flag = Flag(3);
+/// The port whose turn it is gets it without a rule, and so outside its ingress limits.
+pub(crate) const UNMETERED: Flag = Flag(4);
 
 const REGISTER: Field = Field::Reg4;
 

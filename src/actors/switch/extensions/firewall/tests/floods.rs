@@ -112,5 +112,9 @@ async fn a_flood_reaches_the_last_of_2000_filtered_and_metered_ports() {
     assert_eq!((actions.matches("meter(").count(), actions.matches("trunc(").count()), (2000, 8));
     // Only the last output of each recirculation can do without a copy.
     assert!(actions.matches("clone(meter(").count() >= 2000 - 8);
+    for text in ["arp", "icmp6,icmpv6_type=135", "ip,nw_proto=2,nw_dst=224.0.0.1", "udp,udp_src=67,udp_dst=68"] {
+        let actions = bridge.actions(&from_uplink(text), "trk,new").await;
+        assert!(!actions.contains("meter("), "{text} needs no rule, yet uses up a limit");
+    }
     assert_eq!(bridge.receivers(&from_uplink("arp"), "trk,new").await.len(), 8);
 }
