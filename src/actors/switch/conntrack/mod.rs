@@ -1,6 +1,7 @@
 //! Has the datapath forget the firewall's connections when an address or a local VLAN changes hands. A port gets no
 //! flows for an address before that is done. [`crate::plan::conntrack`] decides which connections go.
 
+mod peers;
 mod userspace;
 
 use std::{
@@ -19,7 +20,11 @@ use isospin_model::{Mac, PortId};
 use isospin_ovs::Transaction;
 use isospin_supervision::{Child, Life};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{
+        Notify,
+        broadcast::error::{RecvError, TryRecvError},
+        watch,
+    },
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, warn};
@@ -47,6 +52,7 @@ pub(crate) struct Conntrack {
     is_on: bool,
     zones: RefCell<Zones>,
     changed: Notify,
+    missed_pushes: Notify,
     swept: watch::Sender<()>,
     /// The stock agent leaves the rows' records as they are while addresses change.
     other_agent_ran: Cell<bool>,
@@ -58,6 +64,7 @@ impl Conntrack {
             is_on: has_firewall && !imaginary::is_on(),
             zones: RefCell::default(),
             changed: Notify::new(),
+            missed_pushes: Notify::new(),
             swept: watch::Sender::default(),
             other_agent_ran: Cell::new(false),
         }
@@ -115,9 +122,15 @@ impl Conntrack {
     }
 }
 
-/// `None` without a firewall.
-pub(crate) fn child(switch: &Rc<Switch>) -> Option<Child> {
-    switch.conntrack.is_on.then(|| switch.actor("conntrack", async |switch, _, life| run(switch, life).await))
+/// None without a firewall.
+pub(crate) fn children(switch: &Rc<Switch>) -> Vec<Child> {
+    if !switch.conntrack.is_on {
+        return Vec::new();
+    }
+    vec![
+        switch.actor("conntrack", async |switch, _, life| run(switch, life).await),
+        switch.actor("peers", async |switch, _, life| peers::run(switch, life).await),
+    ]
 }
 
 /// Zones are swept side by side, so that one with very many connections delays only its own ports.
@@ -147,9 +160,15 @@ async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
             }
             () = conntrack.changed.notified() => {}
             port = pushed.recv() => {
-                let more = std::iter::from_fn(|| pushed.try_recv().ok());
-                for port in port.into_iter().chain(more) {
-                    conntrack.zones.borrow_mut().hear(&port);
+                let more = std::iter::from_fn(|| match pushed.try_recv() {
+                    Err(TryRecvError::Lagged(count)) => Some(Err(RecvError::Lagged(count))),
+                    port => port.ok().map(Ok),
+                });
+                for port in std::iter::once(port).chain(more) {
+                    match port {
+                        Ok(port) => conntrack.zones.borrow_mut().hear(&port),
+                        Err(_) => conntrack.missed_pushes.notify_one(),
+                    }
                 }
             }
             () = change_of(Some(&mut progress)), if has_work => {}
