@@ -63,7 +63,7 @@ pub(super) async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
                     }
                 }
             }
-            Err(error) => warn!("cannot read the tracked connections: {error:#}"),
+            Err(error) => warn!("cannot list the tracked connections: {error:#}"),
         }
         if let Some(peers) = once_swept(switch).await.filter(|peers| *peers != saved) {
             let (file, text) = (path.clone(), serde_json::to_vec(&peers)?);
