@@ -2,29 +2,15 @@
 //! included by path, and much of what they hold goes unused here.
 #![allow(unused)]
 
-extern crate self as isospin_store;
-
 mod peer;
 mod server;
 #[path = "../../src/settings/mod.rs"]
 mod settings;
-#[path = "../../crates/store/src/url.rs"]
-mod url;
 
 use isospin_oslo::config::Config;
 pub use peer::converse;
 pub use server::rest::list;
 use settings::{Program, Role, Settings};
-use url::DatabaseUrl;
-
-/// Stands in for the store's error, so that the database need not be built.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub enum Error {
-    Conflict(String),
-    Unavailable(String),
-    Refused(String),
-}
 
 /// Reads `text` as the configuration of each program, and says for how many it is valid.
 pub fn configure(text: &str) -> usize {

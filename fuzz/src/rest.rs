@@ -9,7 +9,7 @@ mod query;
 
 use std::sync::LazyLock;
 
-use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS};
+use attribute::{Attribute, Attributes, IDENTITY, NAME, STANDARD, TAGS, Test};
 use isospin_oslo::config::Config;
 use kind::Kind;
 use query::Query;

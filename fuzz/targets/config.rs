@@ -2,8 +2,8 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // The policy options name files to read, and the fuzzer is not to wander about the machine.
-    if !text.to_lowercase().contains("policy") {
+    // These options name files to read, and the fuzzer is not to wander about the machine.
+    if !["policy", "read_default"].iter().any(|word| text.to_lowercase().contains(word)) {
         isospin_fuzz::configure(text);
     }
 });
