@@ -47,7 +47,10 @@ impl Agent {
         for router in self.routers.wanted() {
             let mut problems = self.problems(&router).await?;
             if server_answers {
-                problems.extend(self.stale_neighbours(router.id).await?);
+                match self.stale_neighbours(router.id).await {
+                    Ok(stale) => problems.extend(stale),
+                    Err(error) => problems.push(format!("its neighbours could not be compared: {error:#}")),
+                }
             }
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
         }
