@@ -139,6 +139,8 @@ fn release_removes_only_our_flows_and_only_once_another_agent_forwards() -> Resu
     let (done, said) = release()?;
     assert!(done && said.contains("from br-int"), "{said}");
     assert_eq!((node.flows("br-int")?.len(), node.flows("br-phys1")?.len()), (1, 1));
+    let left = node.sh(format!("ovsdb-client dump; find {} -printf '%P\\n'", node.path("lib")))?;
+    assert!(!left.contains("isospin-addresses") && !left.contains("isospin/ovs-"), "{left}");
     assert!(release()?.1.contains("nothing was left"));
     Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use isospin_model::TunnelType;
 use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, OpenFlow, Replica, Timeouts, Transaction};
 
-use super::layout;
+use super::{conntrack, layout};
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
     plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table, learned},
@@ -63,6 +63,7 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         ovsdb.commit(change).await?;
         removed.push("the uplinks' queues for minimum bandwidth".to_owned());
     }
+    conntrack::release(settings, &ovsdb).await?;
     cache::discard(settings)?;
     Ok(removed)
 }

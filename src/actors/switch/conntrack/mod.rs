@@ -17,7 +17,7 @@ use std::{
 use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use isospin_model::{Mac, PortId};
-use isospin_ovs::Transaction;
+use isospin_ovs::{Ovsdb, Transaction};
 use isospin_supervision::{Child, Life};
 use tokio::{
     sync::{
@@ -38,7 +38,7 @@ use crate::{
         conntrack::{Past, Sweep, Withheld, Zones},
         flows::{LocalVlan, Owner, vlans::Record},
     },
-    settings::DatapathType,
+    settings::{DatapathType, Settings},
 };
 
 /// In the `external_ids` of a port's row: the port, and the addresses whose connections are its own.
@@ -205,4 +205,16 @@ async fn forget(switch: &Switch, sweep: Arc<Sweep>) -> Result<()> {
         }
         DatapathType::Netdev => userspace::forget(switch, sweep).await,
     }
+}
+
+/// Removes the records of who had which address, which a stock agent would not keep up to date.
+pub(super) async fn release(settings: &Settings, ovsdb: &Ovsdb) -> Result<()> {
+    let mut change = Transaction::new();
+    ovsdb.read(|replica| {
+        for row in replica.ports.iter().filter(|row| row.external_ids.contains_key(RECORD)) {
+            change.remove_keys(row.id, isospin_ovs::Port::EXTERNAL_IDS, [RECORD]);
+        }
+    });
+    ovsdb.commit(change).await?;
+    files::remove(&settings.common.state_path.join(peers::FILE))
 }

@@ -23,7 +23,7 @@ use crate::{
     settings::DatapathType,
 };
 
-const FILE: &str = "isospin/ovs-peers.json";
+pub(super) const FILE: &str = "isospin/ovs-peers.json";
 const PRIVATE: u32 = 0o600;
 const INTERVAL: Duration = Duration::from_secs(10);
 /// With very many connections, the interval is this many times as long as it takes to read them.
