@@ -39,6 +39,11 @@ fn a_bridge_that_is_made_again_before_the_switch_notices_gets_its_flows_back() {
 }
 
 #[test]
+fn a_bridge_that_is_made_again_never_gets_its_predecessors_flows() {
+    assert_pass([424, 965]);
+}
+
+#[test]
 fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
     assert_pass([1747, 5690]);
 }

@@ -140,8 +140,9 @@ impl Writer<'_> {
         }
         let meters = self.openflow.meters().await?;
         self.bridge.groups.distrust();
-        // An empty bridge has nothing to lose, and is filled bundle by bundle.
-        if !found.is_empty() {
+        // An empty bridge is filled bundle by bundle, unless what was admitted for its predecessor would go first: those
+        // flows name port numbers that other ports have now.
+        if !found.is_empty() || self.bridge.desired.borrow().flow_count() > 0 {
             self.admit_all().await;
         }
         match self.commit(|desired| desired.take_mending(found, found_addresses, &meters)).await {
