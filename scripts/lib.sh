@@ -33,19 +33,37 @@ as_root() {
 
 installed_packages() { dpkg-query -W -f '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort -u; }
 
-# The lab runs its own copy of every server, so no newly installed service is started, now or at the next boot.
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "This is not Debian or Ubuntu. Assuming that you have the like of: $*" >&2
     return
   fi
-  local before missing units
-  before=$(installed_packages)
-  mapfile -t missing < <(printf '%s\n' "$@" | sort -u | comm -23 - <(echo "$before"))
+  local missing
+  mapfile -t missing < <(printf '%s\n' "$@" | sort -u | comm -23 - <(installed_packages))
   ((${#missing[@]} > 0)) || return 0
 
   heading "Installing ${missing[*]}"
   as_root apt-get -qq update
+  apt_install "${missing[@]}"
+}
+
+# A qemu-utils from backports conflicts with the release's emulator, so it is brought to the emulator's version.
+install_qemu() {
+  local version
+  if ! command -v apt-get >/dev/null || command -v qemu-system-x86_64 >/dev/null; then
+    install_packages qemu-system-x86 qemu-utils
+    return
+  fi
+  heading "Installing qemu-system-x86 qemu-utils"
+  as_root apt-get -qq update
+  version=$(LC_ALL=C apt-cache policy qemu-system-x86 | awk '/Candidate:/ { print $2 }')
+  apt_install --allow-downgrades qemu-system-x86 "qemu-utils=$version"
+}
+
+# The lab runs its own copy of every server, so no newly installed service is started, now or at the next boot.
+apt_install() {
+  local before units
+  before=$(installed_packages)
   # shellcheck disable=SC2016
   as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 sh -ec '
     policy=/usr/sbin/policy-rc.d
@@ -55,7 +73,7 @@ install_packages() {
       printf "#!/bin/sh\nexit 101\n" >$policy
       chmod 755 $policy
     fi
-    apt-get -qq install --no-install-recommends --no-remove "$@" >/dev/null' apt "${missing[@]}"
+    apt-get -qq install --no-install-recommends --no-remove "$@" >/dev/null' apt "$@"
 
   mapfile -t units < <(installed_packages | comm -13 <(echo "$before") - | grep -vE '^(dbus|systemd)' |
     xargs -r dpkg -L | sed -nE 's,^(/usr)?/lib/systemd/system/([^/@]+\.(service|socket))$,\2,p')
