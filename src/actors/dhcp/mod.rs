@@ -8,6 +8,7 @@ mod large;
 mod network;
 mod pull;
 mod ready;
+mod starts;
 
 use std::{
     cell::RefCell,
@@ -24,7 +25,7 @@ use large::Large;
 pub(crate) use network::Network;
 use ready::Ready;
 use serde_json::json;
-use tokio::sync::Semaphore;
+use starts::Starts;
 
 use super::namespace::{Roster, Site};
 use crate::{
@@ -44,8 +45,6 @@ use crate::{
 };
 
 pub(crate) const NAMESPACE_PREFIX: &str = "qdhcp-";
-/// More would fill the server and the host with work that a change to a served network has to wait behind.
-const STARTS_AT_ONCE: usize = 4;
 
 /// What the role's actors share.
 pub(crate) struct Agent {
@@ -57,7 +56,7 @@ pub(crate) struct Agent {
     files: PathBuf,
     recent: Recent,
     large: Large,
-    starts: Semaphore,
+    starts: Starts,
     /// What each network that is not fully served waits for.
     awaited: RefCell<BTreeMap<NetworkId, String>>,
 }
@@ -81,7 +80,7 @@ impl Agent {
             files,
             recent: Recent::default(),
             large: Large::default(),
-            starts: Semaphore::new(STARTS_AT_ONCE),
+            starts: Starts::default(),
             awaited: RefCell::default(),
         }))
     }

@@ -3,13 +3,10 @@
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::future::OptionFuture;
+use futures::{FutureExt, future::OptionFuture};
 use isospin_model::NetworkId;
 use isospin_supervision::{Backoff, Child, Life};
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
 use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
@@ -38,8 +35,6 @@ const RELOAD_SPACING: Duration = Duration::from_millis(20);
 const SPACING_PER_PORT: Duration = Duration::from_micros(100);
 const LONGEST_SPACING: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(120);
-/// A network whose start takes longer goes on without holding up the next.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Network {
@@ -71,8 +66,8 @@ impl Network {
 
     async fn run(mut self, life: Life) -> Result<()> {
         loop {
-            if self.member.wanted().is_some() {
-                self.serve_in_turn(&life).await?;
+            if let Some(project) = self.member.wanted().map(|network| network.project_id.clone()) {
+                self.serve_in_turn(&life, project).await?;
             }
             self.clear(&life).await?;
             self.release_port().await;
@@ -81,22 +76,28 @@ impl Network {
         }
     }
 
-    /// Only a few networks start at once.
-    async fn serve_in_turn(&mut self, life: &Life) -> Result<()> {
-        let (agent, started) = (self.agent.clone(), Notify::new());
-        if agent.starts.available_permits() == 0 {
-            life.waiting("other networks to start");
-        }
-        let turn = agent.starts.acquire().await?;
+    /// Serves the network once its turn to start has come.
+    async fn serve_in_turn(&mut self, life: &Life, project: Option<String>) -> Result<()> {
+        let (agent, may_start, started) = (self.agent.clone(), Notify::new(), Notify::new());
         let keep_turn = async {
-            timeout(LONGEST_TURN, started.notified()).await.ok();
-            drop(turn);
+            let start = async {
+                may_start.notify_one();
+                started.notified().await;
+            };
+            agent.starts.in_turn(project, start).await?;
             std::future::pending::<Result<()>>().await
+        };
+        let serve = async {
+            if may_start.notified().now_or_never().is_none() {
+                life.waiting("other networks to start");
+                may_start.notified().await;
+            }
+            self.serve(life, &started).await
         };
         tokio::select! {
             biased;
-            served = self.serve(life, &started) => served,
             never = keep_turn => never,
+            served = serve => served,
         }
     }
 
