@@ -3,9 +3,9 @@
 #[path = "../broker/pair.rs"]
 mod pair;
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
-use isospin_lab::{Lab, Result, Role, eventually, holds_for};
+use isospin_lab::{Lab, Result, Role, eventually, holds_for, json};
 use pair::{Pair, cloud, installed, tree};
 
 #[test]
@@ -30,6 +30,25 @@ fn f2_traffic_outlasts_two_minutes_with_no_broker() -> Result<()> {
 
     lab.api().delete(&rule)?;
     pair.wait_blocked()
+}
+
+#[test]
+fn a_large_group_comes_back_from_disk_with_no_broker() -> Result<()> {
+    let lab = cloud().up()?;
+    let (pair, _) = Pair::boot(&lab)?;
+    let (api, node) = (lab.api(), lab.node(2));
+    api.put(&format!("quotas/{}", pair.network["project_id"].as_str().unwrap()), json!({"quota": {"port": -1}}))?;
+    let member = json!({"network_id": api.network("10.0.0.0/21")?.id()});
+    api.create_all("ports", vec![member; 1000])?;
+    eventually("the disk copy has a line for each member", || {
+        Ok(fs::read_to_string(node.path("lib/isospin/ovs-cache.json"))?.lines().count() == 1 + 1001)
+    })?;
+
+    lab.broker().kill()?;
+    node.role(Role::Ovs).kill()?;
+    node.vswitchd().crash_and_start()?;
+    node.role(Role::Ovs).start()?;
+    pair.a.ping(pair.b.ip())
 }
 
 /// How many queues there are, and how many messages in all.

@@ -1,9 +1,7 @@
 //! Keeps a copy of the cache on disk, for a host that boots while its server is away.
 
 use std::{
-    fs,
-    io::ErrorKind,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -11,45 +9,37 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
 use isospin_supervision::{Child, Life};
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{Notify, SetOnce},
     time::{Instant, sleep},
 };
 use tracing::{info, warn};
 
-use super::{Cache, lock};
-use crate::{
-    host::{files, imaginary},
-    plan::cache::Saved,
-    settings::Settings,
+use super::{
+    Cache,
+    file::{self, LargeGroups},
+    lock,
 };
+use crate::{host::files, plan::cache::Saved, settings::Settings};
 
 /// The switch adds this to its controller's inactivity probe. Stock writes whole seconds there at each start, so the
 /// value tells, even after a reboot, whether another agent has run.
 pub(crate) const OWN_PROBE_MS: u64 = 1;
 
-/// Raised whenever an older isospin would misread the file, or this one an older file.
-const FORMAT: u32 = 1;
 /// Changes come in bursts; this is the least wait for one to end.
 const SETTLE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
 const LAST_SAVE_WITHIN: Duration = Duration::from_millis(300);
-const PRIVATE: u32 = 0o600;
-
-#[derive(Serialize, Deserialize)]
-struct File<T> {
-    format: u32,
-    host: String,
-    cache: T,
-}
+/// How many members of large groups are recalled before other actors get a turn.
+const SLICE: usize = 100;
 
 pub(super) struct Disk {
     path: PathBuf,
-    host: String,
     found: Mutex<Option<Saved>>,
+    large_groups: Mutex<Option<Arc<LargeGroups>>>,
+    /// Set once `found` has been loaded or discarded.
+    taken: SetOnce<()>,
     /// Until then a save would overwrite what has not been loaded yet.
     recalled: SetOnce<()>,
     stale: AtomicBool,
@@ -69,12 +59,15 @@ pub(crate) fn discard(settings: &Settings) -> anyhow::Result<()> {
 
 impl Disk {
     pub(super) fn open(settings: &Settings) -> Self {
-        let (path, host) = (path(settings), settings.common.host.clone());
-        let found = read(&path, &host).inspect_err(|error| warn!("ignoring {}: {error:#}", path.display()));
+        let path = path(settings);
+        let found = file::read(&path, &settings.common.host);
+        let found = found.inspect_err(|error| warn!("ignoring {}: {error:#}", path.display()));
+        let (found, large_groups) = found.ok().flatten().unzip();
         Self {
-            found: Mutex::new(found.ok().flatten()),
+            found: Mutex::new(found),
+            large_groups: Mutex::new(large_groups.map(Arc::new)),
             path,
-            host,
+            taken: SetOnce::new(),
             recalled: SetOnce::new(),
             stale: AtomicBool::new(false),
             went_stale: Notify::new(),
@@ -83,11 +76,12 @@ impl Disk {
     }
 
     pub(super) fn take(&self, trusted: bool) -> Option<Saved> {
-        self.recalled.set(()).ok()?;
+        self.taken.set(()).ok()?;
         let found = lock(&self.found).take()?;
         if trusted {
             return Some(found);
         }
+        lock(&self.large_groups).take();
         // At once, because the switch is about to erase the evidence.
         match files::remove(&self.path) {
             Ok(()) => info!("removed {}, since another agent has run", self.path.display()),
@@ -96,36 +90,15 @@ impl Disk {
         None
     }
 
+    /// Waits until all of the copy has been loaded or discarded.
+    pub(super) async fn recalled(&self) {
+        self.recalled.wait().await;
+    }
+
     pub(super) fn mark_stale(&self) {
         self.stale.store(true, Ordering::Relaxed);
         self.went_stale.notify_one();
     }
-}
-
-fn read(path: &Path, host: &str) -> anyhow::Result<Option<Saved>> {
-    let imagined = imaginary::with_files(|files| files.get(path).cloned().ok_or(ErrorKind::NotFound.into()));
-    let text = match imagined.unwrap_or_else(|| fs::read(path)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        text => text?,
-    };
-    let file: File<&serde_json::value::RawValue> = serde_json::from_slice(&text).context("it is damaged")?;
-    ensure!(file.format == FORMAT, "its format is {}, not {FORMAT}", file.format);
-    ensure!(file.host == host, "it was written for the host {:?}", file.host);
-    serde_json::from_str(file.cache.get()).map(Some).context("it is damaged")
-}
-
-fn write(path: &Path, file: &File<Saved>) -> anyhow::Result<()> {
-    let text = serde_json::to_vec(file)?;
-    if imaginary::with_files(|files| files.insert(path.to_owned(), text.clone())).is_some() {
-        return Ok(());
-    }
-    let directory = path.parent().context("the cache has no directory")?;
-    files::create_public_dir(directory).with_context(|| format!("cannot create {}", directory.display()))?;
-    files::replace(path, &text, PRIVATE)?;
-    for written in [path, directory] {
-        fs::File::open(written)?.sync_all()?;
-    }
-    Ok(())
 }
 
 pub(super) fn child(cache: &Cache) -> Child {
@@ -135,10 +108,14 @@ pub(super) fn child(cache: &Cache) -> Child {
 
 async fn run(cache: Cache, life: Life) -> anyhow::Result<()> {
     let disk = &cache.0.disk;
+    tokio::select! {
+        biased;
+        () = recall_large_groups(&cache) => {}
+        () = life.stopping() => return Ok(()),
+    }
     let mut pause = SETTLE;
     loop {
         let stale = async {
-            disk.recalled.wait().await;
             while !disk.stale.load(Ordering::Relaxed) {
                 disk.went_stale.notified().await;
             }
@@ -163,43 +140,44 @@ async fn run(cache: Cache, life: Life) -> anyhow::Result<()> {
         }
         life.note(format_args!("{} objects", cache.state().size()));
     }
-    if disk.recalled.initialized() && disk.stale.load(Ordering::Relaxed) { save(&cache).await } else { Ok(()) }
+    if disk.stale.load(Ordering::Relaxed) { save(&cache).await } else { Ok(()) }
+}
+
+/// Leaves the thread free for half of the time.
+async fn recall_large_groups(cache: &Cache) {
+    let disk = &cache.0.disk;
+    disk.taken.wait().await;
+    let recall = async |groups: &LargeGroups| {
+        let mut members = groups.members().peekable();
+        while members.peek().is_some() {
+            let started = Instant::now();
+            let slice = members.by_ref().take(SLICE).collect::<anyhow::Result<Vec<_>>>()?;
+            cache.change(|state| slice.into_iter().for_each(|member| state.recall_item(member)));
+            sleep(started.elapsed()).await;
+        }
+        cache.change(|state| state.recall_groups(&groups.ids));
+        anyhow::Ok(())
+    };
+    let groups = lock(&disk.large_groups).clone();
+    if let Some(groups) = groups
+        && let Err(error) = recall(&groups).await
+    {
+        warn!("ignoring the large groups in {}: {error:#}", disk.path.display());
+    }
+    lock(&disk.large_groups).take();
+    disk.recalled.set(()).ok();
 }
 
 async fn save(cache: &Cache) -> anyhow::Result<()> {
     let disk = &cache.0.disk;
     let turn = disk.writing.clone().lock_owned().await;
     disk.stale.store(false, Ordering::Relaxed);
-    let (path, file) =
-        (disk.path.clone(), File { format: FORMAT, host: disk.host.clone(), cache: cache.state().save() });
+    let (path, profile) = (disk.path.clone(), cache.state().profile().clone());
+    let saved = cache.state().save();
     let written = files::blocking(move || {
         let _turn = turn;
         // An outdated copy could allow what has been revoked since.
-        write(&path, &file).inspect_err(|_| drop(files::remove(&path)))
+        file::write(&path, &profile, saved).inspect_err(|_| drop(files::remove(&path)))
     });
     written.await.inspect_err(|_| disk.mark_stale())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::plan::cache::HostState;
-
-    #[test]
-    fn only_a_whole_file_of_this_format_and_host_is_read() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("isospin/ovs-cache.json");
-        assert_eq!(read(&path, "a").unwrap(), None);
-
-        let saved = HostState::default().save();
-        write(&path, &File { format: FORMAT, host: "a".into(), cache: saved.clone() }).unwrap();
-        assert_eq!(read(&path, "a").unwrap(), Some(saved));
-        assert_eq!(read(&path, "b").unwrap_err().to_string(), "it was written for the host \"a\"");
-
-        let text = fs::read_to_string(&path).unwrap();
-        fs::write(&path, &text[..text.len() - 1]).unwrap();
-        assert_eq!(read(&path, "a").unwrap_err().to_string(), "it is damaged");
-        fs::write(&path, r#"{"format": 2, "host": "a", "cache": "of another shape"}"#).unwrap();
-        assert_eq!(read(&path, "a").unwrap_err().to_string(), "its format is 2, not 1");
-    }
 }

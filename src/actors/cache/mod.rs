@@ -7,6 +7,7 @@ mod changes;
 mod disk;
 mod endpoints;
 mod fetch;
+mod file;
 mod peers;
 mod pull;
 mod reports;

@@ -5,10 +5,10 @@ use std::{
     net::IpAddr,
 };
 
-use isospin_model::{NetworkId, TunnelType};
+use isospin_model::{NetworkId, SecurityGroupId, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use super::{FROM_DISK, Forwarding, HostState, Item, Knowledge, Query, dvr::SavedMacs, store::Source};
+use super::{Ask, FROM_DISK, Forwarding, HostState, Item, Knowledge, Profile, Query, dvr::SavedMacs, store::Source};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Saved {
@@ -19,6 +19,28 @@ pub(crate) struct Saved {
     forwarding: BTreeMap<NetworkId, Forwarding>,
     #[serde(default)]
     dvr_macs: SavedMacs,
+}
+
+impl Saved {
+    /// Takes out the groups of more than `most` members, with the ports that are held only for them.
+    pub(crate) fn split_off_groups(&mut self, profile: &Profile, most: usize) -> (Vec<SecurityGroupId>, Vec<Item>) {
+        let mut sizes = BTreeMap::<SecurityGroupId, usize>::new();
+        for &group in self.objects.iter().filter_map(Item::as_port).flat_map(|port| &port.security_groups) {
+            *sizes.entry(group).or_default() += 1;
+        }
+        let is_large =
+            |query: &mut Query| query.0 == Ask::Members && sizes.get(&SecurityGroupId(query.1)) > Some(&most);
+        let large = BTreeSet::from_iter(self.answered.extract_if(.., is_large));
+        let others = BTreeSet::from_iter(self.answered.iter().copied());
+        let is_only_member = |item: &mut Item| {
+            let answers = item.answers(profile);
+            answers.iter().any(|query| large.contains(query))
+                && !answers.iter().any(|query| others.contains(query))
+                && item.needs(profile).is_empty()
+        };
+        let members = self.objects.extract_if(.., is_only_member).collect();
+        (large.iter().map(|query| SecurityGroupId(query.1)).collect(), members)
+    }
 }
 
 impl HostState {
@@ -37,11 +59,7 @@ impl HostState {
     pub(crate) fn recall(&mut self, saved: Saved) {
         let confirmed = |state: &Self, query| state.knowledge(query) == Knowledge::Confirmed;
         // Members become wanted through rules, which come after ports; and the rules' groups, through ports.
-        for item in saved.objects.iter().chain(&saved.objects) {
-            if !item.answers(&self.profile).into_iter().any(|query| confirmed(self, query)) {
-                self.offer(item.clone(), Source::Disk);
-            }
-        }
+        saved.objects.iter().chain(&saved.objects).for_each(|item| self.recall_item(item.clone()));
         for (kind, remote) in saved.tunnels {
             if !confirmed(self, Query::tunnels(kind)) {
                 self.add_endpoint(kind, remote, None, FROM_DISK);
@@ -54,5 +72,16 @@ impl HostState {
         }
         self.recall_dvr_macs(saved.dvr_macs);
         saved.answered.into_iter().for_each(|query| self.learn(query, Knowledge::Remembered));
+    }
+
+    pub(crate) fn recall_item(&mut self, item: Item) {
+        if !item.answers(&self.profile).into_iter().any(|query| self.knowledge(query) == Knowledge::Confirmed) {
+            self.offer(item, Source::Disk);
+        }
+    }
+
+    /// Every member that was [split off](Saved::split_off_groups) has been through [`recall_item`](Self::recall_item).
+    pub(crate) fn recall_groups(&mut self, groups: &[SecurityGroupId]) {
+        groups.iter().for_each(|group| self.learn(Query(Ask::Members, group.0), Knowledge::Remembered));
     }
 }

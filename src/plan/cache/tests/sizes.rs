@@ -49,3 +49,24 @@ fn remembered_members_stand_for_a_group_that_cannot_be_listed_once_they_are_chec
     server.serve(&mut host);
     assert_eq!((members(&host, 1), host.partial_groups()), (vec![port_id(2), port_id(5)], [].into()));
 }
+
+#[test]
+fn a_large_group_is_recalled_after_the_rest_and_undoes_nothing_heard_meanwhile() {
+    let local = [port(1, 1, HERE, &[0, 1]), rule(1, 0, 1), rule(2, 0, 2)];
+    let remote = [port(2, 1, 2, &[1, 2]), port(3, 1, 2, &[1]), port(4, 1, 2, &[1]), port(5, 1, 2, &[1])];
+    let mut saved = Server::with(local.into_iter().chain(remote)).host_with([1]).save();
+    let mut host = host();
+    let (groups, apart) = saved.split_off_groups(host.profile(), 4);
+    assert_eq!((&groups[..], apart.len()), (&[group_id(1)][..], 3));
+
+    host.recall(saved);
+    assert!(matches!(host.port(port_id(1)), Lookup::Remembered(_)));
+    assert_eq!((members(&host, 2), host.members(group_id(1))), (vec![port_id(2)], Lookup::Pending));
+
+    host.pushed(port(3, 2, 2, &[]));
+    host.deleted(crate::msgs::resources::ResourceType::Port, port_id(4).0);
+    apart.into_iter().for_each(|item| host.recall_item(item));
+    host.recall_groups(&groups);
+    assert!(host.remembers_members(group_id(1)));
+    assert_eq!(members(&host, 1), [1, 2, 5].map(port_id));
+}
