@@ -33,6 +33,8 @@ use crate::{
 /// The longest wait for the neighbour, after which a load counts as failed.
 const PATIENCE: Duration = Duration::from_secs(90);
 const USUAL_SAMPLES: usize = 30;
+/// The worst of more samples is worse, so a load's are held against as many usual ones, up to this many.
+const MOST_USUAL_SAMPLES: usize = 200;
 const USUAL_RESTARTS: usize = 5;
 /// A short load is repeated until it has this many samples, or has had this long.
 const ENOUGH_SAMPLES: usize = 20;
@@ -100,7 +102,7 @@ impl<'a> Scene<'a> {
         // The first requests wait for the router, for DHCP and for cold caches.
         pass(Some(Measure::FloatingIp), 3)?;
         let count = self.plan.size(USUAL_SAMPLES).max(3);
-        let mut usual = pass(None, count)?;
+        let mut usual = pass(None, self.plan.size(MOST_USUAL_SAMPLES).max(count))?;
         let wanted = |loads: &[Load]| self.plan.chosen_loads().any(|load| loads.contains(&load));
         if wanted(&[Load::Forwardings, Load::ServerKilled]) {
             usual.adopt(Measure::FloatingIp, pass(Some(Measure::FloatingIp), count)?);
@@ -196,7 +198,9 @@ impl<'a> Scene<'a> {
         ensure!(!samples.of(Measure::Plug).is_empty(), "the load ended before the neighbour had plugged a port");
         for (measure, samples) in samples.all() {
             let (key, label) = (format!("{key}-{}", measure.key()), format!("{title}: {}", measure.title()));
-            sheet.against(self.usual.of(measure)).record(&key, label, Unit::Seconds, samples.iter().copied())?;
+            let usual = self.usual.of(measure);
+            let usual = &usual[..samples.len().max(USUAL_SAMPLES).min(usual.len())];
+            sheet.against(usual).record(&key, label, Unit::Seconds, samples.iter().copied())?;
         }
         Ok(())
     }
