@@ -160,6 +160,11 @@ impl Builder {
         self.with(|spec| spec.stock_roles.extend(roles.iter().map(|&role| (role, Some(node)))))
     }
 
+    /// Runs stock agents as packages do: as the user `neutron`, with sudo and rootwrap. Otherwise they run as root.
+    pub fn rootwrap(self) -> Self {
+        self.with(|spec| spec.rootwrap = true)
+    }
+
     /// The version of stock Neutron, as PyPI names it. See [`Stock::install`](crate::Stock::install).
     pub fn stock_release(self, version: &str) -> Self {
         self.with(|spec| spec.stock_release = Some(version.into()))

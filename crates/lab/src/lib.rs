@@ -28,6 +28,7 @@
 //!
 //! On a node, `physnet1` is the bridge `br-phys1` with the uplink `phys1`, and has the VLANs 100 to 1099.
 
+mod account;
 mod api;
 mod balancer;
 mod broker;

@@ -48,6 +48,9 @@ pub(crate) struct Spec {
     pub placement: BTreeMap<Role, Vec<usize>>,
     /// Roles that start as stock Neutron, on one node or everywhere.
     pub stock_roles: Vec<(Role, Option<usize>)>,
+    /// Whether stock agents run as `neutron`, with sudo and rootwrap.
+    #[serde(default)]
+    pub rootwrap: bool,
     pub stock_release: Option<String>,
     /// Found or installed when the lab starts with a stock role.
     pub stock: Option<Stock>,

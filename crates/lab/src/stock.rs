@@ -95,6 +95,8 @@ impl Stock {
                     .env("OS_NEUTRON_CONFIG_FILES", "stock.conf;neutron.conf;ml2_conf.ini;overrides.conf");
             }
             definition.argv.extend(["--config-file".into(), host.path("etc/stock.conf")]);
+        } else if host.spec.rootwrap {
+            definition.argv = [host.install_rootwrap(&self.venv)?, definition.argv].concat();
         }
         // Agents find privsep-helper through PATH.
         Ok(definition.env("PATH", format!("{}:{}", self.program(""), search_path())).with_workers())

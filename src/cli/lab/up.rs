@@ -40,6 +40,9 @@ pub(super) struct Up {
     /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
     #[arg(long, requires = "nodes", value_name = "ROLE,...", value_delimiter = ',', value_parser = Role::parse_placed)]
     stock: Vec<(Role, Option<usize>)>,
+    /// Run stock agents as the user neutron, with sudo and rootwrap, and not as root
+    #[arg(long, requires = "nodes")]
+    rootwrap: bool,
     /// The version of stock Neutron [default: 29.0.0]
     #[arg(long, requires = "nodes")]
     release: Option<String>,
@@ -99,6 +102,9 @@ impl Up {
             builder = builder.ha();
         }
         builder = builder.stock_placed(&self.stock);
+        if self.rootwrap {
+            builder = builder.rootwrap();
+        }
         if let Some(release) = &self.release {
             builder = builder.stock_release(release);
         }
