@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use crate::{
     actors::control::Reloader,
-    host::memory,
+    host::{capabilities, memory},
     settings::{ConfigArgs, Program, Role, Settings},
     supervisors,
     telemetry::logging,
@@ -40,6 +40,7 @@ impl Agent {
 }
 
 pub(crate) fn run(program: &Program, config: ConfigArgs) -> Result<ExitCode> {
+    capabilities::assume(program.roles())?;
     let settings = Arc::new(config.load(program)?);
     logging::start(&settings)?;
     raise_descriptor_limit();

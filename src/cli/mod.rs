@@ -8,6 +8,7 @@ mod client;
 mod daemon;
 mod doctor;
 mod explain;
+mod health;
 mod lab;
 mod manuals;
 mod release;
@@ -35,6 +36,7 @@ enum Command {
     Agent(daemon::Agent),
     CheckConfig(check_config::CheckConfig),
     Doctor(doctor::Doctor),
+    Health(health::Health),
     Tree(tree::Tree),
     Restart(restart::Restart),
     Explain(explain::Explain),
@@ -59,6 +61,7 @@ impl Command {
             Self::Agent(command) => command.run(),
             Self::CheckConfig(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Health(command) => command.run(),
             Self::Tree(command) => command.run(),
             Self::Restart(command) => command.run(),
             Self::Explain(command) => command.run(),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     actors::{dhcp, l3, namespace, switch},
-    host::{files, lock::HostLock},
+    host::{capabilities, files, lock::HostLock},
     settings::{ConfigArgs, Program, Role, Settings},
 };
 
@@ -29,6 +29,7 @@ pub(super) struct Release {
 
 impl Release {
     pub(super) fn run(self) -> Result<ExitCode> {
+        capabilities::assume(&self.roles)?;
         let settings = self.config.load(&Program::Roles(self.roles.clone()))?;
         for &role in &self.roles {
             let removed = actix::System::new().block_on(self.release(role, &settings));

@@ -1,43 +1,26 @@
 //! What a role needs from its host, checked before anything is touched. Each failure names its fix.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::{
     sys::resource::{Resource, getrlimit, setrlimit},
-    unistd::{AccessFlags, Group, User, access},
+    unistd::{Group, User},
 };
-use rustix::thread::CapabilitySet;
+use rustix::fs::{Access, AtFlags, CWD, accessat};
 
 use super::files;
-
-const NAMESPACE_PRIVILEGES: [(CapabilitySet, &str, &str); 6] = [
-    (CapabilitySet::NET_ADMIN, "CAP_NET_ADMIN", "configure devices"),
-    (CapabilitySet::SYS_ADMIN, "CAP_SYS_ADMIN", "create network namespaces"),
-    (CapabilitySet::NET_RAW, "CAP_NET_RAW", "send DHCP and ARP packets"),
-    (CapabilitySet::KILL, "CAP_KILL", "signal daemons that have given up root"),
-    (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "see which namespace a daemon is in"),
-    (CapabilitySet::SETUID, "CAP_SETUID", "let daemons give up root"),
-];
-
-/// The process may create namespaces and run daemons in them.
-pub(crate) fn namespace_privileges() -> Result<()> {
-    let held = rustix::thread::capabilities(None).context("could not read this process's capabilities")?.effective;
-    let missing = NAMESPACE_PRIVILEGES.iter().filter(|(needed, ..)| !held.contains(*needed));
-    let missing: Vec<_> = missing.map(|(_, name, purpose)| format!("{name} (to {purpose})")).collect();
-    ensure!(
-        missing.is_empty(),
-        "missing {}; run as root, or add them to the unit's CapabilityBoundingSet",
-        missing.join(", ")
-    );
-    Ok(())
-}
 
 /// The directory exists or can be made, and may be written. `option` is the setting that names it.
 pub(crate) fn writable(directory: &Path, option: &str) -> Result<()> {
     let advice = || format!("cannot write to {}; change its owner, or set {option}", directory.display());
     files::create_public_dir(directory).with_context(advice)?;
-    access(directory, AccessFlags::W_OK).with_context(advice)
+    may_write(directory).with_context(advice)
+}
+
+/// Unlike `access`, it counts the capabilities of a user who is not root.
+pub(crate) fn may_write(path: &Path) -> io::Result<()> {
+    Ok(accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?)
 }
 
 /// A daemon that runs as `nobody`, in group `dip` or nobody's own, can reach files in the directory.

@@ -20,8 +20,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use nix::unistd::{User, geteuid};
-use rustix::net::{Shutdown, shutdown, sockopt::socket_peercred};
+use nix::{
+    sys::socket::{getsockopt, sockopt::PeerCredentials},
+    unistd::{User, geteuid},
+};
+use rustix::net::{Shutdown, shutdown};
 use socket2::{Domain, SockAddr, Socket, Type};
 use uuid::Uuid;
 
@@ -57,7 +60,7 @@ impl HostLock {
         let lock = Self::listen(&own).with_context(|| format!("could not take the {role} role's lock"))?;
         let accounts = agent_accounts(state_path);
         let mut others = abstract_names(&prefix).into_iter().filter(|name| *name != own);
-        if others.any(|name| listener_uid(&name).is_some_and(|uid| accounts.contains(&uid))) {
+        if others.any(|name| listener_uid(format!("\0{name}").as_ref()).is_some_and(|uid| accounts.contains(&uid))) {
             bail!(
                 "another isospin already runs the {role} role on this host; \
                  stop it first (`ss -xlp | grep {prefix}` shows its pid)"
@@ -94,7 +97,7 @@ fn empty_backlog(listener: &UnixListener) {
 }
 
 /// The users that an agent, ours or stock's, may run as.
-fn agent_accounts(state_path: &Path) -> BTreeSet<u32> {
+pub(crate) fn agent_accounts(state_path: &Path) -> BTreeSet<u32> {
     let neutron = User::from_name("neutron").ok().flatten().map(|user| user.uid.as_raw());
     let state_owner = fs::metadata(state_path).ok().map(|found| found.uid());
     [Some(0), Some(geteuid().as_raw()), neutron, state_owner].into_iter().flatten().collect()
@@ -107,10 +110,12 @@ fn abstract_names(prefix: &str) -> BTreeSet<String> {
     names.filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
 }
 
-fn listener_uid(name: &str) -> Option<u32> {
+/// The user who listens at a path, or at an abstract name after a zero byte.
+pub(crate) fn listener_uid(address: &Path) -> Option<u32> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).ok()?;
-    socket.connect(&SockAddr::unix(format!("\0{name}")).ok()?).ok()?;
-    Some(socket_peercred(&socket).ok()?.uid.as_raw())
+    socket.connect(&SockAddr::unix(address).ok()?).ok()?;
+    // The pid in these is 0 if the listener is in another PID namespace, which rustix's type for them cannot hold.
+    Some(getsockopt(&socket, PeerCredentials).ok()?.uid())
 }
 
 fn find_stock(program: &str, accounts: &BTreeSet<u32>) -> Option<String> {

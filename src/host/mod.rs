@@ -1,5 +1,6 @@
 //! The only code that touches the machine: netlink, namespaces, processes and files.
 
+pub(crate) mod capabilities;
 pub(crate) mod checks;
 pub(crate) mod conntrack_zone;
 pub(crate) mod daemon;
@@ -16,6 +17,7 @@ pub(crate) mod offload;
 pub(crate) mod packets;
 pub(crate) mod program;
 pub(crate) mod systemd;
+pub(crate) mod tcp;
 
 use std::{io, os::fd::OwnedFd};
 

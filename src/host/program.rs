@@ -2,6 +2,8 @@
 
 use std::{
     env,
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -14,7 +16,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{files, netns::Netns};
+use super::{capabilities, files, netns::Netns};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -37,7 +39,19 @@ impl Program {
         let directories = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
         let runnable = |file: &PathBuf| file.is_absolute() && file.is_file() && access(file, AccessFlags::X_OK).is_ok();
         let found = directories.map(|directory| directory.join(self.name)).find(runnable);
-        found.with_context(|| format!("{} is not installed; run `apt install {}`", self.name, self.package))
+        found.with_context(|| {
+            let Self { name, package } = self;
+            format!(
+                "{name} is not installed; run `apt install {package}`, or add that package to the container's image"
+            )
+        })
+    }
+
+    /// Whether a script stands in for it. Blocks.
+    pub(crate) fn is_wrapped(self) -> bool {
+        let mut start = [0; 2];
+        let file = self.find().ok().and_then(|path| File::open(path).ok());
+        file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"#!"
     }
 
     /// Whether `word`, the start of a command line, names this program.
@@ -57,6 +71,11 @@ impl Program {
         let spawned = files::blocking(move || {
             let mut command = Command::new(self.find()?);
             command.args(args).env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
+            // dnsmasq gives up its privileges only if it starts as root. Otherwise it would face guests with all of
+            // ours, and as the user who can read Neutron's passwords. Wrapper scripts expect root too.
+            if capabilities::may_become_root() {
+                command.uid(0).gid(0);
+            }
             if let Some(netns) = netns {
                 netns.confine(&mut command);
             }
@@ -94,6 +113,8 @@ mod tests {
     #[test]
     fn a_missing_program_is_named_with_its_package() {
         let refusal = Program { name: "no-such-daemon", package: "daemons" }.find().unwrap_err();
-        assert_eq!(refusal.to_string(), "no-such-daemon is not installed; run `apt install daemons`");
+        let expected =
+            "no-such-daemon is not installed; run `apt install daemons`, or add that package to the container's image";
+        assert_eq!(refusal.to_string(), expected);
     }
 }

@@ -13,6 +13,8 @@ pub(crate) enum Request {
     Tree {
         path: String,
     },
+    /// Answered by a [`Condition`].
+    Health,
     Restart {
         path: String,
         panic: bool,
@@ -55,6 +57,14 @@ pub(crate) struct Overview {
     pub tree: Snapshot,
     /// Newest first.
     pub restarts: Vec<Restart>,
+}
+
+/// One daemon's health, as `/readyz` tells it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Condition {
+    pub program: String,
+    pub can_serve: bool,
+    pub summary: String,
 }
 
 /// The options that differ from those in effect, each as `[section] option`.

@@ -88,8 +88,8 @@ options! {
         to_idc_lb_hash_fields: Vec<Field> = "ip_src,ip_dst,ipv6_src,ipv6_dst,nw_proto,tcp_src,tcp_dst,udp_src,udp_dst",
             "The packet fields that choose a load balancer.";
         use_veth_interconnection: bool = "false", "Join physical bridges by veth pairs instead of patch ports.";
-        of_listen_address: IpAddr = "127.0.0.1", "The address in each bridge's controller row.";
-        of_listen_port: u16 = "6633", "The port in each bridge's controller row.";
+        of_listen_address: IpAddr = "127.0.0.1", "Where the bridges find the agent, if it cannot open their sockets.";
+        of_listen_port: u16 = "6633", "The port at that address.";
         of_request_timeout: Duration = "300", "Seconds to wait for an OpenFlow answer.", at_least(1);
         of_inactivity_probe: Duration = "10", "Seconds of silence before the switch is probed; 0 for never.";
         bridge_mac_table_size: u32 = "50000", "Most MAC addresses that a bridge learns.";

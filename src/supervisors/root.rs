@@ -8,6 +8,7 @@ use isospin_supervision::{Child, Observer, Tree};
 use super::{RoleContext, control};
 use crate::{
     actors::control::Reloader,
+    host::capabilities,
     settings::{Role, ServicePlugin, Settings},
 };
 
@@ -19,13 +20,13 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
     let lacks_routers =
         settings.has_role(Role::Server) && !settings.server.service_plugins.contains(&ServicePlugin::Router);
     for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role) && !(role == Role::L3 && lacks_routers)) {
-        let subtree = match role {
+        let subtree = capabilities::check(&[role]).and_then(|()| match role {
             Role::Server => super::server::tree(&context),
             Role::Ovs => super::ovs::tree(&context),
             Role::Dhcp => super::dhcp::tree(&context),
             Role::L3 => super::l3::tree(&context),
             Role::Metadata => super::metadata::tree(&context),
-        };
+        });
         root = root.child(Child::tree(role, subtree.with_context(|| format!("the {role} role cannot start"))?));
     }
     Ok(root)

@@ -109,6 +109,15 @@ impl<P: Protocol> Link<P> {
         timeout(deadline, outcome).await.map_err(overdue)?
     }
 
+    /// Changes the deadline of this handle's calls. The probes go on as they began.
+    pub(crate) fn with_timeouts(self, timeouts: Timeouts) -> Self {
+        Self { timeouts, ..self }
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.end.borrow().is_some()
+    }
+
     pub(crate) async fn closed(&self) -> Error {
         let reason = self.end.clone().wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
         Error::Closed { peer: self.peer.to_string(), reason: reason.unwrap_or_else(|| "its task ended".to_owned()) }

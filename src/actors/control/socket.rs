@@ -18,10 +18,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Desk, Reloader};
+use super::{Desk, Reloader, health::Health};
 use crate::{
     host::files,
-    msgs::control::{Overview, Refusal, Request, Response},
+    msgs::control::{Condition, Overview, Refusal, Request, Response},
     settings::Settings,
     telemetry::logging::LogLevel,
 };
@@ -115,6 +115,10 @@ impl ControlSocket {
                     restarts,
                 })
             }
+            Request::Health => {
+                let (program, health) = (self.settings.program.name(), Health::of(&self.observer));
+                reply(Condition { program, can_serve: health.can_serve(), summary: health.to_string() })
+            }
             Request::Restart { path, panic: false } => reply(self.observer.restart(&path).map_err(refusal)?),
             Request::Restart { path, panic: true } => reply(self.observer.panic(&path).map_err(refusal)?),
             Request::Hang { path } => reply(self.observer.hang(&path).map_err(refusal)?),
@@ -129,7 +133,7 @@ impl ControlSocket {
 }
 
 fn is_harmless(request: &Request) -> bool {
-    matches!(request, Request::Tree { .. } | Request::LogLevel { set: None })
+    matches!(request, Request::Tree { .. } | Request::Health | Request::LogLevel { set: None })
 }
 
 async fn is_served(path: &Path) -> bool {

@@ -26,7 +26,10 @@ use super::{
 };
 use crate::{
     bus::Bus,
-    host::{files, lock::HostLock},
+    host::{
+        files,
+        lock::{self, HostLock},
+    },
     msgs::agent::AgentState,
     settings::{Metadata, Role, Settings, SocketMode},
 };
@@ -37,6 +40,15 @@ const MOST_CONNECTIONS: usize = 512;
 pub(crate) fn child(settings: &Arc<Settings>, bus: &Bus, state: watch::Sender<Option<AgentState>>) -> Result<Child> {
     let nova = Nova::new(&settings.metadata)?;
     let _lock = HostLock::take(Role::Metadata.as_str(), Role::Metadata.stock_program(), &settings.common.state_path)?;
+    // This shows a stock agent even if its process is in another PID namespace.
+    let (socket, accounts) =
+        (&settings.metadata.metadata_proxy_socket, lock::agent_accounts(&settings.common.state_path));
+    ensure!(
+        lock::listener_uid(socket).is_none_or(|user| !accounts.contains(&user)),
+        "{} already serves {}; stop it before starting the metadata role",
+        Role::Metadata.stock_program(),
+        socket.display()
+    );
     let listener = Rc::new(Listener { settings: settings.clone(), bus: bus.clone(), nova, state, _lock });
     Ok(Child::task("listener", move |life| listener.clone().run(life)))
 }

@@ -54,7 +54,6 @@ pub(crate) struct Site {
 impl Site {
     /// Fails, with the fix, if the role may not work here.
     pub(crate) fn claim(role: &str, prefix: &'static str, settings: &Arc<Settings>, daemons: &Daemons) -> Result<Self> {
-        checks::namespace_privileges()?;
         checks::allow_many_files()?;
         Ok(Self {
             _lock: HostLock::take(role, &format!("neutron-{role}-agent"), &settings.common.state_path)?,

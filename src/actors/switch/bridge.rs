@@ -3,7 +3,6 @@
 use std::{
     cell::{Cell, RefCell},
     convert::Infallible,
-    path::PathBuf,
     rc::Rc,
     time::Duration,
 };
@@ -16,7 +15,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Switch, fragments, groups::Groups, publish, writer::Writer};
+use super::{Switch, fragments, groups::Groups, publish, sockets, writer::Writer};
 use crate::{
     host::netlink::Netlink,
     plan::{
@@ -136,19 +135,15 @@ impl Bridge {
             publish(&self.link, Link::Down(missing));
             return Err(anyhow!("it does not exist"));
         }
-        let socket = self.socket(switch);
-        let connection = OpenFlow::connect(&socket, timeouts).await?;
+        let connect = || switch.controller.connect(&switch.settings, ovsdb, self.name(), timeouts);
+        let connection = connect().await?;
         if !self.unsettled.get() {
             return Ok(connection);
         }
         // A first controller wipes the flows, and new protocols close the connections. Both must be behind us.
         ovsdb.apply(Transaction::new()).await?;
         self.unsettled.set(false);
-        Ok(OpenFlow::connect(&socket, timeouts).await?)
-    }
-
-    fn socket(&self, switch: &Switch) -> PathBuf {
-        switch.settings.isospin.ovs_run_dir.join(format!("{}.mgmt", self.name()))
+        connect().await
     }
 
     async fn run(&self, switch: &Switch, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
@@ -156,7 +151,8 @@ impl Bridge {
         let open = || self.open(switch, ovsdb, switch.timeouts());
         let openflow = life.wait_for_paced(format!("bridge {}", self.name()), Backoff::LOCAL, open).await;
         if self.setup.hashing {
-            let connection = HashGroups::connect(&self.socket(switch), switch.timeouts()).await?;
+            let socket = sockets::management(&switch.settings, self.name());
+            let connection = HashGroups::connect(&socket, switch.timeouts()).await?;
             self.groups.connection.replace(Some(connection));
         }
         if self.kind == Kind::Integration {

@@ -7,6 +7,7 @@
 pub(crate) mod balancers;
 pub(crate) mod bridge;
 pub(crate) mod conntrack;
+mod controller;
 pub(crate) mod explain;
 pub(crate) mod extensions;
 mod flows;
@@ -23,6 +24,7 @@ pub(crate) mod restore;
 pub(crate) mod roster;
 mod rows;
 pub(crate) mod snooping;
+pub(crate) mod sockets;
 mod state;
 pub(crate) mod suitability;
 pub(crate) mod takeover;
@@ -39,8 +41,8 @@ use isospin_supervision::{Child, Life};
 use tokio::sync::watch;
 
 use self::{
-    bridge::Bridge, conntrack::Conntrack, extensions::Extensions, mesh::Mesh, network::Networks, pace::Pace,
-    roster::Roster, rows::RowEdits, state::Announcer, takeover::Takeover,
+    bridge::Bridge, conntrack::Conntrack, controller::Controller, extensions::Extensions, mesh::Mesh,
+    network::Networks, pace::Pace, roster::Roster, rows::RowEdits, state::Announcer, takeover::Takeover,
 };
 use super::{
     cache::Cache,
@@ -61,6 +63,7 @@ pub(crate) struct Switch {
     pub roster: Roster,
     pub extensions: Extensions,
     conntrack: Conntrack,
+    controller: Controller,
     pace: Pace,
     rows: RowEdits,
     takeover: Takeover,
@@ -93,6 +96,7 @@ impl Switch {
             roster: Roster::default(),
             conntrack: Conntrack::new(extensions.firewall.is_on()),
             extensions,
+            controller: Controller::new(settings)?,
             pace: Pace::default(),
             rows: RowEdits::default(),
             takeover: Takeover::default(),

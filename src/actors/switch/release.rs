@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use isospin_model::TunnelType;
-use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, OpenFlow, Replica, Timeouts, Transaction};
+use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, Ovsdb, Replica, Transaction};
 
-use super::{conntrack, layout};
+use super::{conntrack, controller::SecondController, layout};
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
     plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table, learned},
@@ -17,12 +17,23 @@ use crate::{
 /// Says what it removed. Unless `force` is set, it refuses while traffic still enters a bridge by our flows.
 pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<String>> {
     let ovsdb = OvsdbSession::new(settings)?.connect().await?;
+    let mut controller = SecondController::default();
+    let removed = remove_all(settings, &ovsdb, &mut controller, force).await;
+    controller.leave(&ovsdb).await?;
+    removed
+}
+
+async fn remove_all(
+    settings: &Settings,
+    ovsdb: &Ovsdb,
+    controller: &mut SecondController,
+    force: bool,
+) -> Result<Vec<String>> {
     let ovs = &settings.ovs;
     let names = [&ovs.integration_bridge, &ovs.tunnel_bridge].into_iter().chain(ovs.bridge_mappings.values());
     let mut bridges = Vec::new();
     for name in names.filter(|name| ovsdb.read(|replica| replica.bridges.named(name).is_some())) {
-        let socket = settings.isospin.ovs_run_dir.join(format!("{name}.mgmt"));
-        let openflow = OpenFlow::connect(&socket, Timeouts::default()).await?;
+        let openflow = controller.connect(settings, ovsdb, name).await?;
         let flows = openflow.flows(None).await?;
         ensure!(
             force || !flows.iter().any(|flow| flow.table == table::ENTRY && is_ours(flow)),
@@ -63,7 +74,7 @@ pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<Stri
         ovsdb.commit(change).await?;
         removed.push("the uplinks' queues for minimum bandwidth".to_owned());
     }
-    conntrack::release(settings, &ovsdb).await?;
+    conntrack::release(settings, ovsdb).await?;
     cache::discard(settings)?;
     Ok(removed)
 }

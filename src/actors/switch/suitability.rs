@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use isospin_ovs::Replica;
 
+use super::sockets;
 use crate::{actors::cache::OWN_PROBE_MS, plan::wiring, settings::Settings};
 
 /// Which kind of agent set the integration bridge up last.
@@ -36,5 +37,5 @@ pub(crate) fn check(settings: &Settings, replica: &Replica) -> Result<()> {
         "a stock agent has run on this host, and without [securitygroup] firewall_driver it enforces no security group; \
          write `firewall_driver = openvswitch` to enforce them, or `firewall_driver = noop` to leave guests unfiltered"
     );
-    Ok(())
+    sockets::check(settings)
 }

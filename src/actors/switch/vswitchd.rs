@@ -2,13 +2,13 @@
 
 use std::{net::IpAddr, path::PathBuf, rc::Rc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use isospin_ovs::{Ovsdb, Replica, Timeouts, appctl};
 use isospin_supervision::{Backoff, Child, Life};
 use tracing::warn;
 
 use super::{
-    Switch, restore,
+    Switch, restore, sockets,
     suitability::{self, LastAgent},
     verify,
 };
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
 pub(crate) fn child(switch: &Rc<Switch>, systemd: Option<Systemd>) -> Child {
@@ -113,20 +113,23 @@ async fn check_address(address: IpAddr) -> Result<()> {
 }
 
 impl Switch {
-    /// The socket that `ovs-appctl` talks to: the one that the pidfile leads to, or else the newest.
+    /// The socket that `ovs-appctl` talks to.
     pub(super) async fn control_socket(&self) -> Result<PathBuf> {
-        let directory = self.settings.isospin.ovs_run_dir.clone();
+        let settings = self.settings.clone();
         files::blocking(move || {
-            let pid = files::salvage(&directory.join("ovs-vswitchd.pid"));
-            let usual = directory.join(format!("ovs-vswitchd.{}.ctl", pid.trim()));
-            if usual.exists() {
-                return Ok(usual);
-            }
-            let names = files::names_in(&directory).into_iter();
-            let sockets = names.filter(|name| name.starts_with("ovs-vswitchd.") && name.ends_with(".ctl"));
-            let made = |socket: &PathBuf| socket.metadata().and_then(|found| found.modified()).ok();
-            let newest = sockets.map(|name| directory.join(name)).max_by_key(made);
-            newest.with_context(|| format!("ovs-vswitchd has no control socket in {}", directory.display()))
+            let socket = sockets::control(&settings);
+            ensure!(
+                !sockets::is_closed(&socket),
+                "this user cannot open {}; {}",
+                socket.display(),
+                sockets::HOW_TO_OPEN
+            );
+            ensure!(
+                socket.exists(),
+                "ovs-vswitchd has no control socket in {}",
+                settings.isospin.ovs_run_dir.display()
+            );
+            Ok(socket)
         })
         .await
     }

@@ -3,12 +3,11 @@
 use std::path::{Path, absolute};
 
 use anyhow::{Context, Result};
-use nix::unistd::{AccessFlags, access};
 
 use super::Finding;
 use crate::{
     host::{
-        checks,
+        capabilities, checks,
         program::{DNSMASQ, KEEPALIVED, NFT, RADVD},
     },
     settings::{AgentMode, Role, Settings},
@@ -17,8 +16,9 @@ use crate::{
 pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     let (dhcp, l3) = (settings.has_role(Role::Dhcp), settings.has_role(Role::L3));
     let mut findings = Vec::new();
-    if dhcp || l3 {
-        findings.push(Finding::advised("privileges", checks::namespace_privileges().map(|()| "may create namespaces")));
+    if dhcp || l3 || settings.has_role(Role::Ovs) {
+        let held = capabilities::check(settings.program.roles());
+        findings.push(Finding::advised("privileges", held.map(|()| "has the capabilities that it needs")));
     }
     for (option, directory) in [("state_path", &settings.common.state_path), ("run_dir", &settings.isospin.run_dir)] {
         let fix = format!("run as its owner, change its owner, or set {option}");
@@ -43,7 +43,7 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
 
 fn writable(directory: &Path) -> Result<String> {
     let nearest = nearest(directory)?;
-    access(&nearest.join("."), AccessFlags::W_OK).with_context(|| format!("cannot write to {}", nearest.display()))?;
+    checks::may_write(&nearest.join(".")).with_context(|| format!("cannot write to {}", nearest.display()))?;
     Ok(format!("{} {}", directory.display(), if directory.exists() { "is writable" } else { "can be created" }))
 }
 

@@ -16,7 +16,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::settings::{ConfigArgs, Program, Role, Settings};
+use crate::{
+    host::capabilities,
+    settings::{ConfigArgs, Program, Role, Settings},
+};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -85,6 +88,7 @@ impl Doctor {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let unnamed = if self.config.names_files() { Program::Roles(Role::ALL.to_vec()) } else { Program::Standalone };
         let program = self.program.unwrap_or(unnamed);
+        capabilities::assume(program.roles())?;
         // A wrong option has its default in effect, so further checks would examine something that was not meant.
         let findings = match self.config.load(&program) {
             Ok(settings) => {

@@ -1,13 +1,16 @@
 //! Open vSwitch: its two daemons, and what the configuration asks of them.
 
-use std::{fs, net::UdpSocket, path::Path};
+use std::{net::UdpSocket, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
 use super::{Finding, PATIENCE, in_time, multicast};
 use crate::{
-    actors::{ovsdb::OvsdbSession, switch::suitability},
+    actors::{
+        ovsdb::OvsdbSession,
+        switch::{sockets, suitability},
+    },
     settings::{DatapathType, Role, Settings},
 };
 
@@ -25,11 +28,9 @@ pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
     };
     let connected = in_time(connect).await;
     let answering = connected.as_ref().map(|(_, address)| address).map_err(|error| anyhow::anyhow!("{error:#}"));
-    let run_dir = &settings.isospin.ovs_run_dir;
-    let mut findings = vec![
-        Finding::of("ovsdb-server", answering, format!("{START}, run as root, or set [ovs] ovsdb_connection")),
-        Finding::of("ovs-vswitchd", vswitchd(run_dir).await, format!("{START}, or set [isospin] ovs_run_dir")),
-    ];
+    let mut findings =
+        vec![Finding::of("ovsdb-server", answering, format!("{START}, run as root, or set [ovs] ovsdb_connection"))];
+    findings.extend(vswitchd(settings).await);
     if let Ok((ovsdb, _)) = connected {
         findings.extend(ovsdb.read(|replica| features(settings, replica)));
     }
@@ -47,12 +48,31 @@ pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
     findings
 }
 
-async fn vswitchd(run_dir: &Path) -> Result<String> {
-    let pid_file = run_dir.join("ovs-vswitchd.pid");
-    let pid = fs::read_to_string(&pid_file).with_context(|| format!("cannot read {}", pid_file.display()))?;
-    let socket = run_dir.join(format!("ovs-vswitchd.{}.ctl", pid.trim()));
-    let version = in_time(appctl(&socket, "version", &[], TIMEOUTS)).await?;
-    Ok(version.lines().next().unwrap_or_default().to_owned())
+async fn vswitchd(settings: &Settings) -> Vec<Finding> {
+    let (control, ovs) = (sockets::control(settings), &settings.ovs);
+    let management = sockets::management(settings, &ovs.integration_bridge);
+    let closed = |check, socket: &Path, effect: &str| {
+        let detail = format!("this user cannot open {}, so {effect}", socket.display());
+        // The other roles need only OVSDB.
+        settings.has_role(Role::Ovs).then(|| Finding::failed(check, detail, sockets::HOW_TO_OPEN).at_worst_a_warning())
+    };
+    let mut findings = Vec::new();
+    if sockets::is_closed(&control) {
+        findings.extend(closed("ovs-vswitchd", &control, "`isospin trace` will not work"));
+    } else {
+        let version = in_time(appctl(&control, "version", &[], TIMEOUTS)).await;
+        let version = version.map(|text| text.lines().next().unwrap_or_default().to_owned());
+        findings.push(Finding::of("ovs-vswitchd", version, format!("{START}, or set [isospin] ovs_run_dir")));
+    }
+    if sockets::is_closed(&management) {
+        let effect = format!(
+            "the bridges' flows were not looked at, the agent will be their controller on port {}, \
+             and a restart of ovs-vswitchd will interrupt traffic",
+            ovs.of_listen_port
+        );
+        findings.extend(closed("openflow", &management, &effect));
+    }
+    findings
 }
 
 fn features(settings: &Settings, replica: &Replica) -> Vec<Finding> {

@@ -1,8 +1,10 @@
 //! Daemons inside network namespaces, which outlive the agent and are adopted by the next one.
 //!
 //! A daemon is started the classic way: it forks, writes its pid file, and its first process exits once it serves.
-//! So it has one command line under every [`Backend`], and under stock Neutron too.
+//! So it has one command line under every [`Backend`], and under stock Neutron too. A wrapper script may instead have
+//! another container run it, which must share this process's PID namespace and the daemon's files.
 
+mod arguments;
 mod detached;
 mod process;
 mod transient;

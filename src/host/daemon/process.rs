@@ -16,9 +16,11 @@ use tokio::{
 };
 
 use super::Daemon;
-use crate::host::{files, netns::Netns, readable};
+use crate::host::{files, netns::Netns, program::Program, readable};
 
 const PID_FILE_PATIENCE: Duration = Duration::from_secs(3);
+/// A wrapper may return while the container that it asked for is still starting.
+const WRAPPED_PATIENCE: Duration = Duration::from_secs(30);
 const ROUNDS: [(Signal, Duration); 3] = [
     (Signal::TERM, Duration::from_secs(1)),
     (Signal::KILL, Duration::from_secs(5)),
@@ -28,6 +30,7 @@ const ROUNDS: [(Signal, Duration); 3] = [
 /// One live process of a daemon.
 #[derive(Debug)]
 pub(crate) struct Process {
+    program: Program,
     pid: u32,
     args: Vec<String>,
     pidfd: AsyncFd<OwnedFd>,
@@ -46,7 +49,9 @@ impl Process {
 
     /// The process of a daemon that has just forked, and may not have written its pid file yet.
     pub(crate) async fn started(daemon: &Daemon, netns: &Netns) -> Result<Self> {
-        let found = timeout(PID_FILE_PATIENCE, async {
+        let program = daemon.program;
+        let is_wrapped = files::blocking(move || Ok(program.is_wrapped())).await?;
+        let found = timeout(if is_wrapped { WRAPPED_PATIENCE } else { PID_FILE_PATIENCE }, async {
             loop {
                 match Self::find(daemon, netns).await {
                     Some(process) => break process,
@@ -54,7 +59,8 @@ impl Process {
                 }
             }
         });
-        found.await.ok().with_context(|| format!("{} ended as soon as it started", daemon.program.name))
+        let otherwise = if is_wrapped { ", or its wrapper runs it outside this PID namespace" } else { "" };
+        found.await.ok().with_context(|| format!("{} ended as soon as it started{otherwise}", program.name))
     }
 
     /// Sends SIGTERM to the process that a pid file names, if its command line has all these words. Blocks.
@@ -74,16 +80,16 @@ impl Process {
     fn open(pid: u32, daemon: &Daemon) -> Option<Self> {
         // The pidfd comes first: what is read afterwards then belongs to this process, or the process is gone.
         let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-        Some(Self { pid, args: arguments(pid, daemon)?, pidfd: readable(pidfd).ok()? })
+        Some(Self { program: daemon.program, pid, args: arguments(pid, daemon)?, pidfd: readable(pidfd).ok()? })
     }
 
     pub(crate) fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// Whether it was started with these arguments, in any order.
+    /// Whether it was started with these arguments, in any order, and with none that is out of date.
     pub(crate) fn runs_with(&self, args: &[String]) -> bool {
-        self.args.len() == args.len() && args.iter().all(|arg| self.args.contains(arg))
+        super::arguments::agree(self.program, &self.args, args)
     }
 
     /// Asks it to read its files again. If it has died, [`Self::ended`] says so.

@@ -84,6 +84,23 @@ impl OpenFlow {
         self.link.closed().await
     }
 
+    /// Whether the connection is known to have ended.
+    pub fn is_closed(&self) -> bool {
+        self.link.is_closed()
+    }
+
+    /// The same connection, with another deadline for the calls that are made through the result.
+    pub fn with_timeouts(self, timeouts: Timeouts) -> Self {
+        Self { link: self.link.with_timeouts(timeouts) }
+    }
+
+    /// The first 15 bytes of the bridge's name, which its local port bears.
+    pub async fn local_port_name(&self) -> Result<Option<Vec<u8>>> {
+        let request = |out: &mut _, xid| message::multipart_request(out, xid, multipart::PORTS, |_| {});
+        let parts = self.request("list ports", request).await?.parts;
+        parts.iter().find_map(|part| message::local_port_name(part).transpose()).transpose()
+    }
+
     /// Waits until the switch has dealt with all that was sent before.
     pub async fn barrier(&self) -> Result<()> {
         self.request("answer a barrier", |_, _| {}).await.map(drop)
@@ -158,7 +175,7 @@ impl OpenFlow {
         self.dump("list meters", multipart::METERS, all_meters, message::decode_meter).await
     }
 
-    /// Reports changes to flows from now on. It needs Open vSwitch 3.0, and a connection can have only one.
+    /// Reports changes to flows from now on. It needs Open vSwitch 3.0, and ends the connection's earlier monitor.
     ///
     /// Changes made through this connection are left out, except that a switch which fell behind, as a large bundle
     /// makes it, reports every flow set in the meantime. So compare an event with what you want before acting on it.
@@ -168,7 +185,10 @@ impl OpenFlow {
         self.link.state().subscriber = Some(Subscriber { events, missed: missed.clone() });
         let request =
             |out: &mut _, xid| message::multipart_request(out, xid, multipart::MONITOR, message::monitor_request);
-        self.request("monitor flows", request).await?;
+        let was_monitoring = std::mem::replace(&mut self.link.state().is_monitoring, true);
+        if !was_monitoring {
+            self.request("monitor flows", request).await.inspect_err(|_| self.link.state().is_monitoring = false)?;
+        }
         Ok(FlowMonitor { queue, missed })
     }
 

@@ -67,6 +67,7 @@ pub(crate) mod multipart {
     pub const FLOWS: u16 = 1;
     pub const GROUPS: u16 = 7;
     pub const METERS: u16 = 10;
+    pub const PORTS: u16 = 13;
     pub const MONITOR: u16 = 16;
 }
 
@@ -243,6 +244,21 @@ pub(super) fn records<T>(body: &[u8], decode: fn(Reader) -> Result<T>) -> Result
         items.push(decode(record)?);
     }
     Ok(items)
+}
+
+/// The name of the bridge's own port, if this part of a listing of ports has it.
+pub(super) fn local_port_name(body: &[u8]) -> Result<Option<Vec<u8>>> {
+    const LOCAL: u32 = 0xffff_fffe;
+    let mut reader = Reader(body);
+    reader.take(8)?;
+    while !reader.is_empty() {
+        let mut port = reader.record(4)?;
+        let (number, _length_and_mac, name) = (port.u32()?, port.take(12)?, port.take(16)?);
+        if number == LOCAL {
+            return Ok(Some(name.iter().copied().take_while(|&byte| byte != 0).collect()));
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn decode_flow(mut record: Reader) -> Result<Flow> {

@@ -58,6 +58,8 @@ pub(super) struct Session {
     last_xid: u32,
     exchanges: Vec<Exchange>,
     pub(super) subscriber: Option<Subscriber>,
+    /// The switch has been asked for its one monitor, and has not refused.
+    pub(super) is_monitoring: bool,
 }
 
 impl Session {

@@ -155,6 +155,7 @@ tables! {
         target TARGET: String,
         connection_mode CONNECTION_MODE: Option<String>,
         inactivity_probe INACTIVITY_PROBE: Option<i64>,
+        max_backoff MAX_BACKOFF: Option<i64>,
     }
 
     /// How many flows one of a bridge's OpenFlow tables holds, and what happens to one more.
