@@ -1,6 +1,11 @@
 //! Options of the server.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::Duration,
+};
 
 use ipnet::Ipv4Net;
 use isospin_model::{Mac, NetworkType};
@@ -189,6 +194,14 @@ options! {
         token_cache_time: i64 = "300", "Seconds for which a valid token is remembered; -1 for not at all.";
         service_token_roles: Vec<String> = "service", "Roles of which a service token needs one.";
         service_token_roles_required: bool = "true", "Refuse service tokens that have none of those roles.";
+        service_type: String = "network", "The name of this service in application credentials' access rules.";
+    }
+}
+
+impl AuthToken {
+    /// Whether a service token with these roles, in lower case, is a service's.
+    pub(crate) fn is_service(&self, roles: &BTreeSet<String>) -> bool {
+        self.service_token_roles.iter().any(|role| roles.contains(&role.to_lowercase()))
     }
 }
 

@@ -98,6 +98,14 @@ fn hidden_attributes_are_neither_shown_nor_filterable() -> Result<()> {
         assert!(red.get(&path)?[key].get(attribute).is_none());
     }
     assert_eq!(red.list("ports?binding:host_id=node9")?.len(), red.list("ports?binding:host_id=node8")?.len());
+
+    // What Nova asks during a migration that a user began.
+    let on = |api: &Api, host: &str| api.list(&format!("ports?tenant_id=red&binding:host_id={host}"));
+    let nova = red.with_header("X-Service-Roles", "service");
+    assert_eq!((on(&nova, "node9")?.len(), on(&nova, "node8")?.len()), (1, 0));
+    assert!(on(&nova, "node9")?[0].get("binding:host_id").is_none());
+    assert_eq!(on(&red.with_header("X-Service-Roles", "member"), "node9")?.len(), 0);
+    assert_eq!(on(&acting_as(&lab, "blue", "member").with_header("X-Service-Roles", "service"), "node9")?.len(), 0);
     Ok(())
 }
 

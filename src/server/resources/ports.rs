@@ -174,7 +174,9 @@ impl Resource for Port {
     }
 
     fn filter_value(&self, cx: &Context, attribute: &str) -> Option<Value> {
-        (attribute == "binding:host_id" && cx.caller.is_global())
+        // During a migration, Nova asks with its user's token for the ports on a host.
+        let may_filter = || cx.caller.is_global() || cx.settings.authtoken.is_service(&cx.caller.service_roles);
+        (attribute == "binding:host_id" && may_filter())
             .then(|| self.bindings.iter().map(|binding| binding.host.as_str()).collect())
     }
 
