@@ -33,24 +33,39 @@ impl Authenticator {
             Self::Keystone(validator) => as_proven(validator, settings, request).await,
         }
     }
+
+    /// Fails if no token could be validated, for want of a login of our own.
+    pub(super) async fn log_in(&self) -> anyhow::Result<()> {
+        match self {
+            Self::NoAuth => Ok(()),
+            Self::Keystone(validator) => validator.log_in().await,
+        }
+    }
 }
 
 /// Believes only what Keystone says of the tokens. A service's token lets its user's token have expired, so that a
-/// long operation can finish.
+/// long operation can finish. It also lifts the user's access rules, which that service has applied already.
 async fn as_proven(validator: &Validator, settings: &Settings, request: &HttpRequest) -> Result<Caller> {
     let token = |name| request.headers().get(name).map(|value| value.as_bytes());
     let user = token("X-Auth-Token").ok_or_else(|| unauthorized("there is no token"))?;
     let mut service_roles = BTreeSet::new();
-    let mut vouched = false;
+    let allows =
+        |token: &Token| token.allows(&settings.authtoken.service_type, request.method().as_str(), request.path());
+    let (mut vouched, mut is_passed_on) = (false, false);
     if let Some(service) = token("X-Service-Token") {
-        service_roles = validate(validator, service, false).await?.roles().collect();
-        let accepted = &settings.authtoken.service_token_roles;
-        vouched = accepted.iter().any(|role| service_roles.contains(&role.to_lowercase()));
+        let service = validate(validator, service, false).await?;
+        service_roles = service.roles().collect();
+        vouched = settings.authtoken.is_service(&service_roles);
+        // Otherwise a restricted token with a service's role could vouch for itself.
+        is_passed_on = vouched && allows(&service);
         if !vouched && settings.authtoken.service_token_roles_required {
             return Err(unauthorized("the service token has no service role"));
         }
     }
     let user = validate(validator, user, vouched).await?;
+    if !is_passed_on && !allows(&user) {
+        return Err(unauthorized("the application credential's access rules do not cover it"));
+    }
     // The admin of a domain, or of the system, is not thereby the admin of every project's networks.
     let unscoped = || Error::new(403, "PolicyNotAuthorized", "This API needs a token that is scoped to a project.");
     Ok(Caller {

@@ -10,12 +10,16 @@ use actix_web::{
 use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{
     auth::{self, Authenticator},
     discovery,
     exchange::{Reply, Request},
+    healthcheck,
     router::{Route, Router, no_such_path},
     routes,
     share::{Backlog, Gate, Place},
@@ -37,6 +41,8 @@ struct Api {
     connections: Gate,
     /// SQLite's one writer, which has a connection apart.
     writer: Option<Gate>,
+    /// When the database last answered a probe.
+    database_answered: watch::Receiver<Instant>,
 }
 
 /// A request that has been read, and waits for its turn.
@@ -56,7 +62,12 @@ pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// Serves the API on `workers` threads, until the returned server is stopped through its handle.
-pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io::Result<actix_web::dev::Server> {
+pub(crate) fn serve(
+    server: Server,
+    listener: TcpListener,
+    workers: usize,
+    database_answered: watch::Receiver<Instant>,
+) -> io::Result<actix_web::dev::Server> {
     let unusable = |error| io::Error::other(format!("{error:#}"));
     let tls = tls::config(&server.settings.server).map_err(unusable)?;
     let authenticator = Authenticator::new(&server.settings).map_err(unusable)?;
@@ -67,6 +78,7 @@ pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io
         backlog: Backlog::new(server.settings.server.max_request_body_size),
         connections: Gate::new(connections),
         writer: server.store.has_one_writer().then(|| Gate::new(1)),
+        database_answered,
         server,
     });
     let app = move || App::new().app_data(web::Data::from(api.clone())).default_service(web::to(respond));
@@ -87,6 +99,10 @@ pub(crate) fn serve(server: Server, listener: TcpListener, workers: usize) -> io
 }
 
 async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) -> HttpResponse {
+    if healthcheck::is_asked(&api.server.settings.healthcheck, &http) {
+        let database_answered = *api.database_answered.borrow();
+        return healthcheck::answer(&api.server.settings, &api.authenticator, database_answered, &http).await;
+    }
     let (started, request_id) = (Instant::now(), format!("req-{}", uuid::Uuid::new_v4()));
     let outcome = answer(Arc::clone(&api), &http, payload, &request_id).await;
     let (method, path, millis) = (http.method(), http.path(), started.elapsed().as_millis() as u64);

@@ -10,10 +10,12 @@ mod discovery;
 mod exchange;
 #[cfg(test)]
 mod generated;
+mod healthcheck;
 mod http;
 #[cfg(test)]
 mod isolation_tests;
 pub(crate) mod keystone;
+pub(crate) mod nova;
 mod qos;
 mod quotas;
 mod rbac;

@@ -92,7 +92,7 @@ const HARMLESS: &[(&str, &str)] = &[
          agent.quitting_rpc_timeout ovs.ovsdb_debug ovs.openflow_processed_per_port ovs.of_connect_timeout \
          ovs.of_interface ovs.ovsdb_interface oslo_reports.* profiler.* oslo_messaging_metrics.* \
          oslo_messaging_tracing.* quotas.quota_driver quotas.track_quota_usage database.* metadata_haproxy.* \
-         healthcheck.* backdoor_* run_external_periodic_tasks",
+         healthcheck.path backdoor_* run_external_periodic_tasks",
     ),
     (
         "logging is set by debug, log_file and [isospin] log_format",
@@ -119,7 +119,7 @@ const HARMLESS: &[(&str, &str)] = &[
         "tokens are validated at auth_url",
         "keystone_authtoken.interface keystone_authtoken.region_name keystone_authtoken.auth_version \
          keystone_authtoken.include_service_catalog keystone_authtoken.http_request_max_retries \
-         keystone_authtoken.service_type keystone_authtoken.enforce_token_bind",
+         keystone_authtoken.enforce_token_bind",
     ),
     (
         "it belongs to a feature that is not in use",

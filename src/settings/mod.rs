@@ -1,6 +1,6 @@
 //! Typed options, read from Neutron's files.
 //!
-//! Each option is one line of a table in `common`, `agents` or `server`; `declare` explains the line.
+//! Each option is one line of a table in `common`, `agents`, `server` or `healthcheck`; `declare` explains the line.
 
 mod agents;
 mod args;
@@ -8,6 +8,7 @@ mod checks;
 mod common;
 mod declare;
 mod foreign;
+mod healthcheck;
 mod policy_files;
 mod reader;
 mod report;
@@ -22,6 +23,7 @@ pub(crate) use agents::*;
 pub(crate) use args::ConfigArgs;
 pub(crate) use common::*;
 use declare::settings;
+pub(crate) use healthcheck::{HealthBackend, Healthcheck};
 pub(crate) use report::{Change, ConfigError, Remark, Report, Verdict};
 use role::{AGENTS, ALL, DHCP, L3, METADATA, OVS, PROXIES, SERVER, SWITCHED};
 pub(crate) use role::{Program, Role};
@@ -45,6 +47,7 @@ settings! {
     ml2: Ml2 in "ml2" for SERVER;
     policy: Policy in "oslo_policy" for SERVER;
     quotas: Quotas in "quotas" for SERVER;
+    healthcheck: Healthcheck in "healthcheck" for SERVER;
     authtoken: AuthToken in "keystone_authtoken" for SERVER;
     keystone: Account in "keystone_authtoken" for SERVER;
     nova: Account in "nova" for SERVER;

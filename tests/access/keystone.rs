@@ -42,15 +42,26 @@ fn answer(heard: &Heard, own_token: &str) -> Said {
         return refusal(401);
     }
     let subject = heard.header("x-subject-token");
+    let is_restricted = subject.ends_with("-restricted") && heard.header("openstack-identity-access-rules") == "1";
     let (project, role, expires_at) = match subject.split('-').collect::<Vec<_>>()[..] {
         ["secret", project, role] => (project, role, LATER),
+        ["secret", project, role, "restricted"] if is_restricted => (project, role, LATER),
         ["secret", project, role, "expired"] if heard.target.contains("allow_expired") => {
             (project, role, "2020-01-01T00:00:00.000000Z")
         }
         _ => return refusal(404),
     };
     let project = if project == "domain" { Value::Null } else { json!({"id": project}) };
-    (200, vec![], json!({"token": {"expires_at": expires_at, "project": project, "roles": [{"name": role}]}}))
+    let mut token = json!({"expires_at": expires_at, "project": project, "roles": [{"name": role}]});
+    if is_restricted {
+        token["application_credential"] = json!({"access_rules": [
+            {"service": "network", "method": "GET", "path": "/v2.0/networks"},
+            {"service": "network", "method": "GET", "path": "/v2.0/ports/{id}"},
+            {"service": "network", "method": "GET", "path": "/v2.0/quotas/**"},
+            {"service": "compute", "method": "GET", "path": "/**"},
+        ]});
+    }
+    (200, vec![], json!({"token": token}))
 }
 
 fn guarded() -> Result<Lab> {
@@ -104,10 +115,40 @@ fn a_service_token_vouches_for_an_expired_one() -> Result<()> {
 }
 
 #[test]
+fn access_rules_confine_a_token_unless_a_service_passes_the_request_on() -> Result<()> {
+    let lab = guarded()?;
+    let _keystone = keystone(lab.node(1), Arc::default())?;
+    let restricted = holding(&lab, "secret-red-member-restricted");
+    let get = |api: &Api, path: &str| status(api, "GET", path, Value::Null);
+    for (path, expected) in [
+        ("networks?name=any", 200),
+        ("networks/any", 401),
+        ("ports", 401),
+        ("ports/", 401),
+        ("ports/.json", 401),
+        ("ports/any", 404),
+        ("ports/any/tags", 401),
+        ("quotas/red/details", 200),
+        ("subnets", 401),
+    ] {
+        assert_eq!(get(&restricted, path)?, expected, "{path}");
+    }
+    assert_eq!(status(&restricted, "POST", "networks", json!({"network": {}}))?, 401);
+    assert_eq!(get(&restricted.with_header("X-Service-Token", "secret-nova-service"), "subnets")?, 200);
+    assert_eq!(get(&restricted, "subnets")?, 401, "having been passed on must not free it");
+    let own = "secret-red-service-restricted";
+    assert_eq!(get(&holding(&lab, own).with_header("X-Service-Token", own), "subnets")?, 401);
+    Ok(())
+}
+
+#[test]
 fn the_server_outlasts_a_revoked_login_and_an_outage() -> Result<()> {
     let lab = guarded()?;
+    let health = || lab.api().request("GET", "/healthcheck", Value::Null);
+    assert_eq!(health()?.body, "KEYSTONE UNAVAILABLE");
     let generation = Arc::<AtomicUsize>::default();
     let first = keystone(lab.node(1), generation.clone())?;
+    eventually("health, asked with no token", || Ok(health()?.status == 200))?;
     assert_eq!(networks(&holding(&lab, "secret-a-member"))?, 200);
     generation.fetch_add(1, Ordering::SeqCst);
     assert_eq!(networks(&holding(&lab, "secret-b-member"))?, 200);

@@ -1,5 +1,6 @@
-//! Who may do what: tokens, TLS, policy, sharing and quotas; and the events that go to Nova.
+//! Who may do what: tokens, TLS, policy, sharing and quotas; the health check, and the events that go to Nova.
 
+mod healthcheck;
 mod keystone;
 mod nova;
 mod policy;

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU16, Ordering},
 };
 
-use isospin_lab::{Builder, Database, Host, Lab, Resource, Result, StandIn, Value, eventually, json};
+use isospin_lab::{Builder, Database, Host, Lab, Resource, Result, Role, StandIn, Value, eventually, json};
 
 use crate::{
     ISOSPIN,
@@ -14,6 +14,9 @@ use crate::{
 };
 
 const INSTANCE: &str = "7b0c5f6e-51f3-4c0e-9f0a-3d2f1c9b8a77";
+const OWN: &str = "1c6e0d3a-7b52-4f19-8a44-6d0b9e2f5c31";
+const SHELVED: &str = "2d7f1e4b-8c63-4a2a-9b55-7e1caf306d42";
+const DELETED: &str = "3e802f5c-9d74-4b3b-8c66-8f2db0417e53";
 
 fn notifying(builder: Builder) -> Builder {
     with_account(builder, "nova")
@@ -26,12 +29,13 @@ fn notifying(builder: Builder) -> Builder {
 fn nova(host: &Host, status: Arc<AtomicU16>) -> Result<StandIn> {
     StandIn::start(host, 8774, move |heard| match (&*heard.target, &*heard.header("x-auth-token")) {
         ("/v2.1/os-server-external-events", "own-0") => (status.load(Ordering::SeqCst), vec![], heard.json()),
+        (target, "own-0") if target.starts_with("/v2.1/servers?") => (200, vec![], json!({"servers": []})),
         _ => (401, vec![], Value::Null),
     })
 }
 
 fn batches(nova: &StandIn) -> Vec<Vec<Value>> {
-    nova.heard().iter().map(|heard| heard.json()["events"].as_array().cloned().unwrap_or_default()).collect()
+    nova.heard().iter().filter_map(|heard| heard.json()["events"].as_array().cloned()).collect()
 }
 
 fn wait_event(nova: &StandIn, port: &Resource, name: &str) -> Result<()> {
@@ -149,6 +153,95 @@ fn a_failing_instance_delays_only_its_own_events_and_a_rejected_event_only_itsel
     cell.store(200, Ordering::SeqCst);
     eventually("every event, in order", || has_taken(&[&others[1], &others[2], &stuck[0], &stuck[1], &stuck[2]]))?;
     eventually("a clean tree", || Ok(!is_shown()?))
+}
+
+/// What the account in `[nova]` is to Nova.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Unknown,
+    Member,
+    Service,
+    Admin,
+}
+
+/// Has `INSTANCE` in another project, `OWN` in the account's, and `SHELVED` on no host. Notes the tags that it takes.
+fn discerning_nova(host: &Host, standing: Arc<Mutex<Standing>>, taken: Arc<Mutex<Vec<Value>>>) -> Result<StandIn> {
+    StandIn::start(host, 8774, move |heard| {
+        let standing = *standing.lock().unwrap();
+        match (standing, &*heard.method) {
+            (Standing::Unknown, _) => return (401, vec![], Value::Null),
+            (Standing::Member, _) | (Standing::Service, "GET") => return (403, vec![], Value::Null),
+            (Standing::Admin, "GET") => return (200, vec![], json!({"servers": []})),
+            _ => {}
+        }
+        let mut events = heard.json()["events"].as_array().cloned().unwrap_or_default();
+        for event in &mut events {
+            let code = match event["server_uuid"].as_str() {
+                Some(OWN) => 200,
+                Some(INSTANCE) if standing == Standing::Admin => 200,
+                Some(SHELVED) if standing == Standing::Admin => 422,
+                _ => 404,
+            };
+            event["code"] = json!(code);
+            if code == 200 {
+                taken.lock().unwrap().push(event["tag"].clone());
+            }
+        }
+        (if events.iter().all(|event| event["code"] == 200) { 200 } else { 207 }, vec![], json!({"events": events}))
+    })
+}
+
+#[test]
+fn a_refused_account_is_named_and_loses_no_event_and_a_deleted_instance_is_no_fault() -> Result<()> {
+    let lab = notifying(server()).up()?;
+    let node = lab.node(1);
+    let (standing, taken) = (Arc::new(Mutex::new(Standing::Unknown)), Arc::<Mutex<Vec<Value>>>::default());
+    let (_keystone, _nova) = (keystone(node, Arc::default())?, discerning_nova(node, standing.clone(), taken.clone())?);
+    let network = lab.api().create("networks", json!({}))?;
+    let delete_port_of = |instance: &str| -> Result<Value> {
+        let mut fields = instance_port(&network);
+        fields["device_id"] = json!(instance);
+        let port = lab.api().create("ports", fields)?;
+        lab.api().delete(&port).map(|()| port["id"].clone())
+    };
+    let doctor = || -> Result<Value> {
+        let command = ["doctor", "server", "--json"].map(str::to_owned).to_vec();
+        let output = node.try_isospin(&[command, node.config_args(&[Role::Server])].concat())?;
+        let report: Value = serde_json::from_slice(&output.stdout)?;
+        let mut checks = report["checks"].as_array().into_iter().flatten();
+        Ok(checks.find(|check| check["check"] == "nova").unwrap_or(&report).clone())
+    };
+
+    let (foreign, own) = (delete_port_of(INSTANCE)?, delete_port_of(OWN)?);
+    for (now, cause) in [
+        (Standing::Unknown, "check Nova's [keystone_authtoken]"),
+        (Standing::Member, "the roles admin and service"),
+        (Standing::Service, "the role admin"),
+    ] {
+        *standing.lock().unwrap() = now;
+        eventually(cause, || Ok(node.isospin_json(&["tree"])?.to_string().contains(cause)))?;
+        eventually("the cause in the log", || Ok(lab.server().log().contains(cause)))?;
+        let finding = doctor()?;
+        assert!(finding["status"] == "failed" && finding["fix"].to_string().contains(cause), "{finding:#}");
+    }
+
+    *standing.lock().unwrap() = Standing::Admin;
+    eventually("each event, once", || Ok(taken.lock().unwrap().iter().eq([&own, &foreign])))?;
+    let is_clean = || Ok(!node.isospin(&["tree"])?.contains("Nova"));
+    eventually("a clean tree", is_clean)?;
+    assert_eq!(doctor()?["status"], "ok");
+
+    let logged = lab.server().log().len();
+    delete_port_of(DELETED)?;
+    delete_port_of(SHELVED)?;
+    // The second batch leaves only when the answer to the first has been dealt with.
+    for _ in 0..2 {
+        let last = delete_port_of(INSTANCE)?;
+        eventually("the event behind them", || Ok(taken.lock().unwrap().contains(&last)))?;
+    }
+    let log = lab.server().log();
+    assert!(is_clean()? && !log[logged..].contains("Nova"), "{log}");
+    Ok(())
 }
 
 #[test]

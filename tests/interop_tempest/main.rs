@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use isospin_lab::{Api, Host, Lab, Result, Role, json};
+use isospin_lab::{Api, Host, Lab, Result, Role, Value, json};
 
 const PACKAGES: [&str; 4] = ["keystone==30.0.0", "tempest==47.0.0", "neutron-tempest-plugin==3.3.0", "pyuwsgi"];
 const EVERY_API_TEST: &str = r"^(tempest\.api\.network|neutron_tempest_plugin\.api)\.";
@@ -48,7 +48,7 @@ fn the_network_api_tests_pass() -> Result<()> {
     let config = include_str!("tempest.conf").replace("PUBLIC", public.id());
     fs::write(format!("{work}/excluded.txt"), include_str!("excluded.txt"))?;
 
-    start_keystone(node, &bin, &work)?;
+    let keystone = start_keystone(node, &bin, &work)?;
     node.set("DEFAULT", "auth_strategy", "keystone")?;
     node.set("keystone_authtoken", "auth_url", &format!("{IDENTITY}/v3"))?;
     for (option, value) in [("username", "admin"), ("password", "admin"), ("project_name", "admin")] {
@@ -59,6 +59,7 @@ fn the_network_api_tests_pass() -> Result<()> {
     let isospin = node.process("standalone");
     isospin.restart()?;
     isospin.wait_until("asks for a token", || Ok(api.request("GET", "networks", json!(null))?.status == 401))?;
+    access_rules_hold(&keystone, api)?;
 
     let regex = env::var("ISOSPIN_TEMPEST_REGEX").ok().filter(|regex| !regex.is_empty());
     fs::write(format!("{work}/tempest.conf"), config.replace("WORK", &work).replace("EXTENSIONS", &aliases.join(",")))?;
@@ -96,7 +97,7 @@ fn virtualenv() -> Result<PathBuf> {
 }
 
 /// Starts Keystone with the user admin, and the network service in its catalogue.
-fn start_keystone(node: &Host, bin: &str, work: &str) -> Result<()> {
+fn start_keystone(node: &Host, bin: &str, work: &str) -> Result<Api> {
     fs::write(format!("{work}/keystone.conf"), include_str!("keystone.conf").replace("WORK", work))?;
     let (program, config, url) =
         (format!("{bin}/keystone-manage"), format!("{work}/keystone.conf"), format!("{IDENTITY}/v3"));
@@ -113,13 +114,44 @@ fn start_keystone(node: &Host, bin: &str, work: &str) -> Result<()> {
     node.spawn("keystone", &["sh", "-ec", script, "sh", work, bin])?
         .wait_until("answers", || keystone.get("/v3").map(|_| true))?;
 
-    let domain = json!({"id": "default"});
-    let identity = json!({"methods": ["password"], "password": {"user": {"name": "admin", "password": "admin", "domain": domain}}});
-    let login = json!({"auth": {"identity": identity, "scope": {"project": {"name": "admin", "domain": domain}}}});
-    let reply = keystone.request("POST", "/v3/auth/tokens", login)?;
-    let token = reply.headers.get("X-Subject-Token").with_context(|| reply.message())?;
-    let admin = keystone.with_header("X-Auth-Token", token.to_str()?);
+    let admin = keystone.with_header("X-Auth-Token", &log_in(&keystone, admin_login())?.0);
     let service = admin.post("/v3/services", json!({"service": {"name": "neutron", "type": "network"}}))?;
     let endpoint = json!({"service_id": service["service"]["id"], "interface": "public", "region_id": "RegionOne", "url": "http://127.0.0.1:9696"});
-    admin.post("/v3/endpoints", json!({"endpoint": endpoint})).map(drop)
+    admin.post("/v3/endpoints", json!({"endpoint": endpoint}))?;
+    Ok(keystone)
+}
+
+fn admin_login() -> Value {
+    let domain = json!({"id": "default"});
+    let identity = json!({"methods": ["password"], "password": {"user": {"name": "admin", "password": "admin", "domain": domain}}});
+    json!({"identity": identity, "scope": {"project": {"name": "admin", "domain": domain}}})
+}
+
+/// A token, and what Keystone says of it.
+fn log_in(keystone: &Api, auth: Value) -> Result<(String, Value)> {
+    let reply = keystone.request("POST", "/v3/auth/tokens", json!({"auth": auth}))?;
+    let token = reply.headers.get("X-Subject-Token").with_context(|| reply.message())?;
+    Ok((token.to_str()?.to_owned(), reply.body["token"].clone()))
+}
+
+/// Tempest has no test of access rules for this API.
+fn access_rules_hold(keystone: &Api, api: &Api) -> Result<()> {
+    let (admin_token, admin) = log_in(keystone, admin_login())?;
+    let path = format!("/v3/users/{}/application_credentials", admin["user"]["id"].as_str().context("no user")?);
+    let statuses = |mut credential: Value, name: &str| -> Result<Vec<u16>> {
+        credential["name"] = json!(name);
+        let admin = keystone.with_header("X-Auth-Token", &admin_token);
+        let made = &admin.post(&path, json!({"application_credential": credential}))?["application_credential"];
+        let secret = json!({"id": made["id"], "secret": made["secret"]});
+        let identity = json!({"methods": ["application_credential"], "application_credential": secret});
+        let api = api.with_header("X-Auth-Token", &log_in(keystone, json!({"identity": identity}))?.0);
+        let requests = [("GET", "networks"), ("GET", "ports"), ("GET", "ports/any"), ("DELETE", "ports/any")];
+        requests.iter().map(|(method, path)| Ok(api.request(method, path, Value::Null)?.status)).collect()
+    };
+    let rule = |service: &str, path: &str| json!({"service": service, "method": "GET", "path": path});
+    let rules = [rule("network", "/v2.0/networks"), rule("network", "/v2.0/ports/*"), rule("compute", "/**")];
+    assert_eq!(statuses(json!({"access_rules": rules}), "restricted")?, [200, 401, 404, 401]);
+    assert_eq!(statuses(json!({}), "free")?, [200, 200, 404, 404]);
+    println!("access rules hold");
+    Ok(())
 }

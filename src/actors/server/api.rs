@@ -1,15 +1,25 @@
 //! The API's listener and its workers.
 
-use std::{net::TcpListener, time::Duration};
+use std::{convert::Infallible, net::TcpListener, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use isospin_supervision::{Child, Life};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{cores, store::Database};
-use crate::{api, settings::Settings};
+use crate::{
+    api,
+    server::{Server, nova},
+    settings::Settings,
+};
 
 /// Time for requests in progress to be answered. One that is cut off is committed whole or not at all.
 const FINISH_WITHIN: Duration = Duration::from_millis(300);
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) fn listen(settings: &Settings) -> Result<TcpListener> {
     let (host, port) = (settings.server.bind_host.as_str(), settings.server.bind_port);
@@ -31,13 +41,26 @@ async fn run(database: Database, life: Life) -> Result<()> {
     let listener = listen(&server.settings)?;
     let workers = server.settings.server.api_workers.unwrap_or_else(cores).max(1);
     life.note(format_args!("{}, {workers} workers", listener.local_addr()?));
-    let mut serving = api::serve(server, listener, workers)?;
+    let answered = watch::Sender::new(Instant::now());
+    let mut serving = api::serve(server, listener, workers, answered.subscribe())?;
     let handle = serving.handle();
     tokio::select! {
         ended = &mut serving => bail!("the workers have stopped: {ended:?}"),
+        never = probe(&database, &answered) => match never {},
         () = life.stopping() => {}
     }
     let finish = futures::future::join(handle.stop(true), serving);
-    tokio::time::timeout(FINISH_WITHIN, finish).await.ok();
+    timeout(FINISH_WITHIN, finish).await.ok();
     Ok(())
+}
+
+/// Notes each time that the database answers, so that a health check has no need to wait for it.
+async fn probe(database: &Database, answered: &watch::Sender<Instant>) -> Infallible {
+    loop {
+        sleep(PROBE_EVERY).await;
+        let query = database.run(|server: &Server| Ok(server.store.read(|tx| tx.outbox_peek(nova::QUEUE, 1))?));
+        if let Ok(Ok(_)) = timeout(PROBE_DEADLINE, query).await {
+            answered.send_replace(Instant::now());
+        }
+    }
 }

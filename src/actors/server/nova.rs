@@ -4,7 +4,7 @@
 
 use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::Result;
 use chrono::Utc;
 use futures::{
     FutureExt, StreamExt,
@@ -13,14 +13,13 @@ use futures::{
 };
 use isospin_store::OutboxRow;
 use isospin_supervision::{Backoff, Child, Life};
-use reqwest::{StatusCode, header::CONTENT_TYPE};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracing::{debug, error, warn};
+use tracing::{error, warn};
 use uuid::Uuid;
 
 use super::store::Database;
 use crate::{
-    api::keystone::Session,
+    api::nova::Nova,
     server::nova::{
         QUEUE,
         queue::{self, Answer, SetAside},
@@ -46,9 +45,8 @@ pub(crate) fn child(database: &Database, settings: &Arc<Settings>) -> Result<Opt
         warn!("[nova] has no auth_url, so Nova will not hear that its ports are ready");
         return Ok(None);
     }
-    let session = Session::new(&settings.nova).context("cannot use [nova]")?;
-    let sender =
-        Rc::new(Sender { id: Uuid::new_v4(), database: database.clone(), settings: settings.clone(), session });
+    let nova = Nova::new(settings)?;
+    let sender = Rc::new(Sender { id: Uuid::new_v4(), database: database.clone(), settings: settings.clone(), nova });
     Ok(Some(Child::task("nova", move |life| sender.clone().run(life))))
 }
 
@@ -56,13 +54,20 @@ struct Sender {
     id: Uuid,
     database: Database,
     settings: Arc<Settings>,
-    session: Session,
+    nova: Nova,
+}
+
+/// The instance that has failed most often, and how many are set aside.
+struct Summary {
+    instance: Uuid,
+    reason: String,
+    count: usize,
 }
 
 #[derive(Default)]
 struct Survey {
     /// What is set aside, for the tree.
-    summary: Option<String>,
+    summary: Option<Summary>,
     taken: Vec<(Uuid, Vec<OutboxRow>)>,
 }
 
@@ -71,7 +76,10 @@ impl Sender {
         let interval = self.settings.server.send_events_interval.max(SHORTEST_INTERVAL);
         let mut batch = pin!(self.send_batch_after(Duration::ZERO));
         let mut retries = FuturesUnordered::new();
-        let (mut outage, mut set_aside, mut failures) = (None, None, 0);
+        let mut outage: Option<String> = None;
+        let mut set_aside: Option<Summary> = None;
+        let mut logged: Option<String> = None;
+        let mut failures = 0;
         let (mut surveying, mut survey_at) = (pin!(Fuse::terminated()), Instant::now());
         loop {
             // No branch may wait: the others would keep their places in the line for the database, and never use them.
@@ -82,7 +90,7 @@ impl Sender {
                         Ok(false) => interval,
                         Err(_) => Backoff::REMOTE.delay(failures),
                     };
-                    outage = outcome.err().map(|error| format!("Nova: {error:#}"));
+                    outage = outcome.err().map(|error| format!("{error:#}"));
                     failures = if outage.is_some() { failures + 1 } else { 0 };
                     batch.set(self.send_batch_after(pause));
                     survey_at = Instant::now();
@@ -105,9 +113,19 @@ impl Sender {
                     }
                 }
             }
-            match outage.as_ref().or(set_aside.as_ref()) {
-                Some(what) => life.waiting(what),
-                None => life.ready(),
+            match (&outage, &set_aside) {
+                (Some(reason), _) => life.waiting(format_args!("Nova: {reason}")),
+                (None, Some(Summary { instance, reason, count })) => life.waiting(format_args!(
+                    "Nova to take the events of instance {instance} ({count} set aside): {reason}"
+                )),
+                (None, None) => life.ready(),
+            }
+            let cause = outage.as_ref().or(set_aside.as_ref().map(|summary| &summary.reason));
+            if cause != logged.as_ref() {
+                logged = cause.cloned();
+                if let Some(cause) = cause {
+                    warn!("Nova does not take events, so instances may fail to start: {cause}");
+                }
             }
         }
     }
@@ -137,8 +155,10 @@ impl Sender {
     async fn survey(&self, in_flight: usize) -> Result<Survey> {
         let mut all = self.database.read(|cx| Ok(cx.all::<SetAside>()?)).await?;
         metrics::queue_depth("nova instances set aside", all.len());
-        let summary = all.iter().max_by_key(|it| it.failures).map(|SetAside { instance, reason, .. }| {
-            format!("Nova to take the events of instance {instance} ({} set aside): {reason}", all.len())
+        let summary = all.iter().max_by_key(|it| it.failures).map(|it| Summary {
+            instance: it.instance,
+            reason: it.reason.clone(),
+            count: all.len(),
         });
         let now = Utc::now();
         all.retain(|it| it.due <= now);
@@ -164,24 +184,11 @@ impl Sender {
     /// Fails if Nova cannot be asked at all, so that no instance is to blame.
     async fn post(&self, rows: &[OutboxRow]) -> Result<Answer> {
         let events: Vec<&str> = rows.iter().map(|row| row.payload.as_str()).collect();
-        let body = format!(r#"{{"events":[{}]}}"#, events.join(","));
-        let sending = self.session.send(|client, login| {
-            let url = format!("{}/os-server-external-events", login.nova(&self.settings.nova_endpoint)?);
-            Ok(client.post(url).header(CONTENT_TYPE, "application/json").body(body.clone()))
-        });
         let is_timeout = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
-        let status = match timeout(self.settings.nova.timeout, sending).await {
-            Ok(Ok(response)) => response.status(),
-            Ok(Err(error)) if !is_timeout(&error) => return Err(error),
-            _ => return Ok(Answer::Failed("no answer in time".to_owned())),
-        };
-        match status {
-            StatusCode::OK => {}
-            StatusCode::MULTI_STATUS | StatusCode::NOT_FOUND => debug!("some events were for instances that are gone"),
-            StatusCode::BAD_REQUEST => return Ok(Answer::Rejected),
-            _ if status.is_server_error() => return Ok(Answer::Failed(format!("it answered {status}"))),
-            _ => bail!("it answered {status}"),
+        match timeout(self.settings.nova.timeout, self.nova.post(&events)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) if !is_timeout(&error) => Err(error),
+            _ => Ok(Answer::Failed("no answer in time".to_owned())),
         }
-        Ok(Answer::Taken)
     }
 }

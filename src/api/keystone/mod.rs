@@ -1,7 +1,8 @@
 //! Keystone v3: logging in as a service, and validating callers' tokens.
 
+mod access_rules;
 mod session;
 mod tokens;
 
-pub(crate) use session::Session;
+pub(crate) use session::{Login, Session};
 pub(crate) use tokens::{Token, Validator};

@@ -17,6 +17,9 @@ use crate::{
 /// How long a failed login answers for those who waited behind it, so that they do not each try in turn.
 const FAILURE_STANDS: Duration = Duration::from_secs(1);
 
+/// Logging in costs Keystone much, so a refusal leads to a new login no sooner than this after the last.
+const SHORTEST_LOGIN: Duration = Duration::from_secs(5);
+
 pub(crate) struct Session {
     client: Client,
     account: Account,
@@ -33,6 +36,7 @@ enum State {
 /// A token, and the catalogue that came with it.
 pub(crate) struct Login {
     token: HeaderValue,
+    since: Instant,
     renew_at: Instant,
     catalog: Vec<Service>,
 }
@@ -97,14 +101,32 @@ impl Session {
     }
 
     /// Sends what `request` builds, with our token; once more with a new token if that one is refused.
-    pub(crate) async fn send(&self, request: impl Fn(&Client, &Login) -> Result<RequestBuilder>) -> Result<Response> {
+    /// The answer comes with the login that it was given to.
+    pub(crate) async fn send(
+        &self,
+        request: impl Fn(&Client, &Login) -> Result<RequestBuilder>,
+    ) -> Result<(Response, Arc<Login>)> {
         let mut refused = None;
         loop {
             let login = self.login(refused.as_ref()).await?;
             let response = request(&self.client, &login)?.header("x-auth-token", &login.token).send().await?;
-            if response.status() != StatusCode::UNAUTHORIZED || refused.replace(login).is_some() {
-                return Ok(response);
+            if response.status() != StatusCode::UNAUTHORIZED || refused.replace(login.clone()).is_some() {
+                return Ok((response, login));
             }
+        }
+    }
+
+    /// A GET with the token of this very login.
+    pub(crate) async fn get_as(&self, login: &Login, url: &str) -> Result<Response> {
+        Ok(self.client.get(url).header("x-auth-token", &login.token).send().await?)
+    }
+
+    /// For a login that lacks a role. Services remember a token's roles, so only a new one shows a grant at once.
+    pub(crate) async fn renew_soon(&self, login: &Arc<Login>) {
+        let mut state = self.state.lock().await;
+        let is_current = matches!(&*state, State::LoggedIn(current) if Arc::ptr_eq(current, login));
+        if is_current && login.since.elapsed() >= SHORTEST_LOGIN {
+            *state = State::LoggedOut;
         }
     }
 
@@ -137,7 +159,7 @@ impl Session {
         token.set_sensitive(true);
         let IssuedToken { expires_at, catalog } = response.json::<Issued>().await?.token;
         let lifetime = (expires_at - Utc::now()).to_std().unwrap_or_default();
-        Ok(Login { token, renew_at: Instant::now() + lifetime / 2, catalog })
+        Ok(Login { token, since: Instant::now(), renew_at: Instant::now() + lifetime / 2, catalog })
     }
 }
 

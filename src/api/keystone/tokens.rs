@@ -13,9 +13,13 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::Session;
+use super::{
+    Session,
+    access_rules::{self, AccessRule},
+};
 use crate::settings::Settings;
 
+/// Tokens and their access rules, counted together.
 const MOST_REMEMBERED: usize = 10_000;
 /// So that a flood of made-up tokens is not passed on to Keystone at full strength.
 const MOST_ASKED_AT_ONCE: usize = 32;
@@ -44,7 +48,7 @@ struct Named {
 
 #[derive(Debug, Deserialize)]
 struct ApplicationCredential {
-    access_rules: Option<Vec<serde_json::Value>>,
+    access_rules: Option<Vec<AccessRule>>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +60,20 @@ impl Token {
     /// In lower case, since policy compares them without regard to it.
     pub(crate) fn roles(&self) -> impl Iterator<Item = String> {
         self.roles.iter().map(|role| role.name.to_lowercase())
+    }
+
+    /// Whether its access rules, if it has any, cover a request to the service of this type.
+    pub(crate) fn allows(&self, service: &str, method: &str, path: &str) -> bool {
+        self.access_rules().is_none_or(|rules| access_rules::allow(rules, service, method, path))
+    }
+
+    fn access_rules(&self) -> Option<&[AccessRule]> {
+        self.application_credential.as_ref()?.access_rules.as_deref()
+    }
+
+    /// Its part of [`MOST_REMEMBERED`].
+    fn weight(&self) -> usize {
+        1 + self.access_rules().map_or(0, <[AccessRule]>::len)
     }
 }
 
@@ -71,9 +89,14 @@ impl Validator {
             Duration::from_secs(settings.authtoken.token_cache_time.clamp(0, u32::MAX.into()).unsigned_abs());
         Ok(Self {
             session: Session::new(&settings.keystone).context("cannot use [keystone_authtoken]")?,
-            cache: Mutex::new(Cache { lifetime, tokens: HashMap::new(), by_age: BTreeSet::new() }),
+            cache: Mutex::new(Cache { lifetime, ..Cache::default() }),
             asking: Semaphore::new(MOST_ASKED_AT_ONCE),
         })
+    }
+
+    /// Fails if we have no login, and Keystone gives us none.
+    pub(crate) async fn log_in(&self) -> Result<()> {
+        self.session.login(None).await.map(drop)
     }
 
     /// `None` if the token is not valid; an error if Keystone cannot say.
@@ -102,14 +125,14 @@ impl Validator {
         subject.set_sensitive(true);
         let url =
             format!("{}?nocatalog{}", self.session.tokens_url(), if allow_expired { "&allow_expired=1" } else { "" });
-        let response = self.session.send(|client, _| Ok(client.get(&url).header("x-subject-token", &subject))).await?;
+        let sending = self.session.send(|client, _| {
+            // Keystone withholds a token that has access rules from a service that does not promise to enforce them.
+            Ok(client.get(&url).header("x-subject-token", &subject).header("openstack-identity-access-rules", "1"))
+        });
+        let (response, _) = sending.await?;
         match response.status() {
             StatusCode::OK => {
-                let token = response.json::<Validated>().await.context("Keystone's answer cannot be read")?.token;
-                // We do not enforce access rules. Keystone withholds such tokens from us; one that it did not would
-                // be allowed too much.
-                let restricted = token.application_credential.as_ref().is_some_and(|c| c.access_rules.is_some());
-                Ok((!restricted).then_some(token))
+                Ok(Some(response.json::<Validated>().await.context("Keystone's answer cannot be read")?.token))
             }
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::FORBIDDEN => bail!("Keystone does not let our user validate tokens; give it the service role"),
@@ -121,10 +144,13 @@ impl Validator {
 /// Keyed by hash, so that a dump of our memory holds no caller's token for long.
 type Key = [u8; 32];
 
+#[derive(Default)]
 struct Cache {
     lifetime: Duration,
     tokens: HashMap<Key, (Instant, Arc<Token>)>,
     by_age: BTreeSet<(Instant, Key)>,
+    /// Of all the tokens.
+    weight: usize,
 }
 
 impl Cache {
@@ -133,15 +159,17 @@ impl Cache {
     }
 
     fn insert(&mut self, key: Key, token: Arc<Token>, now: Instant) {
-        if let Some((since, _)) = self.tokens.insert(key, (now, token)) {
+        self.weight += token.weight();
+        if let Some((since, replaced)) = self.tokens.insert(key, (now, token)) {
+            self.weight -= replaced.weight();
             self.by_age.remove(&(since, key));
         }
         self.by_age.insert((now, key));
         while let Some(&(since, oldest)) = self.by_age.first()
-            && (self.by_age.len() > MOST_REMEMBERED || now >= since + self.lifetime)
+            && (self.weight > MOST_REMEMBERED || now >= since + self.lifetime)
         {
             self.by_age.pop_first();
-            self.tokens.remove(&oldest);
+            self.weight -= self.tokens.remove(&oldest).map_or(0, |(_, token)| token.weight());
         }
     }
 }
@@ -153,7 +181,7 @@ mod tests {
     #[test]
     fn the_cache_forgets_the_oldest_when_full_and_everything_in_time() {
         let lifetime = Duration::from_secs(300);
-        let mut cache = Cache { lifetime, tokens: HashMap::new(), by_age: BTreeSet::new() };
+        let mut cache = Cache { lifetime, ..Cache::default() };
         let token: Arc<Token> = serde_json::from_str(r#"{"expires_at": "2030-01-01T00:00:00.000000Z"}"#).unwrap();
         let key = |number: usize| Key::from(Sha256::digest(number.to_be_bytes()));
         let mut now = Instant::now();
@@ -164,6 +192,6 @@ mod tests {
         assert_eq!((cache.get(&key(0), now).is_some(), cache.get(&key(1), now).is_some()), (false, true));
         assert!(cache.get(&key(MOST_REMEMBERED), now + lifetime).is_none());
         cache.insert(key(1), token, now + lifetime);
-        assert_eq!((cache.tokens.len(), cache.by_age.len()), (1, 1));
+        assert_eq!((cache.tokens.len(), cache.by_age.len(), cache.weight), (1, 1, 1));
     }
 }

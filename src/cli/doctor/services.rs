@@ -6,7 +6,11 @@ use tokio::{net::TcpStream, task::spawn_blocking};
 
 use super::{Finding, PATIENCE, in_time};
 use crate::{
-    api::{self, keystone::Session},
+    api::{
+        self,
+        keystone::Session,
+        nova::{Nova, Refusal},
+    },
     bus::{Bus, Transport},
     msgs::{Target, agent::HasAliveNeutronServer, topics},
     server::KINDS,
@@ -67,8 +71,7 @@ async fn server(settings: &Settings) -> Vec<Finding> {
         findings.push(Finding::failed("certificates", error, "name readable PEM files"));
     }
     findings.push(Finding::of("keystone", keystone, "start Keystone, or correct [keystone_authtoken]"));
-    let fix = "correct [nova], or turn off both notify_nova_on_port_* options if there is no Nova";
-    findings.extend(nova.transpose().map(|nova| Finding::of("nova", nova, fix).at_worst_a_warning()));
+    findings.extend(nova);
     findings
 }
 
@@ -97,15 +100,25 @@ async fn keystone(settings: &Settings) -> Result<&'static str> {
     Ok("accepts the server's account")
 }
 
-async fn nova(settings: &Settings) -> Result<Option<String>> {
+async fn nova(settings: &Settings) -> Option<Finding> {
     if !settings.server.notify_nova_on_port_status_changes && !settings.server.notify_nova_on_port_data_changes {
-        return Ok(None);
+        return None;
     }
+    let outcome = nova_takes_events(settings).await;
+    // A Nova that is absent may be yet to come. One that refuses us fails every boot until someone acts.
+    if outcome.as_ref().is_err_and(|error| error.is::<Refusal>()) {
+        return Some(Finding::advised("nova", outcome));
+    }
+    let fix = "start Nova or correct [nova], or turn off both notify_nova_on_port_* options if there is no Nova";
+    Some(Finding::of("nova", outcome, fix).at_worst_a_warning())
+}
+
+async fn nova_takes_events(settings: &Settings) -> Result<String> {
     if settings.nova.auth_url.is_none() {
         bail!("[nova] has no account, so instances would wait in vain to hear that their ports are ready");
     }
-    let login = in_time(Session::new(&settings.nova)?.login(None)).await?;
-    Ok(Some(format!("events go to {}", login.nova(&settings.nova_endpoint)?)))
+    let nova = Nova::new(settings)?;
+    Ok(format!("takes events at {}", in_time(nova.examine()).await?))
 }
 
 async fn metadata(settings: &Settings) -> Option<Finding> {

@@ -25,14 +25,24 @@ pub(crate) enum Answer {
     /// It will never take one of them.
     Rejected,
     Failed(String),
+    /// It took all but those of these instances.
+    FailedFor(BTreeSet<Uuid>, String),
 }
 
 impl Answer {
-    fn trouble(&self) -> Option<&str> {
+    pub(crate) fn trouble(&self) -> Option<&str> {
         match self {
             Self::Taken => None,
             Self::Rejected => Some("it answered 400 Bad Request"),
-            Self::Failed(reason) => Some(reason),
+            Self::Failed(reason) | Self::FailedFor(_, reason) => Some(reason),
+        }
+    }
+
+    fn has_taken(&self, row: &OutboxRow) -> bool {
+        match self {
+            Self::Taken => true,
+            Self::Rejected | Self::Failed(_) => false,
+            Self::FailedFor(instances, _) => !instances.contains(&instance_of(row)),
         }
     }
 }
@@ -125,10 +135,12 @@ pub(crate) fn end_batch(cx: &Context, holder: Uuid, rows: &[OutboxRow], answer: 
     let Some(lease) = cx.lock::<Lease>(QUEUE)?.filter(|lease| lease.holder == holder) else { return Ok(()) };
     cx.delete(&lease)?;
     let Some(reason) = answer.trouble() else { return remove(cx, rows) };
-    for instance in rows.iter().map(instance_of).collect::<BTreeSet<_>>() {
+    let (taken, left): (Vec<OutboxRow>, Vec<OutboxRow>) = rows.iter().cloned().partition(|row| answer.has_taken(row));
+    remove(cx, &taken)?;
+    for instance in left.iter().map(instance_of).collect::<BTreeSet<_>>() {
         cx.put(&SetAside { instance, reason: reason.to_owned(), failures: 0, due: cx.now, one_by_one: false })?;
     }
-    move_aside(cx, rows)
+    move_aside(cx, &left)
 }
 
 /// The oldest events of each of these instances that is still due.
@@ -149,7 +161,7 @@ pub(crate) fn end_retry(cx: &Context, instance: Uuid, rows: &[OutboxRow], answer
     let Some(mut aside) = cx.get::<SetAside>(instance)? else { return Ok(()) };
     aside.due = cx.now;
     match answer {
-        Answer::Failed(reason) => {
+        Answer::Failed(reason) | Answer::FailedFor(_, reason) => {
             aside.due += RETRY.delay(aside.failures);
             aside.failures = aside.failures.saturating_add(1);
             aside.reason.clone_from(reason);
