@@ -19,7 +19,7 @@ fn sql(lab: &Lab, database: Database, statements: &str) -> Result<String> {
     match database {
         Database::Sqlite => lab.node(1).run(&["python3", "-c", script, &file, statements]),
         Database::Postgres => lab.sql("neutron", statements),
-        Database::MariaDb => lab.sql("neutron", &format!("{literally}\n{statements}")),
+        Database::MariaDb | Database::Galera => lab.sql("neutron", &format!("{literally}\n{statements}")),
     }
 }
 
@@ -29,7 +29,7 @@ fn load(lab: &Lab, database: Database) -> Result<()> {
             concat!("PRAGMA journal_mode = WAL;", include_str!("../../crates/store/migrations/1/sqlite.sql"))
         }
         Database::Postgres => include_str!("../../crates/store/migrations/1/postgres.sql"),
-        Database::MariaDb => include_str!("../../crates/store/migrations/1/mysql.sql"),
+        Database::MariaDb | Database::Galera => include_str!("../../crates/store/migrations/1/mysql.sql"),
     };
     sql(lab, database, &format!("{schema}\n{ROWS}")).map(drop)
 }

@@ -97,7 +97,7 @@ fn common(host: &Host) -> String {
              [database]\nconnection = {}\n\n\
              [quotas]\nquota_network = -1\nquota_subnet = -1\nquota_port = -1\n",
             chosen(&plugins),
-            database::url_for(spec),
+            database::url_for(host),
         );
     }
     if spec.shape == Shape::Cloud {

@@ -69,6 +69,9 @@ impl Lab {
 
     pub(crate) fn create(mut spec: Spec) -> Result<Self> {
         spec.dir = lab_dir(&spec.name)?;
+        if spec.database == Database::Galera {
+            spec.servers = spec.servers.max(spec.database.hosts());
+        }
         require(&[("ip", "iproute2"), ("nsenter", "util-linux"), ("unshare", "util-linux")])?;
         if spec.switches && spec.nodes > 0 {
             require(&[("ovs-vswitchd", "openvswitch-switch"), ("ethtool", "ethtool"), ("busybox", "busybox")])?;
@@ -103,7 +106,7 @@ impl Lab {
             broker::start(self.ctl())?;
         }
         if has_database {
-            database::start(self.ctl())?;
+            database::start(self)?;
         }
         self.balancers().try_for_each(|balancer| self.equip_balancer(balancer))?;
         for host in self.hosts[1..].iter().filter(|host| !host.is_balancer()) {
