@@ -90,7 +90,7 @@ impl Process {
         self.host.dir().join(format!("processes/{}.{extension}", self.name))
     }
 
-    fn definition(&self) -> Result<Definition> {
+    pub(crate) fn definition(&self) -> Result<Definition> {
         let bytes = fs::read(self.file("json")).with_context(|| format!("there is no {}", self.title()))?;
         Ok(serde_json::from_slice(&bytes)?)
     }

@@ -121,6 +121,7 @@ impl Host {
             (Flavor::Isospin, _) => Definition::new(&[&self.isospin_path(), "agent", role.name()]),
         };
         definition.argv.extend(self.config_args(&[role]));
+        self.contain(role, flavor, &mut definition)?;
         self.define(role.name(), &definition)
     }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use isospin_lab::{API_PORT, Builder, Database, Lab, Proxy, Role};
+use isospin_lab::{API_PORT, Builder, Database, Installer, Lab, Proxy, Role};
 
 use super::API_URL_FILE;
 
@@ -43,6 +43,9 @@ pub(super) struct Up {
     /// Run stock agents as the user neutron, with sudo and rootwrap, and not as root
     #[arg(long, requires = "nodes")]
     rootwrap: bool,
+    /// Run the agents in imitations of an installer's containers: kolla or helm
+    #[arg(long, requires = "nodes", value_name = "INSTALLER")]
+    containers: Option<Installer>,
     /// The version of stock Neutron [default: 29.0.0]
     #[arg(long, requires = "nodes")]
     release: Option<String>,
@@ -65,7 +68,11 @@ impl Up {
             None => listen(API_PORT).or_else(|_| listen(0))?,
         };
         let url = format!("http://{}", listener.local_addr()?);
-        let lab = self.builder()?.named(name).up()?;
+        let lab = self.builder()?.named(name).prepare()?;
+        if let Some(installer) = self.containers {
+            lab.nodes().try_for_each(|node| lab.use_containers(node, installer))?;
+        }
+        lab.start()?;
 
         // The socket stays in the machine's network, and its server ends with the lab.
         let mut forwarder = lab.fabric().command("setsid")?;
@@ -102,7 +109,7 @@ impl Up {
             builder = builder.ha();
         }
         builder = builder.stock_placed(&self.stock);
-        if self.rootwrap {
+        if self.rootwrap || self.containers.is_some() {
             builder = builder.rootwrap();
         }
         if let Some(release) = &self.release {
