@@ -32,6 +32,10 @@ use crate::{
 const AWAIT_QUEUE: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 /// An isospin server that has a call and says nothing of it for this long is frozen or cut off.
 const SILENCE: Duration = STILL_WORKING_EVERY.saturating_mul(3);
+/// The broker goes on giving such a server its share of calls for minutes. For that long, a call of which nothing has been
+/// heard is sent again sooner.
+const WARY_FOR: Duration = Duration::from_secs(180);
+const WARY_SILENCE: Duration = STILL_WORKING_EVERY.saturating_add(Duration::from_millis(150));
 /// How often one call is sent again after a silence. A copy may go to the same server.
 const RESENDS: usize = 6;
 
@@ -74,6 +78,8 @@ pub(crate) struct Bus(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub transport: Transport,
     pub identity: Identity,
+    /// Whether new ports wait for what this role is sent unasked.
+    pub listens_urgently: bool,
     pub line: watch::Sender<Result<Arc<Line>, LinkError>>,
     /// Held while waiting for `line`, which would wake several waiters in a random order.
     next_in_line: tokio::sync::Mutex<()>,
@@ -82,19 +88,23 @@ pub(super) struct Shared {
     slow: Mutex<HashMap<&'static str, Duration>>,
     /// The last answer came from isospin, whose servers say that they still work on a call, and bear its repetition.
     isospin_answers: AtomicBool,
+    /// When a call last met with the whole of [`SILENCE`].
+    last_silence: Mutex<Option<Instant>>,
     pub waiting_replies: Semaphore,
 }
 
 impl Bus {
-    pub(super) fn new(transport: Transport, identity: Identity) -> Self {
+    pub(super) fn new(transport: Transport, identity: Identity, listens_urgently: bool) -> Self {
         Self(Arc::new(Shared {
             transport,
             identity,
+            listens_urgently,
             line: watch::Sender::new(Err(LinkError("not connected yet".to_owned()))),
             next_in_line: tokio::sync::Mutex::default(),
             unheard: watch::Sender::default(),
             slow: Mutex::default(),
             isospin_answers: AtomicBool::new(false),
+            last_silence: Mutex::default(),
             waiting_replies: Semaphore::new(WAITING_REPLIES),
         }))
     }
@@ -158,14 +168,16 @@ impl Bus {
         let late = || RpcError::Timeout { method: method.clone(), after: patience };
 
         timeout_at(deadline, send_call(&line, target, &method, &body, deadline)).await.map_err(|_| late())??;
-        let mut resends = 0;
+        let (mut resends, mut heard) = (0, false);
         loop {
             let may_resend = resends < RESENDS && self.0.isospin_answers.load(Ordering::Relaxed);
-            let until = if may_resend { deadline.min(Instant::now() + SILENCE) } else { deadline };
+            let is_wary = !heard && self.last_silence().is_some_and(|at| at.elapsed() < WARY_FOR);
+            let silence = if is_wary { WARY_SILENCE } else { SILENCE };
+            let until = if may_resend { deadline.min(Instant::now() + silence) } else { deadline };
             match timeout_at(until, call.progress()).await {
                 Ok(progress) => match progress? {
-                    Progress::StillWorking => {}
-                    Progress::Part => deadline = Instant::now() + patience,
+                    Progress::StillWorking => heard = true,
+                    Progress::Part => (heard, deadline) = (true, Instant::now() + patience),
                     Progress::Answered { result, by_isospin } => {
                         self.0.isospin_answers.store(by_isospin, Ordering::Relaxed);
                         return Ok(result);
@@ -176,7 +188,10 @@ impl Bus {
                 Err(_) if timeout_at(deadline, line.link.is_drained(target)).await != Ok(true) || call.has_news() => {}
                 Err(_) => {
                     info!("the server that took {method} has fallen silent, so the call is sent again");
-                    resends += 1;
+                    if !is_wary {
+                        *self.last_silence() = Some(Instant::now());
+                    }
+                    (resends, heard) = (resends + 1, false);
                     let sending = send_call(&line, target, &method, &body, deadline);
                     timeout_at(deadline, sending).await.map_err(|_| late())??;
                 }
@@ -225,6 +240,10 @@ impl Bus {
             let _ = timeout_at(deadline, connected).await;
         }
         line.borrow().clone().map_err(RpcError::Disconnected)
+    }
+
+    fn last_silence(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.0.last_silence.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     fn slow(&self) -> MutexGuard<'_, HashMap<&'static str, Duration>> {

@@ -84,6 +84,11 @@ pub(crate) trait Link: fmt::Display + Send + Sync {
     /// Declares and consumes a queue per target, for a listener that handles `workers` messages at once.
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>>;
 
+    /// Resolves if another broker works and this one does not. It looks more often while `is_urgent` says so.
+    fn watch<'a>(&'a self, _is_urgent: &'a (dyn Fn() -> bool + Sync)) -> BoxFuture<'a, LinkError> {
+        std::future::pending().boxed()
+    }
+
     /// Removes the private queues and says goodbye.
     fn close(&self) -> BoxFuture<'_, ()>;
 }

@@ -22,7 +22,7 @@ pub(crate) use endpoint::Endpoint;
 pub(crate) use link::Refusal;
 use link::{Broker, Identity};
 
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 
 /// JSON of up to this size is read or written in less time than other actors would notice.
 const SMALL: usize = 64 << 10;
@@ -83,11 +83,12 @@ impl Transport {
 
     /// The bus of an agent role, of which a host runs one at most.
     pub(crate) fn agent_bus(&self, role: &str) -> Bus {
-        Bus::new(self.clone(), Identity(format!("{}:isospin-{role}", self.host)))
+        // The DHCP agent hears of a new port by a cast. The OVS agent sees its device, and calls.
+        Bus::new(self.clone(), Identity(format!("{}:isospin-{role}", self.host)), role == Role::Dhcp.as_str())
     }
 
     /// The bus of a server, of which a host may run several.
     pub(crate) fn server_bus(&self) -> Bus {
-        Bus::new(self.clone(), Identity(format!("{}:isospin-server:{:08x}", self.host, fastrand::u32(..))))
+        Bus::new(self.clone(), Identity(format!("{}:isospin-server:{:08x}", self.host, fastrand::u32(..))), true)
     }
 }

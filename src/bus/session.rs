@@ -169,12 +169,21 @@ impl Bus {
 impl Session {
     /// Hands replies to their calls until the connection is lost.
     pub(crate) async fn run(&mut self) -> LinkError {
-        let reason = loop {
-            match self.replies.next().await {
-                Some(Ok(message)) => self.line.route(message.body).await,
-                Some(Err(reason)) => break reason,
-                None => break LinkError("the connection was closed".to_owned()),
+        let (line, replies, listens_urgently) = (&self.line, &mut self.replies, self.bus.0.listens_urgently);
+        let routing = async {
+            loop {
+                match replies.next().await {
+                    Some(Ok(message)) => line.route(message.body).await,
+                    Some(Err(reason)) => break reason,
+                    None => break LinkError("the connection was closed".to_owned()),
+                }
             }
+        };
+        let is_urgent = || listens_urgently || !line.calls().is_empty();
+        let reason = tokio::select! {
+            biased;
+            reason = routing => reason,
+            reason = line.link.watch(&is_urgent) => reason,
         };
         self.end(reason.clone());
         reason

@@ -22,9 +22,9 @@ pub(super) async fn consume(
     let channel = connection.create_channel().await?;
     let mut sources = Vec::new();
     for queue in &queues {
-        queue.declare(connection, &channel).await?;
+        queue.declare(connection).await?;
         if let Some((exchange, _)) = &queue.binding {
-            exchange.declare(connection, &channel).await?;
+            exchange.declare(connection).await?;
         }
         bind(&channel, queue).await?;
         channel.basic_qos(layout.prefetch(queue, workers), BasicQosOptions::default()).await?;

@@ -3,17 +3,22 @@
 //! Shared ones must be declared exactly as stock Neutron declares them. Reply and fanout queues are private: where
 //! stock lets them linger, ours go with their connection, since everything is pulled again after a reconnect.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, PoisonError},
+    time::{Duration, SystemTime},
+};
 
 use lapin::{
-    Channel, Connection, ExchangeKind,
+    ExchangeKind,
     options::{ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable},
 };
+use tokio::time::Instant;
+use tracing::info;
 use uuid::Uuid;
 
 use crate::{
-    bus::link::Identity,
+    bus::link::{Identity, LinkError},
     msgs::Target,
     settings::{self, Settings},
 };
@@ -22,18 +27,22 @@ use crate::{
 const REBIND_PERIOD: Duration = Duration::from_secs(30);
 /// Messages taken ahead from a queue that no other listener could relieve.
 const PRIVATE_PREFETCH: u16 = 256;
+/// An operator may permit transient queues again, and stock Neutron cannot use a durable one in their place.
+const REFUSAL_BELIEVED_FOR: Duration = Duration::from_secs(60);
 
 pub(super) struct Layout {
     control_exchange: String,
     options: settings::Rabbit,
     pub rebind_period: Duration,
+    /// When the broker last refused to make a transient queue.
+    transient_refused: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Clone)]
 pub(super) struct Exchange {
     pub name: String,
-    kind: ExchangeKind,
-    flags: ExchangeDeclareOptions,
+    pub kind: ExchangeKind,
+    pub flags: ExchangeDeclareOptions,
 }
 
 #[derive(Debug, Clone)]
@@ -45,8 +54,8 @@ pub(super) struct Queue {
     /// Whether each message goes to only one of several listeners.
     pub contended: bool,
     private: bool,
-    flags: QueueDeclareOptions,
-    arguments: FieldTable,
+    pub flags: QueueDeclareOptions,
+    pub arguments: FieldTable,
 }
 
 impl Layout {
@@ -55,6 +64,18 @@ impl Layout {
             control_exchange: settings.common.control_exchange.clone(),
             options: settings.rabbit.clone(),
             rebind_period: REBIND_PERIOD.min(settings.isospin.pull_interval / 2),
+            transient_refused: Mutex::default(),
+        }
+    }
+
+    /// RabbitMQ 4.3 makes no transient queue that is not exclusive. It says so by closing the connection, and on the
+    /// next one shared queues are durable.
+    pub(super) fn learn(&self, error: &LinkError) {
+        if error.0.contains("transient_nonexcl_queues") {
+            if !self.durable() {
+                info!("the broker permits no transient queue, so shared queues will be durable");
+            }
+            *self.transient_refused.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
     }
 
@@ -91,14 +112,21 @@ impl Layout {
     }
 
     fn durable(&self) -> bool {
-        self.options.amqp_durable_queues || self.options.rabbit_quorum_queue
+        let refused = *self.transient_refused.lock().unwrap_or_else(PoisonError::into_inner);
+        self.options.amqp_durable_queues
+            || self.options.rabbit_quorum_queue
+            || refused.is_some_and(|at| at.elapsed() < REFUSAL_BELIEVED_FOR)
     }
 
     fn shared(&self, target: &Target) -> Queue {
         let auto_delete = self.options.amqp_auto_delete;
         let flags = QueueDeclareOptions { durable: self.durable(), auto_delete, ..Default::default() };
         let queue = self.plain(target.to_string(), flags, self.replication(self.options.rabbit_quorum_queue));
-        Queue { contended: matches!(target, Target::Any { .. }), ..queue }
+        if matches!(target, Target::Any { .. }) {
+            Queue { contended: true, ..queue }
+        } else {
+            queue.for_newest_consumer()
+        }
     }
 
     fn private(&self, prefix: &str, identity: &Identity) -> Queue {
@@ -117,7 +145,7 @@ impl Layout {
         let flags = QueueDeclareOptions { durable: true, ..Default::default() };
         let mut queue = self.plain(format!("{prefix}_{}", identity.0), flags, arguments);
         queue.private = true;
-        queue
+        queue.for_newest_consumer()
     }
 
     fn stream(&self, target: &Target) -> Queue {
@@ -162,45 +190,22 @@ impl Layout {
     }
 }
 
-impl Exchange {
-    pub(super) async fn declare(&self, connection: &Connection, channel: &Channel) -> lapin::Result<()> {
-        declare_as_found(connection, channel, self.flags.durable, |channel, durable| async move {
-            let flags = ExchangeDeclareOptions { durable, ..self.flags };
-            channel.exchange_declare(self.name.as_str().into(), self.kind.clone(), flags, FieldTable::default()).await
-        })
-        .await
-    }
-}
-
 impl Queue {
     pub(super) fn is_private_and_lasting(&self) -> bool {
         self.private && !self.flags.exclusive
     }
 
-    pub(super) async fn declare(&self, connection: &Connection, channel: &Channel) -> lapin::Result<()> {
-        declare_as_found(connection, channel, self.flags.durable, |channel, durable| async move {
-            let flags = QueueDeclareOptions { durable, ..self.flags };
-            channel.queue_declare(self.name.as_str().into(), flags, self.arguments.clone()).await.map(drop)
-        })
-        .await
+    pub(super) fn is_shared_and_classic(&self) -> bool {
+        !self.private && !self.arguments.inner().contains_key("x-queue-type")
     }
-}
 
-/// A cloud that has turned durability on still has its old transient exchanges and queues, and stock goes on using
-/// them. A refusal closes the channel, so the durable attempt gets one of its own.
-async fn declare_as_found<F: Future<Output = lapin::Result<()>>>(
-    connection: &Connection,
-    channel: &Channel,
-    durable: bool,
-    declare: impl Fn(Channel, bool) -> F,
-) -> lapin::Result<()> {
-    if durable {
-        match declare(connection.create_channel().await?, true).await {
-            Err(error) if error.to_string().contains("inequivalent arg 'durable'") => {}
-            outcome => return outcome,
-        }
+    /// The broker may take minutes to notice that a role's last connection is dead, and would give that one every other
+    /// message meanwhile.
+    fn for_newest_consumer(mut self) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        self.consumer_arguments.insert("x-priority".into(), AMQPValue::LongLongInt(now.cast_signed()));
+        self
     }
-    declare(channel.clone(), false).await
 }
 
 fn text(value: &str) -> AMQPValue {

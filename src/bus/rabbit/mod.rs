@@ -1,6 +1,9 @@
 //! RabbitMQ, used as oslo.messaging uses it.
 
 mod consume;
+mod declare;
+mod dial;
+mod failover;
 mod layout;
 mod limit;
 mod publish;
@@ -9,150 +12,80 @@ mod tls;
 use std::{
     collections::BTreeSet,
     fmt,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
+    future::ready,
+    sync::{Arc, Mutex},
 };
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
-use isospin_oslo::messaging::{BrokerAddress, TransportUrl};
+use failover::{Brokers, Candidate, Probe};
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use lapin::{
-    Connection, ConnectionProperties, Event,
+    Connection, Event,
     options::{QueueDeclareOptions, QueueDeleteOptions},
-    tcp::{AsyncTcpStream, RustlsConnector},
     types::FieldTable,
-    uri::{AMQPAuthority, AMQPQueryString, AMQPScheme, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
-use layout::{Layout, Queue};
+use layout::Queue;
 use publish::Publisher;
 use tracing::{debug, info, warn};
 
 use super::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, Parcel, Route};
-use crate::{
-    msgs::Target,
-    settings::{LoginMethod, Settings},
-};
+use crate::{msgs::Target, settings::Settings};
 
-/// For one broker to accept, authenticate and declare the reply queue.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub(super) struct Rabbit {
-    brokers: Vec<BrokerAddress>,
-    vhost: String,
-    /// Counts attempts; the next goes to the broker after the last one tried.
-    turn: AtomicUsize,
-    tls: Option<RustlsConnector>,
-    login: SASLMechanism,
-    heartbeat: u16,
-    layout: Arc<Layout>,
-}
+pub(super) struct Rabbit(Arc<Brokers>);
 
 impl Rabbit {
     pub(super) fn new(settings: &Settings) -> anyhow::Result<Self> {
-        let TransportUrl { mut brokers, vhost, .. } = settings.common.transport_url.expose().parse()?;
-        fastrand::shuffle(&mut brokers);
-        let options = &settings.rabbit;
-        Ok(Self {
-            brokers,
-            vhost,
-            turn: AtomicUsize::new(0),
-            tls: options.ssl.then(|| tls::connector(options)).transpose()?,
-            login: match options.rabbit_login_method {
-                LoginMethod::AmqPlain => SASLMechanism::AMQPlain,
-                LoginMethod::Plain => SASLMechanism::Plain,
-                LoginMethod::External => SASLMechanism::External,
-            },
-            heartbeat: options.heartbeat_timeout_threshold.as_secs().try_into().unwrap_or(u16::MAX),
-            layout: Arc::new(Layout::new(settings)),
-        })
+        Ok(Self(Arc::new(Brokers::new(settings)?)))
     }
 
-    async fn dial(&self, broker: &BrokerAddress, identity: &Identity) -> lapin::Result<Connection> {
-        let BrokerAddress { host, port, user, password } = broker.clone();
-        let uri = AMQPUri {
-            scheme: AMQPScheme::AMQP,
-            authority: AMQPAuthority { userinfo: AMQPUserInfo { username: user, password }, host, port },
-            vhost: self.vhost.clone(),
-            query: AMQPQueryString {
-                heartbeat: Some(self.heartbeat),
-                auth_mechanism: Some(self.login),
-                ..AMQPQueryString::default()
-            },
-        };
-        let properties = ConnectionProperties::default().with_connection_name(identity.0.as_str().into());
-        let (runtime, tls) = (lapin::runtime::default_runtime()?, self.tls.clone());
-        let reactor = runtime.clone();
-        let open = move |AMQPUri { authority: AMQPAuthority { host, port, .. }, .. }, _| {
-            let (reactor, tls) = (reactor.clone(), tls.clone());
-            async move {
-                let plain = AsyncTcpStream::connect(&reactor, reactor.to_socket_addrs((host.clone(), port))).await?;
-                Ok(match tls {
-                    Some(tls) => plain.into_rustls(&tls, &host).await?,
-                    None => plain,
-                })
-            }
-        };
-        Connection::connector(uri, runtime, open, properties).await
-    }
-
-    async fn connect_to(&self, broker: &BrokerAddress, identity: &Identity) -> Result<Connected, LinkError> {
-        let connection = Arc::new(self.dial(broker, identity).await?);
-        let alarms = connection.events_listener().filter_map(|event| async move {
+    async fn open(&self, identity: &Identity) -> Result<Connected, LinkError> {
+        let Candidate { index, connection, guard, replies, probe } = self.0.choose(identity).await?;
+        let alarms = connection.events_listener().filter_map(move |event| {
+            // The socket lasts as long as the stream of replies, whoever still holds the link.
+            let _held = &guard;
             match event {
                 Event::ConnectionBlocked(reason) => warn!("the broker has stopped taking messages: {reason}"),
                 Event::ConnectionUnblocked => info!("the broker takes messages again"),
                 _ => {}
             }
-            None
+            ready(None)
         });
-        let replies = self.layout.reply_queue(identity);
-        let limit = Arc::new(limit::SizeLimit::default());
-        let publisher = || Publisher::new(connection.clone(), self.layout.clone(), limit.clone());
         let link = Arc::new(RabbitLink {
-            address: broker.to_string(),
+            brokers: self.0.clone(),
+            index,
             identity: Identity(identity.0.clone()),
             reply_queue: replies.name.clone(),
-            calls: publisher(),
-            casts: publisher(),
-            layout: self.layout.clone(),
+            calls: probe.publisher.on_another_channel(),
+            casts: probe.publisher.on_another_channel(),
+            probe,
             private_queues: Mutex::default(),
-            connection: connection.clone(),
+            connection,
         });
-        let replies = link.consume(vec![replies], 1).await?;
+        let layout = self.0.layout.clone();
+        let replies = self.0.in_time(index, link.consume(vec![replies], 1)).await?;
+        // The empty ones are probes.
+        let replies = replies.try_filter(|reply| ready(!reply.body.is_empty()));
+        let replies = replies.inspect_err(move |error| layout.learn(error));
         Ok(Connected { link, replies: stream::select(replies, alarms).boxed() })
     }
 }
 
 impl Broker for Rabbit {
     fn connect<'a>(&'a self, identity: &'a Identity) -> BoxFuture<'a, Result<Connected, LinkError>> {
-        async move {
-            let mut refusals = BTreeSet::new();
-            let first = self.turn.load(Ordering::Relaxed);
-            for (index, broker) in self.brokers.iter().enumerate().cycle().skip(first).take(self.brokers.len()) {
-                self.turn.store(index + 1, Ordering::Relaxed);
-                refusals.insert(match tokio::time::timeout(CONNECT_TIMEOUT, self.connect_to(broker, identity)).await {
-                    Ok(Ok(connected)) => return Ok(connected),
-                    Ok(Err(error)) => format!("{broker}: {error}"),
-                    Err(_) => format!("{broker}: no answer within {} s", CONNECT_TIMEOUT.as_secs()),
-                });
-            }
-            Err(LinkError(Vec::from_iter(refusals).join("; ")))
-        }
-        .boxed()
+        self.open(identity).boxed()
     }
 }
 
 struct RabbitLink {
-    address: String,
+    brokers: Arc<Brokers>,
+    /// Which of them this leads to.
+    index: usize,
     identity: Identity,
     connection: Arc<Connection>,
-    layout: Arc<Layout>,
     reply_queue: String,
     /// Calls and replies have a channel of their own, because a cast to a vanished exchange closes its channel.
     calls: Publisher,
     casts: Publisher,
+    probe: Probe,
     /// Ours alone, yet not removed by the broker when we go.
     private_queues: Mutex<BTreeSet<String>>,
 }
@@ -161,7 +94,8 @@ impl RabbitLink {
     async fn consume(&self, queues: Vec<Queue>, workers: u16) -> Result<Inbox, LinkError> {
         let lasting = queues.iter().filter(|queue| queue.is_private_and_lasting()).map(|queue| queue.name.clone());
         self.private_queues.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).extend(lasting);
-        consume::consume(&self.connection, &self.layout, queues, workers).await
+        let layout = &self.brokers.layout;
+        consume::consume(&self.connection, layout, queues, workers).await.inspect_err(|error| layout.learn(error))
     }
 
     fn publisher(&self, route: Route<'_>) -> &Publisher {
@@ -208,7 +142,12 @@ impl Link for RabbitLink {
     }
 
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>> {
-        self.consume(targets.iter().map(|target| self.layout.queue(target, &self.identity)).collect(), workers).boxed()
+        let queues = targets.iter().map(|target| self.brokers.layout.queue(target, &self.identity));
+        self.consume(queues.collect(), workers).boxed()
+    }
+
+    fn watch<'a>(&'a self, is_urgent: &'a (dyn Fn() -> bool + Sync)) -> BoxFuture<'a, LinkError> {
+        self.brokers.watch(self.index, &self.identity, &self.probe, is_urgent).boxed()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {
@@ -218,7 +157,7 @@ impl Link for RabbitLink {
 
 impl fmt::Display for RabbitLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RabbitMQ at {}", self.address)
+        write!(f, "RabbitMQ at {}", self.brokers.address(self.index))
     }
 }
 

@@ -9,7 +9,10 @@ use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm,
     options::{BasicPublishOptions, ConfirmSelectOptions},
 };
-use tokio::sync::Mutex;
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 
 use super::{layout::Layout, limit::SizeLimit};
 use crate::{
@@ -30,6 +33,8 @@ pub(super) struct Publisher {
     connection: Arc<Connection>,
     layout: Arc<Layout>,
     limit: Arc<SizeLimit>,
+    /// When the broker last took a message on this connection.
+    confirmed: watch::Sender<Instant>,
     /// Not held while a confirm is awaited.
     outlet: Mutex<Outlet>,
     /// The ids of messages that found no queue.
@@ -52,13 +57,29 @@ enum Sent {
 }
 
 impl Publisher {
-    pub(super) fn new(connection: Arc<Connection>, layout: Arc<Layout>, limit: Arc<SizeLimit>) -> Self {
-        Self { connection, layout, limit, outlet: Mutex::default(), returned: std::sync::Mutex::default() }
+    pub(super) fn new(connection: Arc<Connection>, layout: Arc<Layout>) -> Self {
+        Self {
+            connection,
+            layout,
+            limit: Arc::default(),
+            confirmed: watch::Sender::new(Instant::now()),
+            outlet: Mutex::default(),
+            returned: std::sync::Mutex::default(),
+        }
+    }
+
+    pub(super) fn on_another_channel(&self) -> Self {
+        let (limit, confirmed) = (self.limit.clone(), self.confirmed.clone());
+        Self { limit, confirmed, ..Self::new(self.connection.clone(), self.layout.clone()) }
+    }
+
+    pub(super) fn confirms(&self) -> watch::Receiver<Instant> {
+        self.confirmed.subscribe()
     }
 
     pub(super) async fn publish(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
         if parcel.body.len() > LARGE {
-            return Self::new(self.connection.clone(), self.layout.clone(), self.limit.clone()).insist(parcel).await;
+            return self.on_another_channel().insist(parcel).await;
         }
         self.insist(parcel).await
     }
@@ -121,7 +142,11 @@ impl Publisher {
             ids.truncate(REMEMBERED_RETURNS - 1);
             ids.push_front(id.to_string());
         }
-        if ids.contains(id) { Delivery::NoQueue } else { Delivery::Taken }
+        if ids.contains(id) {
+            return Delivery::NoQueue;
+        }
+        self.confirmed.send_replace(Instant::now());
+        Delivery::Taken
     }
 
     async fn channel(&self, outlet: &mut Outlet) -> lapin::Result<Channel> {
@@ -149,8 +174,7 @@ impl Publisher {
             return Ok(Sent::Settled(Delivery::Refused(refusal)));
         }
         if let Some(exchange) = exchange.as_ref().filter(|exchange| !outlet.declared.contains(&exchange.name)) {
-            // A refusal must not close the channel on which other messages await their confirms.
-            exchange.declare(&self.connection, &self.connection.create_channel().await?).await?;
+            exchange.declare(&self.connection).await?;
             outlet.declared.insert(exchange.name.clone());
         }
         outlet.sent += 1;

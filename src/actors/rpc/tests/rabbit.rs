@@ -89,6 +89,26 @@ fn a_lost_broker_is_replaced_by_the_next() {
 }
 
 #[test]
+fn a_silent_broker_is_left_for_one_that_works_and_its_consumers_get_nothing() {
+    run(async {
+        let relays = [Relay::new().await, Relay::new().await];
+        let cloud = Cloud::new(&url(&[relays[0].port, relays[1].port]), QUORUM);
+        let (peer, to) = (cloud.listener("a", 1).await, Target::host(&cloud.topic, "a"));
+        let in_use = peer.observer.snapshot("/connection").unwrap().note.unwrap();
+        relays.iter().for_each(|relay| relay.discards.set(in_use.ends_with(&format!(":{}", relay.port))));
+        let unheard = peer.bus.call(&to, &echo("unheard")).await;
+        assert!(matches!(unheard, Err(RpcError::Disconnected(_))), "{unheard:?}");
+        peer.recovers_from("confirms no message").await;
+
+        // The broker still counts on the old connection, and nobody repeats a cast.
+        for text in ["1", "2", "3", "4"] {
+            peer.bus.cast(&to, &echo(text)).await.unwrap();
+        }
+        assert_eq!(peer.hears(4).await, ["1", "2", "3", "4"]);
+    });
+}
+
+#[test]
 fn refusals_name_their_cause_and_no_password() {
     run(async {
         let refused =
@@ -121,6 +141,18 @@ fn queues_are_used_as_the_cloud_has_them() {
         eventually("the refusal", || format!("{:?}", odd.observer.unwell()).contains("inequivalent arg 'auto_delete'"))
             .await;
         assert_eq!(odd.restarts(), [""; 0]);
+    });
+}
+
+#[test]
+fn the_default_options_share_durable_and_quorum_queues() {
+    run(async {
+        for options in ["amqp_durable_queues = true", "rabbit_quorum_queue = true"] {
+            let first = cloud(options);
+            first.listener("a", 1).await.root.stop().await;
+            let second = Cloud::on(first.topic.clone(), &url(&[RABBIT.port]), "").listener("a", 1).await;
+            assert_eq!(second.bus.call(&first.any(), &echo("x")).await.unwrap(), "x");
+        }
     });
 }
 
