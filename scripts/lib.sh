@@ -103,6 +103,16 @@ prepare_for_lab() {
   install_rust
 }
 
+# For three controllers. Debian 12's RabbitMQ is 3.10, so release 4 comes from conda-forge where micromamba exists.
+prepare_for_cluster() {
+  install_packages galera-4 haproxy rsync
+  if [[ -n ${ISOSPIN_RABBITMQ:-} ]] || ! command -v micromamba >/dev/null; then return; fi
+  export ISOSPIN_RABBITMQ=$target/rabbitmq
+  [[ ! -d $ISOSPIN_RABBITMQ/lib/rabbitmq ]] || return 0
+  heading "Installing RabbitMQ 4"
+  micromamba create --quiet --yes --prefix "$ISOSPIN_RABBITMQ" --override-channels -c conda-forge 'rabbitmq-server>=4'
+}
+
 # test_targets REGEX: a --test argument for each integration test whose name matches.
 test_targets() {
   cargo metadata --no-deps --format-version 1 | jq -r --arg pattern "$1" \
