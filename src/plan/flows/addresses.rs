@@ -14,7 +14,7 @@ use std::{
 use isospin_ovs::{Change, Flow, Match};
 
 use self::inherited::Inherited;
-use super::backlog::{FULL_BUNDLE, LARGEST_ATOMIC};
+use super::backlog::{FULL_BUNDLE, LARGEST_ATOMIC, Rotation};
 use crate::plan::firewall::remote::{Conjunction, Peer, PeerEdit};
 
 /// Set in these flows' cookies, and in no other of ours.
@@ -70,6 +70,7 @@ pub(crate) struct AddressFlows {
     wanted: BTreeMap<Conjunction, BTreeMap<Peer, u32>>,
     /// How `wanted` differs from `admitted`. No queue is empty.
     queues: BTreeMap<Conjunction, Queue>,
+    rotation: Rotation<Conjunction>,
     /// By page, the sorted sets of each peer that the switch has, or gets with the next bundle.
     admitted: BTreeMap<u16, BTreeMap<Peer, Vec<Conjunction>>>,
     /// The peers that the next bundle writes, and the sets that it adds them to.
@@ -148,7 +149,12 @@ impl AddressFlows {
     /// Admits a bundle's worth: everything if that is little, and otherwise a slice.
     pub(super) fn admit(&mut self) {
         let is_little = self.waiting() * FLOWS_PER_PEER <= LARGEST_ATOMIC;
-        for (set, peer) in self.admit_up_to(if is_little { LARGEST_ATOMIC } else { FULL_BUNDLE } / FLOWS_PER_PEER) {
+        let mut taken = self.admit_up_to(if is_little { LARGEST_ATOMIC } else { FULL_BUNDLE } / FLOWS_PER_PEER);
+        let passed_over = self.queues.keys().copied().filter(|&set| taken.last().is_none_or(|last| last.0 != set));
+        if let Some(set) = self.rotation.next(passed_over) {
+            taken.extend(self.admit_from(set, FULL_BUNDLE / FLOWS_PER_PEER));
+        }
+        for (set, peer) in taken {
             self.unconfirmed.insert(peer);
             self.unconfirmed_sets.insert(set);
         }
@@ -179,24 +185,33 @@ impl AddressFlows {
         self.unconfirmed_sets.append(&mut self.uncompared);
     }
 
-    /// The set that has had least goes first, and within it the removals.
+    /// The set that has had least goes first.
     fn admit_up_to(&mut self, most: usize) -> Vec<(Conjunction, Peer)> {
         let mut order = Vec::from_iter(self.queues.iter().map(|(&set, queue)| (queue.served, queue.len(), set)));
         order.sort_unstable();
         let mut taken = Vec::new();
         for (.., set) in order {
-            let Some(mut queue) = self.queues.remove(&set) else { continue };
-            while taken.len() < most {
-                let removed = queue.removed.pop_first();
-                let Some(peer) = removed.or_else(|| queue.added.pop_first()) else { break };
-                self.place(set, peer, removed.is_none());
-                queue.served += 1;
-                taken.push((set, peer));
-            }
-            if queue.len() > 0 {
-                self.queues.insert(set, queue);
+            if taken.len() == most {
                 break;
             }
+            taken.extend(self.admit_from(set, most - taken.len()));
+        }
+        taken
+    }
+
+    /// Removals go first.
+    fn admit_from(&mut self, set: Conjunction, most: usize) -> Vec<(Conjunction, Peer)> {
+        let Some(mut queue) = self.queues.remove(&set) else { return Vec::new() };
+        let mut taken = Vec::new();
+        while taken.len() < most {
+            let removed = queue.removed.pop_first();
+            let Some(peer) = removed.or_else(|| queue.added.pop_first()) else { break };
+            self.place(set, peer, removed.is_none());
+            queue.served += 1;
+            taken.push((set, peer));
+        }
+        if queue.len() > 0 {
+            self.queues.insert(set, queue);
         }
         taken
     }

@@ -1,7 +1,8 @@
 //! Owners' changes that wait for a bundle, and whose turn it is.
 //!
 //! The agent does not know projects, so networks share the writer: the one that has had least since it began to wait
-//! goes first. Within a network, changes go in the order they came.
+//! goes first. Within a network, changes go in the order they came. Networks also take [turns](Rotation), or a steady
+//! supply of new changes would keep out one that has had much.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +20,33 @@ use crate::plan::firewall::{priority, table};
 pub(super) const LARGEST_ATOMIC: usize = 1000;
 /// A bundle takes no more changes once it has this many.
 pub(super) const FULL_BUNDLE: usize = 250;
+/// One bundle in this many also serves whoever is next in the rotation.
+pub(super) const ROTATION_PERIOD: u8 = 8;
+
+/// Picks each of those who wait in turn, however much it has had.
+pub(super) struct Rotation<T> {
+    bundles: u8,
+    last: Option<T>,
+}
+
+impl<T> Default for Rotation<T> {
+    fn default() -> Self {
+        Self { bundles: 0, last: None }
+    }
+}
+
+impl<T: Copy + Ord> Rotation<T> {
+    /// To be called once for each bundle, with those that it has passed over.
+    pub(super) fn next(&mut self, waiting: impl Iterator<Item = T>) -> Option<T> {
+        self.bundles = (self.bundles + 1) % ROTATION_PERIOD;
+        if self.bundles != 0 {
+            return None;
+        }
+        let next = waiting.min_by_key(|&one| (Some(one) <= self.last, one))?;
+        self.last = Some(next);
+        self.last
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -27,6 +55,7 @@ pub(crate) struct Backlog {
     places: BTreeMap<PortId, (LocalVlan, OfPort)>,
     /// The flows that each share has had written since it last had nothing waiting.
     served: BTreeMap<Share, usize>,
+    rotation: Rotation<Share>,
     /// Admitted, and not confirmed by the switch yet.
     unconfirmed: BTreeSet<Owner>,
 }
@@ -80,25 +109,35 @@ impl Backlog {
     /// Moves a bundle's worth into the ledger.
     pub(super) fn admit(&mut self, ledger: &mut Ledger) {
         let mut admitted = 0;
+        // The first owner of each share that the bundle has no room for.
+        let mut passed_over = BTreeMap::new();
         for (share, owner) in self.order() {
-            if admitted >= FULL_BUNDLE {
-                break;
+            if admitted < FULL_BUNDLE {
+                admitted += self.admit_one(ledger, share, owner);
+            } else {
+                passed_over.entry(share).or_insert(owner);
             }
-            let Some(waiting) = self.waiting.get_mut(&owner) else { continue };
-            let edit = waiting.take();
-            if waiting.rest.is_empty() {
-                self.waiting.remove(&owner);
-            }
-            if share != Share::Host {
-                admitted += edit.len();
-                *self.served.entry(share).or_default() += edit.len();
-            }
-            ledger.apply(owner, edit);
-            self.unconfirmed.insert(owner);
-            self.tidy(ledger, owner);
+        }
+        if let Some(share) = self.rotation.next(passed_over.keys().copied()) {
+            self.admit_one(ledger, share, passed_over[&share]);
         }
         let busy = BTreeSet::from_iter(self.waiting.iter().map(|(&owner, waiting)| self.share(owner, waiting)));
         self.served.retain(|share, _| busy.contains(share));
+    }
+
+    /// Says how many flows that counts as.
+    fn admit_one(&mut self, ledger: &mut Ledger, share: Share, owner: Owner) -> usize {
+        let Some(waiting) = self.waiting.get_mut(&owner) else { return 0 };
+        let edit = waiting.take();
+        if waiting.rest.is_empty() {
+            self.waiting.remove(&owner);
+        }
+        let counted = if share == Share::Host { 0 } else { edit.len() };
+        *self.served.entry(share).or_default() += counted;
+        ledger.apply(owner, edit);
+        self.unconfirmed.insert(owner);
+        self.tidy(ledger, owner);
+        counted
     }
 
     /// The waiting owners, by how much their share will have had when their turn comes.

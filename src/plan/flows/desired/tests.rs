@@ -15,7 +15,7 @@ use crate::plan::{
     },
     flows::{
         COOKIE, LocalVlan, addresses,
-        backlog::{FULL_BUNDLE, LARGEST_ATOMIC},
+        backlog::{FULL_BUNDLE, LARGEST_ATOMIC, ROTATION_PERIOD},
         labels,
     },
 };
@@ -112,6 +112,30 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
     assert_eq!(host.desired.shortfalls().len(), 1);
     host.drain();
     assert_eq!(host.installed.len(), 2 * 3000 + 3001 + 50 * 101 + 41);
+}
+
+#[test]
+fn a_steady_supply_of_new_changes_holds_up_no_revocation() {
+    let mut host = Host::default();
+    host.add(1, 0..5000);
+    host.set_port(1, 1, 0..5000);
+    (0..10).for_each(|_| drop(host.commit()));
+    let has_member = |host: &Host| host.installed.contains_key(&peer(0).flows(&[])[0].key());
+    let has_port = |host: &Host| host.installed.keys().any(|key| key.matches == Match::new().in_port(OfPort(1)));
+    assert!(has_member(&host) && has_port(&host));
+
+    // The network is still being served when its first port is withdrawn.
+    (2..4).for_each(|number| host.set_port(number, 1, 0..300));
+    host.commit();
+    host.desired.set(owner(1), FlowSet::default());
+    host.desired.addresses.edit(set(1), vec![PeerEdit::Remove(peer(0))]);
+    for number in 10..10 + 4 * ROTATION_PERIOD {
+        let first = u32::from(number) * 10_000;
+        host.add(number, first..first + 125);
+        host.set_port(number.into(), number.into(), 0..250);
+        host.commit();
+    }
+    assert_eq!((has_member(&host), has_port(&host)), (false, false));
 }
 
 #[test]
