@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use isospin_oslo::messaging::{Reply, Request};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Map, Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use super::{
     cloud::{Cloud, is_announced},
@@ -12,6 +15,7 @@ use super::{
 use crate::msgs::{
     Failure, Method,
     agent::ReportState,
+    dhcp::GetPorts,
     l2::{DeviceListOutcome, TunnelEndpoint, TunnelSync, Tunnels, UpdateDeviceList},
     objects::id_of,
     resources::{BulkPull, GetPortIds, Primitive, ResourceType},
@@ -30,6 +34,7 @@ impl Cloud {
                 self.pull(&pull).iter().flatten().filter_map(|port| id_of(port).ok()).collect()
             }),
             BulkPull::NAME => call(request, |pull: BulkPull| self.pull(&pull).unwrap_or_default()),
+            GetPorts::NAME => call(request, |GetPorts { filters }| self.ports_at(&filters)),
             TunnelSync::NAME => call(request, |_: TunnelSync| self.tunnels()),
             UpdateDeviceList::NAME => call(request, |list| self.take_statuses(&list)),
             other => Err(Failure::no_such_method(other)),
@@ -63,6 +68,21 @@ impl Cloud {
             }
             _ => Vec::new(),
         })
+    }
+
+    /// Filters by fixed IPs alone, so the agent gets ports that are not members too.
+    fn ports_at(&self, filters: &Map<String, Value>) -> Vec<Value> {
+        let addresses = filters.get("fixed_ips").and_then(|fixed| fixed["ip_address"].as_array());
+        let mut found = Vec::new();
+        for (&number, port) in &self.ports {
+            let address = json!(objects::ip(number, port.address));
+            if addresses.is_some_and(|addresses| addresses.contains(&address)) {
+                found.push(
+                    json!({"id": objects::id(ResourceType::Port, number), "fixed_ips": [{"ip_address": address}]}),
+                );
+            }
+        }
+        found
     }
 
     fn tunnels(&self) -> Tunnels {

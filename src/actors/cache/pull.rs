@@ -3,6 +3,8 @@
 //! Listings of ports have slots of their own, and one that turns out slow gives its slot up. So no group or network,
 //! whatever its size, delays the pull of anything else.
 
+mod partial;
+
 use std::{pin::pin, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};

@@ -30,6 +30,10 @@ impl HostState {
         }
     }
 
+    pub(crate) fn is_partial(&self, group: SecurityGroupId) -> bool {
+        self.knowledge(Query(Ask::Members, group.0)) == Knowledge::Partial
+    }
+
     /// The groups of which only some members are known.
     pub(crate) fn partial_groups(&self) -> BTreeSet<SecurityGroupId> {
         let partial = self.wants.iter().filter(|(_, want)| want.knowledge == Knowledge::Partial);

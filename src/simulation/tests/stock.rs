@@ -22,7 +22,7 @@ use crate::{
         cloud::Cloud,
         host::{self, Host, tap},
         objects::{self, Number, Port, Rule, Traffic, VLAN_NETWORK},
-        oracle::{HERE, Misdelivery, Oracle},
+        oracle::{HERE, Oracle},
         simulate,
     },
 };
@@ -67,7 +67,7 @@ fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() 
         cloud.borrow_mut().endpoints.insert(2, [198, 18, 1, 2].into());
         let allows = Traffic::Ingress { tcp_port: 22, from_group: Some(LARGE) };
         cloud.borrow_mut().add_rule(1, Rule { group: 0, allows });
-        [2, 3].into_iter().for_each(|member| cloud.borrow_mut().set_port(member, port(2, LARGE)));
+        [2, 3, 6].into_iter().for_each(|member| cloud.borrow_mut().set_port(member, port(2, LARGE)));
         boot(&host, 1);
         host.start_agent(&broker).unwrap();
         sleep(Duration::from_secs(5)).await;
@@ -83,14 +83,15 @@ fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() 
         let group = objects::id(ResourceType::SecurityGroup, LARGE).to_string();
         assert!(unwell.len() == 1 && unwell[0].contains(&group), "{unwell:?}");
 
-        // With no copy on disk, the members are unknown and so are kept out.
+        // With no copy on disk, the members are found by the addresses on the switch.
         host.end_agent(&broker, true).await;
         imaginary::with_files(|files| files.clear());
+        cloud.borrow_mut().edit_port(6, |port| port.groups = Some([2].into()));
         boot(&host, 5);
         host.start_agent(&broker).unwrap();
         sleep(Duration::from_secs(120)).await;
         assert!(cloud.borrow().ports[&5].active);
-        assert!(misdeliveries(&host, &[1, 4, 5]).iter().all(|it| matches!(it, Misdelivery::Lost(_))));
+        assert!(misdeliveries(&host, &[1, 4, 5]).is_empty());
 
         is_large.set(false);
         sleep(Duration::from_secs(300)).await;

@@ -1,7 +1,9 @@
 //! An actor for each group or address group that a rule on this host names, which keeps the flows of its addresses.
 
+mod kept;
+
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     rc::Rc,
@@ -9,7 +11,7 @@ use std::{
 };
 
 use anyhow::Result;
-use isospin_model::PortId;
+use isospin_model::{PortId, SecurityGroupId};
 use isospin_ovs::OpenFlow;
 use isospin_supervision::{Group, Life};
 use tokio::{sync::watch, time::sleep};
@@ -65,6 +67,8 @@ struct Remote {
     filled: watch::Sender<Lookup<()>>,
     /// Whether the addresses that the switch has for the set, if any, stand in for the server's list.
     is_awaited: watch::Sender<bool>,
+    /// Whether the cache knows every member that the switch has an address of.
+    has_every_kept_member: Cell<bool>,
 }
 
 impl Remotes {
@@ -180,6 +184,7 @@ impl Remotes {
             known: RefCell::new(Lookup::Pending),
             filled: watch::Sender::new(Lookup::Pending),
             is_awaited: watch::Sender::new(false),
+            has_every_kept_member: Cell::new(false),
         });
         self.present.borrow_mut().insert(set, remote.clone());
         let kept = remote.clone();
@@ -213,6 +218,24 @@ impl Remote {
         let mut changes = switch.cache.subscribe([whole]);
         let mut changed = BTreeSet::from([whole]);
         loop {
+            if let Some(group) = self.unchecked_group(switch) {
+                let conjunction = (*self.is_awaited.borrow()).then_some(self.conjunction);
+                let find = life.wait_for("the server to say who has the addresses that the switch has for it", || {
+                    kept::find_members(switch, group, conjunction)
+                });
+                let listed = async {
+                    while switch.cache.is_partial(group) {
+                        changes.next().await;
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    () = listed => {}
+                    () = find => {}
+                }
+                self.has_every_kept_member.set(true);
+                changed.insert(whole);
+            }
             let is_refill = changed.contains(&whole) || self.is_unread();
             if self.is_unread() && *self.is_awaited.borrow() && !changed.contains(&whole) {
                 // Single members are of no use before the list.
@@ -257,6 +280,13 @@ impl Remote {
         *self.known.borrow() == Lookup::Pending
     }
 
+    /// The group, if only some of its members are known and an earlier agent's flows may still admit others.
+    fn unchecked_group(&self, switch: &Switch) -> Option<SecurityGroupId> {
+        let RemoteSet::Members(group) = self.set else { return None };
+        let has_old_flows = *self.is_awaited.borrow() || !switch.takeover.is_complete();
+        (has_old_flows && !self.has_every_kept_member.get() && switch.cache.is_partial(group)).then_some(group)
+    }
+
     fn read(&self, switch: &Switch) {
         let found = switch.extensions.firewall.remotes.found.borrow();
         let found = found.as_ref().filter(|_| self.is_unread() && !switch.takeover.is_complete());
@@ -264,6 +294,7 @@ impl Remote {
         let skips_copy = *self.is_awaited.borrow() || (found.is_some() && switch.takeover.is_first());
         let mut contents = self.contents.borrow_mut();
         let known = match self.set {
+            _ if self.unchecked_group(switch).is_some() => Lookup::Pending,
             RemoteSet::Members(group) => inspect(switch.cache.members(group), skips_copy, |members| {
                 contents.set_members(members.unwrap_or_default())
             }),
