@@ -40,7 +40,7 @@ fn a_bridge_that_is_made_again_before_the_switch_notices_gets_its_flows_back() {
 
 #[test]
 fn a_bridge_that_is_made_again_never_gets_its_predecessors_flows() {
-    assert_pass([424, 965]);
+    assert_pass([424, 708, 965]);
 }
 
 #[test]
