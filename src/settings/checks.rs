@@ -194,6 +194,14 @@ impl Checker<'_> {
         );
         let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
         self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
+        let host = &self.settings.metadata.nova_metadata_host;
+        let is_name = !host.is_empty() && host.chars().all(|letter| letter.is_alphanumeric() || "-._".contains(letter));
+        self.require(
+            is_name || host.parse::<IpAddr>().is_ok(),
+            DEFAULT,
+            "nova_metadata_host",
+            "expected a host's name or address, with no scheme or port",
+        );
     }
 
     fn router_kinds(&mut self) {

@@ -79,6 +79,13 @@ fn what_keepalived_would_misread_is_refused() {
 }
 
 #[test]
+fn novas_metadata_host_is_a_name_or_an_address() {
+    let is_usable = |host| problems(Role::Metadata, &format!("[DEFAULT]\nnova_metadata_host = {host}")).is_empty();
+    assert!(["nova-1.example.org.", "192.0.2.1", "2001:db8::1"].into_iter().all(is_usable));
+    assert!(!["", "a b", "http://controller", "controller:8775"].into_iter().any(is_usable));
+}
+
+#[test]
 fn every_wrong_value_is_reported_with_its_line() {
     let text = "[ovs]\nlocal_ip = 10.0.0.1 # eth0\nbridge_mappings = a:br-a,a:br-b\n[agent]\ndscp = 64\n\
                 tunnel_types = vxlan,stt";
