@@ -1,29 +1,23 @@
 //! Tempest and Keystone from PyPI, against a one-node lab.
 //!
-//! `ISOSPIN_TEMPEST_REGEX` chooses the tests, and `ISOSPIN_TEMPEST_VENV` names a virtualenv that has the packages.
 //! The output and the logs stay in `target/tmp/tempest`.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+mod tempest;
 
-use anyhow::{Context, ensure};
+use std::fs;
+
+use anyhow::Context;
 use isospin_lab::{Api, Host, Lab, Result, Role, Value, json};
 
-const PACKAGES: [&str; 4] = ["keystone==30.0.0", "tempest==47.0.0", "neutron-tempest-plugin==3.3.0", "pyuwsgi"];
+use self::tempest::Tempest;
+
 const EVERY_API_TEST: &str = r"^(tempest\.api\.network|neutron_tempest_plugin\.api)\.";
 const IDENTITY: &str = "http://127.0.0.1:5000";
 
 #[test]
 fn the_network_api_tests_pass() -> Result<()> {
-    let (venv, work) = (virtualenv()?, Path::new(env!("CARGO_TARGET_TMPDIR")).join("tempest"));
-    if work.exists() {
-        fs::remove_dir_all(&work)?;
-    }
-    fs::create_dir_all(&work)?;
-    let (bin, work) = (venv.join("bin").display().to_string(), work.display().to_string());
+    let tempest = Tempest::prepare("tempest")?;
+    let Tempest { bin, work } = &tempest;
     let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin"))
         .qos()
         .role(Role::L3, &[1])
@@ -44,11 +38,13 @@ fn the_network_api_tests_pass() -> Result<()> {
         let pool = json!({"name": "default", "prefixes": [prefix], "default_prefixlen": length, "is_default": true, "shared": true});
         api.create("subnetpools", pool)?;
     }
-    let aliases: Vec<String> = api.list("extensions")?.iter().map(|it| it.text("alias").to_owned()).collect();
-    let config = include_str!("tempest.conf").replace("PUBLIC", public.id());
-    fs::write(format!("{work}/excluded.txt"), include_str!("excluded.txt"))?;
+    tempest.configure(
+        api,
+        &include_str!("tempest.conf").replace("PUBLIC", public.id()),
+        include_str!("excluded.txt"),
+    )?;
 
-    let keystone = start_keystone(node, &bin, &work)?;
+    let keystone = start_keystone(node, bin, work)?;
     node.set("DEFAULT", "auth_strategy", "keystone")?;
     node.set("keystone_authtoken", "auth_url", &format!("{IDENTITY}/v3"))?;
     for (option, value) in [("username", "admin"), ("password", "admin"), ("project_name", "admin")] {
@@ -61,39 +57,7 @@ fn the_network_api_tests_pass() -> Result<()> {
     isospin.wait_until("asks for a token", || Ok(api.request("GET", "networks", json!(null))?.status == 401))?;
     access_rules_hold(&keystone, api)?;
 
-    let regex = env::var("ISOSPIN_TEMPEST_REGEX").ok().filter(|regex| !regex.is_empty());
-    fs::write(format!("{work}/tempest.conf"), config.replace("WORK", &work).replace("EXTENSIONS", &aliases.join(",")))?;
-    let script = r#"cd "$1"; PATH=$2:$PATH; stestr init
-        tempest run --config-file tempest.conf --concurrency 2 --exclude-list excluded.txt --regex "$3" >api.txt 2>&1"#;
-    println!("Tempest is running; see {work}/api.txt");
-    let outcome = node.run(&["sh", "-ec", script, "sh", &work, &bin, regex.as_deref().unwrap_or(EVERY_API_TEST)]);
-    let output = fs::read_to_string(format!("{work}/api.txt"))?;
-    output.lines().filter(|line| line.ends_with("FAILED")).for_each(|line| println!("{line}"));
-    for suite in ["tempest.api.network", "neutron_tempest_plugin.api"] {
-        let results = || output.lines().filter(|line| line.starts_with('{') && line.contains(suite));
-        let [passed, skipped, failed] =
-            ["... ok", "... SKIPPED", "... FAILED"].map(|end| results().filter(|line| line.contains(end)).count());
-        println!("{suite}: {passed} passed, {skipped} skipped, {failed} failed");
-    }
-    ensure!(output.contains("... ok"), "no test passed:\n{output}");
-    outcome.map(drop).context("Tempest failed")
-}
-
-fn virtualenv() -> Result<PathBuf> {
-    if let Some(venv) = env::var_os("ISOSPIN_TEMPEST_VENV") {
-        return Ok(venv.into());
-    }
-    let venv = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tempest-venv");
-    let (stamp, wanted) = (venv.join("installed"), PACKAGES.join(" "));
-    if fs::read_to_string(&stamp).ok().as_ref() != Some(&wanted) {
-        println!("installing {wanted} into {}", venv.display());
-        let made = Command::new("/usr/bin/python3").args(["-m", "venv", "--clear"]).arg(&venv).status()?;
-        ensure!(made.success(), "could not make a virtualenv: apt-get install python3-venv");
-        let installed = Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(PACKAGES).status()?;
-        ensure!(installed.success(), "could not install {wanted}");
-        fs::write(stamp, wanted)?;
-    }
-    Ok(venv)
+    tempest.run(node, EVERY_API_TEST, &["tempest.api.network", "neutron_tempest_plugin.api"])
 }
 
 /// Starts Keystone with the user admin, and the network service in its catalogue.

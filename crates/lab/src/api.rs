@@ -186,6 +186,16 @@ impl Api {
         body().with_context(|| format!("GET {path} failed"))
     }
 
+    /// A PUT of a file's bytes that must succeed.
+    pub(crate) fn upload(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        let request = self.begin("PUT", path)?.header("Content-Type", "application/octet-stream").body(bytes);
+        request
+            .send()
+            .and_then(|reply| reply.error_for_status())
+            .map(drop)
+            .with_context(|| format!("PUT {path} failed"))
+    }
+
     /// A POST that must succeed.
     pub fn post(&self, path: &str, body: Value) -> Result<Value> {
         self.call("POST", path, body)

@@ -49,7 +49,7 @@ impl Lab {
 }
 
 impl Builder {
-    fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Spec)) -> Self {
         change(&mut self.spec);
         self
     }
@@ -193,6 +193,8 @@ impl Builder {
         ensure!(spec.balancers == 0 || (spec.switches && !spec.tunnel_types.is_empty()), "balancers need tunnels");
         ensure!(spec.physnets <= 9, "a lab holds at most 9 physical networks");
         ensure!(spec.stock_roles.is_empty() || spec.shape == Shape::Cloud, "stock Neutron needs a lab with a broker");
+        ensure!(!spec.nova || spec.shape == Shape::Cloud, "Nova needs a lab with a broker");
+        ensure!(!spec.nova || spec.database == Database::MariaDb, "Nova needs MariaDB");
         let placed = spec.placement.values().flatten();
         for node in placed.chain(spec.stock_roles.iter().filter_map(|(_, node)| node.as_ref())) {
             ensure!((1..=spec.nodes).contains(node), "there is no node {node} in a lab of {}", spec.nodes);

@@ -17,6 +17,7 @@ use nix::unistd::Uid;
 use crate::{
     Api, Database, Host, Namespace, Proxy, Stock, broker, config, database, eventually,
     namespace::require,
+    nova,
     spec::{Spec, controller_name, node_name},
     topology,
 };
@@ -79,6 +80,9 @@ impl Lab {
         if !spec.stock_roles.is_empty() {
             spec.stock = Some(Stock::install(spec.stock_release.as_deref())?);
         }
+        if spec.nova {
+            spec.nova_venv = Some(nova::virtualenv()?);
+        }
         match fs::create_dir(&spec.dir) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 bail!("the lab {0} exists; take it down with `isospin lab --name {0} down`", spec.name)
@@ -124,6 +128,9 @@ impl Lab {
         }
         if self.spec.broker {
             self.wait_broker()?;
+        }
+        if let Some(venv) = &self.spec.nova_venv {
+            nova::start(self, venv)?;
         }
         Ok(())
     }

@@ -44,6 +44,7 @@ mod host;
 mod lab;
 pub mod load;
 mod namespace;
+mod nova;
 mod pid;
 mod process;
 mod proxy;

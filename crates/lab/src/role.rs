@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::{
     Api, Builder, Host, Lab, Process, Stock,
     config::API_PORT,
+    nova,
     process::Definition,
     spec::{Shape, controller_name},
 };
@@ -155,9 +156,13 @@ impl Host {
         Ok(serde_json::from_str(&self.isospin(&[arguments, &["--json"]].concat())?)?)
     }
 
-    /// A new client for the API on this host.
+    /// A new client for the API on this host. In a lab with Nova it is logged in as the admin.
     pub fn api(&self) -> Result<Api> {
-        Api::connect(self, &format!("http://127.0.0.1:{API_PORT}"))
+        let api = Api::connect(self, &format!("http://127.0.0.1:{API_PORT}"))?;
+        Ok(match nova::admin_token(&self.spec)? {
+            Some(token) => api.with_header("X-Auth-Token", &token),
+            None => api,
+        })
     }
 }
 

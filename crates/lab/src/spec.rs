@@ -54,6 +54,11 @@ pub(crate) struct Spec {
     pub stock_release: Option<String>,
     /// Found or installed when the lab starts with a stock role.
     pub stock: Option<Stock>,
+    #[serde(default)]
+    pub nova: bool,
+    /// Found or installed when the lab starts with Nova.
+    #[serde(default)]
+    pub nova_venv: Option<PathBuf>,
     pub overrides: Vec<Override>,
 }
 

@@ -71,13 +71,21 @@ fn print_variables(lab: &Lab) -> Result<()> {
     let url = fs::read_to_string(lab.dir().join(API_URL_FILE)).context("the lab is still starting")?;
     // With these set, the client would talk to some other cloud.
     writeln!(io::stdout(), "unset OS_CLOUD OS_AUTH_URL")?;
-    Ok(writeln!(io::stdout(), "export OS_AUTH_TYPE=none OS_ENDPOINT={url} ISOSPIN_LAB={}", lab.name())?)
+    let login = match lab.openstack_client() {
+        Some(_) => format!("OS_AUTH_TYPE=admin_token OS_TOKEN={}", lab.token("admin")?),
+        None => "OS_AUTH_TYPE=none".to_owned(),
+    };
+    Ok(writeln!(io::stdout(), "export {login} OS_ENDPOINT={url} ISOSPIN_LAB={}", lab.name())?)
 }
 
 /// Becomes the program, so that its exit status and signals are the caller's to see.
 fn exec(lab: &Lab, place: &str, command: &[OsString]) -> Result<()> {
     let by_port = || lab.namespace(&Guest::name_for(&guest::find_port(lab, place)?)?);
     let namespace = lab.namespace(place).or_else(|unknown| by_port().map_err(|_| unknown))?;
-    let program = if command[0] == "isospin" { std::env::current_exe()?.into() } else { command[0].clone() };
+    let program: OsString = match lab.openstack_client() {
+        _ if command[0] == "isospin" => std::env::current_exe()?.into(),
+        Some(client) if command[0] == "openstack" => client.into(),
+        _ => command[0].clone(),
+    };
     Err(namespace.command(program)?.args(&command[1..]).exec()).context("could not run nsenter")
 }

@@ -49,6 +49,9 @@ pub(super) struct Up {
     /// The version of stock Neutron [default: 29.0.0]
     #[arg(long, requires = "nodes")]
     release: Option<String>,
+    /// Add Keystone, Glance, Placement and Nova from PyPI, with libvirt on every node; the database is MariaDB
+    #[arg(long, requires = "nodes", conflicts_with = "database")]
+    nova: bool,
     /// Tunnel types; tenant networks get the first
     #[arg(long, requires = "nodes", value_delimiter = ',', default_value = "vxlan", value_parser = ["vxlan", "gre", "geneve"])]
     tunnels: Vec<String>,
@@ -107,6 +110,9 @@ impl Up {
         }
         if self.ha {
             builder = builder.ha();
+        }
+        if self.nova {
+            builder = builder.nova();
         }
         builder = builder.stock_placed(&self.stock);
         if self.rootwrap || self.containers.is_some() {
