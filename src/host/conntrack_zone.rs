@@ -1,13 +1,13 @@
-//! The kernel's tracked connections, by zone, in the namespace that the caller is in.
+//! The kernel's tracked connections in one zone of the namespace that the caller is in.
 
-use std::{collections::BTreeSet, io, net::IpAddr};
+use std::{io, net::IpAddr};
 
 use netlink_packet_netfilter::{
     NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, Tuple},
 };
 use nix::sys::socket::SockFlag;
-use rtnetlink::packet_core::{DefaultNla, NLM_F_ACK, NLM_F_DUMP, NetlinkMessage, NetlinkPayload, Nla};
+use rtnetlink::packet_core::{DefaultNla, NLM_F_ACK, NLM_F_DUMP, NetlinkMessage, NetlinkPayload};
 
 use super::netfilter::{exchange, open};
 
@@ -21,8 +21,7 @@ pub(crate) fn forget(zone: u16, is_stale: impl Fn(IpAddr, IpAddr) -> bool) -> io
     // Linux before 6.8 answers with every zone.
     let dump = ConntrackMessage::Get(vec![in_zone.clone()]);
     exchange(&socket, NetfilterProtoFamily::Unspec, dump, NLM_F_DUMP, |bytes| {
-        if let Some((found_in, tuple)) = zone_and_original_tuple(bytes)
-            && found_in == zone
+        if let Some(tuple) = original_tuple(bytes, &in_zone)
             && let Some((source, destination)) = ends(&tuple)
             && is_stale(source, destination)
         {
@@ -40,24 +39,16 @@ pub(crate) fn forget(zone: u16, is_stale: impl Fn(IpAddr, IpAddr) -> bool) -> io
     Ok(())
 }
 
-/// The zone and the first packet's destination of every connection that has a zone. Blocks.
-pub(crate) fn destinations() -> io::Result<BTreeSet<(u16, IpAddr)>> {
-    let (socket, mut found) = (open(0, SockFlag::empty())?, BTreeSet::new());
-    exchange(&socket, NetfilterProtoFamily::Unspec, ConntrackMessage::Get(Vec::new()), NLM_F_DUMP, |bytes| {
-        found.extend(zone_and_original_tuple(bytes).and_then(|(zone, tuple)| Some((zone, ends(&tuple)?.1))));
-    })?;
-    Ok(found)
-}
-
-fn zone_and_original_tuple(bytes: &[u8]) -> Option<(u16, Vec<Tuple>)> {
+/// Of an entry that has the attribute `in_zone`.
+fn original_tuple(bytes: &[u8], in_zone: &ConntrackAttribute) -> Option<Vec<Tuple>> {
     let message = NetlinkMessage::<NetfilterMessage>::deserialize(bytes).ok()?;
     let NetlinkPayload::InnerMessage(entry) = message.payload else { return None };
     let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = entry.inner else { return None };
-    let mut zone = [0; 2];
-    let is_zone = |attribute: &&ConntrackAttribute| attribute.kind() == CTA_ZONE && attribute.value_len() == 2;
-    attributes.iter().find(is_zone)?.emit_value(&mut zone);
+    if !attributes.contains(in_zone) {
+        return None;
+    }
     attributes.into_iter().find_map(|attribute| match attribute {
-        ConntrackAttribute::CtaTupleOrig(tuple) => Some((u16::from_be_bytes(zone), tuple)),
+        ConntrackAttribute::CtaTupleOrig(tuple) => Some(tuple),
         _ => None,
     })
 }
@@ -92,9 +83,6 @@ mod tests {
                 }
             }
         }
-        let found = netns.enter(destinations).await.unwrap();
-        let found = Vec::from_iter(found.iter().map(|(zone, address)| format!("{zone} {address}")));
-        assert_eq!(found, ["1 10.0.0.9", "1 fd00::9", "2 10.0.0.9", "2 fd00::9"]);
         netns.enter(|| forget(1, |source, _| source.to_string().ends_with('1'))).await.unwrap();
         let left = run("-L -f ipv4".to_owned()).await + &run("-L -f ipv6".to_owned()).await;
         let in_zone = |zone: &str| Vec::from_iter(left.lines().filter(|line| line.contains(zone)));

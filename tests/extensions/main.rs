@@ -1,5 +1,6 @@
 //! The firewall, QoS and `isospin trace`, with real packets through real Open vSwitch.
 
+mod answers;
 mod drivers;
 mod flooding;
 mod groups;

@@ -47,13 +47,6 @@ impl Server {
         Ok(socket)
     }
 
-    /// Opens or renews a connection to an address that is not on this host.
-    fn calls(&self, address: IpAddr) -> Result<()> {
-        self.guest.sh(format!("ip neighbour replace {address} lladdr 02:00:00:00:00:01 dev eth0"))?;
-        self.socket(address).send_to(&[0], (address, 4000))?;
-        Ok(())
-    }
-
     fn reaches(&self, client: &UdpSocket) -> Result<bool> {
         arrives(self.socket(client.local_addr()?.ip()), client)
     }
@@ -88,12 +81,7 @@ fn the_next_owner_of_an_address_or_a_zone_inherits_no_connection_and_a_bystander
     let lab = Lab::cloud(ISOSPIN, 1).role(Role::Dhcp, &[]).up()?;
     let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
     let site = Site::new(&lab, "first", json!({}))?;
-    let at = |host: u8| json!({"fixed_ips": [{"ip_address": v4(host)}]});
-    let elsewhere = |host: u8| site.api.port_with(&site.network, at(host));
-    let (staying, deleted, replaced, moving) = (elsewhere(51)?, elsewhere(52)?, elsewhere(53)?, elsewhere(54)?);
     let (server, closed) = (Server::new(&site)?, site.group()?);
-    let call_peers = || [51, 52, 53].into_iter().try_for_each(|host| server.calls(v4(host)));
-    call_peers()?;
     let bystander = site.guest(30, &[&closed])?;
     let kept = server.is_asked_by(&bystander, v4(30))?;
 
@@ -118,30 +106,21 @@ fn the_next_owner_of_an_address_or_a_zone_inherits_no_connection_and_a_bystander
     remove(&site, &site.guest_with(1, 12, pairs(&["0.0.0.0/0"]))?)?;
 
     // A port that is not on this host gets an address that a guest here has spoken to.
-    server.calls(v4(50))?;
+    server.guest.sh(format!("ip neighbour replace {} lladdr 02:00:00:00:00:01 dev eth0", v4(50)))?;
+    server.socket(v4(50)).send_to(&[0], (v4(50), 4000))?;
     eventually("the connection", || is_tracked(node, v4(50)))?;
-    elsewhere(50)?;
+    site.api.port_with(&site.network, json!({"fixed_ips": [{"ip_address": v4(50)}]}))?;
     eventually("the connection to go", || Ok(!is_tracked(node, v4(50))?))?;
     assert!(server.reaches(&kept)?);
-    eventually("the agent to note who owns its peers' addresses", || {
-        call_peers()?;
-        let noted = std::fs::read_to_string(node.state_dir().join("isospin/ovs-peers.json"))?;
-        Ok(server.reaches(&kept)? && [&staying, &deleted, &replaced].iter().all(|port| noted.contains(port.id())))
-    })?;
 
-    // While the agent is away, one address goes to a new port and one to an old port, here and on other hosts, and a
-    // network leaves.
+    // While the agent is away, one address goes to a new port and one to an old port, and a network leaves.
     let leaving = Site::new(&lab, "second", json!({}))?;
     let (far, near) = (Server::new(&leaving)?, leaving.guest(40, &[&leaving.group()?])?);
     let zone = node.tag(&near.interface())?;
     far.is_asked_by(&near, v4(40))?;
     server.is_asked_by(&second, v4(10))?;
     server.is_asked_by(&other, v4(11))?;
-    call_peers()?;
     agent.stop()?;
-    [&deleted, &replaced].into_iter().try_for_each(|port| site.api.delete(port))?;
-    elsewhere(52)?;
-    site.api.update(&moving, at(53))?;
     [&far.guest, &near].into_iter().try_for_each(|guest| remove(&leaving, guest))?;
     remove(&site, &other)?;
     site.api.update(second.port(), json!({"fixed_ips": [{"ip_address": v4(11)}]}))?;
@@ -150,11 +129,6 @@ fn the_next_owner_of_an_address_or_a_zone_inherits_no_connection_and_a_bystander
     let third = plug(&site, 10, &closed)?;
     agent.start()?;
     site.api.wait_active(third.port())?;
-    eventually(
-        "the connections to past owners to go",
-        || Ok(!is_tracked(node, v4(52))? && !is_tracked(node, v4(53))?),
-    )?;
-    assert!(is_tracked(node, v4(51))?);
     assert!(!server.reaches(&server.meet(&third, v4(10))?)?);
     assert!(!server.reaches(&server.meet(&second, v4(11))?)?);
 

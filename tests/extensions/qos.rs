@@ -1,6 +1,6 @@
 //! QoS rules, measured where the userspace datapath can show them.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, net::IpAddr, time::Instant};
 
 use anyhow::Context;
 use isospin_lab::{Guest, Host, Lab, Mac, Resource, Result, Role, Value, eventually, frame, json, wait_for};
@@ -48,7 +48,7 @@ fn bandwidth_limits_hold_in_both_directions_and_go_with_the_policy() -> Result<(
             json!({"direction": direction, "max_kbps": kbps, "max_burst_kbps": kbps / 4}),
         )?;
     }
-    wait_meters(node, 2)?;
+    wait_meters(node, 4)?;
     for (from, to, limit) in [(&limited, &peer, 2000.0), (&peer, &limited, 5000.0)] {
         let measured = throughput(from, to)?;
         println!("{measured:.0} kbit/s under a limit of {limit}");
@@ -108,7 +108,7 @@ for n in range(10000): s.send(bytes.fromhex(\"{bytes}\")); n % 20 or time.sleep(
     Ok(())
 }
 
-/// How many packets have been counted against each limit on the host: egress, then ingress.
+/// How many packets have been counted against each limit on the host: egress, ingress, and the two allowances.
 fn counted(node: &Host) -> Result<Vec<u64>> {
     let statistics = node.ofctl("meter-stats br-int")?;
     let numbers = |name: &'static str| {
@@ -138,7 +138,7 @@ fn limits_count_what_the_firewall_allows_however_it_is_addressed_and_spare_other
     [&limited, &sender, &bystander]
         .into_iter()
         .try_for_each(|guest| guest.sysctl(&[("ipv6/conf/eth0/disable_ipv6", "1")]))?;
-    wait_meters(node, 2)?;
+    wait_meters(node, 4)?;
     let (at_limited, at_bystander) = (limited.capture_incoming("eth0", "")?, bystander.capture_incoming("eth0", "")?);
     let send = |from: &Guest, source: u8, to: Mac, port: u16| {
         let frame = frame::udp((from.mac(), v4(source), 5), (to, v4(255), port), &[port as u8; 1000]);
@@ -158,7 +158,7 @@ fn limits_count_what_the_firewall_allows_however_it_is_addressed_and_spare_other
 
     send(&sender, 11, Mac::BROADCAST, 7)?;
     all_arrive(60)?;
-    assert_eq!(counted(node)?, [before[0], before[1] + 30]);
+    assert_eq!(counted(node)?, [before[0], before[1] + 30, 0, 0]);
     let heard = at_limited.count_containing([7; 1000])?;
     assert!((1..30).contains(&heard), "{heard} of 30 broadcasts passed the limit");
 
@@ -166,7 +166,21 @@ fn limits_count_what_the_firewall_allows_however_it_is_addressed_and_spare_other
     sender.send_frame("eth0", &request)?;
     eventually("ARP to pass the limit by", || Ok(at_limited.count_containing([198, 19, 0, 77])? == 1))?;
     send(&limited, 10, Mac::BROADCAST, 7)?;
-    eventually("its own broadcasts to count as egress alone", || Ok(counted(node)? == [before[0] + 30, before[1] + 30]))
+    let after = [before[0] + 30, before[1] + 30];
+    eventually("its own broadcasts to count as egress alone", || Ok(counted(node)?[..2] == after))?;
+
+    // What poses as DHCP needs no rule and uses up no limit, but is bounded, from afar and from nearby apart.
+    let unguarded = site.guest_with(1, 13, json!({"port_security_enabled": false, "security_groups": []}))?;
+    for (source, fill) in [(IpAddr::from([192, 0, 2, 9]), 1), (v4(13), 2)] {
+        let reply = frame::udp((unguarded.mac(), source, 67), (limited.mac(), v4(10), 68), &[fill; 1400]);
+        eventually("DHCP replies to exceed their allowance", || {
+            (0..10).try_for_each(|_| unguarded.send_frame("eth0", &reply))?;
+            let (offered, heard) = (counted(node)?[4 - usize::from(fill)], at_limited.count_containing([fill; 1400])?);
+            Ok(heard > 0 && offered > heard as u64 + 30)
+        })?;
+    }
+    assert_eq!(counted(node)?[1], after[1]);
+    Ok(())
 }
 
 #[test]

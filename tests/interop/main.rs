@@ -41,7 +41,7 @@ fn serve_guests(lab: &Lab) -> Result<()> {
     a_restart_loses_nothing(lab, &ours, &stock)?;
     for role in [Role::Ovs, Role::Dhcp] {
         let log = lab.node(OURS).role(role).log();
-        let complaints = ["cannot read", "cannot be read", "cannot learn", "malformed", "refused \"", "failed: "];
+        let complaints = ["cannot read", "cannot be read", "malformed", "refused \"", "failed: "];
         let complaint = log.lines().find(|line| complaints.iter().any(|text| line.contains(text)));
         ensure!(complaint.is_none(), "the {role} agent and the server misunderstood each other: {complaint:?}");
     }

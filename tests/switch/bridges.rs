@@ -1,6 +1,6 @@
 //! Bridges, the links between them, and their options.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use isospin_lab::{Capture, Lab, Mac, Result, Role, eventually, frame, json};
 
@@ -157,6 +157,29 @@ fn with_igmp_snooping_multicast_goes_to_members_only() -> Result<()> {
     lab.api().create("security-group-rules", rule)?;
     hears_both(&at_filtered)?;
     assert_eq!(at_bystander.count_containing("from")?, 0);
+
+    // Queries reach the network's ports and no others, and reports only the querier.
+    lab.node(1).sh(
+        "ip link add stray up type veth peer name stray-end; ip link set stray-end up; ovs-vsctl add-port br-int stray",
+    )?;
+    let (at_untagged, on_wire) =
+        (lab.node(1).capture_incoming("stray-end", "")?, lab.outside().capture_incoming("eth0", "igmp")?);
+    let at_filtered = filtered.capture_incoming("eth0", "igmp")?;
+    let (all_hosts, group) = (Ipv4Addr::new(224, 0, 0, 1), Ipv4Addr::new(239, 1, 2, 3));
+    for (to, about, text) in [(all_hosts, Ipv4Addr::UNSPECIFIED, "about all"), (group, group, "about one")] {
+        let query = frame::igmp((OUTSIDER, [198, 19, 0, 1].into()), to, 0x11, about, text);
+        eventually("a query to be heard", || {
+            lab.outside().send_frame("eth0", &query)?;
+            Ok(at_filtered.count_containing(text)? > 0)
+        })?;
+    }
+    assert!(lab.node(1).appctl("mdb/show br-int")?.contains("querier"));
+    let report =
+        || member.send_frame("eth0", &frame::igmp((member.mac(), member.ip()), group, 0x16, group, "a report"));
+    eventually("a report to be heard", || report().and_then(|()| Ok(on_wire.count_containing("a report")? > 0)))?;
+    never_heard(&[&at_filtered, &at_untagged], "a report", report)?;
+    assert_eq!(at_untagged.count_containing("about")?, 0);
+    in_sync(lab.node(1))?;
     sender.ping(bystander.ip())
 }
 

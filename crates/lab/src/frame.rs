@@ -56,6 +56,18 @@ pub fn neighbour_advertisement(from: (Mac, Ipv6Addr), to: (Mac, Ipv6Addr), claim
     icmpv6(from, to, 136, &[&[0x20, 0, 0, 0][..], &claim.1.octets(), &[2, 1], &claim.0.0].concat())
 }
 
+/// An IGMP message of version 2 about `group`, followed by `text`.
+pub fn igmp(from: (Mac, IpAddr), to: Ipv4Addr, igmp_type: u8, group: Ipv4Addr, text: &str) -> Vec<u8> {
+    let mut message = [&[igmp_type, 1, 0, 0][..], &group.octets(), text.as_bytes()].concat();
+    let [_, b, c, d] = to.octets();
+    let mut frame = ip(from, (Mac([1, 0, 0x5e, b & 0x7f, c, d]), to.into()), 2, message.clone(), 2);
+    // Its checksum leaves the addresses out.
+    let sum = checksum(&message);
+    message[2..4].copy_from_slice(&sum);
+    frame[34..][..message.len()].copy_from_slice(&message);
+    frame
+}
+
 /// Wraps a message in IP and Ethernet, and fills in its checksum at `checksum_at`.
 fn ip(from: (Mac, IpAddr), to: (Mac, IpAddr), protocol: u8, mut message: Vec<u8>, checksum_at: usize) -> Vec<u8> {
     let addresses = [octets(from.1), octets(to.1)].concat();

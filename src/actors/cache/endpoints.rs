@@ -25,14 +25,14 @@ const AGENT_VERSION: Version = Version(1, 7);
 /// For the agent's state report. Every supported server can push these, and reporting a version that it cannot would
 /// cost other agents their pushes.
 pub(crate) fn resource_versions() -> BTreeMap<String, Version> {
-    let read = ResourceType::ALL.into_iter().filter(|&kind| kind != ResourceType::Subnet);
-    read.map(|kind| (kind.to_string(), kind.oldest())).collect()
+    ResourceType::ALL.into_iter().map(|kind| (kind.to_string(), kind.oldest())).collect()
 }
 
 pub(super) fn all(cache: &Cache) -> Vec<Endpoint> {
     let Profile { firewall, qos, l2_population, distributed, tunnel_types, .. } = cache.state().profile().clone();
     let mut kinds = vec![ResourceType::Port, ResourceType::Network];
     if firewall {
+        kinds.push(ResourceType::Subnet);
         kinds.extend([ResourceType::SecurityGroup, ResourceType::SecurityGroupRule, ResourceType::AddressGroup]);
     }
     kinds.extend(qos.then_some(ResourceType::QosPolicy));

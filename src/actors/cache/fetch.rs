@@ -48,6 +48,7 @@ pub(super) async fn fetch(cache: &Cache, bus: &Bus, ticket: &Ticket) -> Result<A
         Ask::Members => (ResourceType::Port, "security_group_ids"),
         Ask::NetworkPorts | Ask::Vips => (ResourceType::Port, "network_id"),
         Ask::Network => (ResourceType::Network, "id"),
+        Ask::Subnets => (ResourceType::Subnet, "network_id"),
         Ask::SecurityGroup => (ResourceType::SecurityGroup, "id"),
         Ask::Rules => (ResourceType::SecurityGroupRule, "security_group_id"),
         Ask::AddressGroup => (ResourceType::AddressGroup, "id"),

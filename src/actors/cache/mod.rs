@@ -8,7 +8,6 @@ mod disk;
 mod endpoints;
 mod fetch;
 mod file;
-mod peers;
 mod pull;
 mod reports;
 
@@ -24,6 +23,7 @@ use changes::Followers;
 use disk::Disk;
 pub(crate) use disk::{OWN_PROBE_MS, discard};
 pub(crate) use endpoints::resource_versions;
+use ipnet::IpNet;
 use isospin_model::{AddressGroupId, Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 use isospin_supervision::Child;
 use tokio::sync::{Notify, watch};
@@ -165,6 +165,10 @@ impl Cache {
 
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
         self.state().forwarding(network)
+    }
+
+    pub(crate) fn subnets(&self, network: NetworkId) -> Lookup<Vec<IpNet>> {
+        self.state().subnets(network)
     }
 
     pub(crate) fn vips(&self, network: NetworkId) -> Lookup<Vips> {

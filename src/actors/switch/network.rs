@@ -26,12 +26,15 @@ use super::{
 };
 use crate::{
     actors::cache::{Key, Lookup},
-    plan::flows::{
-        LocalVlan, Owner, balanced,
-        integration::{self, Egress},
-        physical,
-        tunnel::{self, Remotes},
-        vlans::{Record, Vlans},
+    plan::{
+        firewall,
+        flows::{
+            LocalVlan, Owner, balanced,
+            integration::{self, Egress},
+            physical,
+            tunnel::{self, Remotes},
+            vlans::{Record, Vlans},
+        },
     },
 };
 
@@ -142,9 +145,8 @@ impl Network {
         let mut link = carrier.as_ref().ok().and_then(|bridge| Some(bridge.as_ref()?.link.subscribe()));
         let mesh = switch.mesh.as_ref().filter(|_| matches!(self.segment, Segment::Tunnel { .. }));
         let mut tunnels = mesh.map(|mesh| mesh.ports.subscribe());
-        let mut entries = switch
-            .cache
-            .subscribe(mesh.iter().flat_map(|_| [Key::Forwarding(self.id), Key::Tunnels, Key::Vips(self.id)]));
+        let overlay = mesh.iter().flat_map(|_| [Key::Forwarding(self.id), Key::Tunnels, Key::Vips(self.id)]);
+        let mut entries = switch.cache.subscribe(overlay.chain([Key::Subnets(self.id)]));
         loop {
             let turn = switch.pace.turn(&self.queue).await;
             // This pass sees the entries that changed meanwhile, and they must not cost it its turn.
@@ -209,7 +211,14 @@ impl Network {
         };
         let agent = &switch.settings.agent;
         let egress = Egress { direct: agent.explicitly_egress_direct, distributed: agent.enable_distributed_routing };
-        switch.integration.set(owner, integration::network(self.vlan, &self.segment, uplink, egress));
+        let mut flows = integration::network(self.vlan, &self.segment, uplink, egress);
+        let subnets = switch.cache.subnets(self.id);
+        let lacks_subnets = subnets == Lookup::Pending;
+        if let Some(subnets) = subnets.known() {
+            let base_mac = self.segment.physical_network().map(|_| switch.settings.server.base_mac);
+            flows.extend(firewall::network(self.vlan, &subnets, base_mac));
+        }
+        switch.integration.set(owner, flows);
         drop(turn);
         if uplink.is_some() && !self.has_its_tunnels(switch) {
             // A network that works is not held up by one more tunnel.
@@ -220,6 +229,7 @@ impl Network {
         }
         match switch.cache.vips(self.id) {
             Lookup::Pending | Lookup::Remembered(_) if self.is_balanced() => switch.takeover.unanswered(owner),
+            _ if lacks_subnets => switch.takeover.unanswered(owner),
             _ => switch.takeover.decided(owner),
         }
         if let Some(lacking) = lacking {

@@ -74,7 +74,7 @@ async fn remove_all(
         ovsdb.commit(change).await?;
         removed.push("the uplinks' queues for minimum bandwidth".to_owned());
     }
-    conntrack::release(settings, ovsdb).await?;
+    conntrack::release(ovsdb).await?;
     cache::discard(settings)?;
     Ok(removed)
 }

@@ -23,12 +23,15 @@ async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
     loop {
         let memberships = life.wait_for_paced("the bridge's multicast groups", Backoff::LOCAL, || read(switch)).await;
         let mut uplinks = BTreeSet::new();
-        for bridge in switch.bridges().filter(|_| options.igmp_flood) {
+        for bridge in switch.bridges() {
             if let Link::Up { inner, .. } = *bridge.link.borrow() {
                 uplinks.insert(inner);
             }
         }
-        switch.integration.set(Owner::Snooping, memberships.flows(&uplinks, options.igmp_flood_unregistered));
+        let uplinks_if = |wanted: bool| if wanted { uplinks.clone() } else { BTreeSet::new() };
+        let mut flows = memberships.flows(&uplinks_if(options.igmp_flood), options.igmp_flood_unregistered);
+        flows.extend(memberships.report_flows(&uplinks_if(options.igmp_flood_reports)));
+        switch.integration.set(Owner::Snooping, flows);
         life.ready();
         tokio::time::sleep(PAUSE).await;
     }

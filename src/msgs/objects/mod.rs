@@ -5,6 +5,7 @@
 mod port;
 mod qos;
 mod security;
+mod subnet;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub(crate) use qos::{QosPolicy, QosRule};
 pub(crate) use security::{AddressGroup, Direction, Ethertype, Remote, Rule, SecurityGroup, Traffic};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
+pub(crate) use subnet::Subnet;
 use uuid::Uuid;
 
 /// Something that the server pushes and the agent pulls.

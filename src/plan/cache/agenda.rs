@@ -22,6 +22,8 @@ pub(crate) enum Ask {
     DvrMacs,
     Port,
     Network,
+    /// Of a network.
+    Subnets,
     SecurityGroup,
     /// Of a security group.
     Rules,
@@ -45,7 +47,7 @@ impl Ask {
     pub(super) fn batch(self) -> usize {
         match self {
             Self::Port | Self::Network => 64,
-            Self::SecurityGroup | Self::Rules | Self::AddressGroup | Self::Vips => 16,
+            Self::Subnets | Self::SecurityGroup | Self::Rules | Self::AddressGroup | Self::Vips => 16,
             Self::Members | Self::NetworkPorts => 4,
             Self::Tunnels(_) | Self::DvrMacs | Self::QosPolicy => 1,
         }

@@ -109,6 +109,7 @@ fn agrees(ask: Ask, ours: &Item, theirs: &Item) -> bool {
         (Item::Rule(rule), _) => Arc::make_mut(rule).revision = revision,
         (Item::AddressGroup(group), _) => Arc::make_mut(group).revision = revision,
         (Item::QosPolicy(policy), _) => Arc::make_mut(policy).revision = revision,
+        (Item::Subnet(subnet), _) => Arc::make_mut(subnet).revision = revision,
         (Item::Port(_), _) => {}
     }
     theirs == *ours

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Ask, Key, Profile};
 use crate::msgs::{
-    objects::{AddressGroup, Network, Object, Port, QosPolicy, Remote, Rule, SecurityGroup, id_of},
+    objects::{AddressGroup, Network, Object, Port, QosPolicy, Remote, Rule, SecurityGroup, Subnet, id_of},
     resources::ResourceType,
 };
 
@@ -54,6 +54,7 @@ impl Query {
             Ask::Members => Key::Members(SecurityGroupId(id)),
             Ask::AddressGroup => Key::AddressGroup(AddressGroupId(id)),
             Ask::QosPolicy => Key::QosPolicy(QosPolicyId(id)),
+            Ask::Subnets => Key::Subnets(NetworkId(id)),
             Ask::Vips => Key::Vips(NetworkId(id)),
             Ask::Network | Ask::NetworkPorts => return None,
         })
@@ -67,6 +68,7 @@ impl fmt::Display for Query {
             Ask::DvrMacs => return f.write_str("DVR MACs"),
             Ask::Port => "port",
             Ask::Network => "network",
+            Ask::Subnets => "subnets of network",
             Ask::SecurityGroup => "security group",
             Ask::Rules => "rules of security group",
             Ask::AddressGroup => "address group",
@@ -87,6 +89,7 @@ pub(crate) enum Item {
     Rule(Arc<Rule>),
     AddressGroup(Arc<AddressGroup>),
     QosPolicy(Arc<QosPolicy>),
+    Subnet(Arc<Subnet>),
 }
 
 /// An object as it came from the server.
@@ -112,7 +115,7 @@ impl Received {
             ResourceType::SecurityGroupRule => read(primitive, Item::Rule),
             ResourceType::AddressGroup => read(primitive, Item::AddressGroup),
             ResourceType::QosPolicy => read(primitive, Item::QosPolicy),
-            ResourceType::Subnet => Err("the OVS agent has no use for subnets".to_owned()),
+            ResourceType::Subnet => read(primitive, Item::Subnet),
         };
         item.map_or_else(|reason| Self::Unreadable { id: id_of(primitive).ok(), reason }, Self::Item)
     }
@@ -131,6 +134,7 @@ impl Item {
             Self::Rule(rule) => (ResourceType::SecurityGroupRule, rule.id.0),
             Self::AddressGroup(group) => (ResourceType::AddressGroup, group.id.0),
             Self::QosPolicy(policy) => (ResourceType::QosPolicy, policy.id.0),
+            Self::Subnet(subnet) => (ResourceType::Subnet, subnet.id.0),
         }
     }
 
@@ -142,6 +146,7 @@ impl Item {
             Self::Rule(rule) => rule.revision,
             Self::AddressGroup(group) => group.revision,
             Self::QosPolicy(policy) => policy.revision,
+            Self::Subnet(subnet) => subnet.revision,
         }
     }
 
@@ -158,6 +163,7 @@ impl Item {
                 port.security_groups.iter().map(|group| Query(Ask::Members, group.0)).chain(vip).collect()
             }
             Self::Rule(rule) => vec![Query(Ask::Rules, rule.security_group_id.0)],
+            Self::Subnet(subnet) => vec![Query(Ask::Subnets, subnet.network_id.0)],
             _ => Vec::new(),
         };
         Query::only(self.id()).into_iter().chain(by_field).collect()
@@ -166,7 +172,7 @@ impl Item {
     pub(super) fn is_answer_to(&self, query: Query, profile: &Profile) -> bool {
         match (self, query.0) {
             (Self::Port(port), Ask::Members) => port.security_groups.contains(&SecurityGroupId(query.1)),
-            (_, Ask::Vips | Ask::Rules) => self.answers(profile).contains(&query),
+            (_, Ask::Vips | Ask::Rules | Ask::Subnets) => self.answers(profile).contains(&query),
             _ => Query::only(self.id()) == Some(query),
         }
     }
@@ -178,6 +184,7 @@ impl Item {
         let network = |NetworkId(id)| {
             [Query(Ask::Network, id)]
                 .into_iter()
+                .chain(profile.firewall.then_some(Query(Ask::Subnets, id)))
                 .chain((!profile.vip_owners.is_empty()).then_some(Query(Ask::Vips, id)))
         };
         match self {

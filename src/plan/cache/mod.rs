@@ -71,6 +71,7 @@ pub(crate) enum Key {
     QosPolicy(QosPolicyId),
     Tunnels,
     Forwarding(NetworkId),
+    Subnets(NetworkId),
     Vips(NetworkId),
     /// This host's.
     DvrMac,

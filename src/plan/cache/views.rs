@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
 use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 
 use super::{Ask, HostState, Item, Knowledge, Query};
@@ -118,6 +119,15 @@ impl HostState {
         let policy =
             self.items(query).find_map(|item| if let Item::QosPolicy(policy) = item { Some(policy) } else { None });
         Lookup::new(self.knowledge(query), policy.cloned())
+    }
+
+    /// Absent without a firewall.
+    pub(crate) fn subnets(&self, network: NetworkId) -> Lookup<Vec<IpNet>> {
+        let query = Query(Ask::Subnets, network.0);
+        let Some(want) = self.wants.get(&query) else { return Lookup::Absent };
+        let prefixes =
+            self.items(query).filter_map(|item| if let Item::Subnet(it) = item { Some(it.cidr) } else { None });
+        Lookup::new(want.knowledge, Some(prefixes.collect()))
     }
 
     /// A network that they are not asked of has none.

@@ -4,7 +4,6 @@
 //! rules, and have its own TCP handshakes judged by the old sequence numbers. [`Zones`] follows who has which address,
 //! and yields a [`Sweep`] for each zone in which that has changed.
 
-mod peers;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -17,8 +16,8 @@ use std::{
 use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId};
 
+pub(crate) use self::sweep::Sweep;
 use self::sweep::{Prefixes, Tenure};
-pub(crate) use self::{peers::Peers, sweep::Sweep};
 use super::flows::LocalVlan;
 use crate::msgs::objects::Port;
 
@@ -32,7 +31,6 @@ pub(crate) struct Zones {
     zones: BTreeMap<LocalVlan, Zone>,
     /// The zone of each local port.
     places: BTreeMap<PortId, LocalVlan>,
-    peers: Peers,
     /// Counts changes, so that a sweep settles only those that it has seen.
     clock: u64,
 }
@@ -164,23 +162,17 @@ impl Zones {
     /// The server has told of a port, which may be on any host.
     pub(crate) fn hear(&mut self, port: &Port) {
         let is_local = self.places.contains_key(&port.id);
-        let mut peers = self.peers.get_mut(&port.network_id);
-        let were_its_own = Vec::from_iter(port.fixed_ips.iter().map(|address| {
-            let owner = peers.as_mut()?.get_mut(address)?;
-            Some(owner.replace(port.id) == Some(port.id))
-        }));
         let zones = self.zones.values_mut().filter(|zone| zone.network == port.network_id && !zone.holders.is_empty());
         for zone in zones {
             // An address of a port that has been heard of before, and was not among its addresses then, is new to it.
             let is_new = !zone.heard_of.insert(port.id) || has_no_connections(port);
             let mut moved = Vec::new();
-            for (&address, was_its_own) in port.fixed_ips.iter().zip(&were_its_own) {
+            for &address in &port.fixed_ips {
                 let has_moved = match zone.owners.insert(address, (port.mac, Some(port.id))) {
                     Some((_, Some(owner))) => owner != port.id,
                     Some((mac, None)) => mac != port.mac,
                     None => is_new,
                 };
-                let has_moved = was_its_own.map_or(has_moved, |was| !was);
                 moved.extend((has_moved && !is_local).then_some(address));
             }
             zone.lose_remote(moved, &mut self.clock);

@@ -118,29 +118,3 @@ fn another_hosts_port_counts_when_its_address_is_new_to_it() {
     zones.hear(&port(4, 10, &[]));
     assert_eq!(gone(&mut zones, [(20, 10), (20, 11)]), [true, false]);
 }
-
-#[test]
-fn the_servers_answers_show_the_changes_whose_pushes_were_missed() {
-    let (local, addresses) = (port(1, 20, &[]), [10, 11, 12, 13, 14, 15].map(ip));
-    let owners = |pairs: &[(u8, u8)]| {
-        BTreeMap::from_iter(pairs.iter().map(|&(address, number)| (ip(address), port(number, address, &[]).id)))
-    };
-    let mut before = host(&[&local]);
-    before.answer(before.question(NETWORK, &addresses[..5]), &owners(&[(10, 2), (11, 3), (12, 4), (14, 5)]));
-    assert!(before.is_settled());
-
-    // 10 stays, 11 moves, 12 is given up, 13 gets its first owner, and 15 has not been asked about.
-    let mut zones = host(&[&local]);
-    zones.recall(before.peers().unwrap().clone());
-    let question = zones.question(NETWORK, &addresses);
-    zones.hear(&port(9, 14, &[]));
-    assert_eq!(gone(&mut zones, [(20, 14)]), [true]);
-    zones.answer(question, &owners(&[(10, 2), (11, 6), (13, 7), (14, 5), (15, 8)]));
-    assert_eq!(zones.peers(), None);
-    let connections = [10, 11, 12, 13, 14, 15].map(|address| (20, address));
-    assert_eq!(gone(&mut zones, connections), [false, true, false, true, false, false]);
-
-    let tracked = zones.track([(1, ip(10)), (1, ip(20)), (2, ip(11))].into());
-    assert_eq!(tracked, BTreeMap::from([(NETWORK, BTreeSet::from([ip(10)]))]));
-    assert_eq!(zones.peers().unwrap()[&NETWORK].len(), 1);
-}

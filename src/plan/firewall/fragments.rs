@@ -8,7 +8,7 @@
 
 use isospin_ovs::{Action, Bits, CtState, Field, Flow, Match, ip_proto};
 
-use super::{STATELESS_REGISTER, Way, both_versions, priority, state, strays::Errand, table};
+use super::{STATELESS_REGISTER, Way, both_versions, pings, priority, state, strays::Errand, table};
 use crate::plan::flows::flag::FLOODED;
 
 /// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
@@ -50,7 +50,12 @@ pub(super) fn whole(matches: Match) -> Match {
     matches.masked(Field::IpFrag, 0u8, ANY)
 }
 
-pub(super) fn later(matches: Match) -> Match {
+/// A whole packet, or its first fragment.
+pub(super) fn with_header(matches: Match) -> Match {
+    matches.masked(Field::IpFrag, 0u8, LATER)
+}
+
+fn later(matches: Match) -> Match {
     matches.exact(Field::IpFrag, ANY | LATER)
 }
 
@@ -70,7 +75,7 @@ pub(super) fn shared() -> Vec<Flow> {
     let tracked = || state(CtState::TRACKED, CtState::NONE);
     let untrack = [Action::CtClear, Action::Resubmit(table::EGRESS_RULES)];
     flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
-    flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), [Way::Out.pass()]));
+    flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), pings::accept(Way::Out)));
 
     // Strays, which the tracker has returned with a whole packet.
     for way in Way::BOTH {

@@ -3,25 +3,29 @@
 //! Replies are judged by the rules too, mirrored. A connection therefore lives exactly as long as some rule allows it,
 //! and neither revoking nor restoring a rule has to touch the connection tracker.
 
+mod answers;
 mod flooded;
 mod fragments;
 pub(crate) mod iptables;
+mod pings;
 mod port;
 pub(crate) mod remote;
 pub(crate) mod rule;
 mod shared;
 mod strays;
 
-use isospin_ovs::{Action, CtState, Field, Match, Zone};
+use ipnet::IpNet;
+use isospin_model::Mac;
+use isospin_ovs::{Action, CtState, Field, Flow, Match, Zone};
 
 pub(crate) use self::{
     flooded::Multicast,
     port::{Guest, Mode},
-    shared::shared,
+    shared::{dhcp_replies, shared},
 };
-use super::flows::{NETWORK_REGISTER, integration};
+use super::flows::{LocalVlan, NETWORK_REGISTER, integration};
 
-/// The firewall's tables on the integration bridge. All but 74, 75, 83 and 85 mean what they mean to the stock agent.
+/// The firewall's tables on the integration bridge. Those that the stock agent has too mean what they mean to it.
 pub(crate) mod table {
     use super::integration;
 
@@ -32,10 +36,15 @@ pub(crate) mod table {
     pub(crate) const EGRESS_ACCEPT: u8 = 73;
     pub(crate) const EGRESS_FRAGMENTS: u8 = 74;
     pub(crate) const RETURNED_FRAGMENTS: u8 = 75;
+    pub(crate) const PINGS: u8 = 79;
     pub(crate) const INGRESS: u8 = integration::table::INGRESS_FILTER;
     pub(crate) const INGRESS_RULES: u8 = 82;
     pub(crate) const INGRESS_ACCEPT: u8 = 83;
     pub(crate) const INGRESS_FRAGMENTS: u8 = 85;
+    /// These three find out whether a packet's far end is the one that its connection's label names.
+    pub(crate) const OWN_CONNECTIONS: u8 = 88;
+    pub(crate) const OWN_SUBNETS: u8 = 89;
+    pub(crate) const LABEL: u8 = 90;
 }
 
 /// The priorities in the two tables of rules, each with one meaning, which is how a trace is read.
@@ -50,13 +59,21 @@ pub(crate) mod priority {
     pub(crate) const TRACK: u16 = 66;
     pub(crate) const INVALID: u16 = 65;
     pub(crate) const RELATED: u16 = 64;
+    pub(crate) const ANSWER: u16 = 63;
+    pub(crate) const STRANGER: u16 = 62;
     pub(crate) const REMOTE_RULE: u16 = 61;
     pub(crate) const RULE: u16 = 60;
     pub(crate) const ADOPTED: u16 = 31;
     pub(crate) const REVOKED: u16 = 30;
-    /// This and the next are in the tables of accepted packets.
-    pub(crate) const JUDGING: u16 = 5;
-    pub(crate) const UNRECORDED: u16 = 4;
+    /// This and the rest are in the tables of accepted packets.
+    pub(crate) const JUDGING: u16 = 9;
+    pub(crate) const PING: u16 = 8;
+    pub(crate) const UNRECORDED: u16 = 7;
+    pub(crate) const UNCOMPARED: u16 = 6;
+    pub(crate) const LEFT_TO_RECEIVER: u16 = 5;
+    pub(crate) const OPEN_LABEL: u16 = 4;
+    pub(crate) const LABEL: u16 = 3;
+    pub(crate) const RECORD: u16 = 2;
 }
 
 /// Set to 1 for what a port with stateless groups sends.
@@ -101,10 +118,32 @@ impl Way {
         Action::Resubmit(self.passed())
     }
 
+    /// The matches and actions that let packets go on and `commit` their connection.
+    fn recording(self, matches: Match, commit: Action) -> Vec<(Match, [Action; 2])> {
+        let each = |matches: [Match; 2], actions: [Action; 2]| matches.map(|matches| (matches, actions.clone()));
+        // The userspace tracker of Open vSwitch 3.1 adds fragments that have timed out to the packets that it is given,
+        // so what it returns from a commit must go no further.
+        let on_a_copy = [Action::Clone(vec![commit.clone()]), self.pass()];
+        if self == Self::In {
+            return each(both_versions(matches), on_a_copy).into();
+        }
+        // It would take a fragment's copy for a duplicate when the receiver's firewall tracks the original.
+        let of_fragments = each(fragments::any(matches.clone()), [self.pass(), commit]);
+        [each(both_versions(fragments::whole(matches)), on_a_copy), of_fragments].concat()
+    }
+
     /// Narrows `matches` to packets whose other end is within `prefix`.
-    fn far_end(self, matches: Match, prefix: ipnet::IpNet) -> Match {
+    fn far_end(self, matches: Match, prefix: IpNet) -> Match {
         if self == Self::Out { matches.ip_dst(prefix) } else { matches.ip_src(prefix) }
     }
+}
+
+/// The flows that depend on a network's subnets. On a physical network, `base_mac` tells ports from other machines.
+pub(crate) fn network(vlan: LocalVlan, subnets: &[IpNet], base_mac: Option<Mac>) -> Vec<Flow> {
+    let within = || Match::new().reg(NETWORK_REGISTER, vlan.get().into());
+    let mut flows = answers::network(vlan, subnets, base_mac);
+    flows.extend(subnets.iter().map(|&subnet| shared::nearby(within().ip_src(subnet))));
+    flows
 }
 
 fn state(set: CtState, clear: CtState) -> Match {

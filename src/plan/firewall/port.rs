@@ -10,7 +10,8 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, CtState, Field, Flow, Match, OfPort, eth_type};
 
 use super::{
-    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, both_versions, flooded, priority,
+    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, answers, both_versions, flooded,
+    pings, priority,
     remote::{Conjunction, RemoteSet},
     rule::Permit,
     table,
@@ -145,10 +146,14 @@ impl Guest<'_> {
             let untracked = [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
             flows.extend(both_versions(own()).map(|matches| Flow::new(table::INGRESS, 55, matches, untracked.clone())));
             // Its fragments are tracked all the same, to be put together.
-            flows.push(Flow::new(table::INGRESS_ACCEPT, priority::UNRECORDED, own(), [Way::In.pass()]));
-        } else if self.resident {
+            flows.push(Flow::new(table::INGRESS_ACCEPT, priority::UNRECORDED, own(), pings::accept(Way::In)));
+            return flows;
+        }
+        flows.extend(answers::port(self.port, self.ofport));
+        if self.resident {
             // Two guests on one host share a connection's record, so it is made only once both have agreed.
-            flows.push(Flow::new(table::EGRESS_ACCEPT, 3, self.on_network().eth_dst(self.port.mac), [ONWARD]));
+            let to_guest = self.on_network().eth_dst(self.port.mac);
+            flows.push(Flow::new(table::EGRESS_ACCEPT, priority::LEFT_TO_RECEIVER, to_guest, [ONWARD]));
         }
         flows
     }

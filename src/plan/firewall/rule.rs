@@ -8,6 +8,8 @@ use isospin_ovs::{CtState, Field, Match, ip_proto};
 use super::{Way, fragments, remote::Peer};
 use crate::msgs::objects::{Direction, Ethertype, Remote, Rule, Traffic};
 
+const IPV6_FRAGMENT: u8 = 44;
+
 /// What a valid rule allows.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Permit {
@@ -58,32 +60,19 @@ impl Permit {
     pub(super) fn packets(&self, stateful: bool) -> Vec<(Way, Match)> {
         let (forth, back) = if self.direction == Direction::Egress { (Way::Out, Way::In) } else { (Way::In, Way::Out) };
         let ip = if self.ethertype == Ethertype::Ipv4 { Match::new().ipv4() } else { Match::new().ipv6() };
-        let request = ip.clone().ct_state(CtState::NONE, CtState::REPLY);
-        let mut requests = self.narrow(request.clone(), false);
-        let mut replies = Vec::new();
-        if stateful {
-            replies = self.narrow(ip.ct_state(CtState::REPLY, CtState::NONE), true);
-        } else {
-            requests.extend(self.later_icmp_fragments(request));
-        }
+        let requests = self.narrow(ip.clone().ct_state(CtState::NONE, CtState::REPLY), false);
+        let replies = if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::NONE), true) } else { Vec::new() };
         let going = |way| move |matches| (way, matches);
         requests.into_iter().map(going(forth)).chain(replies.into_iter().map(going(back))).collect()
     }
 
-    /// The userspace tracker finds an ICMP answer without a connection invalid, so a stateless port gets the fragments
-    /// of one to judge singly. The later ones show no type, and in IPv6 no protocol.
-    fn later_icmp_fragments(&self, ip: Match) -> Option<Match> {
-        match (&self.service, self.ethertype) {
-            (Service::Icmp { .. }, Ethertype::Ipv4) => Some(fragments::later(ip.ip_proto(ip_proto::ICMP))),
-            (Service::Icmp { .. } | Service::Protocol(ip_proto::ICMPV6), Ethertype::Ipv6) => Some(fragments::later(ip)),
-            _ => None,
-        }
-    }
-
+    /// A stateless port judges singly the fragments that the userspace tracker cannot put together. The later ones read
+    /// as port 0, as ICMP type 0, and in IPv6 as a protocol of their own, none of which must be taken at its word.
     fn narrow(&self, ip: Match, reply: bool) -> Vec<Match> {
+        let unless_later = |fits_later: bool| if fits_later { fragments::with_header(ip.clone()) } else { ip.clone() };
         match self.service {
-            Service::Any => vec![ip],
-            Service::Protocol(protocol) => vec![ip.ip_proto(protocol)],
+            Service::Any => vec![ip.clone()],
+            Service::Protocol(protocol) => vec![unless_later(protocol == IPV6_FRAGMENT).ip_proto(protocol)],
             Service::Ports(protocol, ref range) => {
                 let (source, destination) = match protocol {
                     ip_proto::TCP => (Field::TcpSrc, Field::TcpDst),
@@ -91,14 +80,16 @@ impl Permit {
                     _ => (Field::SctpSrc, Field::SctpDst),
                 };
                 let field = if reply { source } else { destination };
-                blocks(range).map(|(first, mask)| ip.clone().ip_proto(protocol).masked(field, first, mask)).collect()
+                let block =
+                    |(first, mask): (u16, u16)| unless_later(first == 0).ip_proto(protocol).masked(field, first, mask);
+                blocks(range).map(block).collect()
             }
             Service::Icmp { kind, code } => {
                 let (kind_field, code_field) = match self.ethertype {
                     Ethertype::Ipv4 => (Field::IcmpType, Field::IcmpCode),
                     Ethertype::Ipv6 => (Field::Icmpv6Type, Field::Icmpv6Code),
                 };
-                let of_kind = |kind| ip.clone().ip_proto(icmp(self.ethertype)).exact(kind_field, kind);
+                let of_kind = |kind: u8| unless_later(kind == 0).ip_proto(icmp(self.ethertype)).exact(kind_field, kind);
                 match (reply, code) {
                     (true, _) => answer_to(self.ethertype, kind).map(of_kind).into_iter().collect(),
                     (false, Some(code)) => vec![of_kind(kind).exact(code_field, code)],

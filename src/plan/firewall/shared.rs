@@ -2,21 +2,25 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::{IpNet, Ipv6Net};
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
     Multicast, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE,
-    both_versions, flooded, fragments, priority, state, strays, table,
+    answers, both_versions, flooded, fragments, pings, priority, state, strays, table,
 };
 use crate::plan::flows::{
     IPV4_MULTICAST,
-    flag::{FLOODED, UNMETERED},
+    flag::{FLOODED, NEARBY, UNMETERED},
     integration,
 };
 
 /// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
-const VALID: u32 = 0;
-const REVOKED: u32 = 1;
+pub(super) const VALID: u32 = 0;
+pub(super) const REVOKED: u32 = 1;
+
+const LINK_LOCAL: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10));
+const UNSPECIFIED: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
 const LISTENER_QUERY: u8 = 130;
 const LISTENER_REPORTS: [u8; 3] = [131, 132, 143];
@@ -32,7 +36,11 @@ pub(crate) fn shared(ethertypes: &[u16], multicast: Multicast) -> Vec<Flow> {
     flows.extend(flooded::shared(multicast, exempt(ethertypes)));
     flows.extend(fragments::shared());
     flows.extend(strays::shared());
+    flows.extend(answers::shared());
+    flows.extend(pings::shared());
     flows.extend(unmetered());
+    let unrouted = UNSPECIFIED.map(IpNet::from).into_iter().chain([LINK_LOCAL]);
+    flows.extend(unrouted.map(|source| nearby(Match::new().ip_src(source))));
     flows.extend([table::SOURCE, table::INGRESS].map(|table| Flow::new(table, 0, Match::new(), [])));
     flows
 }
@@ -46,7 +54,7 @@ fn egress() -> Vec<Flow> {
     let forbidden = dhcp_replies()
         .into_iter()
         .chain([ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT, REDIRECT].map(icmpv6))
-        .chain([IpAddr::V4(Ipv4Addr::UNSPECIFIED), Ipv6Addr::UNSPECIFIED.into()].map(|none| any().ip_src(none)));
+        .chain(UNSPECIFIED.map(|none| any().ip_src(none)));
     let untracked = both_versions(state(CtState::NONE, CtState::TRACKED).reg(STATELESS_REGISTER, 0));
 
     let rules = table::EGRESS_RULES;
@@ -86,6 +94,11 @@ fn unmetered() -> impl Iterator<Item = Flow> {
     })
 }
 
+/// Notes that a packet that needs no rule has not been routed here, for the sake of the next table's limits.
+pub(super) fn nearby(matches: Match) -> Flow {
+    Flow::new(integration::table::INGRESS_PACKET_RATE, 4, UNMETERED.is(true, matches), [NEARBY.set(true)])
+}
+
 /// What happens before the rules, after a rule has allowed a packet, and when none has.
 fn connections(way: Way) -> Vec<Flow> {
     let (rules, accept) = (way.rules(), way.accepted());
@@ -104,24 +117,13 @@ fn connections(way: Way) -> Vec<Flow> {
     flows.extend(both_versions(revoked).map(|matches| Flow::new(rules, priority::REVOKED, matches, mark.clone())));
 
     for (matches, mark) in [(state(CtState::NEW, CtState::ESTABLISHED), None), (established(REVOKED), Some(VALID))] {
-        let mut record = |matches: [Match; 2], actions: [Action; 2]| {
-            flows.extend(matches.map(|matches| Flow::new(accept, 2, matches, actions.clone())));
-        };
-        // The userspace tracker of Open vSwitch 3.1 adds fragments that have timed out to the packets that it is given,
-        // so what it returns from a commit must go no further.
-        let on_a_copy = [Action::Clone(vec![Ct::commit(ZONE, mark)]), way.pass()];
-        if way == Way::In {
-            record(both_versions(matches), on_a_copy);
-        } else {
-            record(both_versions(fragments::whole(matches.clone())), on_a_copy);
-            // It would take a fragment's copy for a duplicate when the receiver's firewall tracks the original.
-            record(fragments::any(matches), [way.pass(), Ct::commit(ZONE, mark)]);
-        }
+        let recording = way.recording(matches, Ct::commit(ZONE, mark)).into_iter();
+        flows.extend(recording.map(|(matches, actions)| Flow::new(accept, priority::RECORD, matches, actions)));
     }
     flows
 }
 
-fn dhcp_replies() -> [Match; 2] {
+pub(crate) fn dhcp_replies() -> [Match; 2] {
     [Match::new().ipv4().udp(67, 68), Match::new().ipv6().udp(547, 546)]
 }
 

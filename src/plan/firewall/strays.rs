@@ -7,7 +7,7 @@
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
 
 use super::{Way, ZONE, fragments, table};
-use crate::plan::flows::{NETWORK_REGISTER, PORT_REGISTER, flood};
+use crate::plan::flows::{NETWORK_REGISTER, PORT_REGISTER, differing, flood};
 
 /// The number of a port or a local VLAN, and above it that of an [`Errand`].
 const TICKET: Field = Field::Reg7;
@@ -62,12 +62,9 @@ impl Errand {
 
 pub(super) fn shared() -> Vec<Flow> {
     let returned = |priority, matches, actions| Flow::new(table::RETURNED_FRAGMENTS, priority, matches, actions);
-    let mut flows = Vec::new();
-    // OpenFlow compares two fields only bit by bit.
-    for bit in (0..ERRAND_OFFSET + ERRAND_WIDTH).map(|offset| 1_u32 << offset) {
-        let differs = |ticket, mark| Match::new().masked(TICKET, ticket, bit).masked(Field::PktMark, mark, bit);
-        flows.extend([differs(bit, 0), differs(0, bit)].map(|matches| returned(2, matches, Vec::new())));
-    }
+    let [ticket, mark] = [TICKET, Field::PktMark].map(|field| field.bits(0, ERRAND_OFFSET + ERRAND_WIDTH));
+    let mut flows =
+        Vec::from_iter(differing(Match::new(), ticket, mark).map(|matches| returned(2, matches, Vec::new())));
     for errand in Errand::ALL {
         let (number, _, next) = errand.parts();
         let matches = Match::new().masked(TICKET, number << ERRAND_OFFSET, u32::MAX << ERRAND_OFFSET);

@@ -1,6 +1,6 @@
 //! What the integration bridge remembers about a frame from one table to the next, as bits of `reg4`.
 
-use isospin_ovs::{Action, Field, Match};
+use isospin_ovs::{Action, Bits, Field, Match};
 
 /// Other ports get the frame too.
 pub(crate) const FLOODED: Flag = Flag(0);
@@ -12,6 +12,14 @@ pub(crate) const ROUTED: Flag = Flag(2);
 pub(crate) const SNOOPED: Flag = Flag(3);
 /// The port whose turn it is gets it without a rule, and so outside its ingress limits.
 pub(crate) const UNMETERED: Flag = Flag(4);
+/// What is [`UNMETERED`] comes from one of the network's own addresses.
+pub(crate) const NEARBY: Flag = Flag(5);
+/// Its far end has been compared with its connection's label.
+pub(crate) const COMPARED: Flag = Flag(6);
+/// The label names another MAC address, or none.
+pub(crate) const OTHER_MAC: Flag = Flag(7);
+/// IGMP snooping has read it.
+pub(crate) const NOTED: Flag = Flag(8);
 
 const REGISTER: Field = Field::Reg4;
 
@@ -20,7 +28,11 @@ pub(crate) struct Flag(u16);
 
 impl Flag {
     pub(crate) fn set(self, value: bool) -> Action {
-        Action::Load(value.into(), REGISTER.bits(self.0, 1))
+        Action::Load(value.into(), self.bit())
+    }
+
+    pub(crate) fn bit(self) -> Bits {
+        REGISTER.bits(self.0, 1)
     }
 
     /// Narrows `matches`, and keeps what it asks of other flags.

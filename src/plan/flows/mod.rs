@@ -22,7 +22,7 @@ pub(crate) mod vlans;
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_ovs::{Action, Flow, Match};
+use isospin_ovs::{Action, Bits, Flow, Match};
 
 pub(crate) use ledger::{FlowSet, Owner};
 pub(crate) use vlans::LocalVlan;
@@ -37,6 +37,16 @@ pub(super) const PORT_REGISTER: u8 = 5;
 /// The register that holds a frame's local VLAN on the integration bridge, once it has been classified.
 pub(super) const NETWORK_REGISTER: u8 = 6;
 pub(super) const IPV4_MULTICAST: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 4));
+
+/// Narrows `matches` to packets in which bits of two fields differ, which OpenFlow can tell only bit by bit.
+pub(super) fn differing(matches: Match, one: Bits, other: Bits) -> impl Iterator<Item = Match> {
+    let is = |matches: Match, bits: Bits, index: u16, value: bool| {
+        let place = bits.offset + index;
+        matches.masked(bits.field, u128::from(value) << place, 1_u128 << place)
+    };
+    let bits = (0..one.width).flat_map(|index| [(index, false), (index, true)]);
+    bits.map(move |(index, value)| is(is(matches.clone(), one, index, value), other, index, !value))
+}
 
 /// What a table does when nothing else matches.
 fn otherwise(table: u8, actions: impl IntoIterator<Item = Action>) -> Flow {

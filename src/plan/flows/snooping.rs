@@ -1,7 +1,7 @@
 //! IPv4 multicast under `igmp_snooping_enable`.
 //!
-//! Only the `NORMAL` action reads IGMP, but what it outputs passes no port's rules or limits. So it gets IGMP alone,
-//! and the members that it notes are copied into flows.
+//! Only the `NORMAL` action reads IGMP, but what it outputs passes no port's rules or limits, and reaches ports that are
+//! in no network yet. So it is only shown IGMP, and the members that it notes are copied into flows.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,11 +9,11 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net};
-use isospin_ovs::{Action, Field, Flow, Match, OfPort, ip_proto};
+use isospin_ovs::{Action, Bits, Field, Flow, Learn, LearnSpec, Match, OfPort, Source, ip_proto};
 
 use super::{
-    IPV4_MULTICAST, LocalVlan, PORT_REGISTER,
-    flag::{FLOODED, SNOOPED},
+    IPV4_MULTICAST, LEARNED_COOKIE, LocalVlan, NETWORK_REGISTER, PORT_REGISTER, differing,
+    flag::{FLOODED, NOTED, SNOOPED},
     integration::{table, within},
     otherwise,
 };
@@ -24,6 +24,21 @@ pub(crate) mod priority {
     pub(crate) const ROUTERS: u16 = 1;
 }
 
+/// Holds the `NORMAL` action.
+const NOTE: u8 = 51;
+/// Written by the switch: who sent each network's last general query.
+const QUERIERS: u8 = 52;
+/// Tells a query about one group from a report. Both go to the group's address, and no flow can match their type.
+const SENDER: u8 = 53;
+const REPORTS: u8 = 54;
+/// The last three octets of the querier's MAC address. Distributed routers use the register only for unicast.
+const QUERIER: Bits = Field::Reg3.bits(0, 24);
+/// As long as Open vSwitch remembers a querier's port.
+const QUERIER_SECONDS: u16 = 180;
+
+const ALL_HOSTS: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 1));
+/// Where leaves and the reports of version 3 go.
+const ALL_ROUTERS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::new(224, 0, 0, 2)), IpAddr::V4(Ipv4Addr::new(224, 0, 0, 22))];
 /// Always flooded, since its members need not report (RFC 4541, section 2.1.2).
 const LINK_LOCAL: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 24));
 /// With this many groups, Open vSwitch forgets the oldest of any network to make room for the next.
@@ -32,15 +47,34 @@ const MOST_GROUPS: usize = 2048;
 pub(super) fn base() -> Vec<Flow> {
     let multicast = || Match::new().multicast().ip_dst(IPV4_MULTICAST);
     let igmp = || multicast().ip_proto(ip_proto::IGMP);
-    vec![
+    // The switch works out the actions for both outcomes of the check, and NORMAL takes its notes meanwhile. No frame
+    // is short enough for NORMAL's outputs to be made.
+    let show = Action::Clone(vec![Action::CheckLarger { length: 0, result: NOTED.bit() }, Action::Resubmit(NOTE)]);
+    let note = |table: u8, matches: Match| {
+        Flow::new(table, 3, NOTED.is(false, matches), [show.clone(), NOTED.set(true), Action::Resubmit(table)])
+    };
+    let (network, sender) = (Field::reg(NETWORK_REGISTER).all(), Field::EthSrc.bits(0, QUERIER.width));
+    let specs =
+        vec![LearnSpec::Match(network, Source::Field(network)), LearnSpec::Load(QUERIER, Source::Field(sender))];
+    let (cookie, hard_timeout) = (LEARNED_COOKIE, QUERIER_SECONDS);
+    let learn: Action = Learn { table: QUERIERS, priority: 1, cookie, hard_timeout, specs, ..Learn::default() }.into();
+    let report = [Action::Resubmit(REPORTS)];
+    let mut flows = vec![
         // NORMAL needs an uplink's frames with their tag still on.
-        Flow::new(table::CLASSIFY, 3, igmp().tagged(), [Action::normal()]),
-        Flow::new(table::LEARN, 3, igmp(), [Action::normal()]),
+        note(table::CLASSIFY, igmp().tagged()),
+        note(table::LEARN, igmp()),
+        Flow::new(NOTE, 1, NOTED.is(false, Match::new()), [Action::normal()]),
         Flow::new(table::DESTINATION, 3, SNOOPED.is(false, multicast()), [Action::Resubmit(table::GROUPS)]),
-        Flow::new(table::GROUPS, 3, Match::new().ip_dst(LINK_LOCAL), flood()),
         // Only a flood serves the filtered ports last. Any port after one would get the connection tracker's strays.
-        Flow::new(table::GROUPS, 4, Match::new().ipv4().masked(Field::IpFrag, 1u8, 1u8), flood()),
-    ]
+        Flow::new(table::GROUPS, 6, Match::new().ipv4().masked(Field::IpFrag, 1u8, 1u8), flood()),
+        Flow::new(table::GROUPS, 5, igmp().ip_dst(ALL_HOSTS), [learn].into_iter().chain(flood())),
+        Flow::new(table::GROUPS, 4, Match::new().ip_dst(LINK_LOCAL), flood()),
+        Flow::new(table::GROUPS, 3, igmp(), [QUERIERS, SENDER].map(Action::Resubmit)),
+        otherwise(SENDER, flood()),
+    ];
+    flows.extend(ALL_ROUTERS.map(|routers| Flow::new(table::GROUPS, 5, igmp().ip_dst(routers), report.clone())));
+    flows.extend(differing(Match::new(), sender, QUERIER).map(|matches| Flow::new(SENDER, 1, matches, report.clone())));
+    flows
 }
 
 /// What the switch has noted, by local VLAN.
@@ -65,6 +99,15 @@ impl Memberships {
             }
         }
         found
+    }
+
+    /// Sends reports to their network's multicast routers and to the `uplinks` that want them. A member that heard
+    /// another's report would keep its own back.
+    pub(crate) fn report_flows(&self, uplinks: &BTreeSet<OfPort>) -> Vec<Flow> {
+        let to_routers = |(&vlan, routers): (&LocalVlan, &BTreeSet<OfPort>)| {
+            Flow::new(REPORTS, 1, within(vlan), deliver(routers.iter().chain(uplinks)))
+        };
+        self.routers.iter().map(to_routers).chain([otherwise(REPORTS, deliver(uplinks.iter()))]).collect()
     }
 
     /// Sends each group to its members, its network's multicast routers and the `uplinks` that want everything.

@@ -5,10 +5,21 @@ pub(crate) mod queues;
 use isospin_model::QosPolicyId;
 use isospin_ovs::{Action, Field, Flow, Match, Meter, MeterUnit, OfPort};
 
-use super::flows::{FlowSet, PORT_REGISTER, integration::table};
+use super::{
+    firewall::dhcp_replies,
+    flows::{
+        FlowSet, PORT_REGISTER,
+        flag::{NEARBY, UNMETERED},
+        integration::table,
+    },
+};
 use crate::msgs::objects::{Direction, Port, QosRule};
 
 const LIMITS_PER_PORT: u32 = 4;
+/// Set in the ids of the meters of [`allowances`], above those of any port's limits.
+const ALLOWANCE: u32 = 1 << 20;
+/// Room for about 45 DHCP replies a second, and for twice as many at once.
+const ALLOWANCE_KBPS: u32 = 128;
 
 /// The policy in force: a port's own, or else `inherited` from its network, which spares the network's own devices.
 pub(crate) fn policy_of(port: &Port, inherited: Option<QosPolicyId>) -> Option<QosPolicyId> {
@@ -64,6 +75,22 @@ pub(crate) fn port(ofport: OfPort, rules: &[QosRule], queued: bool) -> FlowSet {
         }
     }
     FlowSet { flows, meters }
+}
+
+/// Bounds what a filtered port gets without a rule, and so outside its ingress limits, if it can carry data from afar
+/// or to a socket. DHCP replies from the network itself have a meter to themselves, which no stranger can use up.
+pub(crate) fn allowances(ofport: OfPort) -> FlowSet {
+    let received = |is_nearby, matches| UNMETERED.is(true, NEARBY.is(is_nearby, matches)).reg(PORT_REGISTER, ofport.0);
+    let [near, far] = [0, 1].map(|number: u32| ALLOWANCE | (ofport.0 * LIMITS_PER_PORT + 2 + number));
+    let limit = |matches, id| Flow::new(table::INGRESS_BANDWIDTH, 4, matches, [Action::Meter(id)]);
+    let mut flows = Vec::from(dhcp_replies().map(|matches| limit(received(true, matches), near)));
+    flows.push(limit(received(false, Match::new()), far));
+    let meter = |id| Meter { id, unit: MeterUnit::Kilobits, rate: ALLOWANCE_KBPS, burst: 2 * ALLOWANCE_KBPS };
+    FlowSet { flows, meters: [near, far].map(meter).into() }
+}
+
+pub(crate) fn is_allowance(id: u32) -> bool {
+    id & ALLOWANCE != 0
 }
 
 /// Whether a port with these meters has an ingress limit.

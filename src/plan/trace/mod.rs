@@ -82,9 +82,10 @@ pub(crate) fn group_mac(address: IpAddr) -> Option<Mac> {
 
 /// What the connection tracker is taken to find: as `--ct-next` wants it, and as the rules then see `packet`.
 pub(crate) fn tracked(packet: &Match, reply: bool) -> (&'static str, Match) {
+    let whole = packet.clone().exact(Field::IpFrag, 0u8);
     match reply {
-        true => ("trk,est,rpl", packet.clone().ct_state(CtState::REPLY, CtState::NONE)),
-        false => ("trk,new", packet.clone().ct_state(CtState::NONE, CtState::REPLY)),
+        true => ("trk,est,rpl", whole.ct_state(CtState::REPLY, CtState::NONE)),
+        false => ("trk,new", whole.ct_state(CtState::NONE, CtState::REPLY)),
     }
 }
 
@@ -189,7 +190,7 @@ impl<S: Surroundings> Reader<'_, S> {
         match priority {
             priority::CONTROL => exempt("DHCP, IGMP and neighbour discovery need no rule"),
             priority::ADOPTED => exempt("the stock agent's iptables rules still decide"),
-            priority::TRACK => None,
+            priority::TRACK | priority::ANSWER | priority::STRANGER => None,
             0 | priority::REVOKED => {
                 Some(Step::Denied { port: port.id, direction, groups: port.security_groups.iter().copied().collect() })
             }
@@ -203,6 +204,9 @@ impl<S: Surroundings> Reader<'_, S> {
         self.tunnel_key = set(&["tun_id"]).or(self.tunnel_key);
         self.vlan = set(&["vlan_vid"]).map(|vid| vid as u16 & 0xfff).or(self.vlan).filter(|_| action != "pop_vlan");
         let effect = match action.split_once(':')? {
+            ("meter", id) if id.parse().is_ok_and(qos::is_allowance) => {
+                "counts it against the receiver's allowance for what needs no rule".to_owned()
+            }
             ("meter", id) => {
                 let (_, direction, unit) = qos::read_meter_id(id.parse().ok()?);
                 let whose = if direction == Direction::Egress { "sender's" } else { "receiver's" };

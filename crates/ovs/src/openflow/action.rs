@@ -46,6 +46,11 @@ pub enum Action {
     },
     Ct(Box<Ct>),
     CtClear,
+    /// Sets the bit `result` if the frame is longer than `length`, and clears it otherwise.
+    CheckLarger {
+        length: u16,
+        result: Bits,
+    },
     /// Applies these actions to a copy of the packet and its registers. None of them is a `Clone` itself.
     Clone(Vec<Action>),
     Learn(Box<Learn>),
@@ -213,6 +218,7 @@ impl fmt::Display for Action {
             Self::Conjunction { id, clause, clauses } => write!(f, "conjunction({id},{clause}/{clauses})"),
             Self::Ct(ct) => write!(f, "ct({ct})"),
             Self::CtClear => f.write_str("ct_clear"),
+            Self::CheckLarger { length, result } => write!(f, "check_pkt_larger({length})->{result}"),
             Self::Clone(actions) => write!(f, "clone({})", Actions(actions)),
             Self::Learn(learn) => write!(f, "learn({learn})"),
             Self::Goto(table) => write!(f, "goto_table:{table}"),

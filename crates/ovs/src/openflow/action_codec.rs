@@ -35,6 +35,7 @@ const NX_OUTPUT_TRUNCATED: u16 = 39;
 const NX_CLONE: u16 = 42;
 const NX_CT_CLEAR: u16 = 43;
 const NX_LIMITED_LEARN: u16 = 45;
+const NX_CHECK_LARGER: u16 = 49;
 
 const DOT1Q: u16 = 0x8100;
 const SAME_IN_PORT: u16 = 0xfff8;
@@ -117,6 +118,11 @@ fn encode(action: &Action, out: &mut Vec<u8>) {
         }),
         Action::Ct(ct) => nicira(out, NX_CT, |out| encode_ct(ct, out)),
         Action::CtClear => nicira(out, NX_CT_CLEAR, |_| {}),
+        Action::CheckLarger { length, result } => nicira(out, NX_CHECK_LARGER, |out| {
+            out.put_u16(*length);
+            out.put_u16(result.offset);
+            out.put_u32(result.field.header(false));
+        }),
         Action::Learn(learn) if learn.limit != 0 => nicira(out, NX_LIMITED_LEARN, |out| encode_learn(learn, out)),
         Action::Learn(learn) => nicira(out, NX_LEARN, |out| encode_learn(learn, out)),
         Action::Opaque(bytes) => out.put_slice(bytes),
@@ -272,6 +278,10 @@ fn decode_nicira(mut body: Reader, nesting: Nesting) -> Result<Option<Action>> {
         }
         NX_CT if nesting != Nesting::InCt => decode_ct(body)?.map(|ct| Action::Ct(Box::new(ct))),
         NX_CT_CLEAR => Some(Action::CtClear),
+        NX_CHECK_LARGER => {
+            let (length, offset) = (body.u16()?, body.u16()?);
+            Field::from_header(body.u32()?).map(|field| Action::CheckLarger { length, result: field.bits(offset, 1) })
+        }
         NX_LEARN => decode_learn(body, false)?.map(Action::from),
         NX_LIMITED_LEARN => decode_learn(body, true)?.map(Action::from),
         _ => None,

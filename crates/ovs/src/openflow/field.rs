@@ -93,6 +93,7 @@ fields! {
     CtZone "ct_zone" 2 16 Decimal [(NXM_NX, 106)];
     CtMark "ct_mark" 4 32 Hex [(NXM_NX, 107)];
     CtLabel "ct_label" 16 128 Hex [(NXM_NX, 108)];
+    CtNwProto "ct_nw_proto" 1 8 Decimal [(NXM_NX, 119)];
     VlanVid "vlan_vid" 2 13 Hex [(OXM, 6)];
     VlanTci "vlan_tci" 2 16 Hex [(NXM_OF, 4)];
     EthSrc "eth_src" 6 48 Mac [(OXM, 4), (NXM_OF, 2)];

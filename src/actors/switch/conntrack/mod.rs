@@ -1,7 +1,6 @@
 //! Has the datapath forget the firewall's connections when an address or a local VLAN changes hands. A port gets no
 //! flows for an address before that is done. [`crate::plan::conntrack`] decides which connections go.
 
-mod peers;
 mod userspace;
 
 use std::{
@@ -20,11 +19,7 @@ use isospin_model::{Mac, PortId};
 use isospin_ovs::{Ovsdb, Transaction};
 use isospin_supervision::{Child, Life};
 use tokio::{
-    sync::{
-        Notify,
-        broadcast::error::{RecvError, TryRecvError},
-        watch,
-    },
+    sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, warn};
@@ -38,7 +33,7 @@ use crate::{
         conntrack::{Past, Sweep, Withheld, Zones},
         flows::{LocalVlan, Owner, vlans::Record},
     },
-    settings::{DatapathType, Settings},
+    settings::DatapathType,
 };
 
 /// In the `external_ids` of a port's row: the port, and the addresses whose connections are its own.
@@ -52,7 +47,6 @@ pub(crate) struct Conntrack {
     is_on: bool,
     zones: RefCell<Zones>,
     changed: Notify,
-    missed_pushes: Notify,
     swept: watch::Sender<()>,
     /// The stock agent leaves the rows' records as they are while addresses change.
     other_agent_ran: Cell<bool>,
@@ -64,7 +58,6 @@ impl Conntrack {
             is_on: has_firewall && !imaginary::is_on(),
             zones: RefCell::default(),
             changed: Notify::new(),
-            missed_pushes: Notify::new(),
             swept: watch::Sender::default(),
             other_agent_ran: Cell::new(false),
         }
@@ -122,15 +115,9 @@ impl Conntrack {
     }
 }
 
-/// None without a firewall.
-pub(crate) fn children(switch: &Rc<Switch>) -> Vec<Child> {
-    if !switch.conntrack.is_on {
-        return Vec::new();
-    }
-    vec![
-        switch.actor("conntrack", async |switch, _, life| run(switch, life).await),
-        switch.actor("peers", async |switch, _, life| peers::run(switch, life).await),
-    ]
+/// `None` without a firewall.
+pub(crate) fn child(switch: &Rc<Switch>) -> Option<Child> {
+    switch.conntrack.is_on.then(|| switch.actor("conntrack", async |switch, _, life| run(switch, life).await))
 }
 
 /// Zones are swept side by side, so that one with very many connections delays only its own ports.
@@ -160,15 +147,9 @@ async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
             }
             () = conntrack.changed.notified() => {}
             port = pushed.recv() => {
-                let more = std::iter::from_fn(|| match pushed.try_recv() {
-                    Err(TryRecvError::Lagged(count)) => Some(Err(RecvError::Lagged(count))),
-                    port => port.ok().map(Ok),
-                });
-                for port in std::iter::once(port).chain(more) {
-                    match port {
-                        Ok(port) => conntrack.zones.borrow_mut().hear(&port),
-                        Err(_) => conntrack.missed_pushes.notify_one(),
-                    }
+                let more = std::iter::from_fn(|| pushed.try_recv().ok());
+                for port in port.into_iter().chain(more) {
+                    conntrack.zones.borrow_mut().hear(&port);
                 }
             }
             () = change_of(Some(&mut progress)), if has_work => {}
@@ -208,7 +189,7 @@ async fn forget(switch: &Switch, sweep: Arc<Sweep>) -> Result<()> {
 }
 
 /// Removes the records of who had which address, which a stock agent would not keep up to date.
-pub(super) async fn release(settings: &Settings, ovsdb: &Ovsdb) -> Result<()> {
+pub(super) async fn release(ovsdb: &Ovsdb) -> Result<()> {
     let mut change = Transaction::new();
     ovsdb.read(|replica| {
         for row in replica.ports.iter().filter(|row| row.external_ids.contains_key(RECORD)) {
@@ -216,5 +197,5 @@ pub(super) async fn release(settings: &Settings, ovsdb: &Ovsdb) -> Result<()> {
         }
     });
     ovsdb.commit(change).await?;
-    files::remove(&settings.common.state_path.join(peers::FILE))
+    Ok(())
 }

@@ -3,7 +3,7 @@
 //! OpenFlow can remove a whole zone. Removing less takes Open vSwitch 3.1, and even there spares ICMP and knows no
 //! prefixes, so single connections go through the control socket.
 
-use std::{collections::BTreeSet, net::IpAddr, path::Path, sync::Arc};
+use std::{net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use isospin_ovs::{Ct, CtFilter, Error, Zone, appctl};
@@ -40,16 +40,6 @@ pub(super) async fn forget(switch: &Switch, sweep: Arc<Sweep>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The zone and the first packet's destination of every connection.
-pub(super) async fn destinations(switch: &Switch) -> Result<BTreeSet<(u16, IpAddr)>> {
-    let dump = appctl(&switch.control_socket().await?, "dpctl/dump-conntrack", &[DATAPATH], switch.timeouts()).await?;
-    let destination = |line: &str| -> Option<(u16, IpAddr)> {
-        let zone = line.split(',').find_map(|field| field.strip_prefix("zone="))?;
-        Some((zone.parse().ok()?, read(line)?.1))
-    };
-    files::blocking(move || Ok(dump.lines().filter_map(destination).collect())).await
 }
 
 async fn remove(switch: &Switch, socket: &Path, zone: &str, tuple: &str) -> Result<()> {

@@ -40,8 +40,11 @@ impl Extension for Qos {
         let kbps = qos::guarantee(rules).filter(|_| network.segment.physical_network().is_some());
         self.guarantee(known.port.id, kbps.map(|kbps| Guarantee { ofport, kbps }));
         let wanted = qos::port(ofport, rules, kbps.is_some());
-        plan.wanted.flows.extend(wanted.flows);
-        plan.wanted.meters.extend(wanted.meters);
+        let allowances = (plan.filtered && qos::limits_ingress(&wanted.meters)).then(|| qos::allowances(ofport));
+        for set in [wanted].into_iter().chain(allowances) {
+            plan.wanted.flows.extend(set.flows);
+            plan.wanted.meters.extend(set.meters);
+        }
     }
 
     fn release(&self, _: &Switch, port: PortId) {

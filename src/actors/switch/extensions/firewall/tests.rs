@@ -92,6 +92,7 @@ impl Bridge {
         let vlan = LocalVlan::new(7).unwrap();
         let flat = Segment::Flat { physical_network: "physnet".to_owned() };
         flows.extend(integration::base(false));
+        flows.extend(firewall::network(vlan, &["10.0.0.0/24", "fd00::/64"].map(|cidr| cidr.parse().unwrap()), None));
         flows.extend(integration::network(vlan, &flat, Some(OfPort(UPLINK)), Default::default()));
         for host in [1, 2] {
             let (ofport, home) = (OfPort(host), Some(mac(host)));
