@@ -66,6 +66,12 @@ fn outdated_endpoints_and_neighbours_are_not_repeated(lab: &Lab, pair: &Pair, op
         json!({"payload": {"router_id": pair.network.id(), "arp_table": entry}})
     };
     let (own, other) = (&pair.a.port()["mac_address"], &pair.b.port()["mac_address"]);
+    lab.api().update(pair.a.port(), json!({"allowed_address_pairs": [{"ip_address": pair.b.ip()}]}))?;
+    let shared = |mac: &Value| {
+        let mut cast = neighbour(mac);
+        cast["payload"]["arp_table"]["ip_address"] = json!(pair.b.ip());
+        cast
+    };
     let outdated = [
         ("tunnel_delete", tunnel("198.18.1.11")),
         ("tunnel_update", tunnel("198.18.1.99")),
@@ -76,6 +82,8 @@ fn outdated_endpoints_and_neighbours_are_not_repeated(lab: &Lab, pair: &Pair, op
         ("tunnel_update", tunnel("198.18.1.11")),
         ("tunnel_delete", tunnel("198.18.1.99")),
         ("add_arp_entry", neighbour(own)),
+        ("add_arp_entry", shared(own)),
+        ("add_arp_entry", shared(other)),
     ];
     let rows = outdated.iter().chain(&still_true).map(|(method, args)| {
         let target = json!({"fanout": {"topic": RULES}});

@@ -18,7 +18,7 @@ use crate::{
     },
     server::{
         Context, Result, notify,
-        records::{Port, Subnet},
+        records::{Port, Subnet, address_number},
     },
 };
 
@@ -43,36 +43,36 @@ fn entries(cx: &Context, port: Option<&Port>) -> Result<Entries> {
     Ok(entries)
 }
 
+/// The ids of the ports that have the address as a fixed IP or as a pair.
+fn listers(cx: &Context, subnet: SubnetId, address: IpAddr) -> Result<Vec<String>> {
+    let Some(network) = cx.shared::<Subnet>(subnet)?.map(|subnet| subnet.network_id) else { return Ok(Vec::new()) };
+    let mut ids = cx.find_ids::<Port>("pair", [Port::pair_key(network, address)])?;
+    ids.extend(cx.holder(Port::address_space(subnet), address_number(address))?);
+    Ok(ids)
+}
+
 /// The entries that ports still have for addresses that `gone` names as pairs.
 fn survivors(cx: &Context, changes: &[Change<Port>], gone: &Entries) -> Result<Entries> {
-    let addresses: BTreeSet<_> = gone.iter().map(|entry| entry.1).collect();
-    let lists_one = |port: &Port| {
-        let mut pairs = port.allowed_address_pairs.iter().filter_map(|pair| single_address(&pair.ip_address));
-        pairs.any(|address| addresses.contains(&address))
-    };
-    let listers = changes.iter().filter_map(|change| change.before.as_ref()).filter(|port| lists_one(port));
+    let pairs = changes.iter().filter_map(|change| change.before.as_ref()).flat_map(|port| &port.allowed_address_pairs);
+    let paired: BTreeSet<_> = pairs.filter_map(|pair| single_address(&pair.ip_address)).collect();
+    let places: BTreeSet<_> = gone.iter().filter(|it| paired.contains(&it.1)).map(|it| (it.0, it.1)).collect();
+    let mut ids = BTreeSet::new();
+    for &(subnet, address) in &places {
+        ids.extend(listers(cx, subnet, address)?);
+    }
     let mut survivors = Entries::new();
-    for network in listers.map(|port| port.network_id).collect::<BTreeSet<_>>() {
-        for port in cx.find::<Port>("network_id", network)? {
-            if lists_one(&port) || port.fixed_ips.iter().any(|ip| addresses.contains(&ip.ip_address)) {
-                survivors.extend(entries(cx, Some(&port))?.into_iter().filter(|entry| addresses.contains(&entry.1)));
-            }
-        }
+    for port in cx.get_many::<Port>(ids)? {
+        survivors.extend(entries(cx, Some(&port))?.into_iter().filter(|it| places.contains(&(it.0, it.1))));
     }
     Ok(survivors)
 }
 
 /// The MACs that the address has now. The ports that give them cannot change before this transaction ends.
 pub(crate) fn macs_at(cx: &Context, subnet: SubnetId, address: IpAddr) -> Result<BTreeSet<Mac>> {
-    let Some(network) = cx.get::<Subnet>(subnet)?.map(|subnet| subnet.network_id) else { return Ok(BTreeSet::new()) };
-    let macs_of = |port: Option<&Port>| -> Result<Vec<Mac>> {
-        Ok(entries(cx, port)?.into_iter().filter(|it| (it.0, it.1) == (subnet, address)).map(|it| it.2).collect())
-    };
     let mut macs = BTreeSet::new();
-    for port in cx.find::<Port>("network_id", network)? {
-        if !macs_of(Some(&port))?.is_empty() {
-            macs.extend(macs_of(cx.lock_shared::<Port>(port.id)?.as_ref())?);
-        }
+    for id in listers(cx, subnet, address)? {
+        let entries = entries(cx, cx.lock_shared::<Port>(id)?.as_ref())?;
+        macs.extend(entries.into_iter().filter(|it| (it.0, it.1) == (subnet, address)).map(|it| it.2));
     }
     Ok(macs)
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Amount, Meta, Network, QosPolicy, SecurityGroup, Subnet, key_if_set, records};
 use crate::{
-    msgs::owners,
+    msgs::{l3::single_address, owners},
     server::ml2::{Binding, Blocks, Copies, PortStatus},
 };
 
@@ -113,6 +113,11 @@ impl Port {
     pub fn address_space(subnet: SubnetId) -> String {
         format!("ip:{subnet}")
     }
+
+    /// The value of the key `pair`, which a port has for each allowed pair that is a single address.
+    pub fn pair_key(network: NetworkId, address: IpAddr) -> String {
+        format!("{network}/{address}")
+    }
 }
 
 pub(crate) fn address_number(address: IpAddr) -> u128 {
@@ -124,7 +129,7 @@ pub(crate) fn address_number(address: IpAddr) -> u128 {
 
 impl Document for Port {
     const KIND: &'static str = "port";
-    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex, Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()
@@ -155,6 +160,9 @@ impl Document for Port {
             }
             index.claim(Self::address_space(ip.subnet_id), address_number(ip.ip_address));
             index.refer::<Subnet>(ip.subnet_id);
+        }
+        for address in self.allowed_address_pairs.iter().filter_map(|pair| single_address(&pair.ip_address)) {
+            index.key("pair", Self::pair_key(self.network_id, address));
         }
         for group in &self.security_groups {
             index.key("security_groups", group);
