@@ -63,6 +63,8 @@ pub(crate) struct RouterInfo {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Neighbour {
     pub id: PortId,
+    #[serde(default)]
+    pub revision_number: u64,
     pub mac_address: Mac,
     pub device_owner: String,
     pub fixed_ips: Vec<FixedIp>,

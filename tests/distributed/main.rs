@@ -1,5 +1,8 @@
 //! Distributed routers, with real packets across three nodes.
 
+mod news;
+#[path = "../broker/operator.rs"]
+pub mod operator;
 mod pairs;
 pub mod scene;
 #[path = "../routers/site.rs"]
@@ -15,5 +18,6 @@ fn routing_and_floating_ips_outlive_the_network_node_and_snat_returns_with_it() 
     scene.translates()?;
     unheard::what_is_routed_to_an_unknown_address_reaches_no_open_port(&scene)?;
     pairs::the_routers_copies_follow_the_holder(&scene.site)?;
+    news::a_router_follows_notifications_while_a_pull_hangs(&scene)?;
     scene.outlives_the_network_node()
 }

@@ -34,6 +34,8 @@ pub(crate) struct Policy {
     pub(crate) tables: BTreeMap<u32, Routes>,
     /// Permanent entries, by device. Devices that are not listed keep whatever they have.
     pub(crate) neighbours: BTreeMap<String, Arc<BTreeMap<IpAddr, Mac>>>,
+    /// Devices of which only some entries are known. They lose no others than these.
+    pub(crate) withdrawn: BTreeMap<String, BTreeSet<IpAddr>>,
     /// Those of the entries that may have any of several MAC addresses, as guests hand the address over.
     pub(crate) shared: BTreeMap<String, BTreeMap<IpAddr, BTreeSet<Mac>>>,
     /// By device, the address pairs that are prefixes. Their addresses get entries only as they are needed.
@@ -62,7 +64,11 @@ impl Policy {
         for (device, wanted) in &self.neighbours {
             let Some(link) = found.links.get(device) else { continue };
             let entries = there.neighbours.get(device);
-            let stale = entries.into_iter().flat_map(|all| all.keys()).filter(|address| !wanted.contains_key(address));
+            let withdrawn = self.withdrawn.get(device);
+            let is_stale = |address: &IpAddr| {
+                !wanted.contains_key(address) && withdrawn.is_none_or(|withdrawn| withdrawn.contains(address))
+            };
+            let stale = entries.into_iter().flat_map(|all| all.keys()).filter(|address| is_stale(address));
             differences.extend(stale.map(|address| Difference::StaleNeighbour(link, *address)));
             let is_right = |address: &IpAddr, mac: &Mac| {
                 let sharers = self.shared.get(device).and_then(|shared| shared.get(address));

@@ -162,11 +162,16 @@ pub(super) fn local(
 }
 
 /// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router. Until the
-/// server has said who is on the device's subnets, its entries stay as they are.
+/// server has said who is on the device's subnets, its entries follow notifications and otherwise stay as they are.
 fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, policy: &mut Policy) {
-    let subnets: Option<Vec<_>> = leg.port.fixed_ips.iter().map(|own| neighbours.get(&own.subnet_id)).collect();
-    let Some(subnets) = subnets else { return };
+    let subnets: Vec<_> = leg.port.fixed_ips.iter().filter_map(|own| neighbours.get(&own.subnet_id)).collect();
     let (device, mut entries) = (&leg.device, BTreeMap::new());
+    if subnets.len() < leg.port.fixed_ips.len() || !subnets.iter().all(|listings| listings.is_pulled()) {
+        if subnets.is_empty() {
+            return;
+        }
+        policy.withdrawn.insert(device.name.clone(), subnets.iter().flat_map(|it| it.withdrawn()).collect());
+    }
     let overlaps = |prefix: &IpNet| device.addresses.iter().any(|own| own.contains(prefix) || prefix.contains(own));
     let prefixes = subnets.iter().flat_map(|listings| listings.prefixes()).filter(|(prefix, _)| overlaps(prefix));
     policy.prefixes.insert(device.name.clone(), prefixes.collect());

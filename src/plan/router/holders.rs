@@ -16,6 +16,8 @@ pub(crate) struct Holders {
     /// Addresses that their port has lost. Its guest may go on sending for a moment, so they are released once more,
     /// when the next port gets them or at [`Self::drop_vacated`].
     vacated: BTreeSet<Ipv4Addr>,
+    /// The port that an address was taken from. A push that gives it back may only be late.
+    former: BTreeMap<Ipv4Addr, PortId>,
     /// Addresses that have left a port, and whose connections have yet to be forgotten.
     pub(crate) released: BTreeSet<Ipv4Addr>,
     pub(crate) is_unsaved: bool,
@@ -35,24 +37,33 @@ impl Holders {
 
     pub(crate) fn assign(&mut self, address: Ipv4Addr, port: PortId) {
         self.vacated.remove(&address);
-        if self.ports.get(&address) != Some(&port) {
+        let holder = self.ports.get(&address).copied();
+        if holder != Some(port) {
             self.release(address);
+            self.former.extend(holder.map(|holder| (address, holder)));
             self.ports.insert(address, port);
             self.addresses.entry(port).or_default().insert(address);
             self.is_unsaved = true;
         }
     }
 
-    /// Gives the port these addresses and no others.
-    pub(crate) fn set(&mut self, port: PortId, addresses: &BTreeSet<Ipv4Addr>) {
+    /// Gives the port these addresses and no others, as a push says. It does not get back one that its successor still
+    /// has: then the answer is false, and only a pull can tell.
+    pub(crate) fn set(&mut self, port: PortId, addresses: &BTreeSet<Ipv4Addr>) -> bool {
         for address in self.addresses.get(&port).map(|held| held - addresses).unwrap_or_default() {
             if self.vacated.insert(address) {
                 self.released.insert(address);
             }
         }
+        let mut is_believed = true;
         for address in addresses {
-            self.assign(*address, port);
+            if self.former.get(address) == Some(&port) && !self.vacated.contains(address) {
+                is_believed = false;
+            } else {
+                self.assign(*address, port);
+            }
         }
+        is_believed
     }
 
     pub(crate) fn has_vacated(&self) -> bool {
@@ -67,6 +78,7 @@ impl Holders {
 
     fn release(&mut self, address: Ipv4Addr) {
         let Some(port) = self.ports.remove(&address) else { return };
+        self.former.remove(&address);
         let held = self.addresses.entry(port).or_default();
         held.remove(&address);
         if held.is_empty() {
@@ -103,5 +115,20 @@ mod tests {
         holders.drop_vacated();
         assert_eq!(holders.released, [c].into());
         assert_eq!(holders.to_string(), format!("{a} {old}\n{b} {new}\n"));
+    }
+
+    #[test]
+    fn a_late_push_does_not_take_an_address_from_its_new_holder() {
+        let (address, old, new) = (Ipv4Addr::new(10, 0, 0, 1), PortId::random(), PortId::random());
+        let mut holders = Holders::default();
+        assert!(holders.set(old, &[address].into()) && holders.set(new, &[address].into()));
+        holders.released.clear();
+        assert!(!holders.set(old, &[address].into()));
+        holders.set(old, &[].into());
+        assert!(holders.released.is_empty() && !holders.has_vacated());
+
+        holders.set(new, &[].into());
+        assert!(holders.set(old, &[address].into()), "it may return once it is free");
+        assert_eq!(holders.to_string(), format!("{address} {old}\n"));
     }
 }

@@ -1,5 +1,7 @@
 //! Who may hold each address on a distributed router's subnets.
 
+pub(crate) mod revisions;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -20,7 +22,7 @@ const NOT_NEIGHBOURS: [&str; 5] = [
     "neutron:LOADBALANCERV2",
 ];
 
-/// By subnet. One that is absent has not been pulled yet.
+/// By subnet. Of one that is absent nothing is known yet.
 pub(crate) type Neighbours = BTreeMap<SubnetId, Arc<Listings>>;
 
 /// How a port lists an address. Until a guest is heard to hold it, the last kind is the best guess.
@@ -39,6 +41,8 @@ pub(crate) struct Listings {
     addresses: BTreeMap<(IpAddr, Mac), Listing>,
     /// Only of the ports that have any.
     prefixes: BTreeMap<PortId, Prefixes>,
+    /// Until the subnet is pulled, the addresses that notifications have withdrawn. Any other may have a holder.
+    withdrawn: Option<BTreeSet<IpAddr>>,
 }
 
 /// Address pairs of more than one address.
@@ -63,7 +67,20 @@ impl Listings {
                 }
             }
         }
-        Self { addresses: listings, prefixes }
+        Self { addresses: listings, prefixes, withdrawn: None }
+    }
+
+    /// For what notifications say of a subnet whose ports the server has not listed, and perhaps never will.
+    pub(crate) fn unpulled() -> Self {
+        Self { withdrawn: Some(BTreeSet::new()), ..Self::default() }
+    }
+
+    pub(crate) fn is_pulled(&self) -> bool {
+        self.withdrawn.is_none()
+    }
+
+    pub(super) fn withdrawn(&self) -> impl Iterator<Item = IpAddr> {
+        self.withdrawn.iter().flatten().copied()
     }
 
     /// Says whether that changes anything. Listings that are shared are copied only if it does.
@@ -107,6 +124,9 @@ impl Listings {
 
     pub(crate) fn remove(&mut self, address: IpAddr, mac: Mac) {
         self.addresses.remove(&(address, mac));
+        if let Some(withdrawn) = &mut self.withdrawn {
+            withdrawn.insert(address);
+        }
     }
 
     /// Each address with its likeliest holder, and with all who list it if they are several.
