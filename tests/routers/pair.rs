@@ -75,10 +75,16 @@ impl Pair {
         let set_ha_port =
             |state| self.namespace(node).sh(format!("ip link set $(ip -o link | grep -o 'ha-[^:@]*') {state}"));
         let gateway = self.site.gateway_ip()?;
-        self.set_wires(node, "up")?;
+        // The agent would raise the port at once, and keepalived's wait for a peer would begin with the wires down.
+        node.role(Role::L3).freeze()?;
         set_ha_port("down")?;
         eventually("it stands down", || Ok(!self.has(node, gateway)?))?;
-        set_ha_port("up").map(drop)
+        // Not before, or one advertisement from the higher address would depose the other leader.
+        self.set_wires(node, "up")?;
+        let peer = if node.name() == self.site.lab.node(1).name() { "198.18.1.12" } else { "198.18.1.11" };
+        eventually("the tunnel's ends reach each other", || node.sh(format!("ping -c1 -W1 {peer}")).map(|_| true))?;
+        set_ha_port("up")?;
+        node.role(Role::L3).thaw()
     }
 
     fn set_wires(&self, node: &Host, state: &str) -> Result<()> {
