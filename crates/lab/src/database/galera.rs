@@ -9,21 +9,16 @@ use crate::{Host, Lab, namespace::require, process::Definition, spec::controller
 
 pub(super) const NODES: usize = 3;
 const PROVIDER: &str = "/usr/lib/galera/libgalera_smm.so";
-/// Nodes that start from the same position need no copy of each other's files.
-const FIRST_STATE: &str = "version: 2.1\nuuid: 69736f73-7069-4e00-8000-000000000001\nseqno: 0\nsafe_to_bootstrap: 1\n";
 
 pub(super) fn start(lab: &Lab) -> Result<()> {
     require(&[("mariadbd", "mariadb-server"), ("rsync", "rsync")])?;
     ensure!(fs::exists(PROVIDER)?, "the lab needs {PROVIDER}: apt-get install galera-4");
-    let (first, template) = (lab.ctl(), lab.ctl().path("lib/database"));
-    let data = format!("--datadir={template}");
+    let (first, files) = (lab.ctl(), lab.ctl().path("lib/database"));
+    let data = format!("--datadir={files}");
     let install = ["mariadb-install-db", "--no-defaults", "--user=root", &data, "--innodb-log-file-size=16M"];
     first.run(&[&install[..], &["--skip-test-db"]].concat())?;
-    fs::write(format!("{template}/grastate.dat"), FIRST_STATE)?;
-    for host in lab.galera_nodes().skip(1) {
-        host.run(&["cp", "-a", &template, &host.path("lib/database")])?;
-    }
-    fs::write(format!("{template}/bootstrap"), "")?;
+    // The first node founds the cluster, and the others get a copy of its files when they join.
+    fs::write(format!("{files}/bootstrap"), "")?;
     let members = Vec::from_iter(lab.galera_nodes().map(|host| host.management_ip().to_string())).join(",");
     lab.galera_nodes().try_for_each(|host| start_node(host, &members))
 }
@@ -32,6 +27,7 @@ pub(super) fn start(lab: &Lab) -> Result<()> {
 fn start_node(host: &Host, members: &str) -> Result<()> {
     let (data, address) = (host.path("lib/database"), host.management_ip());
     host.sh("install -d -o nobody /run/mariadb; ln -s mariadb/socket /run/mariadb.sock")?;
+    fs::create_dir_all(&data)?;
     host.run(&["chown", "-R", "nobody:nogroup", &data])?;
     let command = [
         "sh",
@@ -67,7 +63,9 @@ impl Lab {
 
     /// Waits until a node is part of the primary component and has caught up.
     pub fn wait_galera_node(&self, host: &Host) -> Result<()> {
-        host.process("database").wait_until("is synced", || self.is_synced(host))
+        // A node that has just been thawed still takes itself for synced, until it has asked the others.
+        let catch_up = || self.sql_on(host, "", "SET wsrep_sync_wait = 1; BEGIN; COMMIT");
+        host.process("database").wait_until("is synced", || catch_up().and_then(|_| self.is_synced(host)))
     }
 
     /// A frozen node counts as not synced after 2 s.
