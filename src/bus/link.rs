@@ -81,6 +81,11 @@ pub(crate) trait Link: fmt::Display + Send + Sync {
         async { false }.boxed()
     }
 
+    /// Whether any connection consumes the target's queue.
+    fn has_listener<'a>(&'a self, _: &'a Target) -> BoxFuture<'a, Result<bool, LinkError>> {
+        async { Ok(false) }.boxed()
+    }
+
     /// Declares and consumes a queue per target, for a listener that handles `workers` messages at once.
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>>;
 

@@ -10,6 +10,7 @@ mod memory;
 mod parts;
 mod rabbit;
 mod reply;
+mod rival;
 mod serve;
 mod session;
 mod workers;

@@ -118,17 +118,28 @@ pub(crate) fn listener_uid(address: &Path) -> Option<u32> {
     Some(getsockopt(&socket, PeerCredentials).ok()?.uid())
 }
 
+/// Whether this process shares the host's network from a PID namespace of its own, where it sees no stock agent.
+pub(crate) fn is_in_container() -> bool {
+    const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    let inode = |path: &str| fs::metadata(path).ok().map(|found| found.ino());
+    inode("/proc/self/ns/pid") != Some(FIRST_PID_NAMESPACE) && inode("/proc/1/ns/net") == inode("/proc/self/ns/net")
+}
+
 fn find_stock(program: &str, accounts: &BTreeSet<u32>) -> Option<String> {
     let link = |pid: &str, name: &str| fs::read_link(format!("/proc/{pid}/{name}")).ok();
     let here = link("self", "ns/net");
     files::names_in(Path::new("/proc")).into_iter().find(|pid| {
-        // Stock agents retitle themselves, so the words may be separated by spaces.
         let command = files::salvage(Path::new(&format!("/proc/{pid}/cmdline")));
-        command.split(['\0', ' ']).take(2).any(|word| Path::new(word).ends_with(program))
+        is_title_of(program, &command)
             && link(pid, "exe").is_some_and(|exe| exe.to_string_lossy().contains("python"))
             && link(pid, "ns/net") == here
             && real_uid(pid).is_some_and(|uid| accounts.contains(&uid))
     })
+}
+
+/// Stock agents retitle themselves, so the words may be separated by spaces, and the name followed by a colon.
+fn is_title_of(program: &str, command: &str) -> bool {
+    command.split(['\0', ' ']).take(2).any(|word| Path::new(word.trim_end_matches(':')).ends_with(program))
 }
 
 fn real_uid(pid: &str) -> Option<u32> {

@@ -12,12 +12,15 @@ use crate::{
         namespace::pull,
         rpc::Heartbeat,
     },
-    msgs::inspect::{Explain, Verify},
+    msgs::{
+        inspect::{Explain, Verify},
+        topics,
+    },
     settings::Role,
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
-    let bus = role.transport.agent_bus("dhcp");
+    let bus = role.bus_on(Role::Dhcp, topics::DHCP_AGENT);
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
     let state = watch::Sender::new(None);
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());

@@ -14,13 +14,14 @@ use crate::{
     },
     msgs::{
         inspect::{Explain, Verify},
+        topics,
         trace::Arrival,
     },
     settings::Role,
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
-    let bus = role.transport.agent_bus("l3");
+    let bus = role.bus_on(Role::L3, topics::L3_AGENT);
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
     let state = watch::Sender::new(None);
     let heartbeat = Heartbeat::new(&bus, &role.settings, state.subscribe());

@@ -6,12 +6,13 @@ use anyhow::{Result, bail};
 
 use crate::{
     actors::control::Desk,
-    bus::Transport,
+    bus::{Bus, Transport},
     host::{
         daemon::{Daemons, Detached, Transient},
+        lock,
         systemd::Systemd,
     },
-    settings::{DaemonBackend, Settings},
+    settings::{DaemonBackend, Role, Settings},
 };
 
 pub(crate) struct RoleContext {
@@ -40,5 +41,15 @@ impl RoleContext {
             daemons,
             systemd,
         })
+    }
+
+    /// The bus of an agent that listens to `topic` for this host.
+    pub(super) fn bus_on(&self, role: Role, topic: &str) -> Bus {
+        // Elsewhere a stock agent's process can be seen, and a connection from before a power cut would delay the start.
+        if lock::is_in_container() {
+            self.transport.yielding_to(role.stock_program(), topic).agent_bus(role.as_str())
+        } else {
+            self.transport.agent_bus(role.as_str())
+        }
     }
 }

@@ -102,10 +102,10 @@ impl RabbitLink {
         if matches!(route, Route::Cast(_)) { &self.casts } else { &self.calls }
     }
 
-    async fn ready_messages(&self, target: &Target) -> lapin::Result<u32> {
+    async fn look_at(&self, target: &Target) -> lapin::Result<lapin::Queue> {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let channel = self.connection.create_channel().await?;
-        Ok(channel.queue_declare(target.to_string().into(), passive, FieldTable::default()).await?.message_count())
+        channel.queue_declare(target.to_string().into(), passive, FieldTable::default()).await
     }
 
     async fn say_goodbye(&self) -> lapin::Result<()> {
@@ -138,7 +138,17 @@ impl Link for RabbitLink {
     }
 
     fn is_drained<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, bool> {
-        self.ready_messages(target).map(|ready| matches!(ready, Ok(0))).boxed()
+        self.look_at(target).map(|queue| queue.is_ok_and(|queue| queue.message_count() == 0)).boxed()
+    }
+
+    fn has_listener<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<bool, LinkError>> {
+        let judge = move |queue: lapin::Result<lapin::Queue>| match queue {
+            Ok(queue) => Ok(queue.consumer_count() > 0),
+            // There is no such queue, or it is on a node that is down.
+            Err(_) if self.connection.status().connected() => Ok(false),
+            Err(error) => Err(LinkError::from(error)),
+        };
+        self.look_at(target).map(judge).boxed()
     }
 
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>> {
