@@ -16,6 +16,9 @@ pub(super) struct Health {
     /// Pass a daemon that answers, even while it waits for Open vSwitch, the broker or the database
     #[arg(long)]
     live: bool,
+    /// Print a line of JSON for each daemon
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     daemons: Daemons,
 }
@@ -24,9 +27,13 @@ impl Health {
     pub(super) fn run(self) -> Result<ExitCode> {
         let mut healthy = true;
         for reply in self.daemons.send::<Condition>(&Request::Health)? {
-            let Condition { program, can_serve, summary } = reply.outcome?;
-            writeln!(stdout(), "{program}: {summary}")?;
-            healthy &= can_serve || self.live;
+            let condition = reply.outcome?;
+            if self.json {
+                writeln!(stdout(), "{}", serde_json::to_string(&condition)?)?;
+            } else {
+                writeln!(stdout(), "{}: {}", condition.program, condition.summary)?;
+            }
+            healthy &= condition.can_serve || self.live;
         }
         Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
