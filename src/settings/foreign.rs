@@ -128,7 +128,7 @@ const HARMLESS: &[(&str, &str)] = &[
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* ovs.trunk_enabled oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",
     ),
-    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth ovs_driver.ovs_create_tap"),
+    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth"),
     ("it only serves as a $variable", "my_ip my_ipv6"),
 ];
 

@@ -131,6 +131,7 @@ options! {
         gre_id_ranges: Vec<RangeInclusive<u32>> = "", "first:last keys.", at("ml2_type_gre", "tunnel_id_ranges");
         geneve_vni_ranges: Vec<RangeInclusive<u32>> = "", "first:last VNIs.", at("ml2_type_geneve", "vni_ranges");
         geneve_header_size: u32 = "30", "Bytes set aside for Geneve.", at("ml2_type_geneve", "max_header_size");
+        ovs_create_tap: bool = "true", "Have Nova create a guest's tap before it starts the guest.", section("ovs_driver");
     }
 }
 

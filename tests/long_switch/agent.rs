@@ -2,7 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use isospin_lab::{Host, Lab, Resource, Result, Role, Value, eventually, json};
+use isospin_lab::{Host, Lab, Resource, Result, Role, eventually, json};
 
 use crate::support::*;
 
@@ -73,46 +73,6 @@ fn f12_churn_of_500_ports_leaves_no_flow() -> Result<()> {
         eventually("the flows to return to the baseline", || Ok(flows() == baseline))?;
     }
     assert_eq!(actor(node, "networks")?["children"].as_array().map_or(0, Vec::len), 0);
-    Ok(())
-}
-
-#[test]
-fn a_guest_that_migrates_with_novas_calls_is_reachable_again() -> Result<()> {
-    let lab = Lab::cloud(ISOSPIN, 3).role(Role::Dhcp, &[]).up()?;
-    let nova = lab.api().with_header("X-Roles", "admin,service");
-    for kind in ["vxlan", "vlan"] {
-        let network = network(&lab, kind)?;
-        let mut mover = guest(&lab, 1, &network, 11)?;
-        let peers = [1, 2, 3].map(|node| guest(&lab, node, &network, 20 + node as u8).unwrap());
-        peers.iter().try_for_each(|peer| peer.ping(mover.ip()))?;
-        let (port, name) = (mover.port().clone(), mover.interface());
-        let bindings = format!("{}/bindings", port.path());
-
-        nova.post(&bindings, json!({"binding": {"host": "node2"}}))?;
-        nova.update(&port, json!({"binding:profile": {"migrating_to": "node2"}}))?;
-        // The hypervisor plugs the target's port in while the guest still runs on the source.
-        let ids = format!("external_ids:iface-id={} 'external_ids:attached-mac=\"{}\"'", port.id(), port.mac());
-        let stand_in = format!("-- set Interface early type=internal {ids}");
-        lab.node(2).vsctl(format!("add-port br-int early {stand_in}"))?;
-        let wanted = lab.node(2).tag(&peers[1].interface())?;
-        eventually("the target to wire the port", || Ok(lab.node(2).tag("early")? == wanted))?;
-        peers.iter().try_for_each(|peer| peer.ping(mover.ip()))?;
-
-        lab.node(2).vsctl("del-port early")?;
-        mover.move_to(lab.node(2))?;
-        // What the source still has of the port is its agent's to delete.
-        lab.node(1).vsctl(format!("add-port br-int early {stand_in}"))?;
-        eventually("the source to wire it", || Ok(lab.node(1).tag("early")?.is_some_and(|tag| tag < 4095)))?;
-        nova.put(&format!("{bindings}/node2/activate"), Value::Null)?;
-        eventually("the source to delete its port", || Ok(!lab.node(1).vsctl("list-ports br-int")?.contains("early")))?;
-        nova.update(&port, json!({"binding:host_id": "node2", "binding:profile": {}}))?;
-        nova.request("DELETE", &format!("{bindings}/node1"), Value::Null)?.ok()?;
-
-        lab.api().wait_active(&port)?;
-        peers.iter().try_for_each(|peer| mover.ping(peer.ip()))?;
-        assert_eq!(lab.node(2).tag(&name)?, wanted);
-        lab.nodes().try_for_each(in_sync)?;
-    }
     Ok(())
 }
 

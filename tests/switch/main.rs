@@ -3,6 +3,7 @@
 mod balancing;
 mod bridges;
 mod mesh;
+mod migration;
 mod operators;
 mod ports;
 mod restarts;

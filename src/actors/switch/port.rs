@@ -1,5 +1,7 @@
 //! One plugged port: its flows, its tag and its status. A port without flows can neither send nor receive.
 
+mod arrival;
+
 use std::{
     cell::{Cell, RefCell},
     convert::Infallible,
@@ -192,11 +194,7 @@ impl Pass<'_> {
                 self.without_device("ovs-vswitchd to open it");
                 return Ok(());
             }
-            DeviceState::Broken(error) => {
-                switch.cache.report(port.id, DeviceStatus::Down);
-                self.without_device(error);
-                return Ok(());
-            }
+            DeviceState::Broken(error) => return self.await_device(error).await,
         };
         let (known, confirmed) = match switch.cache.port(port.id) {
             Lookup::Confirmed(known) => (known, true),
@@ -417,11 +415,14 @@ fn attachment(ofport: OfPort, network: &Network, known: &HostPort, filtered: boo
     // A fail-over moves the address before the binding follows, so it is where it was last heard from.
     let resident = matches!(known.placement, Placement::Here(_)) && !port.may_fail_over();
     let pairs = port.allowed_address_pairs.iter().map(|pair| pair.mac);
+    let macs = pairs.chain((!standby).then_some(port.mac));
+    // A guest that is migrating here runs on its old host until it has been heard on this one.
+    let arriving = matches!(known.placement, Placement::Arriving(_));
     Attachment {
         ofport,
         vlan: network.vlan,
         home: (resident || port.is_distributed()).then_some(port.mac),
-        roaming: pairs.chain((!standby).then_some(port.mac)).collect(),
+        roaming: if arriving { Vec::new() } else { macs.collect() },
         open: !port.port_security || port.device_owner.starts_with("network:"),
         filtered,
         metered,

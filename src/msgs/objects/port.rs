@@ -99,6 +99,11 @@ impl Port {
         active.segment.as_ref().map(|(_, segment)| segment)
     }
 
+    /// The hosts that its bindings name, some more than once.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &String> {
+        self.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]).flatten()
+    }
+
     /// Fixed addresses and allowed pairs.
     pub(crate) fn addresses(&self) -> Vec<Address> {
         let fixed = self.fixed_ips.iter().map(|&ip| Address { mac: self.mac, ip: ip.into() });
@@ -113,6 +118,8 @@ impl Port {
         };
         let ours = self.bindings.iter().filter(|binding| binding.host == host).max_by_key(|binding| binding.active);
         let active = self.bindings.iter().find(|binding| binding.active && !binding.host.is_empty());
+        // A stock server unbinds a migration's source for a moment whenever Nova changes its profile.
+        let source_segment = |ours: &Binding| segment(ours).or_else(|| self.bindings.iter().find_map(segment));
         let placed = match (ours, active) {
             (Some(ours), _) if ours.failed => Some(Placement::Failed),
             (Some(ours), _) if !ours.active => match active {
@@ -123,9 +130,10 @@ impl Port {
                 _ => segment(ours).or_else(|| segment(active?)).map(Placement::Arriving),
             },
             (Some(ours), _) if ours.migrating_to.as_deref().is_some_and(|target| target != host) => {
-                segment(ours).map(Placement::Leaving)
+                source_segment(ours).map(Placement::Leaving)
             }
-            (Some(ours), _) => segment(ours).map(Placement::Here),
+            (Some(ours), _) if self.is_distributed() => segment(ours).map(Placement::Here),
+            (Some(ours), _) => source_segment(ours).map(Placement::Here),
             (None, Some(active)) if active.migrating_to.as_deref() == Some(host) => {
                 segment(active).map(Placement::Arriving)
             }

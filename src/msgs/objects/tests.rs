@@ -65,6 +65,12 @@ fn a_migration_is_seen_from_both_ends() {
     });
     assert_eq!(port.placement("node1", None), Placement::Arriving(vxlan(9)));
     assert_eq!(port.placement("node2", None), Placement::Here(vxlan(321)));
+
+    let mut being_rebound = port;
+    being_rebound.bindings[0].segment = None;
+    assert_eq!(being_rebound.placement("node2", None), Placement::Here(vxlan(9)));
+    being_rebound.bindings[0].migrating_to = Some("node1".into());
+    assert_eq!(being_rebound.placement("node2", None), Placement::Leaving(vxlan(9)));
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! l2population cannot be pulled. Entries come from the switch, the disk and the server's casts, and go when a cast
 //! removes them or a pull of the network's ports disproves them.
 
+mod migrations;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -11,6 +13,7 @@ use std::{
 use isospin_model::{Mac, NetworkId, PortId, TunnelType};
 use serde::{Deserialize, Serialize};
 
+use self::migrations::Migration;
 use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Tick, Ticket};
 use crate::msgs::l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint};
 
@@ -31,6 +34,8 @@ pub(super) struct Table {
     /// The keys of the entries that a pushed port contradicts, which are not used.
     pub masked_macs: BTreeSet<Mac>,
     pub masked_ips: BTreeSet<IpAddr>,
+    /// Each with when it was last heard of.
+    migrations: BTreeMap<PortId, (Migration, Tick)>,
     seeded: bool,
 }
 
@@ -119,10 +124,11 @@ impl Overlay {
 impl HostState {
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
         let Some(table) = self.overlay.tables.get(&network) else { return Forwarding::default() };
-        let unicast = table.unicast.iter().filter(|(mac, _)| !table.masked_macs.contains(mac));
+        let moving = self.overlay.moving_macs(table);
+        let unicast = table.unicast.iter().filter(|(mac, _)| !table.masked_macs.contains(mac) && !moving.contains(mac));
         let arp = table.arp.iter().filter(|(ip, _)| !table.masked_ips.contains(ip));
         Forwarding {
-            flood: table.flood.keys().copied().collect(),
+            flood: table.flood.keys().copied().chain(self.overlay.migration_endpoints(table)).collect(),
             unicast: unicast.map(|(&mac, &(remote, _))| (mac, remote)).collect(),
             arp: arp.map(|(&ip, &(mac, _))| (ip, mac)).collect(),
         }

@@ -8,10 +8,7 @@ use std::{
 use isospin_model::{Mac, NetworkId, PortId};
 
 use super::{Ask, HostState, Key, Knowledge, Query, Received, Tick};
-use crate::msgs::{
-    objects::{Binding, Port},
-    resources::ResourceType,
-};
+use crate::msgs::objects::{Binding, Port};
 
 /// The keys of a table's entries that no port leaves room for.
 #[derive(Default)]
@@ -33,16 +30,12 @@ impl<'a> Hosts<'a> {
     fn of(ports: impl IntoIterator<Item = &'a Port>) -> Self {
         let mut hosts = Self::default();
         for port in ports {
-            hosts.named.extend(hosts_of(port));
+            hosts.named.extend(port.hosts());
             hosts.any |= port.is_replicated();
             hosts.has_ports = true;
         }
         hosts
     }
-}
-
-fn hosts_of(port: &Port) -> impl Iterator<Item = &String> {
-    port.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]).flatten()
 }
 
 /// The network's ports that may be wired; nothing if a port cannot be read.
@@ -105,18 +98,14 @@ impl HostState {
         let keeps_entries = |port: &&Port| {
             table.unicast.contains_key(&port.mac)
                 || answered.contains(&port.mac)
-                || hosts_of(port).any(|host| unproven.contains(&Some(host)))
+                || port.hosts().any(|host| unproven.contains(&Some(host)))
                 || (!unproven.is_empty() && (port.is_replicated() || unproven.contains(&None)))
         };
         let doubted = Vec::from_iter(inactive.into_iter().filter(keeps_entries));
         self.overlay.doubted.retain(|_, its| *its != network);
         for port in doubted {
             self.overlay.doubted.insert(port.id, network);
-            let id = (ResourceType::Port, port.id.0);
-            let held = self.held.get(&id).filter(|held| held.arrived > started);
-            let is_overtaken = held.is_some_and(|held| held.item.revision() > port.revision);
-            let is_deleted = self.past.is_deleted(id) && !self.past.was_deleted_before(id, started);
-            if is_overtaken || is_deleted || self.past.outdates(id, port.revision, started) {
+            if self.is_overtaken(port, started) {
                 self.reconsider(port.id);
             }
         }

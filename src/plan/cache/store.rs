@@ -32,6 +32,7 @@ impl HostState {
             self.reconsider(port.id);
             if is_news {
                 self.mask_contradicted(&port);
+                self.follow_migration(&port);
                 self.check_reuse(&port);
             }
         }
@@ -46,6 +47,7 @@ impl HostState {
         }
         if kind == ResourceType::Port {
             self.reconsider(PortId(id));
+            self.forget_migration(PortId(id));
         }
         // No deletion is pushed for the group's rules, nor for those that name it as their remote.
         if kind == ResourceType::SecurityGroup {
@@ -63,8 +65,12 @@ impl HostState {
             if started > self.restored && self.was_rolled_back(item, started) {
                 self.forget_revisions();
             }
-            if started > self.restored && ask != Ask::NetworkPorts {
-                self.offer(item.clone(), Source::Pull { started });
+            if started > self.restored
+                && ask != Ask::NetworkPorts
+                && self.offer(item.clone(), Source::Pull { started })
+                && let Some(port) = item.as_port()
+            {
+                self.follow_migration(port);
             }
         }
     }
@@ -75,6 +81,7 @@ impl HostState {
         for query in ticket.queries().filter(|_| ticket.started > self.restored).collect::<Vec<_>>() {
             if query.0 == Ask::NetworkPorts {
                 self.disprove(NetworkId(query.1), ticket.started, answer);
+                self.follow_migrations(NetworkId(query.1), ticket.started, answer);
                 continue;
             }
             self.conclude(query, ticket.started, answer, |held| held.heard, Knowledge::Confirmed);

@@ -177,7 +177,13 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
     ];
     flows.extend(flood::port(port));
     if let Some(mac) = port.home {
-        flows.push(Flow::new(table::LEARN, 2, from_port().eth_src(mac), [Action::Resubmit(table::DESTINATION)]));
+        // Its broadcasts are learned from all the same, to replace what was learned while it was on another host.
+        flows.push(Flow::new(
+            table::LEARN,
+            2,
+            from_port().eth_src(mac).unicast(),
+            [Action::Resubmit(table::DESTINATION)],
+        ));
         flows.push(Flow::new(
             table::DESTINATION,
             4,

@@ -18,6 +18,7 @@ use crate::{
         records::{Network, Port},
         scheduling::pending::Task,
     },
+    settings::Settings,
 };
 
 pub(super) struct OpenVswitch;
@@ -38,7 +39,7 @@ impl MechanismDriver for OpenVswitch {
         };
         let segment = network.segments.iter().find(|candidate| agent.reaches(&candidate.segment));
         Ok(segment.map(|segment| {
-            let (vif_type, vif_details) = vif(&agent, port, binding, cx.settings.securitygroup.enable_security_group);
+            let (vif_type, vif_details) = vif(&agent, port, binding, cx.settings);
             Plug { segment: segment.clone(), vif_type, vif_details }
         }))
     }
@@ -74,7 +75,7 @@ impl Driver for OpenVswitch {
 }
 
 /// How Nova is to plug the port in.
-fn vif(agent: &Agent, port: PortId, binding: &Binding, filters: bool) -> (VifType, Map<String, Value>) {
+fn vif(agent: &Agent, port: PortId, binding: &Binding, settings: &Settings) -> (VifType, Map<String, Value>) {
     let datapath = agent.setting("datapath_type").as_str().unwrap_or("system");
     let offers = |interface_type| lists(&agent.setting("ovs_capabilities")["iface_types"], interface_type);
     let dpdk = datapath == "netdev" && (offers("dpdkvhostuser") || offers("dpdkvhostuserclient"));
@@ -90,7 +91,13 @@ fn vif(agent: &Agent, port: PortId, binding: &Binding, filters: bool) -> (VifTyp
         (VifType::Vhostuser, details)
     } else {
         let hybrid = agent.setting("ovs_hybrid_plug").as_bool().unwrap_or(false);
-        (VifType::Ovs, json!({"port_filter": filters, "ovs_hybrid_plug": hybrid}))
+        let mut details =
+            json!({"port_filter": settings.securitygroup.enable_security_group, "ovs_hybrid_plug": hybrid});
+        // With a tap from os-vif, a live migration's target has its flows before QEMU starts there.
+        if settings.ml2.ovs_create_tap && !hybrid && binding.vnic_type != "direct" {
+            details["ovs_create_tap"] = true.into();
+        }
+        (VifType::Ovs, details)
     };
     let mut details = details.as_object().cloned().unwrap_or_default();
     details.insert("connectivity".into(), "l2".into());

@@ -1,5 +1,6 @@
 mod dvr;
 mod histories;
+mod migrations;
 mod objects;
 mod overlay;
 mod reports;

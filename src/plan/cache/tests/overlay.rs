@@ -4,13 +4,13 @@ use crate::msgs::{
     resources::ResourceType,
 };
 
-fn entries(host: u8, flood: bool, ports: &[u8]) -> BTreeMap<NetworkId, NetworkFdb> {
+pub(super) fn entries(host: u8, flood: bool, ports: &[u8]) -> BTreeMap<NetworkId, NetworkFdb> {
     let ports = ports.iter().map(|&port| FdbEntry(mac(port), address(port))).chain(flood.then_some(FdbEntry::FLOOD));
     let ports = [(endpoint(host), ports.collect())].into();
     [(NETWORK, NetworkFdb { segment_id: Some(1), network_type: NetworkType::Vxlan, ports })].into()
 }
 
-fn table(flood: &[u8], ports: &[(u8, u8)]) -> Forwarding {
+pub(super) fn table(flood: &[u8], ports: &[(u8, u8)]) -> Forwarding {
     Forwarding {
         flood: flood.iter().copied().map(endpoint).collect(),
         unicast: ports.iter().map(|&(port, host)| (mac(port), endpoint(host))).collect(),
