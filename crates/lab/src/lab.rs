@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Uid;
 
 use crate::{
-    Api, Database, Host, Namespace, Proxy, Stock, broker, config, database, eventually,
+    Api, Database, Host, Namespace, Proxy, Stock, broker, config, database, eventually, haproxy,
     namespace::require,
     nova,
     spec::{Spec, controller_name, node_name},
@@ -125,6 +125,9 @@ impl Lab {
         }
         if has_database {
             database::initialise(self)?;
+        }
+        if self.spec.haproxy {
+            haproxy::start(self)?;
         }
         if self.spec.broker {
             self.wait_broker()?;

@@ -182,10 +182,10 @@ impl Lab {
         self.server_host(1).role(Role::Server)
     }
 
-    /// A client for the first server. Panics if the lab has no server.
+    /// A client for the first server, or for the HAProxy before the servers. Panics if the lab has no server.
     #[track_caller]
     pub fn api(&self) -> &Api {
-        self.api.get_or_init(|| self.server_host(1).api().expect("the server's host is up"))
+        self.api.get_or_init(|| self.api_host().api().expect("the server's host is up"))
     }
 
     fn server_hosts(&self) -> impl Iterator<Item = &Host> {
@@ -220,6 +220,7 @@ impl Lab {
         let start = |process: Process| if process.is_running() { Ok(()) } else { process.start() };
         self.server_hosts().try_for_each(|host| start(host.role(Role::Server)))?;
         self.wait_api()?;
+        self.wait_haproxy()?;
         self.agents().try_for_each(|(role, host)| start(host.role(role)))?;
         if self.spec.switches && self.server_hosts().next().is_some() {
             self.agents().try_for_each(|(role, host)| self.wait_alive(host, role))?;

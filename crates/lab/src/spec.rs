@@ -29,6 +29,10 @@ pub(crate) struct Spec {
     pub balancers: usize,
     pub broker: bool,
     #[serde(default)]
+    pub broker_cluster: bool,
+    #[serde(default)]
+    pub haproxy: bool,
+    #[serde(default)]
     pub kernel_datapath: bool,
     pub broker_proxies: bool,
     pub database: Database,

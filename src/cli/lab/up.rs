@@ -22,6 +22,9 @@ pub(super) struct Up {
     /// How many servers share the database and the broker
     #[arg(long, requires = "nodes", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
     servers: u8,
+    /// Run three controllers: three servers behind HAProxy, and RabbitMQ and Galera clusters
+    #[arg(long, requires = "nodes", conflicts_with_all = ["servers", "database", "stock"])]
+    cluster: bool,
     /// How many of the nodes, from the first, hold routers or their centralised half
     #[arg(long, requires = "nodes", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=200))]
     network_nodes: u8,
@@ -108,6 +111,9 @@ impl Up {
             anyhow::ensure!(!network_nodes.contains(&node), "node{node} is a network node, so it needs a way out");
             builder = builder.l3_mode(node, "dvr_no_external");
         }
+        if self.cluster {
+            builder = builder.cluster();
+        }
         if self.ha {
             builder = builder.ha();
         }
@@ -125,10 +131,10 @@ impl Up {
     }
 }
 
-/// Passes connections from the listening socket on standard input to the first server, until the lab goes down.
+/// Passes connections from the listening socket on standard input to the API, until the lab goes down.
 pub(super) fn forward_api(lab: &Lab) -> Result<()> {
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let _proxy = Proxy::start(listener, lab.server_host(1), (Ipv4Addr::LOCALHOST, API_PORT).into())?;
+    let _proxy = Proxy::start(listener, lab.api_host(), (Ipv4Addr::LOCALHOST, API_PORT).into())?;
     loop {
         thread::park();
     }
