@@ -40,18 +40,21 @@ pub(crate) struct Client {
     journal: Arc<Journal>,
     /// By path: the acknowledged fields, or nothing after an acknowledged deletion.
     ledger: Mutex<BTreeMap<String, Option<BTreeMap<String, Value>>>>,
+    /// What took several attempts to create, each with the query for its label.
+    repeated: Mutex<Vec<(String, Resource)>>,
 }
 
 impl Client {
     pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
         let servers = cloud.servers()?;
-        let (project, turn, labels, ledger) = Default::default();
+        let (project, turn, labels, ledger, repeated) = Default::default();
         Ok(Self {
             servers,
             project,
             turn,
             labels,
             ledger,
+            repeated,
             patience: cloud.setup.patience(),
             journal: cloud.journal.clone(),
         })
@@ -80,12 +83,25 @@ impl Client {
         // By the label, a creation whose answer was lost is found and not made twice.
         let label = format!("chaos{}-{}", self.project, self.labels.fetch_add(1, Ordering::Relaxed));
         fields["description"] = label.clone().into();
-        let made = self.insist(&format!("the API creates one of {collection}"), |api, again| {
-            let found = if again { api.list(&format!("{collection}?description={label}"))?.pop() } else { None };
-            found.map_or_else(|| api.create(collection, fields.clone()), Ok)
+        let query = format!("{collection}?description={label}");
+        let (made, again) = self.insist(&format!("the API creates one of {collection}"), |api, again| {
+            let found = if again { api.list(&query)?.pop() } else { None };
+            Ok((found.map_or_else(|| api.create(collection, fields.clone()), Ok)?, again))
         })?;
+        if again {
+            lock(&self.repeated).push((query, made.clone()));
+        }
         self.acknowledge(&made, &fields);
         Ok(made)
+    }
+
+    /// A frozen server may carry out a request after HAProxy has given it up and the client has repeated it.
+    pub(crate) fn delete_late_copies(&self) -> Result<()> {
+        let repeated = std::mem::take(&mut *lock(&self.repeated));
+        for (query, kept) in repeated {
+            self.list(&query)?.iter().filter(|copy| copy.id() != kept.id()).try_for_each(|copy| self.delete(copy))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn update(&self, resource: &Resource, fields: Value) -> Result<Resource> {

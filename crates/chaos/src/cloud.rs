@@ -43,7 +43,9 @@ impl Cloud {
         let lab = setup.builder(program)?.named(&name).prepare()?;
         let (mut relays, mut wanted) = (BTreeMap::new(), BTreeMap::new());
         for host in &lab.hosts()[1..] {
-            relays.insert(host.name().to_owned(), Relay::start(&lab, host, seed)?);
+            if !setup.cluster {
+                relays.insert(host.name().to_owned(), Relay::start(&lab, host, seed)?);
+            }
             let processes = host.processes().into_iter();
             wanted.extend(processes.map(|process| ((host.name().into(), process.name().into()), Mutex::new(true))));
         }
@@ -59,8 +61,11 @@ impl Cloud {
         wait_within(self.setup.patience(), what, || step().map(Some))
     }
 
-    /// A new client for each server.
+    /// A new client for each server, or for the HAProxy before them.
     pub(crate) fn servers(&self) -> Result<Vec<Api>> {
+        if self.setup.cluster {
+            return Ok(vec![self.lab.api_host().api()?]);
+        }
         self.setup.server_names().iter().map(|name| self.lab.host(name)?.api()).collect()
     }
 
@@ -115,6 +120,18 @@ impl Cloud {
     /// Starts whatever has exited by itself, as systemd would.
     pub(crate) fn revive(&self) -> Result<()> {
         self.wanted.keys().try_for_each(|(host, name)| self.start(self.lab.host(host)?, name))
+    }
+
+    /// Waits until every node of a cluster has rejoined, since the next fault could otherwise take its quorum.
+    pub(crate) fn wait_for_controllers(&self) -> Result<()> {
+        if !self.setup.cluster {
+            return Ok(());
+        }
+        self.insist("HAProxy uses every controller again", || {
+            self.revive()?;
+            self.lab.check_backends()
+        })?;
+        self.lab.wait_broker()
     }
 
     /// What an operator tries when the cloud does not heal.

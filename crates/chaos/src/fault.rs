@@ -27,9 +27,10 @@ pub(crate) enum Verb {
     Fill,
     Damage,
     Reboot,
+    Partition,
 }
 
-pub(crate) const VERBS: [(&str, Verb); 17] = [
+pub(crate) const VERBS: [(&str, Verb); 18] = [
     ("kill", Verb::Kill),
     ("freeze", Verb::Freeze),
     ("restart", Verb::Restart),
@@ -47,6 +48,7 @@ pub(crate) const VERBS: [(&str, Verb); 17] = [
     ("fill", Verb::Fill),
     ("damage", Verb::Damage),
     ("reboot", Verb::Reboot),
+    ("partition", Verb::Partition),
 ];
 
 impl Verb {
@@ -55,7 +57,8 @@ impl Verb {
         let roles = Role::ALL.map(Role::name);
         match self {
             Self::Kill | Self::Freeze | Self::Restart => {
-                [&["vswitchd", "ovsdb", "broker", "database"][..], &roles, &DAEMONS].concat()
+                let whole: &[&str] = if self == Self::Restart { &[] } else { &["controller"] };
+                [&["vswitchd", "ovsdb", "broker", "database"][..], &roles, &DAEMONS, whole].concat()
             }
             Self::Crash | Self::Hang => roles.into(),
             Self::DeleteFlows | Self::AddFlows => BRIDGES.into(),
@@ -64,6 +67,7 @@ impl Verb {
             Self::Messages(_) => vec!["messages"],
             Self::Fill | Self::Damage => vec!["state"],
             Self::Reboot => vec!["node"],
+            Self::Partition => vec!["broker", "database", "controller"],
         }
     }
 
@@ -77,6 +81,10 @@ impl Verb {
             return hosts;
         }
         match object {
+            // A cluster's hosts reach its nodes directly, through nothing that could be cut or spoil messages.
+            "broker" | "database" | "controller" if setup.cluster && !is_link => setup.server_names(),
+            "broker" | "database" | "messages" if setup.cluster => Vec::new(),
+            _ if object == "controller" || self == Self::Partition => Vec::new(),
             "database" if !setup.has_database_server() => Vec::new(),
             "database" if is_link => setup.server_names().split_off(1),
             "broker" | "messages" if is_link || object == "messages" => {
@@ -97,7 +105,8 @@ impl Verb {
         match self {
             Self::Kill => !DAEMONS.contains(&object),
             Self::Delete => object == "br-phys1",
-            Self::Freeze | Self::Cut | Self::BlackHole | Self::Messages(_) | Self::Fill | Self::Reboot => true,
+            Self::Freeze | Self::Cut | Self::BlackHole | Self::Messages(_) | Self::Fill => true,
+            Self::Reboot | Self::Partition => true,
             _ => false,
         }
     }
@@ -125,6 +134,10 @@ pub(crate) struct Fault {
 impl Fault {
     pub(crate) fn kind(&self) -> String {
         format!("{} {}", self.verb, self.object)
+    }
+
+    pub(crate) fn is_on_a_controller(&self) -> bool {
+        self.host.starts_with("ctl")
     }
 
     pub(crate) fn check(&self, setup: &Setup) -> Result<()> {

@@ -63,7 +63,11 @@ impl Inventory {
 
     /// Adds the queues that isospin answers for: stock Neutron's outlive it by half an hour.
     pub(crate) fn with_queues(mut self, cloud: &Cloud) -> Result<Self> {
-        if cloud.setup.stock.is_empty() {
+        if cloud.setup.cluster {
+            // Streams keep their messages, and the private quorum queues of a killed server last until they expire.
+            let names = cloud.lab.rabbitmqctl(&["list_queues", "name"])?;
+            self.add("the broker", names.lines().filter(|name| !name.contains(":isospin-server:")).map(queue));
+        } else if cloud.setup.stock.is_empty() {
             let queues = cloud.lab.rabbitmqctl(&["list_queues", "name", "messages_ready"])?;
             self.add("the broker", queues.lines().map(queue));
         }

@@ -8,12 +8,14 @@
 mod checks;
 mod client;
 mod cloud;
+mod failover;
 mod fault;
 mod flows;
 mod heavy;
 mod inject;
 mod inventory;
 mod journal;
+mod neighbour;
 mod page;
 mod policy;
 mod probe;

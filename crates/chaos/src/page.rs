@@ -29,7 +29,7 @@ pub(crate) fn render(report: &Report) -> String {
          settled. Point at a mark to read it.</p>{timeline}\
          <h2>Recovery by fault</h2><p>Seconds from the end of a fault until the outages that began with it were over; \
          0 if there were none. A hollow dot overlapped other faults, which may be to blame.</p>{recovery}\
-         {load}{resources}{lists}</html>",
+         {failovers}{load}{resources}{lists}</html>",
         seed = report.seed,
         css = include_str!("page.css"),
         totals = report.totals(),
@@ -38,9 +38,23 @@ pub(crate) fn render(report: &Report) -> String {
         trouble = if trouble.is_empty() { trouble } else { format!("<pre class=violated>{}</pre>", escape(&trouble)) },
         timeline = timeline(report),
         recovery = recovery(report),
+        failovers = failovers(report),
         load = load(report),
         resources = resources(report),
         lists = lists(report),
+    )
+}
+
+fn failovers(report: &Report) -> String {
+    if report.failovers.is_empty() {
+        return String::new();
+    }
+    let rows = report.failovers.iter().map(|it| {
+        [escape(&it.faults), it.ports.len().to_string(), format!("{:.1}", it.usual), format!("{:.1}", it.delay)]
+    });
+    format!(
+        "<h2>New ports while a controller fails</h2>{}",
+        table(["Faults", "Ports", "Usual (s)", "Longest delay (s)"], rows)
     )
 }
 

@@ -15,6 +15,7 @@ use fastrand::Rng;
 use crate::{
     Report, Schedule, Setup, checks,
     cloud::Cloud,
+    failover::{self, NewPorts},
     fault::Fault,
     heavy::HeavyProject,
     inject, inventory,
@@ -46,12 +47,23 @@ pub struct Run {
     pub output: PathBuf,
 }
 
+/// The projects that work beside the workload.
+struct Others<'a> {
+    heavy: Option<HeavyProject<'a>>,
+    new_ports: Option<NewPorts<'a>>,
+}
+
 impl Run {
+    fn checks_failover(&self) -> bool {
+        self.setup.cluster && self.schedule.storms.iter().any(|faults| failover::applies_to(faults))
+    }
+
     /// Makes a lab, breaks it, takes it down and writes the report. It is an error only if there is no report.
     pub fn go(&self) -> Result<Report> {
         let mut checks =
             vec![Check::Allowed, Check::Forbidden, Check::Writes, Check::Fresh, Check::Leftovers, Check::Survives];
         checks.extend(self.schedule.soak.map(|_| Check::Steady));
+        checks.extend(self.checks_failover().then_some(Check::Failover));
         checks.extend(self.load_shrink.into_iter().flat_map(|_| [Check::Neighbour, Check::Quotas]));
         let journal = Arc::new(Journal::new(Report {
             replay: self.replay.clone(),
@@ -70,7 +82,7 @@ impl Run {
         let outcome = self.exercise(&cloud);
         cloud.traffic.stop_watching();
         cloud.read_logs();
-        for host in &cloud.lab.hosts()[1..] {
+        for host in cloud.lab.hosts() {
             for process in host.processes() {
                 fs::write(logs.join(format!("{}-{}.log", host.name(), process.name())), process.log())?;
             }
@@ -96,7 +108,8 @@ impl Run {
             journal.say("a heavy project fills its quotas");
             HeavyProject::build(cloud, &workload.external, self.seed, shrink)
         });
-        let heavy = heavy.transpose()?;
+        let new_ports = self.checks_failover().then(|| NewPorts::new(cloud));
+        let others = Others { heavy: heavy.transpose()?, new_ports: new_ports.transpose()? };
         let mut is_sound = cloud.settle(&workload).is_some();
 
         let (mut rng, began, storms) = (Rng::with_seed(self.seed), Instant::now(), &self.schedule.storms);
@@ -107,7 +120,7 @@ impl Run {
             }
             let progress = left.map_or(format!(" of {}", storms.len()), |left| format!(", with {left:.0?} to go"));
             journal.say(format_args!("storm {}{progress}", index + 1));
-            is_sound = self.storm(cloud, &mut workload, heavy.as_ref(), faults, &mut rng)?;
+            is_sound = self.storm(cloud, &mut workload, &others, faults, &mut rng)?;
             if !is_sound && self.keep_going {
                 journal.say("restarting the agents where the storm was");
                 let mut struck = cloud.lab.nodes().filter(|node| faults.iter().any(|fault| fault.host == node.name()));
@@ -121,6 +134,9 @@ impl Run {
         [Check::Allowed, Check::Forbidden, Check::Writes, Check::Survives]
             .into_iter()
             .for_each(|check| cloud.held(check));
+        if journal.record(|report| !report.failovers.is_empty()) {
+            cloud.held(Check::Failover);
+        }
         if self.schedule.soak.is_some() && cloud.judge(Check::Steady, journal.record(|report| checks::growth(report))) {
             cloud.held(Check::Steady);
         }
@@ -131,12 +147,12 @@ impl Run {
         if let Some(faults) = storms.last().filter(|_| self.churn && self.schedule.soak.is_none() && journal.is_clean())
         {
             journal.say("the last storm once more");
-            self.storm(cloud, &mut workload, heavy.as_ref(), faults, &mut rng)?;
+            self.storm(cloud, &mut workload, &others, faults, &mut rng)?;
         }
         if journal.is_clean() {
             journal.say("deleting everything");
             cloud.traffic.stop_watching();
-            heavy.map_or(Ok(()), HeavyProject::leave)?;
+            others.heavy.map_or(Ok(()), HeavyProject::leave)?;
             workload.delete_everything()?;
             cloud.look_for_leftovers(&empty, &workload);
         }
@@ -148,12 +164,13 @@ impl Run {
         &self,
         cloud: &Cloud,
         workload: &mut Workload,
-        heavy: Option<&HeavyProject>,
+        others: &Others,
         faults: &[Fault],
         rng: &mut Rng,
     ) -> Result<bool> {
-        let mut strike = || self.strike_and_settle(cloud, workload, faults, rng);
-        let settled = match heavy {
+        let new_ports = others.new_ports.as_ref().filter(|_| failover::applies_to(faults));
+        let mut strike = || self.strike_and_settle(cloud, workload, new_ports, faults, rng);
+        let settled = match &others.heavy {
             Some(heavy) => heavy.beside(strike)?,
             None => strike()?,
         };
@@ -165,21 +182,14 @@ impl Run {
         Ok(settled)
     }
 
-    fn strike_and_settle(
-        &self,
-        cloud: &Cloud,
-        workload: &mut Workload,
-        faults: &[Fault],
-        rng: &mut Rng,
-    ) -> Result<bool> {
-        let journal = &cloud.journal;
-        workload.make_room()?;
-        let (began, start) = (Instant::now(), journal.now());
+    /// Returns when the faults and the workload's changes are over, and a cluster is whole again.
+    fn strike(&self, cloud: &Cloud, workload: &mut Workload, faults: &[Fault], rng: &mut Rng) -> Result<()> {
+        let began = Instant::now();
         let wait_until = move |offset: Duration| sleep(offset.saturating_sub(began.elapsed()));
         let length = faults.iter().map(|fault| fault.at + fault.seconds).fold(0.0, f64::max);
         let changes = if self.churn { (length / BETWEEN_CHANGES.as_secs_f64()) as u32 + 1 } else { 0 };
 
-        let (struck, changed) = thread::scope(|scope| {
+        thread::scope(|scope| {
             let strikes = faults.iter().map(|fault| (fault, rng.u64(..))).map(|(fault, seed)| {
                 scope.spawn(move || {
                     wait_until(Duration::from_secs_f64(fault.at));
@@ -193,13 +203,32 @@ impl Run {
             });
             let struck =
                 strikes.into_iter().try_for_each(|strike| strike.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            (struck, changed)
-        });
+            struck.and(changed)
+        })?;
+        cloud.wait_for_controllers()?;
+        workload.client.delete_late_copies()
+    }
+
+    fn strike_and_settle(
+        &self,
+        cloud: &Cloud,
+        workload: &mut Workload,
+        new_ports: Option<&NewPorts>,
+        faults: &[Fault],
+        rng: &mut Rng,
+    ) -> Result<bool> {
+        let journal = &cloud.journal;
+        workload.make_room()?;
+        let mut strike = || (journal.now(), self.strike(cloud, workload, faults, rng));
+        let (start, struck) = match new_ports {
+            Some(new_ports) => new_ports.beside(faults, strike)?,
+            None => strike(),
+        };
         let end = journal.record(|report| report.faults.iter().map(|fault| fault.end).fold(start, f64::max));
         let last_node = faults.iter().rev().find_map(|fault| fault.host.strip_prefix("node")?.parse().ok());
         cloud.revive()?;
         // Each of these has had the whole of the run's patience, so its failure is the cloud's.
-        let settled = match struck.and(changed).and_then(|()| workload.boot_newcomer(last_node.unwrap_or(2))) {
+        let settled = match struck.and_then(|()| workload.boot_newcomer(last_node.unwrap_or(2))) {
             Ok(()) => cloud.settle(workload),
             Err(error) => {
                 journal.violation(Check::Allowed, format!("{error:#}"));

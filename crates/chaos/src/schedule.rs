@@ -24,9 +24,12 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// `count` faults of every kind that the lab allows.
+    /// `count` faults of every kind that the lab allows. In a cluster they hit controllers, one in each storm.
     pub fn seeded(seed: u64, count: usize, setup: &Setup) -> Self {
         let (mut rng, menu) = (Rng::with_seed(seed), menu(setup, |_, _| true));
+        if setup.cluster {
+            return Self { storms: controller_storms(&mut rng, menu, count), soak: None };
+        }
         let storms = count.div_ceil(FAULTS_IN_A_STORM);
         let sizes = (0..storms).map(|index| (count + index) / storms);
         Self { storms: sizes.map(|size| storm(&mut rng, &menu, size)).collect(), soak: None }
@@ -35,12 +38,17 @@ impl Schedule {
     /// Light storms for as long as `length`. They end none of the roles' processes, so that a leak can add up.
     pub fn soak(seed: u64, length: Duration, setup: &Setup) -> Self {
         let spares_roles = |verb, object: &str| match verb {
-            Verb::Kill | Verb::Restart => object.parse::<Role>().is_err(),
+            Verb::Kill | Verb::Restart => object != "controller" && object.parse::<Role>().is_err(),
             other => other != Verb::Reboot,
         };
         let (mut rng, menu) = (Rng::with_seed(seed), menu(setup, spares_roles));
-        let storms = (0..=length.as_secs() / SECONDS_FOR_A_STORM).map(|_| storm(&mut rng, &menu, 12));
-        Self { storms: storms.collect(), soak: Some(length) }
+        let count = (length.as_secs() / SECONDS_FOR_A_STORM) as usize + 1;
+        let storms = if setup.cluster {
+            controller_storms(&mut rng, menu, count)
+        } else {
+            (0..count).map(|_| storm(&mut rng, &menu, 12)).collect()
+        };
+        Self { storms, soak: Some(length) }
     }
 
     /// Reads a scenario: a fault on each line, and `settle` between storms.
@@ -95,6 +103,13 @@ fn menu(setup: &Setup, wanted: impl Fn(Verb, &str) -> bool) -> Vec<(f64, Fault)>
     menu
 }
 
+/// Two faults at once could take a cluster's quorum. Each lasts for longer than a new port may wait.
+fn controller_storms(rng: &mut Rng, mut menu: Vec<(f64, Fault)>, count: usize) -> Vec<Vec<Fault>> {
+    menu.retain(|(_, fault)| fault.is_on_a_controller() && fault.verb.lasts(&fault.object));
+    let mut one = || Fault { seconds: rng.u8(12..=20).into(), ..menu[rng.usize(..menu.len())].1.clone() };
+    (0..count).map(|_| vec![one()]).collect()
+}
+
 fn storm(rng: &mut Rng, menu: &[(f64, Fault)], size: usize) -> Vec<Fault> {
     let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0;
     let (mut faults, mut clock) = (Vec::<Fault>::new(), 0.0);
@@ -130,7 +145,8 @@ mod tests {
 
     #[test]
     fn a_seed_gives_one_schedule_and_that_reads_back_as_a_scenario() {
-        for line in ["", "--ha --distributed --servers 2", "--stock ovs@2,l3 --database sqlite --nodes 2"] {
+        for line in ["", "--ha --distributed --servers 2", "--stock ovs@2,l3 --database sqlite --nodes 2", "--cluster"]
+        {
             let setup = Setup::from_line(line);
             for seed in 0..20 {
                 let schedule = Schedule::seeded(seed, 53, &setup);
@@ -143,8 +159,10 @@ mod tests {
 
     #[test]
     fn seeds_reach_every_fault() {
-        let schedule = Schedule::seeded(1, 5000, &Setup::from_line("--ha --servers 2"));
-        let seen: BTreeSet<_> = schedule.storms.iter().flatten().map(Fault::kind).collect();
+        let schedules =
+            ["--ha --servers 2", "--cluster"].map(|line| Schedule::seeded(1, 5000, &Setup::from_line(line)));
+        let faults = schedules.iter().flat_map(|schedule| schedule.storms.iter().flatten());
+        let seen: BTreeSet<_> = faults.map(Fault::kind).collect();
         assert_eq!(seen.len(), VERBS.iter().map(|(_, verb)| verb.objects().len()).sum::<usize>());
     }
 
@@ -162,6 +180,7 @@ mod tests {
         for (text, expected) in [
             ("\n0 kill dhcp on node2", "line 2: this lab can kill dhcp on node1, not on node2"),
             ("0 hang l3 on node1", "line 1: this lab has nowhere to hang l3"),
+            ("0 partition broker on ctl", "line 1: this lab has nowhere to partition broker"),
             ("0 fill /etc on node1", "line 1: fill takes state, not \"\""),
             ("NaN reboot node on node1", "line 1: \"NaN\" is not a number of seconds from 0 to 3600"),
             ("0 delete-flows br-int/0;id on node1", "line 1: \"0;id\" is not a table's number"),
@@ -173,9 +192,11 @@ mod tests {
 
     #[test]
     fn the_shipped_scenarios_are_valid() {
-        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/scenarios")).unwrap() {
-            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-            Schedule::parse(&text, &Setup::from_line("")).unwrap();
+        for (directory, line) in [("scenarios", ""), ("scenarios/cluster", "--cluster")] {
+            let files = std::fs::read_dir(format!("{}/{directory}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            for file in files.map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
+                Schedule::parse(&std::fs::read_to_string(file).unwrap(), &Setup::from_line(line)).unwrap();
+            }
         }
     }
 }

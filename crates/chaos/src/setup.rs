@@ -29,6 +29,9 @@ pub struct Setup {
     /// postgresql, mariadb or sqlite; a stock server always gets MariaDB
     #[arg(long, default_value = "postgresql")]
     pub database: Database,
+    /// Three controllers with RabbitMQ and Galera clusters behind HAProxy; a seed gives each storm one fault on one
+    #[arg(long, conflicts_with_all = ["servers", "database", "stock"])]
+    pub cluster: bool,
     /// Make routers distributed, with an L3 agent on every node
     #[arg(long)]
     pub distributed: bool,
@@ -79,7 +82,8 @@ impl Setup {
     }
 
     pub(crate) fn server_names(&self) -> Vec<String> {
-        (1..=self.servers).map(|number| if number == 1 { "ctl".into() } else { format!("ctl{number}") }).collect()
+        let count = if self.cluster { 3 } else { self.servers };
+        (1..=count).map(|number| if number == 1 { "ctl".into() } else { format!("ctl{number}") }).collect()
     }
 
     /// The hosts that have Open vSwitch and a cable to the underlay.
@@ -119,18 +123,12 @@ impl Setup {
             .servers(self.servers.into())
             .database(self.database)
             .balancers(self.balancers.into())
-            .broker_proxies()
             .role(Role::L3, &numbers(Role::L3))
             .role(Role::Metadata, &numbers(Role::Metadata))
             .stock_placed(&self.stock)
-            .set("DEFAULT", "transport_url", &relay::url())
-            // Production's timers, shortened so that a storm heals in seconds.
-            .set("DEFAULT", "rpc_response_timeout", "10")
-            .set("DEFAULT", "rpc_response_max_timeout", "20")
-            .set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "6")
-            .set("agent", "report_interval", "5")
-            .set("isospin", "pull_interval", &PULL_INTERVAL.to_string())
             .set("ovs", "bridge_mac_table_size", &SMALL_MAC_TABLE.to_string());
+        // A cluster keeps production's timers, since how soon it fails over is what the run checks.
+        builder = if self.cluster { builder.cluster() } else { with_relays_and_short_timers(builder) };
         for node in self.node_names() {
             builder = builder.set_on(&node, "DEFAULT", "state_path", STATE_DIR);
         }
@@ -145,6 +143,18 @@ impl Setup {
         }
         Ok(self.set.iter().fold(builder, |builder, [section, option, value]| builder.set(section, option, value)))
     }
+}
+
+/// So that a storm heals in seconds.
+fn with_relays_and_short_timers(builder: Builder) -> Builder {
+    builder
+        .broker_proxies()
+        .set("DEFAULT", "transport_url", &relay::url())
+        .set("DEFAULT", "rpc_response_timeout", "10")
+        .set("DEFAULT", "rpc_response_max_timeout", "20")
+        .set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "6")
+        .set("agent", "report_interval", "5")
+        .set("isospin", "pull_interval", &PULL_INTERVAL.to_string())
 }
 
 #[cfg(test)]

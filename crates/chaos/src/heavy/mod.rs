@@ -1,6 +1,5 @@
 //! A project that works at its quotas and limits during each storm, and the check that another is still served.
 
-mod neighbour;
 mod quotas;
 mod steps;
 
@@ -21,10 +20,11 @@ use isospin_lab::{
     load::{Project, Router},
 };
 
-use self::{neighbour::Neighbour, quotas::Forwarded, steps::Sizes};
+use self::{quotas::Forwarded, steps::Sizes};
 use crate::{
     cloud::Cloud,
     lock,
+    neighbour::Neighbour,
     policy::Id,
     report::{Check, LoadReport, Step, StepKind},
 };
@@ -66,7 +66,7 @@ impl<'a> HeavyProject<'a> {
         let open_guest = lab.plug(NODE, &project.open_port()?)?;
         lock(&cloud.guests).extend(GUESTS.into_iter().zip([filtered, open_guest.clone()]));
         let forwarded = Forwarded::new(&project, external)?;
-        let neighbour = Neighbour::new(cloud)?;
+        let neighbour = Neighbour::new(cloud, "neighbour")?;
         let heavy = Self {
             cloud,
             seed,

@@ -1,5 +1,6 @@
 //! Doing a fault to the lab, and undoing it where that is not the cloud's job.
 
+mod controller;
 mod node;
 mod process;
 
@@ -53,6 +54,8 @@ impl Injector<'_> {
     fn run(&mut self) -> Result<Hit> {
         match (self.fault.verb, self.fault.object.as_str()) {
             (Verb::Kill | Verb::Freeze | Verb::Restart, name) if DAEMONS.contains(&name) => self.signal_daemon(name),
+            (_, "controller") => self.lose_controller(),
+            (Verb::Partition, cluster) => self.partition(cluster),
             (Verb::Kill | Verb::Restart, name) => self.end_process(name),
             (Verb::Freeze, name) => Ok(self.freeze(name)),
             (Verb::Crash, role) => Ok(self.upset_actor(role, "--panic")),

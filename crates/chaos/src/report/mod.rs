@@ -16,6 +16,7 @@ pub(crate) enum Check {
     Allowed,
     Forbidden,
     Writes,
+    Failover,
     Neighbour,
     Quotas,
     Fresh,
@@ -30,6 +31,7 @@ impl Check {
             Self::Allowed => "what the API allows gets through",
             Self::Forbidden => "what the API forbids never does",
             Self::Writes => "no write is lost and no address is given twice",
+            Self::Failover => "a fault on one controller delays a new port by under 10 s",
             Self::Neighbour => "beside a project at its limits, another's new ports go ACTIVE",
             Self::Quotas => "a project gets all of its quotas and limits, and no more",
             Self::Fresh => "each host equals a fresh start",
@@ -90,6 +92,29 @@ pub struct Report {
     pub(crate) samples: Vec<Sample>,
     /// Nothing if the run had no heavy project.
     pub(crate) load: Option<LoadReport>,
+    pub(crate) failovers: Vec<Failover>,
+}
+
+/// How new ports fared during a storm on a cluster's controllers.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Failover {
+    pub faults: String,
+    /// The seconds that a port took before the storm, by the median.
+    pub usual: f64,
+    /// How much longer the slowest took during it.
+    pub delay: f64,
+    pub ports: Vec<NeighbourPort>,
+}
+
+impl fmt::Display for Failover {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { faults, usual, delay, ports } = self;
+        write!(
+            f,
+            "{faults}: the slowest of {} new ports took {delay:.1} s more than the usual {usual:.1} s",
+            ports.len()
+        )
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -237,6 +262,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{}\n{}", self.totals(), self.load_totals())?;
+        self.failovers.iter().try_for_each(|failover| writeln!(f, "{failover}"))?;
         for (check, verdict) in &self.checks {
             writeln!(f, "  {:<12} {}", verdict.word(), check.promise())?;
             let mut violations = self.violations.iter().filter(|violation| violation.check == *check).take(5);

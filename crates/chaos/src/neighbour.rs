@@ -1,27 +1,27 @@
-//! The project whose new ports must go ACTIVE beside the heavy one's work.
+//! A project whose new ports must go ACTIVE beside the heavy one's work, or while a controller fails.
 
 use anyhow::{Context, Result, ensure};
 use isospin_lab::{Guest, Resource, json};
 
 use crate::{client::Client, cloud::Cloud, report::NeighbourPort};
 
-pub(super) struct Neighbour<'a> {
+pub(crate) struct Neighbour<'a> {
     cloud: &'a Cloud,
-    client: Client,
+    pub client: Client,
     network: Resource,
 }
 
 impl<'a> Neighbour<'a> {
     /// Its network has DHCP, so a port goes ACTIVE only if a notification reaches that agent too.
-    pub(super) fn new(cloud: &'a Cloud) -> Result<Self> {
-        let client = Client::new(cloud)?.in_project("neighbour");
+    pub(crate) fn new(cloud: &'a Cloud, project: &str) -> Result<Self> {
+        let client = Client::new(cloud)?.in_project(project);
         let network = client.create("networks", json!({}))?;
         client.create("subnets", json!({"network_id": network.id(), "ip_version": 4, "cidr": "198.19.4.0/24"}))?;
         Ok(Self { cloud, client, network })
     }
 
     /// Creates a port, plugs it in, waits until it is ACTIVE and deletes it.
-    pub(super) fn plug_a_port(&self, node: usize) -> Result<NeighbourPort> {
+    pub(crate) fn plug_a_port(&self, node: usize) -> Result<NeighbourPort> {
         let (cloud, node) = (self.cloud, self.cloud.lab.node(node));
         let start = cloud.journal.now();
         let fields = json!({
