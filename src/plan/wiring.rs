@@ -196,8 +196,8 @@ impl TunnelSetup {
     }
 
     pub(crate) fn mend(&self, replica: &Replica, endpoint: Endpoint, change: &mut Transaction) {
-        let offloaded = replica.switch().and_then(|switch| switch.other_config.get("hw-offload"));
-        let options = self.options(endpoint, offloaded.is_some_and(|value| value == "true"));
+        let offloaded = replica.switch().is_some_and(|switch| is_on(&switch.other_config, "hw-offload"));
+        let options = self.options(endpoint, offloaded);
         let kind = match endpoint {
             (TunnelType::Gre, IpAddr::V6(_)) => "ip6gre",
             (kind, _) => kind.as_str(),
@@ -287,6 +287,11 @@ pub(crate) fn bury(port: &Port, change: &mut Transaction) {
     }
 }
 
+/// Reads a setting that is off by default as Open vSwitch does, which takes `True` as well as `true`.
+pub(crate) fn is_on(settings: &Map, key: &str) -> bool {
+    settings.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
 fn includes(found: &Map, wanted: &Map) -> bool {
     wanted.iter().all(|(key, value)| found.get(key) == Some(value))
 }
@@ -294,6 +299,13 @@ fn includes(found: &Map, wanted: &Map) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_flag_is_read_in_any_case() {
+        let read = |value: &str| is_on(&Map::from([("hw-offload".to_owned(), value.to_owned())]), "hw-offload");
+        assert_eq!(["true", "True", "TRUE", "False", "1", ""].map(read), [true, true, true, false, false, false]);
+        assert!(!is_on(&Map::new(), "hw-offload"));
+    }
 
     #[test]
     fn names_are_the_stock_agents() {

@@ -37,7 +37,7 @@ pub(super) async fn hold_datapath(switch: &Switch, ovsdb: &Ovsdb, failure: &anyh
         return Ok(());
     }
     let change = plan(ovsdb, |replica, change| {
-        if replica.switch().is_some_and(|row| row.other_config.get(FLAG).is_none_or(|value| value != "true")) {
+        if replica.switch().is_some_and(|row| !wiring::is_on(&row.other_config, FLAG)) {
             change.put(Select::All, OpenVswitch::OTHER_CONFIG, [(FLAG, true)]);
             change.put(Select::All, OpenVswitch::EXTERNAL_IDS, [(MARK, true)]);
         }
