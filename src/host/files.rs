@@ -1,7 +1,8 @@
 //! Files that another process may read at any moment. Those calls that are not `async` block.
 
 use std::{
-    fs::{self, OpenOptions, Permissions},
+    ffi::OsStr,
+    fs::{self, File, OpenOptions, Permissions},
     io::{self, ErrorKind, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown},
     path::{Path, PathBuf},
@@ -9,11 +10,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use nix::libc;
+use rustix::fs::{Mode, OFlags, openat};
 
 use super::imaginary;
 
 /// For files that a daemon reads after it has given up root.
 pub(crate) const PUBLIC: u32 = 0o644;
+/// For what a daemon only reads. radvd refuses a file that its own user can write.
+const READ_ONLY: u32 = 0o444;
 const OWNER_ONLY: u32 = 0o600;
 
 /// A file as a daemon should find it.
@@ -27,12 +31,14 @@ pub(crate) struct Wanted {
 impl Wanted {
     /// Says whether the contents changed.
     pub(crate) fn update(&self) -> Result<bool> {
-        let Some(model) = &self.private_to else { return update(&self.path, &self.text) };
         let is_stale = self.fault().is_some();
         if is_stale {
-            replace(&self.path, self.text.as_bytes(), OWNER_ONLY)?;
+            replace(&self.path, self.text.as_bytes(), if self.private_to.is_some() { OWNER_ONLY } else { READ_ONLY })?;
         }
-        make_private(&self.path, model).map(|()| is_stale)
+        if let Some(model) = &self.private_to {
+            make_private(&self.path, model)?;
+        }
+        Ok(is_stale)
     }
 
     /// What is wrong with the file on disk.
@@ -85,7 +91,7 @@ pub(crate) fn update(path: &Path, contents: &str) -> Result<bool> {
     replace(path, contents.as_bytes(), PUBLIC).map(|()| true)
 }
 
-/// Gives a file or directory to the owner of `model`, if that can be done. A stock agent that returns does not run
+/// Gives a file to the owner of `model`, if that can be done. A stock agent that returns does not run
 /// as root, and must be able to write it.
 pub(crate) fn own_like(path: &Path, model: &Path) {
     fs::metadata(model).and_then(|model| lchown(path, Some(model.uid()), Some(model.gid()))).ok();
@@ -123,16 +129,53 @@ pub(crate) fn names_in(directory: &Path) -> Vec<String> {
 }
 
 /// Creates a directory and its missing parents so that anyone may enter them, whatever the umask.
+///
+/// Each gets its parent's owner: a stock agent that returns runs as the owner of `state_path`, and writes in them.
 pub(crate) fn create_public_dir(path: &Path) -> io::Result<()> {
     if path.as_os_str().is_empty() || path.is_dir() {
         return Ok(());
     }
     path.parent().map_or(Ok(()), create_public_dir)?;
     match fs::create_dir(path) {
-        Ok(()) => fs::set_permissions(path, Permissions::from_mode(0o755)),
+        Ok(()) => {
+            let (parent, directory) = open_with_parent(path)?;
+            directory.set_permissions(Permissions::from_mode(0o755))?;
+            inherit_owner(&parent, &directory).ok();
+            Ok(())
+        }
         Err(_) if path.is_dir() => Ok(()),
         Err(error) => Err(error),
     }
+}
+
+/// Does for existing directories what [`create_public_dir`] does for new ones, if they are root's: for those that
+/// lead from `state_path` to `directory`, and for those directly in it.
+pub(crate) fn inherit_owners(directory: &Path, state_path: &Path) {
+    let state_path = std::path::absolute(state_path).unwrap_or_else(|_| state_path.to_owned());
+    let is_below = |path: &&Path| path.starts_with(&state_path) && *path != state_path;
+    let mut paths: Vec<_> = directory.ancestors().take_while(is_below).map(Path::to_owned).collect();
+    paths.reverse();
+    paths.extend(names_in(directory).iter().map(|name| directory.join(name)));
+    for path in paths {
+        open_with_parent(&path).and_then(|(parent, directory)| inherit_owner(&parent, &directory)).ok();
+    }
+}
+
+/// Opens a directory through its parent. The parent's owner may put a link in its place, which is refused.
+fn open_with_parent(path: &Path) -> io::Result<(File, File)> {
+    let path = std::path::absolute(path)?;
+    let parent = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path.parent().unwrap_or(&path))?;
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let directory = openat(&parent, path.file_name().unwrap_or(OsStr::new(".")), flags, Mode::empty())?;
+    Ok((parent, directory.into()))
+}
+
+fn inherit_owner(parent: &File, directory: &File) -> io::Result<()> {
+    let model = parent.metadata()?;
+    if model.uid() != 0 && directory.metadata()?.uid() == 0 {
+        fchown(directory, Some(model.uid()), Some(model.gid()))?;
+    }
+    Ok(())
 }
 
 /// Runs file work, or a long computation, off the thread that the actors share.

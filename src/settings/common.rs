@@ -21,6 +21,7 @@ options! {
         rpc_response_max_timeout: Duration = "600", "Seconds to which that wait may grow.", at_least(1);
         rpc_ping_enabled: bool = "false", "Answer oslo_rpc_server_ping on every topic.";
         dns_domain: String = "openstacklocal", "The domain of guests' names.", roles(&[Role::Server, Role::Dhcp]);
+        external_pids: PathBuf = "$state_path/external/pids", "Directory for the pid files of radvd and stock's helpers.", roles(PROXIES);
         ovs_use_veth: bool = "false", "Plug namespaces in by veth pairs, not internal ports.", roles(PROXIES);
     }
 }

@@ -33,6 +33,7 @@ use crate::{
     host::{
         checks,
         daemon::{Daemon, Daemons},
+        files,
         program::DNSMASQ,
     },
     msgs::{
@@ -67,6 +68,7 @@ impl Agent {
         DNSMASQ.find()?;
         let files = path::absolute(&settings.dhcp.dhcp_confs)?;
         checks::writable(&files, "state_path or dhcp_confs")?;
+        files::inherit_owners(&files, &settings.common.state_path);
         // That file may name another user.
         if settings.dhcp.dnsmasq_config_file.is_none() {
             checks::reachable_by_nobody(&files, DNSMASQ.name)?;

@@ -92,7 +92,7 @@ impl Keepalived {
             let state_path = self.agent.site.settings.common.state_path.clone();
             let written = files::blocking(move || {
                 files::update(&file, if leads { "primary" } else { "backup" })?;
-                file.ancestors().take(3).for_each(|path| files::own_like(path, &state_path));
+                files::own_like(&file, &state_path);
                 Ok(())
             });
             written.await?;

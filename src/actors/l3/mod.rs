@@ -10,6 +10,7 @@ mod keeper;
 mod ledger;
 mod neighbours;
 mod pairs;
+mod radvd;
 mod router;
 mod status;
 
@@ -34,7 +35,7 @@ use crate::{
     bus::Bus,
     host::{
         checks,
-        daemon::{Daemon, Daemons},
+        daemon::Daemons,
         files,
         netns::Netns,
         program::{NFT, RADVD},
@@ -60,6 +61,7 @@ pub(crate) struct Agent {
     bus: Bus,
     /// Absolute, because radvd leaves its working directory.
     radvd_files: PathBuf,
+    radvd_user: String,
     pid_files: PathBuf,
     ha_files: PathBuf,
     elections: Elections,
@@ -78,16 +80,20 @@ impl Agent {
         NFT.find()?;
         RADVD.find()?;
         let radvd_files = path::absolute(&settings.l3.ra_confs)?;
-        let pid_files = path::absolute(settings.common.state_path.join("external/pids"))?;
+        let pid_files = path::absolute(&settings.common.external_pids)?;
         checks::writable(&radvd_files, "state_path or ra_confs")?;
-        checks::writable(&pid_files, "state_path")?;
+        checks::writable(&pid_files, "state_path or external_pids")?;
         let ha_files = path::absolute(&settings.l3.ha_confs_path)?;
+        for directory in [&radvd_files, &pid_files, &ha_files] {
+            files::inherit_owners(directory, &settings.common.state_path);
+        }
         election::protect_passwords(&ha_files, &settings.common.state_path);
         Ok(Rc::new(Self {
             site,
             routers: Roster::new(),
             bus: bus.clone(),
             radvd_files,
+            radvd_user: radvd::user(settings),
             pid_files,
             ha_files,
             elections: Elections::default(),
@@ -124,30 +130,11 @@ impl Agent {
         }
     }
 
-    fn radvd(&self, router: RouterId) -> Daemon {
-        Daemon { program: RADVD, owner: router.0, pid_file: self.pid_files.join(format!("{router}.pid.radvd")) }
-    }
-
-    fn radvd_file(&self, router: RouterId) -> PathBuf {
-        self.radvd_files.join(format!("{router}.radvd.conf"))
-    }
-
-    fn radvd_configuration(&self, router: RouterId, text: String) -> Arc<[files::Wanted]> {
-        [files::Wanted { path: self.radvd_file(router), text, private_to: None }].into()
-    }
-
     /// Plans off the thread that the actors share, since a router may have many neighbours and forwardings.
     async fn plan(&self, router: &Arc<RouterInfo>, allotment: Allotment) -> Result<plan::Router> {
         let (router, settings) = (router.clone(), self.site.settings.clone());
         let neighbours = self.subnets.neighbours(router.id);
         files::blocking(move || Ok(plan::plan(&router, &allotment, &neighbours, &settings))).await
-    }
-
-    fn radvd_args(&self, router: RouterId) -> Vec<String> {
-        let (file, pid_file) = (self.radvd_file(router), self.radvd(router).pid_file);
-        let user = self.site.settings.l3.radvd_user.as_deref().unwrap_or("root");
-        let args = ["-C", &file.to_string_lossy(), "-p", &pid_file.to_string_lossy(), "-m", "syslog", "-u", user];
-        args.map(String::from).into()
     }
 }
 

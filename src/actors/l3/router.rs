@@ -217,7 +217,7 @@ impl Router {
         match plan.radvd.as_ref().filter(|_| !main.stands_by) {
             Some(_) if main.awaited.is_some() => {}
             Some(text) => {
-                let (args, files) = (self.agent.radvd_args(id), self.agent.radvd_configuration(id, text.clone()));
+                let (args, files) = self.agent.radvd_order(id, &netns, text.clone()).await;
                 self.radvd.give(Order { netns, args, files, hooks: () });
             }
             None => self.stop_radvd(Some(&netns)).await?,

@@ -102,7 +102,7 @@ async fn serve(settings: &Settings, netns: &Netns, scope: Scope, links: &Links) 
 pub(crate) async fn retire_haproxy(settings: &Settings, netns: &Netns, scope: Scope) -> Result<()> {
     let (Scope::Network(NetworkId(owner)) | Scope::Router(RouterId(owner))) = scope;
     let state = &settings.common.state_path;
-    let pid_file = state.join(format!("external/pids/{owner}.pid.haproxy"));
+    let pid_file = settings.common.external_pids.join(format!("{owner}.pid.haproxy"));
     if files::any_exists(vec![pid_file.clone()]).await? {
         info!("taking over from stock's haproxy");
         Daemons::new(Detached).stop(&Daemon { program: HAPROXY, owner, pid_file }, Some(netns)).await?;

@@ -1,0 +1,60 @@
+//! How a router's radvd is run.
+
+use std::{path::PathBuf, sync::Arc};
+
+use isospin_model::RouterId;
+use nix::unistd::{User, geteuid};
+
+use super::Agent;
+use crate::{
+    host::{
+        daemon::{Daemon, Process},
+        files,
+        netns::Netns,
+        program::RADVD,
+    },
+    settings::Settings,
+};
+
+const ROOT: &str = "root";
+
+/// The user that radvd is started for: as in stock, the agent's own unless `radvd_user` is set. Blocks.
+pub(super) fn user(settings: &Settings) -> String {
+    let own = || User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
+    settings.l3.radvd_user.clone().or_else(own).unwrap_or_else(|| ROOT.to_owned())
+}
+
+impl Agent {
+    pub(super) fn radvd(&self, router: RouterId) -> Daemon {
+        Daemon { program: RADVD, owner: router.0, pid_file: self.pid_files.join(format!("{router}.pid.radvd")) }
+    }
+
+    pub(super) fn radvd_file(&self, router: RouterId) -> PathBuf {
+        self.radvd_files.join(format!("{router}.radvd.conf"))
+    }
+
+    /// radvd's arguments and files, for a configuration that reads `text`.
+    pub(super) async fn radvd_order(
+        &self,
+        router: RouterId,
+        netns: &Netns,
+        text: String,
+    ) -> (Vec<String>, Arc<[files::Wanted]>) {
+        let (daemon, path) = (self.radvd(router), self.radvd_file(router));
+        let [file, pid_file] = [&path, &daemon.pid_file].map(|path| path.to_string_lossy().into_owned());
+        let mut args = Vec::from(["-C", &file, "-p", &pid_file, "-m", "syslog"].map(String::from));
+        // A radvd that ends tells the guests to drop their default route. So one that a stock agent started under the
+        // same settings is kept, although that agent ran as another user, and asks for root by leaving `-u` out.
+        let is_stocks = |process: Process| {
+            let has_right_user = match self.site.settings.l3.radvd_user.as_deref() {
+                None => true,
+                Some(user) => user == ROOT && !process.runs_with(&["-u".to_owned()]),
+            };
+            has_right_user && process.runs_with(&args)
+        };
+        if !Process::find(&daemon, netns).await.is_some_and(is_stocks) {
+            args.extend(["-u".to_owned(), self.radvd_user.clone()]);
+        }
+        (args, [files::Wanted { path, text, private_to: None }].into())
+    }
+}
