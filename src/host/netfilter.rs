@@ -128,9 +128,17 @@ impl Tracked {
     }
 }
 
-/// Whether a stock agent has its chains in the namespace.
-pub(crate) async fn has_stock_rules(netns: &Netns) -> Result<bool> {
-    Ok(!stock_rules(netns).await?.is_empty())
+/// Whether a stock agent has set up a router that has these addresses on these devices. Its chains come first and
+/// are empty, then its translations, and last the marks of its address scopes.
+pub(crate) async fn has_stock_rules(netns: &Netns, interfaces: &[(&str, IpAddr)]) -> Result<bool> {
+    let found = stock_rules(netns).await?;
+    let is_marked = |(device, address): &(&str, IpAddr)| {
+        let rule = format!("-A neutron-l3-agent-scope -i {device} ");
+        let mut own = found.iter().filter(|(tool, _)| tool.name.starts_with("ip6") == address.is_ipv6()).peekable();
+        // It has no chains for IPv6 on a host whose own devices have that turned off.
+        own.peek().is_none() || own.any(|(_, saved)| saved.contains(&rule))
+    };
+    Ok(!found.is_empty() && interfaces.iter().all(is_marked))
 }
 
 /// Removes a stock agent's chains and the jumps to them.

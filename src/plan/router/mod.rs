@@ -10,6 +10,7 @@ pub(crate) mod neighbours;
 pub(crate) mod probes;
 mod radvd;
 mod rules;
+mod stock_marks;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,11 @@ const GATEWAY_PREFIX: &str = "qg-";
 const INTERFACE_PREFIX: &str = "qr-";
 const SNAT_INTERFACE_PREFIX: &str = "sg-";
 const AGENT_GATEWAY_PREFIX: &str = "fg-";
+
+/// Whether a device leads to one of its router's own subnets.
+pub(crate) fn is_interface(device: &str) -> bool {
+    [INTERFACE_PREFIX, SNAT_INTERFACE_PREFIX].iter().any(|prefix| device.starts_with(prefix))
+}
 
 /// What one namespace holds.
 #[derive(Debug, Clone, PartialEq)]

@@ -7,6 +7,7 @@ use super::{
     connections::FROM_INSIDE,
     forwarding,
     nat::Nat,
+    stock_marks,
     table::{RETRANSLATED, Table, set},
 };
 use crate::{
@@ -56,6 +57,7 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extra
     table.add_base_chain("forward", "filter hook forward priority 0", forwarded);
     table.add_base_chain("postrouting", "nat hook postrouting priority 100", leaving);
     table.add_base_chain("untranslated", "filter hook postrouting priority 200", left);
+    stock_marks::add_chains(&mut table, nat, interfaces, gateway);
     if extras.is_highly_available {
         // A standby has no address, yet reports multicast groups, which would draw the shared MAC address to its host.
         table.add_base_chain("standby", "filter hook output priority 0", vec!["ip6 saddr :: drop".to_owned()]);
@@ -157,6 +159,6 @@ fn scopes(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
     ["ct status snat,dnat accept".to_owned()].into_iter().chain(leaving).chain(drops).collect()
 }
 
-fn name(leg: &Leg) -> String {
+pub(super) fn name(leg: &Leg) -> String {
     format!("\"{}\"", leg.device.name)
 }
