@@ -4,13 +4,13 @@ use std::path::{Path, absolute};
 
 use anyhow::{Context, Result};
 
-use super::Finding;
+use super::{Finding, selinux};
 use crate::{
     host::{
         capabilities, checks,
         program::{DNSMASQ, KEEPALIVED, NFT, RADVD},
     },
-    settings::{AgentMode, Role, Settings},
+    settings::{AgentMode, DaemonBackend, Role, Settings},
 };
 
 pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
@@ -36,6 +36,9 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     if l3 && matches!(settings.l3.agent_mode, AgentMode::Legacy | AgentMode::DvrSnat) {
         let found = KEEPALIVED.find().map(|path| path.display().to_string()).context("HA routers cannot run here");
         findings.push(Finding::advised(KEEPALIVED.name, found).at_worst_a_warning());
+    }
+    if (dhcp || l3) && settings.isospin.daemon_backend != DaemonBackend::Pidfd {
+        findings.extend(selinux::examine(Path::new("/")));
     }
     findings.push(clock(settings));
     findings

@@ -2,6 +2,7 @@
 
 mod machine;
 mod multicast;
+mod selinux;
 mod services;
 mod switch;
 
