@@ -13,7 +13,7 @@ TEST_PACKAGES=(
   conntrack dbus dpkg-dev git iperf3 ipset iptables isc-dhcp-client mariadb-server openssl postgresql procps
   python3-venv rabbitmq-server shellcheck systemd tcpdump
 )
-STOCK_PACKAGES=(haproxy iputils-arping python3-dev)
+STOCK_PACKAGES=(haproxy iputils-arping python3-dev sudo)
 
 die() {
   echo "${0##*/}: $*" >&2

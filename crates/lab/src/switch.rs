@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::{Host, Process, process::Definition};
+use crate::{Host, Process, eventually, process::Definition};
 
 impl Host {
     /// Starts Open vSwitch for the first time and makes the bridges that an operator would. An
@@ -112,6 +112,16 @@ impl Host {
     /// Empties the datapath's cache, where a deleted flow would go on forwarding for half a second or more.
     pub fn flush_datapath(&self) -> Result<()> {
         self.appctl("revalidator/purge").map(drop)
+    }
+
+    /// Sends every packet through the OpenFlow tables, for tests that must lose none while devices come and go.
+    ///
+    /// At each change of a device `ovs-vswitchd` empties and refills its table of routes, and its revalidator turns the
+    /// userspace datapath's cached tunnel flows into drops if it runs in between.
+    pub fn disable_datapath_cache(&self) -> Result<()> {
+        self.vsctl("set Open_vSwitch . other_config:flow-limit=0")?;
+        eventually("the datapath caches no flow", || Ok(self.appctl("upcall/show")?.contains("(limit 0)")))?;
+        self.flush_datapath()
     }
 }
 
