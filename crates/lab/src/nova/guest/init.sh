@@ -22,18 +22,20 @@ configure() {
 }
 
 metadata() {
-    timeout 60 wget -qO- "http://169.254.169.254/latest/$1"
+    timeout 60 wget -qO- "http://169.254.169.254/$1"
 }
 
 ip link set lo up
 configure eth0
 busybox nc -ll -p 7 -e /bin/cat &
 for _ in 1 2 3 4 5 6 7 8 9 10; do
-    instance=$(metadata meta-data/instance-id) && break
+    about=$(metadata openstack/latest/meta_data.json) && break
     sleep 2
 done
-echo "GUEST metadata instance-id=$instance"
-metadata meta-data/public-keys/0/openssh-key >/root/.ssh/authorized_keys
+echo "GUEST metadata instance-id=$(echo "$about" | grep -o '"uuid": "[^"]*' | head -n 1 | cut -d'"' -f4)"
+case $about in
+    *public_keys*) metadata latest/meta-data/public-keys/0/openssh-key >/root/.ssh/authorized_keys ;;
+esac
 dropbear -s
 echo "GUEST ready after $(cut -d' ' -f1 /proc/uptime) s"
 
