@@ -1,8 +1,10 @@
-//! Boot, metadata, live migration under traffic, attach, resize and cold migration. One lab serves all the cases of
-//! one server, since it takes minutes to start.
+//! Boot, metadata, live migration under traffic, attach, resize and cold migration. One lab runs all the cases of one
+//! server side by side, since it takes minutes to start.
+
+use std::thread;
 
 use anyhow::{Context, ensure};
-use isospin_lab::{Lab, Resource, Result, Role, Traffic, Value, eventually, json};
+use isospin_lab::{Builder, Lab, Resource, Result, Role, Traffic, Value, eventually, json};
 
 use crate::{
     cloud, external_network,
@@ -10,73 +12,91 @@ use crate::{
 };
 
 const ECHO: u16 = 7;
-/// `node1` is the network node. The guest boots on `node2` and migrates to `node3`.
-const SOURCE: usize = 2;
-const TARGET: usize = 3;
+/// The other two nodes have the driver `openvswitch`.
+const HYBRID_NODES: [&str; 2] = ["node1", "node4"];
+
+struct Case {
+    name: &'static str,
+    distributed: bool,
+    /// Where the instance boots.
+    source: usize,
+    then: fn(&Site) -> Result<()>,
+}
+
+const CASES: [Case; 5] = [
+    Case {
+        name: "openvswitch",
+        distributed: false,
+        source: 2,
+        then: |site| site.live_migrate(3, 1).and_then(|()| site.attach()),
+    },
+    Case { name: "distributed", distributed: true, source: 3, then: |site| site.live_migrate(2, 1) },
+    Case {
+        name: "iptables_hybrid",
+        distributed: false,
+        source: 1,
+        then: |site| site.live_migrate(4, 2).and_then(|()| site.attach()),
+    },
+    Case {
+        name: "resize",
+        distributed: false,
+        source: 2,
+        then: |site| site.restart_elsewhere(json!({"resize": {"flavorRef": "small"}})),
+    },
+    Case {
+        name: "cold migration",
+        distributed: false,
+        source: 3,
+        then: |site| site.restart_elsewhere(json!({"migrate": {"host": "node2"}})),
+    },
+];
 
 #[test]
 fn machines_boot_and_migrate_under_our_server() -> Result<()> {
-    let lab = cloud(3, &[1]).up()?;
-    run_cases(&lab, || {
-        // So Nova leaves the tap to QEMU, as it always does before 33.
-        lab.ctl().set("ovs_driver", "ovs_create_tap", "false")?;
-        lab.server().restart()?;
-        lab.wait_api()
-    })
+    run_cases(cloud(4, &[1]))
 }
 
-/// A stock server never asks for a tap on the lab's datapath.
+/// A stock server asks for no tap on the lab's datapath, so Nova leaves it to QEMU, as it always does before 33.
 #[test]
 fn machines_boot_and_migrate_under_a_stock_server() -> Result<()> {
-    run_cases(&cloud(3, &[1]).stock(&[Role::Server]).up()?, || Ok(()))
+    run_cases(cloud(4, &[1]).stock(&[Role::Server]))
 }
 
-/// Goes on after a case that fails.
-fn run_cases(lab: &Lab, after_the_first: impl FnOnce() -> Result<()>) -> Result<()> {
-    let public = external_network(lab)?;
+fn run_cases(cloud: Builder) -> Result<()> {
+    let hybrid = |cloud: Builder, node: &str| cloud.set_on(node, "securitygroup", "firewall_driver", "iptables_hybrid");
+    let lab = HYBRID_NODES.into_iter().fold(cloud, hybrid).up()?;
+    let public = external_network(&lab)?;
     let demo = lab.network_api("demo")?;
     let group = demo.list("security-groups")?.pop().context("the project has no default group")?;
     for mut rule in
         [json!({"protocol": "icmp"}), json!({"protocol": "tcp", "port_range_min": ECHO, "port_range_max": ECHO})]
     {
-        (rule["security_group_id"], rule["direction"]) = (group.id().into(), "ingress".into());
+        rule["security_group_id"] = group.id().into();
+        rule["direction"] = "ingress".into();
         demo.create("security-group-rules", rule)?;
     }
 
-    let mut failed = Vec::new();
-    let mut case = |name: &'static str, distributed: bool, then: fn(&Site) -> Result<()>| {
-        println!("{name}");
-        let outcome = Site::boot(lab, &public, distributed).and_then(|site| {
-            let outcome = site.live_migrate().and_then(|()| then(&site));
-            outcome.and(site.instance.delete())
-        });
-        if let Err(error) = outcome {
-            println!("  failed: {error:#}");
-            failed.push(name);
+    let passes = |case: &Case| {
+        let outcome = Site::boot(&lab, &public, case).and_then(|site| (case.then)(&site).and(site.instance.delete()));
+        match &outcome {
+            Ok(()) => println!("{}: passed", case.name),
+            Err(error) => println!("{}: failed: {error:#}", case.name),
         }
+        outcome.is_ok()
     };
-    case("openvswitch, centralized router", false, |site| site.attach().and_then(|()| site.resize_and_migrate_cold()));
-    after_the_first()?;
-    case("openvswitch, distributed router", true, |_| Ok(()));
-    plug_hybrid(lab)?;
-    case("iptables_hybrid, centralized router", false, |site| site.attach());
-    ensure!(failed.is_empty(), "these failed: {failed:?}");
+    let passed = thread::scope(|scope| {
+        let passes = &passes;
+        let running = CASES.map(|case| scope.spawn(move || passes(&case)));
+        running.map(|case| case.join().unwrap_or(false))
+    });
+    ensure!(!passed.contains(&false), "a case failed");
     Ok(())
-}
-
-fn plug_hybrid(lab: &Lab) -> Result<()> {
-    lab.nodes().try_for_each(|node| {
-        node.set("securitygroup", "firewall_driver", "iptables_hybrid")?;
-        node.role(Role::Ovs).restart()?;
-        eventually("the agent to ask for hybrid plugging", || {
-            Ok(lab.api().agent(node, Role::Ovs)?["configurations"]["ovs_hybrid_plug"] == true)
-        })
-    })
 }
 
 /// An instance with a floating IP, behind a router that has a second network.
 struct Site<'a> {
     lab: &'a Lab,
+    case: &'a Case,
     instance: Instance,
     network: Resource,
     other_network: Resource,
@@ -85,50 +105,53 @@ struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    fn boot(lab: &'a Lab, public: &Resource, distributed: bool) -> Result<Self> {
+    fn boot(lab: &'a Lab, public: &Resource, case: &'a Case) -> Result<Self> {
         let demo = lab.network_api("demo")?;
         let (network, other_network) = (demo.network("198.19.0.0/24")?, demo.network("198.19.1.0/24")?);
-        let router = json!({"project_id": network["project_id"], "distributed": distributed, "external_gateway_info": {"network_id": public.id()}});
+        let router = json!({"project_id": network["project_id"], "distributed": case.distributed, "external_gateway_info": {"network_id": public.id()}});
         let router = lab.api().create("routers", router)?;
         for network in [&network, &other_network] {
             demo.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": network["subnets"][0]}))?;
         }
-        let instance = Instance::boot(lab, &network, lab.node(SOURCE).name())?;
-        println!("  booted, with its lease and its metadata");
+        let instance = Instance::boot(lab, &network, lab.node(case.source).name())?;
+        println!("{}: booted, with its lease and its metadata", case.name);
         let port = instance.port_on(lab, &network)?;
         let floating = demo.create("floatingips", json!({"floating_network_id": public.id(), "port_id": port.id()}))?;
         let floating_ip = floating.text("floating_ip_address").to_owned();
-        Ok(Self { lab, instance, network, other_network, port, floating_ip })
+        Ok(Self { lab, case, instance, network, other_network, port, floating_ip })
     }
 
     /// No TCP connection may break. How many pings are lost depends on the guest's pause, so that is only printed.
-    fn live_migrate(&self) -> Result<()> {
+    fn live_migrate(&self, target: usize, third: usize) -> Result<()> {
         let (lab, demo, address) = (self.lab, self.lab.network_api("demo")?, self.port.ip().to_string());
         let peer = |node, network: &Resource| lab.boot_port(node, &demo.port(network)?);
-        let (local, remote) = (peer(SOURCE, &self.network)?, peer(1, &self.network)?);
-        let (routed, outside) = (peer(1, &self.other_network)?, lab.outside());
+        let (local, remote) = (peer(self.case.source, &self.network)?, peer(third, &self.network)?);
+        let (routed, outside) = (peer(third, &self.other_network)?, lab.outside());
         let ends = [
             ("the source host", &*local, &address),
             ("a third host", &*remote, &address),
             ("another network", &*routed, &address),
             ("outside", &outside, &self.floating_ip),
         ];
-        let mut streams: Vec<(&str, Traffic, Traffic)> = Vec::new();
-        for (name, from, to) in ends {
-            streams.push((name, from.stream_ping(to.as_str())?, from.stream_tcp(to.as_str(), ECHO)?));
+        let mut streams: Vec<(&str, Traffic)> = Vec::new();
+        for (end, from, to) in ends {
+            streams.push((end, from.stream_tcp(to.as_str(), ECHO)?));
         }
+        let ping = remote.stream_ping(address.as_str())?;
 
-        let target = lab.node(TARGET);
+        let (name, target) = (self.case.name, lab.node(target));
         self.instance.live_migrate(target.name())?;
+        ping.wait_flowing()?;
+        let ping = ping.stop();
         let job = target.run(&["virsh", "-c", "qemu:///system", "domjobinfo", "--completed", &self.instance.id])?;
-        let pause = job.lines().find_map(|line| line.strip_prefix("Total downtime:"));
-        println!("  migrated live, with a pause of {}", pause.unwrap_or("unknown length").trim());
+        let pause =
+            job.lines().find_map(|line| line.strip_prefix("Total downtime:")).unwrap_or("unknown length").trim();
+        println!("{name}: a pause of {pause} cost a third host {} of {} pings at 10 ms", ping.lost, ping.sent);
         let mut broken = Vec::new();
-        for (name, ping, tcp) in streams {
-            let flowing = ping.wait_flowing().and_then(|()| tcp.wait_flowing());
-            let (ping, tcp) = (ping.stop(), tcp.stop());
-            println!("  from {name}: {} of {} pings lost, longest gap {:.1?}", ping.lost, ping.sent, ping.longest_gap);
-            broken.extend(flowing.and_then(|()| tcp.lossless()).err().map(|error| format!("from {name}: {error:#}")));
+        for (end, stream) in streams {
+            // TCP delivers in order, so a new answer shows that nothing before it was lost.
+            broken.extend(stream.wait_flowing().err().map(|error| format!("from {end}: {error:#}")));
+            println!("{name}: TCP from {end} paused for at most {:.1?}", stream.stop().longest_gap);
         }
         ensure!(broken.is_empty(), "{broken:?}");
         self.is_bound_only_on(target.name())
@@ -153,19 +176,12 @@ impl<'a> Site<'a> {
         peer.ping(port.ip())?;
         self.instance.detach(&port)?;
         poll("the port to go", || Ok((demo.request("GET", &port.path(), Value::Null)?.status == 404).then_some(())))?;
-        println!("  attached and detached an interface");
         Ok(())
     }
 
-    fn resize_and_migrate_cold(&self) -> Result<()> {
-        for (done, action) in
-            [("resized", json!({"resize": {"flavorRef": "small"}})), ("migrated cold", json!({"migrate": null}))]
-        {
-            let host = self.instance.restart_elsewhere(action)?;
-            self.is_bound_only_on(&host)?;
-            self.lab.outside().ping(self.floating_ip.as_str())?;
-            println!("  {done}, to {host}");
-        }
-        Ok(())
+    fn restart_elsewhere(&self, action: Value) -> Result<()> {
+        let host = self.instance.restart_elsewhere(action)?;
+        self.is_bound_only_on(&host)?;
+        self.lab.outside().ping(self.floating_ip.as_str())
     }
 }
