@@ -24,6 +24,11 @@ if [ "${1-}" != run ]; then
   mount -t 9p -o "$nine_p" usr usr
   mount -t 9p -o "$nine_p" kernel kernel
   mount -t 9p -o "$nine_p" run mnt
+  # A virtualenv works only at the path where it was made.
+  if [ -s mnt/venv ]; then
+    mkdir -p ".$(cat mnt/venv)"
+    mount -t 9p -o "$nine_p" venv ".$(cat mnt/venv)"
+  fi
   exec switch_root /new /bin/sh /init run
 fi
 
@@ -34,12 +39,21 @@ ip link set lo up
 printf '#!/bin/sh\nexec /usr/sbin/modprobe --dirname /kernel "$@"\n' >/modprobe
 chmod +x /modprobe
 echo /modprobe >/proc/sys/kernel/modprobe
-/modprobe --all crc32c_generic openvswitch
+/modprobe --all crc32c_generic openvswitch virtio_net
+
+# RabbitMQ would take minutes to start in here. A lab starts a relay in its place, to the one beside the machine.
+ip address add 10.0.2.15/24 dev eth0
+ip link set eth0 up
+printf '#!/bin/sh\nexec busybox nc -ll -p 5672 -e nsenter --target 1 --net busybox nc 10.0.2.2 5672\n' >/relay
+chmod +x /relay
+mount --bind /relay /usr/lib/rabbitmq/bin/rabbitmq-server
 
 cp /mnt/isospin /mnt/tests /tmp
-if ISOSPIN_PROGRAM=/tmp/isospin ISOSPIN_LAB_KEEP=1 /tmp/tests --nocapture; then
+ISOSPIN_KERNEL_ONLY=$(cat /mnt/only) ISOSPIN_STOCK_VENV=$(cat /mnt/venv)
+export ISOSPIN_KERNEL_ONLY ISOSPIN_STOCK_VENV ISOSPIN_PROGRAM=/tmp/isospin ISOSPIN_LAB_KEEP=1
+if /tmp/tests --nocapture the_kernel_datapath; then
   echo 'Every scenario passed.'
 fi
-cd /var/tmp/isospin-lab/kernel
-tar --create --gzip ./*/log | base64 >/dev/ttyS1
+cd /var/tmp/isospin-lab
+tar --create --gzip ./*/*/log | base64 >/dev/ttyS1
 busybox poweroff -f

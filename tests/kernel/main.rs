@@ -1,68 +1,98 @@
-//! The core scenarios on the kernel's datapath. `scripts/test-kernel` runs them in an emulated machine, where a lab
-//! takes minutes to start, so they share one, and one that fails does not stop the rest.
+//! Scenarios on the kernel's datapath. `scripts/test-kernel` runs them in an emulated machine, where a lab takes
+//! minutes to start, so they share two, and one that fails does not stop the rest.
+//!
+//! `ISOSPIN_KERNEL_ONLY` holds words, separated by commas, of which a scenario's name must contain one.
 
+mod cloud;
+#[path = "../distributed/scene.rs"]
+pub mod distributed;
+#[path = "../routers/pair.rs"]
+pub mod pair;
 mod restarts;
+#[path = "../routers/site.rs"]
+pub mod site;
+mod standalone;
+mod swap;
 mod traffic;
 
-use std::time::Instant;
+use std::{env, time::Instant};
 
 use anyhow::ensure;
-use isospin_lab::{Guest, Lab, Resource, Result, Role, Vip, eventually};
+use cloud::Cloud;
+use isospin_lab::{Lab, Result, Role, Stock, eventually};
+use standalone::Scene;
 
-/// Two guests in one VXLAN network and the default security group. The lab is a standalone one, since emulating
-/// RabbitMQ would take most of the time, so the far end of the tunnel is a stand-in balancer.
-struct Scene {
-    lab: Lab,
-    network: Resource,
-    near: Guest,
-    far: Guest,
-    vip: Vip,
-}
+type Scenario<S> = (&'static str, fn(&S) -> Result<()>);
 
-type Scenario = fn(&Scene) -> Result<()>;
+const STANDALONE: &[Scenario<Scene>] = &[
+    ("standalone: guests with leases reach each other, and cross a tunnel", traffic::networks),
+    ("standalone: the firewall follows its rules, also for open connections", traffic::firewall),
+    ("standalone: broadcasts and fragments pass each port's rules and limits", traffic::floods),
+    ("standalone: a router translates addresses", traffic::router),
+    ("standalone: an agent's restart loses no packet", restarts::agent),
+    ("standalone: established traffic outlives a crash of ovs-vswitchd", restarts::crash),
+    ("standalone: established traffic outlives `ovs-ctl restart`", restarts::ovs_ctl),
+];
 
-const SCENARIOS: [(&str, Scenario); 7] = [
-    ("guests with leases reach each other, and cross a tunnel", traffic::networks),
-    ("the firewall follows its rules, also for open connections", traffic::firewall),
-    ("broadcasts and fragments pass each port's rules and limits", traffic::floods),
-    ("a router translates addresses", traffic::router),
-    ("an agent's restart loses no packet", restarts::agent),
-    ("established traffic outlives a crash of ovs-vswitchd", restarts::crash),
-    ("established traffic outlives `ovs-ctl restart`", restarts::ovs_ctl),
+const CLOUD: &[Scenario<Cloud>] = &[
+    ("cloud: VXLAN, GRE and Geneve join two agents", Cloud::tunnels),
+    ("cloud: a distributed router routes and translates", Cloud::distributed_router),
+    ("cloud: an HA router fails over and back", Cloud::fail_over),
+    ("swap-ovs: to the stock OVS agent and back", |cloud| swap::there_and_back(cloud, Role::Ovs)),
+    ("swap-l3: to the stock L3 agent and back", |cloud| swap::there_and_back(cloud, Role::L3)),
+    ("swap-dhcp: to the stock DHCP agent and back", |cloud| swap::there_and_back(cloud, Role::Dhcp)),
 ];
 
 #[test]
 fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
-    let started = Instant::now();
-    let scene = Scene::new()?;
-    println!("the lab is up after {:.0?}", started.elapsed());
-    let mut failures = 0;
-    for (what, scenario) in SCENARIOS {
-        let started = Instant::now();
-        match scenario(&scene).and_then(|()| scene.wait_verified()) {
-            Ok(()) => println!("ok: {what} ({:.0?})", started.elapsed()),
-            Err(error) => {
-                failures += 1;
-                println!("FAILED: {what}: {error:#}");
-            }
-        }
-    }
-    ensure!(failures == 0, "{failures} scenarios failed");
+    let outcomes = [run(STANDALONE, Scene::new, |scene| &scene.lab), run(CLOUD, Cloud::new, Cloud::lab)].concat();
+    let failures = outcomes.iter().filter(|&&passed| !passed).count();
+    ensure!(!outcomes.is_empty(), "no scenario has such a name");
+    ensure!(failures == 0, "{failures} of {} scenarios failed", outcomes.len());
     Ok(())
 }
 
-impl Scene {
-    fn new() -> Result<Self> {
-        let program = std::env::var("ISOSPIN_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_isospin").into());
-        let lab = Lab::standalone(program).named("kernel").kernel_datapath().qos().role(Role::L3, &[1]);
-        let lab = lab.tunnels(&["vxlan"]).l2_population(true).balancers(1).up()?;
-        let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
-        let (near, far, vip) = (lab.boot(1, &network)?, lab.boot(1, &network)?, lab.vip(&network)?);
-        Ok(Self { lab, network, near, far, vip })
+/// The script runs this one first, outside the machine, which cannot reach PyPI.
+#[test]
+fn stock_neutron_is_installed() -> Result<()> {
+    if CLOUD.iter().any(|(name, _)| name.starts_with("swap") && is_chosen(name)) {
+        println!("\nstock: {}", Stock::install(None)?.program("python"));
     }
+    Ok(())
+}
 
-    fn wait_verified(&self) -> Result<()> {
-        let verified = |node: &isospin_lab::Host| node.isospin(&["verify"]).map(|_| true);
-        self.lab.nodes().try_for_each(|node| eventually("verify finds no difference", || verified(node)))
+fn is_chosen(name: &str) -> bool {
+    env::var("ISOSPIN_KERNEL_ONLY").unwrap_or_default().split(',').any(|word| name.contains(word))
+}
+
+/// Runs the chosen scenarios in one lab, and says of each whether it passed.
+fn run<S>(scenarios: &[Scenario<S>], start: fn() -> Result<S>, lab: fn(&S) -> &Lab) -> Vec<bool> {
+    let chosen: Vec<_> = scenarios.iter().filter(|(name, _)| is_chosen(name)).collect();
+    if chosen.is_empty() {
+        return Vec::new();
     }
+    let Some(scene) = reported("the lab starts", start) else { return vec![false; chosen.len()] };
+    let passes = |(name, scenario): &Scenario<S>| {
+        reported(name, || scenario(&scene).and_then(|()| wait_verified(lab(&scene)))).is_some()
+    };
+    chosen.into_iter().map(passes).collect()
+}
+
+fn reported<T>(what: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
+    let started = Instant::now();
+    let outcome = step();
+    match &outcome {
+        Ok(_) => println!("ok: {what} ({:.0?})", started.elapsed()),
+        Err(error) => println!("FAILED: {what}: {error:#}"),
+    }
+    outcome.ok()
+}
+
+fn program() -> String {
+    env::var("ISOSPIN_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_isospin").into())
+}
+
+fn wait_verified(lab: &Lab) -> Result<()> {
+    lab.nodes()
+        .try_for_each(|node| eventually("verify finds no difference", || node.isospin(&["verify"]).map(|_| true)))
 }

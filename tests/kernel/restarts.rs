@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use isospin_lab::{Host, Result, Role, eventually};
 
-use crate::Scene;
+use crate::{standalone::Scene, wait_verified};
 
 pub fn agent(scene: &Scene) -> Result<()> {
     losslessly(scene, |node| {
@@ -62,7 +62,7 @@ fn losslessly(scene: &Scene, disturb: impl FnOnce(&Host) -> Result<()>) -> Resul
 
     disturb(far.node())?;
     eventually("flow-restore-wait is cleared", || Ok(!waits(far.node())?))?;
-    scene.wait_verified()?;
+    wait_verified(&scene.lab)?;
     eventually("a new connection is accepted", || near.can_connect(far.ip(), 7))?;
     near.ping(vip.ip())?;
     streams.iter().try_for_each(|stream| stream.wait_flowing())?;

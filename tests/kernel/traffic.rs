@@ -10,7 +10,7 @@ use std::{
 use anyhow::ensure;
 use isospin_lab::{Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, holds_for, json, wait_for};
 
-use crate::Scene;
+use crate::standalone::Scene;
 
 pub fn networks(Scene { lab, near, far, vip, .. }: &Scene) -> Result<()> {
     let datapath = lab.node(1).appctl("dpctl/dump-dps")?;
@@ -108,7 +108,7 @@ fn allow(api: &isospin_lab::Api, group: &str, port: u16) -> Result<Resource> {
 const TRANSFER_PORT: u16 = 80;
 
 /// Sends enough for packets of the full MTU to an address of `server`, and returns whom that saw.
-fn transfer(client: &Namespace, to: IpAddr, server: &Namespace) -> Result<IpAddr> {
+pub fn transfer(client: &Namespace, to: IpAddr, server: &Namespace) -> Result<IpAddr> {
     let data: Vec<u8> = (0..=u8::MAX).cycle().take(200_000).collect();
     let listener = server.enter(|| Ok(TcpListener::bind(("0.0.0.0", TRANSFER_PORT))?))?;
     let connect = || Ok(Some(TcpStream::connect_timeout(&(to, TRANSFER_PORT).into(), PATIENCE / 4)?));
