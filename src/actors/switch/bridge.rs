@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use isospin_ovs::{Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
+use isospin_ovs::{Flow, HashGroups, Id, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Child, Life};
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -75,11 +75,13 @@ pub(crate) struct Bridge {
     /// OVSDB has a change to the bridge that ovs-vswitchd may not have acted on.
     unsettled: Cell<bool>,
     opened_before: Cell<bool>,
+    /// The row that it had when it was last opened.
+    row: Cell<Option<Id>>,
 }
 
 impl Bridge {
     pub(super) fn new(kind: Kind, setup: BridgeSetup, pair: Option<Pair>) -> Rc<Self> {
-        let (desired, groups, revised, refusals, turn, progress, link, connection, unsettled, opened_before) =
+        let (desired, groups, revised, refusals, turn, progress, link, connection, unsettled, opened_before, row) =
             Default::default();
         Rc::new(Self {
             kind,
@@ -95,6 +97,7 @@ impl Bridge {
             connection,
             unsettled,
             opened_before,
+            row,
         })
     }
 
@@ -150,6 +153,7 @@ impl Bridge {
         let _gone = Departure(self);
         let open = || self.open(switch, ovsdb, switch.timeouts());
         let openflow = life.wait_for_paced(format!("bridge {}", self.name()), Backoff::LOCAL, open).await;
+        self.forget_if_replaced(switch, ovsdb);
         if self.setup.hashing {
             let socket = sockets::management(&switch.settings, self.name());
             let connection = HashGroups::connect(&socket, switch.timeouts()).await?;
@@ -178,6 +182,16 @@ impl Bridge {
             reason = openflow.closed() => Err(reason.into()),
             ended = self.keep(switch, ovsdb) => ended,
             ended = write => ended,
+        }
+    }
+
+    /// Flows that were planned for a deleted outer bridge name port numbers that other ports have on its successor.
+    /// Their owners plan again once the link is known.
+    fn forget_if_replaced(&self, switch: &Switch, ovsdb: &Ovsdb) {
+        let row = ovsdb.read(|replica| replica.bridges.named(self.name()).map(|bridge| bridge.id));
+        if self.kind != Kind::Integration && self.row.replace(row).is_some_and(|last| Some(last) != row) {
+            self.forget();
+            switch.mesh.iter().filter(|_| self.kind == Kind::Tunnel).for_each(|mesh| mesh.forget());
         }
     }
 
