@@ -47,24 +47,56 @@ fn port(host: Number, group: Number) -> Option<Port> {
     Some(Port { network: VLAN_NETWORK, host, enabled: true, groups, address: 0, active: host != HERE, revision: 0 })
 }
 
+/// The flag makes every group too large to list.
+fn start() -> (FaultyBroker, Rc<RefCell<Cloud>>, Rc<Cell<bool>>, Host) {
+    let (broker, queue) = FaultyBroker::new(false);
+    let (cloud, is_large) = (Rc::new(RefCell::new(Cloud::new(&broker))), Rc::new(Cell::new(false)));
+    spawn_local(serve(queue, cloud.clone(), is_large.clone()));
+    let host = Host::new(host::settings(HERE, "").unwrap());
+    host::connect([&host]);
+    cloud.borrow_mut().endpoints.insert(2, [198, 18, 1, 2].into());
+    (broker, cloud, is_large, host)
+}
+
+fn boot(cloud: &RefCell<Cloud>, host: &Host, number: Number) {
+    cloud.borrow_mut().set_port(number, port(HERE, 0));
+    host.switch.set_device(&tap(number), true);
+    host.plug([number]);
+}
+
+fn misdeliveries(cloud: &RefCell<Cloud>, host: &Host, plugged: &[Number]) -> usize {
+    let oracle = Oracle::at_rest(&cloud.borrow(), plugged.iter().copied());
+    oracle.probes().into_iter().filter_map(|probe| oracle.judge(&host.switch, probe)).count()
+}
+
+#[test]
+fn a_rule_is_revoked_while_another_waits_for_its_group() {
+    simulate(0, async || {
+        let (broker, cloud, is_large, mut host) = start();
+        let ssh = |from_group| Rule { group: 0, allows: Traffic::Ingress { tcp_port: 22, from_group } };
+        cloud.borrow_mut().add_rule(1, ssh(None));
+        cloud.borrow_mut().set_port(2, port(2, 2));
+        boot(&cloud, &host, 1);
+        host.start_agent(&broker).unwrap();
+        sleep(Duration::from_secs(5)).await;
+
+        is_large.set(true);
+        cloud.borrow_mut().add_rule(2, ssh(Some(LARGE)));
+        sleep(Duration::from_millis(100)).await;
+        cloud.borrow_mut().delete_rule(1);
+        sleep(Duration::from_millis(100)).await;
+        assert_ne!(misdeliveries(&cloud, &host, &[1]), 0, "the port keeps its flows for a moment");
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(misdeliveries(&cloud, &host, &[1]), 0);
+    });
+}
+
 #[test]
 fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() {
     simulate(0, async || {
-        let (broker, queue) = FaultyBroker::new(false);
-        let (cloud, is_large) = (Rc::new(RefCell::new(Cloud::new(&broker))), Rc::new(Cell::new(false)));
-        spawn_local(serve(queue, cloud.clone(), is_large.clone()));
-        let mut host = Host::new(host::settings(HERE, "").unwrap());
-        host::connect([&host]);
-        let boot = |host: &Host, number| {
-            cloud.borrow_mut().set_port(number, port(HERE, 0));
-            host.switch.set_device(&tap(number), true);
-            host.plug([number]);
-        };
-        let misdeliveries = |host: &Host, plugged: &[Number]| {
-            let oracle = Oracle::at_rest(&cloud.borrow(), plugged.iter().copied());
-            Vec::from_iter(oracle.probes().into_iter().filter_map(|probe| oracle.judge(&host.switch, probe)))
-        };
-        cloud.borrow_mut().endpoints.insert(2, [198, 18, 1, 2].into());
+        let (broker, cloud, is_large, mut host) = start();
+        let boot = |host: &Host, number| boot(&cloud, host, number);
+        let misdeliveries = |host: &Host, plugged: &[Number]| misdeliveries(&cloud, host, plugged);
         let allows = Traffic::Ingress { tcp_port: 22, from_group: Some(LARGE) };
         cloud.borrow_mut().add_rule(1, Rule { group: 0, allows });
         [2, 3, 6].into_iter().for_each(|member| cloud.borrow_mut().set_port(member, port(2, LARGE)));
@@ -78,7 +110,7 @@ fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() 
         boot(&host, 4);
         host.start_agent(&broker).unwrap();
         sleep(Duration::from_secs(10)).await;
-        assert!(cloud.borrow().ports[&4].active && misdeliveries(&host, &[1, 4]).is_empty());
+        assert!(cloud.borrow().ports[&4].active && misdeliveries(&host, &[1, 4]) == 0);
         let unwell = Vec::from_iter(host.observer.unwell().iter().map(|actor| format!("{:?}", actor.waiting_for)));
         let group = objects::id(ResourceType::SecurityGroup, LARGE).to_string();
         assert!(unwell.len() == 1 && unwell[0].contains(&group), "{unwell:?}");
@@ -91,10 +123,10 @@ fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() 
         host.start_agent(&broker).unwrap();
         sleep(Duration::from_secs(120)).await;
         assert!(cloud.borrow().ports[&5].active);
-        assert!(misdeliveries(&host, &[1, 4, 5]).is_empty());
+        assert_eq!(misdeliveries(&host, &[1, 4, 5]), 0);
 
         is_large.set(false);
         sleep(Duration::from_secs(300)).await;
-        assert!(misdeliveries(&host, &[1, 4, 5]).is_empty() && host.observer.unwell().is_empty());
+        assert!(misdeliveries(&host, &[1, 4, 5]) == 0 && host.observer.unwell().is_empty());
     });
 }

@@ -43,6 +43,8 @@ const SPACING: Duration = Duration::from_millis(20);
 const SLICE: usize = 1000;
 /// How long a set that the switch has refused stays empty.
 const RETRY: Duration = Duration::from_secs(30);
+/// How long ports keep their old flows, with any rule that has been revoked since, for want of a set's list.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Remotes {
@@ -260,8 +262,26 @@ impl Remote {
             if !is_refill {
                 sleep(SPACING).await;
             }
-            changed = changes.next().await;
+            changed = tokio::select! {
+                biased;
+                changed = changes.next() => changed,
+                never = self.stay_empty_if_overdue(switch) => match never {},
+            };
         }
+    }
+
+    /// Lets the set's ports go on without its addresses. Not during a take-over, which would cut its members off.
+    async fn stay_empty_if_overdue(&self, switch: &Switch) -> Infallible {
+        if self.is_unread() && !*self.is_awaited.borrow() {
+            drop(switch.takeover.completion().wait_for(|&complete| complete).await);
+            sleep(PATIENCE).await;
+            let go_on = || {
+                publish(&self.is_awaited, self.is_unread());
+                self.set_flows(switch);
+            };
+            self.in_turn(switch, go_on).await;
+        }
+        std::future::pending().await
     }
 
     /// Does `work`, and gives the bridge a slice of what has changed.
@@ -313,6 +333,10 @@ impl Remote {
         } else {
             return;
         }
+        self.set_flows(switch);
+    }
+
+    fn set_flows(&self, switch: &Switch) {
         let mut flows = self.conjunction.verdicts();
         flows.push(labels::label(self.set, self.conjunction));
         switch.integration.set(Owner::Remote(self.set), flows);
