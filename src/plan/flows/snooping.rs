@@ -48,8 +48,8 @@ pub(super) fn base() -> Vec<Flow> {
     let multicast = || Match::new().multicast().ip_dst(IPV4_MULTICAST);
     let igmp = || multicast().ip_proto(ip_proto::IGMP);
     // The switch works out the actions for both outcomes of the check, and NORMAL takes its notes meanwhile. No frame
-    // is short enough for NORMAL's outputs to be made.
-    let show = Action::Clone(vec![Action::CheckLarger { length: 0, result: NOTED.bit() }, Action::Resubmit(NOTE)]);
+    // is short enough for NORMAL's outputs to be made. The kernel's datapath refuses a length of 0.
+    let show = Action::Clone(vec![Action::CheckLarger { length: 1, result: NOTED.bit() }, Action::Resubmit(NOTE)]);
     let note = |table: u8, matches: Match| {
         Flow::new(table, 3, NOTED.is(false, matches), [show.clone(), NOTED.set(true), Action::Resubmit(table)])
     };
