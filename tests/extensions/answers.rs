@@ -8,6 +8,9 @@ use crate::support::{ISOSPIN, Site, connects, ports, v4, v6};
 
 /// A second MAC address of a port, where a load balancer's or another router's would be.
 const ASIDE: Mac = Mac([0xfa, 0x16, 0x3e, 1, 2, 3]);
+/// A VRRP group's.
+const VIRTUAL: Mac = Mac([0, 0, 0x5e, 0, 1, 7]);
+const OTHER_SUBNET: &str = "198.19.16.0/24";
 
 type End = (Mac, IpAddr, u16);
 
@@ -44,8 +47,11 @@ fn a_new_owner_on_another_host_cannot_answer_for_the_old_one_though_the_agent_ne
     for ethertype in ["IPv4", "IPv6"] {
         site.allow(&open, json!({"ethertype": ethertype}))?;
     }
-    let afar = IpAddr::from([192, 0, 2, 9]);
-    let pairs = [v4(99), afar].map(|ip| [json!({"ip_address": ip}), json!({"ip_address": ip, "mac_address": ASIDE})]);
+    site.api.subnet(&site.network, OTHER_SUBNET, json!({"enable_dhcp": false}))?;
+    let (afar, next_door) = (IpAddr::from([192, 0, 2, 9]), IpAddr::from([198, 19, 16, 9]));
+    let to_virtual = json!({"ip_address": v4(98), "mac_address": VIRTUAL});
+    let pairs = [v4(98), v4(99), afar, next_door]
+        .map(|ip| [json!({"ip_address": ip}), json!({"ip_address": ip, "mac_address": ASIDE})]);
     let server = |host: u8, pairs: &[Value]| {
         Talker::new(site.guest_with(
             2,
@@ -54,11 +60,15 @@ fn a_new_owner_on_another_host_cannot_answer_for_the_old_one_though_the_agent_ne
         )?)
     };
     let client = Talker::new(site.guest(10, &[&closed])?)?;
-    let (old, other) = (server(20, &[])?, server(21, pairs.as_flattened())?);
+    let (old, other) = (server(20, &[])?, server(21, &[pairs.as_flattened(), &[to_virtual]].concat())?);
 
-    // Beyond the network's subnets, an answer may come by another way. Within them, one over TCP may.
-    client.tells(client.at(v4(10), 4000), &other, (ASIDE, afar, 7), "a question")?;
-    other.tells(other.at(afar, 7), &client, client.at(v4(10), 4000), "by another router")?;
+    // Beyond the guest's own subnet an answer may come by another way, and so may one for a virtual MAC address.
+    for (mac, far) in [(ASIDE, afar), (ASIDE, next_door), (VIRTUAL, v4(98))] {
+        client.tells(client.at(v4(10), 4000), &other, (mac, far, 7), &format!("a question to {far}"))?;
+        other.tells(other.at(far, 7), &client, client.at(v4(10), 4000), &format!("the answer of {far}"))?;
+    }
+    other.tells((ASIDE, v4(98), 7), &client, client.at(v4(10), 4000), "after a fail-over")?;
+    // So may one over TCP.
     other.guest.sh(format!(
         "ip link add aside link eth0 address {ASIDE} up type macvlan; ip address add {}/32 dev lo",
         v4(99)

@@ -236,7 +236,12 @@ impl Network {
             wait(lacking);
             return Ok(());
         }
-        life.ready();
+        // Its ports go on, since a server that cannot describe subnets must not keep them down.
+        if lacks_subnets {
+            life.waiting("the server to list its subnets")
+        } else {
+            life.ready()
+        }
         for bridge in [&switch.integration].into_iter().chain(bridge) {
             bridge.confirmed(owner).await?;
         }

@@ -17,7 +17,7 @@ use crate::{
     msgs::objects::Port,
     plan::flows::{
         LocalVlan, NETWORK_REGISTER, PORT_REGISTER, differing,
-        flag::{COMPARED, OTHER_MAC},
+        flag::{COMPARED, OTHER_MAC, OTHER_SUBNET},
     },
 };
 
@@ -30,6 +30,10 @@ const ASKED: Bits = Field::CtLabel.bits(0, DRAWN);
 const ANSWERING: Bits = Field::CtLabel.bits(DRAWN, DRAWN);
 /// While this is 0, as in a record that another agent made, the next reply says who may answer.
 const SETTLED: Bits = Field::CtLabel.bits(2 * DRAWN, 1);
+/// The guest last sent to a virtual MAC address, whose holder of the moment answers from its own.
+const VIRTUAL: Bits = Field::CtLabel.bits(2 * DRAWN + 1, 1);
+/// VRRP and CARP take theirs from this block.
+const VIRTUAL_MACS: Mac = Mac([0, 0, 0x5e, 0, 0, 0]);
 
 const ONWARD: Action = Action::Resubmit(table::OWN_SUBNETS);
 const COMPARE: Action = Action::Resubmit(table::LABEL);
@@ -55,9 +59,14 @@ pub(super) fn shared() -> Vec<Flow> {
 /// Those may answer for each other, as routers and appliances with a virtual MAC address do.
 pub(crate) fn network(vlan: LocalVlan, subnets: &[IpNet], generated: Option<Mac>) -> Vec<Flow> {
     let within = |matches: Match| matches.reg(NETWORK_REGISTER, vlan.get().into());
-    let far_ends = subnets.iter().flat_map(|&subnet| [request().ip_dst(subnet), reply().ip_src(subnet)]);
-    let mut flows =
-        Vec::from_iter(far_ends.map(|far_end| Flow::new(table::OWN_SUBNETS, 1, within(far_end), [COMPARE])));
+    let in_subnet = |&subnet: &IpNet| {
+        [
+            Flow::new(table::OWN_SUBNETS, 2, within(request().ip_src(subnet).ip_dst(subnet)), [COMPARE]),
+            Flow::new(table::OWN_SUBNETS, 1, within(request().ip_dst(subnet)), [OTHER_SUBNET.set(true), COMPARE]),
+            Flow::new(table::OWN_SUBNETS, 1, within(reply().ip_src(subnet)), [COMPARE]),
+        ]
+    };
+    let mut flows = Vec::from_iter(subnets.iter().flat_map(in_subnet));
     flows.push(stranger(within(generated.map_or_else(Match::new, sent_from_the_like_of))));
     flows
 }
@@ -94,6 +103,8 @@ fn comparison() -> Vec<Flow> {
     let differences = differing(request(), DESTINATION, ASKED).chain(differing(reply(), SOURCE, ANSWERING));
     flows.extend(differences.map(|matches| at(1, matches, &other)));
 
+    flows.push(at(5, reply().masked(Field::CtLabel, 1_u64 << VIRTUAL.offset, 1_u64 << VIRTUAL.offset), &[]));
+
     let settle =
         [Action::Clone(vec![commit(vec![Action::Move { from: SOURCE, to: ANSWERING }, Action::Load(1, SETTLED)])])];
     flows.extend(both_versions(fragments::whole(unsettled())).map(|matches| at(3, matches, &settle)));
@@ -108,8 +119,11 @@ fn comparison() -> Vec<Flow> {
 fn labelling(way: Way) -> Vec<Flow> {
     let relabelled = || OTHER_MAC.is(true, state(CtState::TRACKED, CtState::REPLY));
     // A load balancer's server may answer in its place, which over TCP takes the sequence number that it was sent. A
-    // frame for a group names nobody.
+    // frame for a group names nobody. Between two subnets, one way may be direct and the other through a router.
+    let to_virtual_mac = relabelled().masked(Field::EthDst, u64::from(VIRTUAL_MACS), u64::MAX << DRAWN);
     let kinds = [
+        (priority::VIRTUAL_LABEL, to_virtual_mac, true),
+        (priority::OPEN_LABEL, OTHER_SUBNET.is(true, relabelled()), false),
         (priority::OPEN_LABEL, relabelled().ip_proto(ip_proto::TCP), false),
         (priority::OPEN_LABEL, relabelled().multicast(), false),
         (priority::LABEL, relabelled(), true),
@@ -121,6 +135,7 @@ fn labelling(way: Way) -> Vec<Flow> {
             Action::Move { from: DESTINATION, to: ASKED },
             Action::Move { from: DESTINATION, to: ANSWERING },
             Action::Load(is_settled.into(), SETTLED),
+            Action::Load((priority == priority::VIRTUAL_LABEL).into(), VIRTUAL),
         ]);
         for (matches, actions) in way.recording(matches, record) {
             flows.push(Flow::new(way.accepted(), priority, matches, [OTHER_MAC.set(false)].into_iter().chain(actions)));

@@ -66,11 +66,12 @@ pub(crate) mod priority {
     pub(crate) const ADOPTED: u16 = 31;
     pub(crate) const REVOKED: u16 = 30;
     /// This and the rest are in the tables of accepted packets.
-    pub(crate) const JUDGING: u16 = 9;
-    pub(crate) const PING: u16 = 8;
-    pub(crate) const UNRECORDED: u16 = 7;
-    pub(crate) const UNCOMPARED: u16 = 6;
-    pub(crate) const LEFT_TO_RECEIVER: u16 = 5;
+    pub(crate) const JUDGING: u16 = 10;
+    pub(crate) const PING: u16 = 9;
+    pub(crate) const UNRECORDED: u16 = 8;
+    pub(crate) const UNCOMPARED: u16 = 7;
+    pub(crate) const LEFT_TO_RECEIVER: u16 = 6;
+    pub(crate) const VIRTUAL_LABEL: u16 = 5;
     pub(crate) const OPEN_LABEL: u16 = 4;
     pub(crate) const LABEL: u16 = 3;
     pub(crate) const RECORD: u16 = 2;

@@ -20,6 +20,8 @@ pub(crate) const COMPARED: Flag = Flag(6);
 pub(crate) const OTHER_MAC: Flag = Flag(7);
 /// IGMP snooping has read it.
 pub(crate) const NOTED: Flag = Flag(8);
+/// A request goes from one of its network's subnets to another, or comes from an address in none.
+pub(crate) const OTHER_SUBNET: Flag = Flag(9);
 
 const REGISTER: Field = Field::Reg4;
 
