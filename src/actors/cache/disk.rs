@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use isospin_model::SecurityGroupId;
 use isospin_supervision::{Child, Life};
 use tokio::{
     sync::{Notify, SetOnce},
@@ -90,9 +91,12 @@ impl Disk {
         None
     }
 
-    /// Waits until all of the copy has been loaded or discarded.
-    pub(super) async fn recalled(&self) {
-        self.recalled.wait().await;
+    /// If the copy has the group among its large ones, waits until those have been loaded or discarded.
+    pub(super) async fn recalled(&self, group: SecurityGroupId) {
+        let is_unread = lock(&self.large_groups).as_ref().is_some_and(|groups| groups.ids.contains(&group));
+        if is_unread {
+            self.recalled.wait().await;
+        }
     }
 
     pub(super) fn mark_stale(&self) {

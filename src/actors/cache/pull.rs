@@ -144,7 +144,7 @@ async fn fetch_or_do_without(cache: &Cache, bus: &Bus, ticket: &Ticket) -> Resul
         [group] if ticket.ask == Ask::Members && !cache.0.heartbeat.server_is_isospin() => SecurityGroupId(group),
         _ => return call.await,
     };
-    cache.0.disk.recalled().await;
+    cache.0.disk.recalled(group).await;
     let remembered = cache.state().remembers_members(group);
     if !remembered && ticket.failures == 0 {
         return call.await;
