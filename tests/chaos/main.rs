@@ -43,7 +43,9 @@ fn a_short_storm_passes_every_check_and_is_reported() -> Result<()> {
     assert!(all("outages", "path").contains(&"twin, node1 to node2"));
     assert!(report["replay"].as_str().is_some_and(|line| line.contains("chaos --scenario 'my storm' --seed 7")));
     let load = &report["load"];
-    for name in ["network", "subnet", "port", "security_group", "security_group_rule", "router", "floatingip"] {
+    for name in
+        ["network", "subnet", "port", "security_group", "security_group_rule", "router", "router_route", "floatingip"]
+    {
         assert!(load["quotas"][name]["used"].as_u64() > Some(0), "{name} in {load:#}");
         assert_eq!(load["quotas"][name]["used"], load["quotas"][name]["limit"], "{name}");
     }

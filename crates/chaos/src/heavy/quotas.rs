@@ -100,12 +100,32 @@ impl HeavyProject<'_> {
         for filler in chosen {
             filled += usize::from(self.fill(project, filler)?);
         }
+        if let Some(limit) = before.get("router_route").and_then(|quota| u32::try_from(quota.limit).ok()) {
+            self.fill_routes(project, limit)?;
+        }
         let quotas = read(project)?;
         self.record(|load| {
             load.refused += filled;
             load.quotas = quotas;
         });
         Ok(filled)
+    }
+
+    /// That quota is each router's own.
+    fn fill_routes(&self, project: &Project, limit: u32) -> Result<()> {
+        let route = |number| {
+            let destination = Ipv4Addr::from_bits(Ipv4Addr::new(10, 64, 0, 0).to_bits() + number);
+            json!({"destination": format!("{destination}/32"), "nexthop": self.forwarded.port.ip()})
+        };
+        let routes = |count: u32| json!({"router": {"routes": Vec::from_iter((0..count).map(route))}});
+        let path = format!("routers/{}", self.router.id());
+        project.api().put(&path, routes(limit))?;
+        let reply = project.api().request("PUT", &path, routes(limit + 1))?;
+        if reply.status == 200 {
+            self.cloud.journal.violation(Check::Quotas, "the heavy project has more routes than its quota".to_owned());
+        }
+        ensure!([200, 409].contains(&reply.status), "a route past the quota got {}: {}", reply.status, reply.message());
+        Ok(())
     }
 
     /// Deletes one, creates as many as there is room for, and says whether one more was then refused.
