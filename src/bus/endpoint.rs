@@ -23,6 +23,7 @@ pub(crate) struct Endpoint {
     name: String,
     /// Unless empty, the only things listened to.
     fanouts: Vec<String>,
+    hears_own_fanout: bool,
     pub(super) workers: usize,
     version: Version,
     handlers: BTreeMap<&'static str, Handler>,
@@ -35,6 +36,7 @@ impl Endpoint {
         Self {
             name: topic.into(),
             fanouts: Vec::new(),
+            hears_own_fanout: true,
             workers: 1,
             version: Version(1, 0),
             handlers: BTreeMap::new(),
@@ -45,6 +47,12 @@ impl Endpoint {
     /// Takes only what is sent to all listeners of `topics`, and so leaves no queue behind on the broker.
     pub(crate) fn fanouts(name: impl Into<String>, topics: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { fanouts: topics.into_iter().map(Into::into).collect(), ..Self::new(name) }
+    }
+
+    /// For a topic on which nobody sends to all listeners. When a cluster loses a node, a fanout's stream is the last
+    /// queue to work again, and calls would wait for it.
+    pub(crate) fn without_fanout(self) -> Self {
+        Self { hears_own_fanout: false, ..self }
     }
 
     /// How many requests are handled at once. With the default of one, they are handled in order.
@@ -108,7 +116,9 @@ impl Endpoint {
     pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
         let transport = &bus.0.transport;
         let targets = if self.fanouts.is_empty() {
-            vec![Target::any(&self.name), Target::host(&self.name, &transport.host), Target::fanout(&self.name)]
+            let mut targets = vec![Target::any(&self.name), Target::host(&self.name, &transport.host)];
+            targets.extend(self.hears_own_fanout.then(|| Target::fanout(&self.name)));
+            targets
         } else {
             self.fanouts.iter().map(Target::fanout).collect()
         };

@@ -36,7 +36,7 @@ pub(crate) fn all(database: &Database, settings: &Settings, observer: &Arc<Obser
         settings.server.rpc_workers.unwrap_or_else(|| (2 * cores()).clamp(4, settings.database.connections()));
     let topic = |endpoint| Topic { endpoint, database: database.clone() };
 
-    let plugin = topic(Endpoint::new(topics::PLUGIN).workers(workers).version(Version(1, 10)))
+    let plugin = topic(Endpoint::new(topics::PLUGIN).without_fanout().workers(workers).version(Version(1, 10)))
         .read(resources::bulk_pull)
         .read(resources::pull)
         .read(resources::get_port_ids)
@@ -65,12 +65,12 @@ pub(crate) fn all(database: &Database, settings: &Settings, observer: &Arc<Obser
         .write(dhcp::release_dhcp_port)
         .write_list(dhcp::dhcp_ready_on_ports)
         .reports(started, observer);
-    let reports = Endpoint::new(topics::REPORTS).workers(settings.server.rpc_state_report_workers);
+    let reports = Endpoint::new(topics::REPORTS).without_fanout().workers(settings.server.rpc_state_report_workers);
     let reports = topic(reports.version(Version(1, 4))).reports(started, observer);
     let versions = topic(Endpoint::fanouts(topics::RESOURCE_VERSIONS, [topics::RESOURCE_VERSIONS]))
         .write(|cx, report: &ReportAgentResourceVersions| objects::merge_versions(cx, &report.version_map));
     let routers = Feature::Router.is_on(settings).then(|| {
-        topic(Endpoint::new(topics::L3_PLUGIN).workers(workers).version(Version(1, 13)))
+        topic(Endpoint::new(topics::L3_PLUGIN).without_fanout().workers(workers).version(Version(1, 13)))
             .read(l3::get_router_ids)
             .read(l3::sync_routers)
             .write(l3::update_floatingip_statuses)
