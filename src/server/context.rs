@@ -26,8 +26,8 @@ impl Server {
         Self { store, settings, outbox_nudge: Arc::default() }
     }
 
-    /// Runs `work` on one snapshot.
-    pub fn read<R>(&self, caller: &Caller, work: impl FnOnce(&Context) -> Result<R>) -> Result<R> {
+    /// Runs `work` on one snapshot, and again from the start if the connection is lost.
+    pub fn read<R>(&self, caller: &Caller, mut work: impl FnMut(&Context) -> Result<R>) -> Result<R> {
         self.store.read(|tx| work(&self.context(tx, caller)))
     }
 

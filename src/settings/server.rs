@@ -93,6 +93,7 @@ options! {
         connection: SecretUrl = "sqlite:///$state_path/isospin.sqlite", "sqlite:////PATH, postgresql:// or mysql://.";
         max_pool_size: usize = "5", "Most connections, before max_overflow; less than 5 counts as 5.";
         max_overflow: i64 = "50", "More connections; at most as many again are used.";
+        connection_recycle_time: i64 = "3600", "Seconds after which a connection is replaced; -1 for never.";
     }
 }
 

@@ -58,6 +58,10 @@ impl From<DieselError> for Error {
             _ if says(&["connect", "gone away", "shut", "timeout", "is locked", "is full", "no space"]) => {
                 Self::Unavailable(message)
             }
+            // A Galera node that is not ready, or that has lost the others, says one of the first three.
+            _ if says(&["wsrep has not", "unknown command", "during commit", "interrupted", "tls/ssl"]) => {
+                Self::Unavailable(message)
+            }
             _ => Self::Other(message),
         }
     }

@@ -47,7 +47,7 @@ pub(crate) fn upgrade(store: &Store, kinds: &[Kind]) -> Result<()> {
     }
     let pending = store.write(|tx| {
         tx.lock_name(LOCK)?;
-        tx.query(|db| {
+        tx.change(|db| {
             let pending = behind(db, kinds)?;
             pending.iter().try_for_each(|kind| db.raise_format(kind))?;
             Ok(pending)
@@ -60,7 +60,7 @@ pub(crate) fn upgrade(store: &Store, kinds: &[Kind]) -> Result<()> {
         while let Some(id) = after {
             after = store.write(|tx| upgrade_batch(tx, kind, &id))?;
         }
-        store.write(|tx| tx.query(|db| db.finish_format(&kind)))?;
+        store.write(|tx| tx.change(|db| db.finish_format(&kind)))?;
     }
     Ok(())
 }

@@ -64,6 +64,15 @@ impl Connection {
         }
     }
 
+    /// For Galera, whose nodes apply a commit alongside others unless it names the same rows. A cascade may not.
+    pub(crate) fn delete_index(&mut self, kind: &str, id: &str) -> Result<()> {
+        for table in ["links", "claims", "keys", "shared_locks"] {
+            let sql = format!("DELETE FROM isospin_{table} WHERE kind = ? AND id = ?");
+            self.execute(Prepared(&sql, &[Text(kind), Text(id)]))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn stored_index(&mut self, kind: &str, id: &str) -> Result<Index> {
         macro_rules! stored {
             ($table:ident, $first:ident, $second:ident) => {{

@@ -1,4 +1,4 @@
-//! The server's database, the same on SQLite, PostgreSQL and MariaDB.
+//! The server's database, the same on SQLite, PostgreSQL and MariaDB, with or without Galera.
 //!
 //! Resources are JSON [`Document`]s. Each declares an [`Index`]: the keys that it is found by, the values that it
 //! claims for itself alone, and the documents that it needs. Claims are primary keys and references are foreign keys,
@@ -7,15 +7,15 @@
 //!
 //! Each kind has a format, which its [`Upgrade`]s raise. [`Store::open`] brings all documents and their indexes to it.
 
+mod attempts;
 mod body;
 mod connection;
 mod document;
 mod error;
 mod formats;
 mod found;
+mod galera;
 mod indexes;
-#[cfg(feature = "mysql")]
-mod keepalive;
 mod kinds;
 mod migrate;
 mod numbers;
@@ -23,9 +23,13 @@ mod pool;
 mod prepared;
 mod queries;
 mod schema;
+mod session;
 mod store;
+mod transact;
 mod tx;
 mod url;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use document::{Change, Document, Index, Upgrade};
 pub use error::{Error, Result};
@@ -34,3 +38,7 @@ pub use queries::OutboxRow;
 pub use store::Store;
 pub use tx::Tx;
 pub use url::DatabaseUrl;
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -12,6 +12,7 @@ use crate::{
     url::Target,
 };
 
+const ATTEMPTS: usize = 10;
 const STOCK_TABLES: [&str; 3] = ["networks", "standardattributes", "ml2_port_bindings"];
 
 #[derive(QueryableByName)]
@@ -20,7 +21,19 @@ struct TableName {
     name: String,
 }
 
+/// MariaDB's migrations take no lock, since Galera has none for that. Of two servers that take the same step at once, one
+/// fails, and then finds it done.
 pub(crate) fn migrate(url: &DatabaseUrl) -> Result<()> {
+    for _ in 1..ATTEMPTS {
+        match try_to_migrate(url) {
+            Err(Error::Conflict(_) | Error::Other(_)) => thread::sleep(Duration::from_millis(fastrand::u64(20..200))),
+            outcome => return outcome,
+        }
+    }
+    try_to_migrate(url)
+}
+
+fn try_to_migrate(url: &DatabaseUrl) -> Result<()> {
     let mut connection = Connection::open(url)?;
     let dialect = connection.dialect();
     if applied(&mut connection, url)? == dialect.migrations.len() {
@@ -28,7 +41,7 @@ pub(crate) fn migrate(url: &DatabaseUrl) -> Result<()> {
     }
     // SQLite does not wait for its turn to change the journal mode.
     let mut patience = 0..100;
-    while let Err(error) = connection.run(dialect.before_migrating) {
+    while let Some(Err(error)) = dialect.before_migrating.map(|sql| connection.run(sql)) {
         patience.next().filter(|_| matches!(error, Error::Unavailable(_))).ok_or(error)?;
         thread::sleep(Duration::from_millis(fastrand::u64(1..50)));
     }

@@ -183,6 +183,12 @@ impl Connection {
         self.execute(Prepared(self.dialect().lock_name, &[Text(name)])).map(drop)
     }
 
+    /// Galera overlooks a row that is locked and left as it was.
+    pub(crate) fn lock_name_on_all_nodes(&mut self, name: &str) -> Result<()> {
+        let sql = "INSERT INTO isospin_locks (name) VALUES (?) ON DUPLICATE KEY UPDATE turns = turns + 1";
+        self.execute(Prepared(sql, &[Text(name)])).map(drop)
+    }
+
     pub(crate) fn outbox_push(&mut self, messages: &[[String; 2]]) -> Result<()> {
         let rows: Vec<_> = messages.iter().map(|[queue, payload]| [queue.as_str(), payload]).collect();
         self.insert_rows("isospin_outbox (queue, payload)", &rows)
@@ -197,11 +203,12 @@ impl Connection {
         Ok(on!(self, |db| outbox::table.filter(outbox::queue.eq(queue)).count().get_result(db))?)
     }
 
-    pub(crate) fn outbox_remove(&mut self, seqs: &[i64]) -> Result<()> {
+    pub(crate) fn outbox_remove(&mut self, seqs: &[i64]) -> Result<usize> {
+        let mut removed = 0;
         for seqs in seqs.chunks(CHUNK) {
             let sql = format!("DELETE FROM isospin_outbox WHERE seq IN ({})", list("?", seqs.len()));
-            self.execute(Prepared(&sql, &Vec::from_iter(seqs.iter().copied().map(Number))))?;
+            removed += self.execute(Prepared(&sql, &Vec::from_iter(seqs.iter().copied().map(Number))))?;
         }
-        Ok(())
+        Ok(removed)
     }
 }

@@ -37,4 +37,16 @@ diesel::table! {
     migrations (version) { version -> BigInt, }
 }
 
+// Only in MariaDB, for Galera.
+
+diesel::table! {
+    #[sql_name = "isospin_commits"]
+    commits (id) { id -> BigInt, number -> BigInt, made -> BigInt, }
+}
+
+diesel::table! {
+    #[sql_name = "isospin_waiters"]
+    waiters (id) { id -> BigInt, queue -> Text, node -> Text, since -> BigInt, expires -> BigInt, }
+}
+
 diesel::allow_tables_to_appear_in_same_query!(documents, keys);

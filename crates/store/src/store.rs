@@ -1,47 +1,54 @@
-//! Transactions, and their retry.
+//! The handle on a database.
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use crate::{
-    DatabaseUrl, Error, Kind, Result, Tx,
-    connection::{Access, Connection},
+    Error, Kind, Result, Tx,
+    attempts::Backend,
+    connection::Connection,
     formats,
     kinds::Unreadable,
     migrate,
-    pool::Pool,
+    pool::{Pool, Source},
     queries::Lock,
-    url::Target,
+    transact::Mode,
 };
-
-const ATTEMPTS: u64 = 20;
-/// From this attempt on, an owner's transactions that keep losing take turns instead of racing each other.
-const QUEUE_FROM: u64 = 3;
-/// From this one on they take turns with every owner's, since they seem to be losing to another's.
-const QUEUE_WITH_ALL_FROM: u64 = 10;
 
 /// A handle on the database; clones share their connections.
 #[derive(Clone)]
 pub struct Store {
-    url: Arc<DatabaseUrl>,
-    kinds: &'static [Kind],
-    unreadable: Arc<Unreadable>,
-    readers: Arc<Pool>,
-    writers: Arc<Pool>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) kinds: &'static [Kind],
+    pub(crate) unreadable: Arc<Unreadable>,
+    pub(crate) readers: Arc<Pool>,
+    pub(crate) writers: Arc<Pool>,
+    reserve: Arc<Pool>,
 }
 
 impl Store {
     /// Connects, migrates the schema, and upgrades the documents of `kinds`, which must include each kind that has
-    /// [`Upgrade`](crate::Upgrade)s. At most `connections` transactions run at once; on SQLite, one more.
+    /// [`Upgrade`](crate::Upgrade)s. At most `connections` transactions run at once, besides the
+    /// [`reserved`](Self::reserved) one; on SQLite, one more.
     pub fn open(url: &str, connections: usize, kinds: &'static [Kind]) -> Result<Self> {
-        let url: DatabaseUrl = url.parse()?;
-        migrate::migrate(&url)?;
-        let readers = Arc::new(Pool::new(url.clone(), connections));
+        let source = Arc::new(Source::new(url.parse()?));
+        migrate::migrate(&source.url)?;
+        let (readers, reserve) = (Pool::new(&source, connections), Pool::new(&source, 1));
         // SQLite has one writer at a time, and would make the others poll for their turn.
-        let single_writer = matches!(url.target, Target::Sqlite(_));
-        let writers = if single_writer { Arc::new(Pool::new(url.clone(), 1)) } else { readers.clone() };
-        let store = Self { url: Arc::new(url), kinds, unreadable: Arc::default(), readers, writers };
+        let writers = if source.backend() == Backend::Sqlite { Pool::new(&source, 1) } else { readers.clone() };
+        let store = Self { source, kinds, unreadable: Arc::default(), readers, writers, reserve };
         formats::upgrade(&store, kinds)?;
         Ok(store)
+    }
+
+    /// From now on no transaction begins on a connection of this age. Only the first call counts.
+    pub fn recycle_connections_after(&self, age: Duration) {
+        self.source.recycle_after.get_or_init(|| age);
+    }
+
+    /// A handle with one connection that the ordinary handles never take. On SQLite it still shares the one writer.
+    pub fn reserved(&self) -> Self {
+        let writers = if self.has_one_writer() { &self.writers } else { &self.reserve };
+        Self { readers: self.reserve.clone(), writers: writers.clone(), ..self.clone() }
     }
 
     /// Reads every document of `kinds`, and describes those that are unreadable or wrongly indexed. `None` if
@@ -64,72 +71,34 @@ impl Store {
     }
 
     pub(crate) fn wait_for_writers(&self) -> Result<()> {
-        let mut connection = Connection::open(&self.url)?;
+        let mut connection = Connection::open(&self.source.url)?;
+        if self.source.backend() == Backend::Galera {
+            // A table lock would hold on one node, and Percona forbids it. This ends the table's writers on all.
+            return connection.run("ALTER TABLE isospin_documents COMMENT = ''");
+        }
         connection.run(connection.dialect().wait_for_writers)
     }
 
     /// Whether a transaction that writes keeps every other from doing so, as on SQLite.
     pub fn has_one_writer(&self) -> bool {
-        !Arc::ptr_eq(&self.readers, &self.writers)
+        self.source.backend() == Backend::Sqlite
     }
 
-    /// Runs `work` on one snapshot of the database.
-    pub fn read<R, E: From<Error>>(&self, work: impl FnOnce(&Tx) -> Result<R, E>) -> Result<R, E> {
-        self.transact(&self.readers, Access::Read, work)?
+    /// Runs `work` on one snapshot of the database, and again from the start if the connection is lost.
+    pub fn read<R, E: From<Error>>(&self, work: impl FnMut(&Tx) -> Result<R, E>) -> Result<R, E> {
+        self.transact(Mode::Read, "", work)
     }
 
     /// Runs `work` in a transaction, and commits it durably unless `work` fails.
     ///
-    /// `work` runs again from the start whenever it loses a race, so it must have no effect outside the transaction.
+    /// `work` runs again from the start whenever it loses a race or its connection, so it must have no effect outside
+    /// the transaction. It never commits twice. After [`Error::Unavailable`] it may have committed once.
     pub fn write<R, E: From<Error>>(&self, work: impl FnMut(&Tx) -> Result<R, E>) -> Result<R, E> {
         self.write_for("", work)
     }
 
     /// Like [`write`](Self::write), for an owner such as a project. Races among its transactions delay no other's.
-    pub fn write_for<R, E: From<Error>>(&self, owner: &str, mut work: impl FnMut(&Tx) -> Result<R, E>) -> Result<R, E> {
-        let mut attempt = 1;
-        loop {
-            let outcome = self.transact(&self.writers, Access::Write, |tx| {
-                if attempt >= QUEUE_FROM {
-                    tx.lock_name(format_args!("retry:{owner}"))?;
-                }
-                if attempt >= QUEUE_WITH_ALL_FROM {
-                    tx.lock_name("retry")?;
-                }
-                work(tx)
-            });
-            match outcome {
-                Err(Error::Conflict(reason)) if attempt < ATTEMPTS => {
-                    tracing::debug!(attempt, reason, "repeating a transaction");
-                    thread::sleep(Duration::from_micros(fastrand::u64(0..attempt * 1000)));
-                    attempt += 1;
-                }
-                outcome => return outcome?,
-            }
-        }
-    }
-
-    /// The outer error is the database's own; it stands even if `work` swallowed or wrapped it.
-    fn transact<R, E>(
-        &self,
-        pool: &Pool,
-        access: Access,
-        work: impl FnOnce(&Tx) -> Result<R, E>,
-    ) -> Result<Result<R, E>> {
-        let (seat, connection) = pool.begin(access)?;
-        let tx = Tx::new(connection, access, self.kinds, self.unreadable.clone());
-        let outcome = work(&tx);
-        if outcome.is_ok() {
-            // A failure dooms the transaction, and is reported below.
-            _ = tx.flush_outbox();
-        }
-        let (mut connection, failure) = tx.finish();
-        if failure.is_none() && outcome.is_ok() {
-            connection.commit()?;
-            seat.hand_back(connection);
-        } else if connection.roll_back().is_ok() {
-            seat.hand_back(connection);
-        }
-        failure.map_or(Ok(outcome), Err)
+    pub fn write_for<R, E: From<Error>>(&self, owner: &str, work: impl FnMut(&Tx) -> Result<R, E>) -> Result<R, E> {
+        self.transact(Mode::Write, owner, work)
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     found::Found,
     kinds::Unreadable,
     queries::{Lock, Row, Stamp},
+    session::Session,
 };
 
 /// An open transaction.
@@ -29,8 +30,11 @@ use crate::{
 /// A transaction that only reads leaves an unreadable document out of the results of [`find`](Self::find),
 /// [`find_any`](Self::find_any) and [`all`](Self::all). One that writes never decides on such a
 /// part of the truth: it fails, as does asking for the document by id.
+///
+/// Between the nodes of a Galera cluster a lock makes nobody wait. Instead, of two transactions that hold it at once,
+/// one starts again. So nothing that a lock guards may leave the process before the commit.
 pub struct Tx {
-    connection: RefCell<Connection>,
+    pub(crate) session: Arc<Session>,
     access: Access,
     kinds: &'static [Kind],
     pub(crate) unreadable: Arc<Unreadable>,
@@ -43,7 +47,7 @@ pub struct Tx {
     /// Queue and payload of the messages that are not in the database yet.
     unsent: RefCell<Vec<[String; 2]>>,
     pushed: Cell<bool>,
-    failure: RefCell<Option<Error>>,
+    has_written: Cell<bool>,
 }
 
 /// By id; `None` for what this transaction has deleted.
@@ -62,13 +66,13 @@ struct Seen {
 
 impl Tx {
     pub(crate) fn new(
-        connection: Connection,
+        session: Arc<Session>,
         access: Access,
         kinds: &'static [Kind],
         unreadable: Arc<Unreadable>,
     ) -> Self {
         Self {
-            connection: connection.into(),
+            session,
             access,
             kinds,
             unreadable,
@@ -78,12 +82,22 @@ impl Tx {
             found: RefCell::default(),
             unsent: RefCell::default(),
             pushed: Cell::default(),
-            failure: RefCell::default(),
+            has_written: Cell::default(),
         }
     }
 
-    pub(crate) fn finish(self) -> (Connection, Option<Error>) {
-        (self.connection.into_inner(), self.failure.into_inner())
+    /// Taking a lock does not count.
+    pub(crate) fn has_written(&self) -> bool {
+        self.has_written.get()
+    }
+
+    /// In order, so that two transactions do not wait for each other's rows.
+    pub(crate) fn locked_but_unwritten(&self) -> Vec<(&'static str, String, Lock)> {
+        let seen = self.seen.borrow();
+        let locked = seen.iter().filter(|(_, seen)| seen.held != Lock::None && !seen.written);
+        let mut locked = Vec::from_iter(locked.map(|((kind, id), seen)| (*kind, id.clone(), seen.held)));
+        locked.sort_unstable();
+        locked
     }
 
     /// The document with this id.
@@ -130,8 +144,16 @@ impl Tx {
 
     /// Waits until no other transaction holds the lock of this name, and holds it to the end.
     pub fn lock_name(&self, name: impl Display) -> Result<()> {
+        if self.session.node.is_none() {
+            return self.lock_name_on_this_node(name);
+        }
         self.found.borrow_mut().forget();
-        self.change(|db| db.lock_name(&storable(name)))
+        self.unless_read_only(|db| db.lock_name_on_all_nodes(&storable(name)))
+    }
+
+    pub(crate) fn lock_name_on_this_node(&self, name: impl Display) -> Result<()> {
+        self.found.borrow_mut().forget();
+        self.unless_read_only(|db| db.lock_name(&storable(name)))
     }
 
     /// Those of the documents that exist, ordered by id.
@@ -232,6 +254,9 @@ impl Tx {
         }
         let (old, new) = (Index::of(&old), Index::of(document));
         let stamp = self.change(|db| db.rewrite(T::KIND, &id, seen.stamp, &body, &old, &new))?;
+        if seen.held != Lock::Exclusive {
+            self.exclude_shared_locks(T::KIND, &id)?;
+        }
         self.follow(T::KIND, &id, &seen, &old, &new);
         self.record(T::KIND, id, stamp, Some(body));
         Ok(())
@@ -250,6 +275,9 @@ impl Tx {
         let id = storable(document.id());
         let Some(old) = self.get::<T>(&id)? else { return Ok(()) };
         let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
+        if self.session.node.is_some() {
+            self.change(|db| db.delete_index(T::KIND, &id))?;
+        }
         self.change(|db| db.delete(T::KIND, &id, seen.stamp))?;
         self.follow(T::KIND, &id, &seen, &Index::of(&old), &Index::default());
         self.record(T::KIND, id, seen.stamp, None);
@@ -317,6 +345,11 @@ impl Tx {
 
     /// Removes messages that have been sent.
     pub fn outbox_remove(&self, seqs: &[i64]) -> Result<()> {
+        self.outbox_remove_and_count(seqs).map(drop)
+    }
+
+    /// Like [`outbox_remove`](Self::outbox_remove), and answers how many of them were still there.
+    pub fn outbox_remove_and_count(&self, seqs: &[i64]) -> Result<usize> {
         self.change(|db| db.outbox_remove(seqs))
     }
 
@@ -333,6 +366,8 @@ impl Tx {
         self.seen.borrow_mut().remove(&key);
         if row.is_none() {
             self.missed.borrow_mut().insert(key.clone());
+        } else if lock == Lock::Exclusive {
+            self.exclude_shared_locks(T::KIND, &key.1)?;
         }
         self.parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row, lock)))
     }
@@ -402,6 +437,11 @@ impl Tx {
     }
 
     pub(crate) fn change<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+        self.has_written.set(true);
+        self.unless_read_only(query)
+    }
+
+    fn unless_read_only<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
         self.query(|db| match self.access {
             Access::Write => query(db),
             Access::Read => Err(Error::Other("a read-only transaction tried to write".into())),
@@ -410,9 +450,6 @@ impl Tx {
 
     /// Runs a query. The first failure dooms the transaction, as it does in PostgreSQL.
     pub(crate) fn query<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
-        if let Some(failure) = &*self.failure.borrow() {
-            return Err(failure.clone());
-        }
-        query(&mut self.connection.borrow_mut()).inspect_err(|error| *self.failure.borrow_mut() = Some(error.clone()))
+        self.session.query(query)
     }
 }

@@ -53,10 +53,12 @@ impl Database {
     fn open(&self) -> isospin_store::Result<()> {
         if self.opened.borrow().is_none() {
             let options = &self.settings.database;
-            let server = Server::new(
-                Store::open(options.connection.expose(), options.connections(), KINDS)?,
-                self.settings.clone(),
-            );
+            // The last connection is the outbox's own.
+            let store = Store::open(options.connection.expose(), options.connections() - 1, KINDS)?;
+            if let Ok(seconds) = u64::try_from(options.connection_recycle_time) {
+                store.recycle_connections_after(Duration::from_secs(seconds));
+            }
+            let server = Server::new(store, self.settings.clone());
             self.opened.send_if_modified(|opened| opened.is_none() && opened.replace(server).is_none());
         }
         Ok(())
@@ -69,7 +71,7 @@ impl Database {
 
     pub(crate) async fn read<R: Send + 'static>(
         &self,
-        work: impl FnOnce(&Context) -> Result<R> + Send + 'static,
+        work: impl FnMut(&Context) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         self.run_within_share(move |server| server.read(&Caller::system(), work)).await
     }
@@ -84,7 +86,7 @@ impl Database {
         if apart { self.run(write).await } else { self.run_within_share(write).await }
     }
 
-    /// Like [`run`](Self::run), which is for the outbox and the probe, but leaves connections for them and the API.
+    /// Like [`run`](Self::run), which is for the outbox and the probes, but leaves connections for the API.
     pub(super) async fn run_within_share<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Server) -> Result<R> + Send + 'static,

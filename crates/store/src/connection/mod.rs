@@ -2,13 +2,14 @@
 
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
+#[cfg(feature = "mysql")]
+mod sockets;
 
-use diesel::{
-    Connection as _,
-    connection::{AnsiTransactionManager, SimpleConnection, TransactionManager},
-};
+use std::{net::TcpStream, time::Duration};
 
-use crate::{DatabaseUrl, Error, Result, url::Target};
+use diesel::{Connection as _, connection::SimpleConnection};
+
+use crate::{DatabaseUrl, Error, Result, attempts::CONNECT_WITHIN, url::Target};
 
 pub(crate) enum Connection {
     Sqlite(diesel::SqliteConnection),
@@ -43,8 +44,22 @@ pub(crate) enum Access {
     Write,
 }
 
+pub(crate) struct Opened {
+    pub(crate) connection: Connection,
+    /// Closing these ends a call to MariaDB that blocks.
+    pub(crate) sockets: Vec<TcpStream>,
+    /// Names the Galera node, if it is one.
+    pub(crate) node: Option<String>,
+}
+
 impl Connection {
     pub(crate) fn open(url: &DatabaseUrl) -> Result<Self> {
+        Ok(Self::open_within(url, CONNECT_WITHIN)?.connection)
+    }
+
+    /// The limit is for MariaDB. PostgreSQL's is in its URL.
+    #[cfg_attr(not(feature = "mysql"), expect(unused_variables))]
+    pub(crate) fn open_within(url: &DatabaseUrl, limit: Duration) -> Result<Opened> {
         #[cfg(any(feature = "postgres", feature = "mysql"))]
         let away = |reason: String| {
             Error::Unavailable(format!("{url}: {}", reason.split_whitespace().collect::<Vec<_>>().join(" ")))
@@ -60,15 +75,24 @@ impl Connection {
             }
             #[cfg(feature = "mysql")]
             Target::Mysql(address) => {
-                let connection = address.connect().map_err(away)?;
-                if let Err(error) = crate::keepalive::limit_silence(address.port) {
-                    tracing::warn!("connections to {url} have no TCP timeouts: {error}");
-                }
-                Self::Mysql(connection)
+                let (port, address) = (address.port, address.clone());
+                let connect = move || {
+                    let mut db = address.connect()?;
+                    let node = db.batch_execute(MYSQL.session).and_then(|()| crate::galera::recognise(&mut db));
+                    Ok((db, node.map_err(|error| error.to_string())?))
+                };
+                let ((db, node), sockets) = sockets::connect_within(port, limit, connect).map_err(away)?;
+                return Ok(Opened { connection: Self::Mysql(db), sockets, node });
             }
         };
         connection.run(connection.dialect().session)?;
-        Ok(connection)
+        Ok(Opened { connection, sockets: Vec::new(), node: None })
+    }
+
+    /// Has the database wait only so long for a lock, and end a transaction that falls silent for 5 s.
+    pub(crate) fn limit_waits(&mut self, for_lock: Duration) -> Result<()> {
+        let Some(sql) = self.dialect().limit_waits else { return Ok(()) };
+        self.run(&sql.replace("{seconds}", &for_lock.as_secs().to_string()))
     }
 
     pub(crate) fn dialect(&self) -> &'static Dialect {
@@ -87,21 +111,24 @@ impl Connection {
 
     pub(crate) fn begin(&mut self, access: Access) -> Result<()> {
         let sql = if access == Access::Read { self.dialect().begin_read } else { self.dialect().begin_write };
-        Ok(on!(self, |db| AnsiTransactionManager::begin_transaction_sql(db, sql))?)
+        self.run(sql)
     }
 
+    /// Not through diesel's transaction manager, which would wrap a lost connection in the failure of its own rollback.
     pub(crate) fn commit(&mut self) -> Result<()> {
-        Ok(on!(self, |db| AnsiTransactionManager::commit_transaction(db))?)
+        self.run("COMMIT")
     }
 
     pub(crate) fn roll_back(&mut self) -> Result<()> {
-        Ok(on!(self, |db| AnsiTransactionManager::rollback_transaction(db))?)
+        self.run("ROLLBACK")
     }
 }
 
 /// The SQL that differs between the databases.
 pub(crate) struct Dialect {
     session: &'static str,
+    /// `None` if the database is in this process.
+    pub(crate) limit_waits: Option<&'static str>,
     begin_read: &'static str,
     begin_write: &'static str,
     /// Inserts the bound name into the lock table, and locks its row whether or not it was there.
@@ -113,7 +140,7 @@ pub(crate) struct Dialect {
     /// Selects each table's name as `name`.
     pub(crate) list_tables: &'static str,
     /// Run before migrating, on a connection that is closed afterwards. Waits for any other server that is migrating.
-    pub(crate) before_migrating: &'static str,
+    pub(crate) before_migrating: Option<&'static str>,
     pub(crate) migrations: &'static [&'static str],
 }
 
@@ -129,13 +156,14 @@ macro_rules! insert_document {
 
 pub(crate) const SQLITE: Dialect = Dialect {
     session: "PRAGMA busy_timeout = 30000; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL",
+    limit_waits: None,
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",
     lock_name: "SELECT ?",
     insert_document: insert_document!(""),
     wait_for_writers: "BEGIN IMMEDIATE; COMMIT",
     list_tables: "SELECT name FROM sqlite_master WHERE type = 'table'",
-    before_migrating: "PRAGMA journal_mode = WAL",
+    before_migrating: Some("PRAGMA journal_mode = WAL"),
     migrations: &[include_str!("../../migrations/1/sqlite.sql"), include_str!("../../migrations/2/sqlite.sql")],
 };
 
@@ -145,13 +173,18 @@ const POSTGRES: Dialect = Dialect {
     session: "SET lock_timeout = '30s'; SET idle_in_transaction_session_timeout = '60s'; \
               SET enable_seqscan = off; SET jit = off; \
               SET client_min_messages = warning",
+    // The last, which PostgreSQL has from version 12, is for a server that freezes while it is sent rows.
+    limit_waits: Some(
+        "SET lock_timeout = '{seconds}s'; SET idle_in_transaction_session_timeout = '5s'; \
+         SELECT set_config(name, '5s', false) FROM pg_settings WHERE name = 'tcp_user_timeout'",
+    ),
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN ISOLATION LEVEL READ COMMITTED",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = EXCLUDED.name",
     insert_document: insert_document!(""),
     wait_for_writers: "BEGIN; LOCK TABLE isospin_documents IN SHARE MODE; COMMIT",
     list_tables: "SELECT tablename::text AS name FROM pg_tables WHERE schemaname = current_schema()",
-    before_migrating: "SELECT pg_advisory_lock(hashtext('isospin migration'))",
+    before_migrating: Some("SELECT pg_advisory_lock(hashtext('isospin migration'))"),
     migrations: &[include_str!("../../migrations/1/postgres.sql"), include_str!("../../migrations/2/postgres.sql")],
 };
 
@@ -160,12 +193,16 @@ const MYSQL: Dialect = Dialect {
     // Only MariaDB runs the `/*M!` comment, which makes a frozen server give up its locks.
     session: "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
               SET innodb_lock_wait_timeout = 30 /*M!100300 , idle_transaction_timeout = 60 */",
+    limit_waits: Some(
+        "SET innodb_lock_wait_timeout = {seconds}, net_read_timeout = 5, net_write_timeout = 5 \
+         /*M!100300 , idle_transaction_timeout = 5 */",
+    ),
     begin_read: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
     begin_write: "START TRANSACTION",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON DUPLICATE KEY UPDATE name = name",
     insert_document: insert_document!("FROM DUAL"),
     wait_for_writers: "LOCK TABLES isospin_documents WRITE; UNLOCK TABLES",
     list_tables: "SELECT CAST(table_name AS CHAR) AS name FROM information_schema.tables WHERE table_schema = DATABASE()",
-    before_migrating: "DO GET_LOCK('isospin migration', 600)",
+    before_migrating: None,
     migrations: &[include_str!("../../migrations/1/mysql.sql"), include_str!("../../migrations/2/mysql.sql")],
 };

@@ -24,7 +24,7 @@ fn sqlite() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let path = |name: &str| dir.path().join(name);
     let url = |name: &str| format!("sqlite:///{}", path(name).display());
-    suite::run(&url("suite"))?;
+    suite::run(&[url("suite")])?;
 
     let sql = |name: &str, statement: &str| -> Result<()> {
         let script =
@@ -63,7 +63,7 @@ fn on_a_server(database: Database) -> Result<()> {
     let url = lab.fresh_database()?;
     formats::run(&url, &|statement| lab.sql(&name(&url), statement).map(drop))?;
     let url = lab.fresh_database()?;
-    suite::run(&url)?;
+    suite::run(std::slice::from_ref(&url))?;
 
     let store = Store::open(&url, 4, &[])?;
     store.write(|tx| tx.outbox_push("kept", "acknowledged"))?;

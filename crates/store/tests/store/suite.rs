@@ -39,10 +39,12 @@ fn in_parallel<T: Send>(stores: &[Store], work: impl Fn(usize, &Store) -> T + Sy
     })
 }
 
-pub fn run(url: &str) -> Result<()> {
-    // Each store stands for a server; all of them migrate the empty database at once.
+/// The `urls` lead to one empty database.
+pub fn run(urls: &[String]) -> Result<()> {
+    // Each store stands for a server; all of them migrate the empty database at once. The first two share a URL.
     let stores: Vec<Store> = thread::scope(|scope| {
-        let threads: Vec<_> = (0..6).map(|_| scope.spawn(|| Store::open(url, 2, &[]))).collect();
+        let threads: Vec<_> =
+            (0..6).map(|n| scope.spawn(move || Store::open(&urls[n / 2 % urls.len()], 2, &[]))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Result<_, Error>>()
     })?;
     text_is_kept_and_compared_exactly(&stores[0])?;

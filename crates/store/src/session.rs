@@ -1,0 +1,176 @@
+//! A pooled connection, and the thread that watches for silence at either of its ends.
+//!
+//! The database ends a transaction that has been silent for 5 s, so that a frozen or cut-off server gives up its locks.
+//! The thread speaks for the transactions of a server that is only busy. It also closes the connection to a Galera node
+//! that does not answer, since another node can.
+
+use std::{
+    net::{Shutdown, TcpStream},
+    sync::{
+        Arc, Mutex, Once, Weak,
+        atomic::{AtomicI64, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    DatabaseUrl, Error, Result,
+    attempts::Limits,
+    connection::{Access, Connection, Opened},
+    locked,
+};
+
+const WATCH_EVERY: Duration = Duration::from_millis(250);
+const PING_AFTER: Duration = Duration::from_secs(1);
+/// A transaction that makes no query for this long is stuck, and is left to lose its locks.
+const PING_AT_MOST: Duration = Duration::from_secs(60);
+
+static WATCHED: Mutex<Vec<Weak<Session>>> = Mutex::new(Vec::new());
+
+pub(crate) struct Session {
+    pub(crate) id: i64,
+    pub(crate) opened: Instant,
+    /// Names the Galera node, if it is one.
+    pub(crate) node: Option<String>,
+    commits: AtomicI64,
+    sockets: Vec<TcpStream>,
+    /// By when the query that is running must be answered.
+    deadline: Mutex<Option<Instant>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    connection: Connection,
+    limits: Limits,
+    /// What the database has been told.
+    lock_wait: Option<Duration>,
+    /// `None` outside a transaction.
+    last_query: Option<Instant>,
+    last_ping: Instant,
+    /// The first failure dooms a transaction, as it does in PostgreSQL.
+    failure: Option<Error>,
+}
+
+impl Session {
+    pub(crate) fn open(url: &DatabaseUrl, limits: Limits) -> Result<Arc<Self>> {
+        let Opened { connection, sockets, node } = Connection::open_within(url, limits.connect)?;
+        let (is_remote, opened) = (connection.dialect().limit_waits.is_some(), Instant::now());
+        let state = State { connection, limits, lock_wait: None, last_query: None, last_ping: opened, failure: None };
+        let session = Arc::new(Self {
+            id: fastrand::i64(0..),
+            opened,
+            node,
+            commits: AtomicI64::new(0),
+            sockets,
+            deadline: Mutex::new(None),
+            state: Mutex::new(state),
+        });
+        if is_remote {
+            watch(&session);
+        }
+        Ok(session)
+    }
+
+    pub(crate) fn begin(&self, access: Access, limits: Limits) -> Result<()> {
+        let mut state = locked(&self.state);
+        (state.limits, state.failure) = (limits, None);
+        if state.lock_wait.replace(limits.lock_wait) != Some(limits.lock_wait) {
+            self.run(&mut state, |db| db.limit_waits(limits.lock_wait))?;
+        }
+        self.run(&mut state, |db| db.begin(access))?;
+        state.last_query = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Fails at once if an earlier query of the transaction has.
+    pub(crate) fn query<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+        let mut state = locked(&self.state);
+        let outcome = self.run(&mut state, query);
+        state.last_query = Some(Instant::now());
+        outcome
+    }
+
+    pub(crate) fn commit(&self) -> Result<()> {
+        let mut state = locked(&self.state);
+        state.last_query = None;
+        self.run(&mut state, Connection::commit)
+    }
+
+    pub(crate) fn roll_back(&self) -> Result<()> {
+        let mut state = locked(&self.state);
+        (state.last_query, state.failure) = (None, None);
+        self.run(&mut state, Connection::roll_back)
+    }
+
+    /// The failure that has doomed the transaction, if any. After this no ping can add one.
+    pub(crate) fn settle(&self) -> Result<()> {
+        let mut state = locked(&self.state);
+        state.last_query = None;
+        state.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// A number for the next commit, from 1.
+    pub(crate) fn number_commit(&self) -> i64 {
+        self.commits.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    fn run<R>(&self, state: &mut State, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+        if let Some(failure) = &state.failure {
+            return Err(failure.clone());
+        }
+        if self.node.is_some() {
+            *locked(&self.deadline) = Some(Instant::now() + state.limits.answer);
+        }
+        let outcome = query(&mut state.connection);
+        outcome.map_err(|error| self.fail(state, error)).inspect(|_| *locked(&self.deadline) = None)
+    }
+
+    fn fail(&self, state: &mut State, error: Error) -> Error {
+        let was_cut = locked(&self.deadline).take().is_some_and(|deadline| deadline <= Instant::now());
+        let error = if was_cut { Error::Unavailable(format!("no answer in {:?}", state.limits.answer)) } else { error };
+        state.failure.insert(error).clone()
+    }
+
+    fn look(self: Arc<Self>) {
+        if locked(&self.deadline).is_some_and(|deadline| deadline <= Instant::now()) {
+            for socket in &self.sockets {
+                _ = socket.shutdown(Shutdown::Both);
+            }
+        }
+        let needs_ping = self.state.try_lock().is_ok_and(|state| state.needs_ping());
+        if needs_ping {
+            // A ping may block, and this thread must go on watching.
+            _ = thread::Builder::new().spawn(move || self.ping());
+        }
+    }
+
+    fn ping(&self) {
+        let mut state = locked(&self.state);
+        if state.needs_ping() {
+            // A failure stays, for the transaction's next query.
+            _ = self.run(&mut state, |db| db.run("SELECT 1"));
+            state.last_ping = Instant::now();
+        }
+    }
+}
+
+impl State {
+    fn needs_ping(&self) -> bool {
+        let is_silent = |since: Instant| (PING_AFTER..PING_AT_MOST).contains(&since.elapsed());
+        self.failure.is_none() && self.last_query.is_some_and(is_silent) && self.last_ping.elapsed() >= PING_AFTER
+    }
+}
+
+fn watch(session: &Arc<Session>) {
+    static STARTED: Once = Once::new();
+    locked(&WATCHED).push(Arc::downgrade(session));
+    STARTED.call_once(|| {
+        thread::spawn(|| {
+            loop {
+                thread::sleep(WATCH_EVERY);
+                locked(&WATCHED).retain(|session| session.upgrade().map(Session::look).is_some());
+            }
+        });
+    });
+}
