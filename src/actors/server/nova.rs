@@ -2,7 +2,7 @@
 //!
 //! Any server sends any server's events. Batches and the retries of single instances run side by side.
 
-use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use chrono::Utc;
@@ -33,7 +33,10 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Instances that have failed alone get only half of these, since their requests may hang.
 const RETRIES_AT_ONCE: usize = 32;
-/// How much longer than an attempt its lease lasts, to allow for the servers' clocks.
+/// A batch's lease is short and is renewed, since a dead server's holds up every instance's events.
+const BATCH_LEASE: Duration = Duration::from_secs(5);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+/// How much longer than a retry its lease lasts, to allow for the servers' clocks.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
 /// `None` if no events are wanted, or there is no account to send them with.
@@ -142,13 +145,26 @@ impl Sender {
         if waiting == 0 {
             return Ok(false);
         }
-        let (id, lease) = (self.id, self.lease());
-        let queue::Batch { rows, is_full } = self.database.write(move |cx| queue::take_batch(cx, id, lease)).await?;
+        let id = self.id;
+        let queue::Batch { rows, is_full } =
+            self.database.write(move |cx| queue::take_batch(cx, id, BATCH_LEASE)).await?;
         if !rows.is_empty() {
-            let answer = self.post(&rows).await?;
+            let answer = tokio::select! {
+                answer = self.post(&rows) => answer?,
+                never = self.keep_lease() => match never {},
+            };
             self.database.write(move |cx| queue::end_batch(cx, id, &rows, &answer)).await?;
         }
         Ok(is_full)
+    }
+
+    async fn keep_lease(&self) -> Infallible {
+        let id = self.id;
+        loop {
+            sleep(RENEW_EVERY).await;
+            // Without it the lease lapses, and Nova hears these events twice.
+            _ = self.database.write(move |cx| queue::renew_lease(cx, id, BATCH_LEASE)).await;
+        }
     }
 
     /// Takes as many of the instances that are due as there is room for.

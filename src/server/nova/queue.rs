@@ -129,6 +129,13 @@ pub(crate) fn take_batch(cx: &Context, holder: Uuid, lease: Duration) -> Result<
     Ok(Batch { rows, is_full })
 }
 
+pub(crate) fn renew_lease(cx: &Context, holder: Uuid, lease: Duration) -> Result<()> {
+    if cx.lock::<Lease>(QUEUE)?.is_some_and(|lease| lease.holder == holder) {
+        cx.update(&Lease { holder, until: cx.now + lease })?;
+    }
+    Ok(())
+}
+
 pub(crate) fn end_batch(cx: &Context, holder: Uuid, rows: &[OutboxRow], answer: &Answer) -> Result<()> {
     cx.lock_name(QUEUE)?;
     // A server that has taken over has the same rows.
