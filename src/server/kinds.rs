@@ -6,7 +6,7 @@ use super::{
     agents::Agent,
     l3::topology::Topology,
     ml2::Endpoint,
-    notify::refused::Behind,
+    notify::{history::Stored, refused::Behind},
     nova::queue::{Lease, SetAside},
     objects::InUse,
     quotas::Quota,
@@ -16,7 +16,7 @@ use super::{
     },
     scheduling::{Assignment, pending::Pending},
 };
-use crate::msgs::{dvr::DvrMac, history::History};
+use crate::msgs::dvr::DvrMac;
 
 pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<AddressGroup>(),
@@ -27,7 +27,7 @@ pub(crate) const KINDS: &[Kind] = &[
     Kind::of::<DvrMac>(),
     Kind::of::<Endpoint>(),
     Kind::of::<FloatingIp>(),
-    Kind::of::<History>(),
+    Kind::of::<Stored>(),
     Kind::of::<InUse>(),
     Kind::of::<Lease>(),
     Kind::of::<Network>(),

@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "shared with the quick tests, which use the rest")]
 mod agents;
 mod outages;
+mod turns;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -82,9 +83,8 @@ fn a_killed_server_loses_nothing_on_mariadb() -> Result<()> {
 }
 
 /// A listener that applies every message in order must end with the truth, however reports and deletions interleave.
-fn f16_racing_reports_leave_the_true_table(database: Database) -> Result<()> {
-    let (lab, apis) = two_servers(database)?;
-    let (agents, network) = (Agents::connect(&lab, &[L2_POPULATION])?, lab.api().network("10.0.0.0/24")?);
+fn f16_racing_reports_leave_the_true_table(lab: &Lab, apis: &[Api; 2], agents: &Agents) -> Result<()> {
+    let network = lab.api().network("10.0.0.0/24")?;
     let hosts = ["host1", "host2", "host3"];
     hosts.iter().try_for_each(|host| agents.switch(host).map(drop))?;
     let mut table = BTreeMap::<String, BTreeSet<String>>::new();
@@ -92,11 +92,11 @@ fn f16_racing_reports_leave_the_true_table(database: Database) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(16);
     for round in 0..25 {
         while ports.len() < 9 {
-            ports.push(port_on(&lab, &network, hosts[random.usize(..3)])?);
+            ports.push(port_on(lab, &network, hosts[random.usize(..3)])?);
         }
         thread::scope(|scope| {
             let racers = Vec::from_iter(ports.iter().map(|port| {
-                let (agents, api, fate) = (&agents, &apis[random.usize(..2)], random.u8(..4));
+                let (api, fate) = (&apis[random.usize(..2)], random.u8(..4));
                 let host = port.text("binding:host_id");
                 scope.spawn(move || match fate {
                     0 => api.delete(port),
@@ -129,14 +129,19 @@ fn f16_racing_reports_leave_the_true_table(database: Database) -> Result<()> {
     Ok(())
 }
 
+fn f16_on(database: Database) -> Result<()> {
+    let (lab, apis) = two_servers(database)?;
+    f16_racing_reports_leave_the_true_table(&lab, &apis, &Agents::connect(&lab, &[L2_POPULATION])?)
+}
+
 #[test]
 fn f16_on_postgres() -> Result<()> {
-    f16_racing_reports_leave_the_true_table(Database::Postgres)
+    f16_on(Database::Postgres)
 }
 
 #[test]
 fn f16_on_mariadb() -> Result<()> {
-    f16_racing_reports_leave_the_true_table(Database::MariaDb)
+    f16_on(Database::MariaDb)
 }
 
 #[test]

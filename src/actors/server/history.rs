@@ -18,7 +18,7 @@ use crate::{
     },
     server::{
         Error, Result, Server,
-        notify::history::{self, OUTBOX_LOCK, Observer},
+        notify::history::{Observer, Stored},
     },
 };
 
@@ -31,15 +31,11 @@ pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) ->
 
 async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
     database.server(&life).await;
-    let (mut announced, mut reported) = (None, History::default());
+    let mut announced = None;
     loop {
-        let (looking, claimed) = (observer.clone(), reported.clone());
-        let outcome = match database.run(move |server| look(server, &looking, &claimed)).await {
-            Ok(history) => {
-                // Judged at the next look, by when a batch that was on its way has been counted.
-                reported = observer.take_reported();
-                announce(&bus, history, announced).await
-            }
+        let looking = observer.clone();
+        let outcome = match database.run(move |server| look(server, &looking)).await {
+            Ok(history) => announce(&bus, history, announced).await,
             Err(error) => Err(error),
         };
         match &outcome {
@@ -52,13 +48,15 @@ async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) 
     }
 }
 
-fn look(server: &Server, observer: &Observer, reported: &History) -> Result<History> {
-    let seen = observer.seen();
-    let mut history = server.store.read(history::stored)?;
-    if history.lacks(&seen) || history.lacks(reported) {
+fn look(server: &Server, observer: &Observer) -> Result<History> {
+    let (seen, reported) = (observer.seen(), observer.reported());
+    let mut history = server.store.read(Stored::read)?.history;
+    if history.lacks(&seen) || history.lacks(&reported) {
         history = server.store.write(|tx| -> Result<_> {
-            tx.lock_name(OUTBOX_LOCK)?;
-            observer.check(tx, reported)
+            let mut stored = Stored::read(tx)?;
+            stored.check(&[&seen, &reported]);
+            tx.put(&stored)?;
+            Ok(stored.history)
         })?;
     }
     observer.saw(&history);

@@ -2,33 +2,30 @@
 //! broker refuses is [set aside](super::refused).
 //!
 //! Any server sends any server's rows, so those of one that died go out too. A row is sent at least once. Servers take
-//! turns, by a lock in the database, which keeps each queue's rows in order.
+//! [turns](turn), which keeps each queue's rows in order.
 
 mod shares;
+mod turn;
 
 use std::{sync::Arc, time::Duration};
 
-use isospin_store::{OutboxRow, Tx};
+use futures::FutureExt;
 use isospin_supervision::{Backoff, Child, Life};
 use serde_json::value::to_raw_value;
 use shares::Round;
 use tokio::{
-    runtime::Handle,
+    sync::Notify,
     time::{sleep, timeout},
 };
-use tracing::error;
+use turn::{Batch, Next, Sent, Taken};
 
 use super::store::Database;
 use crate::{
     bus::{Bus, Refusal},
-    msgs::{Notification, history::History},
+    msgs::Notification,
     server::{
-        Error, Result, Server,
-        notify::{
-            self, BUS_QUEUE,
-            history::{OUTBOX_LOCK, Observer},
-            refused::Refused,
-        },
+        Error, Result,
+        notify::{history::Observer, refused::Refused},
     },
     telemetry::metrics,
 };
@@ -37,11 +34,9 @@ use crate::{
 const SPACING: Duration = Duration::from_millis(4);
 /// How soon the rows that a dead server left are noticed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Shorter than the other servers' patience for the lock.
+/// While another server has the turn.
+const ASK_AGAIN: Backoff = Backoff::new(SPACING, Duration::from_millis(50));
 const CONFIRM_WITHIN: Duration = Duration::from_secs(20);
-
-/// Each with its queue.
-type Rows = [(String, OutboxRow)];
 
 pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) -> Child {
     let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
@@ -50,94 +45,108 @@ pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) ->
 
 async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
     let nudge = database.server(&life).await.outbox_nudge;
-    let (mut round, mut expected, mut failures) = (Round::default(), false, 0);
+    let mut sender = Sender { database, bus, observer, nudge, round: Round::default(), sent: None };
+    let (mut next, mut failures) = (Next::IfAny, 0);
     loop {
-        if bus.outage().is_some() {
+        if sender.sent.is_none() && sender.bus.outage().is_some() {
             life.waiting("the connection");
-            bus.connected().await;
+            sender.bus.connected().await;
             life.ready();
         }
-        let (bus, observer, runtime) = (bus.clone(), observer.clone(), Handle::current());
-        let publish = move |rows: &Rows, stamp: &History| runtime.block_on(publish(&bus, rows, stamp));
-        let so_far = round.clone();
-        match database.run(move |server| send_batch(server, &observer, &so_far, expected, publish)).await {
-            Ok((sent, after)) => {
+        match sender.send_batch(next).await {
+            Ok(backlog) => {
                 if std::mem::take(&mut failures) > 0 {
                     life.ready();
                 }
-                round = after;
-                let backlog = round.next_batch_in();
-                if backlog == Some(Duration::ZERO) {
-                    expected = true;
-                    continue;
-                }
-                if sent > 0 {
-                    sleep(SPACING).await;
-                }
-                expected = timeout(backlog.unwrap_or(LOOK_EVERY), nudge.notified()).await.is_ok();
+                next = sender.wait(backlog).await;
             }
             Err(error) => {
                 life.waiting(format_args!("the database and the broker: {}", error.message));
                 sleep(Backoff::REMOTE.delay(failures).min(LOOK_EVERY)).await;
-                failures += 1;
+                (next, failures) = (Next::IfAny, failures + 1);
             }
         }
     }
 }
 
-/// Answers how many rows it sent, and the round after them. Unless some are `expected`, it looks before it takes the lock.
-fn send_batch(
-    server: &Server,
-    observer: &Observer,
-    round: &Round,
-    expected: bool,
-    publish: impl Fn(&Rows, &History) -> Result<Vec<Refused>>,
-) -> Result<(usize, Round)> {
-    let mut after = Round::default();
-    let mut take = |tx: &Tx| -> Result<_> {
-        after = round.clone();
-        let rows = after.take(tx)?;
-        Ok(if rows.is_empty() { None } else { Some((rows, observer.next_stamp(tx)?)) })
-    };
-    let remove = |tx: &Tx, rows: &Rows, refused: &[Refused], stamp: &History| -> Result<_> {
-        refused.iter().try_for_each(|refused| refused.set_aside(tx))?;
-        tx.outbox_remove(&rows.iter().map(|(_, row)| row.seq).collect::<Vec<_>>())?;
-        Ok((rows.len(), observer.count(tx, stamp)?))
-    };
-    // SQLite's only lock is the one that every write needs, and it must not wait for the broker.
-    let (sent, history) = if server.store.has_one_writer() {
-        match server.store.read(take)? {
-            Some((rows, stamp)) => {
-                let refused = publish(&rows, &stamp)?;
-                server.store.write(|tx| remove(tx, &rows, &refused, &stamp))?
-            }
-            None => Default::default(),
-        }
-    } else if !expected && server.store.read(|tx| tx.outbox_heads(BUS_QUEUE, &[], 1))?.is_empty() {
-        Default::default()
-    } else {
-        server.store.write(|tx| -> Result<_> {
-            tx.lock_name(OUTBOX_LOCK)?;
-            let Some((rows, stamp)) = take(tx)? else { return Ok(Default::default()) };
-            remove(tx, &rows, &publish(&rows, &stamp)?, &stamp)
-        })?
-    };
-    observer.saw(&history);
-    Ok((sent, after))
+struct Sender {
+    database: Database,
+    bus: Bus,
+    observer: Arc<Observer>,
+    nudge: Arc<Notify>,
+    round: Round,
+    /// The last batch, until a transaction has finished it.
+    sent: Option<Arc<Sent>>,
 }
 
-async fn publish(bus: &Bus, rows: &Rows, stamp: &History) -> Result<Vec<Refused>> {
-    let stamp = to_raw_value(stamp).map_err(Error::internal)?;
-    let (mut queues, mut notifications) = (Vec::new(), Vec::new());
-    for (queue, row) in rows {
-        let read =
-            serde_json::from_str(&row.payload).inspect_err(|error| error!("dropped outbox row {}: {error}", row.seq));
-        // A row of an earlier release may have any size.
-        let pieces = read.map(|whole| if queue == BUS_QUEUE { notify::split(whole) } else { vec![whole] });
-        for piece in pieces.unwrap_or_default() {
-            queues.push(queue);
-            notifications.push(Notification { stamp: Some(stamp.clone()), ..piece });
+impl Sender {
+    /// Answers how soon the rows that it left may go, or `None` if it left none.
+    async fn send_batch(&mut self, next: Next) -> Result<Option<Duration>> {
+        let Some((batch, after)) = self.take(next).await? else { return Ok(self.round.next_batch_in()) };
+        match publish(&self.bus, &batch).await {
+            Ok(refused) => {
+                (self.sent, self.round) = (Some(Arc::new(Sent { batch, refused: Some(refused) })), after);
+                Ok(self.round.next_batch_in())
+            }
+            Err(error) => {
+                // Another server may still reach the broker.
+                self.sent = Some(Arc::new(Sent { batch, refused: None }));
+                self.step(Next::None).await?;
+                Err(error)
+            }
         }
+    }
+
+    /// Waits for this server's turn, if there are rows.
+    async fn take(&mut self, mut next: Next) -> Result<Option<(Batch, Round)>> {
+        let (mut asked, mut was_slow) = (0, false);
+        loop {
+            match self.step(next).await? {
+                // The turn has passed already. Only once, so that a slow database does not stop everything.
+                Taken::Batch(batch, _) if batch.is_overdue() && !was_slow => was_slow = true,
+                Taken::Batch(batch, after) => return Ok(Some((batch, after))),
+                Taken::Nothing(after) => {
+                    self.round = after;
+                    return Ok(None);
+                }
+                Taken::Busy => {
+                    sleep(ASK_AGAIN.delay(asked)).await;
+                    asked = asked.saturating_add(1);
+                }
+            }
+            next = Next::Expected;
+        }
+    }
+
+    async fn step(&mut self, next: Next) -> Result<Taken> {
+        let (observer, sent, round) = (self.observer.clone(), self.sent.clone(), self.round.clone());
+        let taken =
+            self.database.run(move |server| turn::step(server, &observer, sent.as_deref(), next, &round)).await?;
+        self.sent = None;
+        Ok(taken)
+    }
+
+    /// Waits until there is something to do, which for a `backlog` is after that long.
+    async fn wait(&self, backlog: Option<Duration>) -> Next {
+        if backlog == Some(Duration::ZERO) {
+            return Next::Expected;
+        }
+        if self.sent.is_some() {
+            sleep(SPACING).await;
+            return if self.nudge.notified().now_or_never().is_some() { Next::Expected } else { Next::None };
+        }
+        match timeout(backlog.unwrap_or(LOOK_EVERY), self.nudge.notified()).await {
+            Ok(()) => Next::Expected,
+            Err(_) => Next::IfAny,
+        }
+    }
+}
+
+async fn publish(bus: &Bus, batch: &Batch) -> Result<Vec<Refused>> {
+    let stamp = to_raw_value(&batch.stamp).map_err(Error::internal)?;
+    let (queues, mut notifications): (Vec<&str>, Vec<Notification>) = batch.notifications().into_iter().unzip();
+    for notification in &mut notifications {
+        notification.stamp = Some(stamp.clone());
     }
     let confirmed = timeout(CONFIRM_WITHIN, bus.publish(&notifications)).await;
     let confirmed = confirmed.map_err(|_| Error::internal(format!("no confirmation in {CONFIRM_WITHIN:?}")))?;

@@ -6,6 +6,7 @@
 pub(crate) mod dhcp;
 pub(crate) mod history;
 mod l2;
+pub(crate) mod late;
 pub(crate) mod refused;
 mod renew;
 mod split;
