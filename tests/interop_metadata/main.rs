@@ -16,7 +16,7 @@ fn cloud() -> Builder {
 
 #[test]
 fn stock_haproxy_reaches_our_agent_and_our_proxy_takes_over_for_the_stock_agent() -> Result<()> {
-    let lab = cloud().stock(&[Role::Dhcp]).up()?;
+    let lab = cloud().stock(&[Role::Dhcp]).rootwrap().up()?;
     // Stock serves metadata over IPv6 only on a host whose new devices get IPv6, which a lab node's do not.
     lab.node(1).sysctl(&[("ipv6/conf/default/disable_ipv6", "0")])?;
     let (node, _nova) = (lab.node(1), nova(&lab)?);

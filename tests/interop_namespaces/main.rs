@@ -1,11 +1,11 @@
-//! Swapping the DHCP and L3 agents under a stock server, and back.
+//! Swapping the DHCP and L3 agents under a stock server, and back. Stock's run as `neutron`, as packages have them.
 
 #[path = "../routers/site.rs"]
 mod site;
 
 use std::time::Duration;
 
-use isospin_lab::{Flavor, Lab, OUTSIDE_IP, Result, Role, eventually, json, wait_within};
+use isospin_lab::{Flavor, Host, Lab, OUTSIDE_IP, Result, Role, eventually, json, wait_within};
 use site::{Site, seen_as};
 
 const ROLES: [Role; 2] = [Role::Dhcp, Role::L3];
@@ -15,7 +15,9 @@ const STOCK_PATIENCE: Duration = Duration::from_secs(300);
 fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).role(Role::L3, &[1]).stock(&[Role::Server]).stock(&ROLES);
 
-    let site = Site::new(lab.set("DEFAULT", "force_metadata", "true").up()?)?;
+    let site = Site::new(lab.set("DEFAULT", "force_metadata", "true").rootwrap().up()?)?;
+    // Guests are plugged in while the pings cross a tunnel.
+    site.lab.nodes().try_for_each(Host::disable_datapath_cache)?;
     let (lab, api, node, outside) = (&site.lab, site.lab.api(), site.node(), site.lab.outside());
     let network = site.network("198.19.0.0/24")?;
     let slaac =
@@ -28,6 +30,8 @@ fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     let daemons =
         || Ok::<_, anyhow::Error>([node.daemon("dnsmasq", network.id())?, node.daemon("radvd", site.router.id())?]);
     let (stocks, lease) = (daemons()?, guest.dhcp()?);
+    // Advertisements with a router lifetime of zero.
+    let withdrawals = guest.capture_incoming("eth0", "icmp6 and ip6[40] == 134 and ip6[46:2] == 0")?;
     let _echoes = (guest.serve(7)?, outside.serve(7)?);
     let connections = [outside.stream_tcp(public, 7)?, guest.stream_tcp(OUTSIDE_IP, 7)?];
     let pings = outside.stream_ping(public)?;
@@ -41,7 +45,8 @@ fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     assert!(!node.netns(&format!("qdhcp-{}", network.id())).sh("iptables-save")?.contains("neutron"));
     assert_eq!((daemons()?, guest.dhcp()?), (stocks, lease));
 
-    let newcomer = lab.boot(1, &site.network("198.19.1.0/24")?)?;
+    let ours = site.network("198.19.1.0/24")?;
+    let newcomer = lab.boot(1, &ours)?;
     newcomer.ping(guest.dhcp()?.ip)?;
     assert_eq!(seen_as(&newcomer, (OUTSIDE_IP.into(), 80), &outside, 80)?, site.gateway_ip()?);
     let (floating, second) = site.floating_ip(Some(&newcomer))?;
@@ -60,7 +65,6 @@ fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     println!("taking over: {taking_over:?}");
     taking_over.lossless()?;
 
-    // Stock installs its filter rules a moment before the marks that they test, which can cost a ping.
     let pings = outside.stream_ping(public)?;
     let config = node.config_args(&ROLES);
     let release = [vec!["release", "dhcp,l3"], config.iter().map(String::as_str).collect()].concat();
@@ -70,10 +74,18 @@ fn networks_and_routers_are_taken_over_and_handed_back() -> Result<()> {
     wait_within(STOCK_PATIENCE, "stock has the router", || node.isospin(&release).map(Some))?;
     assert!(!site.namespace().sh("nft list tables")?.contains("isospin"));
     assert!(!node.vsctl("list Interface")?.contains("isospin-namespace"));
-    let latecomer = lab.plug(2, &api.port(&network)?)?;
-    wait_within(STOCK_PATIENCE, "stock serves a new guest", || latecomer.dhcp_once(2).map(Some))?;
-    latecomer.ping(OUTSIDE_IP)?;
+    for network in [&network, &ours] {
+        let latecomer = lab.plug(2, &api.port(network)?)?;
+        wait_within(STOCK_PATIENCE, "stock serves a new guest", || latecomer.dhcp_once(2).map(Some))?;
+        latecomer.ping(OUTSIDE_IP)?;
+    }
 
-    println!("going back: {:?}", pings.stop());
+    let going_back = pings.stop();
+    println!("going back: {going_back:?}");
+    going_back.lossless()?;
+    assert_eq!((node.daemon("radvd", site.router.id())?, withdrawals.frames()?.len()), (stocks[1], 0));
+    for role in ROLES {
+        assert!(!node.role(role).log().contains("Permission denied"), "the stock {role} agent was refused a file");
+    }
     connections.into_iter().try_for_each(|stream| stream.wait_flowing().and_then(|()| stream.stop().lossless()))
 }

@@ -7,12 +7,13 @@ pub mod site;
 
 use std::{fs, net::IpAddr};
 
-use isospin_lab::{Builder, Flavor, Host, Lab, OUTSIDE_IP, Result, Role, eventually, json, wait_within};
+use anyhow::ensure;
+use isospin_lab::{Builder, Flavor, Host, Lab, OUTSIDE_IP, Resource, Result, Role, eventually, json, wait_within};
 use pair::{IPV6_GATEWAY, Pair, SLOW, plug, wait_verified};
 use site::{Site, seen_as};
 
 fn cloud(nodes: usize) -> Builder {
-    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes).stock(&[Role::Server]);
+    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes).stock(&[Role::Server]).rootwrap();
     lab.role(Role::Dhcp, &[]).role(Role::Metadata, &[])
 }
 
@@ -69,6 +70,8 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
     let keepalived = pair.keepalived(stock)?;
     assert_ne!(monitors(stock), 0);
 
+    // Guests are plugged in while the pings cross a tunnel.
+    site.lab.nodes().try_for_each(Host::disable_datapath_cache)?;
     let pings = outside.stream_ping(public)?;
     take_over(stock)?;
     eventually("stock's monitor is gone", || Ok(monitors(stock) == 0))?;
@@ -84,7 +87,9 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
     let (_, latest) = site.floating_ip(Some(&plug(site, 3, &pair.network)?))?;
     wait_known(latest)?;
     outside.ping(latest)?;
-    println!("handing back the active node: {:?}", pings.stop());
+    let handing_back = pings.stop();
+    println!("handing back the active node: {handing_back:?}");
+    handing_back.lossless()?;
     assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
     fail_over(&pair, public)
 }
@@ -142,6 +147,19 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
     for (from, to) in [(&outside, public), (&*shy, OUTSIDE_IP.into()), (&*near, far.ip())] {
         wait_within(SLOW, "stock routes", || Ok(from.can_ping(to)?.then_some(())))?;
     }
+    // Those pings pass as soon as stock has done IPv4, and the IPv6 subnet came later.
+    let ports = api.list(&format!("ports?network_id={}", green.id()))?;
+    let neighbours = ports.iter().filter(|port| port["device_owner"] != "network:router_interface_distributed");
+    let mut awaited = Vec::from_iter(neighbours.flat_map(Resource::ips).map(|address| format!(": {address} dev qr-")));
+    awaited.extend(["from 2001:db8::/64 lookup", "default via 2001:db8::"].map(String::from));
+    for node in lab.nodes() {
+        wait_within(SLOW, "stock has set up the IPv6 subnet", || {
+            let lines = routing(node)?.join("\n");
+            let missing = Vec::from_iter(awaited.iter().filter(|text| !lines.contains(*text)));
+            ensure!(missing.is_empty(), "{} lacks {missing:?}", node.name());
+            Ok(Some(()))
+        })?;
+    }
     let streams = || {
         Ok::<_, anyhow::Error>([
             outside.stream_ping(public)?,
@@ -186,6 +204,7 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
         Ok((!routing(lab.node(2))?.concat().contains(&format!("from {} ", newcomer.ip()))).then_some(()))
     })?;
     pings.iter().try_for_each(|stream| stream.wait_flowing())?;
-    println!("handing back: {:?}", pings.map(|stream| stream.stop()));
-    Ok(())
+    let reports = pings.map(|stream| stream.stop());
+    println!("handing back: {reports:?}");
+    reports.iter().try_for_each(|report| report.lossless())
 }

@@ -30,7 +30,7 @@ struct Site {
 
 impl Scene {
     pub fn new(firewall: &str) -> Result<Self> {
-        let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).stock(&Role::ALL).firewall(firewall).up()?;
+        let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).stock(&Role::ALL).rootwrap().firewall(firewall).up()?;
         let strangers = lab.api().create("security-groups", json!({"name": "strangers"}))?;
         let mut sites = Vec::new();
         for (kind, cidr) in [("vxlan", "198.19.0.0/24"), ("vlan", "198.19.1.0/24")] {

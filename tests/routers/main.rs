@@ -5,6 +5,7 @@ mod ha;
 mod pair;
 mod recovery;
 mod site;
+mod stock;
 mod traffic;
 
 use isospin_lab::{Builder, Lab, Role};
