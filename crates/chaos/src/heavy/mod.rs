@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use isospin_lab::{
-    Api, Guest, Resource,
+    Api, Guest, Resource, json,
     load::{Project, Router},
 };
 
@@ -175,12 +175,13 @@ impl<'a> HeavyProject<'a> {
         }
     }
 
-    /// Unplugs its guests and deletes its forwardings. The rest is deleted with everyone's resources.
+    /// Unplugs its guests and deletes its routes and forwardings. The rest is deleted with everyone's resources.
     pub(crate) fn leave(self) -> Result<()> {
         for id in GUESTS {
             let guest = lock(&self.cloud.guests).remove(&id).context("the guest is not plugged in")?;
             self.cloud.remove_guest(&guest)?;
         }
+        self.project.api().put(&format!("routers/{}", self.router.id()), json!({"router": {"routes": []}}))?;
         self.project.clear_floating_ips()?;
         self.project.delete_with_forwardings(&self.forwarded.address)
     }
