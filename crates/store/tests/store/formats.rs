@@ -113,6 +113,8 @@ fn an_update_goes_by_the_stored_index(store: &Store, sql: &dyn Fn(&str) -> Resul
 }
 
 fn an_upgrade_dies_halfway_and_waits_for_a_late_writer(url: &str, old: &Store) -> Result<()> {
+    // `old` would check its unreadable document too, and queue behind the upgrade that waits for the late writer.
+    let watcher = Store::open(url, 1, OLD)?;
     thread::scope(|scope| {
         let (inserted, has_inserted) = mpsc::channel();
         // Its id comes first, so an upgrade that did not wait would be past it when it commits.
@@ -120,7 +122,7 @@ fn an_upgrade_dies_halfway_and_waits_for_a_late_writer(url: &str, old: &Store) -
             old.write(|tx| {
                 tx.insert(&old_host("a-late-one", "late"))?;
                 inserted.send(())?;
-                eventually("the format is raised", || Ok(old.has_one_writer() || old.check().is_err()))
+                eventually("the format is raised", || Ok(old.has_one_writer() || watcher.check().is_err()))
             })
         });
         has_inserted.recv()?;
