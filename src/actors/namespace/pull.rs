@@ -96,6 +96,8 @@ where
 async fn run<S: Source>(life: Life, source: Rc<S>, heartbeat: Heartbeat) -> Result<()> {
     let (roster, mut pulls, mut restores) = (source.roster(), heartbeat.pulls(), 0);
     life.wait_until("the server to hear of this agent", &mut pulls, |count| (*count > 0).then_some(())).await;
+    // Until then the roster is empty, and the tree would show a host with nothing left to do.
+    life.waiting("the server's first answer");
     roster.refresh_all();
     // `None` stands for the pull of everything.
     let mut failed = BTreeMap::<Option<S::Key>, String>::new();
