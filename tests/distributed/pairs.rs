@@ -69,6 +69,8 @@ pub fn the_routers_copies_follow_the_holder(site: &Site) -> Result<()> {
     eventually("the entries are back", || Ok(entries()? == before))?;
     reaches()?;
 
+    // Removing the device would otherwise cost a tunnelled packet now and then, whatever the agents do.
+    site.lab.node(2).disable_datapath_cache()?;
     let streams = SHARED.map(|address| client.stream_ping(address));
     guests[1].unplug()?;
     site.lab.api().delete(guests[1].port())?;
