@@ -3,7 +3,6 @@
 use std::{
     io::{Read, Write},
     net::{IpAddr, Ipv6Addr, TcpListener, TcpStream},
-    sync::Arc,
     time::Duration,
 };
 
@@ -12,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     Echo, Host, Lab, Namespace, Resource,
-    traffic::{GLANCE, repeat_while},
+    traffic::{GLANCE, Repeating},
 };
 
 /// Where a balancer answers a connection with its number.
@@ -25,7 +24,7 @@ const NO_NETWORK: u16 = 4095;
 pub struct Vip {
     port: Resource,
     _echoes: Vec<Echo>,
-    _wanted: Arc<()>,
+    _namers: Vec<Repeating>,
 }
 
 impl Lab {
@@ -47,7 +46,7 @@ impl Lab {
         let network = self.api().show(network)?;
         let vni = network["provider:segmentation_id"].as_u64().filter(|&vni| vni < NO_NETWORK.into());
         let vni = vni.context("a stand-in balancer serves VNIs up to 4094")?;
-        let (wanted, mut echoes) = (Arc::new(()), Vec::new());
+        let (mut namers, mut echoes) = (Vec::new(), Vec::new());
         for (number, balancer) in (1u8..).zip(self.balancers()) {
             for node in self.nodes() {
                 balancer.tunnel_to(node, vni, &format!("tag={vni}"), "")?;
@@ -56,11 +55,11 @@ impl Lab {
             echoes.push(service.serve(Vip::ECHO_PORT)?);
             let listener = service.enter(|| Ok(TcpListener::bind((Ipv6Addr::UNSPECIFIED, NAMING_PORT))?))?;
             socket2::SockRef::from(&listener).set_read_timeout(Some(GLANCE))?;
-            repeat_while(Arc::downgrade(&wanted), move || {
+            namers.push(Repeating::start(move || {
                 listener.accept().and_then(|(mut stream, _)| stream.write_all(&[number])).ok();
-            });
+            }));
         }
-        Ok(Vip { port, _echoes: echoes, _wanted: wanted })
+        Ok(Vip { port, _echoes: echoes, _namers: namers })
     }
 
     pub(crate) fn equip_balancer(&self, balancer: &Host) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -74,7 +74,34 @@ impl Report {
 
 /// Echoes TCP and UDP on one port until it is dropped.
 pub struct Echo {
-    _wanted: Arc<()>,
+    _responders: [Repeating; 2],
+}
+
+/// A thread that repeats one step. Dropping this waits for it to end, so that its socket's port is free again.
+pub(crate) struct Repeating {
+    wanted: Option<Arc<()>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Repeating {
+    /// A step must return within [`GLANCE`].
+    pub(crate) fn start(mut step: impl FnMut() + Send + 'static) -> Self {
+        let wanted = Arc::new(());
+        let watched = Arc::downgrade(&wanted);
+        let thread = thread::spawn(move || {
+            while watched.strong_count() > 0 {
+                step();
+            }
+        });
+        Self { wanted: Some(wanted), thread: Some(thread) }
+    }
+}
+
+impl Drop for Repeating {
+    fn drop(&mut self) {
+        self.wanted = None;
+        self.thread.take().map(JoinHandle::join);
+    }
 }
 
 impl Namespace {
@@ -117,13 +144,11 @@ impl Namespace {
         let (tcp, udp) = self.enter(|| Ok((TcpListener::bind(any)?, UdpSocket::bind(any)?)))?;
         socket2::SockRef::from(&tcp).set_read_timeout(Some(GLANCE))?;
         udp.set_read_timeout(Some(GLANCE))?;
-        let echo = Echo { _wanted: Arc::new(()) };
-        let wanted = Arc::downgrade(&echo._wanted);
-        repeat_while(wanted.clone(), move || {
+        let datagrams = Repeating::start(move || {
             let mut buffer = [0; 2048];
             udp.recv_from(&mut buffer).and_then(|(length, from)| udp.send_to(&buffer[..length], from)).ok();
         });
-        repeat_while(wanted, move || {
+        let connections = Repeating::start(move || {
             if let Ok((stream, _)) = tcp.accept() {
                 thread::spawn(move || {
                     stream.set_read_timeout(None)?;
@@ -132,7 +157,7 @@ impl Namespace {
                 });
             }
         });
-        Ok(echo)
+        Ok(Echo { _responders: [datagrams, connections] })
     }
 
     /// Waits until `to` answers, then pings it every 10 ms.
@@ -159,14 +184,6 @@ impl Namespace {
         socket.connect(to)?;
         Traffic::start(format!("the UDP stream from {} to {to}", self.name()), socket.into())
     }
-}
-
-pub(crate) fn repeat_while<T: Send + Sync + 'static>(wanted: Weak<T>, mut step: impl FnMut() + Send + 'static) {
-    thread::spawn(move || {
-        while wanted.strong_count() > 0 {
-            step();
-        }
-    });
 }
 
 fn lock(tally: &Mutex<Tally>) -> MutexGuard<'_, Tally> {
