@@ -1,6 +1,6 @@
 //! Live migration, with Nova's calls in Nova's order. The guest must be reachable at every step.
 
-use isospin_lab::{Guest, Host, Lab, Mac, Result, Role, StandIn, Value, eventually, frame, json};
+use isospin_lab::{Guest, Host, Lab, Mac, Result, Role, StandIn, Traffic, Value, eventually, frame, json};
 
 use crate::support::*;
 
@@ -54,7 +54,7 @@ fn migrate(lab: &Lab, nova: &StandIn, mover: &mut Guest, target: &Host, peers: &
     eventually("the target to wire the port", || Ok(target.tag(&interface)?.is_some_and(|tag| tag < 4095)))?;
     target.ofctl("del-flows br-int table=64")?;
     target.flush_datapath()?;
-    peers.iter().rev().try_for_each(|peer| peer.ping(mover.ip()))?;
+    let streams = peers.iter().rev().map(|peer| peer.stream_ping(mover.ip())).collect::<Result<Vec<_>>>()?;
 
     // A tap that os-vif made stays on the source after the guest has left, so its agent sees no change.
     mover.sh("ip link set eth0 down; ip link set eth0 name gone; ip address flush gone")?;
@@ -68,12 +68,14 @@ fn migrate(lab: &Lab, nova: &StandIn, mover: &mut Guest, target: &Host, peers: &
             peer.can_ping(mover.ip())
         })?;
     }
+    streams.iter().try_for_each(Traffic::wait_flowing)?;
 
     api.put(&format!("{bindings}/{}/activate", target.name()), Value::Null)?;
     eventually("the source to delete its port", || Ok(!source.vsctl("list-ports br-int")?.contains(&interface)))?;
     mover.run(&["ip", "link", "delete", "gone"])?;
     api.request("DELETE", &format!("{bindings}/{}", source.name()), Value::Null)?.ok()?;
     api.wait_active(&port)?;
+    streams.iter().try_for_each(Traffic::wait_flowing)?;
     peers.iter().try_for_each(|peer| mover.ping(peer.ip()))
 }
 
