@@ -16,7 +16,7 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use isospin_oslo::messaging::{BrokerAddress, TransportUrl};
 use lapin::Connection;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     dial::{Dialer, SocketGuard},
@@ -38,6 +38,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// How long a connection may go without a confirm before it is tested, while it is needed urgently and otherwise.
 const URGENT_PROBE_AFTER: Duration = Duration::from_secs(1);
 const IDLE_PROBE_AFTER: Duration = Duration::from_secs(10);
+/// An idle connection is pinged in between. That reveals only a silent node, but costs the cluster no write.
+const PING_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Brokers {
     addresses: Vec<BrokerAddress>,
@@ -64,6 +66,10 @@ pub(super) struct Probe {
 }
 
 impl Probe {
+    async fn is_silent(&self) -> bool {
+        timeout(HEAD_START, self.publisher.ping()).await.is_err()
+    }
+
     /// A broker that has said why it takes no messages is not silent, and its alarm holds on every node.
     async fn run(&self) -> Result<(), LinkError> {
         let blocked = async {
@@ -154,12 +160,19 @@ impl Brokers {
         if self.addresses.len() == 1 {
             return std::future::pending().await;
         }
-        let mut confirms = probe.publisher.confirms();
+        let (mut confirms, mut pinged) = (probe.publisher.confirms(), Instant::now());
         loop {
             sleep(TICK).await;
             let probe_after = if is_urgent() { URGENT_PROBE_AFTER } else { IDLE_PROBE_AFTER };
-            if confirms.borrow_and_update().elapsed() < probe_after {
-                continue;
+            let confirmed = *confirms.borrow_and_update();
+            if confirmed.elapsed() < probe_after {
+                if confirmed.max(pinged).elapsed() < PING_EVERY {
+                    continue;
+                }
+                pinged = Instant::now();
+                if !probe.is_silent().await {
+                    continue;
+                }
             }
             // A probe that fails has lost its connection, which the reply queue's consumer reports.
             let other = tokio::select! {

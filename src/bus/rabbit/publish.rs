@@ -7,7 +7,7 @@ use std::{
 
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm,
-    options::{BasicPublishOptions, ConfirmSelectOptions},
+    options::{BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions},
 };
 use tokio::{
     sync::{Mutex, watch},
@@ -75,6 +75,12 @@ impl Publisher {
 
     pub(super) fn confirms(&self) -> watch::Receiver<Instant> {
         self.confirmed.subscribe()
+    }
+
+    /// A request that changes nothing, and that the node answers without the rest of its cluster.
+    pub(super) async fn ping(&self) -> lapin::Result<()> {
+        let channel = self.channel(&mut *self.outlet.lock().await).await?;
+        channel.basic_qos(0, BasicQosOptions::default()).await
     }
 
     pub(super) async fn publish(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
