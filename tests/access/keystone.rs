@@ -1,10 +1,14 @@
 //! Token validation, against a stand-in that knows a few tokens.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
 };
 
+use chrono::Utc;
 use isospin_lab::{Api, Builder, Heard, Host, Lab, Result, Said, StandIn, Value, eventually, json};
 
 use crate::{server, status};
@@ -159,4 +163,23 @@ fn the_server_outlasts_a_revoked_login_and_an_outage() -> Result<()> {
     let _second = keystone(lab.node(1), generation)?;
     assert_eq!(networks(&holding(&lab, "secret-c-member"))?, 200);
     Ok(())
+}
+
+#[test]
+fn a_failed_renewal_leaves_the_login_in_use_until_it_expires() -> Result<()> {
+    let lab = guarded()?;
+    let logins = Arc::<AtomicUsize>::default();
+    let counted = logins.clone();
+    let _keystone = StandIn::start(lab.node(1), PORT, move |heard| {
+        let mut said = answer(heard, "own");
+        if heard.method == "POST" {
+            said.2["token"]["expires_at"] = json!(Utc::now() + Duration::from_secs(20));
+            said.0 = if counted.fetch_add(1, Ordering::SeqCst) == 0 { 201 } else { 500 };
+        }
+        said
+    })?;
+    let health = || anyhow::Ok(lab.api().request("GET", "/healthcheck", Value::Null)?.status);
+    eventually("a renewal", || health().map(|_| logins.load(Ordering::SeqCst) > 1))?;
+    assert_eq!((health()?, networks(&holding(&lab, "secret-a-member"))?), (200, 200));
+    eventually("the login to expire", || Ok(health()? == 503))
 }

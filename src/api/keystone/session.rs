@@ -8,6 +8,7 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode, header::HeaderValue}
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, time::Instant};
+use tracing::warn;
 
 use crate::{
     host::http_client::{self, Trust},
@@ -16,6 +17,9 @@ use crate::{
 
 /// How long a failed login answers for those who waited behind it, so that they do not each try in turn.
 const FAILURE_STANDS: Duration = Duration::from_secs(1);
+
+/// After a renewal has failed, while the token is still good.
+const RENEW_AGAIN: Duration = Duration::from_secs(30);
 
 /// Logging in costs Keystone much, so a refusal leads to a new login no sooner than this after the last.
 const SHORTEST_LOGIN: Duration = Duration::from_secs(5);
@@ -29,15 +33,21 @@ pub(crate) struct Session {
 
 enum State {
     LoggedOut,
-    LoggedIn(Arc<Login>),
+    LoggedIn { login: Arc<Login>, renew_at: Instant },
     Failed { reason: String, at: Instant },
+}
+
+impl State {
+    fn logged_in(login: &Arc<Login>) -> Self {
+        Self::LoggedIn { login: login.clone(), renew_at: login.since + login.lifetime / 2 }
+    }
 }
 
 /// A token, and the catalogue that came with it.
 pub(crate) struct Login {
     token: HeaderValue,
     since: Instant,
-    renew_at: Instant,
+    lifetime: Duration,
     catalog: Vec<Service>,
 }
 
@@ -124,7 +134,7 @@ impl Session {
     /// For a login that lacks a role. Services remember a token's roles, so only a new one shows a grant at once.
     pub(crate) async fn renew_soon(&self, login: &Arc<Login>) {
         let mut state = self.state.lock().await;
-        let is_current = matches!(&*state, State::LoggedIn(current) if Arc::ptr_eq(current, login));
+        let is_current = matches!(&*state, State::LoggedIn { login: current, .. } if Arc::ptr_eq(current, login));
         if is_current && login.since.elapsed() >= SHORTEST_LOGIN {
             *state = State::LoggedOut;
         }
@@ -133,21 +143,35 @@ impl Session {
     /// The current login, unless that is the `refused` one.
     pub(crate) async fn login(&self, refused: Option<&Arc<Login>>) -> Result<Arc<Login>> {
         let mut state = self.state.lock().await;
-        match &*state {
-            State::LoggedIn(login)
-                if Instant::now() < login.renew_at && !refused.is_some_and(|r| Arc::ptr_eq(r, login)) =>
+        match &mut *state {
+            State::LoggedIn { login, renew_at }
+                if login.since.elapsed() < login.lifetime && !refused.is_some_and(|r| Arc::ptr_eq(r, login)) =>
             {
-                return Ok(login.clone());
+                let login = login.clone();
+                if Instant::now() < *renew_at {
+                    return Ok(login);
+                }
+                *renew_at = Instant::now() + RENEW_AGAIN;
+                drop(state);
+                return Ok(self.renew().await.unwrap_or(login));
             }
             State::Failed { reason, at } if at.elapsed() < FAILURE_STANDS => bail!("{reason}"),
             _ => {}
         }
         let outcome = self.log_in().await.map(Arc::new).context("could not log in to Keystone");
         *state = match &outcome {
-            Ok(login) => State::LoggedIn(login.clone()),
+            Ok(login) => State::logged_in(login),
             Err(error) => State::Failed { reason: format!("{error:#}"), at: Instant::now() },
         };
         outcome
+    }
+
+    /// Others go on with the old token meanwhile, and after a failure.
+    async fn renew(&self) -> Option<Arc<Login>> {
+        let login = self.log_in().await.inspect_err(|error| warn!("could not renew the Keystone token: {error:#}"));
+        let login = Arc::new(login.ok()?);
+        *self.state.lock().await = State::logged_in(&login);
+        Some(login)
     }
 
     async fn log_in(&self) -> Result<Login> {
@@ -159,7 +183,7 @@ impl Session {
         token.set_sensitive(true);
         let IssuedToken { expires_at, catalog } = response.json::<Issued>().await?.token;
         let lifetime = (expires_at - Utc::now()).to_std().unwrap_or_default();
-        Ok(Login { token, since: Instant::now(), renew_at: Instant::now() + lifetime / 2, catalog })
+        Ok(Login { token, since: Instant::now(), lifetime, catalog })
     }
 }
 
