@@ -15,7 +15,7 @@ use super::auth::Authenticator;
 use crate::settings::{HealthBackend, Healthcheck, Settings};
 
 /// A database cluster's fail-over affects every server alike, and must not take them all out of the load balancer.
-const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 const PROXY_HEADERS: [&str; 6] =
     ["forwarded", "x-forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-prefix", "x-forwarded-proto"];
