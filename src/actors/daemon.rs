@@ -46,6 +46,11 @@ pub(crate) trait Hooks: 'static {
         true
     }
 
+    /// Arguments for a new copy, which a running one may lack.
+    fn start_args(&self) -> &[String] {
+        &[]
+    }
+
     /// Runs while no copy of the daemon does.
     async fn before_start(&self, _: &Self::Earlier) -> Result<()> {
         Ok(())
@@ -57,10 +62,6 @@ pub(crate) trait Hooks: 'static {
 
     /// The daemon now acts on the order.
     fn in_effect(&self) {}
-}
-
-impl Hooks for () {
-    type Earlier = ();
 }
 
 /// The place where a daemon's orders are left. They outlast both their writer and the daemon's actor.
@@ -180,7 +181,8 @@ impl<H: Hooks> Orders<H> {
             }
             Some(process) => Ok(process),
             None => {
-                let process = self.daemons.start(&self.daemon, netns, args, hooks.before_start(&earlier)).await?;
+                let args = [args, hooks.start_args()].concat();
+                let process = self.daemons.start(&self.daemon, netns, &args, hooks.before_start(&earlier)).await?;
                 info!(pid = process.pid(), "started {}", self.daemon.program.name);
                 Ok(process)
             }

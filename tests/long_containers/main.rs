@@ -31,8 +31,11 @@ fn in_helms_containers_daemons_end_with_their_agent_and_return_with_it() -> Resu
     pings.stop().lossless()?;
     cloud.serves_a_newcomer()?;
 
+    // A pass over the router finds radvd running.
+    cloud.site.floating_ip(Some(&cloud.guest)).and_then(|(_, public)| cloud.site.lab.outside().ping(public))?;
     cloud.daemons(node)?.into_iter().try_for_each(|daemon| daemon.kill())?;
     cloud.serves_a_newcomer()?;
+    assert!(cloud.daemons(node)?[1].command_line().contains(" -u "), "radvd came back as root");
 
     node.vswitchd().stop()?;
     node.ovsdb().stop()?;

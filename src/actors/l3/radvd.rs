@@ -1,12 +1,13 @@
 //! How a router's radvd is run.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use isospin_model::RouterId;
 use nix::unistd::{User, geteuid};
 
 use super::Agent;
 use crate::{
+    actors::daemon::{Hooks, Order},
     host::{
         daemon::{Daemon, Process},
         files,
@@ -24,6 +25,17 @@ pub(super) fn user(settings: &Settings) -> String {
     settings.l3.radvd_user.clone().or_else(own).unwrap_or_else(|| ROOT.to_owned())
 }
 
+/// The user's arguments, while the radvd that runs may stay without them.
+pub(super) struct NextUser(Vec<String>);
+
+impl Hooks for NextUser {
+    type Earlier = ();
+
+    fn start_args(&self) -> &[String] {
+        &self.0
+    }
+}
+
 impl Agent {
     pub(super) fn radvd(&self, router: RouterId) -> Daemon {
         Daemon { program: RADVD, owner: router.0, pid_file: self.pid_files.join(format!("{router}.pid.radvd")) }
@@ -33,13 +45,8 @@ impl Agent {
         self.radvd_files.join(format!("{router}.radvd.conf"))
     }
 
-    /// radvd's arguments and files, for a configuration that reads `text`.
-    pub(super) async fn radvd_order(
-        &self,
-        router: RouterId,
-        netns: &Netns,
-        text: String,
-    ) -> (Vec<String>, Arc<[files::Wanted]>) {
+    /// For a configuration that reads `text`.
+    pub(super) async fn radvd_order(&self, router: RouterId, netns: Netns, text: String) -> Order<NextUser> {
         let (daemon, path) = (self.radvd(router), self.radvd_file(router));
         let [file, pid_file] = [&path, &daemon.pid_file].map(|path| path.to_string_lossy().into_owned());
         let mut args = Vec::from(["-C", &file, "-p", &pid_file, "-m", "syslog"].map(String::from));
@@ -52,9 +59,10 @@ impl Agent {
             };
             has_right_user && process.runs_with(&args)
         };
-        if !Process::find(&daemon, netns).await.is_some_and(is_stocks) {
-            args.extend(["-u".to_owned(), self.radvd_user.clone()]);
+        let mut user = vec!["-u".to_owned(), self.radvd_user.clone()];
+        if !Process::find(&daemon, &netns).await.is_some_and(is_stocks) {
+            args.append(&mut user);
         }
-        (args, [files::Wanted { path, text, private_to: None }].into())
+        Order { netns, args, files: [files::Wanted { path, text, private_to: None }].into(), hooks: NextUser(user) }
     }
 }

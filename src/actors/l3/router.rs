@@ -19,12 +19,14 @@ use super::{
     holders::Ownership,
     keeper::{Keeper, PATIENCE, RETRY, SPACING},
     neighbours::Follower,
-    pairs, snat_name,
+    pairs,
+    radvd::NextUser,
+    snat_name,
     status::{self, Working},
 };
 use crate::{
     actors::{
-        daemon::{Order, Orders},
+        daemon::Orders,
         metadata::Scope,
         namespace::{LeftOut, Member, MetadataSlot, Progress},
         ovsdb::task_on_switch,
@@ -39,7 +41,7 @@ use crate::{
 pub(crate) struct Router {
     agent: Rc<Agent>,
     member: Member<RouterId, RouterInfo>,
-    radvd: Rc<Orders<()>>,
+    radvd: Rc<Orders<NextUser>>,
     keepalived: Rc<Keepalived>,
     metadata: MetadataSlot,
     working: watch::Sender<Working>,
@@ -216,10 +218,7 @@ impl Router {
         self.metadata.set(&netns, (!main.stands_by).then_some(Scope::Router(id)));
         match plan.radvd.as_ref().filter(|_| !main.stands_by) {
             Some(_) if main.awaited.is_some() => {}
-            Some(text) => {
-                let (args, files) = self.agent.radvd_order(id, &netns, text.clone()).await;
-                self.radvd.give(Order { netns, args, files, hooks: () });
-            }
+            Some(text) => self.radvd.give(self.agent.radvd_order(id, netns, text.clone()).await),
             None => self.stop_radvd(Some(&netns)).await?,
         }
         let awaited = main.awaited.or(snat.awaited).or(uncabled);
