@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use isospin_model::TunnelType;
 use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, Ovsdb, Replica, Transaction};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{conntrack, controller::SecondController, layout};
 use crate::{
@@ -18,7 +19,13 @@ use crate::{
 pub(crate) async fn release(settings: &Settings, force: bool) -> Result<Vec<String>> {
     let ovsdb = OvsdbSession::new(settings)?.connect().await?;
     let mut controller = SecondController::default();
-    let removed = remove_all(settings, &ovsdb, &mut controller, force).await;
+    // A row that stayed would have the bridge take orders from whoever listens on our port next.
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let removed = tokio::select! {
+        removed = remove_all(settings, &ovsdb, &mut controller, force) => removed,
+        _ = interrupt.recv() => Err(anyhow!("interrupted")),
+        _ = terminate.recv() => Err(anyhow!("terminated")),
+    };
     controller.leave(&ovsdb).await?;
     removed
 }
@@ -38,7 +45,7 @@ async fn remove_all(
         ensure!(
             force || !flows.iter().any(|flow| flow.table == table::ENTRY && is_ours(flow)),
             "{name} still forwards by isospin's flows. Start the stock agent and wait for it to clean up stale flows, \
-             or pass --force to cut the host's traffic"
+             which it does once a port here changes, or pass --force to cut the host's traffic"
         );
         bridges.push((name, openflow, flows));
     }
