@@ -27,6 +27,29 @@ fn a_port_goes_from_binding_through_both_reports_to_another_host() -> Result<()>
     a_port_that_cannot_be_recorded_spares_its_list(&lab, &agents, &network)
 }
 
+#[test]
+fn nova_is_asked_for_a_tap_unless_it_plugs_otherwise_or_the_option_is_off() -> Result<()> {
+    for option in [true, false] {
+        let lab = server().set("ovs_driver", "ovs_create_tap", &option.to_string()).up()?;
+        let agents = Agents::connect(&lab, &[])?;
+        for (host, hybrid) in [("plain", false), ("hybrid", true)] {
+            let configurations = json!({"tunnel_types": ["vxlan"], "ovs_hybrid_plug": hybrid});
+            agents.report("Open vSwitch agent", host, json!({"configurations": configurations}))?;
+        }
+        let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
+        for (host, vnic, asked) in
+            [("plain", "normal", option), ("hybrid", "normal", false), ("plain", "direct", false)]
+        {
+            let switchdev = json!({"capabilities": ["switchdev"]});
+            let fields = json!({"binding:host_id": host, "binding:vnic_type": vnic, "binding:profile": switchdev});
+            let port = lab.api().with_header("X-Roles", "admin,service").port_with(&network, fields)?;
+            assert_eq!(port["binding:vif_type"], "ovs");
+            assert_eq!(port["binding:vif_details"]["ovs_create_tap"] == true, asked, "{host}, {vnic}, {option}");
+        }
+    }
+    Ok(())
+}
+
 fn a_port_that_cannot_be_recorded_spares_its_list(lab: &Lab, agents: &Agents, network: &Resource) -> Result<()> {
     let [first, damaged, last] = [(); 3].map(|()| port_on(lab, network, "host1").unwrap());
     let script = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute(sys.argv[2]); db.commit()";
