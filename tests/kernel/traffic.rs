@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::ensure;
-use isospin_lab::{Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, holds_for, json, wait_for};
+use isospin_lab::{
+    Mac, Namespace, OUTSIDE_IP, PATIENCE, Resource, Result, eventually, frame, holds_for, json, wait_for,
+};
 
 use crate::standalone::Scene;
 
@@ -74,6 +76,21 @@ pub fn floods(Scene { lab, network, near, far, .. }: &Scene) -> Result<()> {
     let neighbour = bind(far, 8)?;
     eventually("another port's rules allow the broadcast", || arrives(&asking, everybody, &neighbour))?;
     guarded.unplug()
+}
+
+pub fn multicast(Scene { lab, near, far, network, .. }: &Scene) -> Result<()> {
+    let bystander = lab.boot(1, network)?;
+    far.sh("ip address add 239.1.2.3/32 dev eth0 autojoin")?;
+    let (at_member, at_bystander) =
+        (far.capture("eth0", "udp port 5000")?, bystander.capture("eth0", "udp port 5000")?);
+    let group = (Mac([1, 0, 0x5e, 1, 2, 3]), IpAddr::from([239, 1, 2, 3]), 5000);
+    let send = |text: &str| near.send_frame("eth0", &frame::udp((near.mac(), near.ip(), 5000), group, text.as_bytes()));
+    eventually("the member to be noted", || Ok(lab.node(1).appctl("mdb/show br-int")?.contains("239.1.2.3")))?;
+    eventually("the member to hear", || send("first").and_then(|()| Ok(at_member.count_containing("first")? > 0)))?;
+    let is_spared = || send("later").and_then(|()| Ok(at_bystander.count_containing("later")? == 0));
+    holds_for(Duration::from_secs(3), "the bystander hears nothing", is_spared)?;
+    ensure!(at_member.count_containing("later")? > 0, "the member heard no more");
+    bystander.unplug()
 }
 
 pub fn router(Scene { lab, network, far, .. }: &Scene) -> Result<()> {
