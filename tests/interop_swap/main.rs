@@ -22,8 +22,6 @@ fn a_node_with_the_hybrid_firewall_is_taken_over_and_handed_back() -> Result<()>
 fn there_and_back(firewall: &str) -> Result<()> {
     let scene = Scene::new(firewall)?;
     let node = scene.node();
-    let restart = scene.measure("a restart of the stock agents", || give_to_stock(&scene))?;
-
     let (identity, ports) = (scene.identity()?, scene.ports()?);
     let stock_cookies = cookies(node)?;
     refuses_before_changing_anything(&scene)?;
@@ -44,10 +42,7 @@ fn there_and_back(firewall: &str) -> Result<()> {
     assert_eq!(traces(node, &our_cookies)?, [""; 0]);
     assert!(isospin(node, &["release", "ovs,dhcp"])?.lines().all(|line| line.ends_with("nothing was left")));
     scene.serves_and_filters()?;
-
-    let lost = |reports: &[isospin_lab::Report]| reports.iter().map(|report| report.lost).sum::<u64>();
-    assert!(lost(&back) <= lost(&restart), "going back: {back:?}\na restart: {restart:?}");
-    Ok(())
+    back.iter().try_for_each(|report| report.lossless())
 }
 
 /// Runs an isospin command with the files of both agents.
@@ -80,10 +75,7 @@ fn take_over(node: &Host) -> Result<()> {
 /// Starts the stock agents in place of whichever run, and waits until they have finished with the switch.
 fn give_to_stock(scene: &Scene) -> Result<()> {
     let node = scene.node();
-    let cleanups = || node.role(Role::Ovs).log().matches("Cleaning stale br-int flows").count();
-    let before = cleanups();
-    ROLES.iter().try_for_each(|&role| node.swap(role, Flavor::Stock))?;
-    node.role(Role::Ovs).wait_until("cleans up stale flows", || Ok(cleanups() > before))?;
+    scene.lab.return_switch_to_stock(node, || ROLES.iter().try_for_each(|&role| node.swap(role, Flavor::Stock)))?;
     scene.settle()
 }
 

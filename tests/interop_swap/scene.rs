@@ -14,7 +14,7 @@ const ECHO: u16 = 7;
 
 pub struct Scene {
     sites: Vec<Site>,
-    lab: Lab,
+    pub lab: Lab,
 }
 
 /// A network, with one guest on the node that is swapped and one elsewhere.

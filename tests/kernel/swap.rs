@@ -6,7 +6,7 @@
 use std::{thread, time::Duration};
 
 use anyhow::{Context, ensure};
-use isospin_lab::{Flavor, Guest, Host, OUTSIDE_IP, Result, Role, Traffic};
+use isospin_lab::{Flavor, Guest, Host, Lab, OUTSIDE_IP, Result, Role, Traffic};
 
 use crate::{
     cloud::Cloud,
@@ -29,7 +29,7 @@ pub fn there_and_back(cloud: &Cloud, role: Role) -> Result<()> {
         ])
     };
 
-    let back = losslessly(node, "going back", streams, || give_to_stock(node, role));
+    let back = losslessly(node, "going back", streams, || give_to_stock(lab, node, role));
     let newcomer = newcomer(cloud, role).and_then(|guest| serves(cloud, &guest).map(|()| guest));
     let taken = losslessly(node, "taking over", streams, || take_over(node, role).and_then(|()| wait_verified(lab)));
     serves(cloud, &newcomer.context("with the stock agent")?).context("after the take-over")?;
@@ -37,13 +37,13 @@ pub fn there_and_back(cloud: &Cloud, role: Role) -> Result<()> {
     back.and(taken)
 }
 
-fn give_to_stock(node: &Host, role: Role) -> Result<()> {
-    node.swap(role, Flavor::Stock)?;
+fn give_to_stock(lab: &Lab, node: &Host, role: Role) -> Result<()> {
+    let swap = || node.swap(role, Flavor::Stock);
     match role {
-        Role::Ovs => node.role(role).wait_log("Cleaning stale br-int flows")?,
-        Role::Dhcp => node.role(role).wait_log("Synchronizing state complete")?,
+        Role::Ovs => lab.return_switch_to_stock(node, swap)?,
+        Role::Dhcp => swap().and_then(|()| node.role(role).wait_log("Synchronizing state complete"))?,
         // A refused `release` would say as much, but costs far more than a look at the log.
-        _ => node.role(role).wait_log("Finished a router update")?,
+        _ => swap().and_then(|()| node.role(role).wait_log("Finished a router update"))?,
     }
     let files = node.config_args(&[role]);
     let release = [vec!["release", role.name()], files.iter().map(String::as_str).collect()].concat();

@@ -4,7 +4,7 @@ use std::{fmt, process::Output, str::FromStr};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Api, Builder, Host, Lab, Process, Stock,
@@ -167,6 +167,21 @@ impl Host {
 }
 
 impl Lab {
+    /// Has `start` start a node's stock OVS agent, and waits until that has removed the flows that are not its own.
+    /// It does so at the first change of a port after its first pass, so this changes one.
+    pub fn return_switch_to_stock(&self, node: &Host, start: impl FnOnce() -> Result<()>) -> Result<()> {
+        let agent = node.role(Role::Ovs);
+        let earlier = agent.log().len();
+        let has_logged = |text: &str| Ok(agent.log().get(earlier..).is_some_and(|new| new.contains(text)));
+        start()?;
+        agent.wait_until("has seen its ports", || has_logged("ports processed"))?;
+        let ports = self.api().list(&format!("ports?binding:host_id={}&status=ACTIVE", node.name()))?;
+        let port = ports.first().context("the node has no port")?;
+        self.api()
+            .update(port, json!({"description": format!("changed after revision {}", port["revision_number"])}))?;
+        agent.wait_until("cleans up stale flows", || has_logged("cleanup stale flows"))
+    }
+
     /// The host of a server, counted from 1. Panics if there is no such server.
     #[track_caller]
     pub fn server_host(&self, number: usize) -> &Host {
