@@ -43,9 +43,13 @@ impl Instance {
         Ok(server["OS-EXT-SRV-ATTR:host"].as_str().unwrap_or_default().to_owned())
     }
 
+    pub fn console(&self) -> Result<String> {
+        Ok(self.act(json!({"os-getConsoleOutput": {}}))?["output"].to_string())
+    }
+
     fn wait_booted(&self) -> Result<()> {
         let console = poll("the guest to be ready", || {
-            let console = self.act(json!({"os-getConsoleOutput": {}}))?["output"].to_string();
+            let console = self.console()?;
             ensure!(console.contains("GUEST ready"), "its console says {console}");
             Ok(Some(console))
         })?;

@@ -141,7 +141,7 @@ impl<'a> Site<'a> {
 
         let (name, target) = (self.case.name, lab.node(target));
         self.instance.live_migrate(target.name())?;
-        ping.wait_flowing()?;
+        ping.wait_flowing().with_context(|| format!("the guest's console: {:?}", self.instance.console()))?;
         let ping = ping.stop();
         let job = target.run(&["virsh", "-c", "qemu:///system", "domjobinfo", "--completed", &self.instance.id])?;
         let pause =

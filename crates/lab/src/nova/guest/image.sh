@@ -24,7 +24,8 @@ printf %s "$1" >root/init
 printf %s "$2" >root/bin/lease
 printf %s "$3" >root/bin/nc
 printf '#!/bin/sh\nexec "$@"\n' >root/bin/sudo
-chmod +x root/{init,bin/lease,bin/nc,bin/sudo}
+printf '#!/bin/sh\nexec timeout 5 wget -qO- "$@"\n' >root/bin/curl
+chmod +x root/{init,bin/curl,bin/lease,bin/nc,bin/sudo}
 for applet in $(busybox --list); do
   [[ -e root/bin/$applet ]] || ln -s busybox "root/bin/$applet"
 done

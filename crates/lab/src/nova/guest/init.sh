@@ -36,8 +36,11 @@ echo "GUEST metadata instance-id=$(echo "$about" | grep -o '"uuid": "[^"]*' | he
 case $about in
     *public_keys*) metadata latest/meta-data/public-keys/0/openssh-key >/root/.ssh/authorized_keys ;;
 esac
+hostname "$(echo "$about" | grep -o '"hostname": "[^".]*' | cut -d'"' -f4)"
 dropbear -s
 echo "GUEST ready after $(cut -d' ' -f1 /proc/uptime) s"
+# Tempest waits for a prompt.
+echo "login:"
 
 # Interfaces that are attached later.
 while sleep 2; do
