@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, process::Command};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use isospin_lab::{Host, Lab, Result, Role, Value, eventually};
 
 const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
@@ -11,10 +11,7 @@ const ISOSPIN: &str = env!("CARGO_BIN_EXE_isospin");
 fn the_default_options_work_on_a_broker_that_permits_no_transient_queue() -> Result<()> {
     let lab = Lab::cloud(ISOSPIN, 1).prepare()?;
     let release = lab.rabbitmqctl(&["version"])?;
-    if release.starts_with("3.") {
-        println!("RabbitMQ {release} cannot refuse them; set ISOSPIN_RABBITMQ to a release 4");
-        return Ok(());
-    }
+    ensure!(!release.starts_with("3."), "RabbitMQ {release} cannot refuse them; set ISOSPIN_RABBITMQ to a release 4");
     lab.broker().kill()?;
     let mut config = fs::File::options().append(true).open(lab.ctl().path("etc/rabbitmq.conf"))?;
     writeln!(config, "deprecated_features.permit.transient_nonexcl_queues = false")?;

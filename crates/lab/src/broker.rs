@@ -6,6 +6,8 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpStream},
     os::unix::fs::PermissionsExt,
     path::PathBuf,
+    thread::sleep,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -153,7 +155,9 @@ impl Lab {
             host.process("broker").wait_until("listens", || host.enter(connect))?;
         }
         if self.spec.broker_cluster {
-            self.broker().wait_until("is in a whole cluster", || self.check_brokers().map(|()| true))?;
+            // Each question starts an Erlang machine, which takes a core for a second.
+            let is_whole = || self.check_brokers().map(|()| true).inspect_err(|_| sleep(Duration::from_secs(4)));
+            self.broker().wait_until("is in a whole cluster", is_whole)?;
         }
         Ok(())
     }
