@@ -8,12 +8,7 @@ use isospin_supervision::{Child, Life};
 use tracing::warn;
 
 use super::{Cache, DeviceStatus, pull::RETRY};
-use crate::{
-    bus::Bus,
-    msgs::{l2::UpdateDeviceList, topics},
-    plan::cache::Batch,
-    telemetry::metrics,
-};
+use crate::{bus::Bus, msgs::l2::UpdateDeviceList, plan::cache::Batch, telemetry::metrics};
 
 const IN_FLIGHT: usize = 4;
 
@@ -24,10 +19,7 @@ pub(super) fn child(cache: &Cache, bus: &Bus) -> Child {
 
 async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
     cache.change(|state| state.abandon_reports());
-    // A table that we ask for before we listen is lost.
-    let mut unheard = bus.unheard().subscribe();
-    life.wait_until("the consumers", &mut unheard, |names| (!names.contains(topics::L2_POPULATION)).then_some(()))
-        .await;
+    // Reports do not wait for the consumers. A table that comes unheard is asked for again by the pull that follows.
     let (mut calls, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         while calls.len() < IN_FLIGHT
