@@ -88,7 +88,7 @@ pub(super) struct Shared {
     slow: Mutex<HashMap<&'static str, Duration>>,
     /// The last answer came from isospin, whose servers say that they still work on a call, and bear its repetition.
     isospin_answers: AtomicBool,
-    /// When a call last met with the whole of [`SILENCE`].
+    /// When a call last met with the whole of [`SILENCE`], or a broker fell silent.
     last_silence: Mutex<Option<Instant>>,
     pub waiting_replies: Semaphore,
 }
@@ -189,7 +189,7 @@ impl Bus {
                 Err(_) => {
                     info!("the server that took {method} has fallen silent, so the call is sent again");
                     if !is_wary {
-                        *self.last_silence() = Some(Instant::now());
+                        self.expect_silence();
                     }
                     (resends, heard) = (resends + 1, false);
                     let sending = send_call(&line, target, &method, &body, deadline);
@@ -240,6 +240,10 @@ impl Bus {
             let _ = timeout_at(deadline, connected).await;
         }
         line.borrow().clone().map_err(RpcError::Disconnected)
+    }
+
+    pub(super) fn expect_silence(&self) {
+        *self.last_silence() = Some(Instant::now());
     }
 
     fn last_silence(&self) -> MutexGuard<'_, Option<Instant>> {

@@ -183,7 +183,11 @@ impl Session {
         let reason = tokio::select! {
             biased;
             reason = routing => reason,
-            reason = line.link.watch(&is_urgent) => reason,
+            reason = line.link.watch(&is_urgent) => {
+                // A server may have gone with the broker's host.
+                self.bus.expect_silence();
+                reason
+            }
         };
         self.end(reason.clone());
         reason

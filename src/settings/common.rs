@@ -71,7 +71,7 @@ options! {
         rabbit_quorum_max_memory_bytes: u64 = "0", "x-max-in-memory-bytes of quorum queues; 0 for none.";
         rabbit_transient_queues_ttl: Duration = "1800", "Seconds until an unused fanout or reply queue expires.";
         rabbit_stream_fanout: bool = "false", "Receive fanouts from one shared stream per topic.";
-        rabbit_qos_prefetch_count: u16 = "0", "Most unacknowledged messages per consumer; 0 to let isospin choose.";
+        rabbit_qos_prefetch_count: u16 = "0", "Most unacknowledged messages from a queue with one listener; 0 to let isospin choose.";
         enable_cancel_on_failover: bool = "false", "Have the broker cancel consumers when a queue fails over.";
         heartbeat_timeout_threshold: Duration = "60", "Seconds of silence after which the broker counts as gone.";
         rabbit_login_method: LoginMethod = "AMQPLAIN", "AMQPLAIN, PLAIN or EXTERNAL.";

@@ -104,8 +104,8 @@ impl Layout {
 
     pub(super) fn prefetch(&self, queue: &Queue, workers: u16) -> u16 {
         match self.options.rabbit_qos_prefetch_count {
-            // Those that are being handled are not acknowledged yet, so they count too.
-            configured if queue.contended => workers.saturating_add(configured.max(workers)),
+            // Those that are being handled are not acknowledged yet, so they count too. A dead server swallows this many.
+            _ if queue.contended => workers.saturating_mul(2),
             0 => PRIVATE_PREFETCH,
             configured => configured,
         }
