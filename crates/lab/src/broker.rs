@@ -100,6 +100,8 @@ fn start_node(host: &Host, programs: &Programs) -> Result<()> {
         // By default the others wait 60 s for a silent node, and then 7 s at each attempt to reach it again.
         config += "net_ticktime = 3\n";
         erlang += " -kernel net_setuptime 1";
+        // A queue that has lost its leader with its node waits this long, by default 5 s, before it elects another.
+        fs::write(host.path("etc/rabbitmq-advanced.config"), "[{aten, [{poll_interval, 1000}]}].\n")?;
         // The host's `HOME` is `lib`.
         let cookie = host.path("lib/.erlang.cookie");
         fs::write(&cookie, "lab")?;
