@@ -64,8 +64,8 @@ fn galera_check() -> String {
         send(1, &login),
         "expect binary 0000020000".to_owned(),
         send(0, b"\x03SHOW STATUS LIKE 'wsrep_ready'"),
-        // The text ON, after its length.
-        "expect binary 024f4e".to_owned(),
+        // The text ON, after its length. Without `min-recv`, any other answer would fail only at the timeout.
+        "expect min-recv 1 binary 024f4e".to_owned(),
         // Quit.
         send(0, b"\x01"),
     ];
