@@ -198,7 +198,7 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
                   ip -brief link | awk '{sub(/@.*/, \"\", $1); print \"device\", $1, $2}'
                   { ip -4 route show table all type unicast; ip -6 route; } | sed 's/ expires [0-9]*sec//; s/^/route /'
                   ip rule | sed 's/^[0-9]*:./rule /'
-                  nft --stateless list ruleset 2>/dev/null | sed 's/^[[:space:]]*/nft /'";
+                  nft --stateless list ruleset 2>/dev/null | sed '/set retranslated {/,/^.}/d; s/^[[:space:]]*/nft /'";
     // Each copy of a highly available router has a device of its own for keepalived's address.
     let script = format!(r"{{ {script}; }} | sed -E '/169\.254\.0\./ s/ha-[0-9a-f-]+/ha/'");
     // The addresses between a distributed router and its way out are the host's own choice.
