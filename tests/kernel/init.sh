@@ -48,6 +48,9 @@ printf '#!/bin/sh\nexec busybox nc -ll -p 5672 -e nsenter --target 1 --net busyb
 chmod +x /relay
 mount --bind /relay /usr/lib/rabbitmq/bin/rabbitmq-server
 
+# Open vSwitch 3.1 counts no CPUs in the first 10 s after a boot, and a switch that starts then never hears the kernel.
+sleep 10
+
 cp /mnt/isospin /mnt/tests /tmp
 ISOSPIN_KERNEL_ONLY=$(cat /mnt/only) ISOSPIN_STOCK_VENV=$(cat /mnt/venv)
 export ISOSPIN_KERNEL_ONLY ISOSPIN_STOCK_VENV ISOSPIN_PROGRAM=/tmp/isospin ISOSPIN_LAB_KEEP=1
