@@ -71,6 +71,10 @@ enabled = false
 virt_type = qemu
 cpu_mode = none
 wait_soft_reboot_seconds = 1
+# An emulated guest that runs while its memory is copied may arrive with some of it damaged, and panic. With a pause this
+# long allowed, QEMU stops it almost at once.
+live_migration_downtime = 30000
+live_migration_downtime_steps = 3
 [workarounds]
 # Or a live migration's target refuses the kernel image.
 disable_deep_image_inspection = true
