@@ -27,6 +27,8 @@ impl Cloud {
         let lab = Lab::cloud(crate::program(), 3).named(NAME).kernel_datapath().tunnels(&["vxlan", "gre", "geneve"]);
         // The broker runs outside the machine, whose clock falls far behind its own.
         let lab = lab.set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "3600");
+        // Under emulation, a stock agent that starts is silent for minutes.
+        let lab = lab.set("DEFAULT", "agent_down_time", "3600");
         let lab = lab.distributed(&[2]).l3_mode(1, "legacy").role(Role::Dhcp, &[2]).prepare()?;
         // A stock agent forwards ports only when it is told to.
         let l3_options = lab.node(2).path("etc/l3_agent.ini");
