@@ -64,7 +64,7 @@ fn a_classic_queue_on_a_dead_or_frozen_node_is_declared_on_another() -> Result<(
 fn losing_the_controller_with_the_active_database_node_loses_no_write() -> Result<()> {
     let directory = tempfile::tempdir()?;
     fs::write(directory.path().join("storm"), "0 kill controller on ctl for 12")?;
-    let options = "chaos --cluster --scenario storm --seed 1 --nodes 2 --no-load --json";
+    let options = "chaos --cluster --scenario storm --seed 1 --nodes 2 --shrink 20 --json";
     let output = Command::new(ISOSPIN).current_dir(&directory).args(options.split(' ')).output()?;
     let progress = String::from_utf8_lossy(&output.stderr);
     println!("{progress}");
