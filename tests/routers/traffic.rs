@@ -77,6 +77,27 @@ fn guests_are_routed_translated_and_reached() -> Result<()> {
 }
 
 #[test]
+fn a_floating_ip_is_down_while_its_router_runs_nowhere() -> Result<()> {
+    let site = Site::new(standalone().up()?)?;
+    let (api, guest) = (site.lab.api(), site.lab.boot(1, &site.network("198.19.0.0/24")?)?);
+    let (floating, public) = site.floating_ip(Some(&guest))?;
+    let works = || api.wait_active(&floating).and_then(|()| site.lab.outside().ping(public));
+    let agents = api.get(&format!("{}/l3-agents", site.router.path()))?;
+    let duties = format!("agents/{}/l3-routers", agents["agents"][0]["id"].as_str().unwrap());
+    works()?;
+
+    api.request("DELETE", &format!("{duties}/{}", site.router.id()), json!(null))?.ok()?;
+    assert_eq!(api.show(&floating)?["status"], "DOWN");
+    api.post(&duties, json!({"router_id": site.router.id()}))?;
+    works()?;
+
+    api.update(&site.router, json!({"admin_state_up": false}))?;
+    assert_eq!(api.show(&floating)?["status"], "DOWN");
+    api.update(&site.router, json!({"admin_state_up": true}))?;
+    works()
+}
+
+#[test]
 fn open_streams_follow_translations_and_end_with_their_address() -> Result<()> {
     let site = Site::new(standalone().up()?)?;
     let network = site.network("198.19.0.0/24")?;

@@ -17,6 +17,17 @@ use crate::server::{
 
 const IP_OR_NULL: Kind = Kind::Nullable(&Kind::Ip);
 
+/// For a router that now runs nowhere. Its next agent reports them active again.
+pub(crate) fn mark_down(cx: &Context, router: RouterId) -> Result<()> {
+    for found in cx.find::<FloatingIp>("router_id", router)? {
+        if let Some(mut floating_ip) = cx.lock::<FloatingIp>(found.id)?.filter(|it| it.router_id == Some(router)) {
+            floating_ip.status = FloatingIpStatus::Down;
+            cx.save(&mut floating_ip)?;
+        }
+    }
+    Ok(())
+}
+
 impl Resource for FloatingIp {
     const COLLECTION: &'static str = "floatingips";
     const NOT_FOUND: (&'static str, &'static str) = ("FloatingIPNotFound", "Floating IP");

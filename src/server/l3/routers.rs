@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{attachments, gateway, kinds};
+use super::{attachments, floating_ips, gateway, kinds};
 use crate::server::{
     Context, Error, Result,
     extensions::Feature,
@@ -98,6 +98,9 @@ impl Resource for Router {
         let was_enabled = self.admin_state_up;
         body.apply("admin_state_up", &mut self.admin_state_up)?;
         kinds::migrate(cx, &mut self, body, was_enabled)?;
+        if was_enabled && !self.admin_state_up {
+            floating_ips::mark_down(cx, self.id)?;
+        }
         if let Some(info) = body.get("external_gateway_info")? {
             gateway::set(cx, &mut self, info, "update_router")?;
         }

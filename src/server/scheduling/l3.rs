@@ -11,7 +11,7 @@ use crate::{
     server::{
         Context, Error, Result,
         agents::Agent,
-        l3::{ha, outposts, tell_removed, tell_updated},
+        l3::{floating_ips, ha, outposts, tell_removed, tell_updated},
         ml2, notify,
         records::{Port, Router},
         rest::{Object, object},
@@ -100,6 +100,10 @@ impl Hosted for Router {
         }
         outposts::follow_schedule(cx, self)?;
         place_ports(cx, self.id)?;
+        // A distributed router's floating IPs are on their guests' hosts.
+        if !self.distributed && super::agents(cx, self.id.0)?.is_empty() {
+            floating_ips::mark_down(cx, self.id)?;
+        }
         match self.distributed {
             false => tell_removed(cx, self.id, host),
             true if outposts::is_on(cx, self.id, host)? => tell_updated(cx, self.id, host),
