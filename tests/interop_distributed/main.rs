@@ -32,6 +32,10 @@ fn beside_and_after_stock_on(number: usize, kind: &str) -> Result<()> {
     let scene = Scene::new(lab, &[kind])?;
     scene.routes()?;
     scene.translates()?;
+    // Until it has all its ports, a stock router redirects guests to the network node, and they remember that.
+    for guest in scene.pairs.iter().flat_map(|pair| [&pair.public, &pair.private]) {
+        guest.sh("ip route flush cache")?;
+    }
     println!("routed beside the stock agents of node{number}");
 
     let mut streams = scene.distributed_streams()?;
