@@ -1,6 +1,6 @@
 //! What commands say to a running daemon: one line of JSON each way over its control socket.
 
-use isospin_supervision::{Restart, Snapshot};
+use isospin_supervision::{Fault, Restart, Snapshot};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -21,6 +21,11 @@ pub(crate) enum Request {
     },
     Hang {
         path: String,
+    },
+    Inject {
+        path: String,
+        fault: Fault,
+        points_to_pass: u32,
     },
     /// Answered by the level then in effect.
     LogLevel {

@@ -3,6 +3,7 @@
 //! A method is the struct of its arguments. Neutron's REST dictionaries travel as plain JSON, so that a receiver reads
 //! them one by one and a bad one spares the rest.
 
+pub(crate) mod actors;
 pub mod agent;
 pub(crate) mod control;
 pub mod dhcp;

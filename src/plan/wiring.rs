@@ -41,7 +41,7 @@ pub(crate) struct BridgeSetup {
 }
 
 impl BridgeSetup {
-    pub(crate) fn mend(&self, replica: &Replica, change: &mut Transaction) {
+    pub(crate) fn reconcile(&self, replica: &Replica, change: &mut Transaction) {
         let found = replica.bridges.named(&self.name);
         if found.is_none() && !self.create {
             return;
@@ -135,7 +135,7 @@ pub(crate) struct End {
 
 impl Pair {
     /// Adds the ends that are missing. They carry nothing until [`Pair::join`].
-    pub(crate) fn mend(&self, replica: &Replica, change: &mut Transaction) {
+    pub(crate) fn reconcile(&self, replica: &Replica, change: &mut Transaction) {
         for End { bridge, name } in [&self.inner, &self.outer] {
             let found = replica.ports.named(name);
             if found.and_then(|port| replica.bridge_of(port)).is_none_or(|holder| holder.name != *bridge) {
@@ -209,7 +209,7 @@ impl TunnelSetup {
         })
     }
 
-    pub(crate) fn mend(&self, replica: &Replica, endpoint: Endpoint, change: &mut Transaction) {
+    pub(crate) fn reconcile(&self, replica: &Replica, endpoint: Endpoint, change: &mut Transaction) {
         let offloaded = replica.switch().is_some_and(|switch| is_on(&switch.other_config, "hw-offload"));
         let options = self.options(endpoint, offloaded);
         let kind = match endpoint {
@@ -228,6 +228,11 @@ impl TunnelSetup {
         if self.leads_to_balancer(endpoint) && found.is_none_or(|found| !includes(&found.bfd, &bfd)) {
             change.put(found.map_or(&name, |found| &found.name), Interface::BFD, &bfd);
         }
+    }
+
+    /// This host's own address, and those of another family, get no tunnel.
+    pub(crate) fn can_reach(&self, &(_, remote): &Endpoint) -> bool {
+        remote != self.local_ip && remote.is_ipv4() == self.local_ip.is_ipv4()
     }
 
     pub(crate) fn leads_to_balancer(&self, (kind, remote): Endpoint) -> bool {
@@ -291,13 +296,22 @@ pub(crate) fn bind(port: &Port, vlan: LocalVlan, network: NetworkId, segment: &S
 }
 
 /// Marks a port as being in no network.
-pub(crate) fn bury(port: &Port, change: &mut Transaction) {
+pub(crate) fn set_dead_vlan(port: &Port, change: &mut Transaction) {
     if port.tag != Some(LocalVlan::DEAD) {
         let dead = Values::new()
             .set(Port::TAG, Some(LocalVlan::DEAD))
             .set(Port::VLAN_MODE, Some("trunk".to_owned()))
             .set(Port::TRUNKS, [LocalVlan::DEAD]);
         change.update(port.id, dead);
+    }
+}
+
+/// In the `external_ids` of a port's row: the port, and the addresses whose tracked connections are its own.
+pub(crate) const ADDRESSES: &str = "isospin-addresses";
+
+pub(crate) fn record_addresses(port: &Port, record: String, change: &mut Transaction) {
+    if port.external_ids.get(ADDRESSES) != Some(&record) {
+        change.put(port.id, Port::EXTERNAL_IDS, [(ADDRESSES, record)]);
     }
 }
 

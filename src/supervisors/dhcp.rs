@@ -27,14 +27,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let rpc = heartbeat.tree([agent.endpoint()]);
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
-    role.desk.answer(Role::Dhcp, move |question: Explain| {
-        let agent = explaining.clone();
-        async move { agent.explain(question.port).await }
-    });
-    role.desk.answer(Role::Dhcp, move |_: Verify| {
-        let agent = verifying.clone();
-        async move { agent.verify().await }
-    });
+    role.desk.answer(Role::Dhcp, async move |Explain { port }| explaining.explain(port).await);
+    role.desk.answer(Role::Dhcp, async move |Verify {}| verifying.verify().await);
 
     let (described, served) = (agent.clone(), agent.clone());
     let networks = agent.networks.child("networks", move |member| {

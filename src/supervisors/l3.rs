@@ -28,16 +28,10 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let rpc = heartbeat.tree(agent.endpoints().into_iter().chain([agent.port_endpoint()]));
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
-    role.desk.answer(Role::L3, move |question: Explain| {
-        let agent = explaining.clone();
-        async move { agent.explain(question.port).await }
-    });
-    role.desk.answer(Role::L3, move |_: Verify| {
-        let agent = verifying.clone();
-        async move { agent.verify().await }
-    });
+    role.desk.answer(Role::L3, async move |Explain { port }| explaining.explain(port).await);
+    role.desk.answer(Role::L3, async move |Verify {}| verifying.verify().await);
     let tracing = agent.clone();
-    role.desk.answer(Role::L3, move |arrival: Arrival| std::future::ready(Ok(tracing.trace(&arrival))));
+    role.desk.answer(Role::L3, async move |arrival: Arrival| Ok(tracing.trace(&arrival)));
 
     let (described, served, pulls) = (agent.clone(), agent.clone(), heartbeat.pulls());
     let routers = agent.routers.child("routers", move |member| {

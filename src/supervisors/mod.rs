@@ -8,5 +8,6 @@ pub mod ovs;
 mod role;
 pub(crate) mod root;
 mod server;
+mod switch;
 
 pub(crate) use role::RoleContext;

@@ -1,13 +1,14 @@
-//! Runs an actix actor on a mailbox that outlives it.
+//! Runs an actix actor on a mailbox whose address outlives it.
 //!
 //! actix ties a mailbox to one `Context`, which a panic destroys. Here the mailbox stays outside, and each
 //! incarnation gets a new `Context` with a future in it that delivers the mail.
 
 use std::{
     cell::{Cell, RefCell},
+    future::{pending, poll_fn},
     pin::Pin,
     rc::Rc,
-    task::{self, Poll},
+    task::{self, Poll, Waker},
     time::Duration,
 };
 
@@ -17,18 +18,23 @@ use actix::{
         AsyncContextParts, ContextFut, ContextParts, EnvelopeProxy,
         channel::{AddressReceiver, channel},
     },
+    fut::wrap_future,
 };
-use futures::Stream;
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Sleep, sleep};
 
 use crate::{Exit, ExitKind, Life};
 
-const CAPACITY: usize = 16;
+/// A full mailbox would let a later cast overtake a call. Senders bound what they queue: they wait for the answer.
+const UNBOUNDED: usize = 0;
 /// Delivered in one turn, so that a flooded actor does not starve the others.
 const BATCH: usize = 64;
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// Probes are counted rather than timed, so that a process that was frozen does not find every actor stuck.
-const PROBES: u32 = 3;
+const MOST_MISSED_PROBES: u32 = 3;
 
-/// An address that stays valid across restarts. Mail queued during a restart goes to the next incarnation.
+/// An address that stays valid across restarts. Each incarnation starts with no mail, since what was sent to the last
+/// one rests on what that one knew.
 pub struct Mailbox<A: Actor> {
     address: Addr<A>,
     mail: Rc<RefCell<AddressReceiver<A>>>,
@@ -49,33 +55,30 @@ impl<A: Actor<Context = Context<A>>> Default for Mailbox<A> {
 impl<A: Actor<Context = Context<A>>> Mailbox<A> {
     /// An empty mailbox, to be given to one [`Child::actor`](crate::Child::actor).
     pub fn new() -> Self {
-        let (sender, receiver) = channel(CAPACITY);
+        let (sender, receiver) = channel(UNBOUNDED);
         Self { address: Addr::new(sender), mail: Rc::new(RefCell::new(receiver)) }
     }
 
-    /// Where to send. A `send` waits for as long as the actor is down, so give it a deadline.
+    /// Where to send.
     pub fn address(&self) -> Addr<A> {
         self.address.clone()
     }
 
-    pub(crate) async fn serve(self, actor: A, life: Life, stuck_after: Duration) -> Exit {
-        let missed_probes = Rc::new(Cell::new(0));
+    pub(crate) fn discard_mail(&self) {
+        let mut task = task::Context::from_waker(Waker::noop());
+        while let Poll::Ready(Some(_)) = self.mail.borrow_mut().poll_next_unpin(&mut task) {}
+    }
+
+    pub(crate) async fn serve(self, actor: A, life: Life) -> Exit {
+        let mut probe = Probe::default();
         let mut context = Context::new();
         *context.parts() = ContextParts::new(self.mail.borrow().sender_producer());
-        context.spawn(Delivery { mail: self.mail, life: life.clone(), missed_probes: missed_probes.clone() });
+        context.spawn(Delivery { mail: self.mail, life: life.clone(), is_reading: probe.is_reading.clone() });
         let mut running = Running(context.into_future(actor));
-        loop {
-            tokio::select! {
-                biased;
-                () = &mut running.0 => return Exit::finished(),
-                () = life.stopping() => break,
-                () = tokio::time::sleep(stuck_after / PROBES) => {
-                    missed_probes.set(if life.is_waiting() { 0 } else { missed_probes.get() + 1 });
-                    if missed_probes.get() > PROBES {
-                        return Exit::new(ExitKind::Stuck, format_args!("read no mail for {stuck_after:?}"));
-                    }
-                }
-            }
+        tokio::select! {
+            biased;
+            exit = poll_fn(|task| probe.poll(&mut running, task)) => return exit,
+            () = life.stopping() => {}
         }
         running.0.ctx().stop();
         (&mut running.0).await;
@@ -93,22 +96,57 @@ impl<A: Actor<Context = Context<A>>> Drop for Running<A> {
     }
 }
 
+/// Checks that an actor which has been woken goes back to reading its mail. An idle actor has no timer.
+#[derive(Default)]
+struct Probe {
+    timer: Option<Pin<Box<Sleep>>>,
+    missed: u32,
+    is_reading: Rc<Cell<bool>>,
+}
+
+impl Probe {
+    fn poll<A>(&mut self, running: &mut Running<A>, task: &mut task::Context<'_>) -> Poll<Exit>
+    where
+        A: Actor<Context = Context<A>>,
+    {
+        let is_due = self.timer.take_if(|timer| timer.poll_unpin(task).is_ready()).is_some();
+        self.is_reading.set(false);
+        if running.0.poll_unpin(task).is_ready() {
+            return Poll::Ready(Exit::finished());
+        }
+        let is_reading = self.is_reading.get();
+        self.missed = if is_reading { 0 } else { self.missed + u32::from(is_due) };
+        if self.missed >= MOST_MISSED_PROBES {
+            let reason = format_args!("it read no mail at {MOST_MISSED_PROBES} probes, {PROBE_INTERVAL:?} apart");
+            return Poll::Ready(Exit::new(ExitKind::Stuck, reason));
+        }
+        if self.timer.is_none() && !(is_due && is_reading) {
+            _ = self.timer.insert(Box::pin(sleep(PROBE_INTERVAL))).poll_unpin(task);
+        }
+        Poll::Pending
+    }
+}
+
 struct Delivery<A: Actor> {
     mail: Rc<RefCell<AddressReceiver<A>>>,
     life: Life,
-    missed_probes: Rc<Cell<u32>>,
+    is_reading: Rc<Cell<bool>>,
 }
 
 impl<A: Actor<Context = Context<A>>> ActorFuture<A> for Delivery<A> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, actor: &mut A, context: &mut Context<A>, task: &mut task::Context<'_>) -> Poll<()> {
-        self.missed_probes.set(0);
         for _ in 0..BATCH {
+            if self.life.signals().is_stalled {
+                context.wait(wrap_future(pending()));
+            }
             if context.waiting() || self.life.is_ending() {
+                self.is_reading.set(false);
                 return Poll::Pending;
             }
-            let next = Pin::new(&mut *self.mail.borrow_mut()).poll_next(task);
+            self.is_reading.set(true);
+            let next = self.mail.borrow_mut().poll_next_unpin(task);
             let Poll::Ready(Some(mut envelope)) = next else { return Poll::Pending };
             envelope.handle(actor, context);
         }

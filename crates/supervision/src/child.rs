@@ -20,10 +20,9 @@ pub(crate) struct Deadlines {
     /// `None`: started as soon as it has been polled.
     pub(crate) start: Option<Duration>,
     pub(crate) stop: Duration,
-    pub(crate) probe: Duration,
 }
 
-type Body = dyn Fn(Life, Deadlines) -> LocalBoxFuture<'static, Exit>;
+type Body = dyn Fn(Life) -> LocalBoxFuture<'static, Exit>;
 
 /// A named factory, with its restart type and deadlines. Children are permanent unless told otherwise.
 #[derive(Clone)]
@@ -34,25 +33,45 @@ pub struct Child {
     pub(crate) restart: Restart,
     pub(crate) deadlines: Deadlines,
     pub(crate) labels: Option<Span>,
+    /// The first of the siblings that restart with it, if its supervisor's strategy is not to decide.
+    pub(crate) restarts_from: Option<String>,
+    /// Only an actix actor has it.
+    pub(crate) discard_mail: Option<Rc<dyn Fn()>>,
     pub(crate) body: Rc<Body>,
 }
 
 impl Child {
     fn new(name: String, kind: Kind, body: Rc<Body>) -> Self {
-        let deadlines = Deadlines { start: None, stop: Duration::ZERO, probe: Duration::from_secs(90) };
-        Self { name: name.replace('/', "_"), kind, restart: Restart::Permanent, deadlines, labels: None, body }
+        Self {
+            name: name.replace('/', "_"),
+            kind,
+            restart: Restart::Permanent,
+            deadlines: Deadlines { start: None, stop: Duration::ZERO },
+            labels: None,
+            restarts_from: None,
+            discard_mail: None,
+            body,
+        }
     }
 
-    /// An actix actor, made afresh by `factory` at each start, that reads `mailbox`.
-    pub fn actor<A>(name: impl ToString, mailbox: &Mailbox<A>, factory: impl Fn(Life) -> A + 'static) -> Self
+    /// An actix actor, made afresh by `factory` at each start, that reads `mailbox`. Mail waits while the factory does.
+    /// It is stuck if it stops reading its mail for 10 to 15 s.
+    pub fn actor<A>(name: impl ToString, mailbox: &Mailbox<A>, factory: impl AsyncFn(Life) -> A + 'static) -> Self
     where
         A: Actor<Context = Context<A>>,
     {
-        let mailbox = mailbox.clone();
-        let body = move |life: Life, deadlines: Deadlines| -> LocalBoxFuture<'static, Exit> {
-            Box::pin(mailbox.clone().serve(factory(life.clone()), life, deadlines.probe))
+        let (served, emptied, factory) = (mailbox.clone(), mailbox.clone(), Rc::new(factory));
+        let body = move |life: Life| -> LocalBoxFuture<'static, Exit> {
+            let (mailbox, factory) = (served.clone(), factory.clone());
+            Box::pin(async move {
+                let actor = factory(life.clone()).await;
+                mailbox.serve(actor, life).await
+            })
         };
-        Self::new(name.to_string(), Kind::Actor, Rc::new(body))
+        Self {
+            discard_mail: Some(Rc::new(move || emptied.discard_mail())),
+            ..Self::new(name.to_string(), Kind::Actor, Rc::new(body))
+        }
     }
 
     /// An actor with no mailbox, written as an async function. An `Err` is a crash.
@@ -60,7 +79,7 @@ impl Child {
     where
         F: Future<Output = anyhow::Result<()>> + 'static,
     {
-        let body = move |life, _| -> LocalBoxFuture<'static, Exit> {
+        let body = move |life| -> LocalBoxFuture<'static, Exit> {
             // Boxed apart, because awaiting a captured future would hold room for it twice.
             let task = Box::pin(run(life));
             Box::pin(async {
@@ -74,13 +93,13 @@ impl Child {
     pub fn tree(name: impl ToString, tree: Tree) -> Self {
         let kind = tree.kind();
         let tree = Rc::new(tree);
-        Self::new(name.to_string(), kind, Rc::new(move |life, _| Box::pin(tree.clone().supervise(life))))
+        Self::new(name.to_string(), kind, Rc::new(move |life| Box::pin(tree.clone().supervise(life))))
     }
 
     /// The members of `group`, each supervised by itself. It has started once the members that it began with have.
     pub fn group<K: Ord + Clone + 'static>(name: impl ToString, group: &Group<K>) -> Self {
         let group = group.clone();
-        Self::new(name.to_string(), Kind::Group, Rc::new(move |life, _| Box::pin(group.clone().supervise(life))))
+        Self::new(name.to_string(), Kind::Group, Rc::new(move |life| Box::pin(group.clone().supervise(life))))
     }
 
     /// Adds the fields of `span` to whatever is logged by, or about, this child and those below it.
@@ -115,9 +134,10 @@ impl Child {
         self
     }
 
-    /// An actix actor that reads no mail for this long (90 s by default), and is not [`Life::waiting`], is stuck.
-    pub fn stuck_after(mut self, silence: Duration) -> Self {
-        self.deadlines.probe = silence;
+    /// When it ends, restart `first` and every sibling after that, whatever the supervisor's strategy. For an actor
+    /// whose state the others fill, or rest on. `first` is its own name or an earlier sibling's.
+    pub fn restarts_from(mut self, first: &str) -> Self {
+        self.restarts_from = Some(first.to_owned());
         self
     }
 }

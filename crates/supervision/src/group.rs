@@ -21,6 +21,7 @@ pub struct Group<K>(Rc<Shared<K>>);
 
 struct Shared<K> {
     policy: Policy,
+    is_interdependent: bool,
     members: RefCell<BTreeMap<K, Rc<Child>>>,
     /// Keys that joined or left since the supervisor last looked.
     touched: RefCell<BTreeSet<K>>,
@@ -64,8 +65,24 @@ impl<K: Ord + Clone + 'static> Group<K> {
 
     /// An empty group that applies `policy` to each member.
     pub fn with_policy(policy: Policy) -> Self {
-        let (members, touched, namesakes, shown) = Default::default();
-        Self(Rc::new(Shared { policy, members, touched, namesakes, changed: Notify::new(), shown }))
+        Self::empty(policy, false)
+    }
+
+    /// An empty group that ends as soon as any member does, and for the same reason. Its own supervisor restarts it.
+    pub fn interdependent() -> Self {
+        Self::empty(Policy::default(), true)
+    }
+
+    fn empty(policy: Policy, is_interdependent: bool) -> Self {
+        Self(Rc::new(Shared {
+            policy,
+            is_interdependent,
+            members: RefCell::default(),
+            touched: RefCell::default(),
+            namesakes: RefCell::default(),
+            changed: Notify::new(),
+            shown: RefCell::default(),
+        }))
     }
 
     /// Adds a member unless `key` has one, and says whether it did. It starts once any earlier member with this key
@@ -114,6 +131,10 @@ impl<K: Ord + Clone + 'static> Group<K> {
         }
     }
 
+    pub(crate) fn last_exit(&self, key: &K) -> Option<Exit> {
+        self.0.shown.borrow().get(key)?.snapshot_alone().last_exit
+    }
+
     fn touch(&self, key: K) {
         let seen = self.contains(&key) || self.0.shown.borrow().contains_key(&key);
         let mut touched = self.0.touched.borrow_mut();
@@ -160,7 +181,8 @@ impl<K: Ord + Clone + 'static> Group<K> {
                 why = life.stop_request() => break (why.clone(), why),
                 Some((key, exit)) = members.next() => {
                     let ended = running.remove(&key);
-                    if exit.kind == ExitKind::Escalated {
+                    let ends_the_group = self.0.is_interdependent && exit.kind != ExitKind::Stopped;
+                    if ends_the_group || exit.kind == ExitKind::Escalated {
                         break (Exit::new(ExitKind::Stopped, format_args!("with {}: {exit}", life.path())), exit);
                     }
                     let wanted = self.0.members.borrow().get(&key).cloned();
@@ -197,7 +219,7 @@ impl<K: Ord + Clone + 'static> Group<K> {
         }
         let node = group.node().adopt(child, 0);
         self.0.shown.borrow_mut().insert(key.clone(), node.clone());
-        let supervisor = Supervisor::of_member(self.0.policy, child.clone(), node);
+        let supervisor = Supervisor::of_member(self.0.policy, child.clone(), node, self.0.is_interdependent);
         async move {
             let stop = async { stop.await.unwrap_or_else(|_| Exit::new(ExitKind::Stopped, "removed")) };
             (key, supervisor.run(stop, || _ = started.send(())).await)

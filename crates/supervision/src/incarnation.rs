@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Child, Exit, ExitKind, Kind, Life, State, node::Node, shuffle::in_turn};
+use crate::{Child, Exit, ExitKind, Kind, Life, State, fault, node::Node, shuffle::in_turn};
 
 const LONG_WAIT: Duration = Duration::from_secs(2);
 const HANG_DEADLINE: Duration = Duration::from_secs(5);
@@ -31,6 +31,9 @@ pub(crate) struct Incarnation {
 impl Incarnation {
     pub(crate) fn start(child: &Child, node: &Arc<Node>) -> Self {
         let life = Life::new(node.clone());
+        if let Some(discard_mail) = &child.discard_mail {
+            discard_mail();
+        }
         node.begin(life.clone());
         let (child, its_life) = (child.clone(), life.clone());
         let task = tokio::task::spawn_local(in_turn(|| run(child, its_life)).instrument(node.span.clone()));
@@ -67,8 +70,11 @@ impl Drop for Incarnation {
 }
 
 async fn run(child: Child, life: Life) -> Exit {
-    let exit = match catch_unwind(AssertUnwindSafe(|| (child.body)(life.clone(), child.deadlines))) {
+    let exit = match catch_unwind(AssertUnwindSafe(|| (child.body)(life.clone()))) {
         Ok(mut body) => {
+            if child.kind == Kind::Actor {
+                body = fault::exposed(body, life.clone());
+            }
             let exit = AssertUnwindSafe(watch(&child, &life, &mut body)).catch_unwind().await;
             // The state is gone before the supervisor hears of the exit, so sockets and locks are free again.
             let dropped = catch_unwind(AssertUnwindSafe(|| drop(body)));
@@ -89,13 +95,15 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
     if child.kind == Kind::Actor && child.deadlines.start.is_none() && !life.is_waiting() {
         life.ready();
     }
+    let has_probe = child.discard_mail.is_some();
+    let hangs = life.until(|signals| (signals.hang_requested || (signals.is_stalled && !has_probe)).then_some(()));
     tokio::select! {
         biased;
         exit = life.until(|signals| signals.verdict.clone()) => return exit,
+        () = hangs => return hang(life).await,
         exit = &mut *body => return exit,
         () = life.stopping() => {}
         () = life.until(|signals| signals.panic_requested.then_some(())) => panic!("requested by an operator"),
-        () = life.until(|signals| signals.hang_requested.then_some(())) => return hang(life).await,
         exit = overdue(life) => return exit,
         exit = never_started(child, life) => return exit,
         never = log_long_waits(life), if !life.node().in_group() => match never {},

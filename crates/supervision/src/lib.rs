@@ -29,12 +29,13 @@
 //!
 //! System::new().block_on(async {
 //!     let mailbox = Mailbox::new();
-//!     let tree = Tree::one_for_one().child(Child::actor("divider", &mailbox, |_life| Divider));
+//!     let tree = Tree::one_for_one().child(Child::actor("divider", &mailbox, async |_life| Divider));
 //!     let root = tree.start(&Observer::new());
+//!     root.started().await;
 //!
 //!     let divider = mailbox.address();
-//!     assert!(divider.send(Divide(1, 0)).await.is_err()); // the panic costs this one message
-//!     assert_eq!(divider.send(Divide(6, 3)).await.unwrap(), 2); // same address, new actor
+//!     assert!(divider.send(Divide(1, 0)).await.is_err());
+//!     while divider.send(Divide(6, 3)).await != Ok(2) {} // the same address, and soon a new actor
 //!     root.stop().await;
 //! });
 //! ```
@@ -62,11 +63,15 @@
 #![warn(missing_docs)]
 
 mod actor;
+mod call;
 mod child;
 mod exit;
+mod fault;
 mod group;
 mod incarnation;
+mod inputs;
 mod life;
+mod members;
 mod node;
 mod observer;
 mod policy;
@@ -75,10 +80,14 @@ mod supervisor;
 mod tree;
 
 pub use actor::Mailbox;
+pub use call::{Barrier, Call, Later, Waiters};
 pub use child::Child;
 pub use exit::{Exit, ExitKind};
+pub use fault::{Fault, fault_point};
 pub use group::Group;
+pub use inputs::{change_of, publish, until, until_changed};
 pub use life::{Busy, Life};
+pub use members::{Lease, MemberFactory, Members};
 pub use node::{Kind, Snapshot, State};
 pub use observer::{CommandError, Event, EventKind, Observer, Restart};
 pub use policy::{Backoff, Policy, WhenSpent};

@@ -7,12 +7,14 @@ use std::{
     time::Duration,
 };
 
+use actix::{Actor, AsyncContext, Context, fut::wrap_future};
+use futures::FutureExt;
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
 };
 
-use crate::{Backoff, Exit, ExitKind, State, node::Node};
+use crate::{Backoff, Exit, ExitKind, State, fault_point, node::Node};
 
 /// What an incarnation tells its supervisor and operators. A `Life` that outlasts its incarnation does nothing.
 #[derive(Clone)]
@@ -34,6 +36,8 @@ pub(crate) struct Signals {
     pub(crate) verdict: Option<Exit>,
     pub(crate) panic_requested: bool,
     pub(crate) hang_requested: bool,
+    /// An injected hang has struck.
+    pub(crate) is_stalled: bool,
     pub(crate) over: bool,
     pub(crate) deadlines: BTreeMap<(Instant, u64), String>,
     deadlines_set: u64,
@@ -62,6 +66,7 @@ impl Life {
 
     /// Sets the few words that operators see beside the child, such as `pid 4711`.
     pub fn note(&self, text: impl Display) {
+        fault_point();
         if !self.signals().over {
             self.0.node.set_note(text.to_string());
         }
@@ -77,8 +82,22 @@ impl Life {
         self.end(Exit::new(ExitKind::Lost, reason));
     }
 
+    /// Runs `work` as a part of an actix actor, which crashes if it fails.
+    pub fn spawn<A, T>(&self, context: &mut Context<A>, work: impl Future<Output = anyhow::Result<T>> + 'static)
+    where
+        A: Actor<Context = Context<A>>,
+    {
+        let life = self.clone();
+        context.spawn(wrap_future(work.map(move |outcome| {
+            if let Err(error) = outcome {
+                life.fail(error);
+            }
+        })));
+    }
+
     /// Promises to drop the returned guard within `deadline`; otherwise the incarnation is stuck in `what`.
     pub fn busy(&self, what: impl Display, deadline: Duration) -> Busy {
+        fault_point();
         let reason = format!("{what} took longer than {deadline:?}");
         let key = self.signal(|signals| {
             signals.deadlines_set += 1;
@@ -150,6 +169,7 @@ impl Life {
     }
 
     fn enter(&self, state: State, awaited: Option<String>) {
+        fault_point();
         let news = {
             let mut signals = self.signals();
             if signals.over || signals.stop.is_some() || signals.verdict.is_some() {

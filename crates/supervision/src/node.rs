@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use tracing::Span;
 
-use crate::{Child, EventKind, Exit, ExitKind, Life, observer::Journal};
+use crate::{Child, EventKind, Exit, ExitKind, Life, fault::Armed, observer::Journal};
 
 /// What sort of child runs at a place in the tree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -263,6 +263,10 @@ impl Node {
         self.record().down_since.get_or_insert_with(Instant::now);
         self.enter(state, None);
         self.tell(EventKind::Restarting { exit, delay, parked: state == State::Parked });
+    }
+
+    pub(crate) fn armed(&self) -> MutexGuard<'_, Option<Armed>> {
+        self.journal.armed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn tell(&self, kind: EventKind) {

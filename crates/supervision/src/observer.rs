@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::{
-    Exit, ExitKind, Kind, Life, Snapshot, State,
+    Exit, ExitKind, Fault, Kind, Life, Snapshot, State,
+    fault::Armed,
     node::{Node, now},
 };
 
@@ -78,6 +79,7 @@ pub(crate) struct Journal {
     events: broadcast::Sender<Event>,
     recoveries: broadcast::Sender<Event>,
     restarts: Mutex<VecDeque<Restart>>,
+    pub(crate) armed: Mutex<Option<Armed>>,
 }
 
 impl Journal {
@@ -174,7 +176,7 @@ impl Observer {
     /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
     pub fn new() -> Self {
         let [events, recoveries] = [EVENTS_QUEUED; 2].map(broadcast::Sender::new);
-        let journal = Arc::new(Journal { events, recoveries, restarts: Mutex::default() });
+        let journal = Arc::new(Journal { events, recoveries, restarts: Mutex::default(), armed: Mutex::default() });
         Self { root: Node::root(journal.clone()), journal }
     }
 
@@ -237,6 +239,14 @@ impl Observer {
     /// Stalls the actor at `path` where it is, with all that it holds, as in a step whose deadline is five seconds.
     pub fn hang(&self, path: &str) -> Result<(), CommandError> {
         self.actor_life(path).map(|life| life.signal(|signals| signals.hang_requested = true))
+    }
+
+    /// Lets the actors at or below `path` pass this many [fault points](crate::fault_point), and has `fault` strike the
+    /// one that comes to the next within ten seconds. It takes the place of any fault that has yet to strike.
+    pub fn inject(&self, path: &str, fault: Fault, points_to_pass: u32) -> Result<(), CommandError> {
+        let node = self.find(path)?;
+        *node.armed() = Some(Armed::new(&node.path, fault, points_to_pass));
+        Ok(())
     }
 
     fn actor_life(&self, path: &str) -> Result<Life, CommandError> {

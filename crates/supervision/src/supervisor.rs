@@ -25,6 +25,8 @@ pub(crate) struct Supervisor {
     policy: Policy,
     slots: Vec<Slot>,
     ends_with_its_children: bool,
+    /// Whether it ends as a child does, and leaves the restart to the supervisor above.
+    passes_exits_on: bool,
 }
 
 struct Slot {
@@ -53,11 +55,12 @@ enum Change {
 impl Supervisor {
     pub(crate) fn new(strategy: Strategy, policy: Policy, children: impl Iterator<Item = (Child, Arc<Node>)>) -> Self {
         let slots = children.map(|(child, node)| Slot { child, node, history: History::default(), phase: Phase::Due });
-        Self { strategy, policy, slots: slots.collect(), ends_with_its_children: false }
+        Self { strategy, policy, slots: slots.collect(), ends_with_its_children: false, passes_exits_on: false }
     }
 
-    pub(crate) fn of_member(policy: Policy, child: Child, node: Arc<Node>) -> Self {
-        Self { ends_with_its_children: true, ..Self::new(Strategy::OneForOne, policy, [(child, node)].into_iter()) }
+    pub(crate) fn of_member(policy: Policy, child: Child, node: Arc<Node>, passes_exits_on: bool) -> Self {
+        let alone = Self::new(Strategy::OneForOne, policy, [(child, node)].into_iter());
+        Self { ends_with_its_children: true, passes_exits_on, ..alone }
     }
 
     /// `started` is called once, when no child is starting any more.
@@ -93,7 +96,6 @@ impl Supervisor {
     }
 
     fn start_due(&mut self, first_time: bool) {
-        let dependent = self.strategy != Strategy::OneForOne;
         if self.strategy == Strategy::OneForAll && self.slots.iter().any(|slot| matches!(slot.phase, Phase::Delayed(_)))
         {
             return;
@@ -102,6 +104,7 @@ impl Supervisor {
             if matches!(slot.phase, Phase::Due) {
                 slot.phase = Phase::Starting(Incarnation::start(&slot.child, &slot.node));
             }
+            let dependent = self.strategy != Strategy::OneForOne || slot.child.restarts_from.is_some();
             match slot.phase {
                 Phase::Starting(_) if dependent || first_time => return,
                 Phase::Delayed(_) if dependent => return,
@@ -135,7 +138,12 @@ impl Supervisor {
 
     async fn recover(&mut self, index: usize, exit: Exit, lived: Duration) -> Result<(), Exit> {
         let everyone = 0..self.slots.len();
+        let first = self.slots[index].child.restarts_from.as_ref();
+        let first = first.and_then(|first| self.slots.iter().position(|slot| slot.child.name == *first));
         let slot = &mut self.slots[index];
+        if self.passes_exits_on {
+            return Err(Exit::new(exit.kind, format_args!("{}: {}", slot.node.name(), exit.reason)));
+        }
         let verdict = match (exit.kind, slot.child.restart) {
             (ExitKind::Requested, _) => Verdict::Restart(Duration::ZERO),
             (_, Restart::Temporary) | (ExitKind::Finished, Restart::Transient) => {
@@ -160,10 +168,11 @@ impl Supervisor {
         };
         let due = Instant::now() + delay;
         slot.node.back_off(state, exit, delay);
-        match self.strategy {
-            Strategy::OneForOne => {}
-            Strategy::RestForOne => self.stop(index..everyone.end, &why).await,
-            Strategy::OneForAll => self.stop(everyone, &why).await,
+        match (first, self.strategy) {
+            (Some(first), _) => self.stop(first..everyone.end, &why).await,
+            (None, Strategy::OneForOne) => {}
+            (None, Strategy::RestForOne) => self.stop(index..everyone.end, &why).await,
+            (None, Strategy::OneForAll) => self.stop(everyone, &why).await,
         }
         if !delay.is_zero() {
             self.slots[index].phase = Phase::Delayed(due);

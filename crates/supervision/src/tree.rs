@@ -45,10 +45,14 @@ impl Tree {
     /// Adds a child after the others.
     ///
     /// # Panics
-    /// If the tree already has a child of that name.
+    /// If the tree already has a child of that name, or none that it [restarts from](Child::restarts_from).
     pub fn child(mut self, child: Child) -> Self {
         assert!(self.children.iter().all(|other| other.name != child.name), "two children are named {}", child.name);
+        let first = child.restarts_from.clone();
         self.children.push(child);
+        if let Some(first) = first {
+            assert!(self.children.iter().any(|other| other.name == first), "no child is named {first}");
+        }
         self
     }
 

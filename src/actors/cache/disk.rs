@@ -1,28 +1,26 @@
 //! Keeps a copy of the cache on disk, for a host that boots while its server is away.
 
-use std::{
-    path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use isospin_model::SecurityGroupId;
-use isospin_supervision::{Child, Life};
+use actix::Recipient;
+use anyhow::Result;
+use isospin_supervision::{Call, Later, Life, change_of};
 use tokio::{
-    sync::{Notify, SetOnce},
+    sync::{Mutex, watch},
     time::{Instant, sleep},
 };
 use tracing::{info, warn};
 
 use super::{
-    Cache, Storage,
     file::{self, LargeGroups},
-    lock,
+    storage::Storage,
 };
-use crate::{host::files, plan::cache::Saved, settings::Settings};
+use crate::{
+    host::files,
+    msgs::actors::cache::{MembersRecalled, RecallMembers, TakeCopy},
+    plan::cache::{Profile, Saved},
+    settings::Settings,
+};
 
 /// The switch adds this to its controller's inactivity probe. Stock writes whole seconds there at each start, so the
 /// value tells, even after a reboot, whether another agent has run.
@@ -31,159 +29,133 @@ pub(crate) const OWN_PROBE_MS: u64 = 1;
 /// Changes come in bursts; this is the least wait for one to end.
 const SETTLE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(5);
-const LAST_SAVE_WITHIN: Duration = Duration::from_millis(300);
 /// How many members of large groups are recalled before other actors get a turn.
 const SLICE: usize = 100;
-
-pub(super) struct Disk {
-    storage: Arc<dyn Storage>,
-    path: PathBuf,
-    found: Mutex<Option<Saved>>,
-    large_groups: Mutex<Option<Arc<LargeGroups>>>,
-    /// Set once `found` has been loaded or discarded.
-    taken: SetOnce<()>,
-    /// Until then a save would overwrite what has not been loaded yet.
-    recalled: SetOnce<()>,
-    stale: AtomicBool,
-    went_stale: Notify,
-    /// A write outlives an incarnation that is stopped, and must not meet the next one.
-    writing: Arc<tokio::sync::Mutex<()>>,
-}
 
 fn path(settings: &Settings) -> PathBuf {
     settings.common.state_path.join("isospin/ovs-cache.json")
 }
 
 /// Removes the disk copy.
-pub(crate) fn discard(settings: &Settings) -> anyhow::Result<()> {
+pub(crate) fn discard(settings: &Settings) -> Result<()> {
     files::remove(&path(settings))
 }
 
+#[derive(Clone)]
+pub(super) struct Disk {
+    storage: Arc<dyn Storage>,
+    path: PathBuf,
+    profile: Arc<Profile>,
+    /// A write outlives an incarnation that is stopped, and must not meet the next one.
+    writing: Arc<Mutex<()>>,
+}
+
 impl Disk {
-    pub(super) fn open(settings: &Settings, storage: Arc<dyn Storage>) -> Self {
-        let path = path(settings);
-        let found = file::read(&*storage, &path, &settings.common.host);
-        let found = found.inspect_err(|error| warn!("ignoring {}: {error:#}", path.display()));
-        let (found, large_groups) = found.ok().flatten().unzip();
-        Self {
-            found: Mutex::new(found),
-            large_groups: Mutex::new(large_groups.map(Arc::new)),
-            storage,
-            path,
-            taken: SetOnce::new(),
-            recalled: SetOnce::new(),
-            stale: AtomicBool::new(false),
-            went_stale: Notify::new(),
-            writing: Arc::default(),
-        }
+    pub(super) fn new(settings: &Settings, profile: Profile, storage: Arc<dyn Storage>) -> Self {
+        Self { storage, path: path(settings), profile: Arc::new(profile), writing: Arc::default() }
     }
 
-    pub(super) fn take(&self, trusted: bool) -> Option<Saved> {
-        self.taken.set(()).ok()?;
-        let found = lock(&self.found).take()?;
-        if trusted {
-            return Some(found);
-        }
-        lock(&self.large_groups).take();
-        // At once, because the switch is about to erase the evidence.
+    pub(super) async fn read(&self) -> Option<(Saved, LargeGroups)> {
+        let _no_write = self.writing.lock().await;
+        let found = file::read(&*self.storage, &self.path, &self.profile.host);
+        found.inspect_err(|error| warn!("ignoring {}: {error:#}", self.path.display())).ok().flatten()
+    }
+
+    /// At once, because the switch is about to erase the evidence that another agent has run.
+    pub(super) fn remove(&self) {
         match self.storage.remove(&self.path) {
             Ok(()) => info!("removed {}, since another agent has run", self.path.display()),
             Err(error) => warn!("{error:#}"),
         }
-        None
     }
 
-    /// If the copy has the group among its large ones, waits until those have been loaded or discarded.
-    pub(super) async fn recalled(&self, group: SecurityGroupId) {
-        let is_unread = lock(&self.large_groups).as_ref().is_some_and(|groups| groups.ids.contains(&group));
-        if is_unread {
-            self.recalled.wait().await;
-        }
-    }
-
-    pub(super) fn mark_stale(&self) {
-        self.stale.store(true, Ordering::Relaxed);
-        self.went_stale.notify_one();
-    }
-}
-
-pub(super) fn child(cache: &Cache) -> Child {
-    let cache = cache.clone();
-    Child::task("cache", move |life| run(cache.clone(), life)).stops_within(LAST_SAVE_WITHIN)
-}
-
-async fn run(cache: Cache, life: Life) -> anyhow::Result<()> {
-    let disk = &cache.0.disk;
-    tokio::select! {
-        biased;
-        () = recall_large_groups(&cache) => {}
-        () = life.stopping() => return Ok(()),
-    }
-    let mut pause = SETTLE;
-    loop {
-        let stale = async {
-            while !disk.stale.load(Ordering::Relaxed) {
-                disk.went_stale.notified().await;
-            }
-            sleep(pause).await;
+    async fn write(&self, saved: Saved) -> Result<()> {
+        let (Self { storage, path, profile, .. }, turn) = (self.clone(), self.writing.clone().lock_owned().await);
+        let write = move || {
+            let _turn = turn;
+            // An outdated copy could allow what has been revoked since.
+            file::write(&*storage, &path, &profile, saved).inspect_err(|_| drop(storage.remove(&path)))
         };
+        self.storage.blocking(Box::new(write)).await
+    }
+}
+
+/// The part of the cache's actor that reads the rest of the disk copy, and then keeps that up to date.
+pub(super) struct Saver {
+    pub disk: Disk,
+    pub life: Life,
+    pub members: Recipient<RecallMembers>,
+    pub recalled: Recipient<MembersRecalled>,
+    pub copies: Recipient<TakeCopy>,
+    /// Ticks when the cache changes.
+    pub changes: watch::Receiver<()>,
+}
+
+impl Saver {
+    /// Saves nothing before `large_groups` have been recalled, which a save would overwrite. Returns when the actor is
+    /// stopping and the copy is current.
+    pub(super) async fn run(mut self, large_groups: Later<Option<LargeGroups>>) -> Result<()> {
         tokio::select! {
             biased;
-            () = life.stopping() => break,
-            () = stale => {}
+            () = async { self.recall(large_groups.wait().await).await } => {}
+            () = self.life.stopping() => return Ok(()),
         }
-        let started = Instant::now();
-        match save(&cache).await {
-            Ok(()) => {
-                life.ready();
-                // However large the cache, saving takes a small share of the time.
-                pause = SETTLE.max(started.elapsed() * 10).min(RETRY);
+        let (mut pause, mut is_stale) = (SETTLE, false);
+        loop {
+            let due = async {
+                if !is_stale {
+                    change_of(Some(&mut self.changes)).await;
+                    is_stale = true;
+                }
+                sleep(pause).await;
+            };
+            tokio::select! {
+                biased;
+                () = self.life.stopping() => break,
+                () = due => {}
             }
-            Err(error) => {
-                life.waiting(format_args!("a disk that takes the cache: {error:#}"));
-                pause = RETRY;
+            let started = Instant::now();
+            match self.save().await {
+                Ok(()) => {
+                    self.life.ready();
+                    // However large the cache, saving takes a small share of the time.
+                    (pause, is_stale) = (SETTLE.max(started.elapsed() * 10).min(RETRY), false);
+                }
+                Err(error) => {
+                    self.life.waiting(format_args!("a disk that takes the cache: {error:#}"));
+                    pause = RETRY;
+                }
             }
         }
-        life.note(format_args!("{} objects", cache.state().size()));
+        if is_stale || self.changes.has_changed()? { self.save().await } else { Ok(()) }
     }
-    if disk.stale.load(Ordering::Relaxed) { save(&cache).await } else { Ok(()) }
-}
 
-/// Leaves the thread free for half of the time.
-async fn recall_large_groups(cache: &Cache) {
-    let disk = &cache.0.disk;
-    disk.taken.wait().await;
-    let recall = async |groups: &LargeGroups| {
+    async fn save(&mut self) -> Result<()> {
+        self.changes.mark_unchanged();
+        let (saved, size) = self.copies.call(TakeCopy).await;
+        self.life.note(format_args!("{size} objects"));
+        self.disk.write(saved).await
+    }
+
+    async fn recall(&self, large_groups: Option<LargeGroups>) {
+        let mut recalled = Vec::new();
+        if let Some(groups) = large_groups {
+            match self.recall_members(&groups).await {
+                Ok(()) => recalled = groups.ids,
+                Err(error) => warn!("ignoring the large groups in {}: {error:#}", self.disk.path.display()),
+            }
+        }
+        self.recalled.cast(MembersRecalled(recalled));
+    }
+
+    /// Leaves the thread free for half of the time.
+    async fn recall_members(&self, groups: &LargeGroups) -> Result<()> {
         let mut members = groups.members().peekable();
         while members.peek().is_some() {
             let started = Instant::now();
-            let slice = members.by_ref().take(SLICE).collect::<anyhow::Result<Vec<_>>>()?;
-            cache.change(|state| slice.into_iter().for_each(|member| state.recall_item(member)));
+            self.members.call(RecallMembers(members.by_ref().take(SLICE).collect::<Result<_>>()?)).await;
             sleep(started.elapsed()).await;
         }
-        cache.change(|state| state.recall_groups(&groups.ids));
-        anyhow::Ok(())
-    };
-    let groups = lock(&disk.large_groups).clone();
-    if let Some(groups) = groups
-        && let Err(error) = recall(&groups).await
-    {
-        warn!("ignoring the large groups in {}: {error:#}", disk.path.display());
+        Ok(())
     }
-    lock(&disk.large_groups).take();
-    disk.recalled.set(()).ok();
-}
-
-async fn save(cache: &Cache) -> anyhow::Result<()> {
-    let disk = &cache.0.disk;
-    let turn = disk.writing.clone().lock_owned().await;
-    disk.stale.store(false, Ordering::Relaxed);
-    let (storage, path, profile) = (disk.storage.clone(), disk.path.clone(), cache.state().profile().clone());
-    let saved = cache.state().save();
-    let written = disk.storage.blocking(Box::new(move || {
-        let _turn = turn;
-        // An outdated copy could allow what has been revoked since.
-        file::write(&*storage, &path, &profile, saved).inspect_err(|_| drop(storage.remove(&path)))
-    }));
-    written.await.inspect_err(|_| disk.mark_stale())
 }

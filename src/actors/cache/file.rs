@@ -9,7 +9,7 @@ use isospin_model::SecurityGroupId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Deserializer, value::RawValue};
 
-use super::Storage;
+use super::storage::Storage;
 use crate::plan::cache::{Item, Profile, Saved};
 
 /// Raised whenever an older isospin would misread the file. Format 1 has no lines of members.

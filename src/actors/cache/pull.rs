@@ -3,13 +3,12 @@
 //! Listings of ports have slots of their own, and one that turns out slow gives its slot up. So no group or network,
 //! whatever its size, delays the pull of anything else.
 
-mod partial;
-
 use std::{pin::pin, time::Duration};
 
+use actix::Addr;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use isospin_model::SecurityGroupId;
-use isospin_supervision::{Backoff, Child, Life};
+use isospin_supervision::{Backoff, Call, Child, Life, change_of};
 use tokio::{
     task::yield_now,
     time::{sleep, timeout},
@@ -17,15 +16,14 @@ use tokio::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{
-    Cache,
-    fetch::{self, Answer, PAGE, fetch},
-    lock,
-};
+use super::{actor::ResourceCache, fetch::Fetcher};
 use crate::{
-    bus::{Bus, RpcError},
+    bus::RpcError,
+    msgs::actors::cache::{
+        Answer, CheckKnownMembers, FollowPulls, KnownMembersChecked, NextPulls, PAGE, PullEverything, PullFailed,
+        Pulled, PulledPage, RemembersMembers,
+    },
     plan::cache::{Ask, Received, Ticket},
-    telemetry::metrics,
 };
 
 /// Of listings, and as many of the other calls.
@@ -38,139 +36,142 @@ const PATIENCE_WITH_COPY: Duration = Duration::from_secs(5);
 const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
-pub(super) fn child(cache: &Cache, bus: &Bus) -> Child {
-    let (cache, bus) = (cache.clone(), bus.clone());
-    Child::task("pull", move |life| run(cache.clone(), bus.clone(), life))
+#[derive(Clone)]
+struct Puller {
+    cache: Addr<ResourceCache>,
+    fetcher: Fetcher,
 }
 
-async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
-    cache.change(|state| state.abandon_pulls());
-    let mut rounds = cache.0.heartbeat.pulls();
-    life.wait_until("the first state report", &mut rounds, |&round| (round > 0).then_some(())).await;
-    let (mut calls, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
-    let (mut listings, mut slow) = (FuturesUnordered::new(), FuturesUnordered::new());
-    let begin_round = |round| {
-        cache.change(|state| {
-            state.count_restores(cache.0.heartbeat.restores());
-            state.pull_all(round);
-        })
-    };
-    begin_round(*rounds.borrow_and_update());
-    loop {
+pub(crate) fn child(cache: &Addr<ResourceCache>, fetcher: &Fetcher) -> Child {
+    let puller = Puller { cache: cache.clone(), fetcher: fetcher.clone() };
+    Child::task("pull", move |life| puller.clone().run(life))
+}
+
+impl Puller {
+    async fn run(self, life: Life) -> anyhow::Result<()> {
+        let (cache, heartbeat) = (&self.cache, &self.fetcher.heartbeat);
+        let mut rounds = heartbeat.pulls();
+        life.wait_until("the first state report", &mut rounds, |&round| (round > 0).then_some(())).await;
+        let mut due = cache.call(FollowPulls).await;
+        let (mut calls, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut listings, mut slow) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let begin_round = |round| cache.cast(PullEverything { round, restores: heartbeat.restores() });
+        begin_round(*rounds.borrow_and_update());
+        let mut last_trouble = None;
         loop {
-            let (may_call, may_list) =
-                (calls.len() < IN_FLIGHT, listings.len() < IN_FLIGHT && slow.len() < MOST_SLOW_LISTINGS);
-            let has_room = |ask: Ask| if ask.is_listing() { may_list } else { may_call };
-            let Some(ticket) = cache.state().next_pull_among(has_room) else { break };
-            if ticket.ask.is_listing() {
-                let (what, mut call) = (ticket.to_string(), ask(&cache, &bus, ticket).boxed_local());
-                listings.push(async move { timeout(SLOW, &mut call).await.map_err(|_| (what, call)) });
-            } else {
-                calls.push(ask(&cache, &bus, ticket));
+            if calls.is_empty() && resting.is_empty() {
+                last_trouble = None;
+            }
+            due.mark_unchanged();
+            let room = NextPulls {
+                calls: IN_FLIGHT - calls.len(),
+                listings: if slow.len() < MOST_SLOW_LISTINGS { IN_FLIGHT - listings.len() } else { 0 },
+                trouble: last_trouble.clone(),
+            };
+            for ticket in cache.call(room).await {
+                if ticket.ask.is_listing() {
+                    let (what, mut call) = (ticket.to_string(), self.pull(ticket).boxed_local());
+                    listings.push(async move { timeout(SLOW, &mut call).await.map_err(|_| (what, call)) });
+                } else {
+                    calls.push(self.pull(ticket));
+                }
+            }
+            if calls.is_empty() && listings.is_empty() && slow.is_empty() && resting.is_empty() {
+                life.ready();
+            }
+            let outcome = tokio::select! {
+                biased;
+                Some(outcome) = calls.next() => {
+                    last_trouble = outcome.as_ref().err().map(|(ticket, error)| trouble(ticket, error));
+                    outcome
+                }
+                Some(listed) = listings.next() => listed.unwrap_or_else(|(what, call)| {
+                    life.waiting(format_args!("the server to list the {what}"));
+                    slow.push(call);
+                    Ok(())
+                }),
+                Some(outcome) = slow.next() => outcome,
+                Some(ticket) = resting.next() => {
+                    cache.cast(PullFailed(ticket));
+                    Ok(())
+                }
+                changed = rounds.changed() => {
+                    changed?;
+                    begin_round(*rounds.borrow_and_update());
+                    Ok(())
+                }
+                () = change_of(Some(&mut due)) => Ok(()),
+            };
+            if let Err((ticket, error)) = outcome {
+                let trouble = trouble(&ticket, &error);
+                warn!(ids = ?ticket.ids, "{trouble}");
+                life.waiting(format_args!("the server: {trouble}"));
+                resting.push(async move {
+                    sleep(RETRY.delay(ticket.failures) + error.scatter()).await;
+                    ticket
+                });
             }
         }
-        metrics::queue_depth("pulls", cache.state().pull_backlog());
-        if calls.is_empty() && resting.is_empty() {
-            *lock(&cache.0.pull_trouble) = None;
-        }
-        if calls.is_empty() && listings.is_empty() && slow.is_empty() && resting.is_empty() {
-            life.ready();
-        }
-        let outcome = tokio::select! {
-            biased;
-            Some(outcome) = calls.next() => {
-                *lock(&cache.0.pull_trouble) = outcome.as_ref().err().map(|(ticket, error)| trouble(ticket, error));
-                outcome
-            }
-            Some(listed) = listings.next() => listed.unwrap_or_else(|(what, call)| {
-                life.waiting(format_args!("the server to list the {what}"));
-                slow.push(call);
-                Ok(())
-            }),
-            Some(outcome) = slow.next() => outcome,
-            Some(ticket) = resting.next() => {
-                cache.change(|state| state.pull_failed(ticket));
-                Ok(())
-            }
-            () = cache.0.to_pull.notified() => Ok(()),
-            changed = rounds.changed() => {
-                changed?;
-                begin_round(*rounds.borrow_and_update());
-                Ok(())
-            }
+    }
+
+    async fn pull(&self, ticket: Ticket) -> Result<(), (Ticket, RpcError)> {
+        let answer = match self.fetch_or_do_without(&ticket).await {
+            Ok(answer) => answer,
+            Err(error) => return Err((ticket, error)),
         };
-        if let Err((ticket, error)) = outcome {
-            let trouble = trouble(&ticket, &error);
-            warn!(ids = ?ticket.ids, "{trouble}");
-            life.waiting(format_args!("the server: {trouble}"));
-            resting.push(async move {
-                sleep(RETRY.delay(ticket.failures) + error.scatter()).await;
-                ticket
-            });
+        if let Answer::Objects(objects) = &answer {
+            self.hand_over(&ticket, objects.chunks_exact(PAGE)).await;
+        }
+        self.cache.cast(Pulled(ticket, answer));
+        Ok(())
+    }
+
+    async fn hand_over(&self, ticket: &Ticket, pages: impl Iterator<Item = &[Received]>) {
+        for page in pages {
+            self.cache.call(PulledPage(ticket.clone(), page.to_vec())).await;
+            yield_now().await;
+        }
+    }
+
+    /// A stock server says nothing when its reply is too large for the broker.
+    async fn fetch_or_do_without(&self, ticket: &Ticket) -> Result<Answer, RpcError> {
+        let mut call = pin!(self.fetcher.fetch(ticket));
+        let is_stock = !self.fetcher.heartbeat.server_is_isospin();
+        let group = match ticket.ids[..] {
+            [group] if ticket.ask == Ask::Members && is_stock => SecurityGroupId(group),
+            _ => return call.await,
+        };
+        let remembered = self.cache.call(RemembersMembers(group)).await.wait().await;
+        if !remembered && ticket.failures == 0 {
+            return call.await;
+        }
+        let overdue = async {
+            sleep(if remembered { PATIENCE_WITH_COPY } else { PATIENCE_AFTER_FAILURE }).await;
+            self.check_known_members(group).await;
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = &mut call => answer,
+            () = overdue => return call.await,
+        };
+        if matches!(answer, Err(RpcError::Timeout { .. } | RpcError::Remote(_))) {
+            self.check_known_members(group).await;
+        }
+        answer
+    }
+
+    /// A failure leaves all as it was, until the next attempt at the whole list is overdue.
+    async fn check_known_members(&self, group: SecurityGroupId) {
+        let (ticket, mut ids) = self.cache.call(CheckKnownMembers(group)).await;
+        // With no member to ask for, a call must still show that the server is there.
+        ids.push(Uuid::nil());
+        if let Ok(answer) = self.fetcher.ports(&ids).await {
+            self.hand_over(&ticket, answer.chunks(PAGE)).await;
+            self.cache.cast(KnownMembersChecked(ticket, answer));
         }
     }
 }
 
 fn trouble(ticket: &Ticket, error: &RpcError) -> String {
     format!("pulling {ticket} failed: {error}")
-}
-
-async fn ask(cache: &Cache, bus: &Bus, ticket: Ticket) -> Result<(), (Ticket, RpcError)> {
-    match fetch_or_do_without(cache, bus, &ticket).await {
-        Err(error) => return Err((ticket, error)),
-        Ok(Answer::Tunnels(_, tunnels)) => cache.change(|state| state.tunnels_synced(ticket, tunnels)),
-        Ok(Answer::DvrMacs(own, all)) => cache.change(|state| state.dvr_macs_pulled(ticket, own.mac_address, &all)),
-        Ok(Answer::Objects(answer)) => {
-            take(cache, &ticket, &answer).await;
-            cache.change(|state| state.finish_pull(ticket, &answer));
-        }
-    }
-    Ok(())
-}
-
-async fn take(cache: &Cache, ticket: &Ticket, answer: &[Received]) {
-    for page in answer.chunks(PAGE) {
-        cache.change(|state| state.take_part(ticket, page));
-        if page.len() == PAGE {
-            yield_now().await;
-        }
-    }
-}
-
-/// A stock server says nothing when its reply is too large for the broker.
-async fn fetch_or_do_without(cache: &Cache, bus: &Bus, ticket: &Ticket) -> Result<Answer, RpcError> {
-    let mut call = pin!(fetch(cache, bus, ticket));
-    let group = match ticket.ids[..] {
-        [group] if ticket.ask == Ask::Members && !cache.0.heartbeat.server_is_isospin() => SecurityGroupId(group),
-        _ => return call.await,
-    };
-    cache.0.disk.recalled(group).await;
-    let remembered = cache.state().remembers_members(group);
-    if !remembered && ticket.failures == 0 {
-        return call.await;
-    }
-    let overdue = async {
-        sleep(if remembered { PATIENCE_WITH_COPY } else { PATIENCE_AFTER_FAILURE }).await;
-        check_known_members(cache, bus, group).await;
-    };
-    let answer = tokio::select! {
-        biased;
-        answer = &mut call => answer,
-        () = overdue => return call.await,
-    };
-    if matches!(answer, Err(RpcError::Timeout { .. } | RpcError::Remote(_))) {
-        check_known_members(cache, bus, group).await;
-    }
-    answer
-}
-
-/// A failure leaves all as it was, until the next attempt at the whole list is overdue.
-async fn check_known_members(cache: &Cache, bus: &Bus, group: SecurityGroupId) {
-    let (ticket, mut ids) = cache.change(|state| state.check_known_members(group));
-    // With no member to ask for, a call must still show that the server is there.
-    ids.push(Uuid::nil());
-    if let Ok(answer) = fetch::ports(bus, &ids).await {
-        take(cache, &ticket, &answer).await;
-        cache.change(|state| state.known_members_checked(&ticket, &answer));
-    }
 }

@@ -1,33 +1,38 @@
 //! Tells the server which ports are up, in several small calls at once.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use actix::Addr;
 use futures::{StreamExt, stream::FuturesUnordered};
 use isospin_model::PortId;
-use isospin_supervision::{Child, Life};
+use isospin_supervision::{Call, Child, Life, change_of};
 use tracing::warn;
 
-use super::{Cache, DeviceStatus, pull::RETRY};
-use crate::{bus::Bus, msgs::l2::UpdateDeviceList, plan::cache::Batch, telemetry::metrics};
+use super::{actor::ResourceCache, fetch::Fetcher, pull::RETRY};
+use crate::{
+    msgs::{
+        actors::cache::{FollowReports, NextReports, ReportOutcome},
+        l2::UpdateDeviceList,
+    },
+    plan::cache::{Batch, DeviceStatus},
+};
 
 const IN_FLIGHT: usize = 4;
 
-pub(super) fn child(cache: &Cache, bus: &Bus) -> Child {
-    let (cache, bus) = (cache.clone(), bus.clone());
-    Child::task("reports", move |life| run(cache.clone(), bus.clone(), life))
+pub(crate) fn child(cache: &Addr<ResourceCache>, fetcher: &Fetcher) -> Child {
+    let (cache, fetcher) = (cache.clone(), fetcher.clone());
+    Child::task("reports", move |life| run(cache.clone(), fetcher.clone(), life))
 }
 
-async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
-    cache.change(|state| state.abandon_reports());
+async fn run(cache: Addr<ResourceCache>, fetcher: Fetcher, life: Life) -> anyhow::Result<()> {
+    let mut due = cache.call(FollowReports).await;
     // Reports do not wait for the consumers. A table that comes unheard is asked for again by the pull that follows.
     let (mut calls, mut resting) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
-        while calls.len() < IN_FLIGHT
-            && let Some(batch) = cache.change(|state| state.next_report())
-        {
-            calls.push(send(&cache, &bus, batch));
+        due.mark_unchanged();
+        for batch in cache.call(NextReports(IN_FLIGHT - calls.len())).await {
+            calls.push(send(&cache, &fetcher, batch));
         }
-        metrics::queue_depth("port reports", cache.state().report_backlog());
         if calls.is_empty() && resting.is_empty() {
             life.ready();
         }
@@ -36,14 +41,14 @@ async fn run(cache: Cache, bus: Bus, life: Life) -> anyhow::Result<()> {
             Some(outcome) = calls.next() => if let Err(Refusal { refused, trouble, scatter }) = outcome {
                 warn!(ports = ?refused.ports, "reporting ports failed: {trouble}");
                 life.waiting(format_args!("the server: {trouble}"));
-                cache.change(|state| state.reports_refused(&refused, &trouble));
+                cache.cast(ReportOutcome::Refused(refused.clone(), trouble));
                 resting.push(async move {
                     tokio::time::sleep(RETRY.delay(refused.failures) + scatter).await;
                     refused
                 });
             },
-            Some(batch) = resting.next() => cache.change(|state| state.retry_reports(&batch)),
-            () = cache.0.to_report.notified(), if calls.len() < IN_FLIGHT => {}
+            Some(batch) = resting.next() => cache.cast(ReportOutcome::Due(batch)),
+            () = change_of(Some(&mut due)), if calls.len() < IN_FLIGHT => {}
         }
     }
 }
@@ -55,8 +60,8 @@ struct Refusal {
     scatter: Duration,
 }
 
-async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), Refusal> {
-    let host = cache.state().profile().host.clone();
+async fn send(cache: &Addr<ResourceCache>, fetcher: &Fetcher, mut batch: Batch) -> Result<(), Refusal> {
+    let host = fetcher.profile.host.clone();
     let devices =
         |wanted| batch.ports.iter().filter(move |&(_, &status)| status == wanted).map(|(port, _)| port.to_string());
     let call = UpdateDeviceList {
@@ -66,7 +71,7 @@ async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), Refusal>
         host: Some(host),
         refresh_tunnels: !batch.refreshes.is_empty(),
     };
-    let outcome = match bus.call_server(&call).await {
+    let outcome = match fetcher.heartbeat.bus().call_server(&call).await {
         Ok(outcome) => outcome,
         Err(error) => return Err(Refusal { refused: batch, trouble: error.to_string(), scatter: error.scatter() }),
     };
@@ -76,7 +81,7 @@ async fn send(cache: &Cache, bus: &Bus, mut batch: Batch) -> Result<(), Refusal>
         refused.ports.extend(batch.ports.remove_entry(&port));
         refused.refreshes.extend(batch.refreshes.remove_entry(&port));
     }
-    cache.change(|state| state.reports_acknowledged(&batch, SystemTime::now()));
+    cache.cast(ReportOutcome::Acknowledged(batch));
     let trouble = "it failed to update the port's status".to_owned();
     if refused.ports.is_empty() { Ok(()) } else { Err(Refusal { refused, trouble, scatter: Duration::ZERO }) }
 }

@@ -28,13 +28,15 @@ struct Clerk {
 
 impl Desk {
     /// Has `answer` speak for `role` whenever `Q` is asked. Several roles may answer one question.
-    pub(crate) fn answer<Q: Question, F>(&self, role: Role, answer: impl Fn(Q) -> F + 'static)
-    where
-        F: Future<Output = Result<Q::Answer>> + 'static,
-    {
+    pub(crate) fn answer<Q: Question>(&self, role: Role, answer: impl AsyncFn(Q) -> Result<Q::Answer> + 'static) {
+        let answer = Rc::new(answer);
         let answer = move |args| {
-            let asked = serde_json::from_value(args).map(&answer);
-            async { Ok(serde_json::to_value(asked.context("the question is malformed")?.await?)?) }.boxed_local()
+            let answer = answer.clone();
+            async move {
+                let question = serde_json::from_value(args).context("the question is malformed")?;
+                Ok(serde_json::to_value(answer(question).await?)?)
+            }
+            .boxed_local()
         };
         self.0.borrow_mut().push(Clerk { question: Q::NAME, role, answer: Rc::new(answer) });
     }

@@ -122,6 +122,9 @@ impl ControlSocket {
             Request::Restart { path, panic: false } => reply(self.observer.restart(&path).map_err(refusal)?),
             Request::Restart { path, panic: true } => reply(self.observer.panic(&path).map_err(refusal)?),
             Request::Hang { path } => reply(self.observer.hang(&path).map_err(refusal)?),
+            Request::Inject { path, fault, points_to_pass } => {
+                reply(self.observer.inject(&path, fault, points_to_pass).map_err(refusal)?)
+            }
             Request::LogLevel { set } => {
                 set.into_iter().for_each(LogLevel::apply);
                 reply(LogLevel::current())

@@ -1,10 +1,9 @@
 //! The bridges that the settings call for.
 
-use std::{net::SocketAddr, rc::Rc};
+use std::net::SocketAddr;
 
 use isospin_ovs::Map;
 
-use super::bridge::{Bridge, Kind};
 use crate::{
     actors::cache::OWN_PROBE_MS,
     plan::{
@@ -14,7 +13,27 @@ use crate::{
     settings::{DatapathType, Settings},
 };
 
-pub(super) fn integration(settings: &Settings, controller: SocketAddr) -> Rc<Bridge> {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Integration,
+    Tunnel,
+    Physical,
+}
+
+pub(crate) struct BridgeSpec {
+    pub kind: Kind,
+    pub setup: BridgeSetup,
+    /// Its link to the integration bridge.
+    pub pair: Option<Pair>,
+}
+
+impl BridgeSpec {
+    pub(crate) fn name(&self) -> &str {
+        &self.setup.name
+    }
+}
+
+pub(super) fn integration(settings: &Settings, controller: SocketAddr) -> BridgeSpec {
     let ovs = &settings.ovs;
     let learned = Some((learned::INTEGRATION, ovs.bridge_mac_table_size));
     let mut setup = BridgeSetup {
@@ -23,16 +42,17 @@ pub(super) fn integration(settings: &Settings, controller: SocketAddr) -> Rc<Bri
         ..setup(settings, controller, &ovs.integration_bridge)
     };
     setup.other_config.extend(entries([("mcast-snooping-disable-flood-unregistered", !ovs.igmp_flood_unregistered)]));
-    Bridge::new(Kind::Integration, setup, None)
+    BridgeSpec { kind: Kind::Integration, setup, pair: None }
 }
 
-pub(super) fn physical(settings: &Settings, controller: SocketAddr, name: &str) -> Rc<Bridge> {
+pub(super) fn physical(settings: &Settings, controller: SocketAddr, name: &str) -> BridgeSpec {
     let ends = pair(settings, name, end_name("int-", name), end_name("phy-", name));
     let ends = Pair { veth: settings.ovs.use_veth_interconnection, ..ends };
-    Bridge::new(Kind::Physical, BridgeSetup { create: false, ..setup(settings, controller, name) }, Some(ends))
+    let setup = BridgeSetup { create: false, ..setup(settings, controller, name) };
+    BridgeSpec { kind: Kind::Physical, setup, pair: Some(ends) }
 }
 
-pub(super) fn tunnel_setup(settings: &Settings) -> Option<TunnelSetup> {
+pub(crate) fn tunnel_setup(settings: &Settings) -> Option<TunnelSetup> {
     let Settings { ovs, agent, .. } = settings;
     let dscp = agent.dscp.filter(|&dscp| dscp != 0).map(|dscp| (dscp << 2).to_string());
     Some(TunnelSetup {
@@ -46,7 +66,7 @@ pub(super) fn tunnel_setup(settings: &Settings) -> Option<TunnelSetup> {
     })
 }
 
-pub(super) fn tunnels(settings: &Settings, controller: SocketAddr) -> Option<(Rc<Bridge>, TunnelSetup)> {
+pub(super) fn tunnels(settings: &Settings, controller: SocketAddr) -> Option<BridgeSpec> {
     let (ovs, tunnels) = (&settings.ovs, tunnel_setup(settings)?);
     let ends = pair(settings, &ovs.tunnel_bridge, ovs.int_peer_patch_port.clone(), ovs.tun_peer_patch_port.clone());
     let learned = Some((learned::TUNNEL, ovs.bridge_mac_table_size));
@@ -55,7 +75,7 @@ pub(super) fn tunnels(settings: &Settings, controller: SocketAddr) -> Option<(Rc
         learned,
         ..setup(settings, controller, &ovs.tunnel_bridge)
     };
-    Some((Bridge::new(Kind::Tunnel, setup, Some(ends)), tunnels))
+    Some(BridgeSpec { kind: Kind::Tunnel, setup, pair: Some(ends) })
 }
 
 pub(super) fn datapath_type(settings: &Settings) -> &'static str {

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -11,6 +12,9 @@ use isospin_model::PortId;
 use isospin_ovs::{OpenFlow, Ovsdb, Timeouts};
 
 use crate::actors::ovsdb::OvsdbConnector;
+
+/// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A machine that no other OVS agent runs on.
 pub trait Machine: OvsdbConnector + ConnectionTable {

@@ -3,42 +3,48 @@
 //! Where two cached flows overlap, they can update the wrong one. The other keeps its old actions for as long as
 //! packets use it, so a revoked rule goes on passing them. A purge costs each stream one lookup in the tables.
 
-use std::{convert::Infallible, rc::Rc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::future::select_all;
-use isospin_ovs::appctl;
-use isospin_supervision::{Child, Life};
+use isospin_supervision::{Call, Child, Life, change_of};
 use tokio::{sync::watch, time::timeout};
 
-use super::{Switch, bridge::Progress, change_of};
-use crate::settings::DatapathType;
+use super::{appctl::Appctl, bridges::Bridges, session::Sessions};
+use crate::{
+    msgs::actors::bridge::{FollowProgress, Progress},
+    settings::{DatapathType, Settings},
+};
 
 /// A purge waits until no bundle has been written for this long, but no longer than [`LONGEST_DELAY`].
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
 
 /// `None` on the kernel's datapath.
-pub(crate) fn child(switch: &Rc<Switch>) -> Option<Child> {
-    let is_userspace = switch.settings.ovs.datapath_type == DatapathType::Netdev;
-    is_userspace.then(|| switch.actor("purge", async |switch, _, life| run(switch, life).await))
+pub(crate) fn child(sessions: &Sessions, settings: Arc<Settings>, bridges: Bridges) -> Option<Child> {
+    let is_userspace = settings.ovs.datapath_type == DatapathType::Netdev;
+    is_userspace.then(|| sessions.task("purge", async move |_, life| run(&settings, &bridges, life).await))
 }
 
-async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
-    let release = life.wait_for("the control socket of ovs-vswitchd", || switch.release()).await;
+async fn run(settings: &Arc<Settings>, all: &Bridges, life: &Life) -> Result<Infallible> {
+    let release = life.wait_for("the control socket of ovs-vswitchd", || release(settings)).await;
     if !keeps_stale_flows(&release) {
         life.note("not needed with this Open vSwitch");
         return std::future::pending().await;
     }
-    let mut bridges = Vec::from_iter(switch.bridges().map(|bridge| bridge.progress.subscribe()));
+    let mut bridges = Vec::new();
+    for bridge in all.iter() {
+        bridges.push(bridge.address.call(FollowProgress).await);
+    }
     let mut purges = 0u64;
     loop {
         let quiet = async { while timeout(QUIET, next_bundle(&mut bridges)).await.is_ok() {} };
         timeout(LONGEST_DELAY, quiet).await.ok();
         let purge = || async {
             // These releases do not stop their revalidators for a purge, so it comes just after a round of theirs.
-            control(switch, "revalidator/wait").await?;
-            control(switch, "revalidator/purge").await
+            let appctl = Appctl::find(settings).await?;
+            appctl.run("revalidator/wait", &[]).await?;
+            anyhow::Ok(appctl.run("revalidator/purge", &[]).await?)
         };
         life.wait_for("ovs-vswitchd to purge its cache", purge).await;
         purges += 1;
@@ -51,8 +57,11 @@ async fn next_bundle(bridges: &mut [watch::Receiver<Progress>]) {
     select_all(bridges.iter_mut().map(|bridge| Box::pin(change_of(Some(bridge))))).await;
 }
 
-async fn control(switch: &Switch, command: &str) -> Result<String> {
-    Ok(appctl(&switch.control_socket().await?, command, &[], switch.timeouts()).await?)
+/// The numbers of ovs-vswitchd's release. OVSDB has them only if a start-up script wrote them.
+async fn release(settings: &Arc<Settings>) -> Result<Vec<u32>> {
+    let version = Appctl::find(settings).await?.run("version", &[]).await?;
+    let release = version.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
+    Ok(release.split(['.', '-']).map_while(|number| number.parse().ok()).collect())
 }
 
 fn keeps_stale_flows(release: &[u32]) -> bool {

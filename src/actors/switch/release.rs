@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow, ensure};
 use isospin_model::TunnelType;
-use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, Ovsdb, Replica, Transaction};
+use isospin_ovs::{Action, Bridge, Change, Field, Flow, FragmentMode, Match, Ovsdb, Port, Replica, Transaction};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{conntrack, controller::SecondController, layout};
+use super::{controller::SecondController, layout};
 use crate::{
     actors::{cache, ovsdb::OvsdbSession},
     plan::flows::{COOKIE, LEARNED_COOKIE, addresses, balanced::GROUP, integration::table, learned},
-    plan::qos::queues,
+    plan::{qos::queues, wiring},
     settings::Settings,
 };
 
@@ -81,9 +81,18 @@ async fn remove_all(
         ovsdb.commit(change).await?;
         removed.push("the uplinks' queues for minimum bandwidth".to_owned());
     }
-    conntrack::release(ovsdb).await?;
+    ovsdb.commit(ovsdb.read(unrecord_addresses)).await?;
     cache::discard(settings)?;
     Ok(removed)
+}
+
+/// Removes the records of who had which address, which a stock agent would not keep up to date.
+fn unrecord_addresses(replica: &Replica) -> Transaction {
+    let mut change = Transaction::new();
+    for row in replica.ports.iter().filter(|row| row.external_ids.contains_key(wiring::ADDRESSES)) {
+        change.remove_keys(row.id, Port::EXTERNAL_IDS, [wiring::ADDRESSES]);
+    }
+    change
 }
 
 /// Removes the limits on the tables in which the bridges learned addresses for us.

@@ -1,49 +1,52 @@
-//! Commits the edits of ports' rows together, since ovs-vswitchd goes over every port after each transaction.
+//! What several actors read from OVSDB's rows.
 
-use std::{cell::RefCell, rc::Rc};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use isospin_ovs::{Ovsdb, Transaction};
-use tokio::{sync::SetOnce, task::spawn_local};
+use isospin_model::PortId;
+use isospin_ovs::{Interface, Ovsdb, Replica, Transaction};
 
-#[derive(Default)]
-pub(super) struct RowEdits {
-    /// The transaction that has yet to leave.
-    gathering: Rc<RefCell<Option<Batch>>>,
+use crate::{
+    msgs::inspect::Difference,
+    plan::flows::{LocalVlan, vlans::Record},
+};
+
+/// How soon a row is added again if it has not appeared. OVSDB may never tell of one that is deleted at once.
+pub(super) const ADD_AGAIN: Duration = Duration::from_secs(1);
+
+/// The transaction that `edit` makes of the rows as they are now.
+pub(super) fn plan(ovsdb: &Ovsdb, edit: impl FnOnce(&Replica, &mut Transaction)) -> Transaction {
+    let mut change = Transaction::new();
+    ovsdb.read(|replica| edit(replica, &mut change));
+    change
 }
 
-#[derive(Default)]
-struct Batch {
-    change: Transaction,
-    outcome: Rc<SetOnce<isospin_ovs::Result<()>>>,
+/// The Neutron port that an interface was plugged in for.
+pub(super) fn port_id(interface: &Interface) -> Option<PortId> {
+    interface.external_ids.get("attached-mac").and(interface.external_ids.get("iface-id"))?.parse().ok()
 }
 
-impl RowEdits {
-    /// Shares a transaction with every actor that was woken at the same time, so `mend` must add nothing that the
-    /// database could refuse. The edit is made even if the caller stops waiting.
-    pub(super) async fn commit(&self, ovsdb: &Ovsdb, mend: impl FnOnce(&mut Transaction)) -> Result<()> {
-        let outcome = {
-            let mut gathering = self.gathering.borrow_mut();
-            let is_first = gathering.is_none();
-            let batch = gathering.get_or_insert_default();
-            let before = batch.change.len();
-            mend(&mut batch.change);
-            if batch.change.len() == before {
-                gathering.take_if(|_| is_first);
-                return Ok(());
-            }
-            if is_first {
-                // A new task runs after all those that are ready.
-                spawn_local(send(self.gathering.clone(), ovsdb.clone()));
-            }
-            batch.outcome.clone()
-        };
-        outcome.wait().await.clone().map_err(|error| anyhow!(error))
-    }
+pub(super) fn has_bridge(ovsdb: &Ovsdb, name: &str) -> bool {
+    ovsdb.read(|replica| replica.bridges.named(name).is_some())
 }
 
-async fn send(gathering: Rc<RefCell<Option<Batch>>>, ovsdb: Ovsdb) {
-    if let Some(Batch { change, outcome }) = gathering.take() {
-        outcome.set(ovsdb.commit(change).await).ok();
-    }
+pub(super) fn interfaces_on<'a>(replica: &'a Replica, bridge: &str) -> impl Iterator<Item = &'a Interface> + use<'a> {
+    let ports = replica.bridges.named(bridge).into_iter().flat_map(|bridge| replica.ports_of(bridge));
+    ports.flat_map(|port| replica.interfaces_of(port))
+}
+
+/// What the rows of the integration bridge's ports say about local VLANs.
+pub(super) fn vlan_records(ovsdb: &Ovsdb, integration_bridge: &str) -> Vec<Record> {
+    ovsdb.read(|replica| {
+        let ports = replica.bridges.named(integration_bridge).into_iter().flat_map(|row| replica.ports_of(row));
+        ports.filter_map(|port| Record::read(port.tag, &port.other_config)).collect()
+    })
+}
+
+/// Ports that somebody has put into a VLAN of the integration bridge by hand.
+pub(super) fn strangers(replica: &Replica, integration_bridge: &str) -> Vec<Difference> {
+    let ports = replica.bridges.named(integration_bridge).into_iter().flat_map(|row| replica.ports_of(row));
+    let tagged = ports.filter(|port| port.tag.and_then(LocalVlan::new).is_some());
+    let foreign = tagged.filter(|port| replica.interfaces_of(port).all(|device| port_id(device).is_none()));
+    let problem = "it is tagged, but its iface-id names no Neutron port, so it gets no traffic";
+    foreign.map(|port| Difference::new(format!("interface {}", port.name), problem)).collect()
 }

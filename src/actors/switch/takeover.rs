@@ -1,132 +1,176 @@
 //! Decides when bridges that already had flows get theirs replaced: once every port, network and tunnel on the host
 //! has said what it wants. Until then the old flows go on forwarding, however long the server stays silent.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-    convert::Infallible,
-    rc::Rc,
-};
+use std::collections::BTreeMap;
 
+use actix::{Actor, Addr, Context};
 use anyhow::Result;
-use isospin_supervision::{Child, Life};
-use tokio::sync::{Notify, watch};
+use isospin_supervision::{Barrier, Call, Child, Life, Mailbox, handlers, until};
+use tokio::sync::watch;
 
-use super::Switch;
-use crate::plan::flows::Owner;
+use super::session::Sessions;
+use crate::{
+    actors::cache::ResourceCache,
+    msgs::actors::{cache::TakenOver, takeover::*},
+    plan::flows::Owner,
+};
 
 /// An owner that has started this often without deciding is crashing, and is taken to want nothing.
 const MOST_STARTS: u8 = 4;
 
-#[derive(Default)]
-pub(super) struct Takeover {
-    /// How often each owner has started; [`MOST_STARTS`] once it has decided.
-    starts: RefCell<BTreeMap<Owner, u8>>,
-    progress: Notify,
+/// What operators are told of, in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Ports,
+    DvrMacs,
+    Tunnels,
+    Networks,
+}
+
+impl Kind {
+    fn of(owner: Owner) -> Self {
+        match owner {
+            Owner::Port(_) => Self::Ports,
+            Owner::DvrMacs => Self::DvrMacs,
+            Owner::Network(_) => Self::Networks,
+            _ => Self::Tunnels,
+        }
+    }
+
+    fn words(self) -> &'static str {
+        match self {
+            Self::Ports => "the server's word on ports",
+            Self::DvrMacs => "the server's list of DVR MACs",
+            Self::Tunnels => "tunnels",
+            Self::Networks => "networks",
+        }
+    }
+}
+
+/// It cannot complete early, because whoever brings an owner to the host has it expected before deciding itself.
+pub(crate) struct Takeover {
+    /// With how often each has started. No inner map is empty, and all are gone once the take-over is complete.
+    undecided: BTreeMap<Kind, BTreeMap<Owner, u8>>,
+    has_listed_ports: bool,
+    is_first: bool,
     complete: watch::Sender<bool>,
-    completed_before: Cell<bool>,
-    touched_host: Cell<bool>,
+    cache: Addr<ResourceCache>,
+    life: Life,
+}
+
+handlers!(Takeover {
+    Expect => expect,
+    PortsListed => ports_listed,
+    Started => owner_started,
+    Decided => decided,
+    Unanswered => unanswered,
+    FollowTakeover => follow,
+    InspectTakeover => inspect,
+});
+
+impl Actor for Takeover {
+    type Context = Context<Self>;
+
+    fn started(&mut self, _: &mut Context<Self>) {
+        self.advance();
+    }
 }
 
 impl Takeover {
-    pub(super) fn begin(&self) {
-        self.starts.take();
-        self.complete.send_replace(false);
+    /// `owners` are those that a host with these settings always has.
+    pub(crate) fn child(
+        sessions: &Sessions,
+        mailbox: &Mailbox<Self>,
+        cache: Addr<ResourceCache>,
+        owners: Vec<Owner>,
+    ) -> Child {
+        sessions.actor("take-over", mailbox, move |session, life| {
+            let mut undecided = BTreeMap::<Kind, BTreeMap<Owner, u8>>::new();
+            for &owner in &owners {
+                undecided.entry(Kind::of(owner)).or_default().insert(owner, 0);
+            }
+            Self {
+                undecided,
+                has_listed_ports: false,
+                is_first: session.origin.is_first_takeover,
+                complete: watch::Sender::new(false),
+                cache: cache.clone(),
+                life,
+            }
+        })
     }
 
-    pub(super) fn started(&self, owner: Owner) {
-        self.advance(owner, 1);
-    }
-
-    /// The owner's flows are in the ledgers, and rest on the server's word.
-    pub(super) fn decided(&self, owner: Owner) {
-        self.advance(owner, MOST_STARTS);
-    }
-
-    /// The owner still lacks the server's word. After a first take-over that means it is new, and has no flows to lose.
-    pub(super) fn unanswered(&self, owner: Owner) {
-        if !self.is_first() {
-            self.decided(owner);
+    fn expect(&mut self, Expect(owner): Expect) {
+        if !*self.complete.borrow() {
+            self.undecided.entry(Kind::of(owner)).or_default().insert(owner, 0);
         }
     }
 
-    /// The owner is no longer on the host. A successor has to decide afresh.
-    pub(super) fn left(&self, owner: Owner) {
-        self.starts.borrow_mut().remove(&owner);
-        self.nudge();
+    fn ports_listed(&mut self, _: PortsListed) {
+        self.has_listed_ports = true;
+        self.advance();
     }
 
-    /// Something other than an owner has become ready.
-    pub(super) fn nudge(&self) {
-        self.progress.notify_one();
+    fn owner_started(&mut self, Started(owner): Started) {
+        if let Some(starts) = self.undecided.get_mut(&Kind::of(owner)).and_then(|owners| owners.get_mut(&owner)) {
+            *starts += 1;
+            if *starts >= MOST_STARTS {
+                self.decided(Decided(owner));
+            }
+        }
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        *self.complete.borrow()
+    fn decided(&mut self, Decided(owner): Decided) {
+        if self.undecided.get_mut(&Kind::of(owner)).is_some_and(|owners| owners.remove(&owner).is_some()) {
+            self.undecided.retain(|_, owners| !owners.is_empty());
+            self.advance();
+        }
     }
 
-    /// Whether the flows on the switch may still be an earlier agent's.
-    pub(super) fn is_first(&self) -> bool {
-        !self.completed_before.get()
+    fn unanswered(&mut self, Unanswered(owner): Unanswered) {
+        if !self.is_first {
+            self.decided(Decided(owner));
+        }
     }
 
-    pub(super) fn completion(&self) -> watch::Receiver<bool> {
+    fn follow(&mut self, _: FollowTakeover) -> watch::Receiver<bool> {
         self.complete.subscribe()
     }
 
-    pub(super) fn touch_host(&self) {
-        self.touched_host.set(true);
-    }
-
-    pub(super) fn has_touched_host(&self) -> bool {
-        self.touched_host.get()
-    }
-
-    fn advance(&self, owner: Owner, steps: u8) {
-        if !self.is_complete() {
-            let mut starts = self.starts.borrow_mut();
-            let count = starts.entry(owner).or_default();
-            *count = count.saturating_add(steps);
-            self.nudge();
+    fn inspect(&mut self, _: InspectTakeover) -> Option<String> {
+        if !self.has_listed_ports {
+            return Some("the list of ports".to_owned());
         }
+        let (kind, owners) = self.undecided.first_key_value()?;
+        Some(format!("{}: {} to go", kind.words(), owners.len()))
     }
 
-    fn undecided(&self, owners: impl IntoIterator<Item = Owner>) -> usize {
-        let starts = self.starts.borrow();
-        owners.into_iter().filter(|owner| starts.get(owner).is_none_or(|&count| count < MOST_STARTS)).count()
+    fn advance(&mut self) {
+        if let Some(what) = self.inspect(InspectTakeover) {
+            return self.life.waiting(what);
+        }
+        self.life.ready();
+        self.cache.cast(TakenOver);
+        self.complete.send_replace(true);
     }
 }
 
-pub(crate) fn child(switch: &Rc<Switch>) -> Child {
-    switch.actor("take-over", async |switch, _, life| run(switch, life).await)
+/// Waits until the take-over is complete, and `myself` has handled all that the owners sent it before they decided.
+pub(super) async fn completed(takeover: &Addr<Takeover>, myself: &impl Call<Barrier>) {
+    until(&mut takeover.call(FollowTakeover).await, |&is_complete| is_complete).await;
+    myself.call(Barrier).await;
 }
 
-async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
-    let takeover = &switch.takeover;
-    while let Some(what) = awaited(switch) {
-        life.waiting(what);
-        takeover.progress.notified().await;
-    }
+/// The same, saying that it waits and what holds meanwhile.
+pub(super) async fn wait_visibly(takeover: &Addr<Takeover>, myself: &impl Call<Barrier>, life: &Life, meanwhile: &str) {
+    life.waiting(format_args!("the take-over; {meanwhile}"));
+    completed(takeover, myself).await;
     life.ready();
-    takeover.starts.take();
-    takeover.completed_before.set(true);
-    takeover.complete.send_replace(true);
-    std::future::pending().await
 }
 
-/// What the take-over waits for, if it is not complete.
-pub(super) fn awaited(switch: &Switch) -> Option<String> {
-    if switch.takeover.is_complete() {
-        return None;
-    }
-    let Some(ports) = switch.roster.listed() else { return Some("the list of ports".to_owned()) };
-    let tunnels = switch.mesh.iter().flat_map(|mesh| mesh.owners());
-    let macs = switch.settings.agent.enable_distributed_routing.then_some(Owner::DvrMacs);
-    let counts = [
-        ("the server's word on ports", switch.takeover.undecided(ports.into_iter().map(Owner::Port))),
-        ("the server's list of DVR MACs", switch.takeover.undecided(macs)),
-        ("tunnels", switch.takeover.undecided(tunnels)),
-        ("networks", switch.takeover.undecided(switch.networks.all().iter().map(|network| network.owner()))),
-    ];
-    counts.into_iter().find(|&(_, count)| count > 0).map(|(what, count)| format!("{what}: {count} to go"))
+/// For the manager of a group, whose members from before its start nothing will claim once the take-over is complete.
+pub(super) async fn then_remove_unclaimed(takeover: Addr<Takeover>, myself: impl Call<RemoveUnclaimed>) -> Result<()> {
+    until(&mut takeover.call(FollowTakeover).await, |&is_complete| is_complete).await;
+    myself.cast(RemoveUnclaimed);
+    Ok(())
 }

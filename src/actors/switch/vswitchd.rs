@@ -1,130 +1,198 @@
-//! Stands for ovs-vswitchd: holds a connection to the integration bridge, and ends when that does.
+//! Stands for ovs-vswitchd: holds a connection to the integration bridge, and ends when that does. It also keeps what
+//! the agent tells the server about itself, which is nothing while the switch is away.
 
-use std::{net::IpAddr, path::PathBuf, rc::Rc, time::Duration};
+use std::{cell::Cell, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
 
+use actix::{Actor, Addr, Context};
 use anyhow::{Result, ensure};
-use isospin_ovs::{Ovsdb, Replica, Timeouts, appctl};
-use isospin_supervision::{Backoff, Child, Life};
+use isospin_ovs::{OpenFlow, OpenVswitch, Ovsdb, Replica, Timeouts};
+use isospin_supervision::{Backoff, Call, Child, Life, Mailbox, handlers};
+use serde_json::Value;
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::{
-    Switch, restore, sockets,
+    agent_state, appctl,
+    bridge::Opener,
+    bridges::Bridges,
+    flow_restore, layout,
+    machine::{Machine, PATIENCE},
+    rows,
+    session::Session,
     suitability::{self, LastAgent},
-    verify,
 };
 use crate::{
-    actors::{ovs_unit::OvsUnit, ovsdb::task_on_switch},
-    host::{files, systemd::Systemd},
+    actors::{cache::ResourceCache, ovs_unit::OvsUnit, ovsdb::OvsdbSession},
+    host::systemd::Systemd,
+    msgs::{
+        actors::{
+            cache::{Origin, ReadOrigin, Recall},
+            switch::{CountDevices, EnterDistributedMode},
+        },
+        agent::AgentState,
+    },
+    plan::{
+        firewall::table::INGRESS_RULES,
+        flows::{
+            addresses::COOKIE_FLAG,
+            integration::table::CANARY,
+            labels::{self, Labels},
+        },
+    },
+    settings::{DatapathType, Settings},
 };
 
-/// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
-pub(crate) fn child(switch: &Rc<Switch>, systemd: Option<Systemd>) -> Child {
-    let switch = switch.clone();
-    task_on_switch("vswitchd", move |life| run(switch.clone(), life, systemd.clone()))
+pub(crate) struct VswitchdLinks {
+    pub settings: Arc<Settings>,
+    pub machine: Rc<dyn Machine>,
+    pub systemd: Option<Systemd>,
+    pub ovsdb: OvsdbSession,
+    pub cache: Addr<ResourceCache>,
+    pub bridges: Bridges,
+    pub session: watch::Sender<Option<Rc<Session>>>,
+    /// What the heartbeat reports.
+    pub state: watch::Sender<Option<AgentState>>,
 }
 
-async fn run(switch: Rc<Switch>, life: Life, systemd: Option<Systemd>) -> Result<()> {
-    switch.forget();
-    let ovsdb = switch.ovsdb.connected(&life).await;
-    if !switch.takeover.has_touched_host() {
-        prepare(&switch, &ovsdb, &life).await;
+/// It alone writes `links.session` and `links.state`, and both are `None` unless it is connected.
+pub(crate) struct Vswitchd {
+    links: Rc<VswitchdLinks>,
+    life: Life,
+}
+
+handlers!(Vswitchd { CountDevices => count_devices, EnterDistributedMode => enter_distributed_mode });
+
+impl Actor for Vswitchd {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.life.waiting("ovs-vswitchd");
+        let (links, life) = (self.links.clone(), self.life.clone());
+        self.life.spawn(context, async move { links.run(&life).await });
     }
-    life.waiting("ovs-vswitchd");
-    let timeouts = Timeouts { request: PATIENCE, ..switch.timeouts() };
-    let connect = || async {
-        let connection = switch.integration.open(&switch, &ovsdb, timeouts).await?;
+}
+
+impl Drop for Vswitchd {
+    fn drop(&mut self) {
+        self.links.session.send_replace(None);
+        self.links.state.send_replace(None);
+    }
+}
+
+impl Vswitchd {
+    pub(crate) fn child(mailbox: &Mailbox<Self>, links: VswitchdLinks) -> Child {
+        let links = Rc::new(links);
+        Child::actor("vswitchd", mailbox, async move |life| Self { links: links.clone(), life })
+    }
+
+    fn count_devices(&mut self, CountDevices(devices): CountDevices) {
+        self.configure("devices", devices.into());
+    }
+
+    fn enter_distributed_mode(&mut self, _: EnterDistributedMode) {
+        self.configure("in_distributed_mode", true.into());
+    }
+
+    /// The next report will carry it; it is no reason for one.
+    fn configure(&self, key: &str, value: Value) {
+        self.links.state.send_if_modified(|state| {
+            if let Some(state) = state {
+                state.configurations.insert(key.to_owned(), value);
+            }
+            false
+        });
+    }
+}
+
+impl VswitchdLinks {
+    async fn run(&self, life: &Life) -> Result<()> {
+        let ovsdb = self.ovsdb.connected(life).await;
+        let origin = match self.cache.call(ReadOrigin).await {
+            Some(origin) => origin,
+            None => self.prepare(&ovsdb, life).await,
+        };
+        life.waiting("ovs-vswitchd");
+        let unit = OvsUnit::watch(self.systemd.clone(), "ovs-vswitchd.service").await;
+        let revive_if_hung = async |error: Option<&isospin_ovs::Error>| {
+            if self.settings.isospin.restart_hung_vswitchd && error.is_some_and(|error| error.is_silence(PATIENCE)) {
+                unit.revive().await;
+            }
+        };
+        let opener = Opener::new(&self.bridges.integration.spec.setup, &*self.machine, &ovsdb);
+        // The datapath's cache is worth keeping once the agent has filled it.
+        let may_hold = Cell::new(!origin.is_first_takeover && self.settings.ovs.datapath_type == DatapathType::System);
+        let connect = || async {
+            let connected = self.connect(&opener, &ovsdb).await;
+            if let Err(failure) = &connected {
+                self.hold_datapath(&ovsdb, failure, &may_hold).await.map_err(|error| unit.explain(error))?;
+                revive_if_hung(failure.downcast_ref()).await;
+            }
+            connected.map_err(|error| unit.explain(error))
+        };
+        let (openflow, described, labels) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
+        if let Some(version) = &described.ovs_version {
+            life.note(format_args!("version {version}"));
+        }
+        self.state.send_replace(Some(agent_state::describe(&self.settings, &described)));
+        let labels = labels.filter(|_| !(origin.is_earlier_process && self.settings.agent.drop_flows_on_start));
+        let shared = openflow.clone().with_timeouts(appctl::timeouts(&self.settings));
+        self.session.send_replace(Some(Rc::new(Session { ovsdb: ovsdb.clone(), openflow: shared, origin, labels })));
+
+        let reason = openflow.closed().await;
+        self.session.send_replace(None);
+        let loss = format!("ovs-vswitchd went away or dropped {}: {reason}", self.settings.ovs.integration_bridge);
+        let loss = unit.explain_loss(loss).await;
+        revive_if_hung(Some(&reason)).await;
+        life.lost(loss);
+        Ok(())
+    }
+
+    async fn connect(&self, opener: &Opener<'_>, ovsdb: &Ovsdb) -> Result<(OpenFlow, OpenVswitch, Option<Labels>)> {
+        let openflow = opener.attempt(Timeouts { request: PATIENCE, ..appctl::timeouts(&self.settings) }).await?;
         // A fresh database learns what the switch can do a moment after the bridges are up.
         let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
         let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
-        switch.extensions.firewall.remotes.read_labels(&switch, &connection).await?;
-        anyhow::Ok((connection, described))
-    };
-    let unit = OvsUnit::watch(systemd, "ovs-vswitchd.service").await;
-    let revive_if_hung = async |error: Option<&isospin_ovs::Error>| {
-        if switch.settings.isospin.restart_hung_vswitchd && error.is_some_and(|error| error.is_silence(PATIENCE)) {
-            unit.revive().await;
+        let canaries = openflow.flows(Some(CANARY)).await?;
+        let mut labels = labels::read(&canaries, &[]);
+        // Without a label, only the rules show whether there are addresses outside the pages.
+        if labels.as_ref().is_some_and(Labels::is_empty) {
+            labels = labels::read(&canaries, &openflow.flows_with_cookie(Some(INGRESS_RULES), 0, COOKIE_FLAG).await?);
         }
-    };
-    let connect = || async {
-        let connected = connect().await;
-        if let Err(failure) = &connected {
-            restore::hold_datapath(&switch, &ovsdb, failure).await.map_err(|error| unit.explain(error))?;
+        Ok((openflow, described, labels))
+    }
+
+    async fn hold_datapath(&self, ovsdb: &Ovsdb, failure: &anyhow::Error, may_hold: &Cell<bool>) -> Result<()> {
+        if self.machine.is_controller() {
+            // No bridge connects to its controller while the datapath is held.
+            ovsdb.commit(rows::plan(ovsdb, flow_restore::release)).await?;
+        } else if may_hold.get() && flow_restore::is_gone(failure) {
+            ovsdb
+                .commit(rows::plan(ovsdb, |replica, change| flow_restore::hold(replica, &self.bridges, change)))
+                .await?;
+            may_hold.set(false);
         }
-        revive_if_hung(connected.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
-        connected.map_err(|error| unit.explain(error))
-    };
-    let (connection, described) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
-    described.ovs_version.iter().for_each(|version| life.note(format_args!("version {version}")));
-    switch.announcer.announce(&described);
-    switch.was_running.set(true);
-    switch.running.send_replace(Some(ovsdb));
-    let reason = connection.closed().await;
-    switch.running.send_replace(None);
-    let loss = format!("ovs-vswitchd went away or dropped {}: {reason}", switch.integration.name());
-    let loss = unit.explain_loss(loss).await;
-    revive_if_hung(Some(&reason)).await;
-    life.lost(loss);
-    Ok(())
-}
-
-/// What comes before the first change to the host.
-async fn prepare(switch: &Switch, ovsdb: &Ovsdb, life: &Life) {
-    let suitable = || async { ovsdb.read(|replica| suitability::check(&switch.settings, replica)) };
-    life.wait_for_paced("a host that it can run", LOOK_AGAIN, suitable).await;
-    if let Some(mesh) = &switch.mesh {
-        life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || check_address(switch, mesh.setup.local_ip)).await;
-    }
-    let last_agent = ovsdb.read(|replica| suitability::last_agent(&switch.settings, replica));
-    let no_other_agent_ran = last_agent == Some(LastAgent::Isospin);
-    switch.cache.recall(no_other_agent_ran);
-    switch.conntrack.set_other_agent_ran(!no_other_agent_ran);
-    for stranger in ovsdb.read(|replica| verify::strangers(switch, replica)) {
-        warn!("{}: {}", stranger.object, stranger.problem);
-    }
-    switch.takeover.touch_host();
-}
-
-async fn check_address(switch: &Switch, address: IpAddr) -> Result<()> {
-    ensure!(switch.machine.has_address(address).await?, "no interface of this host has {address}");
-    Ok(())
-}
-
-impl Switch {
-    /// The socket that `ovs-appctl` talks to.
-    pub(super) async fn control_socket(&self) -> Result<PathBuf> {
-        let settings = self.settings.clone();
-        files::blocking(move || {
-            let socket = sockets::control(&settings);
-            ensure!(
-                !sockets::is_closed(&socket),
-                "this user cannot open {}; {}",
-                socket.display(),
-                sockets::HOW_TO_OPEN
-            );
-            ensure!(
-                socket.exists(),
-                "ovs-vswitchd has no control socket in {}",
-                settings.isospin.ovs_run_dir.display()
-            );
-            Ok(socket)
-        })
-        .await
+        Ok(())
     }
 
-    /// The numbers of ovs-vswitchd's release. OVSDB has them only if a start-up script wrote them.
-    pub(super) async fn release(&self) -> Result<Vec<u32>> {
-        let version = appctl(&self.control_socket().await?, "version", &[], self.timeouts()).await?;
-        let release = version.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
-        Ok(release.split(['.', '-']).map_while(|number| number.parse().ok()).collect())
+    /// What comes before the first change to the host.
+    async fn prepare(&self, ovsdb: &Ovsdb, life: &Life) -> Origin {
+        let settings = &self.settings;
+        let suitable = || async { ovsdb.read(|replica| suitability::check(settings, replica)) };
+        life.wait_for_paced("a host that it can run", LOOK_AGAIN, suitable).await;
+        if let Some(tunnels) = layout::tunnel_setup(settings) {
+            life.wait_for_paced("[ovs] local_ip", LOOK_AGAIN, || self.check_address(tunnels.local_ip)).await;
+        }
+        for stranger in ovsdb.read(|replica| rows::strangers(replica, &settings.ovs.integration_bridge)) {
+            warn!("{}: {}", stranger.object, stranger.problem);
+        }
+        let last_agent = ovsdb.read(|replica| suitability::last_agent(settings, replica));
+        self.cache.call(Recall { other_agent_ran: last_agent != Some(LastAgent::Isospin) }).await
     }
 
-    pub(super) fn timeouts(&self) -> Timeouts {
-        const PRACTICALLY_NEVER: Duration = Duration::from_secs(365 * 86_400);
-        let ovs = &self.settings.ovs;
-        let probe = if ovs.of_inactivity_probe.is_zero() { PRACTICALLY_NEVER } else { ovs.of_inactivity_probe };
-        Timeouts { probe, request: ovs.of_request_timeout }
+    async fn check_address(&self, address: IpAddr) -> Result<()> {
+        ensure!(self.machine.has_address(address).await?, "no interface of this host has {address}");
+        Ok(())
     }
 }

@@ -55,7 +55,7 @@ impl Ask {
 }
 
 /// A call to make. It has to come back, answered or failed.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Ticket {
     pub ask: Ask,
     pub ids: Vec<Uuid>,

@@ -148,6 +148,10 @@ impl HostState {
         &self.profile
     }
 
+    pub(crate) fn plugged(&self) -> &BTreeSet<PortId> {
+        &self.plugged
+    }
+
     pub(crate) fn plug(&mut self, port: PortId) {
         self.plugged.insert(port);
         self.want(Query::port(port));
@@ -178,6 +182,7 @@ impl HostState {
     }
 
     fn tick(&mut self) -> Tick {
+        isospin_supervision::fault_point();
         self.now += 1;
         self.now
     }

@@ -113,6 +113,7 @@ impl Zones {
         }
         let Some(zone) = self.zones.get_mut(&vlan) else { return Withheld::Nothing };
         self.places.insert(port.id, vlan);
+        isospin_supervision::fault_point();
         let wanted = addresses(port);
         let holder = zone.holders.entry(port.id).or_insert_with(|| {
             let settled = match past {
@@ -216,19 +217,22 @@ impl Zones {
         self.zones.get(self.places.get(&port)?)?.holders.get(&port)
     }
 
-    /// The zones that need a sweep and can have one, each with whether a port waits for it; the oldest losses first.
-    /// `is_confirmed` says whether the switch has a port's latest flows.
-    pub(crate) fn due(&self, is_confirmed: impl Fn(PortId) -> bool) -> Vec<(LocalVlan, bool)> {
+    /// The zones that need a sweep, each with whether a port waits for it; the oldest losses first.
+    pub(crate) fn due(&self) -> Vec<(LocalVlan, bool)> {
         let mut due = Vec::new();
         for (&vlan, zone) in &self.zones {
             let is_awaited = zone.is_awaited();
-            let is_ready = zone.losses.iter().filter_map(|loss| loss.port).all(&is_confirmed);
-            if is_ready && (is_awaited || !zone.losses.is_empty()) {
+            if is_awaited || !zone.losses.is_empty() {
                 due.push((zone.losses.first().map(|loss| loss.at), vlan, is_awaited));
             }
         }
         due.sort_unstable();
         due.into_iter().map(|(_, vlan, is_awaited)| (vlan, is_awaited)).collect()
+    }
+
+    /// The ports whose latest flows the switch must have before the zone's sweep, or they would make new records.
+    pub(crate) fn losers(&self, vlan: LocalVlan) -> Vec<PortId> {
+        self.zones.get(&vlan).iter().flat_map(|zone| &zone.losses).filter_map(|loss| loss.port).collect()
     }
 
     pub(crate) fn is_settled(&self) -> bool {

@@ -49,12 +49,12 @@ fn a_fixed_ip_takes_its_connections_with_it_even_beside_a_wildcard_pair() {
     let mut zones = host(&[&old, &port(3, 20, &["0.0.0.0/0"])]);
     let connections = [(10, 20), (20, 10), (10, 99), (20, 99)];
     zones.leave(old.id);
-    assert!(zones.due(|_| false).is_empty());
-    assert_eq!(zones.due(|_| true), [(zone(), false)]);
+    assert_eq!(zones.losers(zone()), [old.id]);
+    assert_eq!(zones.due(), [(zone(), false)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
 
     assert_eq!(zones.arrive(&new, zone(), false, Past::None), Withheld::Everything);
-    assert_eq!(zones.due(|_| true), [(zone(), true)]);
+    assert_eq!(zones.due(), [(zone(), true)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
     assert!(!zones.is_withholding(new.id));
 }

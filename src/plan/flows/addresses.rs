@@ -8,6 +8,7 @@ mod inherited;
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    iter::repeat_n,
     net::IpAddr,
 };
 
@@ -79,6 +80,8 @@ pub(crate) struct AddressFlows {
     /// Sets with peers that were admitted for a comparison, which has not come to its end.
     uncompared: BTreeSet<Conjunction>,
     inherited: Inherited,
+    /// What each set that is being listed afresh had before, which counts in `wanted` until the list is complete.
+    superseded: BTreeMap<Conjunction, BTreeMap<Peer, u32>>,
     /// These sets want nothing until they are withdrawn.
     refusals: BTreeMap<Conjunction, String>,
 }
@@ -125,16 +128,33 @@ impl AddressFlows {
                 }
             }
         }
+        isospin_supervision::fault_point();
         if queue.len() == 0 {
             self.queues.remove(&set);
         }
         true
     }
 
+    /// The edits that follow list the set from nothing. It keeps what it has until [`AddressFlows::end_refill`].
+    pub(crate) fn begin_refill(&mut self, set: Conjunction) {
+        let Some(mut listed) = self.wanted.get(&set).cloned() else { return };
+        for peer in self.inherited.peers(set) {
+            listed.entry(peer).and_modify(|count| *count -= 1);
+        }
+        self.superseded.insert(set, listed);
+    }
+
+    /// Says whether the set had been listed before.
+    pub(crate) fn end_refill(&mut self, set: Conjunction) -> bool {
+        let listed = self.superseded.remove(&set).unwrap_or_default().into_iter();
+        self.edit(set, listed.flat_map(|(peer, count)| repeat_n(PeerEdit::Remove(peer), count as usize)).collect())
+    }
+
     /// Empties a set, and forgets its refusal. Says whether it had anything.
     pub(crate) fn withdraw(&mut self, set: Conjunction) -> bool {
         self.refusals.remove(&set);
         self.inherited.forget(set);
+        self.superseded.remove(&set);
         self.uncompared.remove(&set);
         let Some(wanted) = self.wanted.remove(&set) else { return false };
         let mut queue = self.queues.remove(&set).unwrap_or_default();

@@ -38,10 +38,6 @@ impl Desired {
         self.backlog.set(&mut self.ledger, owner, wanted, self.revision + 1)
     }
 
-    pub(crate) fn clear(&mut self) {
-        *self = Self { revision: self.revision, ..Self::default() };
-    }
-
     pub(crate) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty() || self.addresses.has_backlog()
     }

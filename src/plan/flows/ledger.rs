@@ -167,6 +167,7 @@ impl Ledger {
             holding.flows.remove(flow);
             self.unclaim(owner, flow);
         }
+        isospin_supervision::fault_point();
         for flow in &edit.added {
             holding.flows.insert(self.claim(owner, flow));
         }

@@ -121,6 +121,11 @@ impl Transaction {
         self.operations.is_empty()
     }
 
+    /// Adds the operations of a transaction that inserts no row.
+    pub fn append(&mut self, mut other: Self) {
+        self.operations.append(&mut other.operations);
+    }
+
     /// Adds a bridge with its own internal port. The commit fails if the name is taken.
     pub fn add_bridge(&mut self, name: &str, bridge: Values<Bridge>) -> &mut Self {
         let port = self.insert_port(name, Values::new(), Values::internal());

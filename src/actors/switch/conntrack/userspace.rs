@@ -3,18 +3,23 @@
 //! OpenFlow can remove a whole zone. Removing less takes Open vSwitch 3.1, and even there spares ICMP and knows no
 //! prefixes, so single connections go through the control socket.
 
-use std::{net::IpAddr, path::Path};
-
-use anyhow::{Context, Result};
-use isospin_ovs::{Ct, CtFilter, Error, OpenFlow, Zone, appctl};
-
-use crate::{
-    actors::switch::Switch,
-    host::files,
-    plan::{flows::LocalVlan, packet},
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
 };
 
-pub(super) const DATAPATH: &str = "netdev@ovs-netdev";
+use anyhow::Result;
+use isospin_model::PortId;
+use isospin_ovs::{Ct, Error, OpenFlow, Zone};
+
+use crate::{
+    actors::switch::appctl::Appctl,
+    host::files,
+    plan::{conntrack::Payers, flows::LocalVlan, packet},
+};
+
+const DATAPATH: &str = "netdev@ovs-netdev";
 
 /// How one connection goes.
 enum Removal {
@@ -25,20 +30,34 @@ enum Removal {
     Answer(Vec<u8>),
 }
 
-fn openflow(switch: &Switch) -> Result<OpenFlow> {
-    switch.integration.connection().context("the integration bridge is not connected")
+/// How many there are, and how many there may be.
+pub(super) async fn usage(appctl: &Appctl) -> Result<(usize, usize)> {
+    let ask = async |command| anyhow::Ok(appctl.run(command, &[DATAPATH]).await?.trim().parse::<usize>()?);
+    Ok((ask("dpctl/ct-get-nconns").await?, ask("dpctl/ct-get-maxconns").await?))
 }
 
-pub(super) async fn forget_zone(switch: &Switch, zone: LocalVlan) -> Result<()> {
-    Ok(openflow(switch)?.flush_conntrack(&CtFilter::zone(zone.get())).await?)
+pub(super) async fn count(appctl: &Appctl, payers: &Arc<Payers>) -> Result<BTreeMap<PortId, usize>> {
+    let mut held = BTreeMap::new();
+    for zone in BTreeSet::from_iter(payers.zones.values().copied()) {
+        let (dump, payers) = (dump(appctl, zone).await?, payers.clone());
+        let add = move || {
+            for port in dump.lines().filter_map(read).filter_map(|(from, to, _)| payers.of(zone, from, to)) {
+                *held.entry(port).or_default() += 1;
+            }
+            Ok(held)
+        };
+        held = files::blocking(add).await?;
+    }
+    Ok(held)
 }
 
 pub(super) async fn forget(
-    switch: &Switch,
+    appctl: &Appctl,
+    openflow: &OpenFlow,
     zone: LocalVlan,
     mut picks: impl FnMut(IpAddr, IpAddr, bool) -> bool + Send + 'static,
 ) -> Result<()> {
-    let (socket, dump) = (switch.control_socket().await?, dump(switch, zone).await?);
+    let dump = dump(appctl, zone).await?;
     let pick = move || {
         // The dump has a state only for TCP.
         let picked = |line| read(line).filter(|&(from, to, _)| picks(from, to, line.contains("state=ESTABLISHED")));
@@ -46,34 +65,29 @@ pub(super) async fn forget(
     };
     for (.., removal) in files::blocking(pick).await? {
         match removal {
-            Removal::Flush(tuple) => remove(switch, &socket, &format!("zone={zone}"), &tuple).await?,
-            Removal::Answer(frame) => {
-                openflow(switch)?.packet_out(&frame, &[Ct::force(Zone::Fixed(zone.get()))]).await?
-            }
+            Removal::Flush(tuple) => remove(appctl, &format!("zone={zone}"), &tuple).await?,
+            Removal::Answer(frame) => openflow.packet_out(&frame, &[Ct::force(Zone::Fixed(zone.get()))]).await?,
         }
     }
     Ok(())
 }
 
-pub(super) async fn dump(switch: &Switch, zone: LocalVlan) -> Result<String> {
-    let (socket, zone) = (switch.control_socket().await?, format!("zone={zone}"));
-    Ok(appctl(&socket, "dpctl/dump-conntrack", &[DATAPATH, &zone], switch.timeouts()).await?)
+async fn dump(appctl: &Appctl, zone: LocalVlan) -> Result<String> {
+    Ok(appctl.run("dpctl/dump-conntrack", &[DATAPATH, &format!("zone={zone}")]).await?)
 }
 
-/// The source and destination of each connection's first packet.
-pub(super) fn ends(dump: &str) -> impl Iterator<Item = (IpAddr, IpAddr)> {
-    dump.lines().filter_map(read).map(|(source, destination, _)| (source, destination))
-}
-
-async fn remove(switch: &Switch, socket: &Path, zone: &str, tuple: &str) -> Result<()> {
-    let says = |outcome: &isospin_ovs::Result<String>, words: &str| matches!(outcome, Err(Error::Refused { reason, .. }) if reason.contains(words));
+async fn remove(appctl: &Appctl, zone: &str, tuple: &str) -> Result<()> {
     // Open vSwitch 3.1.0 cannot be told the datapath, and every release must be if the host has two.
-    let mut outcome = appctl(socket, "dpctl/flush-conntrack", &[zone, tuple], switch.timeouts()).await;
-    if says(&outcome, "multiple datapaths") {
-        outcome = appctl(socket, "dpctl/flush-conntrack", &[DATAPATH, zone, tuple], switch.timeouts()).await;
+    let mut outcome = appctl.run("dpctl/flush-conntrack", &[zone, tuple]).await;
+    if is_refusal(&outcome, "multiple datapaths") {
+        outcome = appctl.run("dpctl/flush-conntrack", &[DATAPATH, zone, tuple]).await;
     }
-    let has_expired = says(&outcome, "No such file or directory");
+    let has_expired = is_refusal(&outcome, "No such file or directory");
     if has_expired { Ok(()) } else { Ok(outcome.map(drop)?) }
+}
+
+fn is_refusal(outcome: &isospin_ovs::Result<String>, words: &str) -> bool {
+    matches!(outcome, Err(Error::Refused { reason, .. }) if reason.contains(words))
 }
 
 fn read(line: &str) -> Option<(IpAddr, IpAddr, Removal)> {

@@ -1,32 +1,40 @@
 //! Distributed routers' part in switching, as `[agent] enable_distributed_routing` asks.
 
-use std::{convert::Infallible, rc::Rc};
+use std::convert::Infallible;
 
+use actix::Addr;
 use anyhow::Result;
-use isospin_model::{PortId, Segment};
+use futures::future::LocalBoxFuture;
+use isospin_model::Segment;
 use isospin_ovs::Flow;
-use isospin_supervision::{Child, Life};
+use isospin_supervision::{Call, Child, Life};
 
-use super::{Extension, Plan, Switch, Wired};
+use super::extension::{Extension, Plan, Wired};
 use crate::{
-    actors::cache::{Key, Lookup},
-    plan::flows::{
-        Owner,
-        distributed::{self, Interface},
+    actors::{
+        cache::ResourceCache,
+        switch::{bridge::Bridge, session::Sessions, takeover::Takeover, vswitchd::Vswitchd},
     },
-    settings::Settings,
+    msgs::actors::{
+        bridge::SetFlows,
+        cache::{ReadDvrMac, ReadDvrPeers},
+        switch::EnterDistributedMode,
+        takeover::{Decided, Started, Unanswered},
+    },
+    plan::{
+        cache::Lookup,
+        flows::{
+            Owner,
+            distributed::{self, Interface},
+        },
+    },
 };
 
 pub(in crate::actors::switch) const AWAITED: &str = "the server to give this host its DVR MAC";
 
-pub(super) struct Distributed {
-    enabled: bool,
-}
-
-impl Distributed {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self { enabled: settings.agent.enable_distributed_routing }
-    }
+pub(crate) struct Distributed {
+    pub enabled: bool,
+    pub cache: Addr<ResourceCache>,
 }
 
 impl Extension for Distributed {
@@ -34,52 +42,66 @@ impl Extension for Distributed {
         if self.enabled { distributed::shared() } else { Vec::new() }
     }
 
-    fn plan(&self, switch: &Rc<Switch>, &Wired { known, network, ofport, .. }: &Wired, plan: &mut Plan) {
-        let (port, vlan) = (&*known.port, network.vlan);
-        match (self.enabled, port.is_distributed()) {
-            (true, true) => {
-                let physical = !matches!(network.segment, Segment::Tunnel { .. });
-                // Without the MAC the port waits, as the router's own would show on the wire from many hosts.
-                if let Some(mac) = plan.read(Key::DvrMac, switch.cache.dvr_mac(), || AWAITED.to_owned()) {
-                    plan.wanted.flows.extend(Interface { port, ofport, vlan, physical }.flows(mac));
+    fn plan<'a>(&'a self, wired: &'a Wired<'a>, plan: &'a mut Plan) -> LocalBoxFuture<'a, ()> {
+        let (port, vlan, ofport) = (&*wired.known.port, wired.network.vlan, wired.ofport);
+        Box::pin(async move {
+            match (self.enabled, port.is_distributed()) {
+                (true, true) => {
+                    let physical = !matches!(wired.network.segment, Segment::Tunnel { .. });
+                    // Without the MAC the port waits, as the router's own would show on the wire from many hosts.
+                    let mac = plan.read(self.cache.call(ReadDvrMac).await);
+                    if let Some(mac) = plan.rely_on(mac, || AWAITED.to_owned()) {
+                        plan.wanted.flows.extend(Interface { port, ofport, vlan, physical }.flows(mac));
+                    }
                 }
+                (true, false) => plan.wanted.flows.extend(distributed::receiver(port, vlan)),
+                (false, true) => {
+                    let remark = "its router is distributed, and [agent] enable_distributed_routing is off";
+                    plan.remarks.push(remark.to_owned());
+                }
+                (false, false) => {}
             }
-            (true, false) => plan.wanted.flows.extend(distributed::receiver(port, vlan)),
-            (false, true) => {
-                plan.remarks
-                    .push("its router is distributed, and [agent] enable_distributed_routing is off".to_owned());
-            }
-            (false, false) => {}
-        }
+        })
+    }
+}
+
+/// Keeps a flow for each other host's DVR MAC.
+pub(crate) struct DvrMacs {
+    pub cache: Addr<ResourceCache>,
+    pub vswitchd: Addr<Vswitchd>,
+    pub takeover: Addr<Takeover>,
+    pub integration: Addr<Bridge>,
+}
+
+impl DvrMacs {
+    pub(crate) fn child(self, sessions: &Sessions) -> Child {
+        sessions.task("dvr-macs", async move |_, life| self.run(life).await)
     }
 
-    fn release(&self, _: &Switch, _: PortId) {}
-}
-
-/// The actor that keeps a flow for each other host's DVR MAC.
-pub(crate) fn child(switch: &Rc<Switch>) -> Option<Child> {
-    let enabled = switch.settings.agent.enable_distributed_routing;
-    enabled.then(|| switch.actor("dvr-macs", async |switch, _, life| run(switch, life).await))
-}
-
-async fn run(switch: &Switch, life: &Life) -> Result<Infallible> {
-    switch.takeover.started(Owner::DvrMacs);
-    let mut changes = switch.cache.subscribe([Key::DvrMac, Key::DvrPeers]);
-    loop {
-        let (own, peers) = (switch.cache.dvr_mac(), switch.cache.dvr_peers());
-        switch.integration.set(Owner::DvrMacs, Vec::from_iter(peers.iter().copied().map(distributed::peer)));
-        match own {
-            Lookup::Confirmed(_) => switch.takeover.decided(Owner::DvrMacs),
-            _ => switch.takeover.unanswered(Owner::DvrMacs),
-        }
-        match own.known() {
-            Some(own) => {
-                switch.announcer.enter_distributed_mode();
-                life.ready();
-                life.note(format_args!("{own} here, {} on other hosts", peers.len()));
+    async fn run(&self, life: &Life) -> Result<Infallible> {
+        self.takeover.cast(Started(Owner::DvrMacs));
+        loop {
+            // In this order, since the server confirms this host's MAC together with the list.
+            let (own, peers) = (self.cache.call(ReadDvrMac).await, self.cache.call(ReadDvrPeers).await);
+            let flows = Vec::from_iter(peers.value.iter().copied().map(distributed::peer));
+            self.integration.cast(SetFlows(Owner::DvrMacs, flows.into()));
+            match own.value {
+                Lookup::Confirmed(_) => self.takeover.cast(Decided(Owner::DvrMacs)),
+                _ => self.takeover.cast(Unanswered(Owner::DvrMacs)),
             }
-            None => life.waiting(AWAITED),
+            match own.value.known() {
+                Some(own) => {
+                    self.vswitchd.cast(EnterDistributedMode);
+                    life.ready();
+                    life.note(format_args!("{own} here, {} on other hosts", peers.value.len()));
+                }
+                None => life.waiting(AWAITED),
+            }
+            tokio::select! {
+                biased;
+                () = own.changes.wait() => {}
+                () = peers.changes.wait() => {}
+            }
         }
-        changes.next().await;
     }
 }

@@ -3,30 +3,34 @@
 //! Its connections are tracked in other zones than ours, so at first we would take their replies for strangers. Hence
 //! three steps: our flows go in but leave refusals to iptables; our flows begin to refuse; the iptables rules go.
 
-use std::{cell::RefCell, collections::BTreeSet, convert::Infallible, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, future::pending, rc::Rc, sync::Arc, time::Duration};
 
+use actix::{Actor, Addr, AsyncContext, Context};
 use anyhow::Result;
 use isospin_model::PortId;
-use isospin_ovs::Ovsdb;
-use isospin_supervision::{Child, Life};
-use tokio::sync::watch;
+use isospin_supervision::{Call, Child, Life, Mailbox, handlers};
+use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
-use super::{Plan, Switch};
 use crate::{
-    actors::switch::publish,
-    host::program::Program,
-    plan::{
-        firewall::{Guest, iptables},
-        flows::Owner,
+    actors::switch::{
+        bridge::Bridge,
+        bridges,
+        session::{Session, Sessions},
+        takeover::{self, Takeover},
     },
-    settings::FirewallDriver,
+    host::program::Program,
+    msgs::actors::{
+        bridge::{Condition, Withdraw},
+        extensions::{EndOverlap, FollowStockChains, Overlapping, StockChainsRead},
+    },
+    plan::{firewall::iptables, flows::Owner},
 };
 
 /// Long enough for every connection that is in use to send a packet each way.
 const OVERLAP: Duration = Duration::from_secs(3);
 /// What a guest's interface on the integration bridge is called if a Linux bridge lies in between.
-const HYBRID_DEVICE: &str = "qvo";
+pub(super) const HYBRID_DEVICE: &str = "qvo";
 
 const IPSET: Program = Program { name: "ipset", package: "ipset" };
 const IPV4: [Program; 2] = [tool("iptables-save"), tool("iptables-restore")];
@@ -36,70 +40,106 @@ const fn tool(name: &'static str) -> Program {
     Program { name, package: "iptables" }
 }
 
-#[derive(Default)]
-pub(super) struct Handover {
-    /// Stock's chains while the overlap lasts, and none after it. `None` until they have been read.
-    chains: watch::Sender<Option<Rc<BTreeSet<String>>>>,
-    adopted: RefCell<BTreeSet<PortId>>,
+pub(crate) struct HybridFirewallLinks {
+    /// Whether `firewall_driver` still names it.
+    pub is_configured: bool,
+    pub takeover: Addr<Takeover>,
+    pub integration: Addr<Bridge>,
 }
 
-impl Handover {
-    /// Leaves a port's refusals to iptables, if that still filters it.
-    pub(super) fn adopt(&self, switch: &Switch, guest: &Guest, device: &str, plan: &mut Plan) {
-        if !device.starts_with(HYBRID_DEVICE) {
-            return;
-        }
-        let port = guest.port.id;
-        match plan.watch(&self.chains) {
-            None => _ = plan.awaited.get_or_insert_with(|| "a look at the host's iptables rules".to_owned()),
-            Some(chains) if iptables::filters(&chains, port) => {
-                self.adopted.borrow_mut().insert(port);
-                switch.integration.set(Owner::Overlap(port), guest.overlap());
-            }
-            Some(_) => {}
+pub(crate) struct HybridFirewall {
+    /// `None` until they have been read, and empty once the overlap is over.
+    chains: watch::Sender<Option<Arc<BTreeSet<String>>>>,
+    /// The ports that may have flows for the overlap. `None` once it is over.
+    overlapping: Option<BTreeSet<PortId>>,
+    links: Rc<HybridFirewallLinks>,
+    session: Rc<Session>,
+    life: Life,
+}
+
+handlers!(HybridFirewall {
+    StockChainsRead => chains_read,
+    FollowStockChains => follow_chains,
+    Overlapping => overlapping,
+    EndOverlap => end_overlap,
+});
+
+impl Actor for HybridFirewall {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let is_hybrid = |row: &isospin_ovs::Interface| row.name.starts_with(HYBRID_DEVICE);
+        let has_hybrid_ports = self.session.ovsdb.read(|replica| replica.interfaces.iter().any(is_hybrid));
+        let (links, life, myself) = (self.links.clone(), self.life.clone(), context.address());
+        self.session.spawn(context, &self.life, async move {
+            take_over(&links, &life, &myself, has_hybrid_ports || links.is_configured).await?;
+            life.note("no rules of the stock agent");
+            pending().await
+        });
+    }
+}
+
+impl HybridFirewall {
+    pub(crate) fn child(sessions: &Sessions, mailbox: &Mailbox<Self>, links: HybridFirewallLinks) -> Child {
+        let links = Rc::new(links);
+        sessions.actor("iptables", mailbox, move |session, life| Self {
+            chains: watch::Sender::default(),
+            overlapping: Some(BTreeSet::new()),
+            links: links.clone(),
+            session,
+            life,
+        })
+    }
+
+    fn chains_read(&mut self, StockChainsRead(chains): StockChainsRead) {
+        self.chains.send_replace(Some(Arc::new(chains)));
+    }
+
+    fn follow_chains(&mut self, _: FollowStockChains) -> watch::Receiver<Option<Arc<BTreeSet<String>>>> {
+        self.chains.subscribe()
+    }
+
+    fn overlapping(&mut self, Overlapping(port): Overlapping) {
+        match &mut self.overlapping {
+            Some(ports) => _ = ports.insert(port),
+            None => self.links.integration.cast(Withdraw(Owner::Overlap(port))),
         }
     }
 
-    pub(super) fn release(&self, switch: &Switch, port: PortId) {
-        if self.adopted.borrow_mut().remove(&port) {
-            switch.integration.withdraw(Owner::Overlap(port));
+    fn end_overlap(&mut self, _: EndOverlap) {
+        self.chains.send_replace(Some(Arc::default()));
+        for port in self.overlapping.take().unwrap_or_default() {
+            self.links.integration.cast(Withdraw(Owner::Overlap(port)));
         }
     }
 }
 
-pub(crate) fn child(switch: &Rc<Switch>) -> Child {
-    switch.actor("iptables", async |switch, ovsdb, life| run(switch, ovsdb, life).await)
-}
-
-async fn run(switch: &Switch, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
-    let firewall = &switch.extensions.firewall;
-    let handover = &firewall.handover;
-    let hybrid_ports = ovsdb.read(|replica| replica.interfaces.iter().any(|row| row.name.starts_with(HYBRID_DEVICE)));
-    let possible = (hybrid_ports || firewall.driver == FirewallDriver::IptablesHybrid) && IPV4[0].find().is_ok();
-    let saved = if possible { IPV4[0].run(None, &[], "").await } else { Ok(String::new()) };
+async fn take_over(
+    links: &HybridFirewallLinks,
+    life: &Life,
+    myself: &Addr<HybridFirewall>,
+    may_have_rules: bool,
+) -> Result<()> {
+    let [save, _] = IPV4;
+    let saved = if may_have_rules && save.find().is_ok() { save.run(None, &[], "").await } else { Ok(String::new()) };
     // Rules that cannot be read hold no port up. The attempts to remove them will show the error.
     let chains = saved.as_deref().map(iptables::stock_chains).unwrap_or_default();
-    let leftovers = saved.is_err() || !chains.is_empty();
-    publish(&handover.chains, Some(Rc::new(chains)));
-
-    if leftovers {
-        let what = "the take-over; stock's rules go on filtering";
-        life.wait_until(what, &mut switch.takeover.completion(), |&complete| complete.then_some(())).await;
-        switch.integration.confirmed(Owner::Bridge).await?;
-        life.waiting("open connections to be seen by the new firewall");
-        tokio::time::sleep(OVERLAP).await;
+    if saved.is_ok() && chains.is_empty() {
+        myself.cast(EndOverlap);
+        return Ok(());
     }
-    publish(&handover.chains, Some(Rc::default()));
-    handover.adopted.take().into_iter().for_each(|port| switch.integration.withdraw(Owner::Overlap(port)));
-    if leftovers {
-        switch.integration.confirmed(Owner::Bridge).await?;
-        // The datapath's cache lags behind the flow tables.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        life.wait_for("stock's iptables rules to be removed", remove_stock_rules).await;
-        info!("removed the stock agent's iptables rules");
-    }
-    life.note("no rules of the stock agent");
-    std::future::pending().await
+    myself.cast(StockChainsRead(chains));
+    takeover::wait_visibly(&links.takeover, myself, life, "stock's rules go on filtering").await;
+    bridges::wait_for(&links.integration, Condition::Committed).await?;
+    life.waiting("open connections to be seen by the new firewall");
+    sleep(OVERLAP).await;
+    myself.call(EndOverlap).await;
+    bridges::wait_for(&links.integration, Condition::Committed).await?;
+    // The datapath's cache lags behind the flow tables.
+    sleep(Duration::from_secs(1)).await;
+    life.wait_for("stock's iptables rules to be removed", remove_stock_rules).await;
+    info!("removed the stock agent's iptables rules");
+    Ok(())
 }
 
 /// IPv4 goes last, since its chains are the sign that there is work to do.

@@ -1,100 +1,156 @@
 //! The `qos` extension: each port's meters and marks, and an actor for the queues that ports share.
 
-use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, rc::Rc};
+use std::{collections::BTreeMap, convert::Infallible, rc::Rc};
 
+use actix::{Actor, Addr, AsyncContext, Context};
 use anyhow::Result;
+use futures::future::LocalBoxFuture;
 use isospin_model::PortId;
-use isospin_ovs::{Ovsdb, Transaction};
-use isospin_supervision::{Child, Life};
-use tokio::sync::Notify;
+use isospin_ovs::Ovsdb;
+use isospin_supervision::{Call, Child, Life, Mailbox, change_of, handlers};
+use tokio::sync::watch;
 
-use super::{Extension, Plan, Switch, Wired};
+use super::extension::{Extension, Plan, Wired};
 use crate::{
-    actors::{cache::Key, switch::roster},
-    plan::{
-        flows::Owner,
-        qos::{
-            self,
-            queues::{self, Guarantee},
+    actors::{
+        cache::ResourceCache,
+        switch::{
+            bridge::Bridge,
+            bridges, rows,
+            session::{Session, Sessions},
+            takeover::{self, Takeover},
         },
+    },
+    msgs::actors::{
+        bridge::Condition,
+        cache::ReadQosPolicy,
+        extensions::{ReadGuarantees, SetGuarantee},
+    },
+    plan::qos::{
+        self,
+        queues::{self, Guarantee},
     },
 };
 
-#[derive(Default)]
-pub(super) struct Qos {
-    guarantees: RefCell<BTreeMap<PortId, Guarantee>>,
-    revised: Notify,
+pub(crate) struct Qos {
+    pub cache: Addr<ResourceCache>,
+    pub queues: Addr<QosQueues>,
 }
 
 impl Extension for Qos {
-    fn plan(&self, switch: &Rc<Switch>, &Wired { known, network, ofport, .. }: &Wired, plan: &mut Plan) {
-        let policy = qos::policy_of(&known.port, known.qos_policy).and_then(|id| {
-            let what = || format!("the server to describe QoS policy {id}");
-            plan.read(Key::QosPolicy(id), switch.cache.qos_policy(id), what)
-        });
-        if plan.awaited.is_some() {
-            return;
-        }
-        let rules = policy.as_ref().map_or(&[][..], |policy| &policy.rules);
-        // Tunnels leave by whatever route the host has, where we keep no queues.
-        let kbps = qos::guarantee(rules).filter(|_| network.segment.physical_network().is_some());
-        self.guarantee(known.port.id, kbps.map(|kbps| Guarantee { ofport, kbps }));
-        let wanted = qos::port(ofport, rules, kbps.is_some());
-        let allowances = (plan.filtered && qos::limits_ingress(&wanted.meters)).then(|| qos::allowances(ofport));
-        for set in [wanted].into_iter().chain(allowances) {
-            plan.wanted.flows.extend(set.flows);
-            plan.wanted.meters.extend(set.meters);
-        }
+    fn plan<'a>(&'a self, wired: &'a Wired<'a>, plan: &'a mut Plan) -> LocalBoxFuture<'a, ()> {
+        let &Wired { known, network, ofport, .. } = wired;
+        Box::pin(async move {
+            let mut policy = None;
+            if let Some(id) = qos::policy_of(&known.port, known.qos_policy) {
+                let found = plan.read(self.cache.call(ReadQosPolicy(id)).await);
+                policy = plan.rely_on(found, || format!("the server to describe QoS policy {id}"));
+            }
+            let rules = policy.as_ref().map_or(&[][..], |policy| &policy.rules);
+            // Tunnels leave by whatever route the host has, where we keep no queues.
+            let kbps = qos::guarantee(rules).filter(|_| network.segment.physical_network().is_some());
+            let (queues, guarantee) = (self.queues.clone(), kbps.map(|kbps| Guarantee { ofport, kbps }));
+            let port = known.port.id;
+            plan.send_with_flows(move || queues.cast(SetGuarantee(port, guarantee)));
+            let wanted = qos::port(ofport, rules, kbps.is_some());
+            let allowances = (plan.filtered && qos::limits_ingress(&wanted.meters)).then(|| qos::allowances(ofport));
+            for set in [wanted].into_iter().chain(allowances) {
+                plan.wanted.flows.extend(set.flows);
+                plan.wanted.meters.extend(set.meters);
+            }
+        })
     }
 
-    fn release(&self, _: &Switch, port: PortId) {
-        self.guarantee(port, None);
+    fn release(&self, port: PortId) {
+        self.queues.cast(SetGuarantee(port, None));
     }
 }
 
-impl Qos {
-    fn guarantee(&self, port: PortId, wanted: Option<Guarantee>) {
-        let mut guarantees = self.guarantees.borrow_mut();
+pub(crate) struct QosQueuesLinks {
+    /// The bridges of `bridge_mappings`.
+    pub uplink_bridges: Vec<String>,
+    pub takeover: Addr<Takeover>,
+    pub integration: Addr<Bridge>,
+}
+
+/// Keeps a queue on the uplinks for each port with a minimum bandwidth.
+pub(crate) struct QosQueues {
+    guarantees: BTreeMap<PortId, Guarantee>,
+    revised: watch::Sender<()>,
+    links: Rc<QosQueuesLinks>,
+    session: Rc<Session>,
+    life: Life,
+}
+
+handlers!(QosQueues { SetGuarantee => set_guarantee, ReadGuarantees => read_guarantees });
+
+impl Actor for QosQueues {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        let (links, ovsdb, life) = (self.links.clone(), self.session.ovsdb.clone(), self.life.clone());
+        let keep = keep_queues(links, ovsdb, life, context.address(), self.revised.subscribe());
+        self.session.spawn(context, &self.life, keep);
+    }
+}
+
+impl QosQueues {
+    pub(crate) fn child(sessions: &Sessions, mailbox: &Mailbox<Self>, links: QosQueuesLinks) -> Child {
+        let links = Rc::new(links);
+        sessions.actor("qos", mailbox, move |session, life| Self {
+            guarantees: BTreeMap::new(),
+            revised: watch::Sender::default(),
+            links: links.clone(),
+            session,
+            life,
+        })
+    }
+
+    fn set_guarantee(&mut self, SetGuarantee(port, wanted): SetGuarantee) {
         let before = match wanted {
-            Some(wanted) => guarantees.insert(port, wanted),
-            None => guarantees.remove(&port),
+            Some(wanted) => self.guarantees.insert(port, wanted),
+            None => self.guarantees.remove(&port),
         };
         if before != wanted {
-            self.revised.notify_one();
+            self.revised.send_replace(());
         }
     }
 
-    async fn run(&self, switch: &Switch, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
-        let what = "the take-over; the limits and queues that it found stay in force";
-        life.wait_until(what, &mut switch.takeover.completion(), |&complete| complete.then_some(())).await;
-        switch.integration.confirmed(Owner::Bridge).await?;
-        let mut change = Transaction::new();
-        ovsdb.read(|replica| {
-            let plugged = replica.interfaces.iter().filter(|interface| roster::port_id(interface).is_some());
-            plugged.for_each(|interface| queues::remove_stock_limits(replica, interface, &mut change));
-        });
-        ovsdb.commit(change).await?;
-
-        let bridges: Vec<String> = switch.settings.ovs.bridge_mappings.values().cloned().collect();
-        let mut rows = ovsdb.subscribe();
-        loop {
-            ovsdb.commit(ovsdb.read(|replica| queues::reconcile(replica, &bridges, &self.guarantees.borrow()))).await?;
-            life.note(format_args!("{} ports with a minimum bandwidth", self.guarantees.borrow().len()));
-            let uplinks_changed = async {
-                while !rows.next().await?.bridges.iter().any(|name| bridges.contains(name)) {}
-                anyhow::Ok(())
-            };
-            tokio::select! {
-                biased;
-                () = self.revised.notified() => {}
-                outcome = uplinks_changed => outcome?,
-            }
-        }
+    fn read_guarantees(&mut self, _: ReadGuarantees) -> BTreeMap<PortId, Guarantee> {
+        self.guarantees.clone()
     }
 }
 
-/// `None` if the extension is off.
-pub(crate) fn child(switch: &Rc<Switch>) -> Option<Child> {
-    let qos = switch.extensions.qos.clone()?;
-    Some(switch.actor("qos", async move |switch, ovsdb, life| qos.run(switch, ovsdb, life).await))
+async fn keep_queues(
+    links: Rc<QosQueuesLinks>,
+    ovsdb: Ovsdb,
+    life: Life,
+    myself: Addr<QosQueues>,
+    mut revised: watch::Receiver<()>,
+) -> Result<Infallible> {
+    takeover::wait_visibly(&links.takeover, &myself, &life, "the limits and queues that it found stay in force").await;
+    bridges::wait_for(&links.integration, Condition::Committed).await?;
+    let stock_limits = rows::plan(&ovsdb, |replica, change| {
+        for interface in replica.interfaces.iter().filter(|interface| rows::port_id(interface).is_some()) {
+            queues::remove_stock_limits(replica, interface, change);
+        }
+    });
+    ovsdb.commit(stock_limits).await?;
+
+    let (bridges, mut changes) = (&links.uplink_bridges, ovsdb.subscribe());
+    loop {
+        revised.mark_unchanged();
+        let guarantees = myself.call(ReadGuarantees).await;
+        ovsdb.commit(ovsdb.read(|replica| queues::reconcile(replica, bridges, &guarantees))).await?;
+        life.note(format_args!("{} ports with a minimum bandwidth", guarantees.len()));
+        let uplinks_changed = async {
+            while !changes.next().await?.bridges.iter().any(|name| bridges.contains(name)) {}
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            biased;
+            () = change_of(Some(&mut revised)) => {}
+            outcome = uplinks_changed => outcome?,
+        }
+    }
 }

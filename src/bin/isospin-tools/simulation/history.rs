@@ -38,8 +38,11 @@ use isospin::{
 
 const LOCAL_IP: Ipv4Addr = Ipv4Addr::new(198, 18, 1, HERE as u8);
 /// Within this time of the last fault the host has to be in order: a late message, a call's timeout and its back-off,
-/// or a parked actor's rest, and then a timed pull where casts may have been lost.
-const RECOVERY: Duration = Duration::from_secs(75);
+/// or a parked actor's rest, and then a timed pull where casts may have been lost. An injected hang may strike and be
+/// found first, which takes 25 s.
+const RECOVERY: Duration = Duration::from_secs(100);
+/// How many steps have a panic or a hang injected into the work that they cause.
+const INJECTED_PERCENT: u8 = 15;
 const FIRST_START: Duration = Duration::from_secs(3);
 /// How many frames are sent after each change to the switch. At rest, all are.
 const PROBES_PER_CHANGE: usize = 6;
@@ -235,6 +238,9 @@ impl World {
                 self.choose_change(random)
             };
             if let Some(step) = step {
+                if fastrand::u8(..100) < INJECTED_PERCENT {
+                    self.host.inject_fault("/ovs");
+                }
                 let hit = self.take(step).await?;
                 self.faults += u32::from(is_fault && hit);
                 sleep(steps::pause(random)).await;

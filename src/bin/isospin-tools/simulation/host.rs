@@ -5,7 +5,8 @@ use std::{net::Ipv4Addr, rc::Rc, sync::Arc, time::Duration};
 use anyhow::Result;
 use isospin_oslo::config::Config;
 use isospin_ovs::{Interface, Transaction, Values, memory::MemorySwitch};
-use isospin_supervision::{Child, ExitKind, Observer, Root, Tree};
+use isospin_supervision::{Child, ExitKind, Fault, Observer, Root, Tree};
+use tracing::info;
 
 use super::{
     broker::FaultyBroker,
@@ -109,6 +110,15 @@ impl Host {
         // The actors of a dropped tree end one level at a time, and may connect meanwhile. Time passes once all have.
         tokio::time::sleep(Duration::from_millis(1)).await;
         disconnect();
+    }
+
+    /// Has an actor at or below `path` panic or hang in the middle of the work that the next steps cause.
+    pub(super) fn inject_fault(&self, path: &str) -> Option<()> {
+        let fault = if fastrand::u8(..4) == 0 { Fault::Hang } else { Fault::Panic };
+        // A change passes tens of points and a restart passes hundreds.
+        let points = fastrand::u32(..1 << fastrand::u32(1..=if path == "/ovs" { 9 } else { 5 }));
+        info!("{fault:?} at or below {path}, after {points} points");
+        self.observer.inject(path, fault, points).ok()
     }
 
     /// A panic of the agent's own making, if there was one.

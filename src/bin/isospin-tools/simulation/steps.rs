@@ -190,7 +190,8 @@ impl World {
                 self.guests.remove(&port);
             }
             Step::Device(port, exists) => self.set_device(port, exists),
-            Step::PanicActor(choice) => observer.panic(&actor(choice)?).ok()?,
+            Step::PanicActor(choice) if choice % 3 == 0 => observer.panic(&actor(choice)?).ok()?,
+            Step::PanicActor(choice) => self.host.inject_fault(&actor(choice)?)?,
             Step::RestartActor(choice) => observer.restart(&actor(choice)?).ok()?,
             Step::DeleteFlow(choice) => {
                 // The loss of a flow that drops would let through what no agent can be blamed for.

@@ -31,6 +31,10 @@ impl Inherited {
         self.sets.remove(&set);
     }
 
+    pub(super) fn peers(&self, set: Conjunction) -> impl Iterator<Item = Peer> {
+        self.sets.get(&set).into_iter().flat_map(|found| found.peers.iter().copied())
+    }
+
     /// How many addresses all pages hold, going by those that have been read.
     pub(super) fn estimate(&self) -> usize {
         self.sets.values().map(|found| found.peers.len()).sum::<usize>() * PAGES / self.read.len().max(1)

@@ -188,7 +188,7 @@ fn pages_mend_what_differs_and_nothing_else() {
     let mut host = Host::default();
     host.add(1, 0..2500);
     host.drain();
-    host.desired.clear();
+    host.desired = Desired::default();
     host.add(1, 1..2501);
     while host.desired.admit_for_comparison() {}
     assert_eq!((host.mend_pages(), host.installed.len()), (4, 5000));
@@ -200,7 +200,7 @@ fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_i
     host.add(1, 0..2500);
     host.add(2, [7]);
     host.drain();
-    host.desired.clear();
+    host.desired = Desired::default();
     host.desired.addresses.inherit(set(1));
     host.add(2, [8]);
     while host.desired.admit_for_comparison() {}

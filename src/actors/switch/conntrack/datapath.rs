@@ -1,0 +1,68 @@
+//! The table of connections, which is the kernel's or ovs-vswitchd's.
+
+use std::{collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
+
+use anyhow::Result;
+use isospin_model::PortId;
+use isospin_ovs::{CtFilter, OpenFlow};
+
+use super::userspace;
+use crate::{
+    actors::switch::{appctl::Appctl, machine::Machine},
+    plan::{
+        conntrack::{Payers, Sweep, Usage},
+        flows::LocalVlan,
+    },
+    settings::{DatapathType, Settings},
+};
+
+#[derive(Clone)]
+pub(crate) struct Datapath {
+    pub settings: Arc<Settings>,
+    pub machine: Rc<dyn Machine>,
+}
+
+impl Datapath {
+    pub(super) async fn usage(&self) -> Result<Usage> {
+        let (used, capacity) = match self.settings.ovs.datapath_type {
+            DatapathType::System => self.machine.connection_usage().await?,
+            DatapathType::Netdev => userspace::usage(&Appctl::find(&self.settings).await?).await?,
+        };
+        Ok(Usage { used, capacity })
+    }
+
+    pub(super) async fn count(&self, payers: &Arc<Payers>) -> Result<BTreeMap<PortId, usize>> {
+        match self.settings.ovs.datapath_type {
+            DatapathType::System => {
+                let payers = payers.clone();
+                let payer = move |zone, from, to| payers.of(LocalVlan::new(zone)?, from, to);
+                self.machine.count_connections(Box::new(payer)).await
+            }
+            DatapathType::Netdev => userspace::count(&Appctl::find(&self.settings).await?, payers).await,
+        }
+    }
+
+    /// `openflow` leads to the integration bridge.
+    pub(super) async fn sweep(&self, openflow: &OpenFlow, sweep: Arc<Sweep>) -> Result<()> {
+        if sweep.is_whole && self.settings.ovs.datapath_type == DatapathType::Netdev {
+            return Ok(openflow.flush_conntrack(&CtFilter::zone(sweep.zone.get())).await?);
+        }
+        self.forget(openflow, sweep.zone, move |from, to, _| sweep.picks(from, to)).await
+    }
+
+    /// `picks` goes by a connection's first packet's source and destination, and by whether it is established.
+    pub(super) async fn forget(
+        &self,
+        openflow: &OpenFlow,
+        zone: LocalVlan,
+        picks: impl FnMut(IpAddr, IpAddr, bool) -> bool + Send + 'static,
+    ) -> Result<()> {
+        match self.settings.ovs.datapath_type {
+            // ovs-vswitchd could do this too, but would do nothing else while it reads the kernel's table.
+            DatapathType::System => self.machine.forget_connections(zone.get(), Box::new(picks)).await,
+            DatapathType::Netdev => {
+                userspace::forget(&Appctl::find(&self.settings).await?, openflow, zone, picks).await
+            }
+        }
+    }
+}

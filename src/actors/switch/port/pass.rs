@@ -1,0 +1,260 @@
+//! One look at a port: whether it is to have flows, and what is done about it if not.
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    time::SystemTime,
+};
+
+use actix::Recipient;
+use anyhow::Result;
+use isospin_model::{PortId, Segment};
+use isospin_ovs::{OfPort, Transaction};
+use isospin_supervision::{Call, Later, Life, until};
+use tokio::time::Instant;
+use tracing::info;
+
+use super::links::PortLinks;
+use crate::{
+    actors::switch::bridges,
+    msgs::{
+        actors::{
+            bridge::Condition,
+            cache::{Changes, PortStatus, ReportPort},
+            networks::{AcquireVlan, NetworkOf, Readiness, ReleaseFormerVlan},
+            ports::{Device, DeviceState, PortProgress, PortProgressed},
+            switch::EditPort,
+            takeover::{Decided, Unanswered},
+        },
+        objects::Placement,
+    },
+    plan::{
+        cache::{HostPort, Lookup},
+        flows::Owner,
+        wiring,
+    },
+    telemetry::metrics,
+};
+
+/// One incarnation's state, which its passes change and its handler reads.
+pub(super) struct PortState {
+    pub id: PortId,
+    pub links: Rc<PortLinks>,
+    pub life: Life,
+    pub progress: RefCell<PortProgress>,
+    /// Until the monitor has been told that this start was no false one.
+    pub to_monitor: Cell<Option<Recipient<PortProgressed>>>,
+    /// When wiring began, until it has been timed.
+    pub found: Cell<Option<Instant>>,
+}
+
+impl PortState {
+    pub(super) fn note_unwired(&self) {
+        let mut progress = self.progress.borrow_mut();
+        (progress.wired, progress.connected, progress.unlisted) = (None, None, None);
+    }
+
+    fn note_awaited(&self, awaited: Option<String>) {
+        self.progress.borrow_mut().awaited = awaited;
+        if let Some(monitor) = self.to_monitor.take() {
+            monitor.cast(PortProgressed(self.id));
+        }
+    }
+}
+
+/// A port that is bound here, enabled and open.
+pub(super) struct Bound {
+    pub known: HostPort,
+    pub segment: Segment,
+    pub ofport: OfPort,
+    /// Unless it is known only from the disk copy.
+    pub confirmed: bool,
+}
+
+/// It may be dropped at any await.
+pub(super) struct Pass<'a> {
+    pub port: &'a PortState,
+    pub device: &'a Device,
+    /// Of the description that it acts on.
+    pub changes: &'a Changes,
+}
+
+impl Pass<'_> {
+    /// Deals with a port that is to have no flows, or whose flows have to stay as they are. Any other is returned.
+    pub(super) async fn judge(&self, described: Lookup<HostPort>) -> Result<Option<Bound>> {
+        let Self { port, device, .. } = self;
+        let ofport = match &device.state {
+            DeviceState::Open(ofport) => *ofport,
+            DeviceState::Unnumbered => {
+                self.without_device("ovs-vswitchd to open it");
+                return Ok(None);
+            }
+            DeviceState::Broken(error) => {
+                self.await_device(described, error).await?;
+                return Ok(None);
+            }
+        };
+        let (known, confirmed) = match described {
+            Lookup::Confirmed(known) => (known, true),
+            Lookup::Remembered(known) => (known, false),
+            Lookup::Absent => {
+                self.shut("the server to have a port with this id").await?;
+                return Ok(None);
+            }
+            Lookup::Pending => {
+                self.await_description();
+                // An earlier agent's tag stands until the server speaks.
+                if device.row.tag.is_none() && device.ancillary.is_none() {
+                    self.set_dead_vlan().await?;
+                }
+                return Ok(None);
+            }
+        };
+        port.progress.borrow_mut().resolved.get_or_insert_with(SystemTime::now);
+        match (segment(&known).cloned(), known.port.admin_state_up) {
+            _ if device.ancillary.is_some() => {
+                port.links.leave_network(port.id);
+                self.decide();
+                self.come_up(&known);
+            }
+            (Some(segment), true) => return Ok(Some(Bound { known, segment, ofport, confirmed })),
+            _ if !confirmed => self.await_description(),
+            (Some(_), false) => {
+                self.shut_and_report("the port to be enabled; its admin_state_up is false", PortStatus::Down).await?
+            }
+            (None, _) => self.unbound(&known).await?,
+        }
+        Ok(None)
+    }
+
+    pub(super) fn come_up(&self, known: &HostPort) {
+        let port = self.port;
+        port.life.ready();
+        port.note_awaited(None);
+        if port.progress.borrow().connected.is_none() {
+            info!(device = self.device.name, network = %known.port.network_id, "wired");
+            port.progress.borrow_mut().connected = Some(SystemTime::now());
+        }
+        if let Some(found) = port.found.take() {
+            metrics::port_wired(found.elapsed());
+        }
+        // During a migration the status is the target's to report.
+        if !matches!(known.placement, Placement::Leaving(_)) {
+            self.report(PortStatus::Up);
+        }
+    }
+
+    /// Reports the port down. If a guest is migrating here, brings its network to the host and reports it up.
+    ///
+    /// Unless os-vif creates the tap, a live migration's target has none until QEMU starts there, and Nova starts QEMU
+    /// only when it has heard that the port is up.
+    async fn await_device(&self, described: Lookup<HostPort>, error: &str) -> Result<()> {
+        let Self { port, device, .. } = self;
+        let network = match described {
+            Lookup::Confirmed(HostPort { port, placement: Placement::Arriving(segment), .. })
+                if port.admin_state_up =>
+            {
+                (port.network_id, segment)
+            }
+            _ => {
+                self.report(PortStatus::Down);
+                self.without_device(error);
+                return Ok(());
+            }
+        };
+        port.links.withdraw_flows(port.id);
+        port.note_unwired();
+        self.decide();
+        self.wait(format_args!("device {}, which comes with the guest that is migrating here", device.name));
+        if device.ancillary.is_none() {
+            let network = port.links.vlans.call(AcquireVlan(port.id, network)).await?;
+            port.links.vlans.cast(ReleaseFormerVlan(port.id));
+            until(&mut network.readiness.subscribe(), |now| *now == Readiness::Ready).await;
+        }
+        self.report(PortStatus::Up);
+        Ok(())
+    }
+
+    fn await_description(&self) {
+        self.port.links.takeover.cast(Unanswered(self.owner()));
+        self.wait("the server to describe the port");
+    }
+
+    /// The row keeps its tag, which no other network gets while the device is away.
+    fn without_device(&self, what: &str) {
+        self.port.links.leave_network(self.port.id);
+        self.port.note_unwired();
+        self.decide();
+        self.wait(format_args!("device {}: {what}", self.device.name));
+    }
+
+    async fn unbound(&self, known: &HostPort) -> Result<()> {
+        let Placement::Elsewhere(host) = &known.placement else {
+            return self.shut("the port to be bound to this host").await;
+        };
+        let was_wired = self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
+        if was_wired && known.port.device_owner.starts_with("compute:") && !known.rolled_back {
+            // The guest has migrated. Nova leaves the port that it had here to us.
+            info!(host, "deleting the port, whose binding has moved");
+            return self.edit(|change| _ = change.delete_port(self.device.row.id)).await;
+        }
+        self.shut(&format!("the port to be bound to this host; it is bound to {host}")).await
+    }
+
+    async fn shut(&self, what: &str) -> Result<()> {
+        self.shut_and_report(what, PortStatus::NoLongerUp).await
+    }
+
+    async fn shut_and_report(&self, what: &str, status: PortStatus) -> Result<()> {
+        let Self { port, device, .. } = self;
+        port.links.leave_for_good(port.id);
+        port.note_unwired();
+        self.decide();
+        self.wait(what);
+        port.life.note(format_args!("{}, in no network", device.name));
+        bridges::wait_for(&port.links.integration, Condition::Confirmed(self.owner())).await?;
+        self.report(status);
+        if device.ancillary.is_some() { Ok(()) } else { self.set_dead_vlan().await }
+    }
+
+    async fn set_dead_vlan(&self) -> Result<()> {
+        self.edit(|change| wiring::set_dead_vlan(&self.device.row, change)).await
+    }
+
+    pub(super) fn owner(&self) -> Owner {
+        Owner::Port(self.port.id)
+    }
+
+    pub(super) fn decide(&self) {
+        self.port.links.takeover.cast(Decided(self.owner()));
+    }
+
+    pub(super) fn report(&self, status: PortStatus) {
+        self.port.links.cache.cast(ReportPort { port: self.port.id, status, unless: self.changes.clone() });
+    }
+
+    pub(super) fn wait(&self, what: impl ToString) {
+        let what = what.to_string();
+        self.port.life.waiting(&what);
+        self.port.note_awaited(Some(what));
+    }
+
+    pub(super) async fn edit(&self, edit: impl FnOnce(&mut Transaction)) -> Result<()> {
+        let mut change = Transaction::new();
+        edit(&mut change);
+        if change.is_empty() {
+            return Ok(());
+        }
+        let (done, outcome) = Later::new();
+        self.port.links.ovsdb_writer.cast(EditPort { change, done });
+        Ok(outcome.wait().await?)
+    }
+}
+
+/// The segment that the port is to be wired to here.
+pub(crate) fn segment(known: &HostPort) -> Option<&Segment> {
+    match &known.placement {
+        Placement::Elsewhere(_) => known.port.standby_segment(),
+        placement => placement.segment(),
+    }
+}

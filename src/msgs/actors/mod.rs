@@ -1,0 +1,11 @@
+//! What the actors of one process say to each other. Each file has the messages that one owner of state takes.
+
+pub(crate) mod bridge;
+pub(crate) mod cache;
+pub(crate) mod conntrack;
+pub(crate) mod extensions;
+pub(crate) mod networks;
+pub(crate) mod ports;
+pub(crate) mod switch;
+pub(crate) mod takeover;
+pub(crate) mod tunnels;
