@@ -5,9 +5,10 @@
 
 use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 
+use actix::{Actor, Context};
 use anyhow::{Result, bail};
 use futures::FutureExt;
-use isospin_supervision::{Backoff, Child, Life};
+use isospin_supervision::{Backoff, Child, Life, Mailbox};
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
@@ -73,6 +74,20 @@ pub(crate) struct Orders<H> {
     latest: watch::Sender<Option<Rc<Order<H>>>>,
 }
 
+/// Each incarnation looks for the process afresh.
+struct DaemonActor<H> {
+    control: Rc<Orders<H>>,
+    life: Life,
+}
+
+impl<H: Hooks> Actor for DaemonActor<H> {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.life.spawn(context, self.control.clone().run(self.life.clone()));
+    }
+}
+
 impl<H: Hooks> Orders<H> {
     pub(crate) fn new(daemon: Daemon, site: &Site) -> Rc<Self> {
         let (daemons, check_every) = (site.daemons.clone(), site.settings.isospin.pull_interval);
@@ -82,7 +97,8 @@ impl<H: Hooks> Orders<H> {
     /// Until its first order, the actor leaves any running copy alone.
     pub(crate) fn child(self: &Rc<Self>) -> Child {
         let orders = self.clone();
-        Child::task(self.daemon.program.name, move |life| orders.clone().run(life)).starts_within(PATIENCE)
+        let factory = async move |life| DaemonActor { control: orders.clone(), life };
+        Child::actor(self.daemon.program.name, &Mailbox::new(), factory).starts_within(PATIENCE)
     }
 
     pub(crate) fn give(&self, order: Order<H>) {

@@ -50,7 +50,7 @@ impl Inventory {
                 let state = format!("actor {} is {}", actor.path, actor.state.as_str());
                 // A member may wait for good, as a disabled port does. Then it must do so after a fresh start too.
                 let may_wait = actor.in_group && actor.state == State::Waiting;
-                if !may_wait && !matches!(actor.state, State::Running | State::Finished) {
+                if !may_wait && actor.state != State::Running {
                     let why = actor.waiting_for.clone().or(actor.last_exit.as_ref().map(ToString::to_string));
                     inventory.trouble = Some(format!("{name}: {state}: {}", why.unwrap_or_default()));
                 }

@@ -51,7 +51,7 @@ impl Host {
     pub fn wait_running(&self, path: &str) -> Result<Snapshot> {
         wait_for(&format!("all of {path} on {} runs", self.name()), || {
             let top = self.actor(path)?;
-            let others = top.iter().filter(|actor| !matches!(actor.state, State::Running | State::Finished));
+            let others = top.iter().filter(|actor| actor.state != State::Running);
             let others: Vec<String> = others.map(describe).collect();
             ensure!(others.is_empty(), "{}", others.join("; "));
             Ok(Some(top))

@@ -92,11 +92,6 @@ impl<T> Later<T> {
         (sender, Self(receiver))
     }
 
-    /// Whether [`wait`](Self::wait) would return at once.
-    pub fn has_come(&self) -> bool {
-        !self.0.is_empty()
-    }
-
     /// Waits for the answer.
     pub async fn wait(self) -> T {
         or_never(self.0.await).await

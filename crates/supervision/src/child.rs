@@ -8,13 +8,6 @@ use tracing::Span;
 
 use crate::{Exit, ExitKind, Group, Kind, Life, Mailbox, Tree};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Restart {
-    Permanent,
-    Transient,
-    Temporary,
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Deadlines {
     /// `None`: started as soon as it has been polled.
@@ -24,13 +17,12 @@ pub(crate) struct Deadlines {
 
 type Body = dyn Fn(Life) -> LocalBoxFuture<'static, Exit>;
 
-/// A named factory, with its restart type and deadlines. Children are permanent unless told otherwise.
+/// A named factory, with its deadlines. A child is restarted however it ends.
 #[derive(Clone)]
 #[must_use]
 pub struct Child {
     pub(crate) name: String,
     pub(crate) kind: Kind,
-    pub(crate) restart: Restart,
     pub(crate) deadlines: Deadlines,
     pub(crate) labels: Option<Span>,
     /// The first of the siblings that restart with it, if its supervisor's strategy is not to decide.
@@ -45,7 +37,6 @@ impl Child {
         Self {
             name: name.replace('/', "_"),
             kind,
-            restart: Restart::Permanent,
             deadlines: Deadlines { start: None, stop: Duration::ZERO },
             labels: None,
             restarts_from: None,
@@ -105,18 +96,6 @@ impl Child {
     /// Adds the fields of `span` to whatever is logged by, or about, this child and those below it.
     pub fn labelled(mut self, span: Span) -> Self {
         self.labels = Some(span);
-        self
-    }
-
-    /// Restart it unless it finished.
-    pub fn transient(mut self) -> Self {
-        self.restart = Restart::Transient;
-        self
-    }
-
-    /// Never restart it unasked.
-    pub fn temporary(mut self) -> Self {
-        self.restart = Restart::Temporary;
         self
     }
 

@@ -17,8 +17,6 @@ pub enum ExitKind {
     Panicked,
     /// It missed a deadline or its liveness probe.
     Stuck,
-    /// It is a supervisor, and one of its children spent its budget.
-    Escalated,
     /// Something that it depends on went away.
     Lost,
     /// An operator asked for a restart.
@@ -35,7 +33,6 @@ impl ExitKind {
             Self::Failed => "failed",
             Self::Panicked => "panicked",
             Self::Stuck => "stuck",
-            Self::Escalated => "escalated",
             Self::Lost => "lost",
             Self::Requested => "requested",
             Self::Stopped => "stopped",

@@ -10,18 +10,22 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::{Notify, oneshot};
 
-use crate::{Child, Exit, ExitKind, Life, Policy, State, node::Node, supervisor::Supervisor};
+use crate::{
+    Child, Exit, ExitKind, Life, State,
+    node::Node,
+    supervisor::{Strategy, Supervisor},
+};
 
 /// Children by key, each restarted alone. Clones share the members.
 ///
 /// Membership belongs to this handle and outlasts the supervisor: when the group's place in the tree restarts, every
-/// member is started again. A member that ends for good, as a transient or temporary one may, leaves the group. Two
-/// members must not have the same name; one that takes the name of a member that has left starts once that has stopped.
+/// member is started again. Two members must not have the same name; one that takes the name of a member that has
+/// left starts once that has stopped.
 pub struct Group<K>(Rc<Shared<K>>);
 
 struct Shared<K> {
-    policy: Policy,
-    is_interdependent: bool,
+    /// Of each member's own supervisor.
+    strategy: Strategy,
     members: RefCell<BTreeMap<K, Rc<Child>>>,
     /// Keys that joined or left since the supervisor last looked.
     touched: RefCell<BTreeSet<K>>,
@@ -58,25 +62,19 @@ impl<K: Ord + Clone + 'static> Default for Group<K> {
 }
 
 impl<K: Ord + Clone + 'static> Group<K> {
-    /// An empty group with the default [`Policy`], to be given to one [`Child::group`].
+    /// An empty group, to be given to one [`Child::group`].
     pub fn new() -> Self {
-        Self::with_policy(Policy::default())
-    }
-
-    /// An empty group that applies `policy` to each member.
-    pub fn with_policy(policy: Policy) -> Self {
-        Self::empty(policy, false)
+        Self::with(Strategy::OneForOne)
     }
 
     /// An empty group that ends as soon as any member does, and for the same reason. Its own supervisor restarts it.
     pub fn interdependent() -> Self {
-        Self::empty(Policy::default(), true)
+        Self::with(Strategy::PassOn)
     }
 
-    fn empty(policy: Policy, is_interdependent: bool) -> Self {
+    fn with(strategy: Strategy) -> Self {
         Self(Rc::new(Shared {
-            policy,
-            is_interdependent,
+            strategy,
             members: RefCell::default(),
             touched: RefCell::default(),
             namesakes: RefCell::default(),
@@ -101,13 +99,6 @@ impl<K: Ord + Clone + 'static> Group<K> {
     pub fn remove(&self, key: &K) -> bool {
         let removed = self.0.members.borrow_mut().remove(key);
         removed.map(|_| self.touch(key.clone())).is_some()
-    }
-
-    /// Removes the members whose keys `keep` refuses.
-    pub fn retain(&self, mut keep: impl FnMut(&K) -> bool) {
-        for key in self.keys().iter().filter(|key| !keep(key)) {
-            self.remove(key);
-        }
     }
 
     /// Whether `key` has a member.
@@ -180,14 +171,9 @@ impl<K: Ord + Clone + 'static> Group<K> {
                 biased;
                 why = life.stop_request() => break (why.clone(), why),
                 Some((key, exit)) = members.next() => {
-                    let ended = running.remove(&key);
-                    let ends_the_group = self.0.is_interdependent && exit.kind != ExitKind::Stopped;
-                    if ends_the_group || exit.kind == ExitKind::Escalated {
+                    running.remove(&key);
+                    if exit.kind != ExitKind::Stopped {
                         break (Exit::new(ExitKind::Stopped, format_args!("with {}: {exit}", life.path())), exit);
-                    }
-                    let wanted = self.0.members.borrow().get(&key).cloned();
-                    if ended.zip(wanted).is_some_and(|(ended, wanted)| Rc::ptr_eq(&ended.child, &wanted)) {
-                        self.remove(&key);
                     }
                     self.hide(&key, &life);
                     self.touch(key);
@@ -219,7 +205,7 @@ impl<K: Ord + Clone + 'static> Group<K> {
         }
         let node = group.node().adopt(child, 0);
         self.0.shown.borrow_mut().insert(key.clone(), node.clone());
-        let supervisor = Supervisor::of_member(self.0.policy, child.clone(), node, self.0.is_interdependent);
+        let supervisor = Supervisor::new(self.0.strategy, [(child.clone(), node)]);
         async move {
             let stop = async { stop.await.unwrap_or_else(|_| Exit::new(ExitKind::Stopped, "removed")) };
             (key, supervisor.run(stop, || _ = started.send(())).await)

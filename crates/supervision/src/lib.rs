@@ -42,17 +42,22 @@
 //!
 //! # How a child ends
 //!
-//! | [`ExitKind`] | Comes from | Restarts | Spends budget |
-//! |---|---|---|---|
-//! | `Finished` | `Ok(())`, `ctx.stop()` | permanent children | yes |
-//! | `Failed`, `Panicked` | `Err`, [`Life::fail`], a panic | permanent and transient | yes |
-//! | `Stuck` | a missed deadline or probe | permanent and transient | yes |
-//! | `Escalated` | a tree that gave up | permanent and transient | yes |
-//! | `Lost` | [`Life::lost`]: a dependency went away | permanent and transient | no |
-//! | `Requested` | [`Observer::restart`] | every child | no |
+//! | [`ExitKind`] | Comes from | Spends budget |
+//! |---|---|---|
+//! | `Finished` | `Ok(())`, `ctx.stop()` | yes |
+//! | `Failed`, `Panicked` | `Err`, [`Life::fail`], a panic | yes |
+//! | `Stuck` | a missed deadline or probe | yes |
+//! | `Lost` | [`Life::lost`]: a dependency went away | no |
+//! | `Requested` | [`Observer::restart`] | no |
 //!
-//! The first restart is immediate and later ones back off. A child past its budget is parked and retried slowly, or
-//! its supervisor gives up in turn: see [`Policy`].
+//! The first restart is immediate, and later ones back off up to 2 s. After eight in 30 s a child is parked, and tried
+//! about every 30 s.
+//!
+//! # Between actors
+//!
+//! [`Call`] sends typed messages, and [`handlers!`] lists those that an actor takes. State that only has a latest value
+//! goes by `watch` channel, and [`until_changed`] cuts short the work that rests on it. An actor that manages a
+//! [`Group`] keeps [`Members`], and each member holds a [`Lease`].
 //!
 //! # Limits
 //!
@@ -90,6 +95,6 @@ pub use life::{Busy, Life};
 pub use members::{Lease, MemberFactory, Members};
 pub use node::{Kind, Snapshot, State};
 pub use observer::{CommandError, Event, EventKind, Observer, Restart};
-pub use policy::{Backoff, Policy, WhenSpent};
+pub use policy::Backoff;
 pub use shuffle::shuffle_wakes;
 pub use tree::{Root, Tree};

@@ -24,8 +24,6 @@ pub enum Kind {
     OneForOne,
     /// See [`Tree::rest_for_one`](crate::Tree::rest_for_one).
     RestForOne,
-    /// See [`Tree::one_for_all`](crate::Tree::one_for_all).
-    OneForAll,
     /// See [`Group`](crate::Group).
     Group,
 }
@@ -49,8 +47,6 @@ pub enum State {
     Parked,
     /// Down until its supervisor or an earlier sibling is up.
     Stopped,
-    /// Down for good, as its restart type allows.
-    Finished,
 }
 
 impl State {
@@ -64,7 +60,6 @@ impl State {
             Self::Restarting => "restarting",
             Self::Parked => "parked",
             Self::Stopped => "stopped",
-            Self::Finished => "finished",
         }
     }
 }

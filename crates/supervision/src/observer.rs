@@ -53,8 +53,6 @@ pub enum EventKind {
         /// Whether it has spent its budget.
         parked: bool,
     },
-    /// It ended, and will not be started again by this supervisor.
-    Ended(Exit),
     /// Its supervisor stopped it.
     Stopped,
 }
@@ -76,7 +74,6 @@ pub struct Restart {
 }
 
 pub(crate) struct Journal {
-    events: broadcast::Sender<Event>,
     recoveries: broadcast::Sender<Event>,
     restarts: Mutex<VecDeque<Restart>>,
     pub(crate) armed: Mutex<Option<Armed>>,
@@ -104,11 +101,9 @@ impl Journal {
             }
             _ => {}
         }
-        let rare = matches!(kind, EventKind::Restarting { .. } | EventKind::Ready { down_for: Some(_) });
-        for channel in rare.then_some(&self.recoveries).into_iter().chain([&self.events]) {
-            if channel.receiver_count() > 0 {
-                _ = channel.send(Event { path: path.to_owned(), pattern: node.pattern.clone(), kind: kind.clone() });
-            }
+        let is_recovery = matches!(kind, EventKind::Restarting { .. } | EventKind::Ready { down_for: Some(_) });
+        if is_recovery {
+            _ = self.recoveries.send(Event { path: path.to_owned(), pattern: node.pattern.clone(), kind });
         }
     }
 }
@@ -126,8 +121,6 @@ fn log(node: &Node, kind: &EventKind) {
         }
         EventKind::Restarting { exit, delay: Duration::ZERO, .. } => warn!(parent: span, "{path} restarts: {exit}"),
         EventKind::Restarting { exit, delay, .. } => warn!(parent: span, "{path} restarts in {delay:.0?}: {exit}"),
-        EventKind::Ended(exit) if exit.kind == ExitKind::Finished => debug!(parent: span, "{path} finished"),
-        EventKind::Ended(exit) => error!(parent: span, "{path} is not restarted: {exit}"),
         EventKind::Stopped => debug!(parent: span, "{path} stopped"),
     }
 }
@@ -175,8 +168,8 @@ impl Default for Observer {
 impl Observer {
     /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
     pub fn new() -> Self {
-        let [events, recoveries] = [EVENTS_QUEUED; 2].map(broadcast::Sender::new);
-        let journal = Arc::new(Journal { events, recoveries, restarts: Mutex::default(), armed: Mutex::default() });
+        let recoveries = broadcast::Sender::new(EVENTS_QUEUED);
+        let journal = Arc::new(Journal { recoveries, restarts: Mutex::default(), armed: Mutex::default() });
         Self { root: Node::root(journal.clone()), journal }
     }
 
@@ -190,11 +183,11 @@ impl Observer {
         Ok(self.find(path)?.snapshot())
     }
 
-    /// Every child that is neither running nor finished, each without its own children.
+    /// Every child that is not running, each without its own children.
     pub fn unwell(&self) -> Vec<Snapshot> {
         let mut unwell = Vec::new();
         self.root.visit(&mut |node| {
-            if !matches!(node.state(), State::Running | State::Finished) {
+            if node.state() != State::Running {
                 unwell.push(node.snapshot_alone());
             }
         });
@@ -206,12 +199,7 @@ impl Observer {
         self.journal.restarts().iter().cloned().collect()
     }
 
-    /// Events from now on. A receiver that falls behind loses the oldest.
-    pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.journal.events.subscribe()
-    }
-
-    /// Only the restarts and the recoveries from them, which a large group's own events would crowd out of `events`.
+    /// The restarts from now on, and the recoveries from them. A receiver that falls behind loses the oldest.
     pub fn recoveries(&self) -> broadcast::Receiver<Event> {
         self.journal.recoveries.subscribe()
     }
@@ -225,7 +213,7 @@ impl Observer {
         }
         match (node.life(), node.state()) {
             (Some(life), _) => life.stop(Exit::new(ExitKind::Requested, "restarted by an operator")),
-            (None, State::Restarting | State::Parked | State::Finished) => node.retry.notify_one(),
+            (None, State::Restarting | State::Parked) => node.retry.notify_one(),
             (None, state) => return Err(CommandError::NotRunning(node.path.clone(), state)),
         }
         Ok(())

@@ -4,6 +4,12 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
+/// How many restarts each child gets within [`BUDGET_PERIOD`].
+const BUDGET: usize = 8;
+const BUDGET_PERIOD: Duration = Duration::from_secs(30);
+/// The delays before the second and later restarts.
+const RESTARTS: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+const PARKED_FOR: Duration = Duration::from_secs(30);
 /// A child that lost its dependency sooner than this after starting is looping, and backs off.
 const SHORT_LIFE: Duration = Duration::from_secs(1);
 
@@ -37,45 +43,10 @@ fn jittered(delay: Duration) -> Duration {
     delay.mul_f64(1.0 - fastrand::f64() / 4.0)
 }
 
-/// What a supervisor does about a child that has spent its budget.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WhenSpent {
-    /// Leave it down, showing its reason, and try again at about this interval.
-    Park(Duration),
-    /// Stop the other children and end, so that the supervisor above decides.
-    Escalate,
-}
-
-/// A supervisor's patience. Each child has a budget of its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Policy {
-    /// How many restarts a child gets...
-    pub restarts: u32,
-    /// ...within this time.
-    pub within: Duration,
-    /// The delays before the second and later restarts.
-    pub backoff: Backoff,
-    /// What follows the last restart.
-    pub when_spent: WhenSpent,
-}
-
-impl Default for Policy {
-    /// Eight restarts in 30 s, then parked and tried every 30 s.
-    fn default() -> Self {
-        Self {
-            restarts: 8,
-            within: Duration::from_secs(30),
-            backoff: Backoff::new(Duration::from_millis(50), Duration::from_secs(2)),
-            when_spent: WhenSpent::Park(Duration::from_secs(30)),
-        }
-    }
-}
-
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Restart(Duration),
     Park(Duration),
-    Escalate,
 }
 
 /// One child's recent endings.
@@ -87,25 +58,25 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn crashed(&mut self, policy: &Policy, lived: Duration) -> Verdict {
+    pub(crate) fn crashed(&mut self, lived: Duration) -> Verdict {
         let now = Instant::now();
-        self.crashes.retain(|&at| now - at < policy.within);
+        self.crashes.retain(|&at| now - at < BUDGET_PERIOD);
         self.crashes.push_back(now);
         // A parked child's crashes age out while it is down, so it earns a new budget only by staying up.
-        self.parked = (self.parked && lived < policy.within) || self.crashes.len() > policy.restarts as usize;
-        match (self.parked, policy.when_spent) {
-            (true, WhenSpent::Park(interval)) => Verdict::Park(jittered(interval)),
-            (true, WhenSpent::Escalate) => Verdict::Escalate,
-            (false, _) => Verdict::Restart(delay_before(policy, self.crashes.len() as u32)),
+        self.parked = (self.parked && lived < BUDGET_PERIOD) || self.crashes.len() > BUDGET;
+        if self.parked {
+            Verdict::Park(jittered(PARKED_FOR))
+        } else {
+            Verdict::Restart(delay_before(self.crashes.len() as u32))
         }
     }
 
-    pub(crate) fn lost(&mut self, policy: &Policy, lived: Duration) -> Verdict {
+    pub(crate) fn lost(&mut self, lived: Duration) -> Verdict {
         self.short_lives = if lived < SHORT_LIFE { self.short_lives.saturating_add(1) } else { 1 };
-        Verdict::Restart(delay_before(policy, self.short_lives))
+        Verdict::Restart(delay_before(self.short_lives))
     }
 }
 
-fn delay_before(policy: &Policy, nth_restart: u32) -> Duration {
-    nth_restart.checked_sub(2).map_or(Duration::ZERO, |earlier| policy.backoff.delay(earlier))
+fn delay_before(nth_restart: u32) -> Duration {
+    nth_restart.checked_sub(2).map_or(Duration::ZERO, |earlier| RESTARTS.delay(earlier))
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::{
-    Child, Exit, ExitKind, Kind, Life, Observer, Policy,
+    Child, Exit, ExitKind, Kind, Life, Observer,
     incarnation::Incarnation,
     supervisor::{Strategy, Supervisor},
 };
@@ -12,13 +12,12 @@ use crate::{
 #[must_use]
 pub struct Tree {
     strategy: Strategy,
-    policy: Policy,
     children: Vec<Child>,
 }
 
 impl Tree {
     fn new(strategy: Strategy) -> Self {
-        Self { strategy, policy: Policy::default(), children: Vec::new() }
+        Self { strategy, children: Vec::new() }
     }
 
     /// A child that ends is restarted alone.
@@ -29,17 +28,6 @@ impl Tree {
     /// A child that ends is restarted with those after it, which stay down while it is.
     pub fn rest_for_one() -> Self {
         Self::new(Strategy::RestForOne)
-    }
-
-    /// A child that ends is restarted with all the others.
-    pub fn one_for_all() -> Self {
-        Self::new(Strategy::OneForAll)
-    }
-
-    /// Replaces the default [`Policy`].
-    pub fn policy(mut self, policy: Policy) -> Self {
-        self.policy = policy;
-        self
     }
 
     /// Adds a child after the others.
@@ -64,50 +52,34 @@ impl Tree {
     /// Starts the tree on the current arbiter, as the root that `observer` shows.
     pub fn start(self, observer: &Observer) -> Root {
         observer.root.set_kind(self.kind());
-        Root { running: Some(Incarnation::start(&Child::tree("", self), &observer.root)) }
+        Root { running: Incarnation::start(&Child::tree("", self), &observer.root) }
     }
 
     pub(crate) fn kind(&self) -> Kind {
-        match self.strategy {
-            Strategy::OneForOne => Kind::OneForOne,
-            Strategy::RestForOne => Kind::RestForOne,
-            Strategy::OneForAll => Kind::OneForAll,
-        }
+        if self.strategy == Strategy::RestForOne { Kind::RestForOne } else { Kind::OneForOne }
     }
 
     pub(crate) async fn supervise(self: Rc<Self>, life: Life) -> Exit {
         let children = self.children.iter().enumerate();
         let children = children.map(|(position, child)| (child.clone(), life.node().adopt(child, position)));
-        Supervisor::new(self.strategy, self.policy, children).run(life.stop_request(), || life.ready()).await
+        Supervisor::new(self.strategy, children).run(life.stop_request(), || life.ready()).await
     }
 }
 
 /// A running tree. Dropping this kills it.
 #[must_use]
 pub struct Root {
-    running: Option<Incarnation>,
+    running: Incarnation,
 }
 
 impl Root {
     /// Resolves once every child has started, is waiting, or has failed to start.
     pub async fn started(&self) {
-        if let Some(running) = &self.running {
-            running.started().await;
-        }
-    }
-
-    /// Resolves if the root gives up, which it does only with [`WhenSpent::Escalate`](crate::WhenSpent::Escalate).
-    pub async fn ended(&mut self) -> Exit {
-        let Some(running) = &mut self.running else { return Exit::finished() };
-        let exit = running.ended().await;
-        self.running = None;
-        exit
+        self.running.started().await;
     }
 
     /// Stops the children in reverse order.
     pub async fn stop(self) {
-        if let Some(running) = self.running {
-            running.stop(&Exit::new(ExitKind::Stopped, "shut down")).await;
-        }
+        self.running.stop(&Exit::new(ExitKind::Stopped, "shut down")).await;
     }
 }

@@ -63,7 +63,7 @@ fn answer(request: &Request<Incoming>, observer: &Observer) -> Response<Full<Byt
 fn scrape(observer: &Observer) -> String {
     use State::*;
     if let Ok(tree) = observer.snapshot("/") {
-        for state in [Starting, Running, Waiting, Stopping, Restarting, Parked, Stopped, Finished] {
+        for state in [Starting, Running, Waiting, Stopping, Restarting, Parked, Stopped] {
             metrics::actors(state.as_str(), tree.iter().filter(|node| node.state == state).count());
         }
     }

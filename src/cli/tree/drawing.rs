@@ -89,7 +89,7 @@ impl Drawing {
 
     fn facts(&self, node: &Snapshot, is_top: bool) -> Line {
         let tone = match node.state {
-            State::Running | State::Finished => Tone::Good,
+            State::Running => Tone::Good,
             State::Parked | State::Restarting => Tone::Bad,
             _ => Tone::Doubtful,
         };
@@ -157,7 +157,7 @@ enum Concern {
 fn concern(subtree: &Snapshot) -> Concern {
     let own = |node: &Snapshot| match (node.state, &node.last_exit) {
         (State::Running, Some(exit)) if exit.kind != ExitKind::Stopped => Concern::Restarted,
-        (State::Running | State::Finished, _) => Concern::None,
+        (State::Running, _) => Concern::None,
         _ => Concern::Unwell,
     };
     subtree.iter().map(own).max().unwrap_or(Concern::None)

@@ -48,6 +48,13 @@ impl Injector<'_> {
         let path = &self.rng.choice(actors)?.path;
         let socket = self.host.control_socket(role.parse().ok()?);
         self.start = self.cloud.journal.now();
+        // One actor may be idle for long, so the point is counted among all of them.
+        if self.fault.part.is_none() && self.rng.u8(..3) > 0 {
+            let most = 1 << self.rng.u32(1..=8);
+            let (top, points) = (top.to_str()?, self.rng.u32(..most).to_string());
+            self.host.isospin(&["restart", how, "--after", &points, top, "--socket", &socket]).ok()?;
+            return self.just_hit(format!("{top} after {points} fault points"));
+        }
         self.host.isospin(&["restart", how, path, "--socket", &socket]).ok()?;
         self.just_hit(path)
     }

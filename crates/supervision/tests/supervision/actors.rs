@@ -36,8 +36,9 @@ impl Handler<Count> for Counter {
 
 async fn counter(stage: &Stage) -> (Root, Addr<Counter>) {
     let (mailbox, own_stage) = (Mailbox::new(), stage.clone());
-    let child = Child::actor("counter", &mailbox, move |life| Counter { count: 0, life, stage: own_stage.clone() });
-    (stage.start(Tree::one_for_one().child(child.stuck_after(secs(30)))).await, mailbox.address())
+    let child =
+        Child::actor("counter", &mailbox, async move |life| Counter { count: 0, life, stage: own_stage.clone() });
+    (stage.start(Tree::one_for_one().child(child)).await, mailbox.address())
 }
 
 #[test]
@@ -46,7 +47,11 @@ fn every_ending_gives_fresh_state_at_the_same_address() {
         (Count(|_, _| panic!("in a handler")), "panicked: in a handler", ""),
         (Count(|_, ctx| _ = ctx.run_later(secs(1), |_, _| panic!("in a timer"))), "panicked: in a timer", ""),
         (Count(|_, ctx| ctx.wait(fut::wrap_future(async { panic!("in a wait") }))), "panicked: in a wait", ""),
-        (Count(|_, ctx| ctx.wait(fut::wrap_future(std::future::pending()))), "stuck: read no mail for 30s", ""),
+        (
+            Count(|_, ctx| ctx.wait(fut::wrap_future(std::future::pending()))),
+            "stuck: it read no mail at 3 probes, 5s apart",
+            "",
+        ),
         (Count(|actor, _| actor.life.fail("no")), "failed: no", ""),
         (Count(|_, ctx| ctx.stop()), "ended by itself", "stopped"),
     ];
@@ -64,30 +69,34 @@ fn every_ending_gives_fresh_state_at_the_same_address() {
 }
 
 #[test]
-fn mail_behind_a_crash_reaches_the_next_incarnation() {
+fn mail_behind_a_crash_goes_with_it() {
     for crash in [Count(|_, _| panic!("boom")), Count(|actor, _| actor.life.fail("no"))] {
         paused(async {
             let stage = Stage::default();
             let (_root, address) = counter(&stage).await;
             address.do_send(crash);
             (0..200).for_each(|_| address.do_send(ONLY));
-            assert_eq!(address.send(ONLY).await, Ok(201));
+            assert!(address.send(ONLY).await.is_err());
+            assert_eq!(address.send(ONLY).await, Ok(1));
         });
     }
 }
 
 #[test]
-fn idle_and_waiting_actors_pass_the_probe() {
+fn an_idle_actor_passes_the_probe_and_a_blocked_one_fails_it_even_while_it_waits() {
     paused(async {
         let stage = Stage::default();
         let (_root, address) = counter(&stage).await;
         pass(600).await;
+        assert_eq!(stage.at("counter").restarts, 0);
         address.do_send(Count(|actor, ctx| {
             actor.life.waiting("the switch");
             ctx.wait(fut::wrap_future(std::future::pending()));
         }));
-        pass(600).await;
+        pass(9).await;
         assert_eq!((stage.at("counter").state, stage.at("counter").restarts), (State::Waiting, 0));
+        pass(7).await;
+        assert_eq!((stage.at("counter").state, stage.at("counter").restarts), (State::Running, 1));
     });
 }
 
@@ -107,7 +116,7 @@ fn an_orderly_stop_runs_the_hooks() {
 fn a_panic_in_the_factory_or_on_request_is_a_crash() {
     paused(async {
         let stage = Stage::default();
-        let broken = Child::actor("broken", &Mailbox::<Counter>::new(), |_| panic!("in the factory"));
+        let broken = Child::actor("broken", &Mailbox::<Counter>::new(), async |_| panic!("in the factory"));
         let _root = stage.start(Tree::one_for_one().child(broken).child(stage.child("b"))).await;
         stage.observer.panic("b").unwrap();
         pass(20).await;

@@ -1,4 +1,4 @@
-use isospin_supervision::{Child, Group, Policy, Root, State, Tree, WhenSpent};
+use isospin_supervision::{Child, Group, Root, State, Tree};
 
 use crate::{Ending, Stage, pass, paused, secs, settle};
 
@@ -24,7 +24,7 @@ fn members_come_go_and_crash_alone() {
         assert!(group.ensure("c", || stage.child("c")));
         settle().await;
         stage.end("a", Ending::Panic).await;
-        group.retain(|&key| key != "b");
+        group.remove(&"b");
         settle().await;
         assert_eq!(stage.log(), "+c -a +a -b");
         assert_eq!(shown(&stage), ["a", "c"]);
@@ -66,39 +66,33 @@ fn a_successor_waits_for_the_member_that_had_its_key() {
 }
 
 #[test]
-fn a_member_that_ends_for_good_leaves() {
-    paused(async {
-        let (stage, group) = (Stage::default(), Group::new());
-        group.ensure("a", || stage.child("a").transient());
-        let _root = start(&stage, &group, &[]).await;
-        stage.end("a", Ending::Finish).await;
-        assert!(group.keys().is_empty() && shown(&stage).is_empty());
-    });
-}
-
-#[test]
 fn a_parked_member_is_retried_when_its_cause_may_have_gone() {
     paused(async {
-        let (stage, group) = (Stage::default(), Group::with_policy(Policy { restarts: 0, ..Policy::default() }));
+        let (stage, group) = (Stage::default(), Group::new());
         let _root = start(&stage, &group, &["a", "b"]).await;
-        stage.end("a", Ending::Fail).await;
+        stage.park("a").await;
         assert_eq!(stage.at("ports/a").state, State::Parked);
         group.retry(&"a");
         group.retry(&"b");
         settle().await;
-        assert_eq!(stage.log(), "-a +a");
+        assert_eq!(stage.log(), "+a");
     });
 }
 
 #[test]
-fn a_member_can_escalate() {
+fn interdependent_members_restart_together_but_leave_alone() {
     paused(async {
-        let policy = Policy { restarts: 0, when_spent: WhenSpent::Escalate, ..Policy::default() };
-        let (stage, group) = (Stage::default(), Group::with_policy(policy));
+        let (stage, group) = (Stage::default(), Group::interdependent());
         let _root = start(&stage, &group, &["a", "b"]).await;
         stage.end("a", Ending::Fail).await;
         assert_eq!(stage.log(), "-a -b +a +b");
-        assert_eq!(stage.last_exit("ports"), "escalated: a spent its budget: failed: bad state");
+        assert_eq!(stage.last_exit("ports"), "failed: a: bad state");
+        stage.observer.restart("ports/b").unwrap();
+        settle().await;
+        assert_eq!(stage.log(), "-b -a +a +b");
+        group.remove(&"a");
+        settle().await;
+        assert_eq!(stage.log(), "-a");
     });
 }
 

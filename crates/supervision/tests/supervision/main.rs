@@ -2,8 +2,10 @@
 
 mod actors;
 mod budgets;
+mod exits;
+mod faults;
 mod groups;
-mod restart_types;
+mod members;
 mod starting_and_stopping;
 mod strategies;
 
@@ -93,6 +95,16 @@ impl Stage {
     async fn end(&self, name: &str, ending: Ending) {
         self.cue(name, ending);
         settle().await;
+    }
+
+    /// Spends the child's budget.
+    async fn park(&self, name: &str) {
+        for _ in 0..8 {
+            self.end(name, Ending::Fail).await;
+            pass(2).await;
+        }
+        self.end(name, Ending::Fail).await;
+        self.log();
     }
 
     fn write(&self, entry: impl Into<String>) {

@@ -150,7 +150,7 @@ fn only_an_open_deadline_makes_a_child_stuck() {
             }
             Ok(())
         });
-        let _root = stage.start(Tree::one_for_one().child(worker.temporary())).await;
+        let _root = stage.start(Tree::one_for_one().child(worker)).await;
         pass(6).await;
         assert_eq!(stage.last_exit("worker"), "stuck: a step of 9 took longer than 2s");
     });

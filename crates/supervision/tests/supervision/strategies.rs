@@ -8,11 +8,7 @@ fn abc(stage: &Stage, tree: Tree) -> Tree {
 
 #[test]
 fn each_strategy_restarts_its_own_share() {
-    let cases = [
-        (Tree::one_for_one as fn() -> Tree, "-b +b"),
-        (Tree::rest_for_one, "-b -c +b +c"),
-        (Tree::one_for_all, "-b -c -a +a +b +c"),
-    ];
+    let cases = [(Tree::one_for_one as fn() -> Tree, "-b +b"), (Tree::rest_for_one, "-b -c +b +c")];
     for (strategy, expected) in cases {
         paused(async {
             let stage = Stage::default();
@@ -53,14 +49,22 @@ fn siblings_that_end_together_restart_once() {
 }
 
 #[test]
-fn a_temporary_sibling_is_not_brought_back() {
-    paused(async {
-        let stage = Stage::default();
-        let _root = stage.start(Tree::one_for_all().child(stage.child("a")).child(stage.child("b").temporary())).await;
-        stage.end("a", Ending::Fail).await;
-        assert_eq!(stage.log(), "+a +b -a -b +a");
-        assert_eq!(stage.at("b").state, State::Finished);
-    });
+fn an_owner_takes_its_dependants_along_and_they_wait_for_it() {
+    for strategy in [Tree::one_for_one, Tree::rest_for_one] {
+        paused(async {
+            let stage = Stage::default();
+            let owners = ["b", "c"].map(|name| stage.child(name).restarts_from("b"));
+            let _root = stage.start(strategy().child(stage.child("a")).children(owners).child(stage.child("d"))).await;
+            stage.log();
+            stage.end("c", Ending::Panic).await;
+            assert_eq!(stage.log(), "-c -d -b +b +c +d");
+            assert_eq!(stage.last_exit("b"), "with /c: panicked: boom");
+            stage.end("c", Ending::Panic).await;
+            assert_eq!(stage.log(), "-c -d -b +b");
+            pass(1).await;
+            assert_eq!(stage.log(), "+c +d");
+        });
+    }
 }
 
 #[test]
@@ -84,10 +88,10 @@ fn everything_restarted_names_the_cause() {
 }
 
 #[test]
-fn events_follow_a_life() {
+fn a_restart_and_its_recovery_are_told() {
     paused(async {
         let stage = Stage::default();
-        let mut events = stage.observer.events();
+        let mut events = stage.observer.recoveries();
         let root = stage.start(Tree::one_for_one().child(stage.child("a"))).await;
         stage.end("a", Ending::Fail).await;
         root.stop().await;
@@ -96,19 +100,6 @@ fn events_follow_a_life() {
             .map(|event| event.kind)
             .collect();
         use EventKind::*;
-        assert!(
-            matches!(
-                seen[..],
-                [
-                    Started,
-                    Ready { down_for: None },
-                    Restarting { parked: false, .. },
-                    Started,
-                    Ready { down_for: Some(_) },
-                    Stopped
-                ]
-            ),
-            "{seen:?}"
-        );
+        assert!(matches!(seen[..], [Restarting { parked: false, .. }, Ready { down_for: Some(_) }]), "{seen:?}");
     });
 }
