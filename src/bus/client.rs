@@ -18,17 +18,22 @@ use tokio::{
 use tracing::info;
 
 use super::{
-    Transport,
+    error::RpcError,
+    line::{Line, Progress},
     link::{Delivery, Identity, LinkError, Parcel, Refusal, Route},
-    off_arbiter,
-    reply::{STILL_WORKING_EVERY, WAITING_REPLIES},
-    session::{Line, Progress},
+    offload::off_arbiter,
+    transport::Transport,
 };
 use crate::{
-    msgs::{Failure, Method, Notification, Target, topics},
+    msgs::{Method, Notification, Target, topics},
+    settings::Role,
     telemetry::metrics,
 };
 
+/// Replies that may wait for their callers' queues to come back.
+pub(super) const WAITING_REPLIES: usize = 1024;
+/// How often an isospin caller hears of a call that takes longer.
+pub(super) const STILL_WORKING_EVERY: Duration = Duration::from_millis(500);
 const AWAIT_QUEUE: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 /// An isospin server that has a call and says nothing of it for this long is frozen or cut off.
 const SILENCE: Duration = STILL_WORKING_EVERY.saturating_mul(3);
@@ -38,38 +43,6 @@ const WARY_FOR: Duration = Duration::from_secs(180);
 const WARY_SILENCE: Duration = STILL_WORKING_EVERY.saturating_add(Duration::from_millis(150));
 /// How often one call is sent again after a silence. A copy may go to the same server.
 const RESENDS: usize = 6;
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum RpcError {
-    #[error("the message broker is unreachable: {0}")]
-    Disconnected(LinkError),
-    #[error("nothing listens on {0}")]
-    NoListener(Target),
-    #[error("the broker refused {method}: {refusal}")]
-    Refused { method: String, refusal: Refusal },
-    #[error("{method} got no answer within {} s", after.as_secs_f32())]
-    Timeout { method: String, after: Duration },
-    #[error(transparent)]
-    Remote(Failure),
-    #[error("the answer to {method} cannot be read: {reason}")]
-    BadReply { method: &'static str, reason: String },
-}
-
-impl RpcError {
-    /// A random pause to add before the next attempt. Calls that were made together also time out together, and a
-    /// back-off that is short beside the timeout would send them back together.
-    pub(crate) fn scatter(&self) -> Duration {
-        match self {
-            Self::Timeout { after, .. } => after.mul_f64(fastrand::f64() / 4.0),
-            _ => Duration::ZERO,
-        }
-    }
-
-    /// Whether the other side raised this Python exception.
-    pub(crate) fn is(&self, class: &str) -> bool {
-        matches!(self, Self::Remote(failure) if failure.class == class)
-    }
-}
 
 /// A role's handle on the bus, which outlives its connections. Everything waits for one within its deadline.
 #[derive(Clone)]
@@ -270,4 +243,17 @@ async fn send_call(line: &Line, target: &Target, method: &str, body: &[u8], dead
         tokio::time::sleep(pause).await;
     }
     Err(RpcError::NoListener(target.clone()))
+}
+
+impl Transport {
+    /// The bus of an agent role, of which a host runs one at most.
+    pub(crate) fn agent_bus(&self, role: &str) -> Bus {
+        // The DHCP agent hears of a new port by a cast. The OVS agent sees its device, and calls.
+        Bus::new(self.clone(), Identity(format!("{}:isospin-{role}", self.host)), role == Role::Dhcp.as_str())
+    }
+
+    /// The bus of a server, of which a host may run several.
+    pub(crate) fn server_bus(&self) -> Bus {
+        Bus::new(self.clone(), Identity(format!("{}:isospin-server:{:08x}", self.host, fastrand::u32(..))), true)
+    }
 }

@@ -7,7 +7,7 @@ use isospin_oslo::messaging::Request;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::timeout;
 
-use super::{Bus, Transport, link::LinkError, off_arbiter, serve::Subscription};
+use super::{offload::off_arbiter, transport::Transport};
 use crate::msgs::{Failure, Method, Target, Version};
 
 const PING: &str = "oslo_rpc_server_ping";
@@ -112,21 +112,15 @@ impl Endpoint {
         &self.name
     }
 
-    /// Declares the queues on the present connection. Whatever is sent from now on will be served.
-    pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
-        let transport = &bus.0.transport;
-        let targets = if self.fanouts.is_empty() {
-            let mut targets = vec![Target::any(&self.name), Target::host(&self.name, &transport.host)];
+    /// What it listens to on `host`.
+    pub(super) fn targets(&self, host: &str) -> Vec<Target> {
+        if self.fanouts.is_empty() {
+            let mut targets = vec![Target::any(&self.name), Target::host(&self.name, host)];
             targets.extend(self.hears_own_fanout.then(|| Target::fanout(&self.name)));
             targets
         } else {
             self.fanouts.iter().map(Target::fanout).collect()
-        };
-        let line = bus.0.line.borrow().clone()?;
-        let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
-        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
-        let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
-        Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
+        }
     }
 
     pub(super) async fn dispatch(&self, request: Request, transport: &Transport) -> Outcome {

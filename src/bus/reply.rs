@@ -11,18 +11,13 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    Bus, SMALL,
+    client::{Bus, STILL_WORKING_EVERY},
     endpoint::Outcome,
     link::{Ack, Delivery, Parcel, Refusal, Route},
-    off_arbiter,
+    offload::{SMALL, off_arbiter},
     parts::{self, LONGEST_RESULT},
 };
 use crate::msgs::Failure;
-
-/// Replies that may wait for their callers' queues to come back.
-pub(super) const WAITING_REPLIES: usize = 1024;
-/// How often an isospin caller hears of a call that takes longer.
-pub(super) const STILL_WORKING_EVERY: Duration = Duration::from_millis(500);
 
 /// Someone who waits for an answer.
 pub(super) struct Caller {

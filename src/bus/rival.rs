@@ -11,8 +11,8 @@ use std::sync::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Transport,
     link::{Broker, Connected, Identity, LinkError},
+    transport::Transport,
 };
 use crate::msgs::Target;
 

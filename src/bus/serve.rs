@@ -4,13 +4,14 @@ use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use isospin_oslo::messaging::Request;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, info_span, warn};
 
 use super::{
-    Bus, Endpoint,
+    client::Bus,
+    endpoint::Endpoint,
     link::{Ack, Inbox, LinkError, Message},
-    off_arbiter,
+    offload::off_arbiter,
     reply::Caller,
     workers::{Share, Workers},
 };
@@ -21,9 +22,9 @@ const RECENT_IDS: usize = 64;
 
 /// An endpoint whose queues are declared.
 pub(crate) struct Subscription {
-    pub(super) endpoint: Endpoint,
-    pub(super) bus: Bus,
-    pub(super) inbox: Inbox,
+    endpoint: Endpoint,
+    bus: Bus,
+    inbox: Inbox,
 }
 
 struct Job {
@@ -123,4 +124,17 @@ fn is_repeat(recent: &mut VecDeque<String>, request: &Request) -> bool {
     recent.truncate(RECENT_IDS - 1);
     recent.push_front(id.clone());
     false
+}
+
+impl Endpoint {
+    /// Declares the queues on the present connection. Whatever is sent from now on will be served.
+    pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
+        let transport = &bus.0.transport;
+        let targets = self.targets(&transport.host);
+        let line = bus.0.line.borrow().clone()?;
+        let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
+        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
+        let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
+        Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
+    }
 }

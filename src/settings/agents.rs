@@ -6,8 +6,9 @@ use isospin_model::TunnelType;
 use isospin_ovs::Field;
 
 use super::{
-    OVS, PROXIES, Role, SWITCHED, Secret,
     declare::options,
+    role::{OVS, PROXIES, Role, SWITCHED},
+    secret::Secret,
     value::{Value, choices},
 };
 

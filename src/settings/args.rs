@@ -7,7 +7,7 @@ use isospin_oslo::config::{
     Assignment, Config, DEFAULT, FileError, Origin, Source, default_directories, default_files,
 };
 
-use super::{ConfigError, Program, Settings, reader};
+use super::{load, report::ConfigError, role::Program, sections::Settings};
 
 const PROJECT: &str = "neutron";
 
@@ -48,7 +48,7 @@ impl ConfigArgs {
         let variables = env::vars_os().map(|(name, value)| (name.into_string(), value.into_string()));
         config.add_environment(variables.filter_map(|(name, value)| name.ok().zip(value.ok())));
         config.add_layer(self.overrides.clone());
-        Ok(reader::read(program, &config))
+        Ok(load::read(program, &config))
     }
 
     pub(crate) fn names_files(&self) -> bool {

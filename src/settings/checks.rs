@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use isospin_model::NetworkType;
+use isospin_model::{NetworkType, TunnelType};
 use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
-
-use isospin_model::TunnelType;
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AgentExtension, AuthStrategy, Program, Role, SERVER, Settings, policy_files,
+    AgentExtension, AuthStrategy, policy_files,
     report::{Remark, Verdict},
+    role::{Program, Role, SERVER},
+    sections::Settings,
 };
 
 const LONGEST_DEVICE_NAME: usize = 15;

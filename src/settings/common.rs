@@ -2,10 +2,13 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::{PROXIES, Role, SERVER, SWITCHED, SecretUrl, declare::options, value::choices};
-
-/// The `transport_url` of the bus inside one process.
-pub(super) const MEMORY_BUS: &str = "memory://";
+use super::{
+    declare::options,
+    defaults::MEMORY_BUS,
+    role::{OVS, PROXIES, Role, SERVER, SWITCHED},
+    secret::SecretUrl,
+    value::choices,
+};
 
 options! {
     /// `[DEFAULT]`, as far as roles share it.
@@ -44,11 +47,11 @@ options! {
         log_format: LogFormat = "auto", "text, json, journal, or auto for the journal under systemd.";
         daemon_backend: DaemonBackend = "auto", "What runs dnsmasq, radvd and keepalived: systemd, pidfd or auto.", roles(PROXIES);
         ovs_run_dir: PathBuf = "/run/openvswitch", "Where Open vSwitch keeps its sockets.", roles(SWITCHED);
-        restart_hung_vswitchd: bool = "false", "Ask systemd to restart an ovs-vswitchd that hangs.", roles(super::OVS);
+        restart_hung_vswitchd: bool = "false", "Ask systemd to restart an ovs-vswitchd that hangs.", roles(OVS);
         unfiltered_multicast: bool =
-            "false", "Deliver broadcast and multicast past ingress rules, as stock's openvswitch driver does.", roles(super::OVS);
+            "false", "Deliver broadcast and multicast past ingress rules, as stock's openvswitch driver does.", roles(OVS);
         vip_device_owners: Vec<String> =
-            "neutron:LOADBALANCERV2", "Ports with these owners are behind the external load balancers.", roles(super::OVS);
+            "neutron:LOADBALANCERV2", "Ports with these owners are behind the external load balancers.", roles(OVS);
         pull_interval: Duration = "300", "Most seconds between an agent's full pulls from the server.", at_least(1);
         metadata_requests_per_second: u32 = "100", "Per network or router; more wait.", roles(PROXIES), at_least(1);
         max_bulk_size: usize = "1000", "Most resources created by one request.", roles(SERVER), at_least(1);

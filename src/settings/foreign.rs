@@ -3,10 +3,9 @@
 use isospin_oslo::config::{Assignment, DEFAULT};
 
 use super::{
-    ALL, DHCP, L3, OVS, PROXIES, Program, SERVER,
-    declare::Spec,
     report::Verdict,
-    role::Roles,
+    role::{ALL, DHCP, L3, OVS, PROXIES, Program, Roles, SERVER},
+    spec::Spec,
     value::{Value, items},
 };
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Settings;
+use super::sections::Settings;
 
 /// The files that stock Neutron would take rules from, each with the option that leads to it.
 pub(super) fn with_rules(settings: &Settings) -> Vec<(&'static str, PathBuf)> {

@@ -5,38 +5,15 @@ use std::{path::PathBuf, ptr};
 use isospin_oslo::config::{Assignment, Config, DEFAULT, Origin, SubstitutionError, substitute};
 
 use super::{
-    MEMORY_BUS, Program, Settings, checks,
-    declare::Spec,
+    defaults::STANDALONE,
     foreign,
     report::{InEffect, Remark, Report, Verdict},
-    secret::MASK,
-    value::{Value, has_comment},
+    role::Program,
+    spec::Spec,
+    value::{MASK, Value, has_comment},
 };
 
 const RABBIT: &str = "oslo_messaging_rabbit";
-
-/// Where the defaults of `standalone` differ from Neutron's.
-const STANDALONE: &[(&str, &str, &str)] = &[
-    (DEFAULT, "transport_url", MEMORY_BUS),
-    (DEFAULT, "auth_strategy", "noauth"),
-    (DEFAULT, "service_plugins", "router,qos,segments,port_forwarding"),
-    (DEFAULT, "notify_nova_on_port_status_changes", "false"),
-    (DEFAULT, "notify_nova_on_port_data_changes", "false"),
-    ("ml2", "mechanism_drivers", "openvswitch,l2population"),
-    ("ml2", "extension_drivers", "port_security,qos,dns"),
-    ("agent", "extensions", "qos,port_forwarding"),
-    ("ovs", "ovsdb_connection", "unix:${isospin.ovs_run_dir}/db.sock"),
-];
-
-pub(super) fn read(program: &Program, config: &Config) -> Settings {
-    let specs = Settings::specs();
-    let mut reader = Reader { program, config: config.clone(), specs: &specs, next: 0, report: Report::default() };
-    reader.apply_transport_query();
-    let mut settings = Settings::read(program.clone(), reader);
-    let contradictions = checks::contradictions(&settings);
-    settings.report.problems.extend(contradictions);
-    settings
-}
 
 pub(super) struct Reader<'a> {
     program: &'a Program,
@@ -46,7 +23,13 @@ pub(super) struct Reader<'a> {
     report: Report,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub(super) fn new(program: &'a Program, config: &Config, specs: &'a [Spec]) -> Self {
+        let mut reader = Self { program, config: config.clone(), specs, next: 0, report: Report::default() };
+        reader.apply_transport_query();
+        reader
+    }
+
     /// The value of the next option; its default if it is wrong or belongs to another role.
     pub(super) fn next_option<T: Value>(&mut self) -> T {
         let spec = &self.specs[self.next];

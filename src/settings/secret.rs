@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use super::value::Value;
-
-pub(super) const MASK: &str = "****";
+use super::value::{MASK, Value};
 
 /// A password or token. It prints as asterisks.
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -10,8 +10,6 @@ use std::{
 
 use isospin_model::{Mac, NetworkType, TunnelType};
 
-use super::secret::MASK;
-
 /// A type that an option can have.
 pub(super) trait Value: Sized {
     /// Whether the text must stay out of reports and errors.
@@ -180,3 +178,5 @@ macro_rules! choices {
     };
 }
 pub(super) use choices;
+
+pub(super) const MASK: &str = "****";

@@ -10,8 +10,25 @@ use std::{
 
 use modules::Imports;
 
-/// The modules that are checked, highest first. Each covers those inside it. To check more of `src/`, add them here.
-const LAYERS: &[&str] = &["server::tests", "server::registry", PLUGINS, "server::records", "server::framework", "api"];
+/// The layers, highest first. Each covers the modules inside it that no earlier one does.
+const LAYERS: &[&str] = &[
+    "cli",
+    "supervisors",
+    "actors",
+    "server::tests",
+    "server::registry",
+    PLUGINS,
+    "server::records",
+    "server::framework",
+    "api",
+    "host",
+    "msgs::actors",
+    "plan",
+    "bus",
+    "msgs",
+    "telemetry",
+    "settings",
+];
 
 /// Each plugin is a layer of its own, above those that come before it in the registry.
 const PLUGINS: &str = "server::plugins";
@@ -74,7 +91,8 @@ fn imports_run_down_the_layers() {
     let faults = upward_imports(&imports, &layers);
     assert!(faults.is_empty(), "{faults:#?}");
 
-    for file in imports.keys().filter(|file| file.starts_with("server::") && *file != PLUGINS) {
+    // The crate's root and these two only name what is inside them.
+    for file in imports.keys().filter(|file| !["", "server", PLUGINS].contains(&file.as_str())) {
         assert!(
             layers.iter().any(|layer| is_in(file, layer)),
             "{file} is in no layer, or its plugin not in the registry"
@@ -85,8 +103,7 @@ fn imports_run_down_the_layers() {
 #[test]
 fn no_files_import_each_other_in_a_circle() {
     let imports = sources();
-    let checked = imports.keys().filter(|file| LAYERS.iter().any(|layer| is_in(file, layer)));
-    let circles = Vec::from_iter(checked.filter_map(|file| circle_through(&imports, file)));
+    let circles = Vec::from_iter(imports.keys().filter_map(|file| circle_through(&imports, file)));
     assert!(circles.is_empty(), "{circles:#?}");
 }
 

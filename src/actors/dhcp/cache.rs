@@ -1,10 +1,6 @@
 //! Keeps the networks up to date from the server's notifications and answers, in whatever order they come.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    rc::{Rc, Weak},
-};
+use std::{cell::RefCell, rc::Rc};
 
 use anyhow::{Context, Result};
 use isospin_model::{NetworkId, PortId};
@@ -12,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::warn;
 
-use super::Agent;
+use super::{agent::Agent, recent::News};
 use crate::{
     bus::Endpoint,
     msgs::{
@@ -24,65 +20,6 @@ use crate::{
     },
     plan::dnsmasq::port,
 };
-
-const REMEMBERED_DELETIONS: usize = 10_000;
-
-/// What a late message or a slow answer must not undo.
-#[derive(Default)]
-pub(super) struct Recent {
-    deleted: RefCell<(BTreeSet<PortId>, VecDeque<PortId>)>,
-    /// One for each pull in progress.
-    listeners: RefCell<Vec<Weak<RefCell<News>>>>,
-    /// The networks that were only found on the host, and that no notification has named since.
-    leftovers: RefCell<BTreeSet<NetworkId>>,
-}
-
-/// What has happened since a pull began.
-#[derive(Default)]
-pub(super) struct News {
-    pushed: BTreeMap<PortId, Port>,
-    deleted: BTreeSet<PortId>,
-}
-
-impl Recent {
-    /// Gathers news until it is dropped.
-    pub(super) fn listen(&self) -> Rc<RefCell<News>> {
-        let news = Rc::default();
-        let mut listeners = self.listeners.borrow_mut();
-        listeners.retain(|listener| listener.strong_count() > 0);
-        listeners.push(Rc::downgrade(&news));
-        news
-    }
-
-    fn tell(&self, tell: impl Fn(&mut News)) {
-        self.listeners.borrow().iter().filter_map(Weak::upgrade).for_each(|news| tell(&mut news.borrow_mut()));
-    }
-
-    pub(super) fn forget_deletions(&self) {
-        self.deleted.take();
-    }
-
-    pub(super) fn set_leftovers(&self, networks: BTreeSet<NetworkId>) {
-        self.leftovers.replace(networks);
-    }
-
-    pub(super) fn is_leftover(&self, network: NetworkId) -> bool {
-        self.leftovers.borrow().contains(&network)
-    }
-
-    fn is_deleted(&self, port: PortId) -> bool {
-        self.deleted.borrow().0.contains(&port)
-    }
-
-    fn delete(&self, port: PortId) {
-        self.tell(|news| _ = news.deleted.insert(port));
-        let (ports, order) = &mut *self.deleted.borrow_mut();
-        order.extend(ports.insert(port).then_some(port));
-        if order.len() > REMEMBERED_DELETIONS {
-            order.pop_front().map(|oldest| ports.remove(&oldest));
-        }
-    }
-}
 
 impl Agent {
     pub(crate) fn endpoint(self: &Rc<Self>) -> Endpoint {

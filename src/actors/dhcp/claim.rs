@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use isospin_model::SubnetId;
 use tokio::time::sleep;
 
-use super::Agent;
+use super::agent::Agent;
 use crate::{
     bus::RpcError,
     msgs::{

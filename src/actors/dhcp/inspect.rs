@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use isospin_model::PortId;
 use tokio::time::{Instant, timeout_at};
 
-use super::Agent;
+use super::agent::Agent;
 use crate::{
     actors::{
         daemon,

@@ -9,7 +9,7 @@ use isospin_supervision::{Backoff, Child, Life};
 use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
-use super::{Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
+use super::{agent::Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
 use crate::{
     actors::{
         daemon::{Order, Orders},

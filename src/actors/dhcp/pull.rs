@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::Agent;
+use super::agent::Agent;
 use crate::{
     actors::namespace::{
         Roster,

@@ -8,7 +8,12 @@ use serde::Deserialize;
 use serde_json::json;
 use tracing::warn;
 
-use super::{Agent, FIP_PREFIX, SNAT_PREFIX, holders, neighbours::News};
+use super::{
+    agent::Agent,
+    holders,
+    names::{FIP_PREFIX, SNAT_PREFIX},
+    subnets::News,
+};
 use crate::{
     actors::namespace::{
         Roster,

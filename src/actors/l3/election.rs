@@ -1,23 +1,17 @@
 //! An HA router's keepalived, and the actor that tells the server where this host leads.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use isospin_model::RouterId;
 use isospin_supervision::{Child, Life};
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{Instant, sleep, sleep_until},
 };
-use tracing::{info, warn};
+use tracing::info;
 
-use super::Agent;
+use super::{agent::Agent, ha_states::Standing};
 use crate::{
     actors::daemon::{Hooks, Order, Orders},
     host::{
@@ -131,50 +125,6 @@ impl Keepalived {
             files::remove(&pid_file)
         });
         retired.await
-    }
-}
-
-/// Closes the configurations that are already on the host, which hold the VRRP password. Blocks.
-pub(super) fn protect_passwords(ha_files: &Path, state_path: &Path) {
-    let directories = files::names_in(ha_files).into_iter().map(|name| ha_files.join(name));
-    for directory in directories.filter(|directory| !directory.is_symlink()) {
-        for name in files::names_in(&directory).iter().filter(|name| name.starts_with(vrrp::CONFIGURATION)) {
-            if let Err(error) = files::make_private(&directory.join(name), state_path) {
-                warn!("{error:#}");
-            }
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-struct Standing {
-    state: HaState,
-    /// `None` once the server has been told.
-    report_at: Option<Instant>,
-}
-
-/// How this host stands in each of its routers' elections.
-#[derive(Default)]
-pub(super) struct Elections(watch::Sender<BTreeMap<RouterId, Standing>>);
-
-impl Elections {
-    pub(super) fn get(&self, router: RouterId) -> Option<HaState> {
-        self.0.borrow().get(&router).map(|standing| standing.state)
-    }
-
-    fn set(&self, router: RouterId, standing: Option<Standing>) {
-        self.0.send_if_modified(|all| match standing {
-            Some(new) => all.insert(router, new) != standing,
-            None => all.remove(&router).is_some(),
-        });
-    }
-
-    /// A report can be lost, and the server forgets the states of an agent that it took for dead.
-    pub(super) fn correct(&self, router: RouterId, believed: Option<HaState>) {
-        let known = self.0.borrow().get(&router).copied();
-        if let Some(Standing { state, report_at: None }) = known.filter(|known| Some(known.state) != believed) {
-            self.set(router, Some(Standing { state, report_at: Some(Instant::now()) }));
-        }
     }
 }
 

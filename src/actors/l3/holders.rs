@@ -16,7 +16,7 @@ use isospin_model::{PortId, RouterId};
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::{Agent, snat_name};
+use super::{agent::Agent, names::snat_name};
 use crate::{
     host::{files, netfilter::Tracked, netlink::Netlink, netns::Netns},
     msgs::router_info::RouterInfo,

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Result, ensure};
 use isospin_model::PortId;
 
-use super::{Agent, FIP_PREFIX, exit, snat_name};
+use super::{
+    agent::Agent,
+    exit,
+    names::{FIP_PREFIX, snat_name},
+};
 use crate::{
     actors::{
         daemon,

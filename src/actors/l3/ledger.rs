@@ -12,7 +12,6 @@ use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use isospin_model::RouterId;
 
-use super::Agent;
 use crate::{
     host::files,
     msgs::router_info::RouterInfo,
@@ -31,8 +30,8 @@ pub(super) struct Ledger {
     /// The file does not say whose a floating IP is, so an entry from an earlier run has no owner until it is claimed.
     owners: BTreeMap<Ipv4Addr, RouterId>,
     /// How many changes there have been, and how many of them are on disk.
-    changes: u64,
-    saved: u64,
+    pub changes: u64,
+    pub saved: u64,
 }
 
 impl Ledger {
@@ -99,35 +98,8 @@ impl Ledger {
     }
 
     /// The files' names and contents.
-    fn files(&self) -> [(&'static str, String); 2] {
+    pub(super) fn files(&self) -> [(&'static str, String); 2] {
         [(Self::CABLES, lines(&self.cables)), (Self::PRIORITIES, lines(&self.priorities))]
-    }
-}
-
-impl Agent {
-    /// Returns once every change to the ledger so far is on disk.
-    pub(super) async fn save_ledger(&self) -> Result<()> {
-        // A write outlives an actor that is stopped, and must not overtake the next.
-        let turn = self.saving_ledger.clone().lock_owned().await;
-        let (changes, contents) = {
-            let ledger = self.ledger.borrow();
-            if ledger.saved == ledger.changes {
-                return Ok(());
-            }
-            (ledger.changes, ledger.files())
-        };
-        let state_path = self.site.settings.common.state_path.clone();
-        let written = files::blocking(move || {
-            for (name, text) in contents {
-                let file = state_path.join(name);
-                files::update(&file, &text)?;
-                files::own_like(&file, &state_path);
-            }
-            Ok(turn)
-        });
-        let _turn = written.await?;
-        self.ledger.borrow_mut().saved = changes;
-        Ok(())
     }
 }
 

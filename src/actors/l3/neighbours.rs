@@ -6,8 +6,6 @@
 mod following;
 
 use std::{
-    cell::RefCell,
-    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr},
     pin::pin,
     rc::Rc,
@@ -17,58 +15,30 @@ use std::{
 
 use anyhow::Result;
 use isospin_model::{PortId, RouterId, SubnetId};
-use isospin_supervision::Life;
 use serde::Deserialize;
 use tokio::{
-    sync::{Notify, Semaphore, SemaphorePermit, broadcast, watch},
+    sync::{Notify, SemaphorePermit, watch},
     time::sleep,
 };
 
-use self::following::Following;
-use super::{Agent, holders::Ownership};
+use super::{agent::Agent, subnets::News};
 use crate::{
     actors::namespace::Member,
     bus::Endpoint,
     host::files,
     msgs::{
         Failure, Target,
-        l3::{ArpChange, GetPortsBySubnet},
+        l3::GetPortsBySubnet,
         objects::{self, Object, Port},
         resources::{Event, Push, ResourceType},
         router_info::{Neighbour, RouterInfo},
         topics,
     },
-    plan::router::{
-        self as plan,
-        neighbours::{Listings, Neighbours},
-    },
+    plan::router::neighbours::Listings,
 };
 
-/// A router that falls further behind pulls its subnets again.
-const QUEUED_MESSAGES: usize = 4096;
-const AWAITED_PULLS_AT_ONCE: usize = 8;
-const ROUTINE_PULLS_AT_ONCE: usize = 2;
 /// A pull that takes longer makes way for others. A stock server never answers one that is too large for the broker.
 const SLOW: Duration = Duration::from_secs(2);
-const SLOW_PULLS_AT_ONCE: usize = 32;
-
-/// What one of the server's messages says.
-pub(super) enum News {
-    Came(ArpChange),
-    Went(ArpChange),
-    Updated(Vec<Port>),
-    Deleted(Vec<PortId>),
-}
-
-/// What the routers' actors share.
-pub(super) struct Subnets {
-    news: broadcast::Sender<Arc<News>>,
-    known: RefCell<BTreeMap<RouterId, Neighbours>>,
-    /// For pulls without which a router lacks neighbour entries.
-    awaited_pulls: Semaphore,
-    routine_pulls: Semaphore,
-    slow_pulls: Semaphore,
-}
 
 /// What the server says of one subnet.
 struct Answer {
@@ -84,22 +54,6 @@ impl Answer {
             (port.id, port.revision_number, here.filter_map(|fixed| ipv4(fixed.ip_address)).collect())
         };
         Self { listings: Arc::new(Listings::of(ports, subnet)), ports: ports.iter().map(summary).collect() }
-    }
-}
-
-impl Subnets {
-    pub(super) fn new() -> Self {
-        Self {
-            news: broadcast::Sender::new(QUEUED_MESSAGES),
-            known: RefCell::default(),
-            awaited_pulls: Semaphore::new(AWAITED_PULLS_AT_ONCE),
-            routine_pulls: Semaphore::new(ROUTINE_PULLS_AT_ONCE),
-            slow_pulls: Semaphore::new(SLOW_PULLS_AT_ONCE),
-        }
-    }
-
-    pub(super) fn neighbours(&self, router: RouterId) -> Neighbours {
-        self.known.borrow().get(&router).cloned().unwrap_or_default()
     }
 }
 
@@ -180,26 +134,6 @@ pub(super) struct Follower {
     pub pulls: watch::Receiver<u64>,
     /// Rung when the router's neighbours have changed.
     pub changed: Rc<Notify>,
-}
-
-impl Follower {
-    pub(super) async fn run(mut self, life: Life) -> Result<()> {
-        loop {
-            match self.member.wanted() {
-                Some(router) if self.is_needed(&router) => Following::new(self.clone(), router).run(&life).await?,
-                _ => {
-                    life.note("not needed");
-                    life.ready();
-                    Ownership::discard(&self.agent, self.member.key).await?;
-                    self.member.changed().await;
-                }
-            }
-        }
-    }
-
-    fn is_needed(&self, router: &RouterInfo) -> bool {
-        router.distributed || plan::has_gateway(router, &self.agent.site.settings)
-    }
 }
 
 fn ipv4(address: IpAddr) -> Option<Ipv4Addr> {

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use isospin_model::RouterId;
-use nix::unistd::{User, geteuid};
 
-use super::Agent;
+use super::agent::{Agent, ROOT};
 use crate::{
     actors::daemon::{Hooks, Order},
     host::{
@@ -14,16 +13,7 @@ use crate::{
         netns::Netns,
         program::RADVD,
     },
-    settings::Settings,
 };
-
-const ROOT: &str = "root";
-
-/// The user that radvd is started for: as in stock, the agent's own unless `radvd_user` is set. Blocks.
-pub(super) fn user(settings: &Settings) -> String {
-    let own = || User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
-    settings.l3.radvd_user.clone().or_else(own).unwrap_or_else(|| ROOT.to_owned())
-}
 
 /// The user's arguments, while the radvd that runs may stay without them.
 pub(super) struct NextUser(Vec<String>);

@@ -13,16 +13,16 @@ use tokio::{
 use tracing::info;
 
 use super::{
-    Agent, SNAT_PREFIX,
+    agent::Agent,
     election::Keepalived,
     exit,
     holders::Ownership,
     keeper::{Keeper, PATIENCE, RETRY, SPACING},
     migrations,
+    names::{SNAT_PREFIX, snat_name},
     neighbours::Follower,
     pairs,
     radvd::NextUser,
-    snat_name,
     status::{self, Working},
 };
 use crate::{

@@ -4,7 +4,7 @@ use std::path::{Path, absolute};
 
 use anyhow::{Context, Result};
 
-use super::{Finding, selinux};
+use super::{finding::Finding, selinux};
 use crate::{
     host::{
         capabilities, checks,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use isospin_ovs::{Field, Match, OpenFlow, Timeouts};
 
-use super::{Finding, in_time};
+use super::{finding::Finding, patience::in_time};
 use crate::{
     plan::{firewall, flows::flood},
     settings::{FirewallDriver, Settings},

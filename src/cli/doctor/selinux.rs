@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::host::files;
 
 const MODULE: &str = "isospin";
@@ -28,7 +28,8 @@ pub(super) fn examine(root: &Path) -> Option<Finding> {
 mod tests {
     use std::fs;
 
-    use super::{super::Status, *};
+    use super::*;
+    use crate::cli::doctor::finding::Status;
 
     #[test]
     fn an_enforcing_host_is_told_of_the_module() {

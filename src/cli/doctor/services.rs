@@ -4,7 +4,10 @@ use anyhow::{Context, Result, bail};
 use isospin_store::Store;
 use tokio::{net::TcpStream, task::spawn_blocking};
 
-use super::{Finding, PATIENCE, in_time};
+use super::{
+    finding::Finding,
+    patience::{PATIENCE, in_time},
+};
 use crate::{
     api::{
         self,

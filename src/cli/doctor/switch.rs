@@ -5,7 +5,11 @@ use std::{net::UdpSocket, path::Path};
 use anyhow::Context;
 use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
-use super::{Finding, PATIENCE, in_time, multicast};
+use super::{
+    finding::Finding,
+    multicast,
+    patience::{PATIENCE, in_time},
+};
 use crate::{
     actors::{
         ovsdb::OvsdbSession,

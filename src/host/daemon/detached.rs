@@ -12,7 +12,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::time::timeout;
 
-use super::{Backend, Daemon, Process};
+use super::{backend::Backend, identity::Daemon, process::Process};
 use crate::host::netns::Netns;
 
 const START_PATIENCE: Duration = Duration::from_secs(30);

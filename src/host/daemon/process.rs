@@ -15,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Daemon;
+use super::identity::Daemon;
 use crate::host::{files, netns::Netns, program::Program, readable};
 
 const PID_FILE_PATIENCE: Duration = Duration::from_secs(3);

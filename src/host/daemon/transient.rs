@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::{FutureExt, future::LocalBoxFuture};
 use tokio::time::sleep;
 
-use super::{Backend, Daemon, Process};
+use super::{backend::Backend, identity::Daemon, process::Process};
 use crate::host::{
     files,
     netns::Netns,

@@ -7,7 +7,13 @@ use std::{
 
 use isospin_model::{Mac, NetworkId, TunnelType};
 
-use super::{Ask, HostState, Id, Item, Knowledge, Query, Received, Tick, Ticket};
+use super::{
+    agenda::Ticket,
+    item::{Item, Received},
+    knowledge::{Knowledge, Tick},
+    query::{Ask, Id, Query},
+    state::HostState,
+};
 use crate::msgs::{dvr::DvrMac, inspect::Difference, l2::TunnelEndpoint};
 
 impl HostState {

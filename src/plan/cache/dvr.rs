@@ -1,25 +1,19 @@
-//! The DVR MACs: this host's, which its distributed routers send from, and those of all others.
+//! Following the DVR MACs: this host's, which its distributed routers send from, and those of all others.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use isospin_model::Mac;
-use serde::{Deserialize, Serialize};
 
-use super::{FROM_DISK, HostState, Key, Knowledge, Lookup, Query, Tick, Ticket};
+use super::{
+    agenda::Ticket,
+    dvr_macs::SavedMacs,
+    key::Key,
+    knowledge::{FROM_DISK, Knowledge, Tick},
+    query::Query,
+    state::HostState,
+    views::Lookup,
+};
 use crate::msgs::dvr::DvrMac;
-
-#[derive(Default)]
-pub(super) struct DvrMacs {
-    own: Option<Mac>,
-    /// With when each was last heard of.
-    peers: BTreeMap<Mac, Tick>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct SavedMacs {
-    own: Option<Mac>,
-    peers: BTreeSet<Mac>,
-}
 
 impl HostState {
     pub(crate) fn dvr_mac(&self) -> Lookup<Mac> {

@@ -1,85 +1,20 @@
 //! The kinds of object held: which queries each answers, and which it makes necessary.
 
-use std::{fmt, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
-use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
+use isospin_model::{NetworkId, QosPolicyId, SecurityGroupId};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Ask, Key, Profile};
+use super::{
+    profile::Profile,
+    query::{Ask, Id, Query},
+};
 use crate::msgs::{
     objects::{AddressGroup, Network, Object, Port, QosPolicy, Remote, Rule, SecurityGroup, Subnet, id_of},
     resources::ResourceType,
 };
-
-pub(super) type Id = (ResourceType, Uuid);
-
-/// One question for the server.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Query(pub Ask, pub Uuid);
-
-impl Query {
-    pub(super) const DVR_MACS: Self = Self(Ask::DvrMacs, Uuid::nil());
-
-    pub(super) fn port(port: PortId) -> Self {
-        Self(Ask::Port, port.0)
-    }
-
-    pub(super) fn tunnels(kind: TunnelType) -> Self {
-        Self(Ask::Tunnels(kind), Uuid::nil())
-    }
-
-    /// The query whose whole answer is this object.
-    pub(super) fn only((kind, id): Id) -> Option<Self> {
-        let ask = match kind {
-            ResourceType::Port => Ask::Port,
-            ResourceType::Network => Ask::Network,
-            ResourceType::SecurityGroup => Ask::SecurityGroup,
-            ResourceType::AddressGroup => Ask::AddressGroup,
-            ResourceType::QosPolicy => Ask::QosPolicy,
-            ResourceType::SecurityGroupRule | ResourceType::Subnet => return None,
-        };
-        Some(Self(ask, id))
-    }
-
-    /// Where its answer shows. A network shows in its ports.
-    pub(super) fn key(self) -> Option<Key> {
-        let Self(ask, id) = self;
-        Some(match ask {
-            Ask::Tunnels(_) => Key::Tunnels,
-            Ask::DvrMacs => Key::DvrMac,
-            Ask::Port => Key::Port(PortId(id)),
-            Ask::SecurityGroup | Ask::Rules => Key::SecurityGroup(SecurityGroupId(id)),
-            Ask::Members => Key::Members(SecurityGroupId(id)),
-            Ask::AddressGroup => Key::AddressGroup(AddressGroupId(id)),
-            Ask::QosPolicy => Key::QosPolicy(QosPolicyId(id)),
-            Ask::Subnets => Key::Subnets(NetworkId(id)),
-            Ask::Vips => Key::Vips(NetworkId(id)),
-            Ask::Network | Ask::NetworkPorts => return None,
-        })
-    }
-}
-
-impl fmt::Display for Query {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.0 {
-            Ask::Tunnels(kind) => return write!(f, "{kind} endpoints"),
-            Ask::DvrMacs => return f.write_str("DVR MACs"),
-            Ask::Port => "port",
-            Ask::Network => "network",
-            Ask::Subnets => "subnets of network",
-            Ask::SecurityGroup => "security group",
-            Ask::Rules => "rules of security group",
-            Ask::AddressGroup => "address group",
-            Ask::QosPolicy => "QoS policy",
-            Ask::Vips => "VIPs of network",
-            Ask::Members => "members of security group",
-            Ask::NetworkPorts => "ports of network",
-        };
-        write!(f, "{what} {}", self.1)
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Item {
@@ -206,3 +141,5 @@ impl Item {
         }
     }
 }
+
+pub(super) type FixedIp = (NetworkId, IpAddr);

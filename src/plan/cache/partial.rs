@@ -8,7 +8,13 @@ use std::collections::BTreeSet;
 use isospin_model::{PortId, SecurityGroupId};
 use uuid::Uuid;
 
-use super::{Ask, HostState, Knowledge, Query, Received, Ticket};
+use super::{
+    agenda::Ticket,
+    item::Received,
+    knowledge::Knowledge,
+    query::{Ask, Query},
+    state::HostState,
+};
 
 impl HostState {
     /// Whether the disk copy had the group's members, and the server has said nothing of them since.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use isospin_model::PortId;
 
-use super::{FixedIp, Id, Tick};
+use super::{item::FixedIp, knowledge::Tick, query::Id};
 
 /// A message that is later than this many others is put right by the next pull.
 const REMEMBERED: usize = 8192;

@@ -1,13 +1,16 @@
 //! What the server has yet to hear of this host's ports.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    time::SystemTime,
-};
+use std::{collections::BTreeMap, time::SystemTime};
 
 use isospin_model::{NetworkId, PortId, Segment};
 
-use super::{Ask, HostPort, HostState, Lookup, Query, Tick};
+use super::{
+    knowledge::Tick,
+    query::{Ask, Query},
+    report_queue::{Batch, DeviceStatus, Report, ReportState, Reports},
+    state::HostState,
+    views::{HostPort, Lookup},
+};
 use crate::msgs::{
     objects::{Placement, Port},
     resources::ResourceType,
@@ -15,100 +18,6 @@ use crate::msgs::{
 
 /// Stock's size. Its server works through a call one port at a time, so several small calls finish sooner.
 const BATCH: usize = 20;
-const REMEMBERED_UNPLUGS: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum DeviceStatus {
-    Up,
-    Down,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum ReportState {
-    Unreported,
-    /// The server has not taken it yet; `trouble` is why the last attempt failed.
-    Waiting {
-        status: DeviceStatus,
-        trouble: Option<String>,
-    },
-    Acknowledged {
-        status: DeviceStatus,
-        at: SystemTime,
-    },
-}
-
-/// One `update_device_list`. It has to come back, acknowledged or refused.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Batch {
-    pub ports: BTreeMap<PortId, DeviceStatus>,
-    /// The networks whose forwarding tables it asks for, by the port that stands for each.
-    pub refreshes: BTreeMap<PortId, NetworkId>,
-    /// The most that any of its ports has failed.
-    pub failures: u32,
-}
-
-struct Report {
-    status: DeviceStatus,
-    /// Of the port that the switch had wired.
-    revision: Option<u64>,
-    /// Whether it was a distributed port with a binding for this host.
-    bound: bool,
-    acknowledged: Option<(Tick, SystemTime)>,
-    failures: u32,
-    trouble: Option<String>,
-}
-
-#[derive(Default)]
-pub(super) struct Reports {
-    by_port: BTreeMap<PortId, Report>,
-    due: BTreeSet<PortId>,
-    /// Those of `due` that will change the port's status. A guest may be waiting for one, so they go first.
-    news: BTreeSet<PortId>,
-    /// A port is in one call at a time, so that the server hears its changes in order.
-    in_flight: BTreeSet<PortId>,
-    unrefreshed: BTreeSet<NetworkId>,
-    refreshing: BTreeSet<NetworkId>,
-    /// The port that last asked for each network's table.
-    spokesmen: BTreeMap<NetworkId, PortId>,
-    /// The last search of `unrefreshed` found no port to ask with, and nothing has happened since.
-    nothing_to_refresh: bool,
-    /// The last ports to leave, which a restore of the database may make ACTIVE again.
-    unplugged: VecDeque<PortId>,
-}
-
-impl Reports {
-    pub(super) fn lacks_forwarding(&mut self, network: NetworkId) {
-        self.unrefreshed.insert(network);
-        self.nothing_to_refresh = false;
-    }
-
-    pub(super) fn has_no_use_for(&mut self, network: NetworkId) {
-        self.unrefreshed.remove(&network);
-        self.spokesmen.remove(&network);
-    }
-
-    pub(super) fn note_unplugged(&mut self, port: PortId) {
-        self.unplugged.truncate(REMEMBERED_UNPLUGS - 1);
-        self.unplugged.push_front(port);
-    }
-
-    fn queue(&mut self, port: PortId) {
-        self.due.insert(port);
-        self.nothing_to_refresh = false;
-    }
-
-    fn forget(&mut self, port: PortId) {
-        self.due.remove(&port);
-        self.news.remove(&port);
-        self.by_port.remove(&port);
-    }
-
-    fn land(&mut self, batch: &Batch) {
-        self.in_flight.retain(|port| !batch.ports.contains_key(port));
-        batch.refreshes.values().for_each(|network| _ = self.refreshing.remove(network));
-        self.nothing_to_refresh = false;
-    }
-}
 
 impl HostState {
     /// Notes how the switch has left a port. Saying the same again sends nothing, unless the port has changed on the

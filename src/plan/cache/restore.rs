@@ -2,7 +2,12 @@
 //!
 //! What is held stays in force until the server speaks of it again, but its revision no longer outranks anything.
 
-use super::{FROM_DISK, Held, HostState, Item, Past, Tick};
+use super::{
+    item::Item,
+    knowledge::{FROM_DISK, Tick},
+    past::Past,
+    state::{Held, HostState},
+};
 
 impl HostState {
     /// Takes the number of restores that the server has told of.

@@ -3,14 +3,16 @@
 //! Projects' pushes overtake each other, so the one that takes the address from the member may come much later, and the
 //! other port would pass for the member until then. Either push may be the older news, so the server is asked at once.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
-use isospin_model::{NetworkId, PortId};
+use isospin_model::PortId;
 
-use super::{Ask, HostState, Item, Query};
+use super::{
+    item::{FixedIp, Item},
+    query::{Ask, Query},
+    state::HostState,
+};
 use crate::msgs::{objects::Port, resources::ResourceType};
-
-pub(super) type FixedIp = (NetworkId, IpAddr);
 
 fn fixed_ips(port: &Port) -> impl Iterator<Item = FixedIp> {
     port.fixed_ips.iter().map(|&ip| (port.network_id, ip))

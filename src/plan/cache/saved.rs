@@ -8,7 +8,16 @@ use std::{
 use isospin_model::{NetworkId, SecurityGroupId, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use super::{Ask, FROM_DISK, Forwarding, HostState, Item, Knowledge, Profile, Query, dvr::SavedMacs, store::Source};
+use super::{
+    dvr_macs::SavedMacs,
+    fdb::Forwarding,
+    item::Item,
+    knowledge::{FROM_DISK, Knowledge},
+    profile::Profile,
+    query::{Ask, Query},
+    state::HostState,
+    store::Source,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Saved {

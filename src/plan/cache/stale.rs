@@ -7,7 +7,13 @@ use std::{
 
 use isospin_model::{Mac, NetworkId, PortId};
 
-use super::{Ask, HostState, Key, Knowledge, Query, Received, Tick};
+use super::{
+    item::Received,
+    key::Key,
+    knowledge::{Knowledge, Tick},
+    query::{Ask, Query},
+    state::HostState,
+};
 use crate::msgs::objects::{Binding, Port};
 
 /// The keys of a table's entries that no port leaves room for.

@@ -5,7 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use isospin_model::{NetworkId, PortId, SecurityGroupId};
 use uuid::Uuid;
 
-use super::{Ask, FROM_DISK, Held, HostState, Id, Item, Key, Knowledge, Query, Received, Tick, Ticket, Want};
+use super::{
+    agenda::Ticket,
+    item::{Item, Received},
+    key::Key,
+    knowledge::{FROM_DISK, Knowledge, Tick, Want},
+    query::{Ask, Id, Query},
+    state::{Held, HostState},
+};
 use crate::msgs::{objects::Port, resources::ResourceType};
 
 #[derive(Clone, Copy)]

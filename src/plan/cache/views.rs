@@ -9,7 +9,12 @@ use std::{
 use ipnet::IpNet;
 use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGroupId, TunnelType};
 
-use super::{Ask, HostState, Item, Knowledge, Query};
+use super::{
+    item::Item,
+    knowledge::Knowledge,
+    query::{Ask, Query},
+    state::HostState,
+};
 use crate::{
     msgs::{
         objects::{Address, AddressGroup, Placement, Port, QosPolicy, Rule},

@@ -1,10 +1,11 @@
 //! dnsmasq's command line: what it cannot read again while it runs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
+use isospin_model::NetworkId;
 
-use super::{file, log_directory};
+use super::file;
 use crate::{
     msgs::network_info::{Ipv6Mode, NetworkInfo, Subnet},
     settings::Settings,
@@ -71,4 +72,9 @@ fn has_range(subnet: &Subnet) -> bool {
     };
     // dnsmasq refuses to start with a larger IPv6 range.
     matches!(subnet.cidr, IpNet::V4(_)) || (uses_dhcp && subnet.cidr.prefix_len() >= 64)
+}
+
+/// Where a network's queries are logged, if they are.
+pub(crate) fn log_directory(network: NetworkId, settings: &Settings) -> Option<PathBuf> {
+    settings.dhcp.dnsmasq_base_log_dir.as_ref().map(|base| base.join(network.to_string()))
 }

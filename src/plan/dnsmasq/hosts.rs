@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use isospin_model::PortId;
+use isospin_model::{Mac, PortId};
 
-use super::{Bindings, literal, text};
+use super::text::{self, literal};
 use crate::{
     msgs::network_info::{ExtraOption, Ipv6Mode, NetworkInfo, Port},
     settings::Settings,
@@ -107,3 +107,6 @@ fn names(port: &Port, address: IpAddr, settings: &Settings, refused: &mut Vec<St
         domain => (short.clone(), format!("{short}.{domain}")),
     }
 }
+
+/// Which MAC each address may be leased to.
+pub(crate) type Bindings = BTreeMap<IpAddr, Mac>;

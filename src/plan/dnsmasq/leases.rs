@@ -7,7 +7,7 @@ use std::{
 
 use isospin_model::Mac;
 
-use super::Bindings;
+use super::hosts::Bindings;
 
 /// A lease that dnsmasq must forget before its address can go to anyone else.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

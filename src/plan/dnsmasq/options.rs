@@ -2,7 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::{hosts::is_client_id, literal, port::has_router, text};
+use super::{
+    hosts::is_client_id,
+    port::has_router,
+    text::{self, literal},
+};
 use crate::{
     msgs::network_info::{Ipv6Mode, NetworkInfo, Port, Subnet},
     plan::namespace::METADATA_V4,

@@ -7,7 +7,13 @@ use super::{
     port::{Claim, Metadata},
     *,
 };
-use crate::msgs::dhcp;
+use crate::{
+    msgs::{
+        dhcp,
+        network_info::{NetworkInfo, Port},
+    },
+    settings::Settings,
+};
 
 const NETWORK: &str = "6826ede3-1a53-4209-b013-f7f4c8e84be2";
 

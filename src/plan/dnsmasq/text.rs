@@ -38,3 +38,8 @@ pub(super) fn quoted(text: &str) -> String {
 fn is_word(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
 }
+
+/// An address as dnsmasq's lists have it.
+pub(super) fn literal(address: IpAddr) -> String {
+    if address.is_ipv4() { address.to_string() } else { format!("[{address}]") }
+}

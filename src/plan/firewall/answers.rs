@@ -9,9 +9,12 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, Bits, Ct, CtState, Field, Flow, Match, OfPort, ip_proto};
 
 use super::{
-    Way, ZONE, both_versions, fragments, priority,
-    shared::{REVOKED, VALID},
-    state, table,
+    ip_frag,
+    matches::{both_versions, state},
+    priority,
+    registers::{REVOKED, VALID, ZONE},
+    table,
+    way::Way,
 };
 use crate::{
     msgs::objects::Port,
@@ -107,9 +110,9 @@ fn comparison() -> Vec<Flow> {
 
     let settle =
         [Action::Clone(vec![commit(vec![Action::Move { from: SOURCE, to: ANSWERING }, Action::Load(1, SETTLED)])])];
-    flows.extend(both_versions(fragments::whole(unsettled())).map(|matches| at(3, matches, &settle)));
+    flows.extend(both_versions(ip_frag::whole(unsettled())).map(|matches| at(3, matches, &settle)));
     // Under a record that no rule allows any more, the guest could not answer the address's new owner.
-    let in_the_way = fragments::whole(OTHER_MAC.is(true, reply().exact(Field::CtMark, REVOKED)));
+    let in_the_way = ip_frag::whole(OTHER_MAC.is(true, reply().exact(Field::CtMark, REVOKED)));
     flows.extend(both_versions(in_the_way).map(|matches| at(4, matches, &[Action::Clone(vec![Ct::force(ZONE)])])));
     flows
 }

@@ -9,7 +9,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::{IpNet, Ipv6Net};
 use isospin_ovs::{Action, Ct, CtState, Flow, Match, OfPort};
 
-use super::{TO_GUEST, ZONE, both_versions, fragments, priority, state, strays::Errand, table};
+use super::{
+    ip_frag,
+    matches::{both_versions, state},
+    priority,
+    registers::ZONE,
+    strays::Errand,
+    table,
+    way::TO_GUEST,
+};
 use crate::plan::flows::{
     IPV4_MULTICAST, PORT_REGISTER,
     flag::{ADDRESSED, FLOODED},
@@ -44,7 +52,7 @@ pub(super) fn shared(multicast: Multicast, exempt: impl Iterator<Item = Match>) 
     let to_each = [FLOODED.set(true), Ct::lookup(ZONE, flood::table::JUDGED)];
     flows.extend(both_versions(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 1, ip, to_each.clone())));
     let to_each = [vec![FLOODED.set(true)], Errand::Flood.track()].concat();
-    flows.extend(fragments::any(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 2, ip, to_each.clone())));
+    flows.extend(ip_frag::any(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 2, ip, to_each.clone())));
 
     let as_request = |priority, matches| {
         Flow::new(table::INGRESS, priority, matches, [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)])

@@ -8,7 +8,15 @@
 
 use isospin_ovs::{Action, Bits, CtState, Field, Flow, Match, ip_proto};
 
-use super::{STATELESS_REGISTER, Way, both_versions, pings, priority, state, strays::Errand, table};
+use super::{
+    ip_frag::{any, first, later},
+    matches::{both_versions, state},
+    pings, priority,
+    registers::STATELESS_REGISTER,
+    strays::Errand,
+    table,
+    way::Way,
+};
 use crate::plan::flows::flag::FLOODED;
 
 /// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
@@ -25,9 +33,6 @@ enum Stage {
 }
 
 const STAGES: Field = Field::Reg2;
-/// The bits of `ip_frag`.
-const ANY: u8 = 1;
-const LATER: u8 = 2;
 /// An ICMP type that the connection tracker does not know.
 const NO_ICMP_TYPE: u8 = 255;
 
@@ -44,27 +49,6 @@ impl Stage {
     fn bits(way: Way) -> Bits {
         STAGES.bits(if way == Way::Out { 0 } else { 4 }, 4)
     }
-}
-
-pub(super) fn whole(matches: Match) -> Match {
-    matches.masked(Field::IpFrag, 0u8, ANY)
-}
-
-/// A whole packet, or its first fragment.
-pub(super) fn with_header(matches: Match) -> Match {
-    matches.masked(Field::IpFrag, 0u8, LATER)
-}
-
-fn later(matches: Match) -> Match {
-    matches.exact(Field::IpFrag, ANY | LATER)
-}
-
-fn first(matches: Match) -> Match {
-    matches.exact(Field::IpFrag, ANY)
-}
-
-pub(super) fn any(matches: Match) -> [Match; 2] {
-    both_versions(matches.masked(Field::IpFrag, ANY, ANY))
 }
 
 pub(super) fn shared() -> Vec<Flow> {

@@ -5,7 +5,14 @@
 
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
-use super::{STATELESS_REGISTER, Way, ZONE, fragments, priority, state, table};
+use super::{
+    ip_frag,
+    matches::state,
+    priority,
+    registers::{STATELESS_REGISTER, ZONE},
+    table,
+    way::Way,
+};
 use crate::plan::flows::flag::FLOODED;
 
 const ECHO_REQUEST: u8 = 8;
@@ -23,12 +30,12 @@ pub(super) fn shared() -> Vec<Flow> {
         unicast().icmpv6_type(ECHO_REQUEST_V6),
     ];
     // Only the tracker knows the protocol of a later IPv6 fragment.
-    let [v4, v6] = fragments::any(FLOODED.is(false, state(CtState::NEW, CtState::NONE)));
+    let [v4, v6] = ip_frag::any(FLOODED.is(false, state(CtState::NEW, CtState::NONE)));
     let in_fragments = [v4.exact(Field::CtNwProto, ip_proto::ICMP), v6.exact(Field::CtNwProto, ip_proto::ICMPV6)];
 
     let commit = || Ct::commit(ZONE, None);
     let record = |matches| Flow::new(table::PINGS, 1, matches, [Action::Clone(vec![commit()])]);
-    let mut flows = Vec::from_iter(requests.map(fragments::whole).into_iter().chain(in_fragments.clone()).map(record));
+    let mut flows = Vec::from_iter(requests.map(ip_frag::whole).into_iter().chain(in_fragments.clone()).map(record));
     // As in `Way::recording`, a fragment that leaves is not copied.
     flows.extend(in_fragments.map(|matches| {
         let sent = matches.reg(STATELESS_REGISTER, 1);

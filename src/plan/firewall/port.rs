@@ -10,11 +10,14 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, CtState, Field, Flow, Match, OfPort, eth_type};
 
 use super::{
-    NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, Way, answers, both_versions, flooded,
+    answers, flooded,
+    matches::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, both_versions, state},
     pings, priority,
+    registers::STATELESS_REGISTER,
     remote::{Conjunction, RemoteSet},
     rule::Permit,
     table,
+    way::{ONWARD, Way},
 };
 use crate::{
     msgs::objects::{Address, Port, Remote},
@@ -189,4 +192,10 @@ impl Guest<'_> {
     fn on_network(&self) -> Match {
         Match::new().reg(NETWORK_REGISTER, self.vlan.get().into())
     }
+}
+
+/// Refuses what would add to the port's tracked connections, whichever end opens it.
+pub(crate) fn no_new_connections(port: OfPort) -> [Flow; 2] {
+    let new = || state(CtState::NEW, CtState::ESTABLISHED).reg(PORT_REGISTER, port.0);
+    Way::BOTH.map(|way| Flow::new(way.accepted(), priority::OVER_SHARE, new(), []))
 }

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use isospin_model::{AddressGroupId, Mac, PortId, SecurityGroupId};
 use isospin_ovs::{Action, Field, Flow, Match};
 
-use super::{Way, priority};
+use super::{priority, way::Way};
 use crate::msgs::objects::{Address, AddressGroup, Remote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

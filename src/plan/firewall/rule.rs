@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use isospin_model::protocol_name;
 use isospin_ovs::{CtState, Field, Match, ip_proto};
 
-use super::{Way, fragments, remote::Peer};
+use super::{ip_frag, remote::Peer, way::Way};
 use crate::msgs::objects::{Direction, Ethertype, Remote, Rule, Traffic};
 
 const IPV6_FRAGMENT: u8 = 44;
@@ -69,7 +69,7 @@ impl Permit {
     /// A stateless port judges singly the fragments that the userspace tracker cannot put together. The later ones read
     /// as port 0, as ICMP type 0, and in IPv6 as a protocol of their own, none of which must be taken at its word.
     fn narrow(&self, ip: Match, reply: bool) -> Vec<Match> {
-        let unless_later = |fits_later: bool| if fits_later { fragments::with_header(ip.clone()) } else { ip.clone() };
+        let unless_later = |fits_later: bool| if fits_later { ip_frag::with_header(ip.clone()) } else { ip.clone() };
         match self.service {
             Service::Any => vec![ip.clone()],
             Service::Protocol(protocol) => vec![unless_later(protocol == IPV6_FRAGMENT).ip_proto(protocol)],

@@ -6,18 +6,20 @@ use ipnet::{IpNet, Ipv6Net};
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
-    Multicast, NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, ONWARD, STATELESS_REGISTER, TO_GUEST, Way, ZONE,
-    answers, both_versions, flooded, fragments, pings, priority, state, strays, table,
+    answers,
+    flooded::{self, Multicast},
+    fragments, ip_frag,
+    matches::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, both_versions, state},
+    pings, priority,
+    registers::{REVOKED, STATELESS_REGISTER, VALID, ZONE},
+    strays, table,
+    way::{ONWARD, TO_GUEST, Way},
 };
 use crate::plan::flows::{
     IPV4_MULTICAST,
     flag::{FLOODED, NEARBY, UNMETERED},
     integration,
 };
-
-/// The stock agent's values of `ct_mark`. We keep them up to date for its return, but a rule outranks them.
-pub(super) const VALID: u32 = 0;
-pub(super) const REVOKED: u32 = 1;
 
 const LINK_LOCAL: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0), 10));
 const UNSPECIFIED: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
@@ -112,7 +114,7 @@ fn connections(way: Way) -> Vec<Flow> {
         Flow::new(accept, 1, Match::new(), [way.pass()]),
     ];
     // One port's refusal of a flooded packet says nothing of the connection, and a fragment cannot be marked alone.
-    let revoked = fragments::whole(FLOODED.is(false, established(VALID)));
+    let revoked = ip_frag::whole(FLOODED.is(false, established(VALID)));
     let mark = [Ct::commit(ZONE, Some(REVOKED))];
     flows.extend(both_versions(revoked).map(|matches| Flow::new(rules, priority::REVOKED, matches, mark.clone())));
 

@@ -6,7 +6,7 @@
 
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
 
-use super::{Way, ZONE, fragments, table};
+use super::{ip_frag, registers::ZONE, table, way::Way};
 use crate::plan::flows::{NETWORK_REGISTER, PORT_REGISTER, differing, flood};
 
 /// The number of a port or a local VLAN, and above it that of an [`Errand`].
@@ -73,9 +73,9 @@ pub(super) fn shared() -> Vec<Flow> {
         flows.push(returned(1, matches, actions.collect()));
     }
     // These have come back with a whole packet.
-    let without_ticket = fragments::any(Match::new().exact(TICKET, 0_u32));
+    let without_ticket = ip_frag::any(Match::new().exact(TICKET, 0_u32));
     flows.extend(without_ticket.map(|matches| Flow::new(flood::table::JUDGED, 3, matches, [])));
-    let invalid = fragments::any(Match::new().ct_state(CtState::TRACKED | CtState::INVALID, CtState::NONE));
+    let invalid = ip_frag::any(Match::new().ct_state(CtState::TRACKED | CtState::INVALID, CtState::NONE));
     flows.extend(invalid.map(|matches| Flow::new(flood::table::JUDGED, 2, matches, [])));
     flows
 }

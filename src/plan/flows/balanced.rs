@@ -9,10 +9,7 @@ use isospin_model::{Mac, Vni};
 use isospin_ovs::{Action, Bucket, Field, Flow, HashGroup, Match, OfPort};
 use sha1::{Digest, Sha1};
 
-use super::{
-    LocalVlan,
-    tunnel::{self, table},
-};
+use super::{LocalVlan, tunnel, tunnel_tables::table};
 
 /// The group of the balancers. It spells "isos".
 pub(crate) const GROUP: u32 = 0x6973_6f73;

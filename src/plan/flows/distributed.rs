@@ -11,7 +11,7 @@ use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 use super::{
     LocalVlan, PORT_REGISTER,
     flag::{FLOODED, ROUTED},
-    integration::{priority::NEVER_FLOODED, table as switching, within},
+    integration_tables::{priority::NEVER_FLOODED, table as switching, within},
     otherwise,
 };
 use crate::msgs::objects::Port;

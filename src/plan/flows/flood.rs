@@ -11,7 +11,7 @@ use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 use super::{
     PORT_REGISTER,
     flag::FLOODED,
-    integration::{Attachment, table as switching, within},
+    integration_tables::{Attachment, table as switching, within},
 };
 
 pub(crate) mod table {

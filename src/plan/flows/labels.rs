@@ -7,7 +7,7 @@ use isospin_model::{AddressGroupId, SecurityGroupId};
 use isospin_ovs::{Field, Flow, Match};
 use uuid::Uuid;
 
-use super::{COOKIE, integration::table::CANARY};
+use super::{COOKIE, integration_tables::table::CANARY};
 use crate::plan::firewall::remote::{Conjunction, RemoteSet};
 
 pub(crate) type Labels = BTreeMap<RemoteSet, Conjunction>;

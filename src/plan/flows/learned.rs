@@ -7,14 +7,16 @@ use std::collections::BTreeSet;
 
 use isospin_ovs::{Action, Field, Learn, LearnSpec, Source};
 
-use super::{LEARNED_COOKIE, NETWORK_REGISTER, PORT_REGISTER, integration, tunnel};
+use super::{LEARNED_COOKIE, NETWORK_REGISTER, PORT_REGISTER, integration_tables, tunnel_tables};
 
 const SECONDS: u16 = 300;
 
 pub(crate) const INTEGRATION: LearnedTable =
-    LearnedTable { number: integration::table::LEARNED, network: &[Field::reg(NETWORK_REGISTER)] };
-pub(crate) const TUNNEL: LearnedTable =
-    LearnedTable { number: tunnel::table::LEARNED, network: &[Field::TunId, Field::reg(tunnel::TYPE_REGISTER)] };
+    LearnedTable { number: integration_tables::table::LEARNED, network: &[Field::reg(NETWORK_REGISTER)] };
+pub(crate) const TUNNEL: LearnedTable = LearnedTable {
+    number: tunnel_tables::table::LEARNED,
+    network: &[Field::TunId, Field::reg(tunnel_tables::TYPE_REGISTER)],
+};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LearnedTable {

@@ -9,6 +9,7 @@ pub(crate) mod distributed;
 pub(crate) mod flag;
 pub(crate) mod flood;
 pub(crate) mod integration;
+mod integration_tables;
 pub(crate) mod labels;
 pub(crate) mod learned;
 pub(crate) mod ledger;
@@ -17,13 +18,13 @@ pub(crate) mod snooping;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tunnel;
+mod tunnel_tables;
 pub(crate) mod vlans;
 
 use std::net::Ipv4Addr;
 
 use ipnet::{IpNet, Ipv4Net};
 use isospin_ovs::{Action, Bits, Flow, Match};
-
 pub(crate) use ledger::{FlowSet, Owner};
 pub(crate) use vlans::LocalVlan;
 

@@ -14,7 +14,7 @@ use isospin_ovs::{Action, Bits, Field, Flow, Learn, LearnSpec, Match, OfPort, So
 use super::{
     IPV4_MULTICAST, LEARNED_COOKIE, LocalVlan, NETWORK_REGISTER, PORT_REGISTER, differing,
     flag::{FLOODED, NOTED, SNOOPED},
-    integration::{table, within},
+    integration_tables::{table, within},
     otherwise,
 };
 

@@ -12,7 +12,8 @@ use uuid::Uuid;
 use super::{
     LocalVlan, Owner, balanced,
     distributed::{self, Interface},
-    integration::{self, Attachment, Egress},
+    integration::{self, Egress},
+    integration_tables::Attachment,
     ledger::Ledger,
     physical,
     tunnel::{self, Remotes},

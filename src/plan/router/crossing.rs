@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddrV4};
 
 use isospin_model::PortId;
 
-use super::{Contents, Router};
+use super::{contents::Contents, planner::Router};
 use crate::{
     msgs::{
         router_info::{RouterInfo, RouterPort},

@@ -9,7 +9,13 @@ use std::{
 use ipnet::{IpNet, Ipv4Net};
 use isospin_model::{Mac, NetworkId, RouterId};
 
-use super::{AGENT_GATEWAY_PREFIX, Contents, Kind, Leg, layout, nat::Nat, neighbours::Neighbours, rules};
+use super::{
+    contents::{Contents, Kind, layout},
+    leg::{AGENT_GATEWAY_PREFIX, Leg},
+    nat::Nat,
+    neighbours::Neighbours,
+    rules,
+};
 use crate::{
     msgs::{
         network_info::Route,

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddrV4},
 };
 
-use super::{connections::Sides, forwarding::Forwarding};
+use super::{forwarding::Forwarding, sides::Sides};
 use crate::msgs::router_info::{RouterInfo, RouterPort};
 
 const PROTOCOLS: [(&str, u8); 4] = [("tcp", 6), ("udp", 17), ("dccp", 33), ("sctp", 132)];

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::Leg;
+use super::leg::Leg;
 use crate::{msgs::network_info::Ipv6Mode, plan::namespace::METADATA_V6, settings::Settings};
 
 /// What older radvd releases accept in one option.

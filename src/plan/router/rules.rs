@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    INTERFACE_PREFIX, Leg,
     connections::FROM_INSIDE,
     forwarding,
+    leg::{INTERFACE_PREFIX, Leg, name},
     nat::Nat,
     stock_marks,
     table::{RETRANSLATED, Table, set},
@@ -184,8 +184,4 @@ fn scopes(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
         |fixed| ONE_WAY.map(|kind| format!("iifname {outside} ct state invalid {kind} ip daddr {fixed} accept"));
     let one_way = one_way.into_iter().flat_map(admit);
     ["ct status snat,dnat accept".to_owned()].into_iter().chain(one_way).chain(leaving).chain(drops).collect()
-}
-
-pub(super) fn name(leg: &Leg) -> String {
-    format!("\"{}\"", leg.device.name)
 }

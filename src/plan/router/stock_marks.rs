@@ -7,9 +7,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Leg,
+    leg::{Leg, name},
     nat::Nat,
-    rules::name,
     table::{Table, set},
 };
 

@@ -1,7 +1,13 @@
 use serde_json::{Value, json};
 
-use super::{connections::Connection, neighbours::Listings, *};
-use crate::plan::dnsmasq::tests::id;
+use super::{
+    connections::Connection,
+    distributed::Allotment,
+    nat::Nat,
+    neighbours::{Listings, Neighbours},
+    *,
+};
+use crate::{msgs::router_info::RouterInfo, plan::dnsmasq::tests::id, settings::Settings};
 
 fn port(digit: u8, addresses: &[(&str, &str)]) -> Value {
     let fixed_ips: Vec<_> = addresses.iter().map(|(ip, _)| json!({"subnet_id": id(digit), "ip_address": ip})).collect();

@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::Leg;
+use super::leg::{GATEWAY_PREFIX, Leg};
 use crate::{
     msgs::router_info::{RouterInfo, RouterPort},
     plan::namespace::{Hop, Layout, METADATA_V4, Vrrp},
@@ -110,7 +110,7 @@ fn route(destination: &IpNet, hops: &BTreeSet<Hop>) -> String {
 fn health_check(layout: &Layout, ha: &str, token: &IpNet) -> Option<String> {
     let defaults = layout.routes.iter().filter(|(to, _)| to.prefix_len() == 0).flat_map(|(_, hops)| hops);
     let ping = |hop: &Hop| Some(format!("ping -c 1 -w 1 -I {} {} >/dev/null || exit 1\n", hop.device, hop.via?));
-    let pings: String = defaults.filter(|hop| hop.device.starts_with(super::GATEWAY_PREFIX)).filter_map(ping).collect();
+    let pings: String = defaults.filter(|hop| hop.device.starts_with(GATEWAY_PREFIX)).filter_map(ping).collect();
     let guard = format!("[ -n \"$(ip -o address show dev {ha} to {})\" ] || exit 0", token.addr());
     (!pings.is_empty()).then(|| format!("#!/bin/sh\n{guard}\n{pings}"))
 }

@@ -14,9 +14,13 @@ use isospin_model::{PortId, SubnetId};
 use isospin_supervision::{Backoff, Life};
 use tokio::time::sleep;
 
-use super::{Answer, Follower, News, QUEUED_MESSAGES, SLOW, ipv4};
+use super::{Answer, Follower, SLOW, ipv4};
 use crate::{
-    actors::l3::{holders::Ownership, keeper::SPACING},
+    actors::l3::{
+        holders::Ownership,
+        keeper::SPACING,
+        subnets::{News, QUEUED_MESSAGES},
+    },
     msgs::{
         l3::{ArpChange, ArpEntry},
         objects::Port,
@@ -317,5 +321,25 @@ impl Following {
 impl Drop for Following {
     fn drop(&mut self) {
         self.follower.agent.subnets.known.borrow_mut().remove(&self.router.id);
+    }
+}
+
+impl Follower {
+    pub(in crate::actors::l3) async fn run(mut self, life: Life) -> Result<()> {
+        loop {
+            match self.member.wanted() {
+                Some(router) if self.is_needed(&router) => Following::new(self.clone(), router).run(&life).await?,
+                _ => {
+                    life.note("not needed");
+                    life.ready();
+                    Ownership::discard(&self.agent, self.member.key).await?;
+                    self.member.changed().await;
+                }
+            }
+        }
+    }
+
+    fn is_needed(&self, router: &RouterInfo) -> bool {
+        router.distributed || plan::has_gateway(router, &self.agent.site.settings)
     }
 }

@@ -6,43 +6,19 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use isospin_model::{Mac, NetworkId, PortId, Segment};
+use isospin_model::{Mac, NetworkId, PortId};
 
-use super::{Overlay, Table};
 use crate::{
-    msgs::{
-        objects::{Placement, Port},
-        resources::ResourceType,
+    msgs::{objects::Port, resources::ResourceType},
+    plan::cache::{
+        fdb::{Migration, Overlay, Table},
+        item::{Item, Received},
+        key::Key,
+        knowledge::Tick,
+        query::{Ask, Query},
+        state::HostState,
     },
-    plan::cache::{Ask, HostState, Item, Key, Query, Received, Tick},
 };
-
-/// A port that is bound on two hosts.
-#[derive(PartialEq, Eq)]
-pub(super) struct Migration {
-    mac: Mac,
-    hosts: BTreeSet<String>,
-    /// The host that has the guest, unless it may be on either.
-    resident_on: Option<String>,
-    is_arriving: bool,
-}
-
-impl Migration {
-    fn of(port: &Port, this_host: &str) -> Option<Self> {
-        let hosts: BTreeSet<&String> = port.hosts().filter(|host| !host.is_empty()).collect();
-        let is_tunnelled = port.bindings.iter().any(|it| matches!(it.segment, Some((_, Segment::Tunnel { .. }))));
-        if hosts.len() < 2 || !is_tunnelled || port.is_replicated() {
-            return None;
-        }
-        let settled = port.bindings.iter().find(|binding| binding.active && binding.migrating_to.is_none());
-        Some(Self {
-            mac: port.mac,
-            hosts: hosts.into_iter().cloned().collect(),
-            resident_on: settled.map(|binding| binding.host.clone()),
-            is_arriving: matches!(port.placement(this_host, None), Placement::Arriving(_)),
-        })
-    }
-}
 
 impl Overlay {
     fn endpoints_of(&self, is_wanted: impl Fn(&String) -> bool) -> Vec<IpAddr> {

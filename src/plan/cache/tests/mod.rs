@@ -8,12 +8,21 @@ mod restores;
 mod sizes;
 mod vips;
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
-use isospin_model::{Mac, NetworkType, SecurityGroupRuleId, Segment, SegmentId};
+use isospin_model::{
+    Mac, NetworkId, NetworkType, PortId, SecurityGroupId, SecurityGroupRuleId, Segment, SegmentId, TunnelType,
+};
 use uuid::Uuid;
 
-use super::*;
+use super::{
+    query::{Id, Query},
+    *,
+};
 use crate::msgs::{
     l2::TunnelEndpoint,
     objects::{Address, Binding, Direction, Ethertype, Network, Port, Remote, Rule, SecurityGroup, Traffic},

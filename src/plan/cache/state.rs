@@ -1,0 +1,84 @@
+//! All that the cache holds. Each file above this one adds the methods for one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use isospin_model::PortId;
+
+use super::{
+    agenda::Agenda,
+    dvr_macs::DvrMacs,
+    fdb::Overlay,
+    index::Index,
+    item::{FixedIp, Item},
+    key::Key,
+    knowledge::{Knowledge, Tick, Want},
+    past::Past,
+    profile::Profile,
+    query::{Id, Query},
+    report_queue::Reports,
+};
+
+#[derive(Clone)]
+pub(super) struct Held {
+    pub item: Item,
+    /// When it was pushed, or when the pull that brought it began.
+    pub heard: Tick,
+    /// When its message arrived.
+    pub arrived: Tick,
+    /// Whether this revision took the place of one from before a restore.
+    pub rolled_back: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct HostState {
+    pub(super) profile: Profile,
+    pub(super) now: Tick,
+    /// When the database was last found to have been restored.
+    pub(super) restored: Tick,
+    pub(super) restores: u64,
+    pub(super) plugged: BTreeSet<PortId>,
+    pub(super) wants: BTreeMap<Query, Want>,
+    pub(super) held: BTreeMap<Id, Held>,
+    /// The held objects that answer a query.
+    pub(super) answers: Index<Query, Id>,
+    /// The held objects that are the reason for a query.
+    pub(super) reasons: Index<Query, Id>,
+    /// The held ports that have an address.
+    pub(super) holders: Index<FixedIp, PortId>,
+    pub(super) past: Past,
+    pub(super) agenda: Agenda,
+    pub(super) overlay: Overlay,
+    pub(super) dvr: DvrMacs,
+    pub(super) reports: Reports,
+    pub(super) changed: BTreeSet<Key>,
+}
+
+impl HostState {
+    pub(crate) fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub(crate) fn plugged(&self) -> &BTreeSet<PortId> {
+        &self.plugged
+    }
+
+    /// What has changed since the last call.
+    pub(crate) fn take_changes(&mut self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// How many objects are held.
+    pub(crate) fn size(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(super) fn tick(&mut self) -> Tick {
+        isospin_supervision::fault_point();
+        self.now += 1;
+        self.now
+    }
+
+    pub(super) fn knowledge(&self, query: Query) -> Knowledge {
+        self.wants.get(&query).map_or(Knowledge::None, |want| want.knowledge)
+    }
+}

@@ -1,0 +1,46 @@
+//! `Settings`: every table of options, with its section and the roles that read it.
+
+use super::{
+    agents::*,
+    common::*,
+    declare::settings,
+    healthcheck::Healthcheck,
+    report::{Change, Report},
+    role::{AGENTS, ALL, DHCP, L3, METADATA, OVS, PROXIES, Program, Role, SERVER},
+    server::*,
+};
+
+settings! {
+    common: Common in "DEFAULT" for ALL;
+    isospin: Isospin in "isospin" for ALL;
+    rabbit: Rabbit in "oslo_messaging_rabbit" for ALL;
+    agent: Agent in "agent" for AGENTS;
+    ovs: Ovs in "ovs" for OVS;
+    placement: Placement in "ml2" for OVS;
+    securitygroup: SecurityGroup in "securitygroup" for OVS;
+    dhcp: Dhcp in "DEFAULT" for DHCP;
+    l3: L3Agent in "DEFAULT" for L3;
+    metadata: Metadata in "DEFAULT" for METADATA;
+    metadata_rate_limiting: MetadataRateLimiting in "metadata_rate_limiting" for PROXIES;
+    server: Server in "DEFAULT" for SERVER;
+    database: Database in "database" for SERVER;
+    ml2: Ml2 in "ml2" for SERVER;
+    policy: Policy in "oslo_policy" for SERVER;
+    quotas: Quotas in "quotas" for SERVER;
+    healthcheck: Healthcheck in "healthcheck" for SERVER;
+    authtoken: AuthToken in "keystone_authtoken" for SERVER;
+    keystone: Account in "keystone_authtoken" for SERVER;
+    nova: Account in "nova" for SERVER;
+    nova_endpoint: NovaEndpoint in "nova" for SERVER;
+}
+
+impl Settings {
+    pub(crate) fn has_role(&self, role: Role) -> bool {
+        self.program.roles().contains(&role)
+    }
+
+    /// The options whose value in `newer` is another.
+    pub(crate) fn changes(&self, newer: &Self) -> Vec<Change> {
+        self.report.changes(&newer.report)
+    }
+}
