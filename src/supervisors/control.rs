@@ -10,7 +10,7 @@ pub(super) fn tree(context: &RoleContext, observer: &Observer, reloader: &Reload
     let socket = ControlSocket {
         settings: settings.clone(),
         observer: observer.clone(),
-        desk: context.desk.clone(),
+        admin_handlers: context.admin_handlers.clone(),
         reloader: reloader.clone(),
     };
     let mut tree = Tree::one_for_one().child(Child::task("socket", move |life| socket.clone().run(life)));

@@ -27,8 +27,8 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let rpc = heartbeat.tree([agent.endpoint()]);
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
-    role.desk.answer(Role::Dhcp, async move |Explain { port }| explaining.explain(port).await);
-    role.desk.answer(Role::Dhcp, async move |Verify {}| verifying.verify().await);
+    role.admin_handlers.answer(Role::Dhcp, async move |Explain { port }| explaining.explain(port).await);
+    role.admin_handlers.answer(Role::Dhcp, async move |Verify {}| verifying.verify().await);
 
     let (described, served) = (agent.clone(), agent.clone());
     let networks = agent.networks.child("networks", move |member| {

@@ -28,10 +28,10 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let rpc = heartbeat.tree(agent.endpoints().into_iter().chain([agent.port_endpoint()]));
 
     let (explaining, verifying) = (agent.clone(), agent.clone());
-    role.desk.answer(Role::L3, async move |Explain { port }| explaining.explain(port).await);
-    role.desk.answer(Role::L3, async move |Verify {}| verifying.verify().await);
+    role.admin_handlers.answer(Role::L3, async move |Explain { port }| explaining.explain(port).await);
+    role.admin_handlers.answer(Role::L3, async move |Verify {}| verifying.verify().await);
     let tracing = agent.clone();
-    role.desk.answer(Role::L3, async move |arrival: Arrival| Ok(tracing.trace(&arrival)));
+    role.admin_handlers.answer(Role::L3, async move |arrival: Arrival| Ok(tracing.trace(&arrival)));
 
     let (described, served, pulls) = (agent.clone(), agent.clone(), heartbeat.pulls());
     let routers = agent.routers.child("routers", move |member| {
@@ -49,6 +49,6 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(Child::tree("rpc", rpc))
         .child(pull::child(&agent, &heartbeat))
         .child(agent.ha_reports())
-        .child(agent.exits())
+        .child(agent.fip_namespaces())
         .child(routers))
 }

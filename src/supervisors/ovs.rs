@@ -67,7 +67,7 @@ fn build(
 
 fn answer_operators(role: &RoleContext, inspector: Rc<Inspector>) {
     let [explaining, tracing, verifying] = [(); 3].map(|()| inspector.clone());
-    role.desk.answer(Role::Ovs, async move |Explain { port }| explain::steps(&explaining, port).await);
-    role.desk.answer(Role::Ovs, async move |question| trace::answer(&tracing, question).await);
-    role.desk.answer(Role::Ovs, async move |Verify {}| verify::differences(&verifying).await);
+    role.admin_handlers.answer(Role::Ovs, async move |Explain { port }| explain::steps(&explaining, port).await);
+    role.admin_handlers.answer(Role::Ovs, async move |question| trace::answer(&tracing, question).await);
+    role.admin_handlers.answer(Role::Ovs, async move |Verify {}| verify::differences(&verifying).await);
 }

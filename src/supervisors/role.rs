@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use crate::{
-    actors::control::Desk,
+    actors::control::AdminHandlers,
     bus::{Bus, Transport},
     host::{
         daemon::{Daemons, Detached, Transient},
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) struct RoleContext {
     pub settings: Arc<Settings>,
     pub transport: Transport,
-    pub desk: Desk,
+    pub admin_handlers: AdminHandlers,
     pub daemons: Daemons,
     /// `None` on a host that systemd does not manage.
     pub systemd: Option<Systemd>,
@@ -37,7 +37,7 @@ impl RoleContext {
         Ok(Self {
             settings: settings.clone(),
             transport: Transport::from_settings(settings)?,
-            desk: Desk::default(),
+            admin_handlers: AdminHandlers::default(),
             daemons,
             systemd,
         })

@@ -27,7 +27,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     drop(api::listen(&role.settings)?);
     let database = Database::new(&role.settings, registry::catalog(&role.settings), registry::kinds())?;
     let asked = database.clone();
-    role.desk
+    role.admin_handlers
         .answer(Role::Server, async move |Explain { port }| Ok(asked.read(move |cx| explain::steps(cx, port)).await?));
     let bus = role.transport.server_bus();
     let observer = Arc::new(Observer::default());

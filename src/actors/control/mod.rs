@@ -1,7 +1,7 @@
 //! The actors that face operators and systemd.
 
+mod admin_handlers;
 pub(crate) mod dbus;
-mod desk;
 mod health;
 pub(crate) mod http;
 pub(crate) mod notify;
@@ -9,5 +9,5 @@ mod reload;
 pub(crate) mod socket;
 pub(crate) mod tally;
 
-pub(crate) use desk::Desk;
+pub(crate) use admin_handlers::AdminHandlers;
 pub(crate) use reload::Reloader;

@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Desk, Reloader, health::Health};
+use super::{AdminHandlers, Reloader, health::Health};
 use crate::{
     host::files,
     msgs::control::{Condition, Overview, Refusal, Request, Response},
@@ -35,7 +35,7 @@ const MOST_CLIENTS: usize = 16;
 pub(crate) struct ControlSocket {
     pub settings: Arc<Settings>,
     pub observer: Observer,
-    pub desk: Desk,
+    pub admin_handlers: AdminHandlers,
     pub reloader: Reloader,
 }
 
@@ -130,7 +130,7 @@ impl ControlSocket {
                 reply(LogLevel::current())
             }
             Request::Reload => reply(self.reloader.reload().map_err(|error| Refusal::Failed(format!("{error:#}")))?),
-            Request::Ask { question, args } => reply(self.desk.ask(&question, &args).await),
+            Request::Ask { question, args } => reply(self.admin_handlers.ask(&question, &args).await),
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::{large_pulls::Large, ready::Ready, recent::Recent, starts::Starts};
 use crate::{
-    actors::namespace::{Roster, Site},
+    actors::namespace::{ResourceRegistry, Site},
     bus::Bus,
     host::{
         checks,
@@ -36,7 +36,7 @@ pub(crate) const NAMESPACE_PREFIX: &str = "qdhcp-";
 /// What the role's actors share.
 pub(crate) struct Agent {
     pub site: Rc<Site>,
-    pub networks: Rc<Roster<NetworkId, NetworkInfo>>,
+    pub networks: Rc<ResourceRegistry<NetworkId, NetworkInfo>>,
     pub ready: Rc<Ready>,
     pub(super) bus: Bus,
     /// Absolute, because dnsmasq leaves its working directory.
@@ -59,7 +59,7 @@ impl Agent {
         if settings.dhcp.dnsmasq_config_file.is_none() {
             checks::reachable_by_nobody(&files, DNSMASQ.name)?;
         }
-        let (networks, ready) = (Roster::new(), Ready::new(bus));
+        let (networks, ready) = (ResourceRegistry::new(), Ready::new(bus));
         Ok(Rc::new(Self {
             site,
             networks,

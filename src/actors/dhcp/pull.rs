@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::agent::Agent;
 use crate::{
     actors::namespace::{
-        Roster,
+        ResourceRegistry,
         pull::{self, Pulled, Source},
     },
     bus::RpcError,
@@ -79,7 +79,7 @@ impl Source for Agent {
     type Key = NetworkId;
     type Wanted = NetworkInfo;
 
-    fn roster(&self) -> &Rc<Roster<NetworkId, NetworkInfo>> {
+    fn registry(&self) -> &Rc<ResourceRegistry<NetworkId, NetworkInfo>> {
         &self.networks
     }
 

@@ -14,14 +14,14 @@ use serde_json::json;
 use tracing::warn;
 
 use super::{
-    fip_namespaces::Exits,
-    ha_states::Elections,
-    ledger::Ledger,
+    fip_allocator::FipAllocator,
+    fip_namespaces::FipNamespaces,
+    ha_states::HaStates,
     names::{FIP_PREFIX, NAMESPACE_PREFIX, SNAT_PREFIX},
     subnets::Subnets,
 };
 use crate::{
-    actors::namespace::{Roster, Site},
+    actors::namespace::{ResourceRegistry, Site},
     bus::Bus,
     host::{
         checks,
@@ -44,19 +44,19 @@ pub(super) const ROOT: &str = "root";
 /// What the role's actors share.
 pub(crate) struct Agent {
     pub site: Rc<Site>,
-    pub routers: Rc<Roster<RouterId, RouterInfo>>,
+    pub routers: Rc<ResourceRegistry<RouterId, RouterInfo>>,
     pub(super) bus: Bus,
     /// Absolute, because radvd leaves its working directory.
     pub(super) radvd_files: PathBuf,
     pub(super) radvd_user: String,
     pub(super) pid_files: PathBuf,
     pub(super) ha_files: PathBuf,
-    pub(super) elections: Elections,
+    pub(super) ha_states: HaStates,
     /// The host had no router when the agent started, so the server may still show its HA ports as they once were.
     pub(super) has_rebooted: Cell<bool>,
-    pub(super) exits: Exits,
-    pub(super) ledger: RefCell<Ledger>,
-    saving_ledger: Arc<tokio::sync::Mutex<()>>,
+    pub(super) fip_namespaces: FipNamespaces,
+    pub(super) fip_allocator: RefCell<FipAllocator>,
+    saving_allocations: Arc<tokio::sync::Mutex<()>>,
     pub(super) subnets: Subnets,
 }
 
@@ -77,17 +77,17 @@ impl Agent {
         protect_passwords(&ha_files, &settings.common.state_path);
         Ok(Rc::new(Self {
             site,
-            routers: Roster::new(),
+            routers: ResourceRegistry::new(),
             bus: bus.clone(),
             radvd_files,
             radvd_user: radvd_user(settings),
             pid_files,
             ha_files,
-            elections: Elections::default(),
+            ha_states: HaStates::default(),
             has_rebooted: Cell::new(Netns::list(NAMESPACE_PREFIX).is_empty()),
-            exits: Exits::new(),
-            ledger: RefCell::new(Ledger::read(&settings.common.state_path)),
-            saving_ledger: Arc::default(),
+            fip_namespaces: FipNamespaces::new(),
+            fip_allocator: RefCell::new(FipAllocator::read(&settings.common.state_path)),
+            saving_allocations: Arc::default(),
             subnets: Subnets::new(),
         }))
     }
@@ -124,16 +124,16 @@ impl Agent {
         files::blocking(move || Ok(plan::plan(&router, &allotment, &neighbours, &settings))).await
     }
 
-    /// Returns once every change to the ledger so far is on disk.
-    pub(super) async fn save_ledger(&self) -> Result<()> {
+    /// Returns once every change to the allocations so far is on disk.
+    pub(super) async fn save_allocations(&self) -> Result<()> {
         // A write outlives an actor that is stopped, and must not overtake the next.
-        let turn = self.saving_ledger.clone().lock_owned().await;
+        let turn = self.saving_allocations.clone().lock_owned().await;
         let (changes, contents) = {
-            let ledger = self.ledger.borrow();
-            if ledger.saved == ledger.changes {
+            let fip_allocator = self.fip_allocator.borrow();
+            if fip_allocator.saved == fip_allocator.changes {
                 return Ok(());
             }
-            (ledger.changes, ledger.files())
+            (fip_allocator.changes, fip_allocator.files())
         };
         let state_path = self.site.settings.common.state_path.clone();
         let written = files::blocking(move || {
@@ -145,7 +145,7 @@ impl Agent {
             Ok(turn)
         });
         let _turn = written.await?;
-        self.ledger.borrow_mut().saved = changes;
+        self.fip_allocator.borrow_mut().saved = changes;
         Ok(())
     }
 }

@@ -12,11 +12,11 @@ use super::{
     agent::Agent,
     holders,
     names::{FIP_PREFIX, SNAT_PREFIX},
-    subnets::News,
+    subnets::ArpUpdate,
 };
 use crate::{
     actors::namespace::{
-        Roster,
+        ResourceRegistry,
         pull::{self, Pulled, Source},
     },
     bus::{Endpoint, RpcError},
@@ -52,8 +52,8 @@ impl Agent {
             .on_cast(move |m: RouterAddedToAgent| m.payload.into_iter().for_each(|router| added.refresh(router)))
             .on_cast(move |m: RouterRemovedFromAgent| removed.withdraw(m.payload.router_id))
             .on_cast(move |m: RouterDeleted| deleted.withdraw(m.router_id))
-            .on_cast(move |m: AddArpEntry| came.hear(News::Came(m.payload)))
-            .on_cast(move |m: DelArpEntry| went.hear(News::Went(m.payload)))
+            .on_cast(move |m: AddArpEntry| came.hear(ArpUpdate::Came(m.payload)))
+            .on_cast(move |m: DelArpEntry| went.hear(ArpUpdate::Went(m.payload)))
             .on_cast(move |m: FipNamespaceDelete| {
                 disused.refresh_if(|router| router.agent_gateway().is_some_and(|port| port.network_id == m.ext_net_id))
             })
@@ -118,13 +118,13 @@ impl Agent {
     /// Adds what the server's dictionary lacks.
     async fn complete(&self, router: &mut RouterInfo) -> Result<()> {
         let (settings, mode) = (&self.site.settings, self.site.settings.l3.agent_mode);
-        self.elections.correct(router.id, router.ha_state.take());
+        self.ha_states.correct(router.id, router.ha_state.take());
         if router.distributed {
             ensure!(mode != AgentMode::Legacy, "it is distributed, and this agent's agent_mode is legacy");
         } else {
             ensure!(!router.ha || router.vrrp().is_some(), "it is highly available, and has no HA port here yet");
         }
-        let lacks_way_out = distributed::has_branch(router, settings) && router.agent_gateway().is_none();
+        let lacks_way_out = distributed::needs_fip_namespace(router, settings) && router.agent_gateway().is_none();
         if let Some(gateway) = router.gw_port.as_ref().filter(|_| lacks_way_out) {
             let call = GetAgentGatewayPort { host: settings.common.host.clone(), network_id: gateway.network_id };
             let answer = self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await;
@@ -161,9 +161,9 @@ impl Agent {
         for network in self.site.owners_by(FIP_PREFIX).await.iter().filter_map(|id| id.parse::<NetworkId>().ok()) {
             let is_needed = routers().filter_map(RouterInfo::agent_gateway).any(|port| port.network_id == network);
             if !(is_needed && self.site.settings.l3.agent_mode != AgentMode::DvrNoExternal)
-                && self.exits.roster.get(network).is_none()
+                && self.fip_namespaces.registry.get(network).is_none()
             {
-                self.exits.roster.set(network, None);
+                self.fip_namespaces.registry.set(network, None);
             }
         }
     }
@@ -192,7 +192,7 @@ impl Source for Agent {
     type Key = RouterId;
     type Wanted = RouterInfo;
 
-    fn roster(&self) -> &Rc<Roster<RouterId, RouterInfo>> {
+    fn registry(&self) -> &Rc<ResourceRegistry<RouterId, RouterInfo>> {
         &self.routers
     }
 
@@ -215,7 +215,7 @@ impl Source for Agent {
         let listed = files::blocking(move || Ok(directories.map(|directory| files::names_in(&directory))));
         let [radvd, ha, holders] = listed.await.unwrap_or_default();
         let advertised = radvd.iter().filter_map(|name| name.strip_suffix(".radvd.conf")).map(str::to_owned).collect();
-        let cabled = self.ledger.borrow().cables().map(|cable| cable.router.to_string()).collect();
+        let cabled = self.fip_allocator.borrow().cables().map(|cable| cable.router.to_string()).collect();
         [advertised, ha, holders, cabled, self.site.owners().await, self.site.owners_by(SNAT_PREFIX).await].concat()
     }
 }

@@ -80,7 +80,7 @@ impl Keepalived {
     /// Notes the election's outcome for the server, and where a stock agent would look for it.
     pub(super) async fn record(&self, leads: bool) -> Result<()> {
         let state = if leads { HaState::Active } else { HaState::Standby };
-        if self.agent.elections.get(self.router) != Some(state) {
+        if self.agent.ha_states.get(self.router) != Some(state) {
             self.retire_stock_monitor().await?;
             let file = self.agent.ha_directory(self.router).join("state");
             let state_path = self.agent.site.settings.common.state_path.clone();
@@ -93,7 +93,7 @@ impl Keepalived {
             info!("this host is {}", if leads { "active" } else { "a standby" });
             // A host that hears its peer late leads for a moment, and must not draw the port bindings to itself.
             let hold = if leads { self.agent.site.settings.l3.ha_vrrp_advert_int } else { Duration::ZERO };
-            self.agent.elections.set(self.router, Some(Standing { state, report_at: Some(Instant::now() + hold) }));
+            self.agent.ha_states.set(self.router, Some(Standing { state, report_at: Some(Instant::now() + hold) }));
         }
         Ok(())
     }
@@ -106,7 +106,7 @@ impl Keepalived {
     /// Leaves the election, and removes its files.
     pub(super) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
         let directory = self.agent.ha_directory(self.router);
-        self.agent.elections.set(self.router, None);
+        self.agent.ha_states.set(self.router, None);
         if self.orders.may_be_running().await? || files::any_exists(vec![directory.clone()]).await? {
             self.retire_stock_monitor().await?;
             self.end(netns).await?;
@@ -135,7 +135,7 @@ impl Agent {
     }
 
     async fn report_states(self: Rc<Self>, life: Life) -> Result<()> {
-        let (server, mut all) = (Target::any(topics::L3_PLUGIN), self.elections.0.subscribe());
+        let (server, mut all) = (Target::any(topics::L3_PLUGIN), self.ha_states.0.subscribe());
         loop {
             let known = all.borrow_and_update().clone();
             let active = known.values().filter(|standing| standing.state == HaState::Active).count();
@@ -154,14 +154,14 @@ impl Agent {
             }
             // Each attempt says what is true by then.
             let report = async || {
-                let mut due = self.elections.0.borrow().clone();
+                let mut due = self.ha_states.0.borrow().clone();
                 due.retain(|_, standing| standing.report_at.is_some_and(|at| at <= Instant::now()));
                 let states = due.iter().map(|(router, standing)| (*router, standing.state)).collect();
                 let host = self.site.settings.common.host.clone();
                 self.bus.cast(&server, &UpdateHaRoutersStates { host, states }).await.map(|()| due)
             };
             let told = life.wait_for("the broker", report).await;
-            self.elections.0.send_modify(|all| {
+            self.ha_states.0.send_modify(|all| {
                 let unchanged = all.iter_mut().filter(|(router, standing)| told.get(router) == Some(standing));
                 unchanged.for_each(|(_, standing)| standing.report_at = None);
             });

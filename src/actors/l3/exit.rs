@@ -9,8 +9,8 @@ use tokio::time::sleep;
 
 use super::{
     agent::Agent,
-    keeper::{Keeper, PATIENCE, RETRY, SPACING},
     names::FIP_PREFIX,
+    reconciler::{NamespaceReconciler, PATIENCE, RETRY, SPACING},
 };
 use crate::{
     actors::{
@@ -30,9 +30,9 @@ pub(super) fn namespace_name(network: NetworkId) -> String {
 
 impl Agent {
     /// The group of `fip-` namespaces.
-    pub(crate) fn exits(self: &Rc<Self>) -> Child {
+    pub(crate) fn fip_namespaces(self: &Rc<Self>) -> Child {
         let agent = self.clone();
-        self.exits.roster.child("external-networks", move |member| {
+        self.fip_namespaces.registry.child("external-networks", move |member| {
             let agent = agent.clone();
             task_on_switch(member.key, move |life| agent.clone().keep_exit(life, member.clone()))
         })
@@ -40,17 +40,17 @@ impl Agent {
 
     /// A router that has a cable but has not spoken may yet turn out to be wanted.
     pub(super) fn plan_exit(&self, exit: &Exit) -> Contents {
-        let known = self.exits.roster.wanted();
-        let ledger = self.ledger.borrow();
+        let known = self.fip_namespaces.registry.wanted();
+        let fip_allocator = self.fip_allocator.borrow();
         let silent =
-            ledger.cables().filter(|cable| !known.iter().any(|exit| exit.branches.contains_key(&cable.router)));
+            fip_allocator.cables().filter(|cable| !known.iter().any(|exit| exit.branches.contains_key(&cable.router)));
         exit.plan(silent, &self.site.settings)
     }
 
     async fn keep_exit(self: Rc<Self>, life: Life, mut member: Member<NetworkId, Exit>) -> Result<()> {
         let (network, name) = (member.key, namespace_name(member.key));
         loop {
-            self.exits.open.send_if_modified(|open| open.remove(&network));
+            self.fip_namespaces.open.send_if_modified(|open| open.remove(&network));
             if member.wanted().is_some() {
                 self.serve_exit(&life, &mut member).await?;
             } else if self.is_unused(&life, &mut member).await? {
@@ -63,15 +63,15 @@ impl Agent {
     /// Returns when no router asks for it.
     async fn serve_exit(&self, life: &Life, member: &mut Member<NetworkId, Exit>) -> Result<()> {
         let network = member.key;
-        let mut keeper = Keeper::open(&self.site, &namespace_name(network)).await?;
-        let (mut released, mut left_out) = (self.exits.released.subscribe(), LeftOut::default());
+        let mut reconciler = NamespaceReconciler::open(&self.site, &namespace_name(network)).await?;
+        let (mut released, mut left_out) = (self.fip_namespaces.released.subscribe(), LeftOut::default());
         while let Some(exit) = member.wanted() {
-            if !keeper.netns().is_named().await? {
+            if !reconciler.netns().is_named().await? {
                 life.lost("the namespace was deleted");
                 return std::future::pending().await;
             }
             let busy = life.busy("setting up the namespace", PATIENCE);
-            let progress = keeper.apply(&self.plan_exit(&exit), exit.announced()).await?;
+            let progress = reconciler.apply(&self.plan_exit(&exit), exit.announced()).await?;
             drop(busy);
 
             let left_out = left_out.update(progress.refused.into_values());
@@ -81,12 +81,12 @@ impl Agent {
                 exit.announced().len()
             ));
             progress.awaited.as_ref().map_or_else(|| life.ready(), |what| life.waiting(what));
-            self.exits.open.send_if_modified(|open| progress.awaited.is_none() && open.insert(network));
+            self.fip_namespaces.open.send_if_modified(|open| progress.awaited.is_none() && open.insert(network));
             sleep(SPACING).await;
             tokio::select! {
                 () = member.changed() => {}
                 changed = released.changed() => changed?,
-                disturbed = keeper.disturbed() => disturbed?,
+                disturbed = reconciler.disturbed() => disturbed?,
                 () = sleep(RETRY), if progress.awaited.is_some() => {}
             }
         }

@@ -16,9 +16,9 @@ pub(super) struct Standing {
 
 /// How this host stands in each of its routers' elections.
 #[derive(Default)]
-pub(super) struct Elections(pub watch::Sender<BTreeMap<RouterId, Standing>>);
+pub(super) struct HaStates(pub watch::Sender<BTreeMap<RouterId, Standing>>);
 
-impl Elections {
+impl HaStates {
     pub(super) fn get(&self, router: RouterId) -> Option<HaState> {
         self.0.borrow().get(&router).map(|standing| standing.state)
     }

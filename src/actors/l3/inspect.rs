@@ -58,13 +58,13 @@ impl Agent {
             }
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
         }
-        for exit in self.exits.roster.wanted() {
+        for exit in self.fip_namespaces.registry.wanted() {
             let name = exit::namespace_name(exit.port.network_id);
             let (problems, _) = self.examine(&name, &self.plan_exit(&exit)).await?;
             differences.extend(problems.iter().map(|text| Difference::new(format_args!("namespace {name}"), text)));
         }
         for id in self.site.owners_by(FIP_PREFIX).await.into_iter().collect::<BTreeSet<_>>() {
-            if id.parse().is_ok_and(|network| self.exits.roster.get(network).is_none()) {
+            if id.parse().is_ok_and(|network| self.fip_namespaces.registry.get(network).is_none()) {
                 differences.push(Difference::new(format_args!("namespace {FIP_PREFIX}{id}"), "no router here uses it"));
             }
         }
@@ -73,7 +73,7 @@ impl Agent {
 
     pub(crate) fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
         let plan = |info: &RouterInfo| {
-            router::plan(info, &self.ledger.borrow().allotment(info.id), &Neighbours::new(), &self.site.settings)
+            router::plan(info, &self.fip_allocator.borrow().allotment(info.id), &Neighbours::new(), &self.site.settings)
         };
         self.routers.wanted().iter().find_map(|info| plan(info).cross(info, arrival))
     }
@@ -95,7 +95,7 @@ impl Agent {
     }
 
     async fn problems(&self, router: &Arc<RouterInfo>) -> Result<Vec<String>> {
-        let (id, allotment) = (router.id, self.ledger.borrow().allotment(router.id));
+        let (id, allotment) = (router.id, self.fip_allocator.borrow().allotment(router.id));
         let (known, plan) = (self.subnets.neighbours(id), self.plan(router, allotment).await?);
         let (name, snat) = (self.site.namespace_name(id), snat_name(id));
         let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
@@ -111,7 +111,7 @@ impl Agent {
             }
             None => {}
         }
-        if router::distributed::has_branch(router, &self.site.settings) && plan.branch.is_none() {
+        if router::distributed::needs_fip_namespace(router, &self.site.settings) && plan.branch.is_none() {
             problems.push("this host has no port on the external network".to_owned());
         }
 

@@ -21,7 +21,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{agent::Agent, subnets::News};
+use super::{agent::Agent, subnets::ArpUpdate};
 use crate::{
     actors::namespace::Member,
     bus::Endpoint,
@@ -58,7 +58,7 @@ impl Answer {
 }
 
 impl Agent {
-    pub(super) fn hear(&self, news: News) {
+    pub(super) fn hear(&self, news: ArpUpdate) {
         self.subnets.news.send(Arc::new(news)).ok();
     }
 
@@ -117,12 +117,12 @@ impl Agent {
     }
 }
 
-fn read(push: &Push) -> News {
+fn read(push: &Push) -> ArpUpdate {
     let primitives = push.resource_list.iter();
     if push.event_type == Event::Deleted {
-        News::Deleted(primitives.filter_map(|it| objects::id_of(it).ok()).map(PortId).collect())
+        ArpUpdate::Deleted(primitives.filter_map(|it| objects::id_of(it).ok()).map(PortId).collect())
     } else {
-        News::Updated(primitives.filter_map(|it| Port::read(it).ok()).collect())
+        ArpUpdate::Updated(primitives.filter_map(|it| Port::read(it).ok()).collect())
     }
 }
 

@@ -17,12 +17,12 @@ use super::{
     election::Keepalived,
     exit,
     holders::Ownership,
-    keeper::{Keeper, PATIENCE, RETRY, SPACING},
     migrations,
     names::{SNAT_PREFIX, snat_name},
     neighbours::Follower,
     pairs,
     radvd::NextUser,
+    reconciler::{NamespaceReconciler, PATIENCE, RETRY, SPACING},
     status::{self, Working},
 };
 use crate::{
@@ -53,8 +53,8 @@ pub(crate) struct Router {
 
 /// What one incarnation holds and has done.
 struct Running {
-    main: Keeper,
-    snat: Option<Keeper>,
+    main: NamespaceReconciler,
+    snat: Option<NamespaceReconciler>,
     /// A `snat-` namespace may be on the host, whether or not it is held.
     may_have_snat: bool,
     left_out: LeftOut,
@@ -131,22 +131,22 @@ impl Router {
     /// Returns when the router is no longer wanted.
     async fn serve(&mut self, life: &Life) -> Result<()> {
         let (id, site) = (self.member.key, self.agent.site.clone());
-        let main = Keeper::open(&site, &site.namespace_name(id)).await?;
+        let main = NamespaceReconciler::open(&site, &site.namespace_name(id)).await?;
         let may_have_snat = site.owners_by(SNAT_PREFIX).await.contains(&id.to_string());
         let mut running = Running { main, snat: None, may_have_snat, left_out: LeftOut::default() };
-        let mut open_exits = self.agent.exits.open.subscribe();
+        let mut open_exits = self.agent.fip_namespaces.open.subscribe();
 
         while let Some(router) = self.member.wanted() {
-            for keeper in [&running.main].into_iter().chain(&running.snat) {
-                if !keeper.netns().is_named().await? {
+            for reconciler in [&running.main].into_iter().chain(&running.snat) {
+                if !reconciler.netns().is_named().await? {
                     life.lost("the namespace was deleted");
                     return std::future::pending().await;
                 }
             }
             open_exits.mark_unchanged();
-            let allotment = self.agent.ledger.borrow_mut().allot(&router, &site.settings)?;
+            let allotment = self.agent.fip_allocator.borrow_mut().allot(&router, &site.settings)?;
             if router.distributed {
-                self.agent.save_ledger().await?;
+                self.agent.save_allocations().await?;
             }
             let mut plan = self.agent.plan(&router, allotment).await?;
             self.prepare_snat(life, &mut running, &plan).await?;
@@ -159,7 +159,7 @@ impl Router {
             tokio::select! {
                 () = self.member.changed() => {}
                 disturbed = running.main.disturbed() => disturbed?,
-                Some(disturbed) = OptionFuture::from(running.snat.as_mut().map(Keeper::disturbed)) => disturbed?,
+                Some(disturbed) = OptionFuture::from(running.snat.as_mut().map(NamespaceReconciler::disturbed)) => disturbed?,
                 changed = open_exits.changed(), if plan.branch.is_some() => changed?,
                 () = self.neighbours_changed.notified() => {}
                 () = self.keepalived.gone.notified() => {}
@@ -174,7 +174,7 @@ impl Router {
     async fn prepare_snat(&self, life: &Life, running: &mut Running, plan: &Plan) -> Result<()> {
         let (site, name) = (&self.agent.site, snat_name(self.member.key));
         if plan.snat.is_some() && running.snat.is_none() {
-            running.snat = Some(Keeper::open(site, &name).await?);
+            running.snat = Some(NamespaceReconciler::open(site, &name).await?);
         } else if plan.snat.is_none() && running.may_have_snat {
             running.snat = None;
             self.keepalived.stop(Netns::open(&name).await?.as_ref()).await?;
@@ -193,23 +193,23 @@ impl Router {
         plan: &mut Plan,
     ) -> Result<Option<String>> {
         let (id, netns) = (self.member.key, running.main.netns().clone());
-        let (gateway_keeper, gateway_contents) = match running.snat.as_ref().zip(plan.snat.as_ref()) {
+        let (gateway_reconciler, gateway_contents) = match running.snat.as_ref().zip(plan.snat.as_ref()) {
             Some(snat) => snat,
             None => (&running.main, &plan.main),
         };
         if gateway_contents.layout.vrrp.is_none() {
-            self.keepalived.stop(Some(gateway_keeper.netns())).await?;
+            self.keepalived.stop(Some(gateway_reconciler.netns())).await?;
         }
 
         let uncabled = self.cable(&running.main, plan.branch.as_ref()).await?;
         let main = self.converge(&mut running.main, &mut plan.main, router).await?;
         let snat = match running.snat.as_mut().zip(plan.snat.as_mut()) {
-            Some((keeper, contents)) => self.converge(keeper, contents, router).await?,
+            Some((reconciler, contents)) => self.converge(reconciler, contents, router).await?,
             None => Progress::default(),
         };
         // Only now that its translations are in place may packets be led to the router.
-        self.agent.exits.ask(id, plan.branch.as_ref());
-        if !plan::distributed::has_branch(router, &self.agent.site.settings) {
+        self.agent.fip_namespaces.ask(id, plan.branch.as_ref());
+        if !plan::distributed::needs_fip_namespace(router, &self.agent.site.settings) {
             self.release_cable().await?;
         }
         self.follow_pairs(&netns, &plan.main, &main);
@@ -240,15 +240,20 @@ impl Router {
         Ok(awaited)
     }
 
-    /// Mends one namespace, and sees to the election if one is held in it.
-    async fn converge(&self, keeper: &mut Keeper, contents: &mut Contents, router: &RouterInfo) -> Result<Progress> {
-        let Some(vrrp) = &mut contents.layout.vrrp else { return keeper.apply(contents, BTreeMap::new()).await };
-        let (is_running, device) = (self.keepalived.is_running(keeper.netns()).await, vrrp.device.clone());
+    /// Reconciles one namespace, and sees to the election if one is held in it.
+    async fn converge(
+        &self,
+        reconciler: &mut NamespaceReconciler,
+        contents: &mut Contents,
+        router: &RouterInfo,
+    ) -> Result<Progress> {
+        let Some(vrrp) = &mut contents.layout.vrrp else { return reconciler.apply(contents, BTreeMap::new()).await };
+        let (is_running, device) = (self.keepalived.is_running(reconciler.netns()).await, vrrp.device.clone());
         vrrp.may_lead = is_running;
-        let mut progress = keeper.apply(contents, BTreeMap::new()).await?;
+        let mut progress = reconciler.apply(contents, BTreeMap::new()).await?;
         // keepalived never leads again on a device that was replaced under it.
         if is_running && progress.new_devices.contains(&device) {
-            self.keepalived.end(Some(keeper.netns())).await?;
+            self.keepalived.end(Some(reconciler.netns())).await?;
         }
         self.keepalived.record(!progress.stands_by).await?;
         // On a port that is not wired it would hear no peer, and lead beside the host that already does.
@@ -257,18 +262,18 @@ impl Router {
             progress.awaited.get_or_insert_with(|| "the OVS agent to wire the HA port".to_owned());
         }
         if progress.awaited.is_none() {
-            self.keepalived.order(keeper.netns(), &contents.layout).await;
+            self.keepalived.order(reconciler.netns(), &contents.layout).await;
         }
         Ok(progress)
     }
 
     /// Joins the router to its `fip-` namespace, or says why that must wait.
-    async fn cable(&self, keeper: &Keeper, branch: Option<&Branch>) -> Result<Option<String>> {
+    async fn cable(&self, reconciler: &NamespaceReconciler, branch: Option<&Branch>) -> Result<Option<String>> {
         let Some(Branch { port, cable, .. }) = branch else { return Ok(None) };
         let name = exit::namespace_name(port.network_id);
-        let is_open = self.agent.exits.open.borrow().contains(&port.network_id);
+        let is_open = self.agent.fip_namespaces.open.borrow().contains(&port.network_id);
         match Netns::open(&name).await?.filter(|_| is_open) {
-            Some(beyond) => keeper.space.join(&cable.near_end(), &beyond, &cable.far_end()).await.map(|()| None),
+            Some(beyond) => reconciler.space.join(&cable.near_end(), &beyond, &cable.far_end()).await.map(|()| None),
             None => Ok(Some(format!("namespace {name}"))),
         }
     }
@@ -294,11 +299,11 @@ impl Router {
     }
 
     async fn release_cable(&self) -> Result<()> {
-        let had_cable = self.agent.ledger.borrow().allotment(self.member.key).cable.is_some();
-        self.agent.ledger.borrow_mut().release(self.member.key)?;
+        let had_cable = self.agent.fip_allocator.borrow().allotment(self.member.key).cable.is_some();
+        self.agent.fip_allocator.borrow_mut().release(self.member.key)?;
         if had_cable {
-            self.agent.exits.released.send_replace(());
-            self.agent.save_ledger().await?;
+            self.agent.fip_namespaces.released.send_replace(());
+            self.agent.save_allocations().await?;
         }
         Ok(())
     }
@@ -320,7 +325,7 @@ impl Router {
         self.working.send_replace(None);
         self.pairs.send_replace(None);
         self.migrations.send_replace(None);
-        self.agent.exits.ask(id, None);
+        self.agent.fip_namespaces.ask(id, None);
         let snat = Netns::open(&snat_name(id)).await?;
         self.keepalived.stop(snat.as_ref().or(netns.as_ref())).await?;
         self.stop_radvd(netns.as_ref()).await?;

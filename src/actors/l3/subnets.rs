@@ -17,7 +17,7 @@ const ROUTINE_PULLS_AT_ONCE: usize = 2;
 const SLOW_PULLS_AT_ONCE: usize = 32;
 
 /// What one of the server's messages says.
-pub(super) enum News {
+pub(super) enum ArpUpdate {
     Came(ArpChange),
     Went(ArpChange),
     Updated(Vec<Port>),
@@ -26,7 +26,7 @@ pub(super) enum News {
 
 /// What the routers' actors share.
 pub(super) struct Subnets {
-    pub news: broadcast::Sender<Arc<News>>,
+    pub news: broadcast::Sender<Arc<ArpUpdate>>,
     pub known: RefCell<BTreeMap<RouterId, Neighbours>>,
     /// For pulls without which a router lacks neighbour entries.
     pub awaited_pulls: Semaphore,

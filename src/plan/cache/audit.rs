@@ -8,9 +8,9 @@ use std::{
 use isospin_model::{Mac, NetworkId, TunnelType};
 
 use super::{
-    agenda::Ticket,
     item::{Item, Received},
     knowledge::{Knowledge, Tick},
+    pull_queue::Ticket,
     query::{Ask, Id, Query},
     state::HostState,
 };
@@ -24,7 +24,9 @@ impl HostState {
         let tables = self.overlay.networks().map(|network| Query(Ask::NetworkPorts, network.0));
         let queries = Vec::from_iter(wanted.map(|(&query, _)| query).chain(tables));
         let mut tickets = Vec::new();
-        for alike in queries.chunk_by(|a, b| a.0 == b.0 && self.agenda.may_share(*a) && self.agenda.may_share(*b)) {
+        for alike in
+            queries.chunk_by(|a, b| a.0 == b.0 && self.pull_queue.may_share(*a) && self.pull_queue.may_share(*b))
+        {
             let ask = alike[0].0;
             for batch in alike.chunks(ask.batch()) {
                 tickets.push(Ticket { ask, ids: batch.iter().map(|query| query.1).collect(), failures: 0, started });
@@ -58,8 +60,8 @@ impl HostState {
         let problem = |id: Id| {
             let held = self.held.get(&id);
             let is_overtaken = held.is_some_and(|held| held.arrived > started)
-                || (self.past.is_deleted(id) && !self.past.was_deleted_before(id, started))
-                || theirs.get(&id).is_some_and(|item| self.past.outdates(id, item.revision(), started));
+                || (self.tombstones.is_deleted(id) && !self.tombstones.was_deleted_before(id, started))
+                || theirs.get(&id).is_some_and(|item| self.tombstones.outdates(id, item.revision(), started));
             let (kind, uuid) = id;
             match (held.filter(|_| ours.contains(&id)), theirs.get(&id)) {
                 _ if is_overtaken => None,
@@ -78,7 +80,7 @@ impl HostState {
     }
 
     fn compare_forwarding(&self, network: NetworkId, started: Tick, answer: &[Received]) -> Option<String> {
-        let count = self.count_disproved(network, started, answer);
+        let count = self.count_stale_fdb(network, started, answer);
         (count > 0).then(|| format!("{count} forwarding entries match no port that the server has"))
     }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use isospin_model::Mac;
 
 use super::{
-    agenda::Ticket,
     dvr_macs::SavedMacs,
     key::Key,
     knowledge::{FROM_DISK, Knowledge, Tick},
+    pull_queue::Ticket,
     query::Query,
     state::HostState,
     views::Lookup,
@@ -30,7 +30,7 @@ impl HostState {
         self.add_dvr_peers(all, now);
         let own_is_listed = self.dvr.own.is_none_or(|own| all.iter().any(|entry| entry.mac_address == own));
         if !own_is_listed || self.dvr.peers.values().any(|&heard| heard < now) {
-            self.agenda.ask_again(Query::DVR_MACS);
+            self.pull_queue.ask_again(Query::DVR_MACS);
         }
     }
 

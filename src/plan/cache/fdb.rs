@@ -99,7 +99,7 @@ pub(super) struct Overlay {
     pub tables: BTreeMap<NetworkId, Table>,
     /// Ports that were not ACTIVE when a pull let entries stand for their sake. Their removal may have been missed,
     /// and then no other is cast when they go.
-    pub doubted: BTreeMap<PortId, NetworkId>,
+    pub suspects: BTreeMap<PortId, NetworkId>,
 }
 
 impl Overlay {

@@ -1,10 +1,9 @@
 //! What the server wants on this host, as far as the OVS agent knows, and what it still has to ask or tell.
 //!
-//! Everything is held because some [`Query`](query::Query) is wanted. Plugging a port wants that port; holding a port that is bound
+//! Everything is held because some `Query` is wanted. Plugging a port wants that port; holding a port that is bound
 //! here wants its network and groups; holding a rule wants its remote group's members. When the last reason for a query
 //! goes, so does its answer, and pushes that answer no wanted query are dropped.
 
-mod agenda;
 mod audit;
 mod dvr;
 mod dvr_macs;
@@ -15,9 +14,9 @@ mod key;
 mod knowledge;
 mod overlay;
 mod partial;
-mod past;
 mod plugging;
 mod profile;
+mod pull_queue;
 mod pulls;
 mod query;
 mod report_queue;
@@ -30,13 +29,14 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tombstones;
 mod views;
 
-pub(crate) use agenda::Ticket;
 pub(crate) use fdb::Forwarding;
 pub(crate) use item::{Item, Received};
 pub(crate) use key::Key;
 pub(crate) use profile::Profile;
+pub(crate) use pull_queue::Ticket;
 pub(crate) use query::Ask;
 pub(crate) use report_queue::{Batch, DeviceStatus, ReportState};
 pub(crate) use saved::Saved;

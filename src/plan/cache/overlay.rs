@@ -1,7 +1,7 @@
 //! The other hosts' tunnel endpoints, and which of them each network's addresses are behind.
 //!
 //! l2population cannot be pulled. Entries come from the switch, the disk and the server's casts, and go when a cast
-//! removes them or a pull of the network's ports disproves them.
+//! removes them or a pull of the network's ports shows them to be stale.
 
 mod migrations;
 
@@ -10,10 +10,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 use isospin_model::{NetworkId, TunnelType};
 
 use super::{
-    agenda::Ticket,
     fdb::{Endpoint, Forwarding, Table},
     key::Key,
     knowledge::{FROM_DISK, Knowledge, Tick},
+    pull_queue::Ticket,
     query::{Ask, Query},
     state::HostState,
 };
@@ -52,7 +52,7 @@ impl HostState {
     /// Tables are checked when the endpoints arrive, which may have been before this one did.
     fn check_late_table(&mut self, network: NetworkId) {
         if self.profile.tunnel_types.iter().any(|&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed) {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 
@@ -108,8 +108,8 @@ impl HostState {
 
     pub(super) fn forget_forwarding(&mut self, network: NetworkId) {
         self.reports.has_no_use_for(network);
-        self.agenda.give_up(Query(Ask::NetworkPorts, network.0));
-        self.overlay.doubted.retain(|_, its| *its != network);
+        self.pull_queue.give_up(Query(Ask::NetworkPorts, network.0));
+        self.overlay.suspects.retain(|_, its| *its != network);
         if self.overlay.tables.remove(&network).is_some() {
             self.changed.insert(Key::Forwarding(network));
         }
@@ -156,7 +156,7 @@ impl HostState {
         }
         self.learn(Query::tunnels(kind), Knowledge::Confirmed);
         for network in self.overlay.tables.keys() {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 

@@ -9,9 +9,9 @@ use isospin_model::{PortId, SecurityGroupId};
 use uuid::Uuid;
 
 use super::{
-    agenda::Ticket,
     item::Received,
     knowledge::Knowledge,
+    pull_queue::Ticket,
     query::{Ask, Query},
     state::HostState,
 };

@@ -3,8 +3,8 @@
 use isospin_model::PortId;
 
 use super::{
-    agenda::{Rank, Ticket},
     knowledge::Knowledge,
+    pull_queue::{Rank, Ticket},
     query::{Ask, Query},
     state::HostState,
 };
@@ -15,11 +15,11 @@ const SHORT_LIST: usize = 1000;
 impl HostState {
     /// Begins the full pull of this number, unless it has begun already.
     pub(crate) fn pull_all(&mut self, round: u64) {
-        let last = std::mem::replace(&mut self.agenda.round, round);
+        let last = std::mem::replace(&mut self.pull_queue.round, round);
         if last == round {
             return;
         }
-        self.wants.keys().for_each(|&query| self.agenda.ask_again(query));
+        self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
         // A table seeded from the switch has no port to speak for it until the server has described them all.
         let undescribed = |&port| self.knowledge(Query::port(port)) == Knowledge::None;
         self.refresh_forwarding(last > 0 && !self.plugged.iter().any(undescribed));
@@ -27,49 +27,49 @@ impl HostState {
 
     /// Puts back the tickets that were lost with their holder.
     pub(crate) fn abandon_pulls(&mut self) {
-        for query in std::mem::take(&mut self.agenda.in_flight) {
+        for query in std::mem::take(&mut self.pull_queue.in_flight) {
             if self.is_worth_asking(query) {
-                self.agenda.ask_again(query);
+                self.pull_queue.ask_again(query);
             }
         }
     }
 
     /// How many queries have yet to be answered.
     pub(crate) fn pull_backlog(&self) -> usize {
-        self.agenda.due.len() + self.agenda.in_flight.len()
+        self.pull_queue.due.len() + self.pull_queue.in_flight.len()
     }
 
     pub(crate) fn has_pulls(&self) -> bool {
-        self.agenda.waiting().next().is_some()
+        self.pull_queue.waiting().next().is_some()
     }
 
     /// The most pressing call of the kinds that there is room for.
     pub(crate) fn next_pull_among(&mut self, has_room: impl Fn(Ask) -> bool) -> Option<Ticket> {
-        let (rank, first @ Query(ask, _)) = self.agenda.waiting().find(|(_, query)| has_room(query.0))?;
+        let (rank, first @ Query(ask, _)) = self.pull_queue.waiting().find(|(_, query)| has_room(query.0))?;
         // Halving the batch at each failure sets apart a query that fails by itself.
         let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
         let alike =
-            self.agenda.due.range((rank, first)..).take_while(|(other, query)| (*other, query.0) == (rank, ask));
-        let free = alike.map(|&(_, query)| query).filter(|query| !self.agenda.in_flight.contains(query));
-        let ids = if self.agenda.may_share(first) {
-            free.filter(|&query| self.agenda.may_share(query)).map(|query| query.1).take(size).collect()
+            self.pull_queue.due.range((rank, first)..).take_while(|(other, query)| (*other, query.0) == (rank, ask));
+        let free = alike.map(|&(_, query)| query).filter(|query| !self.pull_queue.in_flight.contains(query));
+        let ids = if self.pull_queue.may_share(first) {
+            free.filter(|&query| self.pull_queue.may_share(query)).map(|query| query.1).take(size).collect()
         } else {
             vec![first.1]
         };
         for query in ids.iter().map(|&id| Query(ask, id)) {
-            self.agenda.forget(query);
-            self.agenda.in_flight.insert(query);
+            self.pull_queue.forget(query);
+            self.pull_queue.in_flight.insert(query);
         }
         Some(Ticket { ask, ids, failures: rank.failures, started: self.tick() })
     }
 
     pub(crate) fn pull_failed(&mut self, Ticket { ask, ids, failures, .. }: Ticket) {
         for query in ids.into_iter().map(|id| Query(ask, id)) {
-            self.agenda.in_flight.remove(&query);
-            self.agenda.short.remove(&query);
+            self.pull_queue.in_flight.remove(&query);
+            self.pull_queue.short.remove(&query);
             if self.is_worth_asking(query) {
                 let repeat = self.knowledge(query) == Knowledge::Confirmed;
-                self.agenda.ask(query, Rank { failures: failures.saturating_add(1), repeat });
+                self.pull_queue.ask(query, Rank { failures: failures.saturating_add(1), repeat });
             }
         }
     }
@@ -77,11 +77,11 @@ impl HostState {
     /// Takes back a ticket whose answer had `size` items.
     pub(super) fn settle(&mut self, ticket: &Ticket, size: usize) {
         for query in ticket.queries() {
-            self.agenda.in_flight.remove(&query);
+            self.pull_queue.in_flight.remove(&query);
             if query.0.is_listing() && size <= SHORT_LIST && self.is_worth_asking(query) {
-                self.agenda.short.insert(query);
+                self.pull_queue.short.insert(query);
             } else {
-                self.agenda.short.remove(&query);
+                self.pull_queue.short.remove(&query);
             }
         }
     }

@@ -29,7 +29,7 @@ impl HostState {
             (_, DeviceStatus::Up) => return,
             (_, DeviceStatus::Down) => None,
         };
-        if self.past.is_deleted((ResourceType::Port, port.0)) {
+        if self.tombstones.is_deleted((ResourceType::Port, port.0)) {
             return self.reports.forget(port);
         }
         let disputed = self.disputes(port, status);

@@ -5,8 +5,8 @@
 use super::{
     item::Item,
     knowledge::{FROM_DISK, Tick},
-    past::Past,
     state::{Held, HostState},
+    tombstones::Tombstones,
 };
 
 impl HostState {
@@ -20,8 +20,8 @@ impl HostState {
     /// Voids every revision, deletion, answer on its way and acknowledgement, and asks for everything again.
     pub(super) fn forget_revisions(&mut self) {
         self.restored = self.tick();
-        self.past = Past::default();
-        self.wants.keys().for_each(|&query| self.agenda.ask_again(query));
+        self.tombstones = Tombstones::default();
+        self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
         self.refresh_forwarding(false);
         self.repeat_all_reports();
     }
@@ -41,7 +41,7 @@ impl HostState {
         let (id, revision) = (item.id(), item.revision());
         let is_newer = |held: &Held| self.has_valid_revision(held) && held.item.revision() > revision;
         self.held.get(&id).is_some_and(|held| is_newer(held) && held.arrived < started)
-            || self.past.saw_higher(id, revision).is_some_and(|when| when < started)
-            || self.groups_named(item).chain([id]).any(|id| self.past.was_deleted_before(id, started))
+            || self.tombstones.saw_higher(id, revision).is_some_and(|when| when < started)
+            || self.groups_named(item).chain([id]).any(|id| self.tombstones.was_deleted_before(id, started))
     }
 }

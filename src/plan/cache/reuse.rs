@@ -32,15 +32,15 @@ impl HostState {
     pub(super) fn check_reuse(&mut self, port: &Port) {
         let mut rivals = BTreeSet::new();
         for address in fixed_ips(port) {
-            rivals.extend(self.holders.get(&address).chain(self.past.replace_holder(address, port.id)));
+            rivals.extend(self.holders.get(&address).chain(self.tombstones.replace_holder(address, port.id)));
         }
-        rivals.retain(|&other| other != port.id && !self.past.is_deleted((ResourceType::Port, other.0)));
+        rivals.retain(|&other| other != port.id && !self.tombstones.is_deleted((ResourceType::Port, other.0)));
         if rivals.is_empty() {
             return;
         }
         for id in rivals.into_iter().chain([port.id]) {
             if self.is_held_member(id) {
-                self.agenda.ask_first(Query::port(id));
+                self.pull_queue.ask_first(Query::port(id));
             }
         }
     }

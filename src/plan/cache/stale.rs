@@ -18,7 +18,7 @@ use crate::msgs::objects::{Binding, Port};
 
 /// The keys of a table's entries that no port leaves room for.
 #[derive(Default)]
-struct Disproved {
+struct StaleFdb {
     flood: BTreeSet<IpAddr>,
     unicast: BTreeSet<Mac>,
     arp: BTreeSet<IpAddr>,
@@ -55,24 +55,24 @@ fn wired_ports(network: NetworkId, answer: &[Received]) -> Option<Vec<&Port>> {
 
 impl HostState {
     /// Drops the entries from before `started` that `answer`, with all the network's ports, leaves no room for.
-    pub(super) fn disprove(&mut self, network: NetworkId, started: Tick, answer: &[Received]) {
+    pub(super) fn prune_stale_fdb(&mut self, network: NetworkId, started: Tick, answer: &[Received]) {
         let Some(ports) = wired_ports(network, answer) else { return };
-        let Disproved { flood, unicast, arp } = self.disproved(network, started, &ports);
+        let StaleFdb { flood, unicast, arp } = self.stale_fdb(network, started, &ports);
         self.shrink_table(network, |table| {
             table.flood.retain(|remote, _| !flood.contains(remote));
             table.unicast.retain(|mac, _| !unicast.contains(mac));
             table.arp.retain(|ip, _| !arp.contains(ip));
         });
-        self.doubt(network, &ports, started);
+        self.mark_fdb_suspect(network, &ports, started);
     }
 
-    pub(super) fn count_disproved(&self, network: NetworkId, started: Tick, answer: &[Received]) -> usize {
-        let disproved = wired_ports(network, answer).map(|ports| self.disproved(network, started, &ports));
-        disproved.map_or(0, |Disproved { flood, unicast, arp }| flood.len() + unicast.len() + arp.len())
+    pub(super) fn count_stale_fdb(&self, network: NetworkId, started: Tick, answer: &[Received]) -> usize {
+        let stale_fdb = wired_ports(network, answer).map(|ports| self.stale_fdb(network, started, &ports));
+        stale_fdb.map_or(0, |StaleFdb { flood, unicast, arp }| flood.len() + unicast.len() + arp.len())
     }
 
-    fn disproved(&self, network: NetworkId, started: Tick, ports: &[&Port]) -> Disproved {
-        let Some(table) = self.overlay.tables.get(&network) else { return Disproved::default() };
+    fn stale_fdb(&self, network: NetworkId, started: Tick, ports: &[&Port]) -> StaleFdb {
+        let Some(table) = self.overlay.tables.get(&network) else { return StaleFdb::default() };
         let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
         for &port in ports {
             let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);
@@ -91,10 +91,10 @@ impl HostState {
             };
             *added < started && !owners(mac).any(|port| self.may_be_remote(port) && has_it(port))
         });
-        Disproved { flood: keys(flood), unicast: keys(unicast), arp: keys(arp) }
+        StaleFdb { flood: keys(flood), unicast: keys(unicast), arp: keys(arp) }
     }
 
-    fn doubt(&mut self, network: NetworkId, ports: &[&Port], started: Tick) {
+    fn mark_fdb_suspect(&mut self, network: NetworkId, ports: &[&Port], started: Tick) {
         let Some(table) = self.overlay.tables.get(&network) else { return };
         let (active, inactive): (Vec<&Port>, Vec<_>) = ports.iter().partition(|port| port.status == "ACTIVE");
         let active = Hosts::of(active);
@@ -107,10 +107,10 @@ impl HostState {
                 || port.hosts().any(|host| unproven.contains(&Some(host)))
                 || (!unproven.is_empty() && (port.is_replicated() || unproven.contains(&None)))
         };
-        let doubted = Vec::from_iter(inactive.into_iter().filter(keeps_entries));
-        self.overlay.doubted.retain(|_, its| *its != network);
-        for port in doubted {
-            self.overlay.doubted.insert(port.id, network);
+        let suspects = Vec::from_iter(inactive.into_iter().filter(keeps_entries));
+        self.overlay.suspects.retain(|_, its| *its != network);
+        for port in suspects {
+            self.overlay.suspects.insert(port.id, network);
             if self.is_overtaken(port, started) {
                 self.reconsider(port.id);
             }
@@ -119,8 +119,8 @@ impl HostState {
 
     /// The port has changed or gone.
     pub(super) fn reconsider(&mut self, port: PortId) {
-        if let Some(network) = self.overlay.doubted.remove(&port) {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+        if let Some(network) = self.overlay.suspects.remove(&port) {
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 

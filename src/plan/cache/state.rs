@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use isospin_model::PortId;
 
 use super::{
-    agenda::Agenda,
     dvr_macs::DvrMacs,
     fdb::Overlay,
     index::Index,
     item::{FixedIp, Item},
     key::Key,
     knowledge::{Knowledge, Tick, Want},
-    past::Past,
     profile::Profile,
+    pull_queue::PullQueue,
     query::{Id, Query},
     report_queue::Reports,
+    tombstones::Tombstones,
 };
 
 #[derive(Clone)]
@@ -45,8 +45,8 @@ pub(crate) struct HostState {
     pub(super) reasons: Index<Query, Id>,
     /// The held ports that have an address.
     pub(super) holders: Index<FixedIp, PortId>,
-    pub(super) past: Past,
-    pub(super) agenda: Agenda,
+    pub(super) tombstones: Tombstones,
+    pub(super) pull_queue: PullQueue,
     pub(super) overlay: Overlay,
     pub(super) dvr: DvrMacs,
     pub(super) reports: Reports,

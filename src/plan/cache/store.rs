@@ -6,10 +6,10 @@ use isospin_model::{NetworkId, PortId, SecurityGroupId};
 use uuid::Uuid;
 
 use super::{
-    agenda::Ticket,
     item::{Item, Received},
     key::Key,
     knowledge::{FROM_DISK, Knowledge, Tick, Want},
+    pull_queue::Ticket,
     query::{Ask, Id, Query},
     state::{Held, HostState},
 };
@@ -31,7 +31,7 @@ impl HostState {
             .is_some_and(|held| held.heard == FROM_DISK && held.item.revision() > item.revision())
         {
             let wanted = item.answers(&self.profile).into_iter().filter(|query| self.wants.contains_key(query));
-            wanted.for_each(|query| self.agenda.ask_again(query));
+            wanted.for_each(|query| self.pull_queue.ask_again(query));
         }
         let port = item.as_port().cloned();
         let is_news = self.offer(item, Source::Push);
@@ -47,7 +47,7 @@ impl HostState {
 
     pub(crate) fn deleted(&mut self, kind: ResourceType, id: Uuid) {
         let now = self.tick();
-        self.past.delete((kind, id), now);
+        self.tombstones.delete((kind, id), now);
         self.replace((kind, id), None);
         if let Some(query) = Query::only((kind, id)) {
             self.learn(query, Knowledge::Confirmed);
@@ -87,7 +87,7 @@ impl HostState {
         self.settle(&ticket, answer.len());
         for query in ticket.queries().filter(|_| ticket.started > self.restored).collect::<Vec<_>>() {
             if query.0 == Ask::NetworkPorts {
-                self.disprove(NetworkId(query.1), ticket.started, answer);
+                self.prune_stale_fdb(NetworkId(query.1), ticket.started, answer);
                 self.follow_migrations(NetworkId(query.1), ticket.started, answer);
                 continue;
             }
@@ -136,10 +136,10 @@ impl HostState {
             (Source::Pull { .. }, Some((_, FROM_DISK))) => false,
             (Source::Pull { started }, Some(held)) => held > (revision, started),
             (Source::Push, Some((held, _))) => held > revision,
-            (Source::Pull { started }, None) => self.past.outdates(id, revision, started),
-            (Source::Push | Source::Disk, None) => self.past.outdates(id, revision, FROM_DISK),
+            (Source::Pull { started }, None) => self.tombstones.outdates(id, revision, started),
+            (Source::Push | Source::Disk, None) => self.tombstones.outdates(id, revision, FROM_DISK),
         };
-        if outdated || self.groups_named(&item).chain([id]).any(|id| self.past.is_deleted(id)) {
+        if outdated || self.groups_named(&item).chain([id]).any(|id| self.tombstones.is_deleted(id)) {
             return false;
         }
         let rolled_back = earlier.is_some_and(|held| {
@@ -153,7 +153,7 @@ impl HostState {
         };
         if !self.is_needed(&item) {
             if heard != FROM_DISK {
-                self.past.saw(id, revision, now);
+                self.tombstones.saw(id, revision, now);
             }
             self.replace(id, None);
             return true;
@@ -164,7 +164,7 @@ impl HostState {
             self.learn(query, Knowledge::Confirmed);
             // A port that a push has just bound here is its own answer.
             if !asked_for && self.wants.contains_key(&query) && matches!(source, Source::Push) {
-                self.agenda.forget(query);
+                self.pull_queue.forget(query);
             }
         }
         true
@@ -204,7 +204,7 @@ impl HostState {
         };
         if let Some(revision) = missed_revision {
             let now = self.tick();
-            self.past.saw(id, revision, now);
+            self.tombstones.saw(id, revision, now);
         }
         self.replace(id, Some(rest).filter(|rest| remains && self.is_needed(&rest.item)));
     }
@@ -277,7 +277,7 @@ impl HostState {
         }
         let since = self.tick();
         self.wants.insert(query, Want { since, knowledge: Knowledge::None });
-        self.agenda.ask_first(query);
+        self.pull_queue.ask_first(query);
         if query.0 == Ask::Network && self.profile.l2_population {
             self.reports.lacks_forwarding(NetworkId(query.1));
         }
@@ -289,7 +289,7 @@ impl HostState {
         if plugged || self.reasons.get(&query).next().is_some() || self.wants.remove(&query).is_none() {
             return;
         }
-        self.agenda.give_up(query);
+        self.pull_queue.give_up(query);
         self.changed.extend(query.key());
         if query.0 == Ask::Network {
             self.forget_forwarding(NetworkId(query.1));
@@ -297,7 +297,7 @@ impl HostState {
         for id in Vec::from_iter(self.answers.get(&query)) {
             if let Some(held) = self.held.get(&id).filter(|held| !self.is_needed(&held.item)) {
                 if self.has_valid_revision(held) {
-                    self.past.saw(id, held.item.revision(), held.arrived);
+                    self.tombstones.saw(id, held.item.revision(), held.arrived);
                 }
                 self.replace(id, None);
             }

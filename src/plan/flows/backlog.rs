@@ -11,7 +11,7 @@ use isospin_ovs::{Field, Flow, OfPort};
 
 use super::{
     FlowSet, LocalVlan, Owner,
-    ledger::{Edit, Ledger},
+    desired_flows::{DesiredFlows, Edit},
     tunnel,
 };
 use crate::plan::firewall::{priority, table};
@@ -85,12 +85,12 @@ impl Backlog {
     }
 
     /// Says whether the owner has to wait for a bundle, or had to until now.
-    pub(super) fn set(&mut self, ledger: &mut Ledger, owner: Owner, wanted: FlowSet, revision: u64) -> bool {
+    pub(super) fn set(&mut self, flows: &mut DesiredFlows, owner: Owner, wanted: FlowSet, revision: u64) -> bool {
         let is_withdrawal = wanted.flows.is_empty();
-        let mut atomic = ledger.edit_towards(owner, wanted);
+        let mut atomic = flows.edit_towards(owner, wanted);
         let since = self.waiting.remove(&owner).map(|earlier| earlier.since);
         if atomic.is_empty() {
-            self.tidy(ledger, owner);
+            self.tidy(flows, owner);
             return since.is_some();
         }
         let mut rest = Edit::default();
@@ -106,27 +106,27 @@ impl Backlog {
         self.waiting.remove(&owner);
     }
 
-    /// Moves a bundle's worth into the ledger.
-    pub(super) fn admit(&mut self, ledger: &mut Ledger) {
+    /// Moves a bundle's worth into the desired flows.
+    pub(super) fn admit(&mut self, flows: &mut DesiredFlows) {
         let mut admitted = 0;
         // The first owner of each share that the bundle has no room for.
         let mut passed_over = BTreeMap::new();
         for (share, owner) in self.order() {
             if admitted < FULL_BUNDLE {
-                admitted += self.admit_one(ledger, share, owner);
+                admitted += self.admit_one(flows, share, owner);
             } else {
                 passed_over.entry(share).or_insert(owner);
             }
         }
         if let Some(share) = self.rotation.next(passed_over.keys().copied()) {
-            self.admit_one(ledger, share, passed_over[&share]);
+            self.admit_one(flows, share, passed_over[&share]);
         }
         let busy = BTreeSet::from_iter(self.waiting.iter().map(|(&owner, waiting)| self.share(owner, waiting)));
         self.served.retain(|share, _| busy.contains(share));
     }
 
     /// Says how many flows that counts as.
-    fn admit_one(&mut self, ledger: &mut Ledger, share: Share, owner: Owner) -> usize {
+    fn admit_one(&mut self, flows: &mut DesiredFlows, share: Share, owner: Owner) -> usize {
         let Some(waiting) = self.waiting.get_mut(&owner) else { return 0 };
         let edit = waiting.take();
         if waiting.rest.is_empty() {
@@ -134,9 +134,9 @@ impl Backlog {
         }
         let counted = if share == Share::Host { 0 } else { edit.len() };
         *self.served.entry(share).or_default() += counted;
-        ledger.apply(owner, edit);
+        flows.apply(owner, edit);
         self.unconfirmed.insert(owner);
-        self.tidy(ledger, owner);
+        self.tidy(flows, owner);
         counted
     }
 
@@ -178,9 +178,9 @@ impl Backlog {
         }
     }
 
-    fn tidy(&mut self, ledger: &Ledger, owner: Owner) {
+    fn tidy(&mut self, flows: &DesiredFlows, owner: Owner) {
         if let Owner::Port(port) = owner
-            && !ledger.has(owner)
+            && !flows.has(owner)
             && !self.waiting.contains_key(&owner)
         {
             self.places.remove(&port);

@@ -5,6 +5,7 @@ pub(crate) mod addresses;
 pub(crate) mod backlog;
 pub(crate) mod balanced;
 pub(crate) mod desired;
+pub(crate) mod desired_flows;
 pub(crate) mod distributed;
 pub(crate) mod flag;
 pub(crate) mod flood;
@@ -12,7 +13,6 @@ pub(crate) mod integration;
 mod integration_tables;
 pub(crate) mod labels;
 pub(crate) mod learned;
-pub(crate) mod ledger;
 pub(crate) mod physical;
 pub(crate) mod snooping;
 #[cfg(test)]
@@ -23,9 +23,9 @@ pub(crate) mod vlans;
 
 use std::net::Ipv4Addr;
 
+pub(crate) use desired_flows::{FlowSet, Owner};
 use ipnet::{IpNet, Ipv4Net};
 use isospin_ovs::{Action, Bits, Flow, Match};
-pub(crate) use ledger::{FlowSet, Owner};
 pub(crate) use vlans::LocalVlan;
 
 /// Marks the flows that isospin writes. It spells "isospin".

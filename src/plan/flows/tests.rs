@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::{
     LocalVlan, Owner, balanced,
+    desired_flows::DesiredFlows,
     distributed::{self, Interface},
     integration::{self, Egress},
     integration_tables::Attachment,
-    ledger::Ledger,
     physical,
     tunnel::{self, Remotes},
 };
@@ -33,9 +33,9 @@ fn owner(number: u8) -> Owner {
 }
 
 fn assert_golden(name: &str, sets: impl IntoIterator<Item = Vec<Flow>>) {
-    let mut ledger = Ledger::default();
-    (0..).zip(sets).for_each(|(number, set)| _ = ledger.set(owner(number), set.into()));
-    let text: String = ledger.flows().map(|flow| format!("{}\n", flow.with_cookie(0))).collect();
+    let mut desired = DesiredFlows::default();
+    (0..).zip(sets).for_each(|(number, set)| _ = desired.set(owner(number), set.into()));
+    let text: String = desired.flows().map(|flow| format!("{}\n", flow.with_cookie(0))).collect();
     expectorate::assert_contents(format!("tests/output/flows/{name}.flows"), &text);
 }
 
@@ -146,13 +146,13 @@ fn forwarding_entries_are_recovered_from_their_flows() {
 
 #[test]
 fn one_more_port_changes_only_its_own_flows_and_the_flood() {
-    let mut ledger = Ledger::default();
-    (1..200).for_each(|number| _ = ledger.set(owner(number), integration::port(&guest(number, 1)).into()));
-    ledger.take_changes();
-    assert!(!ledger.set(owner(1), integration::port(&guest(1, 1)).into()));
+    let mut desired = DesiredFlows::default();
+    (1..200).for_each(|number| _ = desired.set(owner(number), integration::port(&guest(number, 1)).into()));
+    desired.take_changes();
+    assert!(!desired.set(owner(1), integration::port(&guest(1, 1)).into()));
     let added = integration::port(&guest(200, 1));
-    ledger.set(owner(200), added.clone().into());
-    let changes = ledger.take_changes();
+    desired.set(owner(200), added.clone().into());
+    let changes = desired.take_changes();
     assert_eq!(changes.len(), added.len());
     let actions = |change: &Change| if let Change::Add(flow) = change { flow.actions.len() } else { 0 };
     assert_eq!(changes.iter().map(actions).max(), Some(2 * 200 / 8), "only one part of the flood is written again");
@@ -160,18 +160,18 @@ fn one_more_port_changes_only_its_own_flows_and_the_flood() {
 
 #[test]
 fn a_refused_set_spares_the_others_and_is_tried_again_once_its_owner_knows() {
-    let mut ledger = Ledger::default();
+    let mut desired = DesiredFlows::default();
     let flows = |number| integration::port(&guest(number, 1));
-    [1, 2].into_iter().for_each(|number| _ = ledger.set(owner(number), flows(number).into()));
-    let changes = ledger.take_changes();
+    [1, 2].into_iter().for_each(|number| _ = desired.set(owner(number), flows(number).into()));
+    let changes = desired.take_changes();
     let second = changes.iter().position(|change| change.to_string().contains("in_port=2")).unwrap();
-    assert_eq!(ledger.refuse(&changes, second, "table full"), [owner(2)].into());
-    let added = ledger.take_changes().into_iter().filter(|change| matches!(change, Change::Add(_)));
+    assert_eq!(desired.refuse(&changes, second, "table full"), [owner(2)].into());
+    let added = desired.take_changes().into_iter().filter(|change| matches!(change, Change::Add(_)));
     assert_eq!(added.count(), flows(1).len());
 
-    assert!(!ledger.set(owner(2), flows(2).into()));
-    assert_eq!(ledger.take_refusal(owner(2)).as_deref(), Some("table full"));
-    assert!(ledger.set(owner(2), flows(2).into()));
+    assert!(!desired.set(owner(2), flows(2).into()));
+    assert_eq!(desired.take_refusal(owner(2)).as_deref(), Some("table full"));
+    assert!(desired.set(owner(2), flows(2).into()));
 }
 
 fn any_flow() -> impl Strategy<Value = Flow> {
@@ -187,16 +187,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn mending_reaches_what_is_wanted_and_touches_nothing_that_is_right(
+    fn reconciliation_reaches_what_is_wanted_and_touches_nothing_that_is_right(
         [earlier, now] in prop::array::uniform2(prop::collection::vec(any_flow(), 0..4)),
     ) {
         let [earlier, mut now] = [earlier, now].map(|flows| {
-            let mut ledger = Ledger::default();
-            ledger.set(owner(1), flows.into());
-            ledger
+            let mut desired = DesiredFlows::default();
+            desired.set(owner(1), flows.into());
+            desired
         });
         let mut bridge = BTreeMap::from_iter(earlier.flows().map(|flow| (flow.key(), flow)));
-        for change in now.take_mending(earlier.flows().collect(), &[]) {
+        for change in now.take_reconciliation(earlier.flows().collect(), &[]) {
             match change {
                 Change::Add(flow) => prop_assert_ne!(bridge.insert(flow.key(), flow.clone()), Some(flow)),
                 Change::Remove(key) => prop_assert!(bridge.remove(&key).is_some()),
@@ -208,12 +208,12 @@ proptest! {
     }
 
     #[test]
-    fn changes_add_up_to_what_a_fresh_ledger_wants(
+    fn changes_add_up_to_what_a_fresh_start_wants(
         history in prop::collection::vec((0..4u8, prop::collection::vec(any_flow(), 0..4), any::<bool>()), 0..20),
     ) {
-        let (mut ledger, mut bridge) = (Ledger::default(), BTreeMap::new());
-        let mut commit = |ledger: &mut Ledger| {
-            for change in ledger.take_changes() {
+        let (mut desired, mut bridge) = (DesiredFlows::default(), BTreeMap::new());
+        let mut commit = |desired: &mut DesiredFlows| {
+            for change in desired.take_changes() {
                 match change {
                     Change::Add(flow) => bridge.insert(flow.key(), flow),
                     Change::Remove(key) => bridge.remove(&key),
@@ -223,14 +223,14 @@ proptest! {
         };
         let mut last = BTreeMap::new();
         for (number, flows, committed) in history {
-            ledger.set(owner(number), flows.clone().into());
+            desired.set(owner(number), flows.clone().into());
             last.insert(number, flows);
             if committed {
-                commit(&mut ledger);
+                commit(&mut desired);
             }
         }
-        commit(&mut ledger);
-        let mut fresh = Ledger::default();
+        commit(&mut desired);
+        let mut fresh = DesiredFlows::default();
         last.into_iter().for_each(|(number, flows)| _ = fresh.set(owner(number), flows.into()));
         prop_assert_eq!(bridge.into_values().collect::<Vec<_>>(), fresh.flows().collect::<Vec<_>>());
     }

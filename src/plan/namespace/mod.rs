@@ -221,7 +221,7 @@ impl Layout {
         found.links.values().filter(move |link| is_neutrons(link) && !is_wanted(link))
     }
 
-    /// What differs, in the order in which it can be mended.
+    /// What differs, in the order in which it can be reconciled.
     pub(crate) fn differences<'a>(&'a self, found: &'a Found) -> Vec<Difference<'a>> {
         static NO_ROUTES: Routes = Routes::new();
         let devices = self.devices.iter().map(|d| (&d.name, d.kind, Some(d.mac), d.mtu, &d.addresses));

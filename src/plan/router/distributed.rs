@@ -45,7 +45,7 @@ pub(crate) struct Allotment {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Branch {
     pub(crate) port: RouterPort,
-    pub(crate) cable: Cabling,
+    pub(crate) cable: FipVethPair,
     mtu: Option<u32>,
     /// Floating IPs, and subnets that are routed without translation.
     served: BTreeSet<IpNet>,
@@ -104,12 +104,12 @@ impl Branch {
 
 /// The veth pair between a router's namespace and the `fip-` namespace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Cabling {
+pub(crate) struct FipVethPair {
     pub(crate) router: RouterId,
     pub(crate) near: Ipv4Addr,
 }
 
-impl Cabling {
+impl FipVethPair {
     pub(crate) fn near_end(self) -> String {
         device_name(NEAR_END_PREFIX, self.router)
     }
@@ -128,7 +128,7 @@ impl Cabling {
 }
 
 /// Whether the router reaches its external network from this host, through the `fip-` namespace.
-pub(crate) fn has_branch(router: &RouterInfo, settings: &Settings) -> bool {
+pub(crate) fn needs_fip_namespace(router: &RouterInfo, settings: &Settings) -> bool {
     router.distributed
         && router.gw_port.is_some()
         && matches!(settings.l3.agent_mode, AgentMode::Dvr | AgentMode::DvrSnat)
@@ -137,7 +137,7 @@ pub(crate) fn has_branch(router: &RouterInfo, settings: &Settings) -> bool {
 /// The floating IPs that are translated in the router's own namespace on this host.
 pub(crate) fn local_floating_ips<'a>(router: &'a RouterInfo, settings: &Settings) -> Vec<&'a FloatingIp> {
     let is_here = |ip: &&FloatingIp| [&ip.host, &ip.dest_host].contains(&&Some(settings.common.host.clone()));
-    let local = router.floating_ips.iter().filter(|ip| !ip.dvr_snat_bound && has_branch(router, settings));
+    let local = router.floating_ips.iter().filter(|ip| !ip.dvr_snat_bound && needs_fip_namespace(router, settings));
     local.filter(is_here).collect()
 }
 
@@ -158,11 +158,11 @@ pub(super) fn local(
     let mut policy = Policy::default();
     let mut nat = Nat::default();
 
-    let way_out = router.gw_port.as_ref().filter(|_| has_branch(router, settings)).zip(allotment.cable);
+    let way_out = router.gw_port.as_ref().filter(|_| needs_fip_namespace(router, settings)).zip(allotment.cable);
     let mut branch = way_out.and_then(|(gateway, near)| {
         Some(Branch {
             port: router.agent_gateway()?.clone(),
-            cable: Cabling { router: router.id, near },
+            cable: FipVethPair { router: router.id, near },
             mtu: gateway.mtu.filter(|mtu| *mtu > 0),
             served: BTreeSet::new(),
             announced: BTreeMap::new(),
@@ -314,7 +314,7 @@ pub(crate) struct Exit {
 impl Exit {
     /// The `fip-` namespace. It answers ARP for whatever its main table routes, so each router's way out has a table
     /// of its own. What belongs to the `undecided` routers stays as it is.
-    pub(crate) fn plan(&self, undecided: impl IntoIterator<Item = Cabling>, settings: &Settings) -> Contents {
+    pub(crate) fn plan(&self, undecided: impl IntoIterator<Item = FipVethPair>, settings: &Settings) -> Contents {
         let gateway = Leg::new(AGENT_GATEWAY_PREFIX, &self.port, settings);
         let ways_out = |routes: &[Route]| layout(routes, &[], Some(&gateway), settings, &mut Vec::new());
         let mut layout: Layout = ways_out(&[]);

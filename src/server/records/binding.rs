@@ -34,7 +34,7 @@ pub(crate) enum PortStatus {
 
 /// Whose reports a port still awaits before it may go ACTIVE.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Blocks {
+pub(crate) struct ProvisioningBlocks {
     pub l2: bool,
     pub dhcp: bool,
 }

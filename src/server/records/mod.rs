@@ -3,7 +3,7 @@
 mod agent;
 mod amount;
 mod binding;
-mod copies;
+mod distributed_bindings;
 mod network;
 mod pool;
 mod port;
@@ -14,7 +14,7 @@ mod security;
 pub(crate) use agent::*;
 pub(crate) use amount::*;
 pub(crate) use binding::*;
-pub(crate) use copies::*;
+pub(crate) use distributed_bindings::*;
 pub(crate) use network::*;
 pub(crate) use pool::*;
 pub(crate) use port::*;

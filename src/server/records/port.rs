@@ -7,8 +7,8 @@ use isospin_store::{Document, Index, Key, Space, Upgrade};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Binding, BindingLevel, Blocks, Copies, Network, PortStatus, QosPolicy, SecurityGroup, Subnet, VifType,
-    network::address_number,
+    Amount, Binding, BindingLevel, DistributedBindings, Network, PortStatus, ProvisioningBlocks, QosPolicy,
+    SecurityGroup, Subnet, VifType, network::address_number,
 };
 use crate::{
     msgs::{l3::single_address, owners},
@@ -41,9 +41,9 @@ pub(crate) struct Port {
     pub dns_name: String,
     /// Never empty; the first is the active one.
     pub bindings: Vec<Binding>,
-    pub blocks: Blocks,
-    #[serde(default, skip_serializing_if = "Copies::is_empty")]
-    pub copies: Copies,
+    pub blocks: ProvisioningBlocks,
+    #[serde(default, skip_serializing_if = "DistributedBindings::is_empty")]
+    pub copies: DistributedBindings,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

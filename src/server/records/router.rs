@@ -105,7 +105,7 @@ impl Document for Router {
     }
 }
 
-/// The id of a router's [`Replica`] or [`Outpost`].
+/// The id of a router's [`Replica`] or [`DvrHostBinding`].
 pub(crate) fn id_on_host(router: RouterId, host: &str) -> String {
     format!("{router}/{host}")
 }
@@ -144,17 +144,17 @@ impl Document for Replica {
 
 /// A distributed router on one of its hosts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Outpost {
+pub(crate) struct DvrHostBinding {
     pub router_id: RouterId,
     pub host: String,
 }
 
-impl Outpost {
+impl DvrHostBinding {
     pub const BY_ROUTER_ID: Key<Self> = Key::new("router_id");
     pub const BY_HOST: Key<Self> = Key::new("host");
 }
 
-impl Document for Outpost {
+impl Document for DvrHostBinding {
     const KIND: &'static str = "router_outpost";
 
     fn id(&self) -> String {

@@ -18,8 +18,8 @@ use super::{Answer, Follower, SLOW, ipv4};
 use crate::{
     actors::l3::{
         holders::Ownership,
-        keeper::SPACING,
-        subnets::{News, QUEUED_MESSAGES},
+        reconciler::SPACING,
+        subnets::{ArpUpdate, QUEUED_MESSAGES},
     },
     msgs::{
         l3::{ArpChange, ArpEntry},
@@ -35,7 +35,7 @@ use crate::{
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 /// `None` stands for news that was missed.
-type Batch = Vec<Option<Arc<News>>>;
+type Batch = Vec<Option<Arc<ArpUpdate>>>;
 
 pub(super) struct Following {
     follower: Follower,
@@ -186,7 +186,7 @@ impl Following {
         change(self.follower.agent.subnets.known.borrow_mut().entry(self.router.id).or_default())
     }
 
-    fn keep_for_answers(&mut self, batch: &[Option<Arc<News>>]) {
+    fn keep_for_answers(&mut self, batch: &[Option<Arc<ArpUpdate>>]) {
         for (subnet, meanwhile) in &mut self.asked {
             if meanwhile.len() < QUEUED_MESSAGES {
                 meanwhile.extend_from_slice(batch);
@@ -217,26 +217,26 @@ impl Following {
         Ok(())
     }
 
-    fn hear_holders(&mut self, batch: &[Option<Arc<News>>]) {
+    fn hear_holders(&mut self, batch: &[Option<Arc<ArpUpdate>>]) {
         for news in batch {
             match news.as_deref() {
-                Some(News::Updated(ports)) => ports.iter().for_each(|port| self.port_updated(port)),
-                Some(News::Deleted(ports)) => ports.iter().for_each(|port| self.port_deleted(*port)),
-                Some(News::Came(_) | News::Went(_)) => {}
+                Some(ArpUpdate::Updated(ports)) => ports.iter().for_each(|port| self.port_updated(port)),
+                Some(ArpUpdate::Deleted(ports)) => ports.iter().for_each(|port| self.port_deleted(*port)),
+                Some(ArpUpdate::Came(_) | ArpUpdate::Went(_)) => {}
                 None => self.stale.clone_from(&self.subnets),
             }
         }
     }
 
     /// Says whether the neighbours changed.
-    fn hear_neighbours(&mut self, batch: &[Option<Arc<News>>]) -> bool {
+    fn hear_neighbours(&mut self, batch: &[Option<Arc<ArpUpdate>>]) -> bool {
         let mut changed = false;
         for news in batch.iter().flatten() {
             match &**news {
-                News::Came(change) => changed |= self.set_listed(change, true),
-                News::Went(change) => changed |= self.set_listed(change, false),
-                News::Updated(ports) => ports.iter().for_each(|port| changed |= self.set_pairs(port)),
-                News::Deleted(ports) => ports
+                ArpUpdate::Came(change) => changed |= self.set_listed(change, true),
+                ArpUpdate::Went(change) => changed |= self.set_listed(change, false),
+                ArpUpdate::Updated(ports) => ports.iter().for_each(|port| changed |= self.set_pairs(port)),
+                ArpUpdate::Deleted(ports) => ports
                     .iter()
                     .for_each(|port| changed |= self.set_prefixes(*port, &BTreeSet::new(), &Prefixes::new())),
             }

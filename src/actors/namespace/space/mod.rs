@@ -27,7 +27,7 @@ use crate::{
     plan::namespace::{Device, Difference, Found, Layout, Link},
 };
 
-/// Mending one difference can cause another, as when a route goes with an address.
+/// Reconciling one difference can cause another, as when a route goes with an address.
 const ROUNDS: usize = 4;
 
 const SYSCTLS: [(&str, &str); 4] = [
@@ -167,7 +167,7 @@ impl Space {
         Ok(())
     }
 
-    /// Mends what can be mended now. Open vSwitch being away holds up only the devices that are not there yet.
+    /// Reconciles what can be reconciled now. Open vSwitch being away holds up only the devices that are not there yet.
     pub(crate) async fn converge(&mut self, layout: &Layout) -> Result<Progress> {
         let names = layout.devices.iter().map(Device::bridge_side).chain([self.netns.name().to_owned()]);
         self.may_have_strays |= self.alarm.listen_for(names.collect());
@@ -206,13 +206,13 @@ impl Space {
             match differences.first() {
                 None => break,
                 Some(difference) if round > ROUNDS => bail!("{difference}, however often it is mended"),
-                Some(_) => self.mend(differences, &found, &mut progress).await?,
+                Some(_) => self.reconcile(differences, &found, &mut progress).await?,
             }
         }
         Ok(progress)
     }
 
-    async fn mend(&self, differences: Vec<Difference<'_>>, found: &Found, progress: &mut Progress) -> Result<()> {
+    async fn reconcile(&self, differences: Vec<Difference<'_>>, found: &Found, progress: &mut Progress) -> Result<()> {
         for difference in differences {
             progress.rerouted |= !matches!(
                 difference,

@@ -100,7 +100,7 @@ impl BridgeFlows {
         };
         match condition {
             _ if !holds => None,
-            &Condition::Confirmed(owner) => Some(desired.ledger.take_refusal(owner).map_or(Ok(()), Err)),
+            &Condition::Confirmed(owner) => Some(desired.flows.take_refusal(owner).map_or(Ok(()), Err)),
             _ => Some(Ok(())),
         }
     }
@@ -130,7 +130,7 @@ impl BridgeFlows {
         let no_commit = self.turn.lock().await;
         let (flows, meters) = (self.owners_flows(openflow).await?, openflow.meters().await?);
         let mut changes = self.groups.drift(openflow).await?;
-        changes.extend(self.desired.borrow().ledger.differences(flows, meters));
+        changes.extend(self.desired.borrow().flows.differences(flows, meters));
         drop(no_commit);
 
         let pages = self.desired.borrow().addresses.pages();

@@ -143,7 +143,7 @@ impl Writer<'_> {
         if !found.is_empty() || self.bridge.desired.borrow().flow_count() > 0 {
             self.admit_all().await;
         }
-        match self.commit(|desired| desired.take_mending(found, found_addresses, &meters)).await {
+        match self.commit(|desired| desired.take_reconciliation(found, found_addresses, &meters)).await {
             Ok(true) if is_paged => Ok(Some(Page::each())),
             Ok(taken) => Ok(taken.then(Vec::new)),
             // Anyone can use our cookie, even on a flow whose removal we cannot spell.
@@ -251,8 +251,8 @@ impl Writer<'_> {
             FlowEvent::Set(flow) if flow.cookie & addresses::COOKIE_FLAG != 0 && desired.addresses.is_large() => {
                 return Suspicion::HiddenFlow;
             }
-            FlowEvent::Set(flow) => desired.ledger.in_place_of(flow).as_ref() != Some(flow),
-            FlowEvent::Removed(flow) => desired.ledger.in_place_of(flow).is_some(),
+            FlowEvent::Set(flow) => desired.flows.in_place_of(flow).as_ref() != Some(flow),
+            FlowEvent::Removed(flow) => desired.flows.in_place_of(flow).is_some(),
             FlowEvent::Missed => true,
         };
         if is_unexpected { Suspicion::Change } else { Suspicion::None }

@@ -67,11 +67,11 @@ impl HostState {
         let has_unnamed = self.overlay.endpoints.values().any(|endpoint| endpoint.host.is_none());
         if has_unnamed && (lacks_endpoint || migration.is_arriving) {
             for &kind in &self.profile.tunnel_types {
-                self.agenda.ask_again(Query::tunnels(kind));
+                self.pull_queue.ask_again(Query::tunnels(kind));
             }
         }
         if migration.is_arriving {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 
@@ -129,7 +129,7 @@ impl HostState {
         let id = (ResourceType::Port, port.id.0);
         let held = self.held.get(&id).filter(|held| held.arrived > started);
         held.is_some_and(|held| held.item.revision() > port.revision)
-            || (self.past.is_deleted(id) && !self.past.was_deleted_before(id, started))
-            || self.past.outdates(id, port.revision, started)
+            || (self.tombstones.is_deleted(id) && !self.tombstones.was_deleted_before(id, started))
+            || self.tombstones.outdates(id, port.revision, started)
     }
 }

@@ -24,7 +24,7 @@ fn audit(host: &mut HostState, server: &Server) -> Vec<String> {
 }
 
 #[test]
-fn an_audit_names_what_was_rolled_back_and_a_pull_mends_it() {
+fn an_audit_names_what_was_rolled_back_and_a_pull_reconciles_it() {
     let mut host = host_ahead();
     let expected = [Query::port(port_id(1)), Query::port(port_id(4))]
         .into_iter()

@@ -61,7 +61,7 @@ impl Host {
     }
 
     /// Says how many flows that wrote.
-    fn mend_pages(&mut self) -> usize {
+    fn reconcile_pages(&mut self) -> usize {
         let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
         self.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
         assert!(self.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
@@ -184,14 +184,14 @@ fn a_refused_set_of_addresses_is_emptied_and_named_and_the_rest_of_its_bundle_go
 }
 
 #[test]
-fn pages_mend_what_differs_and_nothing_else() {
+fn pages_reconcile_what_differs_and_nothing_else() {
     let mut host = Host::default();
     host.add(1, 0..2500);
     host.drain();
     host.desired = Desired::default();
     host.add(1, 1..2501);
     while host.desired.admit_for_comparison() {}
-    assert_eq!((host.mend_pages(), host.installed.len()), (4, 5000));
+    assert_eq!((host.reconcile_pages(), host.installed.len()), (4, 5000));
 }
 
 #[test]
@@ -204,7 +204,7 @@ fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_i
     host.desired.addresses.inherit(set(1));
     host.add(2, [8]);
     while host.desired.admit_for_comparison() {}
-    let mut bundle = host.desired.take_mending(Vec::new(), None, &[]);
+    let mut bundle = host.desired.take_reconciliation(Vec::new(), None, &[]);
     for page in host.desired.addresses.unread_in_bundle() {
         let found = Vec::from_iter(host.installed.values().filter(|flow| flow.cookie == page.cookies().0).cloned());
         host.desired.addresses.adopt(page, &found);
@@ -226,7 +226,7 @@ fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_i
     host.add(1, 1..2501);
     assert!(host.desired.addresses.end_inheritance(set(1), true));
     assert_eq!(host.commit().len(), 4, "only what the list changes");
-    assert_eq!(host.mend_pages(), 0);
+    assert_eq!(host.reconcile_pages(), 0);
 }
 
 #[test]

@@ -26,7 +26,9 @@ use crate::{
                 TAGS, Test, Verb, object,
             },
         },
-        records::{Binding, Blocks, Copies, IpAllocation, Network, Port, PortStatus, Router, VifType},
+        records::{
+            Binding, DistributedBindings, IpAllocation, Network, Port, PortStatus, ProvisioningBlocks, Router, VifType,
+        },
     },
 };
 
@@ -171,8 +173,8 @@ impl Resource for Port {
             qos_policy_id: None,
             dns_name: String::new(),
             bindings: vec![Binding::default()],
-            blocks: Blocks::default(),
-            copies: Copies::default(),
+            blocks: ProvisioningBlocks::default(),
+            copies: DistributedBindings::default(),
         };
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, None)?;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{agent_gateways, dvr_macs, neighbours, outposts, rpc::describe_port};
+use super::{agent_gateways, dvr_macs, host_bindings, neighbours, rpc::describe_port};
 use crate::{
     api::Result,
     msgs::{
@@ -35,7 +35,7 @@ pub(super) fn add_l3_methods(topic: Topic) -> Topic {
 fn get_ports_on_host_by_subnet(cx: &Context, call: &GetPortsOnHostBySubnet) -> Result<Vec<Value>> {
     let ports = cx.find(Port::BY_HOST, &call.host)?;
     let on_subnet = ports.iter().filter(|port| port.fixed_ips.iter().any(|ip| ip.subnet_id == call.subnet));
-    on_subnet.filter(|port| outposts::is_served(cx, port)).map(|port| view(cx, port)).collect()
+    on_subnet.filter(|port| host_bindings::is_served(cx, port)).map(|port| view(cx, port)).collect()
 }
 
 fn get_subnet_for_dvr(cx: &Context, call: &GetSubnetForDvr) -> Result<Value> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use isospin_model::{NetworkId, RouterId};
 use isospin_store::{Change, Mark};
 
-use super::{agent_gateways, casts::tell_updated, gateway, ha, outposts, placement, replicas, snat_ports};
+use super::{agent_gateways, casts::tell_updated, gateway, ha, host_bindings, placement, replicas, snat_ports};
 use crate::{
     api::{Error, Result, bad},
     msgs::{Method, Target, l3::RouterDeleted, topics::L3_AGENT},
@@ -45,7 +45,7 @@ pub(super) fn follow_changes(cx: &Context, since: Mark) -> Result<()> {
     for BeforeRouterLocks(follow) in cx.catalog.all() {
         follow(cx, since)?;
     }
-    outposts::follow_ports(cx, &ports)?;
+    host_bindings::follow_ports(cx, &ports)?;
     for network in changed_networks(cx, since)? {
         stale.extend(routers_on(cx, network)?);
     }
@@ -63,7 +63,7 @@ pub(super) fn follow_changes(cx: &Context, since: Mark) -> Result<()> {
         match (change.before, change.after) {
             (Some(Router { id, .. }), None) => {
                 scheduling::forget(cx, id.0)?;
-                outposts::forget(cx, id)?;
+                host_bindings::forget(cx, id)?;
                 outbox::cast(cx, Target::fanout(L3_AGENT), &RouterDeleted { router_id: id })?;
             }
             (_, after) => stale.extend(after.map(|router| router.id)),
@@ -71,7 +71,7 @@ pub(super) fn follow_changes(cx: &Context, since: Mark) -> Result<()> {
     }
     for router in cx.get_many::<Router>(stale)? {
         snat_ports::reconcile(cx, &router)?;
-        let everywhere = if router.distributed { placement::outpost_hosts(cx, router.id)? } else { BTreeSet::new() };
+        let everywhere = if router.distributed { placement::bound_hosts(cx, router.id)? } else { BTreeSet::new() };
         tell_agents_and(cx, router.id, everywhere)?;
         scheduling::schedule(cx, &router)?;
         placement::place_ports(cx, router.id)?;
@@ -90,7 +90,7 @@ fn tell_agents_and(cx: &Context, router: RouterId, mut hosts: BTreeSet<String>) 
 /// A distributed router's floating IP moves with its port.
 fn follow_guest(cx: &Context, change: &Change<Port>) -> Result<()> {
     let (Some(before), Some(after)) = (&change.before, &change.after) else { return Ok(()) };
-    let [from, to] = [before, after].map(outposts::hosts_of);
+    let [from, to] = [before, after].map(host_bindings::hosts_of);
     let [was, is] = [before, after].map(|port| (&port.binding().host, port.binding().migrating_to()));
     if (&from, was) == (&to, is) {
         return Ok(());
@@ -108,7 +108,7 @@ fn follow_agent(cx: &Context, change: &Change<Agent>) -> Result<Vec<RouterId>> {
         agent_gateways::forget_agent(cx, deleted)?;
     }
     let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().filter(|it| it.serves_floating_ips()));
-    before.xor(after).map_or(Ok(Vec::new()), |agent| outposts::routers_on_host(cx, &agent.host))
+    before.xor(after).map_or(Ok(Vec::new()), |agent| host_bindings::routers_on_host(cx, &agent.host))
 }
 
 /// Answers with the port's router, if that has to hear of the change.
@@ -234,7 +234,7 @@ fn follow_floating_ips(cx: &Context, since: Mark) -> Result<Vec<RouterId>> {
                 Some(target) => cx.original::<Port>(target.port_id)?,
                 None => None,
             };
-            tell_agents_and(cx, router, port.iter().flat_map(outposts::hosts_of).map(str::to_owned).collect())?;
+            tell_agents_and(cx, router, port.iter().flat_map(host_bindings::hosts_of).map(str::to_owned).collect())?;
         }
     }
     Ok(routers)

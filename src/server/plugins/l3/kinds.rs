@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{ha, outposts};
+use super::{ha, host_bindings};
 use crate::{
     api::{Result, bad},
     server::{
@@ -62,5 +62,5 @@ pub(super) fn migrate(cx: &Context, router: &mut Router, body: &Body, was_enable
         rest::update::<Port>(&cx.elevated(), port, &json!({"device_owner": router.interface_owner()}))?;
     }
     // Before it is scheduled, so that no agent hears of a removal after the addition.
-    outposts::survey(cx, router)
+    host_bindings::survey(cx, router)
 }

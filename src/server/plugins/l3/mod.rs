@@ -9,10 +9,10 @@ pub(crate) mod floating_ips;
 mod follow;
 mod gateway;
 mod ha;
+mod host_bindings;
 pub(crate) mod interfaces;
 mod kinds;
 mod neighbours;
-mod outposts;
 mod placement;
 mod quotas;
 mod replicas;
@@ -29,7 +29,7 @@ use crate::{
     msgs::{dvr::DvrMac, topics},
     server::{
         framework::{Alias, Catalog, Hook, Notifier, PeriodicJob, Plugin, ServiceType, policy::Who, rpc::RpcMethods},
-        records::{FloatingIp, Outpost, Replica, Router},
+        records::{DvrHostBinding, FloatingIp, Replica, Router},
     },
     settings::{ServicePlugin, Settings},
 };
@@ -40,7 +40,7 @@ pub(crate) const PLUGIN: Plugin = Plugin {
     kinds: &[
         Kind::of::<DvrMac>(),
         Kind::of::<FloatingIp>(),
-        Kind::of::<Outpost>(),
+        Kind::of::<DvrHostBinding>(),
         Kind::of::<Replica>(),
         Kind::of::<Router>(),
     ],

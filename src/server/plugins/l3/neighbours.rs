@@ -9,7 +9,7 @@ use std::{
 use isospin_model::{Mac, SubnetId};
 use isospin_store::Change;
 
-use super::outposts;
+use super::host_bindings;
 use crate::{
     api::Result,
     msgs::{
@@ -102,7 +102,7 @@ pub(super) fn notify(cx: &Context, changes: &Changes) -> Result<()> {
     }
     let mut routers = BTreeMap::new();
     for subnet in gone.iter().chain(&new).map(|entry| entry.0).collect::<BTreeSet<_>>() {
-        routers.insert(subnet, outposts::routers_of(cx, [subnet])?);
+        routers.insert(subnet, host_bindings::routers_of(cx, [subnet])?);
     }
     let routers_of = |subnet| routers.get(&subnet).into_iter().flatten();
     gone.retain(|entry| routers_of(entry.0).next().is_some());

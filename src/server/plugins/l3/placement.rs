@@ -10,7 +10,7 @@ use crate::{
     server::{
         framework::Context,
         plugins::{agents::scheduling, ml2},
-        records::{Outpost, Port, Router},
+        records::{DvrHostBinding, Port, Router},
     },
 };
 
@@ -27,7 +27,7 @@ fn misplaced(cx: &Context, router: Option<Router>) -> Result<Vec<(PortId, String
     let Some(router) = router else { return Ok(Vec::new()) };
     let replicas = if router.ha.is_some() { replicas::replicas(cx, router.id)? } else { Vec::new() };
     let central = (central_host(cx, &router)?.unwrap_or_default(), replicas.into_iter().map(|it| it.host).collect());
-    let spread = (String::new(), if router.distributed { outpost_hosts(cx, router.id)? } else { BTreeSet::new() });
+    let spread = (String::new(), if router.distributed { bound_hosts(cx, router.id)? } else { BTreeSet::new() });
     let ports = cx.get_many::<Port>(router.port_ids_with_snat())?;
     let wrong = ports.iter().filter_map(|port| {
         let (host, copies) = if port.is_distributed() { &spread } else { &central };
@@ -49,6 +49,6 @@ pub(crate) fn place_ports(cx: &Context, router: RouterId) -> Result<()> {
 }
 
 /// The hosts that have a part of a distributed router.
-pub(super) fn outpost_hosts(cx: &Context, router: RouterId) -> Result<BTreeSet<String>> {
-    Ok(cx.find(Outpost::BY_ROUTER_ID, router)?.into_iter().map(|outpost| outpost.host).collect())
+pub(super) fn bound_hosts(cx: &Context, router: RouterId) -> Result<BTreeSet<String>> {
+    Ok(cx.find(DvrHostBinding::BY_ROUTER_ID, router)?.into_iter().map(|host_binding| host_binding.host).collect())
 }

@@ -3,7 +3,7 @@
 use isospin_model::RouterId;
 use serde_json::{Value, json};
 
-use super::{agent_gateways, ha, outposts, placement, replicas};
+use super::{agent_gateways, ha, host_bindings, placement, replicas};
 use crate::{
     api::{Error, Result},
     bus::Endpoint,
@@ -50,7 +50,7 @@ fn enabled_agent(cx: &Context, host: &str) -> Result<Option<Agent>> {
 fn all_routers(cx: &Context, agent: &Agent) -> Result<Vec<Router>> {
     let mut routers: Vec<Router> = scheduling::served_by(cx, agent.id)?;
     if agent.distributes() {
-        routers.extend(cx.get_many(outposts::routers_on_host(cx, &agent.host)?)?);
+        routers.extend(cx.get_many(host_bindings::routers_on_host(cx, &agent.host)?)?);
         routers.sort_by_key(|router| router.id);
         routers.dedup_by_key(|router| router.id);
     }
@@ -71,7 +71,7 @@ fn sync_routers(cx: &Context, call: &SyncRouters) -> Result<Vec<Value>> {
     let mut described = Vec::new();
     for router in routers.iter().filter(|router| router.admin_state_up) {
         let is_central = scheduling::serves(cx, agent.id, router.id.0)?;
-        if is_central || (agent.distributes() && outposts::is_on(cx, router.id, &agent.host)?) {
+        if is_central || (agent.distributes() && host_bindings::is_on(cx, router.id, &agent.host)?) {
             described.push(describe(cx, router, &agent, is_central)?);
         }
     }

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::{
     casts::{tell_removed, tell_updated},
-    floating_ips, ha, outposts,
+    floating_ips, ha, host_bindings,
     placement::place_ports,
     replicas,
 };
@@ -77,7 +77,7 @@ impl Hosted for Router {
 
     fn assigned(&self, cx: &Context, host: &str) -> Result<()> {
         ha::add_replica(cx, self, host)?;
-        outposts::follow_schedule(cx, self)?;
+        host_bindings::follow_schedule(cx, self)?;
         place_ports(cx, self.id)?;
         outbox::cast(cx, Target::host(topics::L3_AGENT, host), &RouterAddedToAgent { payload: vec![self.id] })
     }
@@ -86,7 +86,7 @@ impl Hosted for Router {
         if let Some(replica) = replicas::replica_on(cx, self.id, host)? {
             ha::delete_replica(cx, &replica)?;
         }
-        outposts::follow_schedule(cx, self)?;
+        host_bindings::follow_schedule(cx, self)?;
         place_ports(cx, self.id)?;
         // A distributed router's floating IPs are on their guests' hosts.
         if !self.distributed && scheduling::agents(cx, self.id.0)?.is_empty() {
@@ -94,7 +94,7 @@ impl Hosted for Router {
         }
         match self.distributed {
             false => tell_removed(cx, self.id, host),
-            true if outposts::is_on(cx, self.id, host)? => tell_updated(cx, self.id, host),
+            true if host_bindings::is_on(cx, self.id, host)? => tell_updated(cx, self.id, host),
             true => Ok(()),
         }
     }

@@ -18,7 +18,7 @@ use crate::{
     msgs::objects::{Address, Direction, Ethertype, Port, Remote, Rule, Traffic},
     plan::{
         firewall::{self, Guest, Mode, Multicast, remote::RemoteSet, rule::Permit},
-        flows::{LocalVlan, Owner, integration, ledger::Ledger},
+        flows::{LocalVlan, Owner, desired_flows::DesiredFlows, integration},
     },
 };
 
@@ -75,7 +75,7 @@ fn permit(traffic: &Traffic) -> Result<Permit, String> {
 struct Bridge {
     sandbox: Sandbox,
     switch: OpenFlow,
-    ledger: Ledger,
+    flows: DesiredFlows,
 }
 
 impl Bridge {
@@ -86,7 +86,7 @@ impl Bridge {
     async fn with_ports(ports: u32) -> Self {
         let sandbox = Sandbox::start(ports).unwrap();
         let switch = OpenFlow::connect(&sandbox.path("br0.mgmt"), Timeouts::default()).await.unwrap();
-        Self { sandbox, switch, ledger: Ledger::default() }
+        Self { sandbox, switch, flows: DesiredFlows::default() }
     }
 
     async fn install(&mut self, filtered: bool, mut flows: Vec<Flow>, guard: impl Fn(&Guest) -> Vec<Flow>) {
@@ -109,8 +109,8 @@ impl Bridge {
             flows.extend(integration::port(&attachment));
             flows.extend(guard(&Guest { port: &port(host), ofport, vlan, resident: true }));
         }
-        self.ledger.set(Owner::Bridge, flows.into());
-        self.switch.commit(&self.ledger.take_changes()).await.unwrap();
+        self.flows.set(Owner::Bridge, flows.into());
+        self.switch.commit(&self.flows.take_changes()).await.unwrap();
     }
 
     async fn filter(&mut self, guests: &[(Mode, Vec<Traffic>); 2]) {

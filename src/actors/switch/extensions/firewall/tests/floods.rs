@@ -105,8 +105,8 @@ async fn a_flood_reaches_the_last_of_2000_filtered_and_metered_ports() {
         wanted.flows.extend([integration::port(&attachment), limits.flows].concat());
         wanted.meters.extend(limits.meters);
     }
-    bridge.ledger.set(Owner::Bridge, wanted);
-    bridge.switch.commit(&bridge.ledger.take_changes()).await.unwrap();
+    bridge.flows.set(Owner::Bridge, wanted);
+    bridge.switch.commit(&bridge.flows.take_changes()).await.unwrap();
 
     let actions = bridge.actions(&from_uplink("udp,nw_dst=224.0.0.251"), "trk,new").await;
     assert_eq!((actions.matches("meter(").count(), actions.matches("trunc(").count()), (2000, 8));

@@ -10,7 +10,7 @@ use super::{item::FixedIp, knowledge::Tick, query::Id};
 const REMEMBERED: usize = 8192;
 
 #[derive(Default)]
-pub(super) struct Past {
+pub(super) struct Tombstones {
     /// Apart from the revisions, whose much greater number would crowd them out.
     deleted: Recent<Id, Tick>,
     revisions: Recent<Id, (u64, Tick)>,
@@ -18,7 +18,7 @@ pub(super) struct Past {
     holders: Recent<FixedIp, PortId>,
 }
 
-impl Past {
+impl Tombstones {
     pub(super) fn delete(&mut self, id: Id, when: Tick) {
         self.deleted.insert(id, when);
     }

@@ -16,7 +16,7 @@ use crate::{
     host::files,
     msgs::router_info::RouterInfo,
     plan::router::{
-        distributed::{self, Allotment, Cabling},
+        distributed::{self, Allotment, FipVethPair},
         vrrp::CABLE_ADDRESSES,
     },
     settings::Settings,
@@ -24,7 +24,7 @@ use crate::{
 
 const PRIORITIES: Range<u32> = 32768..72768;
 
-pub(super) struct Ledger {
+pub(super) struct FipAllocator {
     cables: BTreeMap<RouterId, Ipv4Net>,
     priorities: BTreeMap<Ipv4Addr, u32>,
     /// The file does not say whose a floating IP is, so an entry from an earlier run has no owner until it is claimed.
@@ -34,7 +34,7 @@ pub(super) struct Ledger {
     pub saved: u64,
 }
 
-impl Ledger {
+impl FipAllocator {
     const CABLES: &str = "fip-linklocal-networks";
     const PRIORITIES: &str = "fip-priorities";
 
@@ -45,8 +45,8 @@ impl Ledger {
         Self { cables, priorities, owners: BTreeMap::new(), changes: 0, saved: 0 }
     }
 
-    pub(super) fn cables(&self) -> impl Iterator<Item = Cabling> {
-        self.cables.iter().map(|(router, pair)| Cabling { router: *router, near: pair.network() })
+    pub(super) fn cables(&self) -> impl Iterator<Item = FipVethPair> {
+        self.cables.iter().map(|(router, pair)| FipVethPair { router: *router, near: pair.network() })
     }
 
     pub(super) fn allotment(&self, router: RouterId) -> Allotment {
@@ -57,7 +57,7 @@ impl Ledger {
 
     /// Gives the router what it needs, and takes back the priorities that it no longer does.
     pub(super) fn allot(&mut self, router: &RouterInfo, settings: &Settings) -> Result<Allotment> {
-        if distributed::has_branch(router, settings) && !self.cables.contains_key(&router.id) {
+        if distributed::needs_fip_namespace(router, settings) && !self.cables.contains_key(&router.id) {
             let is_free = |pair: &Ipv4Net| !self.cables.values().any(|taken| taken.trunc() == *pair);
             let pair = CABLE_ADDRESSES.subnets(31)?.find(is_free).context("the host has too many routers")?;
             self.cables.insert(router.id, pair);
@@ -121,19 +121,19 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let (router, other) = (RouterId::random(), RouterId::random());
         let cables = format!("{router},169.254.77.200/31\r\n{other},10.0.0.0/8\nhalf a li");
-        std::fs::write(state.path().join(Ledger::CABLES), cables).unwrap();
-        std::fs::write(state.path().join(Ledger::PRIORITIES), "192.0.2.7,32768\n192.0.2.8,many\n").unwrap();
+        std::fs::write(state.path().join(FipAllocator::CABLES), cables).unwrap();
+        std::fs::write(state.path().join(FipAllocator::PRIORITIES), "192.0.2.7,32768\n192.0.2.8,many\n").unwrap();
         let [known, new] = [7, 8].map(|last| Ipv4Addr::new(192, 0, 2, last));
 
-        let mut ledger = Ledger::read(state.path());
-        ledger.hold(router, &[new, known].into()).unwrap();
-        let allotment = ledger.allotment(router);
-        assert_eq!((allotment.cable, ledger.allotment(other).cable), (Some([169, 254, 77, 200].into()), None));
+        let mut fip_allocator = FipAllocator::read(state.path());
+        fip_allocator.hold(router, &[new, known].into()).unwrap();
+        let allotment = fip_allocator.allotment(router);
+        assert_eq!((allotment.cable, fip_allocator.allotment(other).cable), (Some([169, 254, 77, 200].into()), None));
         assert_eq!(allotment.priorities, [(known, 32768), (new, 32769)].into());
 
-        ledger.hold(other, &[new].into()).unwrap();
-        ledger.release(router).unwrap();
-        let saved = ledger.files().map(|(_, text)| text);
+        fip_allocator.hold(other, &[new].into()).unwrap();
+        fip_allocator.release(router).unwrap();
+        let saved = fip_allocator.files().map(|(_, text)| text);
         assert_eq!(saved, ["", "192.0.2.8,32769\n"]);
     }
 }

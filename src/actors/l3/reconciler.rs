@@ -27,7 +27,7 @@ pub(super) const RETRY: Duration = Duration::from_secs(2);
 pub(super) const SPACING: Duration = Duration::from_millis(20);
 
 /// What one incarnation of an actor holds of a namespace, and has done to it.
-pub(super) struct Keeper {
+pub(super) struct NamespaceReconciler {
     pub space: Space,
     rule_changes: RuleChanges,
     /// `None` until the first rules are in, and after someone has changed them.
@@ -40,7 +40,7 @@ pub(super) struct Keeper {
     stood_by: bool,
 }
 
-impl Keeper {
+impl NamespaceReconciler {
     pub(super) async fn open(site: &Rc<Site>, name: &str) -> Result<Self> {
         let space = Space::open(site, name, site.settings.ovs.datapath_type == DatapathType::Netdev).await?;
         let rule_changes = RuleChanges::watch(space.netns()).await?;

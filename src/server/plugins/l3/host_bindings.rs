@@ -20,7 +20,7 @@ use crate::{
     server::{
         framework::Context,
         plugins::agents::scheduling,
-        records::{Network, Outpost, Port, Router, id_on_host},
+        records::{DvrHostBinding, Network, Port, Router, id_on_host},
     },
 };
 
@@ -47,11 +47,11 @@ fn needs<'a>(cx: &Context, port: &'a Port) -> BTreeSet<(SubnetId, &'a str)> {
 }
 
 pub(crate) fn is_on(cx: &Context, router: RouterId, host: &str) -> Result<bool> {
-    Ok(cx.get::<Outpost>(id_on_host(router, host))?.is_some())
+    Ok(cx.get::<DvrHostBinding>(id_on_host(router, host))?.is_some())
 }
 
 pub(crate) fn routers_on_host(cx: &Context, host: &str) -> Result<Vec<RouterId>> {
-    Ok(cx.find(Outpost::BY_HOST, host)?.iter().map(|outpost| outpost.router_id).collect())
+    Ok(cx.find(DvrHostBinding::BY_HOST, host)?.iter().map(|host_binding| host_binding.router_id).collect())
 }
 
 /// The distributed routers with an interface on any of the subnets.
@@ -103,12 +103,12 @@ impl Reach {
 
 /// Puts the router on a host. The shared lock makes a removal wait until it can see what needs the router there.
 fn establish(cx: &Context, router_id: RouterId, host: &str) -> Result<bool> {
-    if cx.lock_shared::<Outpost>(id_on_host(router_id, host))?.is_some()
+    if cx.lock_shared::<DvrHostBinding>(id_on_host(router_id, host))?.is_some()
         || !cx.lock::<Router>(router_id)?.is_some_and(|router| router.distributed)
     {
         return Ok(false);
     }
-    cx.put(&Outpost { router_id, host: host.to_owned() })?;
+    cx.put(&DvrHostBinding { router_id, host: host.to_owned() })?;
     tell_updated(cx, router_id, host).map(|()| true)
 }
 
@@ -117,12 +117,12 @@ fn abandon(cx: &Context, router: RouterId, reach: &Reach, host: &str) -> Result<
     if reach.scheduled.contains(host) {
         return Ok(false);
     }
-    let Some(outpost) = cx.lock::<Outpost>(id_on_host(router, host))? else { return Ok(false) };
+    let Some(host_binding) = cx.lock::<DvrHostBinding>(id_on_host(router, host))? else { return Ok(false) };
     let ports = [cx.find_shared(Port::BY_HOST, host)?, cx.find_shared(Port::BY_MIGRATING_TO, host)?].concat();
     if reach.hosts(cx, &ports).contains(host) {
         return Ok(false);
     }
-    cx.delete(&outpost)?;
+    cx.delete(&host_binding)?;
     tell_removed(cx, router, host).map(|()| true)
 }
 
@@ -131,7 +131,7 @@ pub(super) fn survey(cx: &Context, router: &Router) -> Result<()> {
     let reach = Reach::of(cx, router)?;
     // Routers that share a network are surveyed together, and have the same ports to look at.
     let ports = cx.shared_many(cx.find_ids(Port::BY_SUBNET_ID, &reach.subnets)?)?;
-    let (wanted, present) = (reach.hosts(cx, &ports), placement::outpost_hosts(cx, router.id)?);
+    let (wanted, present) = (reach.hosts(cx, &ports), placement::bound_hosts(cx, router.id)?);
     for host in wanted.difference(&present) {
         establish(cx, router.id, host)?;
     }
@@ -206,7 +206,7 @@ fn follow_guests(cx: &Context, subnets: Vec<SubnetId>, came: &BTreeSet<&str>, we
     Ok(())
 }
 
-/// Drops the outposts of a router that was deleted.
+/// Drops the host bindings of a router that was deleted.
 pub(super) fn forget(cx: &Context, router: RouterId) -> Result<()> {
-    Ok(cx.find(Outpost::BY_ROUTER_ID, router)?.iter().try_for_each(|outpost| cx.delete(outpost))?)
+    Ok(cx.find(DvrHostBinding::BY_ROUTER_ID, router)?.iter().try_for_each(|host_binding| cx.delete(host_binding))?)
 }

@@ -46,7 +46,7 @@ const FIRST: Rank = Rank { failures: 0, repeat: false };
 const REPEAT: Rank = Rank { failures: 0, repeat: true };
 
 #[derive(Default)]
-pub(super) struct Agenda {
+pub(super) struct PullQueue {
     ranks: BTreeMap<Query, Rank>,
     pub due: BTreeSet<(Rank, Query)>,
     pub in_flight: BTreeSet<Query>,
@@ -56,7 +56,7 @@ pub(super) struct Agenda {
     pub round: u64,
 }
 
-impl Agenda {
+impl PullQueue {
     pub(super) fn ask_first(&mut self, query: Query) {
         self.ask(query, FIRST);
     }

@@ -17,7 +17,7 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
-pub(crate) struct Desk(Rc<RefCell<Vec<Clerk>>>);
+pub(crate) struct AdminHandlers(Rc<RefCell<Vec<Clerk>>>);
 
 #[derive(Clone)]
 struct Clerk {
@@ -26,7 +26,7 @@ struct Clerk {
     answer: Rc<dyn Fn(Value) -> LocalBoxFuture<'static, Result<Value>>>,
 }
 
-impl Desk {
+impl AdminHandlers {
     /// Has `answer` speak for `role` whenever `Q` is asked. Several roles may answer one question.
     pub(crate) fn answer<Q: Question>(&self, role: Role, answer: impl AsyncFn(Q) -> Result<Q::Answer> + 'static) {
         let answer = Rc::new(answer);

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot, watch};
 
 type Subtree<K, V> = Box<dyn Fn(Member<K, V>) -> Child>;
 
-pub(crate) struct Roster<K, V> {
+pub(crate) struct ResourceRegistry<K, V> {
     group: Group<K>,
     subtree: OnceCell<Subtree<K, V>>,
     /// `None` while a member removes what it left on the host.
@@ -31,20 +31,20 @@ pub(super) struct Asked<K> {
     pub keys: BTreeSet<K>,
     /// Withdrawn since the pull in progress began, whose answer must not bring them back.
     pub withdrawn: BTreeSet<K>,
-    /// A pull of everything has been answered, so what the roster lacks is not wanted.
+    /// A pull of everything has been answered, so what the registry lacks is not wanted.
     pub is_complete: bool,
     /// Each gets what the next pull of everything could not learn.
     pub verifiers: Vec<oneshot::Sender<Vec<String>>>,
 }
 
-/// One subtree's view of the roster.
+/// One subtree's view of the registry.
 pub(crate) struct Member<K, V> {
     pub key: K,
     wanted: watch::Receiver<Option<Arc<V>>>,
-    roster: Rc<Roster<K, V>>,
+    registry: Rc<ResourceRegistry<K, V>>,
 }
 
-impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
+impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> ResourceRegistry<K, V> {
     pub(crate) fn new() -> Rc<Self> {
         let asked = Asked {
             everything: false,
@@ -120,7 +120,7 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Roster<K, V> {
             self.group.retry(&key);
         }
         if let Some(subtree) = self.subtree.get() {
-            self.group.ensure(key, || subtree(Member { key, wanted: wanted.subscribe(), roster: self.clone() }));
+            self.group.ensure(key, || subtree(Member { key, wanted: wanted.subscribe(), registry: self.clone() }));
         }
     }
 }
@@ -140,8 +140,8 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Member<K, V> {
     /// For a member that has left nothing on the host: ends its subtree, or returns if it is wanted again.
     pub(crate) async fn leave(&mut self) {
         if self.wanted().is_none() {
-            self.roster.members.borrow_mut().remove(&self.key);
-            self.roster.group.remove(&self.key);
+            self.registry.members.borrow_mut().remove(&self.key);
+            self.registry.group.remove(&self.key);
             std::future::pending().await
         }
     }
@@ -149,6 +149,6 @@ impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Member<K, V> {
 
 impl<K: Copy, V> Clone for Member<K, V> {
     fn clone(&self) -> Self {
-        Self { key: self.key, wanted: self.wanted.clone(), roster: self.roster.clone() }
+        Self { key: self.key, wanted: self.wanted.clone(), registry: self.registry.clone() }
     }
 }

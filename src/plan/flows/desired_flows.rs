@@ -49,7 +49,7 @@ impl From<Vec<Flow>> for FlowSet {
     }
 }
 
-/// A change to what one owner has in the ledger.
+/// A change to what one owner has in the desired flows.
 #[derive(Debug, Default)]
 pub(super) struct Edit {
     pub removed: Vec<Rc<Flow>>,
@@ -114,7 +114,7 @@ struct Holding {
 /// entries of a flood's list, become one flow that does it all. Otherwise the first owner, in [`Owner`]'s order, has its
 /// way.
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct DesiredFlows {
     holdings: BTreeMap<Owner, Holding>,
     claims: BTreeMap<Slot, Vec<(Owner, Rc<Flow>)>>,
     meters: BTreeMap<u32, (Owner, Meter)>,
@@ -122,7 +122,7 @@ pub(crate) struct Ledger {
     changed_meters: BTreeSet<u32>,
 }
 
-impl Ledger {
+impl DesiredFlows {
     /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
     #[cfg(test)]
     pub(crate) fn set(&mut self, owner: Owner, wanted: FlowSet) -> bool {
@@ -160,7 +160,7 @@ impl Ledger {
         edit
     }
 
-    /// Makes the whole or a part of the owner's latest [`Ledger::edit_towards`].
+    /// Makes the whole or a part of the owner's latest [`DesiredFlows::edit_towards`].
     pub(super) fn apply(&mut self, owner: Owner, edit: Edit) {
         let mut holding = self.holdings.remove(&owner).unwrap_or_default();
         for flow in &edit.removed {
@@ -273,7 +273,7 @@ impl Ledger {
     }
 
     /// The least that turns a bridge with just these flows and meters into how it should be.
-    pub(crate) fn take_mending(&mut self, found: Vec<Flow>, found_meters: &[Meter]) -> Vec<Change> {
+    pub(crate) fn take_reconciliation(&mut self, found: Vec<Flow>, found_meters: &[Meter]) -> Vec<Change> {
         let mut changes = self.take_meters(found_meters);
         let mut found: BTreeSet<Slot> = found.into_iter().map(|flow| Slot(Rc::new(flow))).collect();
         for (slot, claims) in &self.claims {

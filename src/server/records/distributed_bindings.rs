@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::BindingLevel;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Copies {
+pub(crate) struct DistributedBindings {
     /// `None` where the binding failed.
     pub levels: BTreeMap<String, Option<BindingLevel>>,
     /// The hosts whose L2 agent has reported its copy up.
     pub wired: BTreeSet<String>,
 }
 
-impl Copies {
+impl DistributedBindings {
     pub fn is_empty(&self) -> bool {
         self.levels.is_empty()
     }
