@@ -1,125 +1,23 @@
 //! The other hosts' tunnel endpoints, and which of them each network's addresses are behind.
 //!
 //! l2population cannot be pulled. Entries come from the switch, the disk and the server's casts, and go when a cast
-//! removes them or a pull of the network's ports disproves them.
+//! removes them or a pull of the network's ports shows them to be stale.
 
 mod migrations;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+use std::{collections::BTreeMap, net::IpAddr};
+
+use isospin_model::{NetworkId, TunnelType};
+
+use super::{
+    fdb::{Endpoint, Forwarding, Table},
+    key::Key,
+    knowledge::{FROM_DISK, Knowledge, Tick},
+    pull_queue::Ticket,
+    query::{Ask, Query},
+    state::HostState,
 };
-
-use isospin_model::{Mac, NetworkId, PortId, TunnelType};
-use serde::{Deserialize, Serialize};
-
-use self::migrations::Migration;
-use super::{Ask, FROM_DISK, HostState, Key, Knowledge, Query, Tick, Ticket};
-use crate::msgs::l2::{FdbChanges, FdbEntry, NetworkFdb, TunnelEndpoint};
-
-/// Where a network's frames go.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Forwarding {
-    pub flood: BTreeSet<IpAddr>,
-    pub unicast: BTreeMap<Mac, IpAddr>,
-    pub arp: BTreeMap<IpAddr, Mac>,
-}
-
-/// [`Forwarding`], with when each entry was added.
-#[derive(Default)]
-pub(super) struct Table {
-    pub flood: BTreeMap<IpAddr, Tick>,
-    pub unicast: BTreeMap<Mac, (IpAddr, Tick)>,
-    pub arp: BTreeMap<IpAddr, (Mac, Tick)>,
-    /// The keys of the entries that a pushed port contradicts, which are not used.
-    pub masked_macs: BTreeSet<Mac>,
-    pub masked_ips: BTreeSet<IpAddr>,
-    /// Each with when it was last heard of.
-    migrations: BTreeMap<PortId, (Migration, Tick)>,
-    seeded: bool,
-}
-
-impl Table {
-    fn size(&self) -> usize {
-        self.flood.len() + self.unicast.len() + self.arp.len()
-    }
-
-    /// Says whether anything changed.
-    fn add(&mut self, remote: IpAddr, entry @ FdbEntry(mac, ip): FdbEntry, now: Tick) -> bool {
-        if entry == FdbEntry::FLOOD {
-            return self.flood.insert(remote, now).is_none();
-        }
-        let moved = self.unicast.insert(mac, (remote, now)).is_none_or(|(old, _)| old != remote);
-        let unmasked = self.masked_macs.remove(&mac) | self.masked_ips.remove(&ip);
-        self.arp.insert(ip, (mac, now)).is_none_or(|(old, _)| old != mac) || moved || unmasked
-    }
-
-    /// After a migration the old host's removal may follow the new host's addition, and must not undo it.
-    fn remove(&mut self, remote: IpAddr, entry @ FdbEntry(mac, _): FdbEntry) {
-        if entry == FdbEntry::FLOOD {
-            self.flood.remove(&remote);
-        } else if self.unicast.get(&mac).is_none_or(|&(at, _)| at == remote) {
-            self.unicast.remove(&mac);
-            self.remove_address(entry);
-        }
-    }
-
-    fn remove_address(&mut self, FdbEntry(mac, ip): FdbEntry) -> bool {
-        self.arp.get(&ip).is_some_and(|&(owner, _)| owner == mac) && self.arp.remove(&ip).is_some()
-    }
-
-    fn remove_endpoint(&mut self, remote: IpAddr) {
-        self.flood.remove(&remote);
-        self.arp.retain(|_, (mac, _)| self.unicast.get(mac).is_none_or(|&(at, _)| at != remote));
-        self.unicast.retain(|_, (at, _)| *at != remote);
-    }
-
-    /// Takes the entries that nothing newer contradicts.
-    fn fill(&mut self, Forwarding { flood, unicast, arp }: Forwarding, when: Tick) {
-        fn fill<K: Ord, V>(table: &mut BTreeMap<K, (V, Tick)>, entries: BTreeMap<K, V>, when: Tick) {
-            for (key, value) in entries {
-                if table.get(&key).is_none_or(|&(_, added)| added == FROM_DISK && when != FROM_DISK) {
-                    table.insert(key, (value, when));
-                }
-            }
-        }
-        flood.into_iter().for_each(|remote| _ = self.flood.entry(remote).or_insert(when));
-        fill(&mut self.unicast, unicast, when);
-        fill(&mut self.arp, arp, when);
-    }
-}
-
-struct Endpoint {
-    host: Option<String>,
-    heard: Tick,
-}
-
-#[derive(Default)]
-pub(super) struct Overlay {
-    endpoints: BTreeMap<(TunnelType, IpAddr), Endpoint>,
-    /// Deletions that a `tunnel_sync` in flight may not know of.
-    withdrawn: BTreeMap<(TunnelType, IpAddr), Tick>,
-    pub tables: BTreeMap<NetworkId, Table>,
-    /// Ports that were not ACTIVE when a pull let entries stand for their sake. Their removal may have been missed,
-    /// and then no other is cast when they go.
-    pub doubted: BTreeMap<PortId, NetworkId>,
-}
-
-impl Overlay {
-    pub(super) fn endpoints(&self) -> BTreeSet<(TunnelType, IpAddr)> {
-        self.endpoints.keys().copied().collect()
-    }
-
-    pub(super) fn networks(&self) -> impl Iterator<Item = NetworkId> {
-        self.tables.keys().copied()
-    }
-
-    /// The host of each endpoint with this address, if it is known.
-    pub(super) fn hosts_at(&self, remote: IpAddr) -> impl Iterator<Item = Option<&String>> {
-        let kinds = [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve];
-        kinds.into_iter().filter_map(move |kind| self.endpoints.get(&(kind, remote))).map(|it| it.host.as_ref())
-    }
-}
+use crate::msgs::l2::{FdbChanges, NetworkFdb, TunnelEndpoint};
 
 impl HostState {
     pub(crate) fn forwarding(&self, network: NetworkId) -> Forwarding {
@@ -154,7 +52,7 @@ impl HostState {
     /// Tables are checked when the endpoints arrive, which may have been before this one did.
     fn check_late_table(&mut self, network: NetworkId) {
         if self.profile.tunnel_types.iter().any(|&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed) {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 
@@ -210,8 +108,8 @@ impl HostState {
 
     pub(super) fn forget_forwarding(&mut self, network: NetworkId) {
         self.reports.has_no_use_for(network);
-        self.agenda.give_up(Query(Ask::NetworkPorts, network.0));
-        self.overlay.doubted.retain(|_, its| *its != network);
+        self.pull_queue.give_up(Query(Ask::NetworkPorts, network.0));
+        self.overlay.suspects.retain(|_, its| *its != network);
         if self.overlay.tables.remove(&network).is_some() {
             self.changed.insert(Key::Forwarding(network));
         }
@@ -258,7 +156,7 @@ impl HostState {
         }
         self.learn(Query::tunnels(kind), Knowledge::Confirmed);
         for network in self.overlay.tables.keys() {
-            self.agenda.ask_again(Query(Ask::NetworkPorts, network.0));
+            self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
 
