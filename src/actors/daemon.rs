@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const DISK_RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// How a daemon is wanted at one moment.
-pub(crate) struct Order<H> {
+pub(crate) struct DaemonSpec<H> {
     pub netns: Netns,
     pub args: Vec<String>,
     /// What it reads again on SIGHUP.
@@ -35,7 +35,7 @@ pub(crate) struct Order<H> {
 pub(crate) trait Hooks: 'static {
     /// What the hooks note down before the files are replaced.
     type Earlier: Default;
-    /// How long the daemon needs between one order and the next.
+    /// How long the daemon needs between one spec and the next.
     const SETTLING: Duration = Duration::ZERO;
 
     async fn before_writing(&self) -> Result<Self::Earlier> {
@@ -61,22 +61,22 @@ pub(crate) trait Hooks: 'static {
         Ok(())
     }
 
-    /// The daemon now acts on the order.
+    /// The daemon now acts on the spec.
     fn in_effect(&self) {}
 }
 
-/// The place where a daemon's orders are left. They outlast both their writer and the daemon's actor.
-pub(crate) struct Orders<H> {
+/// The place where a daemon's specs are left. They outlast both their writer and the daemon's actor.
+pub(crate) struct DaemonControl<H> {
     daemon: Daemon,
     daemons: Daemons,
     /// How often the files are looked at for damage.
     check_every: Duration,
-    latest: watch::Sender<Option<Rc<Order<H>>>>,
+    latest: watch::Sender<Option<Rc<DaemonSpec<H>>>>,
 }
 
 /// Each incarnation looks for the process afresh.
 struct DaemonActor<H> {
-    control: Rc<Orders<H>>,
+    control: Rc<DaemonControl<H>>,
     life: Life,
 }
 
@@ -88,24 +88,24 @@ impl<H: Hooks> Actor for DaemonActor<H> {
     }
 }
 
-impl<H: Hooks> Orders<H> {
+impl<H: Hooks> DaemonControl<H> {
     pub(crate) fn new(daemon: Daemon, site: &Site) -> Rc<Self> {
         let (daemons, check_every) = (site.daemons.clone(), site.settings.isospin.pull_interval);
         Rc::new(Self { daemon, daemons, check_every, latest: watch::Sender::new(None) })
     }
 
-    /// Until its first order, the actor leaves any running copy alone.
+    /// Until its first spec, the actor leaves any running copy alone.
     pub(crate) fn child(self: &Rc<Self>) -> Child {
-        let orders = self.clone();
-        let factory = async move |life| DaemonActor { control: orders.clone(), life };
+        let control = self.clone();
+        let factory = async move |life| DaemonActor { control: control.clone(), life };
         Child::actor(self.daemon.program.name, &Mailbox::new(), factory).starts_within(PATIENCE)
     }
 
-    pub(crate) fn give(&self, order: Order<H>) {
-        self.latest.send_replace(Some(Rc::new(order)));
+    pub(crate) fn set(&self, spec: DaemonSpec<H>) {
+        self.latest.send_replace(Some(Rc::new(spec)));
     }
 
-    /// Withdraws the order and ends the daemon.
+    /// Withdraws the spec and ends the daemon.
     pub(crate) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
         self.latest.send_replace(None);
         self.daemons.stop(&self.daemon, netns).await
@@ -118,47 +118,47 @@ impl<H: Hooks> Orders<H> {
     }
 
     async fn run(self: Rc<Self>, life: Life) -> Result<()> {
-        let mut orders = self.latest.subscribe();
+        let mut specs = self.latest.subscribe();
         loop {
-            if orders.borrow().is_none() {
+            if specs.borrow().is_none() {
                 life.note("not needed yet");
                 life.ready();
             }
-            orders.wait_for(Option::is_some).await?;
+            specs.wait_for(Option::is_some).await?;
             tokio::select! {
                 biased;
-                _ = orders.wait_for(Option::is_none) => {}
+                _ = specs.wait_for(Option::is_none) => {}
                 Err(error) = self.serve(&life) => return Err(error),
             }
         }
     }
 
     async fn serve(&self, life: &Life) -> Result<Infallible> {
-        let mut orders = self.latest.subscribe();
+        let mut specs = self.latest.subscribe();
         let mut known = None;
         loop {
-            let Some(order) = orders.wait_for(Option::is_some).await?.clone() else { continue };
+            let Some(spec) = specs.wait_for(Option::is_some).await?.clone() else { continue };
             let busy = life.busy(format_args!("setting up {}", self.daemon.program.name), PATIENCE);
-            let process = self.carry_out(&order, known.take(), life).await?;
+            let process = self.apply(&spec, known.take(), life).await?;
             drop(busy);
             life.note(format_args!("pid {}", process.pid()));
             life.ready();
-            order.hooks.in_effect();
+            spec.hooks.in_effect();
             tokio::select! {
                 how = self.daemons.ended(&self.daemon, &process) => {
                     bail!("{} (pid {}) {how}", self.daemon.program.name, process.pid())
                 }
-                changed = sleep(H::SETTLING).then(|()| orders.changed()) => changed?,
-                damaged = self.files_damaged(&order) => damaged?,
+                changed = sleep(H::SETTLING).then(|()| specs.changed()) => changed?,
+                damaged = self.files_damaged(&spec) => damaged?,
             }
             known = Some(process);
         }
     }
 
-    async fn files_damaged(&self, order: &Order<H>) -> Result<()> {
+    async fn files_damaged(&self, spec: &DaemonSpec<H>) -> Result<()> {
         loop {
             sleep(self.check_every).await;
-            let wanted = order.files.clone();
+            let wanted = spec.files.clone();
             let find = move || Ok(wanted.iter().find(|file| file.fault().is_some()).map(|file| file.path.clone()));
             if let Some(path) = files::blocking(find).await? {
                 warn!("{} was changed from outside; writing it again", path.display());
@@ -167,17 +167,17 @@ impl<H: Hooks> Orders<H> {
         }
     }
 
-    async fn carry_out(&self, order: &Order<H>, known: Option<Process>, life: &Life) -> Result<Process> {
-        let Order { netns, args, hooks, .. } = order;
+    async fn apply(&self, spec: &DaemonSpec<H>, known: Option<Process>, life: &Life) -> Result<Process> {
+        let DaemonSpec { netns, args, hooks, .. } = spec;
         let earlier = hooks.before_writing().await?;
         let update = || {
-            let wanted = order.files.clone();
+            let wanted = spec.files.clone();
             files::blocking(move || wanted.iter().try_fold(false, |any, file| Ok(any | file.update()?)))
         };
         // A full disk is an outage. As a crash it would park the actor for long after there is room again.
         let changed = life.wait_for_paced("a disk that takes its files", DISK_RETRIES, update).await;
 
-        let (wanted, pid_file, within) = (order.files.clone(), self.daemon.pid_file.clone(), netns.clone());
+        let (wanted, pid_file, within) = (spec.files.clone(), self.daemon.pid_file.clone(), netns.clone());
         let looked = files::blocking(move || {
             let known = known.filter(|process| within.contains(process.pid()));
             // An adopted daemon may not have been told of the last files that were written for it.

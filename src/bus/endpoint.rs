@@ -1,6 +1,6 @@
 //! What a role answers on a topic.
 
-use std::{collections::BTreeMap, future::Future, panic::AssertUnwindSafe, rc::Rc};
+use std::{collections::BTreeMap, future::Future, rc::Rc};
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use isospin_oslo::messaging::Request;
@@ -28,6 +28,7 @@ pub(crate) struct Endpoint {
     version: Version,
     handlers: BTreeMap<&'static str, Handler>,
     pub(super) admits: StampCheck,
+    pub(super) passes_panics_on: bool,
 }
 
 impl Endpoint {
@@ -41,6 +42,7 @@ impl Endpoint {
             version: Version(1, 0),
             handlers: BTreeMap::new(),
             admits: Rc::new(|_| true),
+            passes_panics_on: false,
         }
     }
 
@@ -68,6 +70,12 @@ impl Endpoint {
     /// Drops the casts that have a stamp which `admits` refuses.
     pub(crate) fn admitting(self, admits: impl Fn(&RawValue) -> bool + 'static) -> Self {
         Self { admits: Rc::new(admits), ..self }
+    }
+
+    /// A handler's panic crashes the consumer, for a role that must then pull what the message would have told it.
+    /// Otherwise only that request fails.
+    pub(crate) fn passing_panics_on(self) -> Self {
+        Self { passes_panics_on: true, ..self }
     }
 
     pub(crate) fn on<M: Method, F>(self, handler: impl Fn(M) -> F + 'static) -> Self
@@ -132,11 +140,9 @@ impl Endpoint {
             return Err(Failure::unsupported_version(&method, version));
         }
         let handler = self.handlers.get(method.as_str()).ok_or_else(|| Failure::no_such_method(&method))?;
-        // One request must not cost the others their consumer, or keep a worker after every caller has given up.
-        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
-        match timeout(transport.longest_timeout, work).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(_)) => Err(Failure::internal(format!("{method} panicked"))),
+        // A request must not keep a worker after every caller has given up.
+        match timeout(transport.longest_timeout, handler(request)).await {
+            Ok(outcome) => outcome,
             Err(_) => Err(Failure::internal(format!("{method} did not finish within rpc_response_max_timeout"))),
         }
     }

@@ -1,8 +1,13 @@
 //! The loop that takes an endpoint's requests from its queues and hands them to workers.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{
+    collections::VecDeque,
+    panic::{AssertUnwindSafe, resume_unwind},
+    pin::pin,
+    time::Duration,
+};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use isospin_oslo::messaging::Request;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, info_span, warn};
@@ -103,7 +108,11 @@ impl Job {
             ack.send();
             return None;
         }
-        let outcome = endpoint.dispatch(request, &bus.0.transport).await;
+        let (outcome, panic) = match AssertUnwindSafe(endpoint.dispatch(request, &bus.0.transport)).catch_unwind().await
+        {
+            Ok(outcome) => (outcome, None),
+            Err(panic) => (Err(Failure::internal(format!("{method} panicked"))), Some(panic)),
+        };
         match &outcome {
             Ok(_) => debug!("handled {method} in {:?}", started.elapsed()),
             Err(failure) => warn!("refused {method:?}: {failure}"),
@@ -111,6 +120,10 @@ impl Job {
         match caller {
             Some(caller) => caller.answer(outcome, ack).await,
             None => ack.send(),
+        }
+        // Only now, or the broker would deliver the same message to the next consumer.
+        if let Some(panic) = panic.filter(|_| endpoint.passes_panics_on) {
+            resume_unwind(panic);
         }
         Some(started.elapsed())
     }

@@ -18,7 +18,7 @@ use crate::{
             balancers::Balancers,
             bridge::{Bridge, BridgeLinks},
             bridges::Bridges,
-            conntrack::{Conntrack, ConntrackLinks, Datapath, shares::ConnectionShares},
+            conntrack::{Conntrack, Datapath, Sweeper, shares::ConnectionShares},
             extensions::{
                 Extension, Extensions,
                 distributed::{Distributed, DvrMacs},
@@ -133,8 +133,9 @@ impl SwitchTree {
             OvsdbWriter::child(&self.sessions, &self.ovsdb_writer),
             self.bridge_group(extensions),
         ];
-        let owners = first_owners.into_iter().chain(self.conntrack()).chain(children.owners);
+        let owners = first_owners.into_iter().chain(children.owners);
         Tree::rest_for_one()
+            .children(self.has_firewall().then(|| Conntrack::child(&self.conntrack, self.cache.clone())))
             .child(self.ovsdb.child_through(self.machine.clone(), systemd))
             .child(self.flow_restore())
             .children(owners.map(|owner| owner.restarts_from("vswitchd")))
@@ -201,12 +202,6 @@ impl SwitchTree {
                 .ensure(spec.name().to_owned(), || Bridge::child(&self.sessions, mailbox, spec.clone(), links.clone()));
         }
         Child::group("bridges", &group)
-    }
-
-    fn conntrack(&self) -> Option<Child> {
-        let (cache, takeover, integration) = (self.cache.clone(), self.takeover.address(), self.integration());
-        let links = ConntrackLinks { datapath: self.datapath(), cache, takeover, integration };
-        self.has_firewall().then(|| Conntrack::child(&self.sessions, &self.conntrack, links))
     }
 
     fn add_tunnels(&self, children: &mut Children) {
@@ -332,6 +327,14 @@ impl SwitchTree {
             HybridFirewallLinks { is_configured, takeover: self.takeover.address(), integration: self.integration() };
         children.owners.push(HybridFirewall::child(&self.sessions, &hybrid, links));
 
+        let sweeper = Sweeper {
+            datapath: self.datapath(),
+            conntrack: self.conntrack.address(),
+            takeover: self.takeover.address(),
+            integration: self.integration(),
+        };
+        // New ports wait for it, so it does not wait for another task that is parked.
+        children.tasks.insert(0, sweeper.child(&self.sessions));
         let (datapath, conntrack, integration) = (self.datapath(), self.conntrack.address(), self.integration());
         children.tasks.push(ConnectionShares { datapath, conntrack, integration }.child(&self.sessions));
 

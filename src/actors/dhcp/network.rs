@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::{agent::Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
 use crate::{
     actors::{
-        daemon::{Order, Orders},
+        daemon::{DaemonControl, DaemonSpec},
         metadata::Scope,
         namespace::{LeftOut, Member, MetadataSlot, Space},
         ovsdb::task_on_switch,
@@ -40,13 +40,13 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) struct Network {
     agent: Rc<Agent>,
     member: Member<NetworkId, NetworkInfo>,
-    dnsmasq: Rc<Orders<Dnsmasq>>,
+    dnsmasq: Rc<DaemonControl<Dnsmasq>>,
     metadata: MetadataSlot,
 }
 
 impl Network {
     pub(crate) fn new(agent: &Rc<Agent>, member: Member<NetworkId, NetworkInfo>) -> Self {
-        let dnsmasq = Orders::new(agent.dnsmasq(member.key), &agent.site);
+        let dnsmasq = DaemonControl::new(agent.dnsmasq(member.key), &agent.site);
         Self { agent: agent.clone(), member, dnsmasq, metadata: MetadataSlot::new(&agent.site.settings) }
     }
 
@@ -186,7 +186,7 @@ impl Network {
             ready: agent.ready.clone(),
             planned,
         };
-        self.dnsmasq.give(Order { netns: space.netns().clone(), args, files, hooks });
+        self.dnsmasq.set(DaemonSpec { netns: space.netns().clone(), args, files, hooks });
         let scope = metadata.map(|metadata| match metadata {
             Metadata::Network => Scope::Network(network.id),
             Metadata::Router(router) => Scope::Router(router),

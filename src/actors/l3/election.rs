@@ -13,7 +13,7 @@ use tracing::info;
 
 use super::{agent::Agent, ha_states::Standing};
 use crate::{
-    actors::daemon::{Hooks, Order, Orders},
+    actors::daemon::{DaemonControl, DaemonSpec, Hooks},
     host::{
         daemon::{Daemon, Process},
         files,
@@ -36,7 +36,7 @@ const BATCHING: Duration = Duration::from_millis(100);
 pub(super) struct Keepalived {
     agent: Rc<Agent>,
     router: RouterId,
-    orders: Rc<Orders<Restart>>,
+    control: Rc<DaemonControl<Restart>>,
     /// Rung between the end of one keepalived and the start of the next.
     pub gone: Rc<Notify>,
 }
@@ -59,22 +59,22 @@ impl Hooks for Restart {
 
 impl Keepalived {
     pub(super) fn new(agent: &Rc<Agent>, router: RouterId) -> Self {
-        let orders = Orders::new(agent.keepalived(router), &agent.site);
-        Self { agent: agent.clone(), router, orders, gone: Rc::default() }
+        let control = DaemonControl::new(agent.keepalived(router), &agent.site);
+        Self { agent: agent.clone(), router, control, gone: Rc::default() }
     }
 
     pub(super) fn child(&self) -> Child {
-        self.orders.child()
+        self.control.child()
     }
 
     pub(super) async fn is_running(&self, netns: &Netns) -> bool {
         Process::find(&self.agent.keepalived(self.router), netns).await.is_some()
     }
 
-    pub(super) async fn order(&self, netns: &Netns, layout: &Layout) {
+    pub(super) async fn run(&self, netns: &Netns, layout: &Layout) {
         let (args, files) = self.agent.keepalived_order(self.router, netns, layout).await;
         let hooks = Restart { vrrp_pid_file: self.agent.vrrp_pid_file(self.router), gone: self.gone.clone() };
-        self.orders.give(Order { netns: netns.clone(), args, files, hooks });
+        self.control.set(DaemonSpec { netns: netns.clone(), args, files, hooks });
     }
 
     /// Notes the election's outcome for the server, and where a stock agent would look for it.
@@ -98,16 +98,16 @@ impl Keepalived {
         Ok(())
     }
 
-    /// Ends keepalived until its next order. A leader hands over to a peer at once.
+    /// Ends keepalived until it is run again. A leader hands over to a peer at once.
     pub(super) async fn end(&self, netns: Option<&Netns>) -> Result<()> {
-        self.orders.stop(netns).await
+        self.control.stop(netns).await
     }
 
     /// Leaves the election, and removes its files.
     pub(super) async fn stop(&self, netns: Option<&Netns>) -> Result<()> {
         let directory = self.agent.ha_directory(self.router);
         self.agent.ha_states.set(self.router, None);
-        if self.orders.may_be_running().await? || files::any_exists(vec![directory.clone()]).await? {
+        if self.control.may_be_running().await? || files::any_exists(vec![directory.clone()]).await? {
             self.retire_stock_monitor().await?;
             self.end(netns).await?;
             files::discard(self.agent.vrrp_pid_file(self.router)).await?;

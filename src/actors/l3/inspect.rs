@@ -121,8 +121,8 @@ impl Agent {
             problems.extend(daemon::differences(&self.keepalived(id), &netns, &args, files).await?);
         }
         if let Some((text, netns)) = plan.radvd.filter(|_| !stands_by).zip(Netns::open(&name).await?) {
-            let order = self.radvd_order(id, netns, text).await;
-            problems.extend(daemon::differences(&self.radvd(id), &order.netns, &order.args, order.files).await?);
+            let spec = self.radvd_spec(id, netns, text).await;
+            problems.extend(daemon::differences(&self.radvd(id), &spec.netns, &spec.args, spec.files).await?);
         }
         Ok(problems)
     }

@@ -6,7 +6,7 @@ use isospin_model::RouterId;
 
 use super::agent::{Agent, ROOT};
 use crate::{
-    actors::daemon::{Hooks, Order},
+    actors::daemon::{DaemonSpec, Hooks},
     host::{
         daemon::{Daemon, Process},
         files,
@@ -36,7 +36,7 @@ impl Agent {
     }
 
     /// For a configuration that reads `text`.
-    pub(super) async fn radvd_order(&self, router: RouterId, netns: Netns, text: String) -> Order<NextUser> {
+    pub(super) async fn radvd_spec(&self, router: RouterId, netns: Netns, text: String) -> DaemonSpec<NextUser> {
         let (daemon, path) = (self.radvd(router), self.radvd_file(router));
         let [file, pid_file] = [&path, &daemon.pid_file].map(|path| path.to_string_lossy().into_owned());
         let mut args = Vec::from(["-C", &file, "-p", &pid_file, "-m", "syslog"].map(String::from));
@@ -53,6 +53,11 @@ impl Agent {
         if !Process::find(&daemon, &netns).await.is_some_and(is_stocks) {
             args.append(&mut user);
         }
-        Order { netns, args, files: [files::Wanted { path, text, private_to: None }].into(), hooks: NextUser(user) }
+        DaemonSpec {
+            netns,
+            args,
+            files: [files::Wanted { path, text, private_to: None }].into(),
+            hooks: NextUser(user),
+        }
     }
 }

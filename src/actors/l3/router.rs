@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     actors::{
-        daemon::Orders,
+        daemon::DaemonControl,
         metadata::Scope,
         namespace::{LeftOut, Member, MetadataSlot, Progress},
         ovsdb::task_on_switch,
@@ -42,7 +42,7 @@ use crate::{
 pub(crate) struct Router {
     agent: Rc<Agent>,
     member: Member<RouterId, RouterInfo>,
-    radvd: Rc<Orders<NextUser>>,
+    radvd: Rc<DaemonControl<NextUser>>,
     keepalived: Rc<Keepalived>,
     metadata: MetadataSlot,
     working: watch::Sender<Working>,
@@ -62,7 +62,7 @@ struct Running {
 
 impl Router {
     pub(crate) fn new(agent: &Rc<Agent>, member: Member<RouterId, RouterInfo>) -> Self {
-        let radvd = Orders::new(agent.radvd(member.key), &agent.site);
+        let radvd = DaemonControl::new(agent.radvd(member.key), &agent.site);
         let keepalived = Rc::new(Keepalived::new(agent, member.key));
         let metadata = MetadataSlot::new(&agent.site.settings);
         let (working, pairs, neighbours_changed) = (watch::Sender::new(None), watch::Sender::new(None), Rc::default());
@@ -229,7 +229,7 @@ impl Router {
         self.metadata.set(&netns, (!main.stands_by).then_some(Scope::Router(id)));
         match plan.radvd.as_ref().filter(|_| !main.stands_by) {
             Some(_) if main.awaited.is_some() => {}
-            Some(text) => self.radvd.give(self.agent.radvd_order(id, netns, text.clone()).await),
+            Some(text) => self.radvd.set(self.agent.radvd_spec(id, netns, text.clone()).await),
             None => self.stop_radvd(Some(&netns)).await?,
         }
         let awaited = main.awaited.or(snat.awaited).or(uncabled);
@@ -262,7 +262,7 @@ impl Router {
             progress.awaited.get_or_insert_with(|| "the OVS agent to wire the HA port".to_owned());
         }
         if progress.awaited.is_none() {
-            self.keepalived.order(reconciler.netns(), &contents.layout).await;
+            self.keepalived.run(reconciler.netns(), &contents.layout).await;
         }
         Ok(progress)
     }

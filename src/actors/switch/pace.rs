@@ -118,3 +118,12 @@ pub(super) async fn in_turn<T>(pace: &Addr<Pace>, share: Share, work: impl Futur
     _ = done.send(busy);
     outcome
 }
+
+/// The same for work that is mostly done by the actors that it calls. All the time until their answers counts.
+pub(super) async fn in_shared_turn<T>(pace: &Addr<Pace>, share: Share, work: impl Future<Output = T>) -> T {
+    let Turn(done) = pace.call(AwaitTurn(share)).await.wait().await;
+    let began = Instant::now();
+    let outcome = work.await;
+    _ = done.send(began.elapsed());
+    outcome
+}

@@ -6,10 +6,11 @@ use std::{
     time::SystemTime,
 };
 
-use actix::{Actor, Addr, AsyncContext, Context, Recipient};
+use actix::{Actor, Addr, AsyncContext, Context, Recipient, StreamHandler};
+use futures::stream;
 use isospin_model::PortId;
-use isospin_ovs::Replica;
-use isospin_supervision::{Call, Child, Group, Life, Mailbox, MemberFactory, Members, handlers};
+use isospin_ovs::{Changed, Replica, RowChanges};
+use isospin_supervision::{Call, Child, Group, Life, Mailbox, MemberFactory, Members, fault_point, handlers};
 use tokio::time::Instant;
 use tracing::info;
 
@@ -23,6 +24,7 @@ use super::{
 use crate::{
     msgs::actors::{
         cache::{Plug, SetPlugged, Unplug},
+        conntrack::RetainPorts,
         ports::*,
         switch::CountDevices,
         takeover::{Decided, Expect, PortsListed},
@@ -62,7 +64,6 @@ struct PortActor {
 }
 
 handlers!(PortMonitor {
-    RowsChanged => rows_changed,
     AttachPort => attach,
     PortProgressed => progressed,
     ListPorts => list,
@@ -73,15 +74,22 @@ impl Actor for PortMonitor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let (mut changes, myself) = (self.session.ovsdb.subscribe(), context.address());
-        self.session.spawn(context, &self.life, async move {
-            loop {
-                let mut changed = changes.next().await?;
-                changed.interfaces.append(&mut changed.ports);
-                myself.call(RowsChanged(changed.interfaces)).await;
-            }
-        });
+        let next = async |mut changes: RowChanges| Some((changes.next().await.ok()?, changes));
+        context.add_stream(stream::unfold(self.session.ovsdb.subscribe(), next));
     }
+}
+
+/// Not through the mailbox: the rows must be no newer than the list of those that changed, or a port could get the
+/// number of one that has not been withdrawn yet.
+impl StreamHandler<Changed> for PortMonitor {
+    fn handle(&mut self, mut changed: Changed, _: &mut Context<Self>) {
+        fault_point();
+        changed.interfaces.append(&mut changed.ports);
+        self.rows_changed(changed.interfaces);
+    }
+
+    /// The `ovsdb` actor says why, and restarts this one.
+    fn finished(&mut self, _: &mut Context<Self>) {}
 }
 
 impl PortMonitor {
@@ -100,7 +108,7 @@ impl PortMonitor {
         })
     }
 
-    fn rows_changed(&mut self, RowsChanged(changed): RowsChanged) {
+    fn rows_changed(&mut self, changed: BTreeSet<String>) {
         let mut touched = BTreeSet::from_iter(if self.has_listed { Vec::new() } else { self.ports.unassigned() });
         for name in changed {
             if let Some(id) = self.ids.remove(&name) {
@@ -131,6 +139,9 @@ impl PortMonitor {
         }
         if !std::mem::replace(&mut self.has_listed, true) {
             self.links.ports.cache.cast(SetPlugged(self.ports.assigned().map(|(&id, _)| id).collect()));
+            if let Some(conntrack) = &self.links.ports.conntrack {
+                conntrack.cast(RetainPorts(self.ports.assigned().map(|(&id, _)| id).collect()));
+            }
             self.links.ports.takeover.cast(PortsListed);
         }
         self.life.note(format_args!("{} plugged", self.plugged));

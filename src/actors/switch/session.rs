@@ -6,7 +6,7 @@ use actix::{Actor, Context};
 use anyhow::Result;
 use futures::FutureExt;
 use isospin_ovs::{OpenFlow, Ovsdb};
-use isospin_supervision::{Child, Life, Mailbox};
+use isospin_supervision::{Backoff, Child, Life, Mailbox};
 use tokio::{sync::watch, time::sleep};
 
 use crate::{msgs::actors::cache::Origin, plan::flows::labels::Labels};
@@ -20,6 +20,8 @@ pub(crate) struct Session {
     /// To the integration bridge, for requests that change no flow.
     pub openflow: OpenFlow,
     pub origin: Origin,
+    /// Whether the integration bridge had an agent's flows, which forward until the take-over is complete.
+    pub had_flows: bool,
     /// The remote groups that the switch had. `None` if a take-over cannot keep their addresses.
     pub labels: Option<Labels>,
 }
@@ -46,6 +48,27 @@ impl Session {
         }
         Err(error)
     }
+}
+
+/// Repeats a transaction that OVSDB refuses. An owner must not crash for one, as every port would restart with it.
+pub(super) async fn until_accepted(
+    life: &Life,
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<()>,
+) -> Result<()> {
+    let mut failures = 0;
+    while let Err(error) = attempt().await {
+        if error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage) {
+            return Err(error);
+        }
+        life.waiting(format_args!("OVSDB to {what}: {error:#}"));
+        sleep(Backoff::REMOTE.delay(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+    if failures > 0 {
+        life.ready();
+    }
+    Ok(())
 }
 
 /// The present session, if there is one. Only the `vswitchd` actor writes it.

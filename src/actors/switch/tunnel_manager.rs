@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use super::{
     bridge::Bridge,
     bridges, rows,
-    session::{Session, Sessions},
+    session::{self, Session, Sessions},
     takeover::{self, Takeover},
 };
 use crate::{
@@ -80,13 +80,13 @@ impl Actor for TunnelManager {
 
     fn started(&mut self, context: &mut Context<Self>) {
         let (links, ovsdb, myself) = (self.links.clone(), self.session.ovsdb.clone(), context.address());
-        let has_stale = self.has_stale.subscribe();
+        let (has_stale, life) = (self.has_stale.subscribe(), self.life.clone());
         self.session.spawn(context, &self.life, async move {
             tokio::select! {
                 biased;
                 ended = follow_rows(&ovsdb, &myself) => ended,
                 never = follow_hosts(&links, &myself) => match never {},
-                ended = delete_stale(&links, &ovsdb, &myself, has_stale) => ended,
+                ended = delete_stale(&links, &ovsdb, &myself, has_stale, &life) => ended,
             }
         });
     }
@@ -212,11 +212,12 @@ async fn delete_stale(
     ovsdb: &Ovsdb,
     myself: &Addr<TunnelManager>,
     mut has_stale: watch::Receiver<()>,
+    life: &Life,
 ) -> Result<Infallible> {
     takeover::completed(&links.takeover, myself).await;
     myself.cast(RemoveUnclaimed);
     loop {
-        let delete = async {
+        let delete = async || {
             bridges::wait_for(&links.bridge, Condition::Committed).await?;
             let needed = myself.call(ListTunnels).await;
             let delete = |replica: &Replica, change: &mut Transaction| {
@@ -226,7 +227,8 @@ async fn delete_stale(
             };
             Ok(ovsdb.commit(rows::plan(ovsdb, delete)).await?)
         };
-        until_changed(delete, change_of(Some(&mut has_stale))).await?;
+        let deleted = session::until_accepted(life, "delete unused tunnels", delete);
+        until_changed(deleted, change_of(Some(&mut has_stale))).await?;
     }
 }
 

@@ -131,14 +131,22 @@ impl VswitchdLinks {
             }
             connected.map_err(|error| unit.explain(error))
         };
-        let (openflow, described, labels) = life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
+        let (openflow, described, had_flows, labels) =
+            life.wait_for_paced("ovs-vswitchd", Backoff::LOCAL, connect).await;
         if let Some(version) = &described.ovs_version {
             life.note(format_args!("version {version}"));
         }
         self.state.send_replace(Some(agent_state::describe(&self.settings, &described)));
-        let labels = labels.filter(|_| !(origin.is_earlier_process && self.settings.agent.drop_flows_on_start));
+        let had_flows = had_flows && !(origin.is_earlier_process && self.settings.agent.drop_flows_on_start);
+        let labels = labels.filter(|_| had_flows);
         let shared = openflow.clone().with_timeouts(appctl::timeouts(&self.settings));
-        self.session.send_replace(Some(Rc::new(Session { ovsdb: ovsdb.clone(), openflow: shared, origin, labels })));
+        self.session.send_replace(Some(Rc::new(Session {
+            ovsdb: ovsdb.clone(),
+            openflow: shared,
+            origin,
+            had_flows,
+            labels,
+        })));
 
         let reason = openflow.closed().await;
         self.session.send_replace(None);
@@ -149,7 +157,12 @@ impl VswitchdLinks {
         Ok(())
     }
 
-    async fn connect(&self, opener: &Opener<'_>, ovsdb: &Ovsdb) -> Result<(OpenFlow, OpenVswitch, Option<Labels>)> {
+    /// Also says whether the bridge has an agent's flows, and which remote groups they are for.
+    async fn connect(
+        &self,
+        opener: &Opener<'_>,
+        ovsdb: &Ovsdb,
+    ) -> Result<(OpenFlow, OpenVswitch, bool, Option<Labels>)> {
         let openflow = opener.attempt(Timeouts { request: PATIENCE, ..appctl::timeouts(&self.settings) }).await?;
         // A fresh database learns what the switch can do a moment after the bridges are up.
         let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
@@ -160,7 +173,7 @@ impl VswitchdLinks {
         if labels.as_ref().is_some_and(Labels::is_empty) {
             labels = labels::read(&canaries, &openflow.flows_with_cookie(Some(INGRESS_RULES), 0, COOKIE_FLAG).await?);
         }
-        Ok((openflow, described, labels))
+        Ok((openflow, described, !canaries.is_empty(), labels))
     }
 
     async fn hold_datapath(&self, ovsdb: &Ovsdb, failure: &anyhow::Error, may_hold: &Cell<bool>) -> Result<()> {

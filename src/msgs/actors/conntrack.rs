@@ -1,16 +1,22 @@
 //! To the OVS agent's `Conntrack` actor. Each follows the change of flows that it tells of.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use actix::Message;
 use isospin_model::{Mac, NetworkId, PortId};
 use isospin_supervision::Later;
+use tokio::sync::watch;
 
+use super::cache::Origin;
 use crate::{
     msgs::objects::Port,
     plan::{
         cache::HostPort,
-        conntrack::{Payers, Withheld},
+        conntrack::{Payers, Sweep, Withheld},
         flows::LocalVlan,
     },
 };
@@ -32,6 +38,7 @@ pub(crate) struct PortArrives {
     pub known: HostPort,
     pub vlan: LocalVlan,
     pub row: isospin_ovs::Port,
+    pub origin: Origin,
 }
 
 /// The bridge has been sent the port's flows, which are for these addresses only.
@@ -43,6 +50,11 @@ pub(crate) struct PortWired(pub Arc<Port>);
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct PortLeft(pub PortId);
+
+/// These are all the ports that are plugged in.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct RetainPorts(pub BTreeSet<PortId>);
 
 /// l2population says that these addresses are behind these MAC addresses on other hosts.
 #[derive(Message)]
@@ -58,3 +70,26 @@ pub(crate) struct ReadRecord(pub PortId);
 #[derive(Message)]
 #[rtype(result = "Payers")]
 pub(crate) struct ReadPayers;
+
+/// Answered by a signal of each change that may make a sweep due.
+#[derive(Message)]
+#[rtype(result = "watch::Receiver<()>")]
+pub(crate) struct FollowZones;
+
+/// Answered by the zones that need a sweep, each with whether a port waits for it; the oldest losses first.
+#[derive(Message)]
+#[rtype(result = "Vec<(LocalVlan, bool)>")]
+pub(crate) struct ListDueZones;
+
+/// Answered by what the zone's sweep picks, and the ports whose latest flows the switch must have before it.
+#[derive(Message)]
+#[rtype(result = "(Sweep, Vec<PortId>)")]
+pub(crate) struct PlanSweep {
+    pub vlan: LocalVlan,
+    pub knows_all_ports: bool,
+}
+
+/// The datapath has forgotten what the sweep picks.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Swept(pub Arc<Sweep>);

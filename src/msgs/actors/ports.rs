@@ -1,6 +1,6 @@
 //! To the `PortMonitor` and to a `Port`.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::time::SystemTime;
 
 use actix::{Message, Recipient};
 use isospin_model::PortId;
@@ -55,11 +55,6 @@ pub(crate) struct PortStart {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct PortProgressed(pub PortId);
-
-/// From the monitor's own subscription to OVSDB: the ports or interfaces with these names have changed.
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(crate) struct RowsChanged(pub BTreeSet<String>);
 
 #[derive(Message)]
 #[rtype(result = "Vec<PortId>")]

@@ -165,6 +165,13 @@ impl Zones {
         }
     }
 
+    /// Every other port has left.
+    pub(crate) fn retain(&mut self, ports: &BTreeSet<PortId>) {
+        for port in Vec::from_iter(self.places.keys().copied().filter(|port| !ports.contains(port))) {
+            self.leave(port);
+        }
+    }
+
     /// The server has told of a port, which may be on any host.
     pub(crate) fn hear(&mut self, port: &Port) {
         let is_local = self.places.contains_key(&port.id);
@@ -233,10 +240,6 @@ impl Zones {
     /// The ports whose latest flows the switch must have before the zone's sweep, or they would make new records.
     pub(crate) fn losers(&self, vlan: LocalVlan) -> Vec<PortId> {
         self.zones.get(&vlan).iter().flat_map(|zone| &zone.losses).filter_map(|loss| loss.port).collect()
-    }
-
-    pub(crate) fn is_settled(&self) -> bool {
-        self.zones.values().all(|zone| zone.losses.is_empty() && !zone.is_awaited())
     }
 
     /// `knows_all_ports` once every port on the host has arrived.

@@ -31,7 +31,7 @@ fn host(ports: &[&Port]) -> Zones {
     for port in ports {
         assert_eq!(zones.arrive(port, zone(), false, Past::Unrecorded), Withheld::Nothing);
     }
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
     zones
 }
 
@@ -39,7 +39,7 @@ fn host(ports: &[&Port]) -> Zones {
 fn gone<const N: usize>(zones: &mut Zones, connections: [(u8, u8); N]) -> [bool; N] {
     let sweep = zones.sweep(zone(), true);
     zones.swept(&sweep);
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
     connections.map(|(source, destination)| sweep.picks(ip(source), ip(destination)))
 }
 
@@ -109,7 +109,7 @@ fn another_hosts_port_counts_when_its_address_is_new_to_it() {
     zones.hear(&port(2, 10, &[]));
     zones.hear(&port(2, 10, &[]));
     zones.hear_entries(zone(), &[(ip(13), Mac([2; 6]))].into());
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
 
     zones.hear(&port(2, 11, &[]));
     zones.hear(&Port { revision: 1, status: "DOWN".to_owned(), ..port(3, 12, &[]) });

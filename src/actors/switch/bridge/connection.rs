@@ -22,7 +22,7 @@ use crate::{
             layout::Kind,
             machine::Machine,
             rows::{self, ADD_AGAIN},
-            session::Session,
+            session::{self, Session},
             sockets,
             takeover::{self, Takeover},
         },
@@ -156,7 +156,8 @@ impl Connection {
             if !is_concerned || !rows::has_bridge(ovsdb, spec.name()) {
                 continue;
             }
-            apply(ovsdb, |replica, change| spec.setup.reconcile(replica, change)).await?;
+            let reconcile = async || apply(ovsdb, |replica, change| spec.setup.reconcile(replica, change)).await;
+            session::until_accepted(&self.life, "put the bridge's row right", reconcile).await?;
             let Some(pair) = &spec.pair else { continue };
             while !self.try_to_link(pair).await?
                 || ovsdb.read(|replica| ends.iter().any(|name| replica.interfaces.named(name).is_none()))

@@ -3,7 +3,9 @@
 mod actor;
 mod datapath;
 pub(crate) mod shares;
+mod sweeper;
 mod userspace;
 
-pub(crate) use actor::{Conntrack, ConntrackLinks};
+pub(crate) use actor::Conntrack;
 pub(crate) use datapath::Datapath;
+pub(crate) use sweeper::Sweeper;

@@ -21,10 +21,7 @@ use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{
-    actor::{Conntrack, REST},
-    datapath::Datapath,
-};
+use super::{actor::Conntrack, datapath::Datapath, sweeper::REST};
 use crate::{
     actors::switch::{
         bridge::Bridge,

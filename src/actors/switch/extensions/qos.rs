@@ -6,7 +6,7 @@ use actix::{Actor, Addr, AsyncContext, Context};
 use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use isospin_model::PortId;
-use isospin_ovs::Ovsdb;
+use isospin_ovs::{Ovsdb, Replica, Transaction};
 use isospin_supervision::{Call, Child, Life, Mailbox, change_of, handlers};
 use tokio::sync::watch;
 
@@ -17,7 +17,7 @@ use crate::{
         switch::{
             bridge::Bridge,
             bridges, rows,
-            session::{Session, Sessions},
+            session::{self, Session, Sessions},
             takeover::{self, Takeover},
         },
     },
@@ -130,19 +130,24 @@ async fn keep_queues(
 ) -> Result<Infallible> {
     takeover::wait_visibly(&links.takeover, &myself, &life, "the limits and queues that it found stay in force").await;
     bridges::wait_for(&links.integration, Condition::Committed).await?;
-    let stock_limits = rows::plan(&ovsdb, |replica, change| {
+    let stock_limits = |replica: &Replica, change: &mut Transaction| {
         for interface in replica.interfaces.iter().filter(|interface| rows::port_id(interface).is_some()) {
             queues::remove_stock_limits(replica, interface, change);
         }
-    });
-    ovsdb.commit(stock_limits).await?;
+    };
+    let remove = async || Ok(ovsdb.commit(rows::plan(&ovsdb, stock_limits)).await?);
+    session::until_accepted(&life, "remove the stock agent's limits", remove).await?;
 
     let (bridges, mut changes) = (&links.uplink_bridges, ovsdb.subscribe());
     loop {
-        revised.mark_unchanged();
-        let guarantees = myself.call(ReadGuarantees).await;
-        ovsdb.commit(ovsdb.read(|replica| queues::reconcile(replica, bridges, &guarantees))).await?;
-        life.note(format_args!("{} ports with a minimum bandwidth", guarantees.len()));
+        let reconcile = async || {
+            revised.mark_unchanged();
+            let guarantees = myself.call(ReadGuarantees).await;
+            ovsdb.commit(ovsdb.read(|replica| queues::reconcile(replica, bridges, &guarantees))).await?;
+            life.note(format_args!("{} ports with a minimum bandwidth", guarantees.len()));
+            Ok(())
+        };
+        session::until_accepted(&life, "change the uplinks' queues", reconcile).await?;
         let uplinks_changed = async {
             while !changes.next().await?.bridges.iter().any(|name| bridges.contains(name)) {}
             anyhow::Ok(())

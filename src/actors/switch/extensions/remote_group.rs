@@ -5,7 +5,7 @@ use std::{convert::Infallible, future::pending, rc::Rc, time::Duration};
 use actix::{Actor, Addr, Context};
 use anyhow::Result;
 use isospin_model::SecurityGroupId;
-use isospin_supervision::{Call, Child, Life, Mailbox, fault_point, publish, until};
+use isospin_supervision::{Barrier, Call, Child, Life, Mailbox, fault_point, publish, until};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
@@ -100,6 +100,10 @@ impl RemoteGroup {
             };
             warn!(group = %self.set, "its addresses are left out: {refusal}");
             self.life.waiting(format_args!("another attempt, and its rules allow nothing until then: {refusal}"));
+            if listing.is_unread() {
+                // Its ports must not wait for a list that nobody is reading.
+                listing.known = Lookup::Confirmed(());
+            }
             listing.publish_status();
             drop(listing);
             sleep(RETRY).await;
@@ -132,9 +136,9 @@ impl Listing<'_> {
         let mut wants_everything = true;
         loop {
             let (changes, is_whole, has_more) =
-                pace::in_turn(&links.pace, Share::RemoteGroups, self.read(wants_everything)).await;
+                pace::in_shared_turn(&links.pace, Share::RemoteGroups, self.read(wants_everything)).await;
             while self.contents.has_edits() {
-                pace::in_turn(&links.pace, Share::RemoteGroups, async { self.hand_over() }).await;
+                pace::in_shared_turn(&links.pace, Share::RemoteGroups, self.hand_over()).await;
             }
             if let Some(group) = self.unchecked_group() {
                 self.find_kept_members(group).await;
@@ -185,7 +189,7 @@ impl Listing<'_> {
             }
         }
         fault_point();
-        self.hand_over();
+        self.hand_over().await;
         (changes, is_whole, has_more)
     }
 
@@ -216,18 +220,18 @@ impl Listing<'_> {
         self.send_flows();
     }
 
-    /// Gives the bridge a slice of what has changed.
-    fn hand_over(&mut self) {
+    /// Gives the bridge a slice of what has changed, and waits until it has taken that in.
+    async fn hand_over(&mut self) {
         let edits = self.contents.take_edits(SLICE);
         self.send(AddressChange::Edit(edits));
-        if self.contents.has_edits() {
-            return;
+        if !self.contents.has_edits() {
+            if !self.is_unread() {
+                self.send(AddressChange::Complete);
+                self.is_unlisted = false;
+            }
+            self.publish_status();
         }
-        if !self.is_unread() {
-            self.send(AddressChange::Complete);
-            self.is_unlisted = false;
-        }
-        self.publish_status();
+        self.group.links.integration.call(Barrier).await;
     }
 
     fn publish_status(&self) {
@@ -235,10 +239,12 @@ impl Listing<'_> {
         publish(&self.local.status, SetStatus { filled, is_unlisted: self.is_unlisted });
     }
 
-    /// Lets the set's ports go on without its addresses. Not during a take-over, which would cut its members off.
+    /// Lets the set's ports go on without its addresses. Not while old flows admit members that this would cut off.
     async fn stay_empty_if_overdue(&mut self) -> Infallible {
         if self.is_unread() && !self.is_unlisted {
-            until(&mut self.is_taken_over, |&is_complete| is_complete).await;
+            if self.group.session.had_flows {
+                until(&mut self.is_taken_over, |&is_complete| is_complete).await;
+            }
             sleep(PATIENCE).await;
             self.is_unlisted = true;
             self.send_flows();
@@ -250,7 +256,7 @@ impl Listing<'_> {
     /// The group, if only some of its members are known and an earlier agent's flows may still admit others.
     fn unchecked_group(&self) -> Option<SecurityGroupId> {
         let RemoteSet::Members(group) = self.group.set else { return None };
-        let has_old_flows = self.is_unlisted || !*self.is_taken_over.borrow();
+        let has_old_flows = self.is_unlisted || (self.group.session.had_flows && !*self.is_taken_over.borrow());
         (has_old_flows && self.is_partial && !self.has_every_kept_member).then_some(group)
     }
 

@@ -35,7 +35,7 @@ struct Facts {
 
 /// The steps that the port has passed, and then the one that it has not, if any.
 pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
-    if let Err(outage) = agent.session() {
+    if let Err(outage) = agent.session().await {
         return Ok(vec![Step::awaited("plugged", outage)]);
     }
     let Some(found) = agent.ports.send(FindPort(id)).await? else {

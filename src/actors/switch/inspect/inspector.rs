@@ -5,7 +5,8 @@
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use actix::Addr;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use isospin_supervision::Barrier;
 use tokio::time::timeout;
 
 use crate::{
@@ -28,6 +29,7 @@ use crate::{
 
 /// One port that is hung must not keep the answer about the others back.
 const PATIENCE_WITH_PORT: Duration = Duration::from_secs(2);
+const PATIENCE_WITH_OWNERS: Duration = Duration::from_secs(5);
 
 pub(crate) struct Inspector {
     pub settings: Arc<Settings>,
@@ -43,10 +45,15 @@ pub(crate) struct Inspector {
 }
 
 impl Inspector {
-    /// Or which part of Open vSwitch is away.
-    pub(super) fn session(&self) -> Result<Rc<Session>> {
+    /// Or what is away: a part of Open vSwitch, or an actor that would leave a question unanswered.
+    pub(super) async fn session(&self) -> Result<Rc<Session>> {
         let daemon = if self.ovsdb.current().is_none() { "ovsdb-server" } else { "ovs-vswitchd" };
-        self.sessions.current().ok_or_else(|| anyhow!("the agent is waiting for {daemon}; `isospin tree` says why"))
+        let session = self.sessions.current();
+        let session = session.ok_or_else(|| anyhow!("the agent is waiting for {daemon}; `isospin tree` says why"))?;
+        // It starts after the others.
+        let answer = timeout(PATIENCE_WITH_OWNERS, self.ports.send(Barrier)).await;
+        ensure!(matches!(answer, Ok(Ok(()))), "the agent's actors are restarting; `isospin tree` says why");
+        Ok(session)
     }
 }
 

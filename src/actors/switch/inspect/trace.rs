@@ -50,7 +50,7 @@ struct Local {
 }
 
 pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey> {
-    let ovsdb = agent.session().context("Open vSwitch is not running")?.ovsdb.clone();
+    let ovsdb = agent.session().await.context("Open vSwitch is not running")?.ovsdb.clone();
     let mut ports = Ports::new();
     for id in agent.ports.send(ListPorts).await? {
         ports.extend(agent.cache.send(ReadPort(id)).await?.value.known().map(|known| (id, known.port)));

@@ -28,7 +28,7 @@ use crate::{
 const MOST_PER_BRIDGE: usize = 20;
 
 pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
-    let ovsdb = agent.session()?.ovsdb.clone();
+    let ovsdb = agent.session().await?.ovsdb.clone();
     let mut found = audit::differences(&agent.cache, &agent.fetcher).await?;
     for bridge in agent.bridges.iter() {
         let problems = of_bridge(agent, &ovsdb, bridge).await?;

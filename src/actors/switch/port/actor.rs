@@ -56,11 +56,12 @@ impl Port {
         monitor: Recipient<AttachPort>,
         progressed: Recipient<PortProgressed>,
     ) -> Child {
-        let factory = move |session, life: Life| {
+        let factory = move |session: Rc<Session>, life: Life| {
             let state = PortState {
                 id,
                 links: links.clone(),
                 life,
+                origin: session.origin,
                 progress: RefCell::default(),
                 to_monitor: Cell::new(Some(progressed.clone())),
                 found: Cell::new(None),

@@ -47,7 +47,8 @@ pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confir
     }
     let wired = Wired { known: &known, network: &network, device: &pass.device.name, ofport };
     if let Some(conntrack) = &links.conntrack {
-        let arrival = PortArrives { known: known.clone(), vlan: network.vlan, row: pass.device.row.clone() };
+        let (row, origin) = (pass.device.row.clone(), pass.port.origin);
+        let arrival = PortArrives { known: known.clone(), vlan: network.vlan, row, origin };
         match conntrack.call(arrival).await {
             (Withheld::Nothing, _) => {}
             (Withheld::Everything, cleared) => {

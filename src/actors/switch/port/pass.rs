@@ -20,7 +20,7 @@ use crate::{
     msgs::{
         actors::{
             bridge::Condition,
-            cache::{Changes, PortStatus, ReportPort},
+            cache::{Changes, Origin, PortStatus, ReportPort},
             networks::{AcquireVlan, NetworkOf, Readiness, ReleaseFormerVlan},
             ports::{Device, DeviceState, PortProgress, PortProgressed},
             switch::EditPort,
@@ -30,7 +30,7 @@ use crate::{
     },
     plan::{
         cache::{HostPort, Lookup},
-        flows::Owner,
+        flows::{Owner, vlans::Record},
         wiring,
     },
     telemetry::metrics,
@@ -41,6 +41,7 @@ pub(super) struct PortState {
     pub id: PortId,
     pub links: Rc<PortLinks>,
     pub life: Life,
+    pub origin: Origin,
     pub progress: RefCell<PortProgress>,
     /// Until the monitor has been told that this start was no false one.
     pub to_monitor: Cell<Option<Recipient<PortProgressed>>>,
@@ -192,7 +193,10 @@ impl Pass<'_> {
         let Placement::Elsewhere(host) = &known.placement else {
             return self.shut("the port to be bound to this host").await;
         };
-        let was_wired = self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
+        // After a restart of the switch, only its row says so.
+        let row = &self.device.row;
+        let is_recorded = !self.port.origin.is_first_takeover && Record::read(row.tag, &row.other_config).is_some();
+        let was_wired = is_recorded || self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
         if was_wired && known.port.device_owner.starts_with("compute:") && !known.rolled_back {
             // The guest has migrated. Nova leaves the port that it had here to us.
             info!(host, "deleting the port, whose binding has moved");
