@@ -62,6 +62,28 @@ fn a_panic_in_one_port_restarts_that_actor_alone() -> Result<()> {
 }
 
 #[test]
+fn a_fault_in_the_middle_of_an_actors_work_loses_no_ping_and_no_port() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let (node, network) = (lab.node(1), network(&lab, "vlan")?);
+    let (a, b) = (guest(&lab, 1, &network, 11)?, guest(&lab, 1, &network, 12)?);
+    let traffic = a.stream_ping(b.ip())?;
+    let in_switch = ["conntrack-zones", "pace", "ovsdb-writer", "bridges/br-int", "local-vlans", "roster", "ports"];
+    let paths = in_switch.map(|name| format!("/ovs/switch/{name}")).into_iter().chain(["/ovs/cache".to_owned()]);
+    let faults = paths.map(|path| ("--panic", path)).chain([("--hang", "/ovs/switch/local-vlans".to_owned())]);
+    let restarts = || node.role(Role::Ovs).log().matches(" restarts: ").count();
+    for ((fault, path), address) in faults.zip(20..) {
+        let before = restarts();
+        let points = if path.ends_with("ovsdb-writer") { "0" } else { "1" };
+        node.isospin(&["restart", fault, "--after", points, &path])?;
+        guest(&lab, 1, &network, address)?.ping(a.ip())?;
+        eventually(&format!("{fault} to strike {path}"), || Ok(restarts() > before))?;
+        in_sync(node)?;
+    }
+    traffic.wait_flowing()?;
+    traffic.stop().lossless()
+}
+
+#[test]
 fn killing_isospin_loses_no_ping_and_changes_no_tag() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let node = lab.node(1);

@@ -131,6 +131,9 @@ impl Cloud {
             self.revive()?;
             self.lab.check_backends()
         })?;
+        if let Err(unwell) = self.lab.check_brokers() {
+            self.journal.say(format!("waiting for the broker: {unwell:#}"));
+        }
         self.lab.wait_broker()
     }
 

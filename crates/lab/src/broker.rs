@@ -25,6 +25,15 @@ const PORT: u16 = 5672;
 const LINK_PORT: u16 = 5670;
 /// One scheduler that sleeps when idle.
 const ERLANG_ARGUMENTS: &str = "+S 1:1 +SDcpu 1:1 +sbwt none +sbwtdcpu none +sbwtdio none";
+/// How many nodes run, and the members of Raft groups and streams that are not at work on theirs.
+const CLUSTER_HEALTH: &str = "\
+    Nodes = rabbit_nodes:all_running(),
+    Raft = [{Node, Member} || Node <- Nodes, Member <- rpc:call(Node, ets, tab2list, [ra_state]),
+                              not lists:member(element(2, Member), [leader, follower])],
+    Streams = [{Node, Id} || Queue <- rabbit_amqqueue:list(), amqqueue:get_type(Queue) =:= rabbit_stream_queue,
+                             Id <- [maps:get(name, amqqueue:get_type_state(Queue))],
+                             {Node, {undefined, _}} <- maps:to_list(element(2, rabbit_stream_coordinator:members(Id)))],
+    {length(Nodes), Raft ++ Streams}.";
 
 /// An installation of RabbitMQ.
 struct Programs {
@@ -164,10 +173,12 @@ impl Lab {
         Ok(())
     }
 
-    /// Fails unless the first node of a cluster sees all three at work.
+    /// Fails unless the first node of a cluster sees all three at work, with every replica. Until then the cluster
+    /// cannot lose another node.
     pub fn check_brokers(&self) -> Result<()> {
-        let running = self.rabbitmqctl(&["eval", "length(rabbit_nodes:all_running())."])?;
-        ensure!(running == CONTROLLERS.to_string(), "{running} of RabbitMQ's nodes run");
+        let health = self.rabbitmqctl(&["eval", CLUSTER_HEALTH])?;
+        let health = String::from_iter(health.split_whitespace());
+        ensure!(health == format!("{{{CONTROLLERS},[]}}"), "RabbitMQ's running nodes and idle replicas are {health}");
         Ok(())
     }
 

@@ -89,8 +89,8 @@ impl Heartbeat {
 
     /// The [`tree`](super::tree) of a role that keeps what the server tells it, with this heartbeat.
     pub(crate) fn tree(&self, endpoints: impl IntoIterator<Item = Endpoint>) -> Tree {
-        let endpoints = endpoints.into_iter().map(Endpoint::passing_panics_on);
-        super::tree(&self.bus, self.restores.guard(endpoints)).child(self.child())
+        let endpoints = self.restores.guard(endpoints).into_iter().map(Endpoint::passing_panics_on);
+        super::tree(&self.bus, endpoints).child(self.child())
     }
 
     /// To be added to the role's [`tree`](super::tree).

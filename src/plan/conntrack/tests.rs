@@ -60,6 +60,14 @@ fn a_fixed_ip_takes_its_connections_with_it_even_beside_a_wildcard_pair() {
 }
 
 #[test]
+fn a_port_that_went_unnoticed_takes_its_connections_with_it() {
+    let staying = port(2, 20, &[]);
+    let mut zones = host(&[&port(1, 10, &[]), &staying]);
+    zones.retain(&[staying.id].into());
+    assert_eq!(gone(&mut zones, [(10, 99), (20, 99)]), [true, false]);
+}
+
+#[test]
 fn a_pair_takes_what_it_opened_and_spares_what_others_hold() {
     let mut zones = host(&[&port(1, 20, &["10.0.0.70/32"])]);
     zones.arrive(&port(2, 10, &["10.0.0.64/28"]), zone(), false, Past::None);

@@ -39,7 +39,7 @@ impl Rig {
         let heartbeat = Heartbeat::new(&bus, &cloud.settings, state.subscribe());
         let roots = [
             tree(&cloud.transport.server_bus(), [server]).start(&Observer::new()),
-            tree(&bus, [Endpoint::new("casts")]).child(heartbeat.child()).start(&agent),
+            heartbeat.tree([Endpoint::new("casts").on(async |_: Echo| panic!("as asked"))]).start(&agent),
         ];
         Self { state, heartbeat, agent, answer, reports, _roots: roots }
     }
@@ -87,6 +87,8 @@ fn everything_is_pulled_whenever_something_may_have_been_missed() {
         rig.answer.set(Some(AgentStatus::New));
         assert_eq!(rig.after(30).await, (vec![false, true], 5));
         assert_eq!(rig.after(300).await.1, 6);
+        rig.heartbeat.bus().cast(&Target::any("casts"), &echo("lost to a panic")).await.unwrap();
+        assert_eq!(rig.after(1).await.1, 7);
     });
 }
 

@@ -15,6 +15,16 @@ fn a_quick_set_of_histories_has_no_violation() {
 }
 
 #[test]
+fn a_push_that_a_consumers_panic_has_lost_is_pulled() {
+    assert_pass([118, 533, 595, 946, 1057]);
+}
+
+#[test]
+fn no_actor_spins_when_the_cache_has_ended() {
+    assert_pass([880, 1167]);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let alone = |seed| std::thread::spawn(move || Simulator::new(None).unwrap().run(seed)).join().unwrap();
     let simulator = Simulator::new(None).unwrap();

@@ -115,6 +115,26 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
 }
 
 #[test]
+fn a_set_that_is_listed_again_keeps_its_addresses_until_the_list_ends() {
+    let mut host = Host::default();
+    host.add(1, 0..10);
+    host.drain();
+    // The first attempt never ends, as when the set's actor crashes.
+    for attempt in [3..20, 5..15] {
+        host.desired.addresses.begin_refill(set(1));
+        host.add(1, attempt);
+        assert!(host.commit().iter().all(|change| matches!(change, Change::Add(_))));
+    }
+    host.desired.addresses.end_refill(set(1));
+    host.drain();
+
+    let mut fresh = Host::default();
+    fresh.add(1, 5..15);
+    fresh.drain();
+    assert!(host.installed.keys().eq(fresh.installed.keys()));
+}
+
+#[test]
 fn a_steady_supply_of_new_changes_holds_up_no_revocation() {
     let mut host = Host::default();
     host.add(1, 0..5000);
