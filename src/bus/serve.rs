@@ -1,13 +1,13 @@
 //! The loop that takes an endpoint's requests from its queues and hands them to workers.
 
 use std::{
-    collections::VecDeque,
     panic::{AssertUnwindSafe, resume_unwind},
     pin::pin,
     time::Duration,
 };
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use hashlink::LruCache;
 use isospin_oslo::messaging::Request;
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, info_span, warn};
@@ -48,7 +48,7 @@ impl Subscription {
             let Message { body, patience, ack } = message?;
             Ok::<_, LinkError>((off_arbiter(body.len(), move || Request::decode(&body)).await, patience, ack))
         }));
-        let mut recent = VecDeque::with_capacity(RECENT_IDS);
+        let mut recent = LruCache::new(RECENT_IDS);
         let mut workers = Workers::<Job>::new(endpoint.workers);
         let mut working = FuturesUnordered::new();
         loop {
@@ -129,14 +129,8 @@ impl Job {
     }
 }
 
-fn is_repeat(recent: &mut VecDeque<String>, request: &Request) -> bool {
-    let Some(id) = &request.unique_id else { return false };
-    if recent.contains(id) {
-        return true;
-    }
-    recent.truncate(RECENT_IDS - 1);
-    recent.push_front(id.clone());
-    false
+fn is_repeat(recent: &mut LruCache<String, ()>, request: &Request) -> bool {
+    request.unique_id.clone().is_some_and(|id| recent.insert(id, ()).is_some())
 }
 
 impl Endpoint {

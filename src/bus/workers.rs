@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use hashlink::LruCache;
 use isospin_oslo::messaging::Request;
 
 /// A question whose answer took this long is expected to be slow again.
@@ -48,12 +49,12 @@ pub(super) struct Workers<T> {
     count: usize,
     waiting: VecDeque<(Share, T)>,
     running: Vec<Share>,
-    slow: VecDeque<u64>,
+    slow: LruCache<u64, ()>,
 }
 
 impl<T> Workers<T> {
     pub(super) fn new(count: usize) -> Self {
-        Self { count, waiting: VecDeque::new(), running: Vec::new(), slow: VecDeque::new() }
+        Self { count, waiting: VecDeque::new(), running: Vec::new(), slow: LruCache::new(REMEMBERED_SLOW) }
     }
 
     /// Whether to take another request from the queue, where other listeners could have it.
@@ -81,10 +82,9 @@ impl<T> Workers<T> {
             self.running.swap_remove(place);
         }
         let Some(took) = took else { return };
-        self.slow.retain(|question| *question != share.question);
+        self.slow.remove(&share.question);
         if took >= SLOW {
-            self.slow.truncate(REMEMBERED_SLOW - 1);
-            self.slow.push_front(share.question);
+            self.slow.insert(share.question, ());
         }
     }
 
@@ -102,7 +102,7 @@ impl<T> Workers<T> {
         let few = self.count.div_ceil(4);
         let most = (self.count - few).max(1);
         let running = |is_like: &dyn Fn(&Share) -> bool| self.running.iter().filter(|&share| is_like(share)).count();
-        let is_slow = |share: &Share| self.slow.contains(&share.question);
+        let is_slow = |share: &Share| self.slow.contains_key(&share.question);
         running(&|share| share.question == new.question) < few
             && running(&|share| share.method == new.method) < most
             && running(&|share| share.caller.is_some() && share.caller == new.caller) < most

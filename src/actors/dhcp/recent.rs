@@ -2,20 +2,19 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     rc::{Rc, Weak},
 };
 
+use hashlink::LruCache;
 use isospin_model::{NetworkId, PortId};
 
 use crate::msgs::network_info::Port;
 
 const REMEMBERED_DELETIONS: usize = 10_000;
 
-/// What a late message or a slow answer must not undo.
-#[derive(Default)]
 pub(super) struct Recent {
-    deleted: RefCell<(BTreeSet<PortId>, VecDeque<PortId>)>,
+    deleted: RefCell<LruCache<PortId, ()>>,
     /// One for each pull in progress.
     listeners: RefCell<Vec<Weak<RefCell<News>>>>,
     /// The networks that were only found on the host, and that no notification has named since.
@@ -27,6 +26,13 @@ pub(super) struct Recent {
 pub(super) struct News {
     pub pushed: BTreeMap<PortId, Port>,
     pub deleted: BTreeSet<PortId>,
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        let deleted = RefCell::new(LruCache::new(REMEMBERED_DELETIONS));
+        Self { deleted, listeners: RefCell::default(), leftovers: RefCell::default() }
+    }
 }
 
 impl Recent {
@@ -44,7 +50,7 @@ impl Recent {
     }
 
     pub(super) fn forget_deletions(&self) {
-        self.deleted.take();
+        self.deleted.borrow_mut().clear();
     }
 
     pub(super) fn set_leftovers(&self, networks: BTreeSet<NetworkId>) {
@@ -56,15 +62,11 @@ impl Recent {
     }
 
     pub(super) fn is_deleted(&self, port: PortId) -> bool {
-        self.deleted.borrow().0.contains(&port)
+        self.deleted.borrow().contains_key(&port)
     }
 
     pub(super) fn delete(&self, port: PortId) {
         self.tell(|news| _ = news.deleted.insert(port));
-        let (ports, order) = &mut *self.deleted.borrow_mut();
-        order.extend(ports.insert(port).then_some(port));
-        if order.len() > REMEMBERED_DELETIONS {
-            order.pop_front().map(|oldest| ports.remove(&oldest));
-        }
+        self.deleted.borrow_mut().insert(port, ());
     }
 }

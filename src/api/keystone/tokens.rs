@@ -1,13 +1,13 @@
 //! Asking Keystone whose a token is, and remembering the answer for a while.
 
 use std::{
-    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, Utc};
+use hashlink::LinkedHashMap;
 use reqwest::{StatusCode, header::HeaderValue};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -147,8 +147,8 @@ type Key = [u8; 32];
 #[derive(Default)]
 struct Cache {
     lifetime: Duration,
-    tokens: HashMap<Key, (Instant, Arc<Token>)>,
-    by_age: BTreeSet<(Instant, Key)>,
+    /// The oldest first.
+    tokens: LinkedHashMap<Key, (Instant, Arc<Token>)>,
     /// Of all the tokens.
     weight: usize,
 }
@@ -160,16 +160,13 @@ impl Cache {
 
     fn insert(&mut self, key: Key, token: Arc<Token>, now: Instant) {
         self.weight += token.weight();
-        if let Some((since, replaced)) = self.tokens.insert(key, (now, token)) {
+        if let Some((_, replaced)) = self.tokens.insert(key, (now, token)) {
             self.weight -= replaced.weight();
-            self.by_age.remove(&(since, key));
         }
-        self.by_age.insert((now, key));
-        while let Some(&(since, oldest)) = self.by_age.first()
+        while let Some((_, &(since, _))) = self.tokens.front()
             && (self.weight > MOST_REMEMBERED || now >= since + self.lifetime)
         {
-            self.by_age.pop_first();
-            self.weight -= self.tokens.remove(&oldest).map_or(0, |(_, token)| token.weight());
+            self.weight -= self.tokens.pop_front().map_or(0, |(_, (_, token))| token.weight());
         }
     }
 }
@@ -192,6 +189,6 @@ mod tests {
         assert_eq!((cache.get(&key(0), now).is_some(), cache.get(&key(1), now).is_some()), (false, true));
         assert!(cache.get(&key(MOST_REMEMBERED), now + lifetime).is_none());
         cache.insert(key(1), token, now + lifetime);
-        assert_eq!((cache.tokens.len(), cache.by_age.len(), cache.weight), (1, 1, 1));
+        assert_eq!((cache.tokens.len(), cache.weight), (1, 1));
     }
 }

@@ -1,10 +1,8 @@
 //! Publishing with confirms, and telling which message the broker refused when it closes a channel.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
+use hashlink::LruCache;
 use lapin::{
     BasicProperties, Channel, Confirmation, Connection, PublisherConfirm,
     options::{BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions},
@@ -38,7 +36,7 @@ pub(super) struct Publisher {
     /// Not held while a confirm is awaited.
     outlet: Mutex<Outlet>,
     /// The ids of messages that found no queue.
-    returned: std::sync::Mutex<VecDeque<String>>,
+    returned: std::sync::Mutex<LruCache<String, ()>>,
 }
 
 #[derive(Default)]
@@ -64,7 +62,7 @@ impl Publisher {
             limit: Arc::default(),
             confirmed: watch::Sender::new(Instant::now()),
             outlet: Mutex::default(),
-            returned: std::sync::Mutex::default(),
+            returned: std::sync::Mutex::new(LruCache::new(REMEMBERED_RETURNS)),
         }
     }
 
@@ -145,10 +143,9 @@ impl Publisher {
         // lapin hands a returned message to the oldest of the confirms that arrive with it, which may not be its own.
         let mut ids = self.returned.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if let Some(id) = returned.as_ref().and_then(|message| message.properties.message_id().as_ref()) {
-            ids.truncate(REMEMBERED_RETURNS - 1);
-            ids.push_front(id.to_string());
+            ids.insert(id.to_string(), ());
         }
-        if ids.contains(id) {
+        if ids.contains_key(id) {
             return Delivery::NoQueue;
         }
         self.confirmed.send_replace(Instant::now());

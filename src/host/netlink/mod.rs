@@ -26,10 +26,8 @@ use rtnetlink::{
     },
     sys::SocketAddr,
 };
-use tokio::{
-    runtime::{Builder, Runtime},
-    task::AbortHandle,
-};
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::netns::Netns;
 use crate::plan::namespace::{Found, Hop, Link, LinkKind, MAIN_TABLE, is_neutrons_table};
@@ -51,15 +49,7 @@ fn runtime() -> io::Result<&'static Runtime> {
 #[derive(Clone)]
 pub(crate) struct Netlink {
     handle: Handle,
-    _pump: Arc<AbortOnDrop>,
-}
-
-struct AbortOnDrop(AbortHandle);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    _pump: Arc<AbortOnDropHandle<()>>,
 }
 
 /// What the kernel announces on a [`Netlink`] socket.
@@ -122,7 +112,7 @@ impl Netlink {
     fn open(runtime: &Runtime, groups: &[MulticastGroup]) -> io::Result<(Self, Changes)> {
         let _context = runtime.enter();
         let (connection, handle, messages) = rtnetlink::new_multicast_connection(groups)?;
-        let pump = AbortOnDrop(runtime.spawn(connection).abort_handle());
+        let pump = AbortOnDropHandle::new(runtime.spawn(connection));
         Ok((Self { handle, _pump: Arc::new(pump) }, Changes(messages)))
     }
 

@@ -1,7 +1,6 @@
 //! What is known of objects that are not held, so that a late message cannot bring back an old state.
 
-use std::collections::{BTreeMap, VecDeque};
-
+use hashlink::LruCache;
 use isospin_model::PortId;
 
 use super::{item::FixedIp, knowledge::Tick, query::Id};
@@ -9,13 +8,22 @@ use super::{item::FixedIp, knowledge::Tick, query::Id};
 /// A message that is later than this many others is put right by the next pull.
 const REMEMBERED: usize = 8192;
 
-#[derive(Default)]
 pub(super) struct Tombstones {
     /// Apart from the revisions, whose much greater number would crowd them out.
-    deleted: Recent<Id, Tick>,
-    revisions: Recent<Id, (u64, Tick)>,
+    deleted: LruCache<Id, Tick>,
+    revisions: LruCache<Id, (u64, Tick)>,
     /// The port that each address was last pushed with.
-    holders: Recent<FixedIp, PortId>,
+    holders: LruCache<FixedIp, PortId>,
+}
+
+impl Default for Tombstones {
+    fn default() -> Self {
+        Self {
+            deleted: LruCache::new(REMEMBERED),
+            revisions: LruCache::new(REMEMBERED),
+            holders: LruCache::new(REMEMBERED),
+        }
+    }
 }
 
 impl Tombstones {
@@ -24,23 +32,21 @@ impl Tombstones {
     }
 
     pub(super) fn is_deleted(&self, id: Id) -> bool {
-        self.deleted.values.contains_key(&id)
+        self.deleted.contains_key(&id)
     }
 
     pub(super) fn was_deleted_before(&self, id: Id, time: Tick) -> bool {
-        self.deleted.values.get(&id).is_some_and(|&when| when < time)
+        self.deleted.peek(&id).is_some_and(|&when| when < time)
     }
 
     pub(super) fn saw(&mut self, id: Id, revision: u64, when: Tick) {
-        let (seen, then) = self.revisions.values.get(&id).copied().unwrap_or_default();
+        let (seen, then) = self.revisions.peek(&id).copied().unwrap_or_default();
         self.revisions.insert(id, (seen.max(revision), then.max(when)));
     }
 
     /// Returns the port that the address was pushed with before.
     pub(super) fn replace_holder(&mut self, address: FixedIp, port: PortId) -> Option<PortId> {
-        let earlier = self.holders.values.get(&address).copied();
-        self.holders.insert(address, port);
-        earlier
+        self.holders.insert(address, port)
     }
 
     /// Whether a higher revision was seen after `since`.
@@ -50,31 +56,6 @@ impl Tombstones {
 
     /// When a higher revision was seen, if one was.
     pub(super) fn saw_higher(&self, id: Id, revision: u64) -> Option<Tick> {
-        self.revisions.values.get(&id).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
-    }
-}
-
-struct Recent<K, T> {
-    values: BTreeMap<K, T>,
-    order: VecDeque<K>,
-}
-
-impl<K, T> Default for Recent<K, T> {
-    fn default() -> Self {
-        Self { values: BTreeMap::new(), order: VecDeque::new() }
-    }
-}
-
-impl<K: Ord + Copy, T> Recent<K, T> {
-    fn insert(&mut self, id: K, value: T) {
-        if self.values.insert(id, value).is_some() {
-            return;
-        }
-        if self.order.len() == REMEMBERED
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.values.remove(&oldest);
-        }
-        self.order.push_back(id);
+        self.revisions.peek(&id).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
     }
 }

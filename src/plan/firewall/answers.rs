@@ -45,7 +45,7 @@ pub(super) fn shared() -> Vec<Flow> {
     let compare = [COMPARED.set(true), Action::Resubmit(table::OWN_CONNECTIONS)];
     let request = state(CtState::TRACKED, CtState::REPLY | CtState::RELATED | CtState::INVALID);
     let accept = [&compare[..], &[Way::Out.accept()]].concat();
-    let reply = state(CtState::TRACKED | CtState::REPLY, CtState::NONE);
+    let reply = state(CtState::TRACKED | CtState::REPLY, CtState::empty());
     // All fragments of a packet must return to the tracker with the same registers.
     let judge = [&compare[..], &[Action::Resubmit(table::INGRESS_RULES), COMPARED.set(false), OTHER_MAC.set(false)]];
     let mut flows = vec![
@@ -92,7 +92,7 @@ pub(super) fn port(port: &Port, ofport: OfPort) -> Vec<Flow> {
 }
 
 fn stranger(matches: Match) -> Flow {
-    let matches = OTHER_MAC.is(true, matches.ct_state(CtState::REPLY, CtState::NONE));
+    let matches = OTHER_MAC.is(true, matches.ct_state(CtState::REPLY, CtState::empty()));
     let as_request = [COMPARE, Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
     Flow::new(table::INGRESS_RULES, priority::STRANGER, matches, as_request)
 }
@@ -152,11 +152,11 @@ fn commit(exec: Vec<Action>) -> Action {
 }
 
 fn request() -> Match {
-    state(CtState::NONE, CtState::REPLY)
+    state(CtState::empty(), CtState::REPLY)
 }
 
 fn reply() -> Match {
-    state(CtState::REPLY, CtState::NONE)
+    state(CtState::REPLY, CtState::empty())
 }
 
 /// From a MAC address with the same first three octets.

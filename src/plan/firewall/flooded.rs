@@ -62,7 +62,7 @@ pub(super) fn shared(multicast: Multicast, exempt: impl Iterator<Item = Match>) 
     flows.extend(nobodys.map(|prefix| as_request(NOBODYS_ADDRESS, unsorted().ip_dst(prefix))));
     flows.extend(both_versions(unsorted()).map(|matches| as_request(OTHER_ADDRESS, matches)));
     // The ports whose turn comes next must not be sent the tracker's strays.
-    let untracked = both_versions(ADDRESSED.is(true, state(CtState::NONE, CtState::TRACKED)));
+    let untracked = both_versions(ADDRESSED.is(true, state(CtState::empty(), CtState::TRACKED)));
     let track = [Action::Clone(vec![Ct::lookup(ZONE, table::INGRESS_RULES)])];
     flows.extend(untracked.map(|matches| Flow::new(table::INGRESS, TRACK_A_COPY, matches, track.clone())));
     flows

@@ -56,7 +56,7 @@ pub(super) fn shared() -> Vec<Flow> {
 
     // A stateless port's fragments are tracked only to be put together.
     let stateless = |matches: Match| matches.reg(STATELESS_REGISTER, 1);
-    let tracked = || state(CtState::TRACKED, CtState::NONE);
+    let tracked = || state(CtState::TRACKED, CtState::empty());
     let untrack = [Action::CtClear, Action::Resubmit(table::EGRESS_RULES)];
     flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
     flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), pings::accept(Way::Out)));
@@ -76,7 +76,7 @@ fn stages(way: Way) -> Vec<Flow> {
         Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS),
     };
     let arrivals = match way {
-        Way::Out => vec![(state(CtState::NONE, CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
+        Way::Out => vec![(state(CtState::empty(), CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
         Way::In => vec![
             (FLOODED.is(false, Match::new()), Errand::BeforeRules(way)),
             (FLOODED.is(true, Match::new()), Errand::BeforeFloodedRules),
@@ -91,7 +91,7 @@ fn stages(way: Way) -> Vec<Flow> {
     let accept = [Stage::Settled.set(way), way.accept()];
 
     let mut flows = vec![
-        at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), &judge_alone),
+        at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::empty()), &judge_alone),
         // A whole packet, or IPv4 of a protocol whose every fragment shows all that a rule can ask.
         at(Stage::Tracked, 1, Match::new(), &judge_alone),
         at(Stage::TrackedAgain, 1, state(CtState::TRACKED, CtState::INVALID), &accept),

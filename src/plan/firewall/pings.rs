@@ -30,7 +30,7 @@ pub(super) fn shared() -> Vec<Flow> {
         unicast().icmpv6_type(ECHO_REQUEST_V6),
     ];
     // Only the tracker knows the protocol of a later IPv6 fragment.
-    let [v4, v6] = ip_frag::any(FLOODED.is(false, state(CtState::NEW, CtState::NONE)));
+    let [v4, v6] = ip_frag::any(FLOODED.is(false, state(CtState::NEW, CtState::empty())));
     let in_fragments = [v4.exact(Field::CtNwProto, ip_proto::ICMP), v6.exact(Field::CtNwProto, ip_proto::ICMPV6)];
 
     let commit = || Ct::commit(ZONE, None);

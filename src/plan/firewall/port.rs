@@ -80,7 +80,7 @@ impl Guest<'_> {
     /// connections, each from a packet that a rule allows.
     pub(crate) fn overlap(&self) -> Vec<Flow> {
         let own = || Match::new().reg(PORT_REGISTER, self.ofport.0);
-        let invalid = own().ct_state(CtState::TRACKED | CtState::INVALID, CtState::NONE);
+        let invalid = own().ct_state(CtState::TRACKED | CtState::INVALID, CtState::empty());
         let refusals = [(priority::ADOPTED_INVALID, invalid), (priority::ADOPTED, own())];
         let passed = |way: Way| {
             refusals.clone().map(|(priority, matches)| Flow::new(way.rules(), priority, matches, [way.pass()]))

@@ -60,8 +60,9 @@ impl Permit {
     pub(super) fn packets(&self, stateful: bool) -> Vec<(Way, Match)> {
         let (forth, back) = if self.direction == Direction::Egress { (Way::Out, Way::In) } else { (Way::In, Way::Out) };
         let ip = if self.ethertype == Ethertype::Ipv4 { Match::new().ipv4() } else { Match::new().ipv6() };
-        let requests = self.narrow(ip.clone().ct_state(CtState::NONE, CtState::REPLY), false);
-        let replies = if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::NONE), true) } else { Vec::new() };
+        let requests = self.narrow(ip.clone().ct_state(CtState::empty(), CtState::REPLY), false);
+        let replies =
+            if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::empty()), true) } else { Vec::new() };
         let going = |way| move |matches| (way, matches);
         requests.into_iter().map(going(forth)).chain(replies.into_iter().map(going(back))).collect()
     }

@@ -57,12 +57,12 @@ fn egress() -> Vec<Flow> {
         .into_iter()
         .chain([ROUTER_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, NEIGHBOUR_ADVERTISEMENT, REDIRECT].map(icmpv6))
         .chain(UNSPECIFIED.map(|none| any().ip_src(none)));
-    let untracked = both_versions(state(CtState::NONE, CtState::TRACKED).reg(STATELESS_REGISTER, 0));
+    let untracked = both_versions(state(CtState::empty(), CtState::TRACKED).reg(STATELESS_REGISTER, 0));
 
     let rules = table::EGRESS_RULES;
     // The kernel keeps a packet's tracking state across a veth, from a zone that is not ours.
     let afresh = [Action::CtClear, Action::Resubmit(table::SOURCE)];
-    let mut flows = vec![Flow::new(table::SOURCE, 110, state(CtState::TRACKED, CtState::NONE), afresh)];
+    let mut flows = vec![Flow::new(table::SOURCE, 110, state(CtState::TRACKED, CtState::empty()), afresh)];
     flows.extend(control.map(|matches| Flow::new(rules, priority::CONTROL, matches, [ONWARD])));
     flows.extend(forbidden.map(|matches| Flow::new(rules, priority::FORBIDDEN, matches, [])));
     flows.extend(untracked.map(|matches| Flow::new(rules, priority::TRACK, matches, [Ct::lookup(ZONE, rules)])));
@@ -76,11 +76,11 @@ fn ingress(ethertypes: &[u16]) -> Vec<Flow> {
         .into_iter()
         .chain([any().ip_dst(IPV4_MULTICAST).ip_proto(ip_proto::IGMP)])
         .chain(icmpv6.map(|kind| any().icmpv6_type(kind)));
-    let untracked = both_versions(state(CtState::NONE, CtState::TRACKED));
+    let untracked = both_versions(state(CtState::empty(), CtState::TRACKED));
 
     let (entry, rules) = (table::INGRESS, table::INGRESS_RULES);
     // What another guest on this host sent has been tracked in the same zone already.
-    let mut flows = vec![Flow::new(entry, 50, state(CtState::TRACKED, CtState::NONE), [Action::Resubmit(rules)])];
+    let mut flows = vec![Flow::new(entry, 50, state(CtState::TRACKED, CtState::empty()), [Action::Resubmit(rules)])];
     let past_limits = [UNMETERED.set(true), TO_GUEST, UNMETERED.set(false)];
     flows.extend(control.map(|matches| Flow::new(entry, priority::CONTROL, matches, past_limits.clone())));
     flows.extend(exempt(ethertypes).map(|matches| Flow::new(entry, priority::CONTROL, matches, [TO_GUEST])));
@@ -108,8 +108,8 @@ fn connections(way: Way) -> Vec<Flow> {
     let established = |mark| marked(CtState::ESTABLISHED, CtState::RELATED, mark);
 
     let mut flows = vec![
-        Flow::new(rules, priority::INVALID, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), []),
-        Flow::new(rules, priority::RELATED, marked(CtState::RELATED, CtState::NONE, VALID), [way.pass()]),
+        Flow::new(rules, priority::INVALID, state(CtState::TRACKED | CtState::INVALID, CtState::empty()), []),
+        Flow::new(rules, priority::RELATED, marked(CtState::RELATED, CtState::empty(), VALID), [way.pass()]),
         Flow::new(rules, 0, Match::new(), []),
         Flow::new(accept, 1, Match::new(), [way.pass()]),
     ];

@@ -75,7 +75,7 @@ pub(super) fn shared() -> Vec<Flow> {
     // These have come back with a whole packet.
     let without_ticket = ip_frag::any(Match::new().exact(TICKET, 0_u32));
     flows.extend(without_ticket.map(|matches| Flow::new(flood::table::JUDGED, 3, matches, [])));
-    let invalid = ip_frag::any(Match::new().ct_state(CtState::TRACKED | CtState::INVALID, CtState::NONE));
+    let invalid = ip_frag::any(Match::new().ct_state(CtState::TRACKED | CtState::INVALID, CtState::empty()));
     flows.extend(invalid.map(|matches| Flow::new(flood::table::JUDGED, 2, matches, [])));
     flows
 }

@@ -84,8 +84,8 @@ pub(crate) fn group_mac(address: IpAddr) -> Option<Mac> {
 pub(crate) fn tracked(packet: &Match, reply: bool) -> (&'static str, Match) {
     let whole = packet.clone().exact(Field::IpFrag, 0u8);
     match reply {
-        true => ("trk,est,rpl", whole.ct_state(CtState::REPLY, CtState::NONE)),
-        false => ("trk,new", whole.ct_state(CtState::NONE, CtState::REPLY)),
+        true => ("trk,est,rpl", whole.ct_state(CtState::REPLY, CtState::empty())),
+        false => ("trk,new", whole.ct_state(CtState::empty(), CtState::REPLY)),
     }
 }
 

@@ -2,37 +2,38 @@
 
 use std::collections::HashMap;
 
+use bitflags::bitflags;
+
 use crate::api::{Caller, Error, Result};
 
-/// A set of relations between a caller and a resource. A rule allows a caller who is in any of those that it lists.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Who(u16);
+bitflags! {
+    /// A set of relations between a caller and a resource. A rule allows a caller who is in any of those that it lists.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub(crate) struct Who: u16 {
+        const ANYONE = 1;
+        const ADMIN = 1 << 1;
+        const SERVICE = 1 << 2;
+        /// A member of the resource's project; for reading, a reader too.
+        const OWNER = 1 << 3;
+        /// A manager of the resource's project.
+        const MANAGER = 1 << 4;
+        /// Like `OWNER`, for the network or group that the resource belongs to.
+        const PARENT_OWNER = 1 << 5;
+        const PARENT_MANAGER = 1 << 6;
+        /// Anyone that the resource, or its parent, is shared with.
+        const GUEST = 1 << 7;
+        /// Anyone in the resource's project, whatever their roles.
+        const IN_PROJECT = 1 << 8;
+    }
+}
 
 impl Who {
-    pub const ANYONE: Self = Self(1);
-    pub const ADMIN: Self = Self(1 << 1);
-    pub const SERVICE: Self = Self(1 << 2);
-    /// A member of the resource's project; for reading, a reader too.
-    pub const OWNER: Self = Self(1 << 3);
-    /// A manager of the resource's project.
-    pub const MANAGER: Self = Self(1 << 4);
-    /// Like `OWNER`, for the network or group that the resource belongs to.
-    pub const PARENT_OWNER: Self = Self(1 << 5);
-    pub const PARENT_MANAGER: Self = Self(1 << 6);
-    /// Anyone that the resource, or its parent, is shared with.
-    pub const GUEST: Self = Self(1 << 7);
-    /// Anyone in the resource's project, whatever their roles.
-    pub const IN_PROJECT: Self = Self(1 << 8);
-
     pub const ADMIN_OR_OWNER: Self = Self::ADMIN.or(Self::OWNER);
     pub const ADMIN_OR_SERVICE: Self = Self::ADMIN.or(Self::SERVICE);
 
+    /// `|`, for constants.
     pub const fn or(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    fn overlaps(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+        self.union(other)
     }
 }
 
@@ -122,7 +123,7 @@ impl Enforcer {
         let allowed = self.rules.get(rule);
         debug_assert!(allowed.is_some(), "no plugin declares the rule {rule}");
         let relations = target.relations(caller, rule.starts_with("get_"));
-        if allowed.is_some_and(|allowed| allowed.overlaps(relations)) { Ok(()) } else { Err(Denied(rule)) }
+        if allowed.is_some_and(|allowed| allowed.intersects(relations)) { Ok(()) } else { Err(Denied(rule)) }
     }
 
     #[cfg(test)]

@@ -63,12 +63,7 @@ fn conf_files(directory: &Path) -> io::Result<Vec<PathBuf>> {
 /// Decodes leniently, so that a stray byte in a comment is harmless; the parser refuses one anywhere else.
 pub(super) fn read_text(path: &Path) -> Result<String, FileError> {
     let bytes = fs::read(path).map_err(unreadable(path))?;
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-    };
-    Ok(String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()))
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> FileError {
@@ -104,6 +99,6 @@ mod tests {
     fn utf16_is_recognised_by_its_mark() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "\u{feff}[é]".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-        assert_eq!(read_text(file.path()).unwrap(), "\u{feff}[é]");
+        assert_eq!(read_text(file.path()).unwrap(), "[é]");
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream},
     sync::mpsc,
-    task::AbortHandle,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Condition, Daemon, State, linger};
 use crate::Change;
@@ -19,7 +19,7 @@ pub(super) struct Client {
     pub monitors: bool,
     pub bundle: Vec<Change>,
     output: mpsc::UnboundedSender<Vec<u8>>,
-    task: AbortHandle,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Client {
@@ -30,12 +30,6 @@ impl Client {
     pub(super) fn send(&self, bytes: Vec<u8>) {
         // A connection that has ended is about to be forgotten.
         let _ = self.output.send(bytes);
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 
@@ -51,8 +45,8 @@ pub(super) fn accept(shared: &Rc<RefCell<State>>, bridge: Option<&str>) -> Optio
     state.connections += 1;
     let (number, (theirs, ours)) = (state.connections, tokio::io::duplex(usize::MAX));
     let (output, queued) = mpsc::unbounded_channel();
-    let task = tokio::task::spawn_local(serve(shared.clone(), number, ours, queued)).abort_handle();
-    let client = Client { bridge: bridge.map(str::to_owned), monitors: false, bundle: Vec::new(), output, task };
+    let task = AbortOnDropHandle::new(tokio::task::spawn_local(serve(shared.clone(), number, ours, queued)));
+    let client = Client { bridge: bridge.map(str::to_owned), monitors: false, bundle: Vec::new(), output, _task: task };
     state.clients.insert(number, client);
     Some(theirs)
 }

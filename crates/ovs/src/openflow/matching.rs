@@ -1,7 +1,8 @@
 //! Which packets a flow applies to.
 
-use std::{fmt, net::IpAddr, ops::BitOr};
+use std::{fmt, net::IpAddr};
 
+use bitflags::bitflags;
 use bytes::BufMut;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use isospin_model::Mac;
@@ -33,27 +34,21 @@ pub mod ip_proto {
 /// The bit of `vlan_vid` that says a frame has a tag.
 pub(super) const VLAN_PRESENT: u16 = 0x1000;
 
-/// A set of connection tracking flags.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CtState(u32);
-
-impl CtState {
-    pub const NONE: Self = Self(0);
-    pub const NEW: Self = Self(1);
-    pub const ESTABLISHED: Self = Self(2);
-    pub const RELATED: Self = Self(4);
-    pub const REPLY: Self = Self(8);
-    pub const INVALID: Self = Self(16);
-    pub const TRACKED: Self = Self(32);
-    const NAMES: [&str; 8] = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"];
+bitflags! {
+    /// A set of connection tracking flags.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub struct CtState: u32 {
+        const NEW = 1;
+        const ESTABLISHED = 2;
+        const RELATED = 4;
+        const REPLY = 8;
+        const INVALID = 16;
+        const TRACKED = 32;
+    }
 }
 
-impl BitOr for CtState {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
+impl CtState {
+    const NAMES: [&str; 8] = ["new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"];
 }
 
 /// Big-endian bytes, since `u128` would align every term to 48 bytes.
@@ -248,7 +243,7 @@ impl Match {
 
     /// Has all the flags in `set` and none in `clear`.
     pub fn ct_state(self, set: CtState, clear: CtState) -> Self {
-        self.masked(Field::CtState, set.0, set.0 | clear.0)
+        self.masked(Field::CtState, set.bits(), (set | clear).bits())
     }
 
     fn prefix(self, field: Field, prefix: IpNet) -> Self {

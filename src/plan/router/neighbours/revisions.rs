@@ -1,40 +1,42 @@
 //! The newest that a router has heard of each port, since pushes from several servers overtake each other.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
+use hashlink::LruCache;
 use isospin_model::PortId;
 
-const DELETED: u64 = u64::MAX;
 const REMEMBERED_DELETIONS: usize = 4096;
 
-#[derive(Default)]
+/// No port is in both.
 pub(crate) struct Revisions {
     newest: BTreeMap<PortId, u64>,
-    /// Oldest first.
-    deleted: VecDeque<PortId>,
+    deleted: LruCache<PortId, ()>,
+}
+
+impl Default for Revisions {
+    fn default() -> Self {
+        Self { newest: BTreeMap::new(), deleted: LruCache::new(REMEMBERED_DELETIONS) }
+    }
 }
 
 impl Revisions {
     /// Says whether nothing newer is known. Some changes of a binding keep the revision, so an equal one counts.
     pub(crate) fn admit(&mut self, port: PortId, revision: u64) -> bool {
+        if self.deleted.contains_key(&port) {
+            return false;
+        }
         let newest = self.newest.entry(port).or_default();
         *newest = revision.max(*newest);
         *newest == revision
     }
 
     pub(crate) fn knows(&self, port: PortId) -> bool {
-        self.newest.contains_key(&port)
+        self.newest.contains_key(&port) || self.deleted.contains_key(&port)
     }
 
     pub(crate) fn delete(&mut self, port: PortId) {
-        if self.newest.insert(port, DELETED) != Some(DELETED) {
-            self.deleted.push_back(port);
-        }
-        if self.deleted.len() > REMEMBERED_DELETIONS
-            && let Some(oldest) = self.deleted.pop_front()
-        {
-            self.newest.remove(&oldest);
-        }
+        self.newest.remove(&port);
+        self.deleted.insert(port, ());
     }
 }
 
