@@ -1,7 +1,7 @@
 //! The messages of a bridge's actor.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, RefCell},
     rc::Rc,
 };
 
@@ -50,8 +50,8 @@ impl Handler<VerifyFlows> for Bridge {
     fn handle(&mut self, _: VerifyFlows, _: &mut Context<Self>) -> Self::Result {
         let connection = self.0.clone();
         let verify = async move {
-            let openflow = connection.openflow.get().context("the bridge is not connected")?;
-            connection.flows.drift(openflow).await
+            let openflow = connection.openflow.borrow().clone().context("the bridge is not connected")?;
+            connection.flows.drift(&openflow).await
         };
         Box::pin(verify.into_actor(self))
     }
@@ -71,7 +71,7 @@ impl Bridge {
                 life,
                 flows: BridgeFlows::new(spec.clone()),
                 link: watch::Sender::default(),
-                openflow: OnceCell::new(),
+                openflow: RefCell::default(),
                 has_writer: Cell::new(false),
             }))
         })

@@ -1,7 +1,7 @@
 //! The part of a bridge's actor that waits for Open vSwitch: it connects, takes over, and keeps the rows and the link.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, RefCell},
     convert::Infallible,
     rc::Rc,
     sync::Arc,
@@ -9,9 +9,11 @@ use std::{
 
 use actix::{Addr, Recipient};
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
 use isospin_ovs::{Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Transaction};
 use isospin_supervision::{Backoff, Barrier, Call, Life, publish};
 use tokio::{sync::watch, time::sleep};
+use tracing::warn;
 
 use super::{flows::BridgeFlows, forwarding, open::Opener, writer::Writer};
 use crate::{
@@ -58,13 +60,28 @@ pub(super) struct Connection {
     pub life: Life,
     pub flows: BridgeFlows,
     pub link: watch::Sender<Link>,
-    pub openflow: OnceCell<OpenFlow>,
+    pub openflow: RefCell<Option<OpenFlow>>,
     pub has_writer: Cell<bool>,
 }
 
 impl Connection {
-    /// Ends with the connection. Port numbers may be others after that, so nothing that was planned is kept.
+    /// Ends with the connection, since port numbers may be others after that. A physical bridge is the operator's and
+    /// may come and go: its flows name only the link's numbers, which the networks follow.
     pub(super) async fn run(&self, myself: Recipient<Barrier>) -> Result<Infallible> {
+        loop {
+            let Err(error) = self.serve(&myself).await;
+            let is_closed = self.openflow.take().is_some_and(|openflow| openflow.closed().now_or_never().is_some());
+            if self.flows.spec.kind != Kind::Physical || !is_closed {
+                return Err(error);
+            }
+            warn!("connecting again: {error:#}");
+            self.has_writer.set(false);
+            self.flows.set_progress(Progress::Away);
+            sleep(Backoff::LOCAL.delay(1)).await;
+        }
+    }
+
+    async fn serve(&self, myself: &Recipient<Barrier>) -> Result<Infallible> {
         let (links, spec, life) = (&self.links, &self.flows.spec, &self.life);
         let openflow = self.open().await?;
         let is_holding = self.adopt(&openflow).await?;
@@ -74,8 +91,7 @@ impl Connection {
         }
         let write = async {
             if is_holding {
-                takeover::wait_visibly(&links.takeover, &myself, life, "the flows that it found go on forwarding")
-                    .await;
+                takeover::wait_visibly(&links.takeover, myself, life, "the flows that it found go on forwarding").await;
             }
             myself.call(Barrier).await;
             // The old flows of another bridge may give a new network's local VLAN to one whose ports have gone.
@@ -113,7 +129,8 @@ impl Connection {
         if spec.kind == Kind::Integration {
             fragments::prepare(settings, &openflow).await?;
         }
-        Ok(self.openflow.get_or_init(|| openflow).clone())
+        self.openflow.replace(Some(openflow.clone()));
+        Ok(openflow)
     }
 
     /// Looks at the flows that are there, and says whether they are an agent's, to be left alone for now.
