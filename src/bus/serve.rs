@@ -121,7 +121,7 @@ impl Job {
             Some(caller) => caller.answer(outcome, ack).await,
             None => ack.send(),
         }
-        // Only now, or the broker would deliver the same message to the next consumer.
+        // Only after the acknowledgement has been handed over, so that the message does not come again and again.
         if let Some(panic) = panic.filter(|_| endpoint.passes_panics_on) {
             resume_unwind(panic);
         }

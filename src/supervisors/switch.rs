@@ -1,7 +1,7 @@
 //! The OVS agent's `switch` subtree, and which of its actors has which addresses.
 //!
-//! An actor sends only to those that start before it. The owners of shared state come first. Each starts empty and is
-//! filled by those after it, so when one ends, everything from `vswitchd` on restarts.
+//! The owners of shared state come before the actors that send to them. Each starts empty and is filled by those, so
+//! when one ends, everything from `vswitchd` on restarts.
 
 use std::{rc::Rc, sync::Arc};
 

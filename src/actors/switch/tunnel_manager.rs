@@ -225,7 +225,9 @@ async fn delete_stale(
                     change.delete_port(port.id);
                 }
             };
-            Ok(ovsdb.commit(rows::plan(ovsdb, delete)).await?)
+            ovsdb.commit(rows::plan(ovsdb, delete)).await?;
+            life.ready();
+            Ok(())
         };
         let deleted = session::until_accepted(life, "delete unused tunnels", delete);
         until_changed(deleted, change_of(Some(&mut has_stale))).await?;

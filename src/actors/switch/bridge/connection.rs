@@ -9,7 +9,6 @@ use std::{
 
 use actix::{Addr, Recipient};
 use anyhow::{Context, Result, anyhow};
-use futures::FutureExt;
 use isospin_ovs::{Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Transaction};
 use isospin_supervision::{Backoff, Barrier, Call, Life, publish};
 use tokio::{sync::watch, time::sleep};
@@ -68,23 +67,39 @@ impl Connection {
     /// Ends with the connection, since port numbers may be others after that. A physical bridge is the operator's and
     /// may come and go: its flows name only the link's numbers, which the networks follow.
     pub(super) async fn run(&self, myself: Recipient<Barrier>) -> Result<Infallible> {
+        let (name, mut last_row) = (self.flows.spec.name(), None);
         loop {
-            let Err(error) = self.serve(&myself).await;
-            let is_closed = self.openflow.take().is_some_and(|openflow| openflow.closed().now_or_never().is_some());
-            if self.flows.spec.kind != Kind::Physical || !is_closed {
+            let openflow = self.open().await?;
+            let row = self.session.ovsdb.read(|replica| replica.bridges.named(name).map(|bridge| bridge.id));
+            if last_row.replace(row).is_some_and(|last| last != row) {
+                self.drop_predecessors_flows(&myself).await;
+            }
+            let Err(error) = self.serve(&openflow, &myself).await;
+            if self.flows.spec.kind != Kind::Physical || !openflow.is_closed() {
                 return Err(error);
             }
             warn!("connecting again: {error:#}");
+            self.openflow.take();
             self.has_writer.set(false);
             self.flows.set_progress(Progress::Away);
             sleep(Backoff::LOCAL.delay(1)).await;
         }
     }
 
-    async fn serve(&self, myself: &Recipient<Barrier>) -> Result<Infallible> {
+    /// They name port numbers that other ports may have on this bridge. The networks plan again once it is linked.
+    async fn drop_predecessors_flows(&self, myself: &Recipient<Barrier>) {
+        publish(&self.link, Link::Down(format!("the link to bridge {}", self.flows.spec.name())));
+        myself.call(Barrier).await;
+        self.flows.revise(|desired| {
+            let revision = std::mem::take(desired).revision;
+            desired.revision = revision;
+            true
+        });
+    }
+
+    async fn serve(&self, openflow: &OpenFlow, myself: &Recipient<Barrier>) -> Result<Infallible> {
         let (links, spec, life) = (&self.links, &self.flows.spec, &self.life);
-        let openflow = self.open().await?;
-        let is_holding = self.adopt(&openflow).await?;
+        let is_holding = self.adopt(openflow).await?;
         self.set_base();
         if is_holding {
             self.flows.set_progress(Progress::Holding);
@@ -99,7 +114,7 @@ impl Connection {
                 _ = outer.call(Await(Condition::NotHolding)).await.wait().await;
             }
             self.has_writer.set(true);
-            Writer { bridge: &self.flows, openflow: &openflow, life }.run().await
+            Writer { bridge: &self.flows, openflow, life }.run().await
         };
         tokio::select! {
             biased;

@@ -94,7 +94,8 @@ async fn run(port: Rc<PortState>, monitor: Recipient<AttachPort>, myself: Addr<P
         }
         loop {
             let Snapshot { value: known, changes } = port.links.cache.call(ReadPort(port.id)).await;
-            let pass = Pass { port: &port, device: &plugged.device, changes: &changes };
+            let pass =
+                Pass { port: &port, device: &plugged.device, has_reopened: plugged.withdrawals > 0, changes: &changes };
             let act = async {
                 match pass.judge(known).await? {
                     Some(bound) => flows::wire(&pass, bound).await,

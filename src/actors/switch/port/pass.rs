@@ -76,6 +76,8 @@ pub(super) struct Bound {
 pub(super) struct Pass<'a> {
     pub port: &'a PortState,
     pub device: &'a Device,
+    /// Whether the device has been replaced, or opened again, since the monitor first saw it.
+    pub has_reopened: bool,
     /// Of the description that it acts on.
     pub changes: &'a Changes,
 }
@@ -193,9 +195,11 @@ impl Pass<'_> {
         let Placement::Elsewhere(host) = &known.placement else {
             return self.shut("the port to be bound to this host").await;
         };
-        // After a restart of the switch, only its row says so.
-        let row = &self.device.row;
-        let is_recorded = !self.port.origin.is_first_takeover && Record::read(row.tag, &row.other_config).is_some();
+        // After a restart of the switch, only its row says so. A device that has reopened since is a returning guest's.
+        let record = Record::read(self.device.row.tag, &self.device.row.other_config);
+        let is_recorded = record.is_some_and(|record| record.network == Some(known.port.network_id))
+            && !self.port.origin.is_first_takeover
+            && !self.has_reopened;
         let was_wired = is_recorded || self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
         if was_wired && known.port.device_owner.starts_with("compute:") && !known.rolled_back {
             // The guest has migrated. Nova leaves the port that it had here to us.
