@@ -41,7 +41,7 @@ pub(crate) struct PortArrives {
     pub origin: Origin,
 }
 
-/// The bridge has been sent the port's flows, which are for these addresses only.
+/// The bridge has been sent the port's flows, which are for no other addresses than these.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct PortWired(pub Arc<Port>);

@@ -85,6 +85,10 @@ impl PullQueue {
         self.short.remove(&query);
     }
 
+    pub(super) fn is_unanswered(&self, query: Query) -> bool {
+        self.ranks.contains_key(&query) || self.in_flight.contains(&query)
+    }
+
     pub(super) fn may_share(&self, query: Query) -> bool {
         !query.0.is_listing() || self.short.contains(&query)
     }

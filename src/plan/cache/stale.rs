@@ -56,6 +56,10 @@ fn wired_ports(network: NetworkId, answer: &[Received]) -> Option<Vec<&Port>> {
 impl HostState {
     /// Drops the entries from before `started` that `answer`, with all the network's ports, leaves no room for.
     pub(super) fn prune_stale_fdb(&mut self, network: NetworkId, started: Tick, answer: &[Received]) {
+        // A host may have moved to an endpoint that we have missed. Their list is followed by another look.
+        if self.profile.tunnel_types.iter().any(|&kind| self.pull_queue.is_unanswered(Query::tunnels(kind))) {
+            return;
+        }
         let Some(ports) = wired_ports(network, answer) else { return };
         let StaleFdb { flood, unicast, arp } = self.stale_fdb(network, started, &ports);
         self.shrink_table(network, |table| {

@@ -137,7 +137,7 @@ impl Zones {
         }
     }
 
-    /// The bridge has been given the port's flows, which are for these addresses only.
+    /// The bridge has been given the port's flows, which are for no other addresses than these.
     pub(crate) fn wired(&mut self, port: &Port) {
         let Some(zone) = self.places.get(&port.id).and_then(|vlan| self.zones.get_mut(vlan)) else { return };
         let Some(holder) = zone.holders.get_mut(&port.id) else { return };

@@ -23,7 +23,7 @@ use crate::{
             switch::Share,
             takeover::Unanswered,
         },
-        objects::Placement,
+        objects::{Placement, Port},
     },
     plan::{
         cache::HostPort,
@@ -59,20 +59,21 @@ pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confir
             }
             (Withheld::Addresses(gained), cleared) => {
                 let meanwhile = HostPort { port: Arc::new(conntrack::without(&known.port, &gained)), ..known.clone() };
-                until_changed(keep_wired(pass, &Wired { known: &meanwhile, ..wired }, confirmed), cleared.wait())
+                until_changed(keep_wired(pass, &Wired { known: &meanwhile, ..wired }, &known.port, confirmed), cleared.wait())
                     .await?;
             }
         }
     }
-    keep_wired(pass, &wired, confirmed).await
+    keep_wired(pass, &wired, &known.port, confirmed).await
 }
 
-async fn keep_wired(pass: &Pass<'_>, wired: &Wired<'_>, confirmed: bool) -> Result<()> {
+/// `whole` also has the addresses that are withheld. Their sweep may end first, and they must not then count as lost.
+async fn keep_wired(pass: &Pass<'_>, wired: &Wired<'_>, whole: &Arc<Port>, confirmed: bool) -> Result<()> {
     let links = &pass.port.links;
     loop {
         let plan = async {
             let (plan, stale) = links.extensions.plan(wired).await;
-            (send_flows(pass, wired, plan, confirmed), stale)
+            (send_flows(pass, wired, whole, plan, confirmed), stale)
         };
         let (sent, stale) = pace::in_turn(&links.pace, Share::Network(wired.network.vlan), plan).await;
         let follow = async {
@@ -86,7 +87,7 @@ async fn keep_wired(pass: &Pass<'_>, wired: &Wired<'_>, confirmed: bool) -> Resu
 }
 
 /// Returns the remote sets that the flows refer to, unless the plan lacks something and the port keeps what it has.
-fn send_flows(pass: &Pass<'_>, wired: &Wired<'_>, plan: Plan, confirmed: bool) -> Option<Vec<Conjunction>> {
+fn send_flows(pass: &Pass<'_>, wired: &Wired<'_>, whole: &Arc<Port>, plan: Plan, confirmed: bool) -> Option<Vec<Conjunction>> {
     let (Pass { port, device, .. }, &Wired { known, network, ofport, .. }) = (pass, wired);
     let Plan { mut wanted, filtered, awaited, remembered, remarks, conjunctions, unlisted, with_flows, .. } = plan;
     let links = &port.links;
@@ -114,7 +115,7 @@ fn send_flows(pass: &Pass<'_>, wired: &Wired<'_>, plan: Plan, confirmed: bool) -
         send();
     }
     if let Some(conntrack) = &links.conntrack {
-        conntrack.cast(PortWired(known.port.clone()));
+        conntrack.cast(PortWired(whole.clone()));
     }
     links.vlans.cast(ReleaseFormerVlan(port.id));
     if confirmed && !remembered {

@@ -25,6 +25,11 @@ fn no_actor_spins_when_the_cache_has_ended() {
 }
 
 #[test]
+fn an_address_that_was_swept_early_is_not_withheld_again_at_a_restart() {
+    assert_pass([281]);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let alone = |seed| std::thread::spawn(move || Simulator::new(None).unwrap().run(seed)).join().unwrap();
     let simulator = Simulator::new(None).unwrap();
@@ -100,15 +105,16 @@ fn a_tunnel_that_is_deleted_before_ovsdb_has_told_of_it_is_made_again() {
 
 #[test]
 fn the_checks_catch_a_misconfigured_agent() {
+    // Few histories show the last two, so each search begins at a seed that is known to.
     let plants = [
-        (Plant::NoFirewall, Check::Forbidden),
-        (Plant::DropFlows, Check::Interrupted),
-        (Plant::NoPulls, Check::Unhealed),
+        (Plant::NoFirewall, Check::Forbidden, 0),
+        (Plant::DropFlows, Check::Interrupted, 131),
+        (Plant::NoPulls, Check::Unhealed, 65),
     ];
-    for (plant, check) in plants {
+    for (plant, check, first) in plants {
         let simulator = Simulator::new(Some(plant)).unwrap();
         let caught = |seed| simulator.run(seed).violation.is_some_and(|violation| violation.check == check);
-        assert!((0..300).any(caught), "no history with {plant:?} fails as {check:?}");
+        assert!((first..first + 300).any(caught), "no history with {plant:?} fails as {check:?}");
     }
 }
 

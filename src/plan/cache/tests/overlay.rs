@@ -90,6 +90,22 @@ fn a_pull_disproves_the_entries_of_a_disabled_port_that_is_down() {
 }
 
 #[test]
+fn entries_behind_an_endpoint_that_was_missed_stay_until_the_endpoints_are_listed() {
+    let server = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]);
+    let mut host = server.host_with([1]);
+    host.pull_all(2);
+    let (ticket, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
+    host.add_fdb_entries(entries(9, true, &[2]));
+    host.pull_queue.ask_again(Query(Ask::NetworkPorts, NETWORK.0));
+    server.serve(&mut host);
+    assert_eq!(host.forwarding(NETWORK), table(&[9], &[(2, 9)]));
+
+    deliver(&mut host, ticket, answer);
+    server.serve(&mut host);
+    assert!(host.forwarding(NETWORK).unicast.is_empty());
+}
+
+#[test]
 fn a_slow_tunnel_sync_undoes_no_cast() {
     let server = Server::with([]);
     let mut host = server.host_with([]);
