@@ -15,7 +15,7 @@ const PING: &str = "oslo_rpc_server_ping";
 /// A method's result as JSON.
 pub(super) type Outcome = Result<Box<RawValue>, Failure>;
 type Handler = Rc<dyn Fn(Request) -> LocalBoxFuture<'static, Outcome>>;
-type StampCheck = Rc<dyn Fn(&RawValue) -> bool>;
+type StampCheck = Rc<dyn Fn(&str, &RawValue) -> bool>;
 
 /// The methods of one topic.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Endpoint {
             workers: 1,
             version: Version(1, 0),
             handlers: BTreeMap::new(),
-            admits: Rc::new(|_| true),
+            admits: Rc::new(|_, _| true),
             passes_panics_on: false,
         }
     }
@@ -67,8 +67,8 @@ impl Endpoint {
         Self { version: self.version.max(version), ..self }
     }
 
-    /// Drops the casts that have a stamp which `admits` refuses.
-    pub(crate) fn admitting(self, admits: impl Fn(&RawValue) -> bool + 'static) -> Self {
+    /// Drops the casts whose method and stamp `admits` refuses.
+    pub(crate) fn admitting(self, admits: impl Fn(&str, &RawValue) -> bool + 'static) -> Self {
         Self { admits: Rc::new(admits), ..self }
     }
 

@@ -74,7 +74,9 @@ impl Subscription {
                     debug!("dropped a repeated {:?}", request.method);
                     ack.send();
                 }
-                Ok((Ok(Request { stamp: Some(stamp), method, .. }), _, mut ack)) if !(endpoint.admits)(&stamp) => {
+                Ok((Ok(Request { stamp: Some(stamp), method, .. }), _, mut ack))
+                    if !(endpoint.admits)(&method, &stamp) =>
+                {
                     debug!("dropped a {method:?} from before a restore of the database");
                     ack.send();
                 }

@@ -29,6 +29,11 @@ impl History {
         heard.epoch > self.epoch || (heard.epoch == self.epoch && heard.batches.iter().any(is_ahead))
     }
 
+    /// Whether the sender of `stamp` has sent a later batch.
+    pub fn is_past(&self, stamp: &Self) -> bool {
+        self.epoch == stamp.epoch && stamp.batches.iter().any(|(sender, &count)| self.count(sender) > count)
+    }
+
     pub fn merge(&mut self, heard: &Self) {
         if heard.epoch > self.epoch {
             *self = Self { epoch: heard.epoch, batches: BTreeMap::new() };

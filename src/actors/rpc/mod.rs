@@ -3,6 +3,7 @@
 mod connection;
 mod consumer;
 mod heartbeat;
+mod late;
 mod restores;
 #[cfg(test)]
 mod tests;

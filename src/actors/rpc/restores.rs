@@ -1,4 +1,4 @@
-//! What an agent has heard of its server's [`History`], by which it knows of a restore of the database.
+//! What an agent has heard of its server's [`History`], by which it knows of a restore of the database, and of late casts.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -6,10 +6,13 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tracing::warn;
 
+use super::late::LateCasts;
 use crate::{
     bus::Endpoint,
     msgs::{
+        Method,
         history::{History, HistoryUpdate},
+        resources::Push,
         topics,
     },
 };
@@ -26,6 +29,7 @@ struct Heard {
     history: Option<History>,
     restores: u64,
     needs_pull: bool,
+    late: LateCasts,
 }
 
 impl Restores {
@@ -33,7 +37,7 @@ impl Restores {
     pub(super) fn guard(&self, endpoints: impl IntoIterator<Item = Endpoint>) -> Vec<Endpoint> {
         let guarded = endpoints.into_iter().map(|endpoint| {
             let restores = self.clone();
-            endpoint.admitting(move |stamp| restores.admits(stamp))
+            endpoint.admitting(move |method, stamp| restores.admits(method, stamp))
         });
         let restores = self.clone();
         let updates = Endpoint::fanouts("history", [topics::HISTORY]).on_cast(move |update: HistoryUpdate| {
@@ -51,14 +55,15 @@ impl Restores {
     }
 
     pub(super) fn hear(&self, history: &History) {
-        let mut heard = self.heard();
+        let heard = &mut *self.heard();
         let known = heard.history.get_or_insert_with(|| history.clone());
         let is_restore = history.epoch > known.epoch;
         known.merge(history);
+        heard.late.note(known);
         if is_restore {
             warn!("the server's database has been restored; pulling everything");
             heard.restores += 1;
-            self.need_pull(&mut heard);
+            self.need_pull(heard);
         }
     }
 
@@ -76,13 +81,17 @@ impl Restores {
         self.report_due.notified().await;
     }
 
-    fn admits(&self, stamp: &RawValue) -> bool {
+    fn admits(&self, method: &str, stamp: &RawValue) -> bool {
         let Ok(stamp) = serde_json::from_str::<History>(stamp.get()) else { return true };
         self.hear(&stamp);
         let mut heard = self.heard();
         let is_current = heard.history.as_ref().is_none_or(|known| known.epoch == stamp.epoch);
         if !is_current {
             // It may also be news, from a server that has yet to notice the restore.
+            self.need_pull(&mut heard);
+        } else if method != Push::NAME && heard.late.calls_for_pull(&stamp) {
+            // Pushes are ordered by their revisions.
+            warn!("a {method} has come late; pulling everything");
             self.need_pull(&mut heard);
         }
         is_current

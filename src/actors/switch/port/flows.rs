@@ -59,8 +59,11 @@ pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confir
             }
             (Withheld::Addresses(gained), cleared) => {
                 let meanwhile = HostPort { port: Arc::new(conntrack::without(&known.port, &gained)), ..known.clone() };
-                until_changed(keep_wired(pass, &Wired { known: &meanwhile, ..wired }, &known.port, confirmed), cleared.wait())
-                    .await?;
+                until_changed(
+                    keep_wired(pass, &Wired { known: &meanwhile, ..wired }, &known.port, confirmed),
+                    cleared.wait(),
+                )
+                .await?;
             }
         }
     }
@@ -87,7 +90,13 @@ async fn keep_wired(pass: &Pass<'_>, wired: &Wired<'_>, whole: &Arc<Port>, confi
 }
 
 /// Returns the remote sets that the flows refer to, unless the plan lacks something and the port keeps what it has.
-fn send_flows(pass: &Pass<'_>, wired: &Wired<'_>, whole: &Arc<Port>, plan: Plan, confirmed: bool) -> Option<Vec<Conjunction>> {
+fn send_flows(
+    pass: &Pass<'_>,
+    wired: &Wired<'_>,
+    whole: &Arc<Port>,
+    plan: Plan,
+    confirmed: bool,
+) -> Option<Vec<Conjunction>> {
     let (Pass { port, device, .. }, &Wired { known, network, ofport, .. }) = (pass, wired);
     let Plan { mut wanted, filtered, awaited, remembered, remarks, conjunctions, unlisted, with_flows, .. } = plan;
     let links = &port.links;
