@@ -1,13 +1,13 @@
 //! What a role answers on a topic.
 
-use std::{collections::BTreeMap, future::Future, panic::AssertUnwindSafe, rc::Rc};
+use std::{collections::BTreeMap, future::Future, rc::Rc};
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use isospin_oslo::messaging::Request;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::timeout;
 
-use super::{Bus, Transport, link::LinkError, off_arbiter, serve::Subscription};
+use super::{offload::off_arbiter, transport::Transport};
 use crate::msgs::{Failure, Method, Target, Version};
 
 const PING: &str = "oslo_rpc_server_ping";
@@ -15,7 +15,7 @@ const PING: &str = "oslo_rpc_server_ping";
 /// A method's result as JSON.
 pub(super) type Outcome = Result<Box<RawValue>, Failure>;
 type Handler = Rc<dyn Fn(Request) -> LocalBoxFuture<'static, Outcome>>;
-type StampCheck = Rc<dyn Fn(&RawValue) -> bool>;
+type StampCheck = Rc<dyn Fn(&str, &RawValue) -> bool>;
 
 /// The methods of one topic.
 #[derive(Clone)]
@@ -28,6 +28,7 @@ pub(crate) struct Endpoint {
     version: Version,
     handlers: BTreeMap<&'static str, Handler>,
     pub(super) admits: StampCheck,
+    pub(super) passes_panics_on: bool,
 }
 
 impl Endpoint {
@@ -40,7 +41,8 @@ impl Endpoint {
             workers: 1,
             version: Version(1, 0),
             handlers: BTreeMap::new(),
-            admits: Rc::new(|_| true),
+            admits: Rc::new(|_, _| true),
+            passes_panics_on: false,
         }
     }
 
@@ -65,9 +67,15 @@ impl Endpoint {
         Self { version: self.version.max(version), ..self }
     }
 
-    /// Drops the casts that have a stamp which `admits` refuses.
-    pub(crate) fn admitting(self, admits: impl Fn(&RawValue) -> bool + 'static) -> Self {
+    /// Drops the casts whose method and stamp `admits` refuses.
+    pub(crate) fn admitting(self, admits: impl Fn(&str, &RawValue) -> bool + 'static) -> Self {
         Self { admits: Rc::new(admits), ..self }
+    }
+
+    /// A handler's panic crashes the consumer, for a role that must then pull what the message would have told it.
+    /// Otherwise only that request fails.
+    pub(crate) fn passing_panics_on(self) -> Self {
+        Self { passes_panics_on: true, ..self }
     }
 
     pub(crate) fn on<M: Method, F>(self, handler: impl Fn(M) -> F + 'static) -> Self
@@ -112,21 +120,15 @@ impl Endpoint {
         &self.name
     }
 
-    /// Declares the queues on the present connection. Whatever is sent from now on will be served.
-    pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
-        let transport = &bus.0.transport;
-        let targets = if self.fanouts.is_empty() {
-            let mut targets = vec![Target::any(&self.name), Target::host(&self.name, &transport.host)];
+    /// What it listens to on `host`.
+    pub(super) fn targets(&self, host: &str) -> Vec<Target> {
+        if self.fanouts.is_empty() {
+            let mut targets = vec![Target::any(&self.name), Target::host(&self.name, host)];
             targets.extend(self.hears_own_fanout.then(|| Target::fanout(&self.name)));
             targets
         } else {
             self.fanouts.iter().map(Target::fanout).collect()
-        };
-        let line = bus.0.line.borrow().clone()?;
-        let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
-        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
-        let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
-        Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
+        }
     }
 
     pub(super) async fn dispatch(&self, request: Request, transport: &Transport) -> Outcome {
@@ -138,11 +140,9 @@ impl Endpoint {
             return Err(Failure::unsupported_version(&method, version));
         }
         let handler = self.handlers.get(method.as_str()).ok_or_else(|| Failure::no_such_method(&method))?;
-        // One request must not cost the others their consumer, or keep a worker after every caller has given up.
-        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
-        match timeout(transport.longest_timeout, work).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(_)) => Err(Failure::internal(format!("{method} panicked"))),
+        // A request must not keep a worker after every caller has given up.
+        match timeout(transport.longest_timeout, handler(request)).await {
+            Ok(outcome) => outcome,
             Err(_) => Err(Failure::internal(format!("{method} did not finish within rpc_response_max_timeout"))),
         }
     }

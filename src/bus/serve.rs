@@ -1,16 +1,22 @@
 //! The loop that takes an endpoint's requests from its queues and hands them to workers.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    pin::pin,
+    time::Duration,
+};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use hashlink::LruCache;
 use isospin_oslo::messaging::Request;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::{Instrument, debug, info_span, warn};
 
 use super::{
-    Bus, Endpoint,
+    client::Bus,
+    endpoint::Endpoint,
     link::{Ack, Inbox, LinkError, Message},
-    off_arbiter,
+    offload::off_arbiter,
     reply::Caller,
     workers::{Share, Workers},
 };
@@ -21,9 +27,9 @@ const RECENT_IDS: usize = 64;
 
 /// An endpoint whose queues are declared.
 pub(crate) struct Subscription {
-    pub(super) endpoint: Endpoint,
-    pub(super) bus: Bus,
-    pub(super) inbox: Inbox,
+    endpoint: Endpoint,
+    bus: Bus,
+    inbox: Inbox,
 }
 
 struct Job {
@@ -42,7 +48,7 @@ impl Subscription {
             let Message { body, patience, ack } = message?;
             Ok::<_, LinkError>((off_arbiter(body.len(), move || Request::decode(&body)).await, patience, ack))
         }));
-        let mut recent = VecDeque::with_capacity(RECENT_IDS);
+        let mut recent = LruCache::new(RECENT_IDS);
         let mut workers = Workers::<Job>::new(endpoint.workers);
         let mut working = FuturesUnordered::new();
         loop {
@@ -68,7 +74,9 @@ impl Subscription {
                     debug!("dropped a repeated {:?}", request.method);
                     ack.send();
                 }
-                Ok((Ok(Request { stamp: Some(stamp), method, .. }), _, mut ack)) if !(endpoint.admits)(&stamp) => {
+                Ok((Ok(Request { stamp: Some(stamp), method, .. }), _, mut ack))
+                    if !(endpoint.admits)(&method, &stamp) =>
+                {
                     debug!("dropped a {method:?} from before a restore of the database");
                     ack.send();
                 }
@@ -102,7 +110,11 @@ impl Job {
             ack.send();
             return None;
         }
-        let outcome = endpoint.dispatch(request, &bus.0.transport).await;
+        let (outcome, panic) = match AssertUnwindSafe(endpoint.dispatch(request, &bus.0.transport)).catch_unwind().await
+        {
+            Ok(outcome) => (outcome, None),
+            Err(panic) => (Err(Failure::internal(format!("{method} panicked"))), Some(panic)),
+        };
         match &outcome {
             Ok(_) => debug!("handled {method} in {:?}", started.elapsed()),
             Err(failure) => warn!("refused {method:?}: {failure}"),
@@ -111,16 +123,27 @@ impl Job {
             Some(caller) => caller.answer(outcome, ack).await,
             None => ack.send(),
         }
+        // Only after the acknowledgement has been handed over, so that the message does not come again and again.
+        if let Some(panic) = panic.filter(|_| endpoint.passes_panics_on) {
+            resume_unwind(panic);
+        }
         Some(started.elapsed())
     }
 }
 
-fn is_repeat(recent: &mut VecDeque<String>, request: &Request) -> bool {
-    let Some(id) = &request.unique_id else { return false };
-    if recent.contains(id) {
-        return true;
+fn is_repeat(recent: &mut LruCache<String, ()>, request: &Request) -> bool {
+    request.unique_id.clone().is_some_and(|id| recent.insert(id, ()).is_some())
+}
+
+impl Endpoint {
+    /// Declares the queues on the present connection. Whatever is sent from now on will be served.
+    pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
+        let transport = &bus.0.transport;
+        let targets = self.targets(&transport.host);
+        let line = bus.0.line.borrow().clone()?;
+        let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
+        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
+        let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
+        Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
     }
-    recent.truncate(RECENT_IDS - 1);
-    recent.push_front(id.clone());
-    false
 }

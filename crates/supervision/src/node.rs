@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use tracing::Span;
 
-use crate::{Child, EventKind, Exit, ExitKind, Life, observer::Journal};
+use crate::{Child, EventKind, Exit, ExitKind, Life, fault::Armed, observer::Journal};
 
 /// What sort of child runs at a place in the tree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +24,6 @@ pub enum Kind {
     OneForOne,
     /// See [`Tree::rest_for_one`](crate::Tree::rest_for_one).
     RestForOne,
-    /// See [`Tree::one_for_all`](crate::Tree::one_for_all).
-    OneForAll,
     /// See [`Group`](crate::Group).
     Group,
 }
@@ -49,8 +47,6 @@ pub enum State {
     Parked,
     /// Down until its supervisor or an earlier sibling is up.
     Stopped,
-    /// Down for good, as its restart type allows.
-    Finished,
 }
 
 impl State {
@@ -64,7 +60,6 @@ impl State {
             Self::Restarting => "restarting",
             Self::Parked => "parked",
             Self::Stopped => "stopped",
-            Self::Finished => "finished",
         }
     }
 }
@@ -263,6 +258,10 @@ impl Node {
         self.record().down_since.get_or_insert_with(Instant::now);
         self.enter(state, None);
         self.tell(EventKind::Restarting { exit, delay, parked: state == State::Parked });
+    }
+
+    pub(crate) fn armed(&self) -> MutexGuard<'_, Option<Armed>> {
+        self.journal.armed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn tell(&self, kind: EventKind) {

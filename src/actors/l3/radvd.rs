@@ -3,27 +3,17 @@
 use std::path::PathBuf;
 
 use isospin_model::RouterId;
-use nix::unistd::{User, geteuid};
 
-use super::Agent;
+use super::agent::{Agent, ROOT};
 use crate::{
-    actors::daemon::{Hooks, Order},
+    actors::daemon::{DaemonSpec, Hooks},
     host::{
         daemon::{Daemon, Process},
         files,
         netns::Netns,
         program::RADVD,
     },
-    settings::Settings,
 };
-
-const ROOT: &str = "root";
-
-/// The user that radvd is started for: as in stock, the agent's own unless `radvd_user` is set. Blocks.
-pub(super) fn user(settings: &Settings) -> String {
-    let own = || User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
-    settings.l3.radvd_user.clone().or_else(own).unwrap_or_else(|| ROOT.to_owned())
-}
 
 /// The user's arguments, while the radvd that runs may stay without them.
 pub(super) struct NextUser(Vec<String>);
@@ -46,7 +36,7 @@ impl Agent {
     }
 
     /// For a configuration that reads `text`.
-    pub(super) async fn radvd_order(&self, router: RouterId, netns: Netns, text: String) -> Order<NextUser> {
+    pub(super) async fn radvd_spec(&self, router: RouterId, netns: Netns, text: String) -> DaemonSpec<NextUser> {
         let (daemon, path) = (self.radvd(router), self.radvd_file(router));
         let [file, pid_file] = [&path, &daemon.pid_file].map(|path| path.to_string_lossy().into_owned());
         let mut args = Vec::from(["-C", &file, "-p", &pid_file, "-m", "syslog"].map(String::from));
@@ -63,6 +53,11 @@ impl Agent {
         if !Process::find(&daemon, &netns).await.is_some_and(is_stocks) {
             args.append(&mut user);
         }
-        Order { netns, args, files: [files::Wanted { path, text, private_to: None }].into(), hooks: NextUser(user) }
+        DaemonSpec {
+            netns,
+            args,
+            files: [files::Wanted { path, text, private_to: None }].into(),
+            hooks: NextUser(user),
+        }
     }
 }

@@ -3,14 +3,16 @@
 //! Projects' pushes overtake each other, so the one that takes the address from the member may come much later, and the
 //! other port would pass for the member until then. Either push may be the older news, so the server is asked at once.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
-use isospin_model::{NetworkId, PortId};
+use isospin_model::PortId;
 
-use super::{Ask, HostState, Item, Query};
+use super::{
+    item::{FixedIp, Item},
+    query::{Ask, Query},
+    state::HostState,
+};
 use crate::msgs::{objects::Port, resources::ResourceType};
-
-pub(super) type FixedIp = (NetworkId, IpAddr);
 
 fn fixed_ips(port: &Port) -> impl Iterator<Item = FixedIp> {
     port.fixed_ips.iter().map(|&ip| (port.network_id, ip))
@@ -30,15 +32,15 @@ impl HostState {
     pub(super) fn check_reuse(&mut self, port: &Port) {
         let mut rivals = BTreeSet::new();
         for address in fixed_ips(port) {
-            rivals.extend(self.holders.get(&address).chain(self.past.replace_holder(address, port.id)));
+            rivals.extend(self.holders.get(&address).chain(self.tombstones.replace_holder(address, port.id)));
         }
-        rivals.retain(|&other| other != port.id && !self.past.is_deleted((ResourceType::Port, other.0)));
+        rivals.retain(|&other| other != port.id && !self.tombstones.is_deleted((ResourceType::Port, other.0)));
         if rivals.is_empty() {
             return;
         }
         for id in rivals.into_iter().chain([port.id]) {
             if self.is_held_member(id) {
-                self.agenda.ask_first(Query::port(id));
+                self.pull_queue.ask_first(Query::port(id));
             }
         }
     }

@@ -113,6 +113,7 @@ impl Zones {
         }
         let Some(zone) = self.zones.get_mut(&vlan) else { return Withheld::Nothing };
         self.places.insert(port.id, vlan);
+        isospin_supervision::fault_point();
         let wanted = addresses(port);
         let holder = zone.holders.entry(port.id).or_insert_with(|| {
             let settled = match past {
@@ -136,7 +137,7 @@ impl Zones {
         }
     }
 
-    /// The bridge has been given the port's flows, which are for these addresses only.
+    /// The bridge has been given the port's flows, which are for no other addresses than these.
     pub(crate) fn wired(&mut self, port: &Port) {
         let Some(zone) = self.places.get(&port.id).and_then(|vlan| self.zones.get_mut(vlan)) else { return };
         let Some(holder) = zone.holders.get_mut(&port.id) else { return };
@@ -161,6 +162,13 @@ impl Zones {
         if zone.holders.is_empty() {
             zone.owners.clear();
             zone.heard_of.clear();
+        }
+    }
+
+    /// Every other port has left.
+    pub(crate) fn retain(&mut self, ports: &BTreeSet<PortId>) {
+        for port in Vec::from_iter(self.places.keys().copied().filter(|port| !ports.contains(port))) {
+            self.leave(port);
         }
     }
 
@@ -216,14 +224,12 @@ impl Zones {
         self.zones.get(self.places.get(&port)?)?.holders.get(&port)
     }
 
-    /// The zones that need a sweep and can have one, each with whether a port waits for it; the oldest losses first.
-    /// `is_confirmed` says whether the switch has a port's latest flows.
-    pub(crate) fn due(&self, is_confirmed: impl Fn(PortId) -> bool) -> Vec<(LocalVlan, bool)> {
+    /// The zones that need a sweep, each with whether a port waits for it; the oldest losses first.
+    pub(crate) fn due(&self) -> Vec<(LocalVlan, bool)> {
         let mut due = Vec::new();
         for (&vlan, zone) in &self.zones {
             let is_awaited = zone.is_awaited();
-            let is_ready = zone.losses.iter().filter_map(|loss| loss.port).all(&is_confirmed);
-            if is_ready && (is_awaited || !zone.losses.is_empty()) {
+            if is_awaited || !zone.losses.is_empty() {
                 due.push((zone.losses.first().map(|loss| loss.at), vlan, is_awaited));
             }
         }
@@ -231,8 +237,9 @@ impl Zones {
         due.into_iter().map(|(_, vlan, is_awaited)| (vlan, is_awaited)).collect()
     }
 
-    pub(crate) fn is_settled(&self) -> bool {
-        self.zones.values().all(|zone| zone.losses.is_empty() && !zone.is_awaited())
+    /// The ports whose latest flows the switch must have before the zone's sweep, or they would make new records.
+    pub(crate) fn losers(&self, vlan: LocalVlan) -> Vec<PortId> {
+        self.zones.get(&vlan).iter().flat_map(|zone| &zone.losses).filter_map(|loss| loss.port).collect()
     }
 
     /// `knows_all_ports` once every port on the host has arrived.

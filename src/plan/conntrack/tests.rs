@@ -31,7 +31,7 @@ fn host(ports: &[&Port]) -> Zones {
     for port in ports {
         assert_eq!(zones.arrive(port, zone(), false, Past::Unrecorded), Withheld::Nothing);
     }
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
     zones
 }
 
@@ -39,7 +39,7 @@ fn host(ports: &[&Port]) -> Zones {
 fn gone<const N: usize>(zones: &mut Zones, connections: [(u8, u8); N]) -> [bool; N] {
     let sweep = zones.sweep(zone(), true);
     zones.swept(&sweep);
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
     connections.map(|(source, destination)| sweep.picks(ip(source), ip(destination)))
 }
 
@@ -49,14 +49,22 @@ fn a_fixed_ip_takes_its_connections_with_it_even_beside_a_wildcard_pair() {
     let mut zones = host(&[&old, &port(3, 20, &["0.0.0.0/0"])]);
     let connections = [(10, 20), (20, 10), (10, 99), (20, 99)];
     zones.leave(old.id);
-    assert!(zones.due(|_| false).is_empty());
-    assert_eq!(zones.due(|_| true), [(zone(), false)]);
+    assert_eq!(zones.losers(zone()), [old.id]);
+    assert_eq!(zones.due(), [(zone(), false)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
 
     assert_eq!(zones.arrive(&new, zone(), false, Past::None), Withheld::Everything);
-    assert_eq!(zones.due(|_| true), [(zone(), true)]);
+    assert_eq!(zones.due(), [(zone(), true)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
     assert!(!zones.is_withholding(new.id));
+}
+
+#[test]
+fn a_port_that_went_unnoticed_takes_its_connections_with_it() {
+    let staying = port(2, 20, &[]);
+    let mut zones = host(&[&port(1, 10, &[]), &staying]);
+    zones.retain(&[staying.id].into());
+    assert_eq!(gone(&mut zones, [(10, 99), (20, 99)]), [true, false]);
 }
 
 #[test]
@@ -109,7 +117,7 @@ fn another_hosts_port_counts_when_its_address_is_new_to_it() {
     zones.hear(&port(2, 10, &[]));
     zones.hear(&port(2, 10, &[]));
     zones.hear_entries(zone(), &[(ip(13), Mac([2; 6]))].into());
-    assert!(zones.is_settled());
+    assert!(zones.due().is_empty());
 
     zones.hear(&port(2, 11, &[]));
     zones.hear(&Port { revision: 1, status: "DOWN".to_owned(), ..port(3, 12, &[]) });

@@ -9,9 +9,12 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, Bits, Ct, CtState, Field, Flow, Match, OfPort, ip_proto};
 
 use super::{
-    Way, ZONE, both_versions, fragments, priority,
-    shared::{REVOKED, VALID},
-    state, table,
+    ip_frag,
+    matches::{both_versions, state},
+    priority,
+    registers::{REVOKED, VALID, ZONE},
+    table,
+    way::Way,
 };
 use crate::{
     msgs::objects::Port,
@@ -42,7 +45,7 @@ pub(super) fn shared() -> Vec<Flow> {
     let compare = [COMPARED.set(true), Action::Resubmit(table::OWN_CONNECTIONS)];
     let request = state(CtState::TRACKED, CtState::REPLY | CtState::RELATED | CtState::INVALID);
     let accept = [&compare[..], &[Way::Out.accept()]].concat();
-    let reply = state(CtState::TRACKED | CtState::REPLY, CtState::NONE);
+    let reply = state(CtState::TRACKED | CtState::REPLY, CtState::empty());
     // All fragments of a packet must return to the tracker with the same registers.
     let judge = [&compare[..], &[Action::Resubmit(table::INGRESS_RULES), COMPARED.set(false), OTHER_MAC.set(false)]];
     let mut flows = vec![
@@ -89,7 +92,7 @@ pub(super) fn port(port: &Port, ofport: OfPort) -> Vec<Flow> {
 }
 
 fn stranger(matches: Match) -> Flow {
-    let matches = OTHER_MAC.is(true, matches.ct_state(CtState::REPLY, CtState::NONE));
+    let matches = OTHER_MAC.is(true, matches.ct_state(CtState::REPLY, CtState::empty()));
     let as_request = [COMPARE, Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
     Flow::new(table::INGRESS_RULES, priority::STRANGER, matches, as_request)
 }
@@ -107,9 +110,9 @@ fn comparison() -> Vec<Flow> {
 
     let settle =
         [Action::Clone(vec![commit(vec![Action::Move { from: SOURCE, to: ANSWERING }, Action::Load(1, SETTLED)])])];
-    flows.extend(both_versions(fragments::whole(unsettled())).map(|matches| at(3, matches, &settle)));
+    flows.extend(both_versions(ip_frag::whole(unsettled())).map(|matches| at(3, matches, &settle)));
     // Under a record that no rule allows any more, the guest could not answer the address's new owner.
-    let in_the_way = fragments::whole(OTHER_MAC.is(true, reply().exact(Field::CtMark, REVOKED)));
+    let in_the_way = ip_frag::whole(OTHER_MAC.is(true, reply().exact(Field::CtMark, REVOKED)));
     flows.extend(both_versions(in_the_way).map(|matches| at(4, matches, &[Action::Clone(vec![Ct::force(ZONE)])])));
     flows
 }
@@ -149,11 +152,11 @@ fn commit(exec: Vec<Action>) -> Action {
 }
 
 fn request() -> Match {
-    state(CtState::NONE, CtState::REPLY)
+    state(CtState::empty(), CtState::REPLY)
 }
 
 fn reply() -> Match {
-    state(CtState::REPLY, CtState::NONE)
+    state(CtState::REPLY, CtState::empty())
 }
 
 /// From a MAC address with the same first three octets.

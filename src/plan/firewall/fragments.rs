@@ -8,7 +8,15 @@
 
 use isospin_ovs::{Action, Bits, CtState, Field, Flow, Match, ip_proto};
 
-use super::{STATELESS_REGISTER, Way, both_versions, pings, priority, state, strays::Errand, table};
+use super::{
+    ip_frag::{any, first, later},
+    matches::{both_versions, state},
+    pings, priority,
+    registers::STATELESS_REGISTER,
+    strays::Errand,
+    table,
+    way::Way,
+};
 use crate::plan::flows::flag::FLOODED;
 
 /// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
@@ -25,9 +33,6 @@ enum Stage {
 }
 
 const STAGES: Field = Field::Reg2;
-/// The bits of `ip_frag`.
-const ANY: u8 = 1;
-const LATER: u8 = 2;
 /// An ICMP type that the connection tracker does not know.
 const NO_ICMP_TYPE: u8 = 255;
 
@@ -46,33 +51,12 @@ impl Stage {
     }
 }
 
-pub(super) fn whole(matches: Match) -> Match {
-    matches.masked(Field::IpFrag, 0u8, ANY)
-}
-
-/// A whole packet, or its first fragment.
-pub(super) fn with_header(matches: Match) -> Match {
-    matches.masked(Field::IpFrag, 0u8, LATER)
-}
-
-fn later(matches: Match) -> Match {
-    matches.exact(Field::IpFrag, ANY | LATER)
-}
-
-fn first(matches: Match) -> Match {
-    matches.exact(Field::IpFrag, ANY)
-}
-
-pub(super) fn any(matches: Match) -> [Match; 2] {
-    both_versions(matches.masked(Field::IpFrag, ANY, ANY))
-}
-
 pub(super) fn shared() -> Vec<Flow> {
     let mut flows: Vec<Flow> = Way::BOTH.into_iter().flat_map(stages).collect();
 
     // A stateless port's fragments are tracked only to be put together.
     let stateless = |matches: Match| matches.reg(STATELESS_REGISTER, 1);
-    let tracked = || state(CtState::TRACKED, CtState::NONE);
+    let tracked = || state(CtState::TRACKED, CtState::empty());
     let untrack = [Action::CtClear, Action::Resubmit(table::EGRESS_RULES)];
     flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
     flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), pings::accept(Way::Out)));
@@ -92,7 +76,7 @@ fn stages(way: Way) -> Vec<Flow> {
         Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS),
     };
     let arrivals = match way {
-        Way::Out => vec![(state(CtState::NONE, CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
+        Way::Out => vec![(state(CtState::empty(), CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
         Way::In => vec![
             (FLOODED.is(false, Match::new()), Errand::BeforeRules(way)),
             (FLOODED.is(true, Match::new()), Errand::BeforeFloodedRules),
@@ -107,7 +91,7 @@ fn stages(way: Way) -> Vec<Flow> {
     let accept = [Stage::Settled.set(way), way.accept()];
 
     let mut flows = vec![
-        at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::NONE), &judge_alone),
+        at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::empty()), &judge_alone),
         // A whole packet, or IPv4 of a protocol whose every fragment shows all that a rule can ask.
         at(Stage::Tracked, 1, Match::new(), &judge_alone),
         at(Stage::TrackedAgain, 1, state(CtState::TRACKED, CtState::INVALID), &accept),

@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use isospin_model::protocol_name;
 use isospin_ovs::{CtState, Field, Match, ip_proto};
 
-use super::{Way, fragments, remote::Peer};
+use super::{ip_frag, remote::Peer, way::Way};
 use crate::msgs::objects::{Direction, Ethertype, Remote, Rule, Traffic};
 
 const IPV6_FRAGMENT: u8 = 44;
@@ -60,8 +60,9 @@ impl Permit {
     pub(super) fn packets(&self, stateful: bool) -> Vec<(Way, Match)> {
         let (forth, back) = if self.direction == Direction::Egress { (Way::Out, Way::In) } else { (Way::In, Way::Out) };
         let ip = if self.ethertype == Ethertype::Ipv4 { Match::new().ipv4() } else { Match::new().ipv6() };
-        let requests = self.narrow(ip.clone().ct_state(CtState::NONE, CtState::REPLY), false);
-        let replies = if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::NONE), true) } else { Vec::new() };
+        let requests = self.narrow(ip.clone().ct_state(CtState::empty(), CtState::REPLY), false);
+        let replies =
+            if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::empty()), true) } else { Vec::new() };
         let going = |way| move |matches| (way, matches);
         requests.into_iter().map(going(forth)).chain(replies.into_iter().map(going(back))).collect()
     }
@@ -69,7 +70,7 @@ impl Permit {
     /// A stateless port judges singly the fragments that the userspace tracker cannot put together. The later ones read
     /// as port 0, as ICMP type 0, and in IPv6 as a protocol of their own, none of which must be taken at its word.
     fn narrow(&self, ip: Match, reply: bool) -> Vec<Match> {
-        let unless_later = |fits_later: bool| if fits_later { fragments::with_header(ip.clone()) } else { ip.clone() };
+        let unless_later = |fits_later: bool| if fits_later { ip_frag::with_header(ip.clone()) } else { ip.clone() };
         match self.service {
             Service::Any => vec![ip.clone()],
             Service::Protocol(protocol) => vec![unless_later(protocol == IPV6_FRAGMENT).ip_proto(protocol)],

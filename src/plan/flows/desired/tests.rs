@@ -61,7 +61,7 @@ impl Host {
     }
 
     /// Says how many flows that wrote.
-    fn mend_pages(&mut self) -> usize {
+    fn reconcile_pages(&mut self) -> usize {
         let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
         self.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
         assert!(self.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
@@ -112,6 +112,26 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
     assert_eq!(host.desired.shortfalls().len(), 1);
     host.drain();
     assert_eq!(host.installed.len(), 2 * 3000 + 3001 + 50 * 101 + 41);
+}
+
+#[test]
+fn a_set_that_is_listed_again_keeps_its_addresses_until_the_list_ends() {
+    let mut host = Host::default();
+    host.add(1, 0..10);
+    host.drain();
+    // The first attempt never ends, as when the set's actor crashes.
+    for attempt in [3..20, 5..15] {
+        host.desired.addresses.begin_refill(set(1));
+        host.add(1, attempt);
+        assert!(host.commit().iter().all(|change| matches!(change, Change::Add(_))));
+    }
+    host.desired.addresses.end_refill(set(1));
+    host.drain();
+
+    let mut fresh = Host::default();
+    fresh.add(1, 5..15);
+    fresh.drain();
+    assert!(host.installed.keys().eq(fresh.installed.keys()));
 }
 
 #[test]
@@ -184,14 +204,14 @@ fn a_refused_set_of_addresses_is_emptied_and_named_and_the_rest_of_its_bundle_go
 }
 
 #[test]
-fn pages_mend_what_differs_and_nothing_else() {
+fn pages_reconcile_what_differs_and_nothing_else() {
     let mut host = Host::default();
     host.add(1, 0..2500);
     host.drain();
-    host.desired.clear();
+    host.desired = Desired::default();
     host.add(1, 1..2501);
     while host.desired.admit_for_comparison() {}
-    assert_eq!((host.mend_pages(), host.installed.len()), (4, 5000));
+    assert_eq!((host.reconcile_pages(), host.installed.len()), (4, 5000));
 }
 
 #[test]
@@ -200,11 +220,11 @@ fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_i
     host.add(1, 0..2500);
     host.add(2, [7]);
     host.drain();
-    host.desired.clear();
+    host.desired = Desired::default();
     host.desired.addresses.inherit(set(1));
     host.add(2, [8]);
     while host.desired.admit_for_comparison() {}
-    let mut bundle = host.desired.take_mending(Vec::new(), None, &[]);
+    let mut bundle = host.desired.take_reconciliation(Vec::new(), None, &[]);
     for page in host.desired.addresses.unread_in_bundle() {
         let found = Vec::from_iter(host.installed.values().filter(|flow| flow.cookie == page.cookies().0).cloned());
         host.desired.addresses.adopt(page, &found);
@@ -226,7 +246,7 @@ fn a_take_over_writes_small_sets_at_once_and_keeps_an_unlisted_one_as_it_finds_i
     host.add(1, 1..2501);
     assert!(host.desired.addresses.end_inheritance(set(1), true));
     assert_eq!(host.commit().len(), 4, "only what the list changes");
-    assert_eq!(host.mend_pages(), 0);
+    assert_eq!(host.reconcile_pages(), 0);
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! What is known of objects that are not held, so that a late message cannot bring back an old state.
+
+use hashlink::LruCache;
+use isospin_model::PortId;
+
+use super::{item::FixedIp, knowledge::Tick, query::Id};
+
+/// A message that is later than this many others is put right by the next pull.
+const REMEMBERED: usize = 8192;
+
+pub(super) struct Tombstones {
+    /// Apart from the revisions, whose much greater number would crowd them out.
+    deleted: LruCache<Id, Tick>,
+    revisions: LruCache<Id, (u64, Tick)>,
+    /// The port that each address was last pushed with.
+    holders: LruCache<FixedIp, PortId>,
+}
+
+impl Default for Tombstones {
+    fn default() -> Self {
+        Self {
+            deleted: LruCache::new(REMEMBERED),
+            revisions: LruCache::new(REMEMBERED),
+            holders: LruCache::new(REMEMBERED),
+        }
+    }
+}
+
+impl Tombstones {
+    pub(super) fn delete(&mut self, id: Id, when: Tick) {
+        self.deleted.insert(id, when);
+    }
+
+    pub(super) fn is_deleted(&self, id: Id) -> bool {
+        self.deleted.contains_key(&id)
+    }
+
+    pub(super) fn was_deleted_before(&self, id: Id, time: Tick) -> bool {
+        self.deleted.peek(&id).is_some_and(|&when| when < time)
+    }
+
+    pub(super) fn saw(&mut self, id: Id, revision: u64, when: Tick) {
+        let (seen, then) = self.revisions.peek(&id).copied().unwrap_or_default();
+        self.revisions.insert(id, (seen.max(revision), then.max(when)));
+    }
+
+    /// Returns the port that the address was pushed with before.
+    pub(super) fn replace_holder(&mut self, address: FixedIp, port: PortId) -> Option<PortId> {
+        self.holders.insert(address, port)
+    }
+
+    /// Whether a higher revision was seen after `since`.
+    pub(super) fn outdates(&self, id: Id, revision: u64, since: Tick) -> bool {
+        self.saw_higher(id, revision).is_some_and(|when| when > since)
+    }
+
+    /// When a higher revision was seen, if one was.
+    pub(super) fn saw_higher(&self, id: Id, revision: u64) -> Option<Tick> {
+        self.revisions.peek(&id).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
+    }
+}
