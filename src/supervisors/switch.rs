@@ -17,7 +17,7 @@ use crate::{
         switch::{
             balancers::Balancers,
             bridge::{Bridge, BridgeLinks},
-            bridges::Bridges,
+            bridges::{BridgeMailbox, Bridges},
             conntrack::{Conntrack, Datapath, Sweeper, shares::ConnectionShares},
             extensions::{
                 Extension, Extensions,
@@ -30,7 +30,7 @@ use crate::{
             },
             flow_restore::FlowRestore,
             inspect::Inspector,
-            layout::{self, BridgeSpec},
+            layout,
             local_vlans::{LocalVlans, LocalVlansLinks},
             machine::Machine,
             network::{Network, NetworkLinks},
@@ -63,7 +63,7 @@ pub(super) struct SwitchTree {
     session: watch::Sender<Option<Rc<Session>>>,
     sessions: Sessions,
     bridges: Bridges,
-    bridge_mailboxes: Vec<(Rc<BridgeSpec>, Mailbox<Bridge>)>,
+    bridge_mailboxes: Vec<BridgeMailbox>,
     vswitchd: Mailbox<Vswitchd>,
     takeover: Mailbox<Takeover>,
     pace: Mailbox<Pace>,

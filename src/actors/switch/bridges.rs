@@ -16,6 +16,8 @@ use crate::{
     settings::Settings,
 };
 
+pub(crate) type BridgeMailbox = (Rc<BridgeSpec>, Mailbox<Bridge>);
+
 #[derive(Clone)]
 pub(crate) struct BridgeAddress {
     pub spec: Rc<BridgeSpec>,
@@ -34,7 +36,7 @@ pub(crate) struct Bridges {
 
 impl Bridges {
     /// With a mailbox for each bridge's actor.
-    pub(crate) fn new(settings: &Settings, controller: SocketAddr) -> (Self, Vec<(Rc<BridgeSpec>, Mailbox<Bridge>)>) {
+    pub(crate) fn new(settings: &Settings, controller: SocketAddr) -> (Self, Vec<BridgeMailbox>) {
         let mut mailboxes = Vec::new();
         let mut add = |spec| {
             let (spec, mailbox) = (Rc::new(spec), Mailbox::new());
