@@ -4,7 +4,7 @@
 use std::thread;
 
 use anyhow::{Context, ensure};
-use isospin_lab::{Builder, Lab, Resource, Result, Role, Traffic, Value, eventually, json};
+use isospin_lab::{Builder, Host, Lab, Resource, Result, Role, Traffic, Value, eventually, json};
 
 use crate::{
     cloud, external_network,
@@ -80,7 +80,7 @@ fn run_cases(cloud: Builder) -> Result<()> {
         let outcome = Site::boot(&lab, &public, case).and_then(|site| (case.then)(&site).and(site.instance.delete()));
         match &outcome {
             Ok(()) => println!("{}: passed", case.name),
-            Err(error) => println!("{}: failed: {error:#}", case.name),
+            Err(error) => println!("{}: failed: {error:#}\n{}", case.name, forwarding(&lab)),
         }
         outcome.is_ok()
     };
@@ -91,6 +91,17 @@ fn run_cases(cloud: Builder) -> Result<()> {
     });
     ensure!(!passed.contains(&false), "a case failed");
     Ok(())
+}
+
+/// What each node has of l2population's entries. A guest that nobody reaches often lacks one, and no log shows that.
+fn forwarding(lab: &Lab) -> String {
+    let of_node = |node: &Host| {
+        let flows = node.flows("br-tun").map(|flows| flows.join("\n"));
+        let ports = node.vsctl("--format=csv --columns=name,ofport find Interface type=vxlan");
+        let [flows, ports] = [flows, ports].map(|text| text.unwrap_or_else(|error| format!("{error:#}")));
+        format!("---- {}/br-tun\n{ports}\n{flows}\n", node.name())
+    };
+    lab.nodes().map(of_node).collect()
 }
 
 /// An instance with a floating IP, behind a router that has a second network.
