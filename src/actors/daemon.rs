@@ -12,7 +12,7 @@ use isospin_supervision::{Backoff, Child, Life, Mailbox};
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
-use super::namespace::Site;
+use super::namespace::LocalHost;
 use crate::host::{
     daemon::{Daemon, Daemons, Process},
     files,
@@ -89,8 +89,8 @@ impl<H: Hooks> Actor for DaemonActor<H> {
 }
 
 impl<H: Hooks> DaemonControl<H> {
-    pub(crate) fn new(daemon: Daemon, site: &Site) -> Rc<Self> {
-        let (daemons, check_every) = (site.daemons.clone(), site.settings.isospin.pull_interval);
+    pub(crate) fn new(daemon: Daemon, local: &LocalHost) -> Rc<Self> {
+        let (daemons, check_every) = (local.daemons.clone(), local.settings.isospin.pull_interval);
         Rc::new(Self { daemon, daemons, check_every, latest: watch::Sender::new(None) })
     }
 

@@ -67,6 +67,10 @@ impl OvsdbSession {
         life.wait_until("ovsdb-server", &mut self.client.subscribe(), Option::clone).await
     }
 
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Option<Ovsdb>> {
+        self.client.subscribe()
+    }
+
     pub(crate) fn current(&self) -> Option<Ovsdb> {
         self.client.borrow().clone()
     }
@@ -134,6 +138,11 @@ async fn refuse_stranger(socket: &Path) -> isospin_ovs::Result<()> {
     }
 }
 
+/// Whether the cause is that Open vSwitch is away.
+pub(crate) fn is_outage(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage)
+}
+
 /// An actor that talks to Open vSwitch: if it ends because Open vSwitch is away, that is a loss and not a crash.
 pub(crate) fn task_on_switch<F>(name: impl ToString, run: impl Fn(Life) -> F + 'static) -> Child
 where
@@ -143,7 +152,7 @@ where
         let running = run(life.clone());
         async move {
             running.await.inspect_err(|error| {
-                if error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage) {
+                if is_outage(error) {
                     life.lost(error);
                 }
             })

@@ -180,7 +180,7 @@ impl SwitchTree {
     fn takeover(&self) -> Child {
         let mut owners = Vec::from_iter(self.settings.agent.enable_distributed_routing.then_some(Owner::DvrMacs));
         if let Some(setup) = layout::tunnel_setup(&self.settings) {
-            owners.push(Owner::Mesh);
+            owners.push(Owner::Tunnels);
             owners.extend((!setup.balancers.is_empty()).then_some(Owner::Balancers));
         }
         Takeover::child(&self.sessions, &self.takeover, self.cache.clone(), owners)

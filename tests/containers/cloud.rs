@@ -97,7 +97,7 @@ pub fn isospin(node: &Host, role: Role, capabilities: &[&str], command: &[&str])
     node.run(&[vec!["timeout".to_owned(), "120".to_owned()], argv].concat())
 }
 
-/// Waits until each of the node's agents is healthy and has nothing left to mend.
+/// Waits until each of the node's agents is healthy and has nothing left to repair.
 pub fn wait_healthy(node: &Host) -> Result<()> {
     AGENTS.into_iter().try_for_each(|role| {
         let ask = || isospin(node, role, &[], &["health", "--socket", &node.control_socket(role)]);

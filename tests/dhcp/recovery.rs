@@ -91,7 +91,36 @@ fn the_next_agent_adopts_dnsmasq_and_clears_what_is_stale() -> Result<()> {
     guest.dhcp().map(drop)
 }
 
-fn mends_any_damage(uses_veth: &str) -> Result<()> {
+#[test]
+fn a_crash_of_an_owner_of_shared_state_costs_no_packet_and_no_lease() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let (api, node) = (lab.api(), lab.node(1));
+    let network = api.network("198.19.0.0/24")?;
+    let guest = lab.boot(1, &network)?;
+    let (port, before) = (dhcp_ports(&lab, &network)?.remove(0), dnsmasq(&lab, &network)?);
+    let pings = guest.stream_ping(port.ip())?;
+
+    // In the middle of taking a new port.
+    for points in ["0", "1", "3", "6"] {
+        let cache = node.actor("/dhcp/cache")?;
+        node.isospin(&["restart", "--panic", "--after", points, "/dhcp/cache"])?;
+        lab.boot(1, &network)?;
+        node.wait_restart(&cache)?;
+    }
+    node.crash_actor("/dhcp/starts")?;
+    lab.boot(1, &api.network("198.19.1.0/24")?)?;
+    wait_verified(node)?;
+    pings.stop().lossless()?;
+    assert_eq!(dnsmasq(&lab, &network)?, before);
+
+    // The networks do not restart with this one, and have to subscribe again.
+    node.crash_actor("/dhcp/devices")?;
+    node.vsctl(&format!("del-port tap{:.11}", port.id()))?;
+    wait_verified(node)?;
+    guest.dhcp().map(drop)
+}
+
+fn repairs_any_damage(uses_veth: &str) -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).set("DEFAULT", "ovs_use_veth", uses_veth).up()?;
     let (api, node) = (lab.api(), lab.node(1));
     let network = api.network("198.19.0.0/24")?;
@@ -132,13 +161,13 @@ fn mends_any_damage(uses_veth: &str) -> Result<()> {
 }
 
 #[test]
-fn a_veth_is_mended_after_any_damage() -> Result<()> {
-    mends_any_damage("true")
+fn a_veth_is_repaired_after_any_damage() -> Result<()> {
+    repairs_any_damage("true")
 }
 
 #[test]
-fn an_internal_port_is_mended_after_any_damage() -> Result<()> {
-    mends_any_damage("false")
+fn an_internal_port_is_repaired_after_any_damage() -> Result<()> {
+    repairs_any_damage("false")
 }
 
 #[test]

@@ -17,6 +17,7 @@ use scene::{Scene, cloud};
 fn routing_and_floating_ips_outlive_the_network_node_and_snat_returns_with_it() -> Result<()> {
     let scene = Scene::new(cloud().up()?, &["vxlan", "vlan"])?;
     scene.translates()?;
+    scene.outlives_crashes_in_the_l3_agent()?;
     unheard::what_is_routed_to_an_unknown_address_reaches_no_open_port(&scene)?;
     pairs::the_routers_copies_follow_the_holder(&scene.site)?;
     news::a_router_follows_notifications_while_a_pull_hangs(&scene)?;

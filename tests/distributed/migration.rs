@@ -13,7 +13,6 @@ use crate::{
 };
 
 const AGENT_GATEWAY: &str = "network:floatingip_agent_gateway";
-const REVERSE_ARP: u16 = 0x8035;
 
 /// Who sends, and to which address.
 type Path<'a> = (&'a Namespace, IpAddr);
@@ -97,7 +96,7 @@ fn migrate(site: &Site, server: Flavor, mover: &Guest, floating: IpAddr, target:
          ip link set next name eth0; ip link set eth0 mtu 1450 up
          ip address add {address} dev eth0; ip route add {route}"
     ))?;
-    let announce = || mover.send_frame("eth0", &frame::ethernet(mac, Mac::BROADCAST, REVERSE_ARP, &[]));
+    let announce = || mover.send_frame("eth0", &frame::ethernet(mac, Mac::BROADCAST, frame::REVERSE_ARP, &[]));
 
     // Until the outside has heard of the move, its packets come by the source and the guest's leave by the target.
     lead_to(source, "permanent")?;

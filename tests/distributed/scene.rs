@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use anyhow::ensure;
-use isospin_lab::{Builder, Echo, Guest, Lab, Namespace, OUTSIDE_IP, Resource, Result, Role, Traffic, json};
+use isospin_lab::{
+    Builder, Echo, Guest, Lab, Namespace, OUTSIDE_IP, Resource, Result, Role, Traffic, eventually, json,
+};
 
 use crate::site::{Site, seen_as};
 
@@ -79,6 +81,19 @@ impl Scene {
             streams.extend([outside.stream_ping(floating)?, outside.stream_tcp(floating, ECHO)?]);
         }
         Ok(streams)
+    }
+
+    /// Makes each owner of the L3 agent's shared state panic under traffic, on the network node and on another.
+    pub fn outlives_crashes_in_the_l3_agent(&self) -> Result<()> {
+        let mut streams = self.distributed_streams()?;
+        streams.push(self.pairs[0].private.stream_ping(OUTSIDE_IP)?);
+        for node in [1, 2].map(|number| self.lab().node(number)) {
+            for owner in ["cache", "ha-states", "fip-allocator", "fip-namespaces", "devices"] {
+                node.crash_actor(&format!("/l3/{owner}"))?;
+                eventually("verify finds no difference", || node.isospin(&["verify"]).map(|_| true))?;
+            }
+        }
+        streams.into_iter().try_for_each(|stream| stream.wait_flowing().and_then(|()| stream.stop().lossless()))
     }
 
     /// Kills the network node's agents and switch under traffic, and starts them again.

@@ -5,7 +5,7 @@ use isospin_lab::{Lab, Result, Role, State, Value, eventually, json};
 use crate::support::{ISOSPIN, Site, connects, is_cut_off, ports, v4, with};
 
 #[test]
-fn large_sets_are_written_kept_mended_and_set_aside_while_a_neighbour_works() -> Result<()> {
+fn large_sets_are_written_kept_repaired_and_set_aside_while_a_neighbour_works() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;
     let (node, site) = (lab.node(1), Site::new(&lab, "first", json!({}))?);
     let (group, neighbours) = (site.group()?, site.group()?);

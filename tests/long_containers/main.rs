@@ -75,7 +75,7 @@ fn an_ha_router_moves_between_the_two_kinds_of_container() -> Result<()> {
 }
 
 #[test]
-fn the_agent_as_controller_mends_flows_and_speaks_only_to_the_switch() -> Result<()> {
+fn the_agent_as_controller_repairs_flows_and_speaks_only_to_the_switch() -> Result<()> {
     let lab = Lab::cloud(ISOSPIN, 1).role(Role::Dhcp, &[]).prepare()?;
     let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
     lab.use_containers(node, Installer::Helm)?;

@@ -33,6 +33,10 @@ fn an_agent_restart_moves_nothing_and_a_lost_node_moves_everything() -> Result<(
     let pings = outside.stream_ping(public)?;
     first.role(Role::L3).crash_and_start()?;
     [first, second].into_iter().try_for_each(wait_verified)?;
+    for node in [first, second] {
+        node.crash_actor("/l3/ha-states")?;
+        wait_verified(node)?;
+    }
     pings.stop().lossless()?;
     assert_eq!(access()?, (0o600, 4242));
     assert_eq!((pair.settled()?.0.name(), pair.keepalived(first)?, advertisers()), (first.name(), keepalived, [1, 0]));

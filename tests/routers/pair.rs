@@ -104,7 +104,7 @@ pub fn plug(site: &Site, node: usize, network: &Resource) -> Result<Guest> {
     Ok(guest)
 }
 
-/// Waits until the node's L3 agent has nothing left to do or to mend.
+/// Waits until the node's L3 agent has nothing left to do or to repair.
 pub fn wait_verified(node: &Host) -> Result<()> {
     node.role(Role::L3).wait_until("verify finds no difference", || {
         node.wait_running("/l3")?;

@@ -5,7 +5,6 @@ use isospin_lab::{Guest, Host, Lab, Mac, Result, Role, StandIn, Traffic, Value, 
 use crate::support::*;
 
 const NOVA: &str = "http://127.0.0.1:8774";
-const REVERSE_ARP: u16 = 0x8035;
 
 #[test]
 fn a_migrating_guest_is_reachable_before_its_binding_is_activated() -> Result<()> {
@@ -64,7 +63,7 @@ fn migrate(lab: &Lab, nova: &StandIn, mover: &mut Guest, target: &Host, peers: &
     mover.add_address(&format!("{}/23", mover.ip()))?;
     for peer in peers {
         eventually(&format!("{} to reach the guest on its new host", peer.node().name()), || {
-            mover.send_frame("eth0", &frame::ethernet(mover.mac(), Mac::BROADCAST, REVERSE_ARP, &[]))?;
+            mover.send_frame("eth0", &frame::ethernet(mover.mac(), Mac::BROADCAST, frame::REVERSE_ARP, &[]))?;
             peer.can_ping(mover.ip())
         })?;
     }

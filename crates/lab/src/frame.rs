@@ -6,6 +6,8 @@ use crate::Mac;
 
 /// An EtherType set aside for experiments. tcpdump matches it with `ether proto 0x88b5`.
 pub const EXPERIMENTAL: u16 = 0x88b5;
+/// The EtherType with which QEMU announces a guest that has migrated.
+pub const REVERSE_ARP: u16 = 0x8035;
 
 /// An Ethernet frame, padded to the least length.
 pub fn ethernet(from: Mac, to: Mac, ethertype: u16, payload: &[u8]) -> Vec<u8> {

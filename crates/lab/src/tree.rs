@@ -58,6 +58,13 @@ impl Host {
         })
     }
 
+    /// Makes an actor panic, and waits until it runs again.
+    pub fn crash_actor(&self, path: &str) -> Result<Snapshot> {
+        let before = self.actor(path)?;
+        self.isospin(&["restart", "--panic", path])?;
+        self.wait_restart(&before)
+    }
+
     /// Waits until an actor has restarted since the snapshot and runs again, and returns it.
     pub fn wait_restart(&self, before: &Snapshot) -> Result<Snapshot> {
         wait_for(&format!("{} on {} has restarted", before.path, self.name()), || {

@@ -17,10 +17,10 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
-pub(crate) struct AdminHandlers(Rc<RefCell<Vec<Clerk>>>);
+pub(crate) struct AdminHandlers(Rc<RefCell<Vec<AdminHandler>>>);
 
 #[derive(Clone)]
-struct Clerk {
+struct AdminHandler {
     question: &'static str,
     role: Role,
     answer: Rc<dyn Fn(Value) -> LocalBoxFuture<'static, Result<Value>>>,
@@ -38,19 +38,19 @@ impl AdminHandlers {
             }
             .boxed_local()
         };
-        self.0.borrow_mut().push(Clerk { question: Q::NAME, role, answer: Rc::new(answer) });
+        self.0.borrow_mut().push(AdminHandler { question: Q::NAME, role, answer: Rc::new(answer) });
     }
 
     pub(super) async fn ask(&self, question: &str, args: &Value) -> Vec<Answer<Value>> {
-        let clerks: Vec<_> = self.0.borrow().iter().filter(|clerk| clerk.question == question).cloned().collect();
-        join_all(clerks.into_iter().map(|clerk| async move {
-            let answering = AssertUnwindSafe(async { (clerk.answer)(args.clone()).await }).catch_unwind();
+        let handlers: Vec<_> = self.0.borrow().iter().filter(|handler| handler.question == question).cloned().collect();
+        join_all(handlers.into_iter().map(|handler| async move {
+            let answering = AssertUnwindSafe(async { (handler.answer)(args.clone()).await }).catch_unwind();
             let outcome = match tokio::time::timeout(PATIENCE, answering).await {
                 Ok(Ok(answered)) => answered.map_err(|error| format!("{error:#}")),
                 Ok(Err(_)) => Err("it panicked while answering; the log has more".to_owned()),
                 Err(_) => Err(format!("no answer within {PATIENCE:?}; see `isospin tree`")),
             };
-            Answer { role: clerk.role, outcome }
+            Answer { role: handler.role, outcome }
         }))
         .await
     }

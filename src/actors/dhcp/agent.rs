@@ -1,8 +1,7 @@
-//! What the DHCP role's actors share, and what the agent reports of itself.
+//! Where the DHCP role keeps things on the host, and what it reports of itself.
 
 use std::{
-    cell::RefCell,
-    collections::BTreeMap,
+    collections::BTreeSet,
     path::{self, PathBuf},
     rc::Rc,
     sync::Arc,
@@ -12,9 +11,8 @@ use anyhow::Result;
 use isospin_model::NetworkId;
 use serde_json::json;
 
-use super::{large_pulls::Large, ready::Ready, recent::Recent, starts::Starts};
 use crate::{
-    actors::namespace::{ResourceRegistry, Site},
+    actors::namespace::LocalHost,
     bus::Bus,
     host::{
         checks,
@@ -33,24 +31,17 @@ use crate::{
 
 pub(crate) const NAMESPACE_PREFIX: &str = "qdhcp-";
 
-/// What the role's actors share.
+/// Nothing in it changes after the start.
 pub(crate) struct Agent {
-    pub site: Rc<Site>,
-    pub networks: Rc<ResourceRegistry<NetworkId, NetworkInfo>>,
-    pub ready: Rc<Ready>,
+    pub local: Rc<LocalHost>,
     pub(super) bus: Bus,
     /// Absolute, because dnsmasq leaves its working directory.
     pub(super) files: PathBuf,
-    pub(super) recent: Recent,
-    pub(super) large: Large,
-    pub(super) starts: Starts,
-    /// What each network that is not fully served waits for.
-    pub(super) awaited: RefCell<BTreeMap<NetworkId, String>>,
 }
 
 impl Agent {
     pub(crate) fn new(settings: &Arc<Settings>, daemons: &Daemons, bus: &Bus) -> Result<Rc<Self>> {
-        let site = Rc::new(Site::claim("dhcp", NAMESPACE_PREFIX, settings, daemons)?);
+        let local = Rc::new(LocalHost::claim("dhcp", NAMESPACE_PREFIX, settings, daemons)?);
         DNSMASQ.find()?;
         let files = path::absolute(&settings.dhcp.dhcp_confs)?;
         checks::writable(&files, "state_path or dhcp_confs")?;
@@ -59,22 +50,11 @@ impl Agent {
         if settings.dhcp.dnsmasq_config_file.is_none() {
             checks::reachable_by_nobody(&files, DNSMASQ.name)?;
         }
-        let (networks, ready) = (ResourceRegistry::new(), Ready::new(bus));
-        Ok(Rc::new(Self {
-            site,
-            networks,
-            ready,
-            bus: bus.clone(),
-            files,
-            recent: Recent::default(),
-            large: Large::default(),
-            starts: Starts::default(),
-            awaited: RefCell::default(),
-        }))
+        Ok(Rc::new(Self { local, bus: bus.clone(), files }))
     }
 
-    pub(crate) fn state(&self) -> AgentState {
-        let (settings, networks) = (&self.site.settings, self.networks.wanted());
+    pub(crate) fn state(&self, networks: &[Arc<NetworkInfo>]) -> AgentState {
+        let settings = &self.local.settings;
         let configurations = [
             ("dhcp_driver", json!("neutron.agent.linux.dhcp.Dnsmasq")),
             ("dhcp_lease_duration", json!(settings.dhcp.dhcp_lease_duration)),
@@ -94,15 +74,15 @@ impl Agent {
         }
     }
 
-    pub(super) fn set_awaited(&self, network: NetworkId, what: Option<String>) {
-        match what {
-            Some(what) => self.awaited.borrow_mut().insert(network, what),
-            None => self.awaited.borrow_mut().remove(&network),
-        };
+    /// Those for which the role, or a stock agent before it, has left something on the host.
+    pub(super) async fn networks_on_host(&self) -> BTreeSet<NetworkId> {
+        let directory = self.files.clone();
+        let with_files = files::blocking(move || Ok(files::names_in(&directory))).await.unwrap_or_default();
+        self.local.owners().await.iter().chain(&with_files).filter_map(|id| id.parse().ok()).collect()
     }
 
     pub(super) fn host(&self) -> &str {
-        &self.site.settings.common.host
+        &self.local.settings.common.host
     }
 
     pub(super) fn directory(&self, network: NetworkId) -> PathBuf {

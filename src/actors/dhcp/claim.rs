@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
+use actix::Addr;
 use anyhow::{Result, bail};
 use isospin_model::SubnetId;
+use isospin_supervision::Call;
 use tokio::time::sleep;
 
-use super::agent::Agent;
+use super::{agent::Agent, cache::NetworkCache};
 use crate::{
     bus::RpcError,
     msgs::{
+        actors::{
+            dhcp::{PortChanged, ReadNetwork},
+            pulls::{Refresh, Withdraw},
+        },
         dhcp::{CreateDhcpPort, PortBody, UpdateDhcpPort},
         network_info::{FixedIp, NetworkInfo, Port},
     },
@@ -30,7 +36,12 @@ pub(super) struct Claimant {
 
 impl Claimant {
     /// Says whether the port is as it should be. If not, the network may have changed and has to be looked at again.
-    pub(super) async fn settle(&mut self, agent: &Agent, network: &NetworkInfo) -> Result<bool> {
+    pub(super) async fn settle(
+        &mut self,
+        agent: &Agent,
+        cache: &Addr<NetworkCache>,
+        network: &NetworkInfo,
+    ) -> Result<bool> {
         let subnets: Vec<_> = network.subnets.iter().map(|subnet| subnet.id).collect();
         let claims = port::claims(network, agent.host());
         let as_granted =
@@ -40,7 +51,7 @@ impl Claimant {
             return Ok(true);
         }
         if std::mem::take(&mut self.covered) == subnets {
-            agent.networks.refresh(network.id);
+            cache.cast(Refresh(network.id));
             sleep(GRACE).await;
             return Ok(false);
         }
@@ -51,29 +62,29 @@ impl Claimant {
                 Ok(Some(granted)) => serde_json::from_value::<Port>(granted)?,
                 Ok(None) => continue,
                 Err(error) if error.is("NetworkNotFound") => {
-                    agent.networks.withdraw(network.id);
+                    cache.cast(Withdraw(network.id));
                     return Ok(false);
                 }
                 Err(error) => {
                     // Without an answer, the port may have been made all the same.
                     if !error.is("IpAddressGenerationFailure") {
-                        agent.networks.refresh(network.id);
+                        cache.cast(Refresh(network.id));
                     }
                     return Err(error.into());
                 }
             };
             let covers = port::covers(&granted, network);
             self.granted.clone_from(&granted.fixed_ips);
-            agent.port_changed(granted.clone());
-            let is_known =
-                agent.networks.get(network.id).is_some_and(|now| port::own(&now, agent.host()) == Some(&granted));
+            cache.cast(PortChanged(granted.clone()));
+            let now = cache.call(ReadNetwork(network.id)).await;
+            let is_known = now.is_some_and(|(now, _)| port::own(&now, agent.host()) == Some(&granted));
             if !is_known || !(covers || is_takeover) {
                 break;
             }
             self.covered = if covers { subnets } else { Vec::new() };
             return Ok(false);
         }
-        agent.networks.refresh(network.id);
+        cache.cast(Refresh(network.id));
         bail!("the server granted no port with an address in each subnet")
     }
 }

@@ -1,15 +1,17 @@
 //! What dnsmasq needs beyond its files: leases to start with, and word of those that it must forget.
 
-use std::{path::PathBuf, rc::Rc, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
+use actix::Recipient;
 use anyhow::{Context, Result};
 use isospin_model::NetworkId;
+use isospin_supervision::Call;
 use tracing::debug;
 
-use super::ready::{Moment, Ready};
 use crate::{
     actors::daemon::Hooks,
     host::{files, netns::Netns, packets},
+    msgs::actors::dhcp::{Generation, Served},
     plan::{
         dnsmasq::{Bindings, file, leases},
         namespace::Device,
@@ -22,9 +24,9 @@ pub(super) struct Dnsmasq {
     pub log_directory: Option<PathBuf>,
     pub device: Device,
     pub bindings: Arc<Bindings>,
-    pub ready: Rc<Ready>,
-    /// When the files were planned.
-    pub planned: Moment,
+    pub cache: Recipient<Served>,
+    /// Of the ports in the files.
+    pub planned: Generation,
 }
 
 /// What the `host` file said.
@@ -78,6 +80,6 @@ impl Hooks for Dnsmasq {
     }
 
     fn in_effect(&self) {
-        self.ready.served(self.network, self.planned);
+        self.cache.cast(Served(self.network, self.planned));
     }
 }

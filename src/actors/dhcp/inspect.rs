@@ -1,19 +1,19 @@
 //! The DHCP agent's answers to `isospin explain` and `isospin verify`.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
-use anyhow::{Result, ensure};
+use actix::Addr;
+use anyhow::{Context, Result};
 use isospin_model::PortId;
+use isospin_supervision::{Call, until};
 use tokio::time::{Instant, timeout_at};
 
-use super::agent::Agent;
+use super::{agent::Agent, cache::NetworkCache, large};
 use crate::{
-    actors::{
-        daemon,
-        namespace::pull::{self, Source},
-    },
+    actors::{daemon, namespace::pull},
     host::{daemon::Process, netns::Netns},
     msgs::{
+        actors::dhcp::{FollowLargePulls, ListNetworks, PortProgress, ReadPortProgress},
         inspect::{Difference, Step},
         network_info::NetworkInfo,
     },
@@ -22,18 +22,20 @@ use crate::{
 
 const STEP: &str = "dhcp";
 
-impl Agent {
+pub(crate) struct Inspector {
+    pub agent: Rc<Agent>,
+    pub cache: Addr<NetworkCache>,
+}
+
+impl Inspector {
     pub(crate) async fn explain(&self, port: PortId) -> Result<Vec<Step>> {
-        let networks = self.networks.wanted();
-        let Some(network) = networks.iter().find(|network| network.ports.contains_key(&port)) else {
-            return Ok(Vec::new());
-        };
-        let id = network.id;
-        let dnsmasq = match Netns::open(&self.site.namespace_name(id)).await? {
-            Some(netns) => Process::find(&self.dnsmasq(id), &netns).await,
+        let Some(progress) = self.cache.call(ReadPortProgress(port)).await else { return Ok(Vec::new()) };
+        let PortProgress { network: id, awaited, served_at, is_unreported } = progress;
+        let dnsmasq = match Netns::open(&self.agent.local.namespace_name(id)).await? {
+            Some(netns) => Process::find(&self.agent.dnsmasq(id), &netns).await,
             None => None,
         };
-        let step = match (self.awaited.borrow().get(&id), dnsmasq, self.ready.served_at(id, port)) {
+        let step = match (awaited, dnsmasq, served_at) {
             (Some(what), None, _) | (Some(what), _, None) => {
                 Step::awaited(STEP, format_args!("the network's DHCP server is waiting for {what}"))
             }
@@ -41,8 +43,8 @@ impl Agent {
                 Step::awaited(STEP, format_args!("dnsmasq is not running; see `isospin tree /dhcp/networks/{id}`"))
             }
             (None, Some(_), None) => Step::awaited(STEP, "dnsmasq has not been told of the port yet"),
-            (_, Some(_), Some(_)) if self.ready.is_unreported(port) => {
-                let why = self.bus.outage().unwrap_or_else(|| "it has not answered".to_owned());
+            (_, Some(_), Some(_)) if is_unreported => {
+                let why = self.agent.bus.outage().unwrap_or_else(|| "it has not answered".to_owned());
                 Step::awaited(STEP, format_args!("dnsmasq knows the port, but the server has not heard so: {why}"))
             }
             (_, Some(process), at) => Step::done(STEP, at, format_args!("dnsmasq (pid {}) knows it", process.pid())),
@@ -51,27 +53,33 @@ impl Agent {
     }
 
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
-        ensure!(self.networks.is_complete(), "the server has not yet said which networks this host serves");
-        let stray = |id| Difference::new(format_args!("network {id}"), "it is not served here, but has left something");
         let deadline = Instant::now() + pull::VERIFY_WITHIN;
-        let mut differences = pull::for_verify(self).await;
+        let pulled = pull::for_verify(&self.cache).await;
+        let mut differences = pulled.context("the server has not yet said which networks this host serves")?;
+        let mut large_pulls = self.cache.call(FollowLargePulls).await;
         // Those that remain are named next.
-        timeout_at(deadline, self.large.all_finished()).await.ok();
-        differences.extend(self.large.awaited());
-        differences.extend(self.strays().await.into_iter().filter(|&id| !self.large.contains(id)).map(stray));
-        for network in self.networks.wanted() {
-            let problems = self.problems(&network).await?;
-            differences
-                .extend(problems.iter().map(|text| Difference::new(format_args!("network {}", network.id), text)));
+        timeout_at(deadline, until(&mut large_pulls, |pulls| pulls.networks.is_empty())).await.ok();
+        differences.extend(large::awaited(&large_pulls.borrow()));
+
+        let mut strays = self.agent.networks_on_host().await;
+        strays.retain(|id| !large_pulls.borrow().networks.contains_key(id));
+        let networks = self.cache.call(ListNetworks).await;
+        networks.iter().for_each(|network| _ = strays.remove(&network.id));
+        let about = |id, problem: &str| Difference::new(format_args!("network {id}"), problem);
+        differences.extend(strays.into_iter().map(|id| about(id, "it is not served here, but has left something")));
+        for network in networks {
+            differences.extend(self.agent.problems(&network).await?.iter().map(|text| about(network.id, text)));
         }
         Ok(differences)
     }
+}
 
+impl Agent {
     async fn problems(&self, network: &Arc<NetworkInfo>) -> Result<Vec<String>> {
-        let (settings, name) = (&self.site.settings, self.site.namespace_name(network.id));
+        let (settings, name) = (&self.local.settings, self.local.namespace_name(network.id));
         let Some(own) = port::own(network, self.host()) else { return Ok(vec!["it has no DHCP port".to_owned()]) };
         let Some(netns) = Netns::open(&name).await? else { return Ok(vec![format!("namespace {name} is missing")]) };
-        let mut problems = self.site.differences(&netns, &port::layout(network, own, settings)).await?;
+        let mut problems = self.local.differences(&netns, &port::layout(network, own, settings)).await?;
         problems.extend((!port::covers(own, network)).then(|| "its DHCP port lacks a subnet's address".to_owned()));
         let rendered = self.render(network, own).await?;
         problems.extend(daemon::differences(&self.dnsmasq(network.id), &netns, &rendered.args, rendered.files).await?);

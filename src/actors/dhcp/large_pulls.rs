@@ -1,77 +1,116 @@
 //! Which large networks are being pulled, and how each pull stands.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::BTreeMap,
-};
+use std::collections::BTreeMap;
 
-use futures::future::AbortHandle;
 use isospin_model::NetworkId;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
-use crate::msgs::inspect::Difference;
+use super::port_changes::PortChanges;
+use crate::msgs::actors::dhcp::LargePulls;
 
-const UNLISTED: &str = "the server does not list this host's networks, whose ports may be too many for one message";
-
+/// `pulls` and `shown` have the same networks.
 #[derive(Default)]
-pub(super) struct Large {
-    pub pulls: RefCell<BTreeMap<NetworkId, Pull>>,
-    /// The list of all networks has timed out although the server answers other calls.
-    pub is_unlisted: Cell<bool>,
-    pub asked: Notify,
-    pub finished: Notify,
+pub(super) struct LargeNetworks {
+    pulls: BTreeMap<NetworkId, Pull>,
+    shown: watch::Sender<LargePulls>,
 }
 
 #[derive(Default)]
-pub(super) struct Pull {
+struct Pull {
     /// Whether it was asked for after the call on its way began.
-    pub is_due: bool,
-    pub call: Option<AbortHandle>,
-    pub trouble: Option<String>,
+    is_due: bool,
+    /// `Some` while a call is on its way.
+    changes: Option<PortChanges>,
 }
 
-impl Large {
-    pub(super) fn pull(&self, network: NetworkId) {
-        self.pulls.borrow_mut().entry(network).or_default().is_due = true;
-        self.asked.notify_one();
+impl LargeNetworks {
+    pub(super) fn subscribe(&self) -> watch::Receiver<LargePulls> {
+        self.shown.subscribe()
     }
 
     pub(super) fn contains(&self, network: NetworkId) -> bool {
-        self.pulls.borrow().contains_key(&network)
+        self.pulls.contains_key(&network)
+    }
+
+    pub(super) fn pull(&mut self, network: NetworkId) {
+        self.pulls.entry(network).or_default().is_due = true;
+        self.shown.send_modify(|shown| _ = shown.networks.entry(network).or_default());
+    }
+
+    /// Takes on those of the networks that are being pulled apart already, and returns the others.
+    pub(super) fn divert(&mut self, networks: Vec<NetworkId>) -> Vec<NetworkId> {
+        let (large, others): (Vec<_>, _) = networks.into_iter().partition(|&network| self.contains(network));
+        large.into_iter().for_each(|network| self.pull(network));
+        others
     }
 
     /// Gives up the pulls of the other networks, of which there is newer word.
-    pub(super) fn retain(&self, keep: impl Fn(NetworkId) -> bool) {
-        for (_, pull) in self.pulls.borrow_mut().extract_if(.., |network, _| !keep(*network)) {
-            pull.call.iter().for_each(AbortHandle::abort);
+    pub(super) fn retain(&mut self, keep: impl Fn(NetworkId) -> bool) {
+        self.pulls.retain(|&network, _| keep(network));
+        self.shown.send_modify(|shown| shown.networks.retain(|&network, _| keep(network)));
+    }
+
+    pub(super) fn begin(&mut self, network: NetworkId) {
+        if let Some(pull) = self.pulls.get_mut(&network) {
+            *pull = Pull { is_due: false, changes: Some(PortChanges::default()) };
         }
-        self.finished.notify_waiters();
+    }
+
+    /// What has changed since the call began. `None` if the call has been given up, and its answer does not count.
+    pub(super) fn finish(&mut self, network: NetworkId) -> Option<PortChanges> {
+        let pull = self.pulls.get_mut(&network)?;
+        let changes = pull.changes.take()?;
+        if pull.is_due {
+            self.shown.send_modify(|shown| _ = shown.networks.insert(network, None));
+        } else {
+            self.retain(|other| other != network);
+        }
+        Some(changes)
+    }
+
+    pub(super) fn fail(&mut self, network: NetworkId, why: String) {
+        if let Some(pull) = self.pulls.get_mut(&network) {
+            pull.changes = None;
+            self.shown.send_modify(|shown| _ = shown.networks.insert(network, Some(why)));
+        }
+    }
+
+    /// One for each call that is on its way.
+    pub(super) fn changes(&mut self) -> impl Iterator<Item = &mut PortChanges> {
+        self.pulls.values_mut().filter_map(|pull| pull.changes.as_mut())
     }
 
     pub(super) fn is_unlisted(&self) -> bool {
-        self.is_unlisted.get()
+        self.shown.borrow().is_unlisted
     }
 
-    pub(super) fn mark_unlisted(&self) {
-        self.is_unlisted.set(true);
-        self.asked.notify_one();
+    pub(super) fn set_unlisted(&mut self, is_unlisted: bool) {
+        self.shown.send_modify(|shown| shown.is_unlisted = is_unlisted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_network_is_pulled_until_a_call_has_begun_after_the_last_wish() {
+        let (mut large, network) = (LargeNetworks::default(), NetworkId::random());
+        large.pull(network);
+        large.begin(network);
+        large.pull(network);
+        assert!(large.finish(network).is_some() && large.contains(network));
+        large.begin(network);
+        assert!(large.finish(network).is_some() && large.subscribe().borrow().networks.is_empty());
     }
 
-    pub(super) async fn all_finished(&self) {
-        while !self.pulls.borrow().is_empty() {
-            self.finished.notified().await;
-        }
-    }
-
-    pub(super) fn awaited(&self) -> Vec<Difference> {
-        let pulls = self.pulls.borrow();
-        let each = pulls.iter().map(|(network, pull)| {
-            let why = pull.trouble.as_deref().unwrap_or("no answer yet");
-            Difference::new(
-                format_args!("network {network}"),
-                format_args!("the server has not listed its ports: {why}"),
-            )
-        });
-        each.chain(self.is_unlisted().then(|| Difference::new("server", UNLISTED))).collect()
+    #[test]
+    fn the_answer_to_a_call_from_before_a_deletion_does_not_count() {
+        let (mut large, network) = (LargeNetworks::default(), NetworkId::random());
+        large.pull(network);
+        large.begin(network);
+        large.retain(|_| false);
+        large.pull(network);
+        assert!(large.finish(network).is_none() && large.contains(network));
     }
 }

@@ -2,23 +2,31 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
+use actix::Addr;
 use anyhow::Result;
 use futures::{FutureExt, future::OptionFuture};
 use isospin_model::NetworkId;
-use isospin_supervision::{Backoff, Child, Life};
+use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
-use super::{agent::Agent, claim::Claimant, dnsmasq::Dnsmasq, ready::Moment};
+use super::{
+    agent::Agent,
+    cache::NetworkCache,
+    claim::Claimant,
+    dnsmasq::Dnsmasq,
+    starts::{self, Starts},
+};
 use crate::{
     actors::{
         daemon::{DaemonControl, DaemonSpec},
         metadata::Scope,
-        namespace::{LeftOut, Member, MetadataSlot, Space},
+        namespace::{LeftOut, Member, MetadataSlot, Namespace},
         ovsdb::task_on_switch,
     },
     host::{files, netfilter, netns::Netns},
     msgs::{
+        actors::dhcp::{Generation, ReadNetwork, SetAwaited},
         dhcp::{ReleaseDhcpPort, device_id},
         network_info::{NetworkInfo, Port},
     },
@@ -37,17 +45,28 @@ const LONGEST_SPACING: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
+pub(crate) struct NetworkLinks {
+    pub agent: Rc<Agent>,
+    pub cache: Addr<NetworkCache>,
+    pub starts: Addr<Starts>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Network {
     agent: Rc<Agent>,
+    cache: Addr<NetworkCache>,
+    starts: Addr<Starts>,
     member: Member<NetworkId, NetworkInfo>,
     dnsmasq: Rc<DaemonControl<Dnsmasq>>,
     metadata: MetadataSlot,
 }
 
 impl Network {
-    pub(crate) fn new(agent: &Rc<Agent>, member: Member<NetworkId, NetworkInfo>) -> Self {
-        let dnsmasq = DaemonControl::new(agent.dnsmasq(member.key), &agent.site);
-        Self { agent: agent.clone(), member, dnsmasq, metadata: MetadataSlot::new(&agent.site.settings) }
+    pub(crate) fn new(links: &NetworkLinks, member: Member<NetworkId, NetworkInfo>) -> Self {
+        let NetworkLinks { agent, cache, starts } = links.clone();
+        let dnsmasq = DaemonControl::new(agent.dnsmasq(member.key), &agent.local);
+        let metadata = MetadataSlot::new(&agent.local.settings);
+        Self { agent, cache, starts, member, dnsmasq, metadata }
     }
 
     pub(crate) fn namespace(&self) -> Child {
@@ -60,7 +79,7 @@ impl Network {
     }
 
     pub(crate) fn metadata_proxy(&self) -> Option<Child> {
-        let dhcp = &self.agent.site.settings.dhcp;
+        let dhcp = &self.agent.local.settings.dhcp;
         (dhcp.enable_isolated_metadata || dhcp.force_metadata).then(|| self.metadata.child())
     }
 
@@ -78,13 +97,13 @@ impl Network {
 
     /// Serves the network once its turn to start has come.
     async fn serve_in_turn(&mut self, life: &Life, project: Option<String>) -> Result<()> {
-        let (agent, may_start, started) = (self.agent.clone(), Notify::new(), Notify::new());
+        let (starts, may_start, started) = (self.starts.clone(), Notify::new(), Notify::new());
         let keep_turn = async {
             let start = async {
                 may_start.notify_one();
                 started.notified().await;
             };
-            agent.starts.in_turn(project, start).await?;
+            starts::in_turn(&starts, project, start).await?;
             std::future::pending::<Result<()>>().await
         };
         let serve = async {
@@ -101,14 +120,13 @@ impl Network {
         }
     }
 
-    /// Returns when the network is no longer wanted. Rings `started` once it has done what it can.
+    /// Returns when the network is no longer wanted. Notifies `started` once it has done what it can.
     async fn serve(&mut self, life: &Life, started: &Notify) -> Result<()> {
         let agent = self.agent.clone();
         let (mut claimant, mut failures) = (Claimant::default(), 0);
-        let (mut space, mut left_out) = (None::<Space>, LeftOut::default());
-        while let Some(network) = self.member.wanted() {
-            let planned = agent.ready.now();
-            let unclaimed = match claimant.settle(&agent, &network).await {
+        let (mut namespace, mut left_out) = (None::<Namespace>, LeftOut::default());
+        while let Some((network, planned)) = self.read().await {
+            let unclaimed = match claimant.settle(&agent, &self.cache, &network).await {
                 Ok(true) => None,
                 Ok(false) => continue,
                 Err(error) => Some(format!("a DHCP port: {error:#}")),
@@ -119,56 +137,63 @@ impl Network {
             let mut awaited = None;
             if let Some(own) = port::own(&network, agent.host()) {
                 let _busy = life.busy("setting up the namespace", PATIENCE);
-                let space = match &mut space {
-                    Some(space) => space,
-                    None => space.insert(self.open().await?),
+                let namespace = match &mut namespace {
+                    Some(namespace) => namespace,
+                    None => namespace.insert(self.open().await?),
                 };
-                if !space.netns().is_named().await? {
+                if !namespace.netns().is_named().await? {
                     life.lost("the namespace was deleted");
                     return std::future::pending().await;
                 }
-                awaited = self.apply(life, space, &network, own, planned, &mut left_out).await?;
-            } else if space.take().is_some() || failures == 1 {
+                awaited = self.apply(life, namespace, &network, own, planned, &mut left_out).await?;
+            } else if namespace.take().is_some() || failures == 1 {
                 self.clear(life).await?;
             }
             let spacing = RELOAD_SPACING + SPACING_PER_PORT.mul_f64(network.ports.len() as f64);
             drop(network);
 
             let is_stalled = unclaimed.is_some() || awaited.is_some();
-            agent.set_awaited(self.member.key, unclaimed.clone().or(awaited.clone()));
+            self.cache.cast(SetAwaited(self.member.key, unclaimed.clone().or(awaited.clone())));
             unclaimed.or(awaited).map_or_else(|| life.ready(), |what| life.waiting(what));
             started.notify_one();
             sleep(spacing.min(LONGEST_SPACING)).await;
             tokio::select! {
                 () = self.member.changed() => {}
-                Some(disturbed) = OptionFuture::from(space.as_mut().map(Space::disturbed)) => disturbed?,
+                Some(disturbed) = OptionFuture::from(namespace.as_mut().map(Namespace::disturbed)) => disturbed?,
                 () = sleep(CLAIM_RETRY.delay(failures.max(2) - 1)), if is_stalled => {}
             }
         }
         Ok(())
     }
 
-    async fn open(&self) -> Result<Space> {
+    /// Any change from now on wakes the actor again.
+    async fn read(&mut self) -> Option<(Arc<NetworkInfo>, Generation)> {
+        self.member.wanted()?;
+        self.cache.call(ReadNetwork(self.member.key)).await
+    }
+
+    async fn open(&self) -> Result<Namespace> {
         // Some guests' DHCP clients drop a reply whose checksum was left to a network card.
-        let space = Space::open(&self.agent.site, &self.agent.site.namespace_name(self.member.key), true).await?;
-        if let Err(error) = netfilter::remove_stock_chains(space.netns()).await {
+        let namespace =
+            Namespace::open(&self.agent.local, &self.agent.local.namespace_name(self.member.key), true).await?;
+        if let Err(error) = netfilter::remove_stock_chains(namespace.netns()).await {
             warn!("stock's iptables chains stay: {error:#}");
         }
-        Ok(space)
+        Ok(namespace)
     }
 
     async fn apply(
         &self,
         life: &Life,
-        space: &mut Space,
+        namespace: &mut Namespace,
         network: &Arc<NetworkInfo>,
         own: &Port,
-        planned: Moment,
+        planned: Generation,
         left_out: &mut LeftOut,
     ) -> Result<Option<String>> {
-        let (agent, settings) = (&self.agent, &self.agent.site.settings);
+        let (agent, settings) = (&self.agent, &self.agent.local.settings);
         let mut layout = port::layout(network, own, settings);
-        let progress = space.converge(&layout).await?;
+        let progress = namespace.converge(&layout).await?;
         let Some(device) = layout.devices.pop().filter(|_| progress.awaited.is_none()) else {
             return Ok(progress.awaited);
         };
@@ -183,38 +208,36 @@ impl Network {
             log_directory: dnsmasq::log_directory(network.id, settings),
             device,
             bindings,
-            ready: agent.ready.clone(),
+            cache: self.cache.clone().recipient(),
             planned,
         };
-        self.dnsmasq.set(DaemonSpec { netns: space.netns().clone(), args, files, hooks });
+        self.dnsmasq.set(DaemonSpec { netns: namespace.netns().clone(), args, files, hooks });
         let scope = metadata.map(|metadata| match metadata {
             Metadata::Network => Scope::Network(network.id),
             Metadata::Router(router) => Scope::Router(router),
         });
-        self.metadata.set(space.netns(), scope);
+        self.metadata.set(namespace.netns(), scope);
         Ok(None)
     }
 
     /// Removes all that the network has on this host.
     async fn clear(&self, life: &Life) -> Result<()> {
-        let (id, site) = (self.member.key, &self.agent.site);
-        let name = site.namespace_name(id);
+        let (id, local) = (self.member.key, &self.agent.local);
+        let name = local.namespace_name(id);
         let netns = Netns::open(&name).await?;
         self.dnsmasq.stop(netns.as_ref()).await?;
         self.metadata.stop(netns.as_ref(), Scope::Network(id)).await?;
         drop(netns);
-        site.destroy(&name, life).await?;
+        local.destroy(&name, life).await?;
         files::discard(self.agent.directory(id)).await
     }
 
     /// If this fails and the network is still scheduled here, the next pull of everything leads to another try.
-    async fn release_port(&self) {
+    async fn release_port(&mut self) {
         let (network_id, host) = (self.member.key, self.agent.host().to_owned());
-        if self.agent.networks.get(network_id).is_some() {
+        if self.member.wanted().is_some() {
             return;
         }
-        self.agent.ready.forget(network_id);
-        self.agent.set_awaited(network_id, None);
         let release = ReleaseDhcpPort { network_id, device_id: device_id(network_id, &host), host };
         if let Err(error) = self.agent.bus.call_server(&release).await {
             warn!("could not give the DHCP port back: {error}");
@@ -234,7 +257,7 @@ pub(super) struct Rendered {
 impl Agent {
     /// A large network takes long, so it is rendered off the thread that the actors share.
     pub(super) async fn render(&self, network: &Arc<NetworkInfo>, own: &Port) -> Result<Rendered> {
-        let (directory, settings) = (self.directory(network.id), self.site.settings.clone());
+        let (directory, settings) = (self.directory(network.id), self.local.settings.clone());
         let (network, own) = (network.clone(), own.clone());
         let rendered = files::blocking(move || {
             let dnsmasq::Config { args, files, bindings, refused } =

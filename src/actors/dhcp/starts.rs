@@ -3,13 +3,17 @@
 //! A start costs the server, the switch and this host far more than a change to a served network, which has to wait
 //! behind it.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use actix::{Actor, Addr, Context};
 use anyhow::Result;
+use isospin_supervision::{Call, Child, Mailbox, handlers};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout},
 };
+
+use crate::msgs::actors::dhcp::{JoinStartQueue, StartQueue};
 
 const AT_ONCE: usize = 4;
 /// A network whose start takes longer goes on without holding up the next.
@@ -21,39 +25,56 @@ const REST: u32 = 2;
 /// A start that took longer was waiting, not working.
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
-pub(super) struct Starts {
-    slots: Semaphore,
-    /// Only the first of a project's networks competes for a slot. Each that waits holds a reference.
-    queues: RefCell<BTreeMap<Option<String>, Rc<Semaphore>>>,
+pub(crate) struct Starts {
+    slots: Arc<Semaphore>,
+    /// Of the projects that have had a network waiting since the last message.
+    queues: BTreeMap<Option<String>, Arc<Semaphore>>,
+}
+
+handlers!(Starts { JoinStartQueue => join });
+
+impl Actor for Starts {
+    type Context = Context<Self>;
 }
 
 impl Default for Starts {
     fn default() -> Self {
-        Self { slots: Semaphore::new(AT_ONCE), queues: RefCell::default() }
+        Self { slots: Arc::new(Semaphore::new(AT_ONCE)), queues: BTreeMap::new() }
     }
 }
 
 impl Starts {
-    /// Waits for a turn, and keeps it until `start` is done or overdue.
-    pub(super) async fn in_turn(&self, project: Option<String>, start: impl Future<Output = ()>) -> Result<()> {
-        let queue = self.queue(project);
-        let first = queue.acquire().await?;
-        let slot = self.slots.acquire().await?;
-        let kept = (Rc::strong_count(&queue) > BACKLOG).then_some(first);
-        let began = Instant::now();
-        timeout(LONGEST_TURN, start).await.ok();
-        drop(slot);
-        if kept.is_some() {
-            sleep((began.elapsed() * REST).min(LONGEST_REST)).await;
-        }
-        Ok(())
+    pub(crate) fn child(mailbox: &Mailbox<Self>) -> Child {
+        Child::actor("starts", mailbox, async |_| Self::default())
     }
 
-    fn queue(&self, project: Option<String>) -> Rc<Semaphore> {
-        let mut queues = self.queues.borrow_mut();
-        queues.retain(|_, queue| Rc::strong_count(queue) > 1);
-        queues.entry(project).or_insert_with(|| Rc::new(Semaphore::new(1))).clone()
+    fn join(&mut self, JoinStartQueue(project): JoinStartQueue) -> StartQueue {
+        self.queues.retain(|_, queue| Arc::strong_count(queue) > 1);
+        let project = self.queues.entry(project).or_insert_with(|| Arc::new(Semaphore::new(1))).clone();
+        StartQueue { slots: self.slots.clone(), project }
     }
+}
+
+/// Waits for a turn, and keeps it until `start` is done or overdue.
+pub(super) async fn in_turn(
+    starts: &Addr<Starts>,
+    project: Option<String>,
+    start: impl Future<Output = ()>,
+) -> Result<()> {
+    take_turn(starts.call(JoinStartQueue(project)).await, start).await
+}
+
+async fn take_turn(queue: StartQueue, start: impl Future<Output = ()>) -> Result<()> {
+    let first = queue.project.acquire().await?;
+    let slot = queue.slots.acquire().await?;
+    let kept = (Arc::strong_count(&queue.project) > BACKLOG).then_some(first);
+    let began = Instant::now();
+    timeout(LONGEST_TURN, start).await.ok();
+    drop(slot);
+    if kept.is_some() {
+        sleep((began.elapsed() * REST).min(LONGEST_REST)).await;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -66,14 +87,15 @@ mod tests {
 
     /// When each network began, in starts' lengths.
     async fn beginnings(projects: &[&str]) -> Vec<u128> {
-        let (starts, zero) = (Starts::default(), Instant::now());
+        let (starts, zero) = (std::cell::RefCell::new(Starts::default()), Instant::now());
         let start = async |project: &&str| {
             let mut began = 0;
             let work = async {
                 began = zero.elapsed().as_millis() / START.as_millis();
                 sleep(START).await;
             };
-            starts.in_turn(Some((*project).to_owned()), work).await.unwrap();
+            let queue = starts.borrow_mut().join(JoinStartQueue(Some((*project).to_owned())));
+            take_turn(queue, work).await.unwrap();
             began
         };
         join_all(projects.iter().map(start)).await

@@ -1,104 +1,68 @@
-//! What the L3 role's actors share, and what the agent reports of itself.
+//! Where the L3 role keeps things on the host, and what it reports of itself.
 
 use std::{
-    cell::{Cell, RefCell},
     path::{self, Path, PathBuf},
     rc::Rc,
     sync::Arc,
 };
 
 use anyhow::{Result, bail};
-use isospin_model::RouterId;
-use nix::unistd::{User, geteuid};
 use serde_json::json;
 use tracing::warn;
 
 use super::{
-    fip_allocator::FipAllocator,
-    fip_namespaces::FipNamespaces,
-    ha_states::HaStates,
     names::{FIP_PREFIX, NAMESPACE_PREFIX, SNAT_PREFIX},
     subnets::Subnets,
 };
 use crate::{
-    actors::namespace::{ResourceRegistry, Site},
+    actors::namespace::LocalHost,
     bus::Bus,
-    host::{
-        checks,
-        daemon::Daemons,
-        files,
-        netns::Netns,
-        program::{NFT, RADVD},
-    },
+    host::{checks, daemon::Daemons, files, netns::Netns, program::NFT},
     msgs::{
         agent::{self, AgentState},
         router_info::RouterInfo,
         topics,
     },
-    plan::router::{self as plan, distributed::Allotment, vrrp},
+    plan::router::{self as plan, distributed::Allotment, neighbours::Neighbours, vrrp},
     settings::{AgentMode, Settings},
 };
 
-pub(super) const ROOT: &str = "root";
-
-/// What the role's actors share.
+/// Nothing in it changes after the start.
 pub(crate) struct Agent {
-    pub site: Rc<Site>,
-    pub routers: Rc<ResourceRegistry<RouterId, RouterInfo>>,
+    pub local: Rc<LocalHost>,
     pub(super) bus: Bus,
-    /// Absolute, because radvd leaves its working directory.
-    pub(super) radvd_files: PathBuf,
-    pub(super) radvd_user: String,
+    /// Absolute, because the daemons leave their working directory.
     pub(super) pid_files: PathBuf,
     pub(super) ha_files: PathBuf,
-    pub(super) ha_states: HaStates,
-    /// The host had no router when the agent started, so the server may still show its HA ports as they once were.
-    pub(super) has_rebooted: Cell<bool>,
-    pub(super) fip_namespaces: FipNamespaces,
-    pub(super) fip_allocator: RefCell<FipAllocator>,
-    saving_allocations: Arc<tokio::sync::Mutex<()>>,
     pub(super) subnets: Subnets,
 }
 
 impl Agent {
     pub(crate) fn new(settings: &Arc<Settings>, daemons: &Daemons, bus: &Bus) -> Result<Rc<Self>> {
-        let site = Rc::new(Site::claim("l3", NAMESPACE_PREFIX, settings, daemons)?);
+        let local = Rc::new(LocalHost::claim("l3", NAMESPACE_PREFIX, settings, daemons)?);
         refuse_distributed_in_legacy_mode(settings)?;
         NFT.find()?;
-        RADVD.find()?;
-        let radvd_files = path::absolute(&settings.l3.ra_confs)?;
         let pid_files = path::absolute(&settings.common.external_pids)?;
-        checks::writable(&radvd_files, "state_path or ra_confs")?;
         checks::writable(&pid_files, "state_path or external_pids")?;
         let ha_files = path::absolute(&settings.l3.ha_confs_path)?;
-        for directory in [&radvd_files, &pid_files, &ha_files] {
+        for directory in [&pid_files, &ha_files] {
             files::inherit_owners(directory, &settings.common.state_path);
         }
         protect_passwords(&ha_files, &settings.common.state_path);
-        Ok(Rc::new(Self {
-            site,
-            routers: ResourceRegistry::new(),
-            bus: bus.clone(),
-            radvd_files,
-            radvd_user: radvd_user(settings),
-            pid_files,
-            ha_files,
-            ha_states: HaStates::default(),
-            has_rebooted: Cell::new(Netns::list(NAMESPACE_PREFIX).is_empty()),
-            fip_namespaces: FipNamespaces::new(),
-            fip_allocator: RefCell::new(FipAllocator::read(&settings.common.state_path)),
-            saving_allocations: Arc::default(),
-            subnets: Subnets::new(),
-        }))
+        Ok(Rc::new(Self { local, bus: bus.clone(), pid_files, ha_files, subnets: Subnets::new() }))
     }
 
-    pub(crate) fn state(&self) -> AgentState {
-        let (settings, routers) = (&self.site.settings, self.routers.wanted());
+    pub(super) fn host(&self) -> String {
+        self.local.settings.common.host.clone()
+    }
+
+    pub(crate) fn state(&self, routers: &[Arc<RouterInfo>], extensions: &[&str]) -> AgentState {
+        let settings = &self.local.settings;
         let count = |of: fn(&RouterInfo) -> usize| json!(routers.iter().map(|router| of(router)).sum::<usize>());
         let configurations = [
             ("agent_mode", json!(settings.l3.agent_mode.to_string())),
             ("interface_driver", json!("openvswitch")),
-            ("extensions", json!(["port_forwarding"])),
+            ("extensions", json!(extensions)),
             ("handle_internal_only_routers", json!(settings.l3.handle_internal_only_routers)),
             ("log_agent_heartbeats", json!(settings.agent.log_agent_heartbeats)),
             ("routers", json!(routers.len())),
@@ -118,35 +82,14 @@ impl Agent {
     }
 
     /// Plans off the thread that the actors share, since a router may have many neighbours and forwardings.
-    pub(super) async fn plan(&self, router: &Arc<RouterInfo>, allotment: Allotment) -> Result<plan::Router> {
-        let (router, settings) = (router.clone(), self.site.settings.clone());
-        let neighbours = self.subnets.neighbours(router.id);
+    pub(super) async fn plan(
+        &self,
+        router: &Arc<RouterInfo>,
+        allotment: Allotment,
+        neighbours: Neighbours,
+    ) -> Result<plan::Router> {
+        let (router, settings) = (router.clone(), self.local.settings.clone());
         files::blocking(move || Ok(plan::plan(&router, &allotment, &neighbours, &settings))).await
-    }
-
-    /// Returns once every change to the allocations so far is on disk.
-    pub(super) async fn save_allocations(&self) -> Result<()> {
-        // A write outlives an actor that is stopped, and must not overtake the next.
-        let turn = self.saving_allocations.clone().lock_owned().await;
-        let (changes, contents) = {
-            let fip_allocator = self.fip_allocator.borrow();
-            if fip_allocator.saved == fip_allocator.changes {
-                return Ok(());
-            }
-            (fip_allocator.changes, fip_allocator.files())
-        };
-        let state_path = self.site.settings.common.state_path.clone();
-        let written = files::blocking(move || {
-            for (name, text) in contents {
-                let file = state_path.join(name);
-                files::update(&file, &text)?;
-                files::own_like(&file, &state_path);
-            }
-            Ok(turn)
-        });
-        let _turn = written.await?;
-        self.fip_allocator.borrow_mut().saved = changes;
-        Ok(())
     }
 }
 
@@ -173,10 +116,4 @@ fn protect_passwords(ha_files: &Path, state_path: &Path) {
             }
         }
     }
-}
-
-/// The user that radvd is started for: as in stock, the agent's own unless `radvd_user` is set. Blocks.
-fn radvd_user(settings: &Settings) -> String {
-    let own = || User::from_uid(geteuid()).ok().flatten().map(|user| user.name);
-    settings.l3.radvd_user.clone().or_else(own).unwrap_or_else(|| ROOT.to_owned())
 }

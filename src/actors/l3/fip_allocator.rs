@@ -1,139 +1,107 @@
-//! Numbers that distributed routers draw from a pool, kept in the files in which a stock agent keeps them.
+//! The actor that gives distributed routers their veth pairs' addresses and their floating IPs' priorities.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-    ops::Range,
-    path::Path,
-    str::FromStr,
-};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use ipnet::Ipv4Net;
-use isospin_model::RouterId;
+use actix::{Actor, ActorFutureExt, Context, Handler, ResponseActFuture, WrapFuture};
+use anyhow::Result;
+use isospin_supervision::{Child, Mailbox, fault_point, handlers};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
+use super::allocations::Allocations;
 use crate::{
     host::files,
-    msgs::router_info::RouterInfo,
-    plan::router::{
-        distributed::{self, Allotment, FipVethPair},
-        vrrp::CABLE_ADDRESSES,
-    },
+    msgs::actors::l3::{Allot, FollowVethPairs, ReadAllotment, ReleaseAllotment, SaveAllotments},
+    plan::router::distributed::{Allotment, FipVethPair},
     settings::Settings,
 };
 
-const PRIORITIES: Range<u32> = 32768..72768;
+/// A fresh one reads the files. Routers use only what has been saved, so it lacks nothing that is on the host.
+pub(crate) struct FipAllocator {
+    settings: Arc<Settings>,
+    allocations: Allocations,
+    /// How many of the allocations' changes are on disk.
+    saved: u64,
+    /// The pairs in `allocations`.
+    veth_pairs: watch::Sender<Vec<FipVethPair>>,
+    /// A write outlives the incarnation that began it, and must come before the next write or read.
+    disk: Arc<Mutex<()>>,
+}
 
-pub(super) struct FipAllocator {
-    cables: BTreeMap<RouterId, Ipv4Net>,
-    priorities: BTreeMap<Ipv4Addr, u32>,
-    /// The file does not say whose a floating IP is, so an entry from an earlier run has no owner until it is claimed.
-    owners: BTreeMap<Ipv4Addr, RouterId>,
-    /// How many changes there have been, and how many of them are on disk.
-    pub changes: u64,
-    pub saved: u64,
+handlers!(FipAllocator {
+    Allot => allot,
+    ReleaseAllotment => release,
+    ReadAllotment => read,
+    FollowVethPairs => follow_veth_pairs,
+});
+
+impl Actor for FipAllocator {
+    type Context = Context<Self>;
+}
+
+impl Handler<SaveAllotments> for FipAllocator {
+    type Result = ResponseActFuture<Self, Result<()>>;
+
+    fn handle(&mut self, _: SaveAllotments, _: &mut Context<Self>) -> Self::Result {
+        let turn = self.disk.clone().lock_owned().into_actor(self);
+        let written = turn.then(|turn, allocator, _| allocator.write(turn).into_actor(allocator));
+        Box::pin(written.map(|written, allocator, _| written.map(|(changes, _turn)| allocator.saved = changes)))
+    }
 }
 
 impl FipAllocator {
-    const CABLES: &str = "fip-linklocal-networks";
-    const PRIORITIES: &str = "fip-priorities";
-
-    pub(super) fn read(state_path: &Path) -> Self {
-        let mut cables: BTreeMap<_, Ipv4Net> = entries(&files::salvage(&state_path.join(Self::CABLES)));
-        cables.retain(|_, pair| pair.prefix_len() == 31 && CABLE_ADDRESSES.contains(&*pair));
-        let priorities = entries(&files::salvage(&state_path.join(Self::PRIORITIES)));
-        Self { cables, priorities, owners: BTreeMap::new(), changes: 0, saved: 0 }
+    pub(crate) fn child(mailbox: &Mailbox<Self>, settings: Arc<Settings>) -> Child {
+        let disk = Arc::new(Mutex::new(()));
+        Child::actor("fip-allocator", mailbox, async move |_| {
+            let _turn = disk.lock().await;
+            let allocations = Allocations::read(&settings.common.state_path);
+            let veth_pairs = watch::Sender::new(allocations.veth_pairs().collect());
+            Self { settings: settings.clone(), allocations, saved: 0, veth_pairs, disk: disk.clone() }
+        })
     }
 
-    pub(super) fn cables(&self) -> impl Iterator<Item = FipVethPair> {
-        self.cables.iter().map(|(router, pair)| FipVethPair { router: *router, near: pair.network() })
+    fn allot(&mut self, Allot(router): Allot) -> Result<Allotment> {
+        let allotment = self.allocations.allot(&router, &self.settings);
+        self.publish();
+        allotment
     }
 
-    pub(super) fn allotment(&self, router: RouterId) -> Allotment {
-        let own = self.owners.iter().filter(|(_, owner)| **owner == router);
-        let priorities = own.filter_map(|(address, _)| Some((*address, *self.priorities.get(address)?))).collect();
-        Allotment { cable: self.cables.get(&router).map(Ipv4Net::network), priorities }
+    fn release(&mut self, ReleaseAllotment(router): ReleaseAllotment) -> Result<bool> {
+        let had_pair = self.allocations.release(router);
+        self.publish();
+        had_pair
     }
 
-    /// Gives the router what it needs, and takes back the priorities that it no longer does.
-    pub(super) fn allot(&mut self, router: &RouterInfo, settings: &Settings) -> Result<Allotment> {
-        if distributed::needs_fip_namespace(router, settings) && !self.cables.contains_key(&router.id) {
-            let is_free = |pair: &Ipv4Net| !self.cables.values().any(|taken| taken.trunc() == *pair);
-            let pair = CABLE_ADDRESSES.subnets(31)?.find(is_free).context("the host has too many routers")?;
-            self.cables.insert(router.id, pair);
-            self.changes += 1;
+    fn read(&mut self, ReadAllotment(router): ReadAllotment) -> Allotment {
+        self.allocations.allotment(router)
+    }
+
+    fn follow_veth_pairs(&mut self, _: FollowVethPairs) -> watch::Receiver<Vec<FipVethPair>> {
+        self.veth_pairs.subscribe()
+    }
+
+    /// A message only adds a pair or only removes one, so their number tells.
+    fn publish(&self) {
+        fault_point();
+        if self.veth_pairs.borrow().len() != self.allocations.veth_pairs().len() {
+            self.veth_pairs.send_replace(self.allocations.veth_pairs().collect());
         }
-        let local = distributed::local_floating_ips(router, settings);
-        self.hold(router.id, &local.iter().map(|ip| ip.floating_ip_address).collect())?;
-        Ok(self.allotment(router.id))
     }
 
-    /// For a router whose cable is gone.
-    pub(super) fn release(&mut self, router: RouterId) -> Result<()> {
-        self.changes += u64::from(self.cables.remove(&router).is_some());
-        self.hold(router, &BTreeSet::new())
-    }
-
-    fn hold(&mut self, router: RouterId, addresses: &BTreeSet<Ipv4Addr>) -> Result<()> {
-        for (address, _) in
-            self.owners.extract_if(.., |address, owner| *owner == router && !addresses.contains(address))
-        {
-            self.changes += u64::from(self.priorities.remove(&address).is_some());
+    /// Says how many changes are on disk then.
+    fn write(&self, turn: OwnedMutexGuard<()>) -> impl Future<Output = Result<(u64, OwnedMutexGuard<()>)>> + use<> {
+        let (changes, state_path) = (self.allocations.changes, self.settings.common.state_path.clone());
+        let contents = (changes != self.saved).then(|| self.allocations.files());
+        async move {
+            let Some(contents) = contents else { return Ok((changes, turn)) };
+            let write = move || {
+                for (name, text) in contents {
+                    let file = state_path.join(name);
+                    files::update(&file, &text)?;
+                    files::own_like(&file, &state_path);
+                }
+                Ok((changes, turn))
+            };
+            files::blocking(write).await
         }
-        self.owners.extend(addresses.iter().map(|address| (*address, router)));
-        let new: Vec<_> = addresses.iter().filter(|address| !self.priorities.contains_key(address)).collect();
-        if new.is_empty() {
-            return Ok(());
-        }
-        if self.priorities.len() + new.len() > PRIORITIES.len() {
-            self.priorities.retain(|address, _| self.owners.contains_key(address));
-        }
-        let taken: BTreeSet<_> = self.priorities.values().copied().collect();
-        let mut free = PRIORITIES.filter(|priority| !taken.contains(priority));
-        for address in new {
-            self.priorities.insert(*address, free.next().context("the host has too many floating IPs")?);
-            self.changes += 1;
-        }
-        Ok(())
-    }
-
-    /// The files' names and contents.
-    pub(super) fn files(&self) -> [(&'static str, String); 2] {
-        [(Self::CABLES, lines(&self.cables)), (Self::PRIORITIES, lines(&self.priorities))]
-    }
-}
-
-fn entries<K: FromStr + Ord, V: FromStr>(text: &str) -> BTreeMap<K, V> {
-    let pairs = text.lines().filter_map(|line| line.trim().split_once(','));
-    pairs.filter_map(|(key, value)| Some((key.parse().ok()?, value.parse().ok()?))).collect()
-}
-
-fn lines(entries: &BTreeMap<impl ToString, impl ToString>) -> String {
-    entries.iter().map(|(key, value)| key.to_string() + "," + &value.to_string() + "\n").collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stocks_entries_are_kept_and_damaged_ones_dropped() {
-        let state = tempfile::tempdir().unwrap();
-        let (router, other) = (RouterId::random(), RouterId::random());
-        let cables = format!("{router},169.254.77.200/31\r\n{other},10.0.0.0/8\nhalf a li");
-        std::fs::write(state.path().join(FipAllocator::CABLES), cables).unwrap();
-        std::fs::write(state.path().join(FipAllocator::PRIORITIES), "192.0.2.7,32768\n192.0.2.8,many\n").unwrap();
-        let [known, new] = [7, 8].map(|last| Ipv4Addr::new(192, 0, 2, last));
-
-        let mut fip_allocator = FipAllocator::read(state.path());
-        fip_allocator.hold(router, &[new, known].into()).unwrap();
-        let allotment = fip_allocator.allotment(router);
-        assert_eq!((allotment.cable, fip_allocator.allotment(other).cable), (Some([169, 254, 77, 200].into()), None));
-        assert_eq!(allotment.priorities, [(known, 32768), (new, 32769)].into());
-
-        fip_allocator.hold(other, &[new].into()).unwrap();
-        fip_allocator.release(router).unwrap();
-        let saved = fip_allocator.files().map(|(_, text)| text);
-        assert_eq!(saved, ["", "192.0.2.8,32769\n"]);
     }
 }

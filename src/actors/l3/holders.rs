@@ -33,7 +33,7 @@ pub(crate) fn directory(settings: &Settings) -> PathBuf {
 }
 
 fn file(agent: &Agent, router: RouterId) -> PathBuf {
-    directory(&agent.site.settings).join(router.to_string())
+    directory(&agent.local.settings).join(router.to_string())
 }
 
 pub(super) struct Ownership {
@@ -87,7 +87,7 @@ impl Ownership {
 
     async fn forget_released(&mut self, agent: &Agent, router: &RouterInfo) -> Result<()> {
         let released = Arc::new(mem::take(&mut self.holders.released));
-        let name = if router.distributed { snat_name(router.id) } else { agent.site.namespace_name(router.id) };
+        let name = if router.distributed { snat_name(router.id) } else { agent.local.namespace_name(router.id) };
         let Some(netns) = Netns::open(&name).await? else { return Ok(()) };
         let sought = released.clone();
         let is_theirs = move |it: &Connection| sought.contains(it.arrived.0.ip()) || sought.contains(it.left.1.ip());

@@ -2,21 +2,21 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use isospin_model::PortId;
+use isospin_supervision::Call;
 
 use super::{
-    agent::Agent,
-    exit,
-    names::{FIP_PREFIX, snat_name},
+    fip_namespace,
+    links::RouterLinks,
+    names::{FIP_PREFIX, fip_name, snat_name},
+    pull::routers_on_host,
 };
 use crate::{
-    actors::{
-        daemon,
-        namespace::pull::{self, Source},
-    },
+    actors::{daemon, namespace::pull},
     host::{netfilter, netlink::Netlink, netns::Netns},
     msgs::{
+        actors::l3::{FollowVethPairs, ListFipNamespaces, ListRouters, ReadAllotment, ReadNeighbours},
         inspect::{Difference, Step},
         router_info::RouterInfo,
         trace::{self, Arrival},
@@ -24,11 +24,15 @@ use crate::{
     plan::router::{self, Contents, neighbours::Neighbours},
 };
 
-impl Agent {
+pub(crate) struct Inspector {
+    pub links: RouterLinks,
+}
+
+impl Inspector {
     /// A step for each router that the port belongs to, or that has a floating IP or a forwarding for it.
     pub(crate) async fn explain(&self, port: PortId) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
-        for router in self.routers.wanted() {
+        for router in self.links.cache.call(ListRouters).await {
             let parts = parts(&router, port);
             if parts.is_empty() {
                 continue;
@@ -43,39 +47,55 @@ impl Agent {
     }
 
     pub(crate) async fn verify(&self) -> Result<Vec<Difference>> {
-        ensure!(self.routers.is_complete(), "the server has not yet said which routers this host runs");
-        let stray = |id| Difference::new(format_args!("router {id}"), "it is not run here, but has left something");
-        let mut differences = pull::for_verify(self).await;
+        let pulled = pull::for_verify(&self.links.cache).await;
+        let mut differences = pulled.context("the server has not yet said which routers this host runs")?;
         let server_answers = differences.is_empty();
-        differences.extend(self.strays().await.into_iter().map(stray));
-        for router in self.routers.wanted() {
+        let mut strays = routers_on_host(&self.links).await;
+        let routers = self.links.cache.call(ListRouters).await;
+        routers.iter().for_each(|router| _ = strays.remove(&router.id));
+        let about = |id, problem: &str| Difference::new(format_args!("router {id}"), problem);
+        differences.extend(strays.into_iter().map(|id| about(id, "it is not run here, but has left something")));
+        for router in routers {
             let mut problems = self.problems(&router).await?;
             if server_answers {
-                match self.stale_neighbours(router.id).await {
+                match self.links.agent.stale_neighbours(router.id, &self.links.cache).await {
                     Ok(stale) => problems.extend(stale),
                     Err(error) => problems.push(format!("its neighbours could not be compared: {error:#}")),
                 }
             }
-            differences.extend(problems.iter().map(|text| Difference::new(format_args!("router {}", router.id), text)));
+            differences.extend(problems.iter().map(|text| about(router.id, text)));
         }
-        for exit in self.fip_namespaces.registry.wanted() {
-            let name = exit::namespace_name(exit.port.network_id);
-            let (problems, _) = self.examine(&name, &self.plan_exit(&exit)).await?;
-            differences.extend(problems.iter().map(|text| Difference::new(format_args!("namespace {name}"), text)));
-        }
-        for id in self.site.owners_by(FIP_PREFIX).await.into_iter().collect::<BTreeSet<_>>() {
-            if id.parse().is_ok_and(|network| self.fip_namespaces.registry.get(network).is_none()) {
-                differences.push(Difference::new(format_args!("namespace {FIP_PREFIX}{id}"), "no router here uses it"));
-            }
-        }
+        differences.extend(self.verify_fip_namespaces().await?);
         Ok(differences)
     }
 
-    pub(crate) fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
-        let plan = |info: &RouterInfo| {
-            router::plan(info, &self.fip_allocator.borrow().allotment(info.id), &Neighbours::new(), &self.site.settings)
-        };
-        self.routers.wanted().iter().find_map(|info| plan(info).cross(info, arrival))
+    async fn verify_fip_namespaces(&self) -> Result<Vec<Difference>> {
+        let on_host = self.links.agent.local.owners_by(FIP_PREFIX).await;
+        let mut unused = BTreeSet::from_iter(on_host.iter().filter_map(|id| id.parse().ok()));
+        let all = self.links.fip_namespaces.call(ListFipNamespaces).await;
+        let pairs = self.links.fip_allocator.call(FollowVethPairs).await.borrow().clone();
+        let about = |network, problem: &str| Difference::new(format_args!("namespace {}", fip_name(network)), problem);
+        let mut differences = Vec::new();
+        for fip in &all {
+            let network = fip.port.network_id;
+            unused.remove(&network);
+            let contents = fip_namespace::plan(fip, &all, &pairs, &self.links.agent.local.settings);
+            let (problems, _) = self.examine(&fip_name(network), &contents).await?;
+            differences.extend(problems.iter().map(|text| about(network, text)));
+        }
+        differences.extend(unused.into_iter().map(|network| about(network, "no router here uses it")));
+        Ok(differences)
+    }
+
+    pub(crate) async fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
+        for info in self.links.cache.call(ListRouters).await {
+            let allotment = self.links.fip_allocator.call(ReadAllotment(info.id)).await;
+            let plan = router::plan(&info, &allotment, &Neighbours::new(), &self.links.agent.local.settings);
+            if let Some(step) = plan.cross(&info, arrival) {
+                return Some(step);
+            }
+        }
+        None
     }
 
     /// How a namespace differs from its plan, and whether it stands by.
@@ -84,7 +104,7 @@ impl Agent {
             return Ok((vec![format!("namespace {name} is missing")], false));
         };
         let stands_by = contents.layout.stands_by(&Netlink::within(&netns).await?.observe().await?);
-        let mut problems = self.site.differences(&netns, &contents.layout).await?;
+        let mut problems = self.links.agent.local.differences(&netns, &contents.layout).await?;
         if !netfilter::is_installed(&netns, &contents.rules.script()).await? {
             problems.push("the nftables rules are not the wanted ones".to_owned());
         }
@@ -95,9 +115,10 @@ impl Agent {
     }
 
     async fn problems(&self, router: &Arc<RouterInfo>) -> Result<Vec<String>> {
-        let (id, allotment) = (router.id, self.fip_allocator.borrow().allotment(router.id));
-        let (known, plan) = (self.subnets.neighbours(id), self.plan(router, allotment).await?);
-        let (name, snat) = (self.site.namespace_name(id), snat_name(id));
+        let (id, allotment) = (router.id, self.links.fip_allocator.call(ReadAllotment(router.id)).await);
+        let known = self.links.cache.call(ReadNeighbours(id)).await;
+        let plan = self.links.agent.plan(router, allotment, known.clone()).await?;
+        let (name, snat) = (self.links.agent.local.namespace_name(id), snat_name(id));
         let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
         let subnets = router.interfaces.iter().flat_map(|port| &port.fixed_ips).map(|own| own.subnet_id);
         let unknown = subnets.filter(|subnet| router.distributed && !known.contains_key(subnet));
@@ -111,18 +132,21 @@ impl Agent {
             }
             None => {}
         }
-        if router::distributed::needs_fip_namespace(router, &self.site.settings) && plan.branch.is_none() {
+        if router::distributed::needs_fip_namespace(router, &self.links.agent.local.settings)
+            && plan.fip_attachment.is_none()
+        {
             problems.push("this host has no port on the external network".to_owned());
         }
 
         let (gateway_name, layout) = plan.snat.as_ref().map_or((&name, &plan.main.layout), |own| (&snat, &own.layout));
         if let Some(netns) = Netns::open(gateway_name).await?.filter(|_| layout.vrrp.is_some()) {
-            let (args, files) = self.keepalived_order(id, &netns, layout).await;
-            problems.extend(daemon::differences(&self.keepalived(id), &netns, &args, files).await?);
+            let (args, files) = self.links.agent.keepalived_spec(id, &netns, layout).await;
+            problems.extend(daemon::differences(&self.links.agent.keepalived(id), &netns, &args, files).await?);
         }
-        if let Some((text, netns)) = plan.radvd.filter(|_| !stands_by).zip(Netns::open(&name).await?) {
-            let spec = self.radvd_spec(id, netns, text).await;
-            problems.extend(daemon::differences(&self.radvd(id), &spec.netns, &spec.args, spec.files).await?);
+        if let Some(netns) = Netns::open(&name).await? {
+            for extension in self.links.extensions.iter() {
+                problems.extend(extension.problems(id, &netns, &plan, stands_by).await?);
+            }
         }
         Ok(problems)
     }

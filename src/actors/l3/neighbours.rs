@@ -13,28 +13,28 @@ use std::{
     time::Duration,
 };
 
+use actix::Addr;
 use anyhow::Result;
 use isospin_model::{PortId, RouterId, SubnetId};
+use isospin_supervision::Call;
 use serde::Deserialize;
 use tokio::{
-    sync::{Notify, SemaphorePermit, watch},
+    sync::{SemaphorePermit, watch},
     time::sleep,
 };
 
-use super::{agent::Agent, subnets::ArpUpdate};
+use super::{agent::Agent, cache::RouterCache};
 use crate::{
     actors::namespace::Member,
-    bus::Endpoint,
     host::files,
     msgs::{
-        Failure, Target,
+        Target,
+        actors::l3::ReadNeighbours,
         l3::GetPortsBySubnet,
-        objects::{self, Object, Port},
-        resources::{Event, Push, ResourceType},
         router_info::{Neighbour, RouterInfo},
         topics,
     },
-    plan::router::neighbours::Listings,
+    plan::router::neighbours::{Listings, Neighbours},
 };
 
 /// A pull that takes longer makes way for others. A stock server never answers one that is too large for the broker.
@@ -58,20 +58,16 @@ impl Answer {
 }
 
 impl Agent {
-    pub(super) fn hear(&self, news: ArpUpdate) {
-        self.subnets.news.send(Arc::new(news)).ok();
-    }
-
     /// How a distributed router's neighbours differ from what the server says now.
-    pub(super) async fn stale_neighbours(&self, router: RouterId) -> Result<Vec<String>> {
+    pub(super) async fn stale_neighbours(&self, router: RouterId, cache: &Addr<RouterCache>) -> Result<Vec<String>> {
         let mut problems = Vec::new();
-        for (subnet_id, listings) in self.subnets.neighbours(router) {
+        for (subnet_id, listings) in cache.call(ReadNeighbours(router)).await {
             if !listings.is_pulled() {
                 problems.push(format!("only notifications have said who is on subnet {subnet_id}"));
                 continue;
             }
             let answer = self.ports_on(subnet_id).await?;
-            let Some(known) = self.subnets.neighbours(router).remove(&subnet_id) else { continue };
+            let Some(known) = cache.call(ReadNeighbours(router)).await.remove(&subnet_id) else { continue };
             let stale = files::blocking(move || Ok(known.stale_address(&Listings::of(&answer, subnet_id)))).await?;
             problems.extend(stale.map(|address| format!("the agent and the server differ on who has {address}")));
         }
@@ -96,44 +92,20 @@ impl Agent {
     }
 
     async fn ports_on(&self, subnet_id: SubnetId) -> Result<Vec<Neighbour>> {
-        let call = GetPortsBySubnet { host: self.site.settings.common.host.clone(), subnet_id };
+        let call = GetPortsBySubnet { host: self.host(), subnet_id };
         let answer = self.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
         files::blocking(move || Ok(answer.iter().map(Neighbour::deserialize).collect::<Result<_, _>>()?)).await
     }
-
-    /// Takes the pushes that are meant for OVS agents, in whichever version those have asked for.
-    pub(crate) fn port_endpoint(self: &Rc<Self>) -> Endpoint {
-        let (agent, kind) = (self.clone(), ResourceType::Port);
-        let topics = kind.versions().iter().map(|&version| kind.topic(version));
-        Endpoint::fanouts("ports", topics).on(move |push: Push| {
-            let agent = agent.clone();
-            async move {
-                if agent.subnets.news.receiver_count() > 0 {
-                    agent.hear(files::blocking(move || Ok(read(&push))).await.map_err(Failure::internal)?);
-                }
-                Ok(())
-            }
-        })
-    }
 }
 
-fn read(push: &Push) -> ArpUpdate {
-    let primitives = push.resource_list.iter();
-    if push.event_type == Event::Deleted {
-        ArpUpdate::Deleted(primitives.filter_map(|it| objects::id_of(it).ok()).map(PortId).collect())
-    } else {
-        ArpUpdate::Updated(primitives.filter_map(|it| Port::read(it).ok()).collect())
-    }
-}
-
-/// What outlasts a restart of the actor.
 #[derive(Clone)]
 pub(super) struct Follower {
     pub agent: Rc<Agent>,
+    pub cache: Addr<RouterCache>,
     pub member: Member<RouterId, RouterInfo>,
     pub pulls: watch::Receiver<u64>,
-    /// Rung when the router's neighbours have changed.
-    pub changed: Rc<Notify>,
+    /// Only this actor writes it, and each incarnation leaves it empty.
+    pub known: watch::Sender<Neighbours>,
 }
 
 fn ipv4(address: IpAddr) -> Option<Ipv4Addr> {

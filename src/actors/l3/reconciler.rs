@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::announce::Announcements;
 use crate::{
-    actors::namespace::{Progress, Site, Space},
+    actors::namespace::{LocalHost, Namespace, Progress},
     host::{
         netfilter::{self, RuleChanges, Tracked},
         netns::Netns,
@@ -28,7 +28,7 @@ pub(super) const SPACING: Duration = Duration::from_millis(20);
 
 /// What one incarnation of an actor holds of a namespace, and has done to it.
 pub(super) struct NamespaceReconciler {
-    pub space: Space,
+    pub namespace: Namespace,
     rule_changes: RuleChanges,
     /// `None` until the first rules are in, and after someone has changed them.
     rules: Option<Table>,
@@ -41,12 +41,12 @@ pub(super) struct NamespaceReconciler {
 }
 
 impl NamespaceReconciler {
-    pub(super) async fn open(site: &Rc<Site>, name: &str) -> Result<Self> {
-        let space = Space::open(site, name, site.settings.ovs.datapath_type == DatapathType::Netdev).await?;
-        let rule_changes = RuleChanges::watch(space.netns()).await?;
+    pub(super) async fn open(local: &Rc<LocalHost>, name: &str) -> Result<Self> {
+        let namespace = Namespace::open(local, name, local.settings.ovs.datapath_type == DatapathType::Netdev).await?;
+        let rule_changes = RuleChanges::watch(namespace.netns()).await?;
         let (rules, nat, sysctls, announcements) = Default::default();
         Ok(Self {
-            space,
+            namespace,
             rule_changes,
             rules,
             may_have_stock_rules: true,
@@ -58,7 +58,7 @@ impl NamespaceReconciler {
     }
 
     pub(super) fn netns(&self) -> &Netns {
-        self.space.netns()
+        self.namespace.netns()
     }
 
     /// The rules go in first, so that a new device or address is never without them.
@@ -77,7 +77,7 @@ impl NamespaceReconciler {
             general.retain(|(name, _)| name.contains("/all/"));
             netns.set_sysctls(general).await?;
         }
-        let mut progress = self.space.converge(layout).await?;
+        let mut progress = self.namespace.converge(layout).await?;
         let sysctls = contents.sysctls(progress.stands_by);
         if !progress.new_devices.is_empty() || !progress.added.is_empty() || sysctls != self.sysctls {
             netns.set_sysctls(sysctls.clone()).await?;
@@ -102,7 +102,7 @@ impl NamespaceReconciler {
 
     async fn install(&mut self, contents: &Contents) -> Result<()> {
         // The new rules know nothing of a device that goes, and would let anything leave by it.
-        self.space.silence_strays(&contents.layout).await?;
+        self.namespace.silence_strays(&contents.layout).await?;
         let script = match self.rules.take().filter(|_| !self.rule_changes.forget()) {
             Some(installed) => contents.rules.script_from(&installed),
             None => {
@@ -120,7 +120,7 @@ impl NamespaceReconciler {
     }
 
     async fn forget_stale_connections(&mut self, nat: &Nat) -> Result<()> {
-        let (netns, wanted) = (self.space.netns(), nat.clone());
+        let (netns, wanted) = (self.namespace.netns(), nat.clone());
         let stale = Tracked::find(netns, move |connection| wanted.forbids(connection)).await?;
         if let Some(script) = table::script_before_forgetting(&stale.connections) {
             netfilter::install(netns, &script).await?;
@@ -137,7 +137,7 @@ impl NamespaceReconciler {
     /// Waits until there may be something to do, although the plan is the same.
     pub(super) async fn disturbed(&mut self) -> Result<()> {
         tokio::select! {
-            disturbed = self.space.disturbed() => disturbed,
+            disturbed = self.namespace.disturbed() => disturbed,
             changed = self.rule_changes.any() => changed.map(|()| self.rules = None),
             () = self.announcements.due() => Ok(()),
         }

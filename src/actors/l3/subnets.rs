@@ -1,14 +1,11 @@
-//! What the routers' actors share of the ports on their subnets.
+//! How word of ports reaches the routers' `neighbours` actors, and how many of their pulls run at once.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use isospin_model::{PortId, RouterId};
+use isospin_model::PortId;
 use tokio::sync::{Semaphore, broadcast};
 
-use crate::{
-    msgs::{l3::ArpChange, objects::Port},
-    plan::router::neighbours::Neighbours,
-};
+use crate::msgs::{l3::ArpChange, objects::Port};
 
 /// A router that falls further behind pulls its subnets again.
 pub(super) const QUEUED_MESSAGES: usize = 4096;
@@ -24,10 +21,8 @@ pub(super) enum ArpUpdate {
     Deleted(Vec<PortId>),
 }
 
-/// What the routers' actors share.
 pub(super) struct Subnets {
-    pub news: broadcast::Sender<Arc<ArpUpdate>>,
-    pub known: RefCell<BTreeMap<RouterId, Neighbours>>,
+    pub updates: broadcast::Sender<Arc<ArpUpdate>>,
     /// For pulls without which a router lacks neighbour entries.
     pub awaited_pulls: Semaphore,
     pub routine_pulls: Semaphore,
@@ -37,15 +32,14 @@ pub(super) struct Subnets {
 impl Subnets {
     pub(super) fn new() -> Self {
         Self {
-            news: broadcast::Sender::new(QUEUED_MESSAGES),
-            known: RefCell::default(),
+            updates: broadcast::Sender::new(QUEUED_MESSAGES),
             awaited_pulls: Semaphore::new(AWAITED_PULLS_AT_ONCE),
             routine_pulls: Semaphore::new(ROUTINE_PULLS_AT_ONCE),
             slow_pulls: Semaphore::new(SLOW_PULLS_AT_ONCE),
         }
     }
 
-    pub(super) fn neighbours(&self, router: RouterId) -> Neighbours {
-        self.known.borrow().get(&router).cloned().unwrap_or_default()
+    pub(super) fn publish(&self, update: ArpUpdate) {
+        self.updates.send(Arc::new(update)).ok();
     }
 }

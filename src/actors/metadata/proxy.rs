@@ -7,7 +7,6 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
-    rc::Rc,
     sync::Arc,
 };
 
@@ -45,7 +44,7 @@ const HAPROXY: Program = Program { name: "haproxy", package: "haproxy" };
 const HTTP_PORT: u16 = 80;
 
 /// For a router, the network behind each of its devices.
-pub(crate) type Links = Rc<RefCell<BTreeMap<String, NetworkId>>>;
+pub(crate) type Links = watch::Receiver<BTreeMap<String, NetworkId>>;
 
 /// Serves in the namespace that `wanted` names, for as long as it names one.
 pub(crate) fn child(settings: &Arc<Settings>, wanted: watch::Receiver<Option<(Netns, Scope)>>, links: Links) -> Child {

@@ -1,154 +1,121 @@
-//! What the server wants on this host, by network or router, with a supervised subtree for each.
+//! What is wanted on this host, by network or router, with a supervised subtree for each.
 //!
-//! It lives outside every actor, so a restart loses none of it. It is never saved to disk: an address that was
-//! revived from there might by then be another host's.
+//! It is never saved to disk: an address that was revived from there might by then be another host's.
 
-use std::{
-    cell::{OnceCell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-    fmt::Display,
-    rc::Rc,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use isospin_supervision::{Child, Group};
-use tokio::sync::{Notify, oneshot, watch};
+use actix::Recipient;
+use isospin_supervision::{Call, Child, Group, change_of, fault_point};
+use tokio::sync::watch;
 
-type Subtree<K, V> = Box<dyn Fn(Member<K, V>) -> Child>;
+use crate::msgs::actors::pulls::Leave;
 
-pub(crate) struct ResourceRegistry<K, V> {
-    group: Group<K>,
-    subtree: OnceCell<Subtree<K, V>>,
-    /// `None` while a member removes what it left on the host.
-    members: RefCell<BTreeMap<K, watch::Sender<Option<Arc<V>>>>>,
-    pub(super) asked: RefCell<Asked<K>>,
-    pub(super) was_asked: Notify,
+/// What an owner builds its [`Registry`] from.
+pub(crate) struct Subtrees<K: Send, V> {
+    pub group: Group<K>,
+    pub owner: Recipient<Leave<K>>,
+    pub build: Box<dyn Fn(Member<K, V>) -> Child>,
 }
 
-/// What has to be pulled.
-pub(super) struct Asked<K> {
-    pub everything: bool,
-    pub keys: BTreeSet<K>,
-    /// Withdrawn since the pull in progress began, whose answer must not bring them back.
-    pub withdrawn: BTreeSet<K>,
-    /// A pull of everything has been answered, so what the registry lacks is not wanted.
-    pub is_complete: bool,
-    /// Each gets what the next pull of everything could not learn.
-    pub verifiers: Vec<oneshot::Sender<Vec<String>>>,
+/// A part of one actor's state. Exactly the keys of `members` are in the group.
+pub(crate) struct Registry<K: Send, V> {
+    subtrees: Rc<Subtrees<K, V>>,
+    /// `None` while a member removes what it left on the host.
+    members: BTreeMap<K, watch::Sender<Option<Arc<V>>>>,
 }
 
 /// One subtree's view of the registry.
-pub(crate) struct Member<K, V> {
+pub(crate) struct Member<K: Send, V> {
     pub key: K,
     wanted: watch::Receiver<Option<Arc<V>>>,
-    registry: Rc<ResourceRegistry<K, V>>,
+    owner: Recipient<Leave<K>>,
 }
 
-impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> ResourceRegistry<K, V> {
-    pub(crate) fn new() -> Rc<Self> {
-        let asked = Asked {
-            everything: false,
-            keys: BTreeSet::new(),
-            withdrawn: BTreeSet::new(),
-            is_complete: false,
-            verifiers: Vec::new(),
-        };
-        Rc::new(Self {
-            group: Group::new(),
-            subtree: OnceCell::new(),
-            members: RefCell::default(),
-            asked: RefCell::new(asked),
-            was_asked: Notify::new(),
-        })
-    }
-
-    /// The group of members, each of which is what `subtree` makes.
-    pub(crate) fn child(&self, name: &str, subtree: impl Fn(Member<K, V>) -> Child + 'static) -> Child {
-        self.subtree.get_or_init(|| Box::new(subtree));
-        Child::group(name, &self.group)
+impl<K: Copy + Ord + Send + 'static, V: Clone + PartialEq> Registry<K, V> {
+    /// Ends an earlier registry's subtrees. What they kept on the host stays, as when the process starts.
+    pub(crate) fn new(subtrees: &Rc<Subtrees<K, V>>) -> Self {
+        subtrees.group.keys().iter().for_each(|key| _ = subtrees.group.remove(key));
+        Self { subtrees: subtrees.clone(), members: BTreeMap::new() }
     }
 
     pub(crate) fn get(&self, key: K) -> Option<Arc<V>> {
-        self.members.borrow().get(&key)?.borrow().clone()
+        self.members.get(&key)?.borrow().clone()
     }
 
     pub(crate) fn wanted(&self) -> Vec<Arc<V>> {
-        self.members.borrow().values().filter_map(|wanted| wanted.borrow().clone()).collect()
+        self.members.values().filter_map(|wanted| wanted.borrow().clone()).collect()
     }
 
-    pub(crate) fn is_complete(&self) -> bool {
-        self.asked.borrow().is_complete
+    pub(crate) fn contains(&self, key: K) -> bool {
+        self.members.contains_key(&key)
     }
 
-    /// Changes a member in place; `change` says whether it did.
-    pub(crate) fn modify(&self, key: K, change: impl FnOnce(&mut V) -> bool) {
-        let modify = |wanted: &mut Option<Arc<V>>| wanted.as_mut().is_some_and(|wanted| change(Arc::make_mut(wanted)));
-        if self.members.borrow().get(&key).is_some_and(|wanted| wanted.send_if_modified(modify)) {
-            self.group.retry(&key);
+    pub(crate) fn keys(&self) -> impl Iterator<Item = K> {
+        self.members.keys().copied()
+    }
+
+    /// `None` has a member remove whatever the key has on the host.
+    pub(crate) fn set(&mut self, key: K, value: Option<V>) {
+        let Subtrees { group, owner, build } = &*self.subtrees;
+        let wanted = self.members.entry(key).or_default();
+        if wanted.borrow().as_deref() != value.as_ref() {
+            wanted.send_replace(value.map(Arc::new));
+            group.retry(&key);
         }
+        fault_point();
+        group.ensure(key, || build(Member { key, wanted: wanted.subscribe(), owner: owner.clone() }));
     }
 
-    /// Has the key pulled again soon.
-    pub(crate) fn refresh(&self, key: K) {
-        self.asked.borrow_mut().keys.insert(key);
-        self.was_asked.notify_one();
+    /// Changes a wanted member in place. `change` says whether it did, and so does this.
+    pub(crate) fn modify(&mut self, key: K, change: impl FnOnce(&mut V) -> bool) -> bool {
+        let modify = |wanted: &mut Option<Arc<V>>| wanted.as_mut().is_some_and(|wanted| change(Arc::make_mut(wanted)));
+        let is_modified = self.members.get(&key).is_some_and(|wanted| wanted.send_if_modified(modify));
+        if is_modified {
+            self.subtrees.group.retry(&key);
+        }
+        is_modified
     }
 
-    pub(crate) fn refresh_all(&self) {
-        self.asked.borrow_mut().everything = true;
-        self.was_asked.notify_one();
-    }
-
-    /// Takes the server's word that the key is no longer wanted here.
-    pub(crate) fn withdraw(self: &Rc<Self>, key: K) {
-        self.asked.borrow_mut().keys.remove(&key);
-        self.asked.borrow_mut().withdrawn.insert(key);
+    /// Has a member that is wanted remove what it has on the host.
+    pub(crate) fn withdraw(&mut self, key: K) {
         if self.get(key).is_some() {
             self.set(key, None);
         }
     }
 
-    pub(super) fn keys(&self) -> Vec<K> {
-        self.members.borrow().keys().copied().collect()
-    }
-
-    /// `None` has a member remove whatever the key has on the host.
-    pub(crate) fn set(self: &Rc<Self>, key: K, value: Option<V>) {
-        let wanted = self.members.borrow_mut().entry(key).or_default().clone();
-        if wanted.borrow().as_deref() != value.as_ref() {
-            wanted.send_replace(value.map(Arc::new));
-            self.group.retry(&key);
+    /// Ends the subtree unless it is wanted again, and says whether it did.
+    pub(crate) fn remove_if_unwanted(&mut self, key: K) -> bool {
+        let is_unwanted = self.get(key).is_none();
+        if is_unwanted {
+            self.members.remove(&key);
+            fault_point();
+            self.subtrees.group.remove(&key);
         }
-        if let Some(subtree) = self.subtree.get() {
-            self.group.ensure(key, || subtree(Member { key, wanted: wanted.subscribe(), registry: self.clone() }));
-        }
+        is_unwanted
     }
 }
 
-impl<K: Copy + Ord + Display + 'static, V: Clone + PartialEq> Member<K, V> {
+impl<K: Copy + Send + 'static, V> Member<K, V> {
     pub(crate) fn wanted(&mut self) -> Option<Arc<V>> {
         self.wanted.borrow_and_update().clone()
     }
 
     /// Waits until [`wanted`](Self::wanted) has something new.
     pub(crate) async fn changed(&mut self) {
-        if self.wanted.changed().await.is_err() {
-            std::future::pending().await
-        }
+        change_of(Some(&mut self.wanted)).await;
     }
 
     /// For a member that has left nothing on the host: ends its subtree, or returns if it is wanted again.
     pub(crate) async fn leave(&mut self) {
-        if self.wanted().is_none() {
-            self.registry.members.borrow_mut().remove(&self.key);
-            self.registry.group.remove(&self.key);
+        self.owner.call(Leave(self.key)).await;
+        if self.wanted.has_changed().is_err() {
             std::future::pending().await
         }
     }
 }
 
-impl<K: Copy, V> Clone for Member<K, V> {
+impl<K: Copy + Send, V> Clone for Member<K, V> {
     fn clone(&self) -> Self {
-        Self { key: self.key, wanted: self.wanted.clone(), registry: self.registry.clone() }
+        Self { key: self.key, wanted: self.wanted.clone(), owner: self.owner.clone() }
     }
 }

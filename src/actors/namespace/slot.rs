@@ -1,8 +1,9 @@
 //! A namespace's place for a metadata proxy.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
+use isospin_model::NetworkId;
 use isospin_supervision::Child;
 use tokio::sync::watch;
 
@@ -16,16 +17,17 @@ use crate::{
 pub(crate) struct MetadataSlot {
     settings: Arc<Settings>,
     wanted: watch::Sender<Option<(Netns, Scope)>>,
-    pub links: proxy::Links,
+    /// The network of each of a router's devices.
+    pub links: watch::Sender<BTreeMap<String, NetworkId>>,
 }
 
 impl MetadataSlot {
     pub(crate) fn new(settings: &Arc<Settings>) -> Self {
-        Self { settings: settings.clone(), wanted: watch::Sender::new(None), links: proxy::Links::default() }
+        Self { settings: settings.clone(), wanted: watch::Sender::new(None), links: watch::Sender::default() }
     }
 
     pub(crate) fn child(&self) -> Child {
-        proxy::child(&self.settings, self.wanted.subscribe(), self.links.clone())
+        proxy::child(&self.settings, self.wanted.subscribe(), self.links.subscribe())
     }
 
     /// Saying the same again does not interrupt the proxy.

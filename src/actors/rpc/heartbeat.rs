@@ -35,13 +35,13 @@ pub(crate) struct Heartbeat {
     report_interval: Duration,
     pull_interval: Duration,
     pulls: watch::Sender<u64>,
-    standing: watch::Sender<Standing>,
+    registration: watch::Sender<Registration>,
     restores: Restores,
 }
 
 /// What outlives a reconnect.
 #[derive(Default)]
-struct Standing {
+struct Registration {
     /// The server has accepted a report with the start flag and the object versions.
     introduced: bool,
     trouble: Option<String>,
@@ -57,7 +57,7 @@ impl Heartbeat {
             report_interval: settings.agent.report_interval,
             pull_interval: settings.isospin.pull_interval,
             pulls: watch::Sender::new(0),
-            standing: watch::Sender::default(),
+            registration: watch::Sender::default(),
             restores: Restores::default(),
         }
     }
@@ -75,7 +75,7 @@ impl Heartbeat {
 
     /// Whether the last report was answered by isospin's server, which has methods that stock's lacks.
     pub(crate) fn server_is_isospin(&self) -> bool {
-        self.standing.borrow().server_is_isospin
+        self.registration.borrow().server_is_isospin
     }
 
     pub(crate) fn bus(&self) -> &Bus {
@@ -84,7 +84,7 @@ impl Heartbeat {
 
     /// Why the server cannot be reached, if it cannot.
     pub(crate) fn trouble(&self) -> Option<String> {
-        self.bus.outage().or_else(|| self.standing.borrow().trouble.clone())
+        self.bus.outage().or_else(|| self.registration.borrow().trouble.clone())
     }
 
     /// The [`tree`](super::tree) of a role that keeps what the server tells it, with this heartbeat.
@@ -118,7 +118,7 @@ impl Heartbeat {
         loop {
             let state = life.wait_until("the role to be able to work", &mut self.state, Option::clone).await;
             let next_report = Instant::now() + self.report_interval;
-            if self.standing.borrow().trouble.is_none() && !self.standing.borrow().introduced {
+            if self.registration.borrow().trouble.is_none() && !self.registration.borrow().introduced {
                 self.troubled(life, "no answer yet");
             }
             let attempt = async {
@@ -147,11 +147,13 @@ impl Heartbeat {
             };
             failures = 0;
             life.ready();
-            let was_introduced =
-                self.standing.send_replace(Standing { introduced: true, trouble: None, server_is_isospin }).introduced;
+            let was_introduced = self
+                .registration
+                .send_replace(Registration { introduced: true, trouble: None, server_is_isospin })
+                .introduced;
             if status == AgentStatus::New && was_introduced {
                 warn!("the server had forgotten this agent");
-                self.standing.send_modify(|standing| standing.introduced = false);
+                self.registration.send_modify(|registration| registration.introduced = false);
                 next_pull = Instant::now();
                 continue;
             }
@@ -175,7 +177,7 @@ impl Heartbeat {
     }
 
     async fn report(&self, mut agent_state: AgentState) -> Result<ReportAnswer, String> {
-        agent_state.start_flag = !self.standing.borrow().introduced;
+        agent_state.start_flag = !self.registration.borrow().introduced;
         agent_state.resource_versions = agent_state.resource_versions.filter(|_| agent_state.start_flag);
         let time = chrono::Utc::now().format(ReportState::TIME_FORMAT).to_string();
         let report =
@@ -189,6 +191,6 @@ impl Heartbeat {
     fn troubled(&self, life: &Life, trouble: &str) {
         life.waiting(format_args!("the server: {trouble}"));
         let trouble = format!("the server does not take this agent's reports: {trouble}");
-        self.standing.send_modify(|standing| standing.trouble = Some(trouble));
+        self.registration.send_modify(|registration| registration.trouble = Some(trouble));
     }
 }

@@ -9,7 +9,7 @@ use isospin_ovs::{OpenFlow, Ovsdb};
 use isospin_supervision::{Backoff, Child, Life, Mailbox};
 use tokio::{sync::watch, time::sleep};
 
-use crate::{msgs::actors::cache::Origin, plan::flows::labels::Labels};
+use crate::{actors::ovsdb::is_outage, msgs::actors::cache::Origin, plan::flows::labels::Labels};
 
 /// How long an actor that has lost Open vSwitch leaves it to `ovsdb` and `vswitchd` to say why.
 const CAUSE_WITHIN: Duration = Duration::from_secs(5);
@@ -40,7 +40,7 @@ impl Session {
 
     /// An actor that ends because Open vSwitch is away has lost it, and has not crashed.
     async fn end(&self, Err(error): Result<Infallible>, life: &Life) -> Result<()> {
-        if error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage) {
+        if is_outage(&error) {
             if self.ovsdb.closed().now_or_never().is_some() || Box::pin(self.openflow.barrier()).await.is_err() {
                 sleep(CAUSE_WITHIN).await;
             }
@@ -58,7 +58,7 @@ pub(super) async fn until_accepted(
 ) -> Result<()> {
     let mut failures = 0;
     while let Err(error) = attempt().await {
-        if error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage) {
+        if is_outage(&error) {
             return Err(error);
         }
         life.waiting(format_args!("OVSDB to {what}: {error:#}"));

@@ -188,19 +188,19 @@ async fn follow_rows(ovsdb: &Ovsdb, myself: &Addr<TunnelManager>) -> Result<Infa
 
 async fn follow_hosts(links: &TunnelManagerLinks, myself: &Addr<TunnelManager>) -> Infallible {
     if links.has_l2_population {
-        links.takeover.cast(Decided(Owner::Mesh));
+        links.takeover.cast(Decided(Owner::Tunnels));
         return std::future::pending().await;
     }
     loop {
         let Snapshot { value: hosts, changes } = links.cache.call(ReadTunnels).await;
         let is_confirmed = matches!(hosts, Lookup::Confirmed(_));
         if let Some(hosts) = hosts.known() {
-            myself.cast(NeedTunnels(Owner::Mesh, hosts));
+            myself.cast(NeedTunnels(Owner::Tunnels, hosts));
         }
         if is_confirmed {
-            links.takeover.cast(Decided(Owner::Mesh));
+            links.takeover.cast(Decided(Owner::Tunnels));
         } else {
-            links.takeover.cast(Unanswered(Owner::Mesh));
+            links.takeover.cast(Unanswered(Owner::Tunnels));
         }
         changes.wait().await;
     }

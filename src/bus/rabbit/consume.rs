@@ -56,7 +56,7 @@ fn messages(consumer: Consumer, queue: &Queue) -> Inbox {
     messages.chain(stream::iter([Err(cancelled)])).boxed()
 }
 
-/// The broker tells nobody when a binding or an exchange is removed. Binding again mends the first and reveals the
+/// The broker tells nobody when a binding or an exchange is removed. Binding again repairs the first and reveals the
 /// second, so this yields nothing but that error.
 fn rebinding(channel: Channel, queues: Arc<[Queue]>, period: Duration) -> Inbox {
     stream::once(async move {

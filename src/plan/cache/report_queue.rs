@@ -63,7 +63,7 @@ pub(super) struct Reports {
     pub unrefreshed: BTreeSet<NetworkId>,
     pub refreshing: BTreeSet<NetworkId>,
     /// The port that last asked for each network's table.
-    pub spokesmen: BTreeMap<NetworkId, PortId>,
+    pub refreshing_ports: BTreeMap<NetworkId, PortId>,
     /// The last search of `unrefreshed` found no port to ask with, and nothing has happened since.
     pub nothing_to_refresh: bool,
     /// The last ports to leave, which a restore of the database may make ACTIVE again.
@@ -78,7 +78,7 @@ impl Reports {
 
     pub(super) fn has_no_use_for(&mut self, network: NetworkId) {
         self.unrefreshed.remove(&network);
-        self.spokesmen.remove(&network);
+        self.refreshing_ports.remove(&network);
     }
 
     pub(super) fn note_unplugged(&mut self, port: PortId) {

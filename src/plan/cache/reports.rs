@@ -78,10 +78,10 @@ impl HostState {
     /// port per network.
     pub(crate) fn next_report(&mut self) -> Option<Batch> {
         let networks = self.reports.unrefreshed.iter().filter(|_| !self.reports.nothing_to_refresh);
-        let refreshes = networks.filter_map(|&network| Some((self.spokesman(network)?, network)));
+        let refreshes = networks.filter_map(|&network| Some((self.refreshing_port(network)?, network)));
         let refreshes = BTreeMap::from_iter(refreshes.take(BATCH));
         self.reports.nothing_to_refresh = refreshes.is_empty();
-        self.reports.spokesmen.extend(refreshes.iter().map(|(&port, &network)| (network, port)));
+        self.reports.refreshing_ports.extend(refreshes.iter().map(|(&port, &network)| (network, port)));
         let Reports { by_port, due, news, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
         let ports = if refreshes.is_empty() {
             let first = if news.is_subset(in_flight) { &*due } else { &*news };
@@ -162,12 +162,12 @@ impl HostState {
     }
 
     /// The server ignores a port that is not here, and this one may have left before it asked for its network's table.
-    pub(super) fn replace_lost_spokesman(&mut self, port: &Port) {
+    pub(super) fn replace_refreshing_port(&mut self, port: &Port) {
         let is_here = |known: HostPort| matches!(known.placement, Placement::Here(_));
-        if self.reports.spokesmen.get(&port.network_id) == Some(&port.id)
+        if self.reports.refreshing_ports.get(&port.network_id) == Some(&port.id)
             && !self.confirmed(port.id).is_some_and(is_here)
         {
-            self.reports.spokesmen.remove(&port.network_id);
+            self.reports.refreshing_ports.remove(&port.network_id);
             self.reports.lacks_forwarding(port.network_id);
         }
     }
@@ -190,7 +190,7 @@ impl HostState {
     }
 
     /// A port whose report as up will have the server send the network's table.
-    fn spokesman(&self, network: NetworkId) -> Option<PortId> {
+    fn refreshing_port(&self, network: NetworkId) -> Option<PortId> {
         let ports = self.reasons.get(&Query(Ask::Network, network.0)).map(|(_, port)| PortId(port));
         let is_up =
             |port: &PortId| self.reports.by_port.get(port).is_some_and(|report| report.status == DeviceStatus::Up);

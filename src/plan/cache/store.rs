@@ -225,7 +225,7 @@ impl HostState {
         self.index_fixed_ips(before.as_ref(), after.as_ref());
         self.announce(before.as_ref(), after.as_ref());
         if let Some(port) = before.as_ref().and_then(Item::as_port) {
-            self.replace_lost_spokesman(port);
+            self.replace_refreshing_port(port);
         }
 
         let needs = |item: &Option<Item>| BTreeSet::from_iter(item.iter().flat_map(|item| item.needs(&self.profile)));

@@ -18,7 +18,7 @@ use crate::plan::firewall::remote::RemoteSet;
 pub(crate) enum Owner {
     Bridge,
     /// The set of tunnels as a whole.
-    Mesh,
+    Tunnels,
     Tunnel(TunnelType, IpAddr),
     /// The external load balancers as a whole.
     Balancers,

@@ -46,7 +46,7 @@ pub(crate) struct Device {
 
 /// One end of a veth pair between two namespaces.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Cable {
+pub(crate) struct Veth {
     pub(crate) name: String,
     pub(crate) mtu: Option<u32>,
     pub(crate) addresses: BTreeSet<IpNet>,
@@ -79,7 +79,7 @@ pub(crate) type Routes = BTreeMap<IpNet, BTreeSet<Hop>>;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub(crate) devices: Vec<Device>,
-    pub(crate) cables: Vec<Cable>,
+    pub(crate) veths: Vec<Veth>,
     pub(crate) routes: Routes,
     /// `None` leaves rules, other tables and neighbours alone.
     pub(crate) policy: Option<Policy>,
@@ -130,7 +130,7 @@ pub(crate) enum Difference<'a> {
     WrongNeighbour(&'a Link, IpAddr, Mac),
 }
 
-/// Neutron's name for the device of a port, or of a router's cable.
+/// Neutron's name for the device of a port, or of a router's veth pair.
 pub(crate) fn device_name(prefix: &str, id: impl fmt::Display) -> String {
     format!("{prefix}{id}")[..DEVICE_NAME_LENGTH].to_owned()
 }
@@ -215,7 +215,7 @@ impl Layout {
     pub(crate) fn stale_devices<'a>(&'a self, found: &'a Found) -> impl Iterator<Item = &'a Link> {
         let is_wanted = |link: &Link| {
             self.devices.iter().any(|device| device.name == link.name && device.kind == link.kind)
-                || self.cables.iter().any(|cable| cable.name == link.name && link.kind == LinkKind::Veth)
+                || self.veths.iter().any(|veth| veth.name == link.name && link.kind == LinkKind::Veth)
         };
         let is_neutrons = |link: &Link| DEVICE_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
         found.links.values().filter(move |link| is_neutrons(link) && !is_wanted(link))
@@ -225,7 +225,7 @@ impl Layout {
     pub(crate) fn differences<'a>(&'a self, found: &'a Found) -> Vec<Difference<'a>> {
         static NO_ROUTES: Routes = Routes::new();
         let devices = self.devices.iter().map(|d| (&d.name, d.kind, Some(d.mac), d.mtu, &d.addresses));
-        let wanted = devices.chain(self.cables.iter().map(|c| (&c.name, LinkKind::Veth, None, c.mtu, &c.addresses)));
+        let wanted = devices.chain(self.veths.iter().map(|c| (&c.name, LinkKind::Veth, None, c.mtu, &c.addresses)));
         let mut differences: Vec<_> = self.stale_devices(found).map(Difference::StaleDevice).collect();
 
         let stands_by = self.stands_by(found);
@@ -303,7 +303,7 @@ impl fmt::Display for Layout {
         for Device { name, mac, mtu, addresses, .. } in &self.devices {
             writeln!(f, "{name} {mac} mtu {} {addresses:?}", mtu.unwrap_or_default())?;
         }
-        for Cable { name, mtu, addresses } in &self.cables {
+        for Veth { name, mtu, addresses } in &self.veths {
             writeln!(f, "{name} mtu {} {addresses:?}", mtu.unwrap_or_default())?;
         }
         let policy = self.policy.clone().unwrap_or_default();

@@ -16,8 +16,8 @@ use crate::{
 impl Router {
     /// `None` if the packet does not arrive at a port of this router.
     pub(crate) fn cross(&self, info: &RouterInfo, arrival: &Arrival) -> Option<Step> {
-        // The cable stands for the port of the `fip-` namespace, which only passes packets on.
-        let outlet = self.branch.as_ref().map(|branch| &branch.port);
+        // The veth pair stands for the port of the `fip-` namespace, which only passes packets on.
+        let outlet = self.fip_attachment.as_ref().map(|fip_attachment| &fip_attachment.port);
         let is_served = |address| match address {
             IpAddr::V4(address) if self.main.nat.floating.contains_key(&address) => true,
             _ => self.main.layout.devices.iter().any(|device| device.is_beside(address)),
@@ -49,7 +49,7 @@ impl Contents {
         if own.chain([METADATA_V4.into(), METADATA_V6.into()]).any(|address| address == ends.destination) {
             return Some(Step::ForRouter { router });
         }
-        let Some((exit, via)) = self.way_to(ends, outlet) else {
+        let Some((fip, via)) = self.way_to(ends, outlet) else {
             return dropped(format!("has no route to {}", ends.destination));
         };
 
@@ -58,18 +58,18 @@ impl Contents {
             let inside = info.interfaces.iter().chain(&info.snat_interfaces);
             inside.chain(&info.gw_port).chain(outlet).find(|leg| leg.id == port)?.scope(version)
         };
-        let (redirected, leaving) = (ends != asked, is_gateway(exit));
-        let same_scope = scope(entry) == scope(exit);
+        let (redirected, leaving) = (ends != asked, is_gateway(fip));
+        let same_scope = scope(entry) == scope(fip);
         let floating =
             self.nat.floating.iter().find(|&(_, &fixed)| fixed == asked.source).map(|(&floating, _)| floating);
-        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(exit).is_some());
+        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(fip).is_some());
         let shared = self.nat.shared.filter(|_| masqueraded || (redirected && !is_gateway(entry)));
         let source = floating.filter(|_| leaving || redirected).or(shared).filter(|_| asked.source.is_ipv4());
         if !same_scope && !redirected && source.is_none() {
             return dropped("does not route between address scopes".to_owned());
         }
         let leaves_as = Ends { source: source.map_or(asked.source, IpAddr::V4), ..ends };
-        Some(Step::Routed { router, port: exit, via, arrived_as: asked, leaves_as })
+        Some(Step::Routed { router, port: fip, via, arrived_as: asked, leaves_as })
     }
 
     /// The port and next hop of the longest prefix that holds the destination, or else of the first rule that fits.

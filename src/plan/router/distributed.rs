@@ -22,7 +22,7 @@ use crate::{
         router_info::{FloatingIp, RouterInfo, RouterPort},
     },
     plan::namespace::{
-        Cable, Device, FIRST_NUMBERED_TABLE, FLOATING_TABLE, Hop, Layout, Policy, Routes, Rule, device_name,
+        Device, FIRST_NUMBERED_TABLE, FLOATING_TABLE, Hop, Layout, Policy, Routes, Rule, Veth, device_name,
     },
     settings::{AgentMode, Settings},
 };
@@ -35,17 +35,17 @@ const FAST_EXIT_PRIORITY: u32 = 80000;
 /// The numbers that the host has set aside for one router.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Allotment {
-    /// The first of the two addresses of its cable to the `fip-` namespace.
-    pub(crate) cable: Option<Ipv4Addr>,
+    /// The first of the two addresses of its veth pair to the `fip-` namespace.
+    pub(crate) veth: Option<Ipv4Addr>,
     /// The priority of each floating IP's rule.
     pub(crate) priorities: BTreeMap<Ipv4Addr, u32>,
 }
 
 /// What one router needs of the `fip-` namespace.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Branch {
+pub(crate) struct FipAttachment {
     pub(crate) port: RouterPort,
-    pub(crate) cable: FipVethPair,
+    pub(crate) veth: FipVethPair,
     mtu: Option<u32>,
     /// Floating IPs, and subnets that are routed without translation.
     served: BTreeSet<IpNet>,
@@ -75,7 +75,7 @@ pub(crate) struct Migration {
     pub(crate) gateway: Device,
 }
 
-impl Branch {
+impl FipAttachment {
     /// `copy` is the router's own namespace.
     pub(crate) fn migrations(&self, copy: &Contents, settings: &Settings) -> Vec<Migration> {
         let (Some(policy), mut all) = (&copy.layout.policy, Vec::new()) else { return Vec::new() };
@@ -149,7 +149,7 @@ pub(super) fn local(
     neighbours: &Neighbours,
     settings: &Settings,
     refused: &mut Vec<String>,
-) -> (Contents, Option<Branch>) {
+) -> (Contents, Option<FipAttachment>) {
     let leads_outside = |route: &Route| {
         router.gw_port.iter().flat_map(|port| &port.subnets).any(|subnet| subnet.cidr.contains(&route.nexthop))
     };
@@ -158,11 +158,11 @@ pub(super) fn local(
     let mut policy = Policy::default();
     let mut nat = Nat::default();
 
-    let way_out = router.gw_port.as_ref().filter(|_| needs_fip_namespace(router, settings)).zip(allotment.cable);
-    let mut branch = way_out.and_then(|(gateway, near)| {
-        Some(Branch {
+    let way_out = router.gw_port.as_ref().filter(|_| needs_fip_namespace(router, settings)).zip(allotment.veth);
+    let mut fip_attachment = way_out.and_then(|(gateway, near)| {
+        Some(FipAttachment {
             port: router.agent_gateway()?.clone(),
-            cable: FipVethPair { router: router.id, near },
+            veth: FipVethPair { router: router.id, near },
             mtu: gateway.mtu.filter(|mtu| *mtu > 0),
             served: BTreeSet::new(),
             announced: BTreeMap::new(),
@@ -170,10 +170,10 @@ pub(super) fn local(
             routes: outer_routes,
         })
     });
-    if let Some(branch) = &mut branch {
-        let name = branch.cable.near_end();
-        layout.cables.push(cable_end(&name, branch.cable.near, branch.mtu));
-        policy.tables.insert(FLOATING_TABLE, default_route(&name, branch.cable.far().into()));
+    if let Some(fip_attachment) = &mut fip_attachment {
+        let name = fip_attachment.veth.near_end();
+        layout.veths.push(veth_end(&name, fip_attachment.veth.near, fip_attachment.mtu));
+        policy.tables.insert(FLOATING_TABLE, default_route(&name, fip_attachment.veth.far().into()));
         (nat.only_from_outside, nat.hides_guests) = (true, true);
         for ip in local_floating_ips(router, settings) {
             let floating = ip.floating_ip_address;
@@ -182,14 +182,14 @@ pub(super) fn local(
             };
             nat.floating.insert(floating, fixed);
             policy.rules.insert(Rule { priority, from: IpAddr::V4(fixed).into(), device: None, table: FLOATING_TABLE });
-            branch.served.insert(IpAddr::V4(floating).into());
+            fip_attachment.served.insert(IpAddr::V4(floating).into());
             let is_elsewhere = |host: &String| !host.is_empty() && *host != settings.common.host;
             if ip.host.as_ref() != Some(&settings.common.host) {
-                branch.expected.insert(floating);
+                fip_attachment.expected.insert(floating);
             } else if ip.dest_host.as_ref().is_some_and(is_elsewhere) {
-                branch.announced.insert(floating, Stay::Leaving);
+                fip_attachment.announced.insert(floating, Stay::Leaving);
             } else {
-                branch.announced.insert(floating, Stay::Settled);
+                fip_attachment.announced.insert(floating, Stay::Settled);
             }
         }
     }
@@ -197,8 +197,8 @@ pub(super) fn local(
     for leg in interfaces {
         add_neighbours(router, leg, neighbours, &mut policy);
         let Some(gateway) = &router.gw_port else { continue };
-        match branch.as_mut().filter(|_| shares_scope(leg, gateway)) {
-            Some(branch) => {
+        match fip_attachment.as_mut().filter(|_| shares_scope(leg, gateway)) {
+            Some(fip_attachment) => {
                 for from in leg.device.addresses.iter().map(IpNet::trunc) {
                     policy.rules.insert(Rule {
                         priority: FAST_EXIT_PRIORITY,
@@ -206,7 +206,7 @@ pub(super) fn local(
                         device: None,
                         table: FLOATING_TABLE,
                     });
-                    branch.served.insert(from);
+                    fip_attachment.served.insert(from);
                 }
             }
             None => redirect_to_snat(router, leg, &mut policy),
@@ -214,13 +214,13 @@ pub(super) fn local(
     }
     layout.policy = Some(policy);
 
-    // To the rules, the cable is the gateway.
-    let outside = router.gw_port.as_ref().zip(branch.as_ref()).map(|(port, branch)| {
+    // To the rules, the veth pair is the gateway.
+    let outside = router.gw_port.as_ref().zip(fip_attachment.as_ref()).map(|(port, fip_attachment)| {
         let leg = Leg::new(NEAR_END_PREFIX, port, settings);
-        Leg { device: Device { name: branch.cable.near_end(), ..leg.device }, port }
+        Leg { device: Device { name: fip_attachment.veth.near_end(), ..leg.device }, port }
     });
     let extras = rules::Extras::of_router(settings);
-    (Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras), branch)
+    (Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras), fip_attachment)
 }
 
 /// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router. Until the
@@ -299,19 +299,19 @@ fn default_route(device: &str, via: IpAddr) -> Routes {
     [(IpNet::new_assert(via, 0).trunc(), [Hop { device: device.to_owned(), via: Some(via) }].into())].into()
 }
 
-fn cable_end(name: &str, address: Ipv4Addr, mtu: Option<u32>) -> Cable {
-    Cable { name: name.to_owned(), mtu, addresses: [Ipv4Net::new_assert(address, 31).into()].into() }
+fn veth_end(name: &str, address: Ipv4Addr, mtu: Option<u32>) -> Veth {
+    Veth { name: name.to_owned(), mtu, addresses: [Ipv4Net::new_assert(address, 31).into()].into() }
 }
 
 /// A host's way out to one external network.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Exit {
+pub(crate) struct FipLayout {
     /// The latest that any router has heard of it.
     pub(crate) port: RouterPort,
-    pub(crate) branches: BTreeMap<RouterId, Branch>,
+    pub(crate) attachments: BTreeMap<RouterId, FipAttachment>,
 }
 
-impl Exit {
+impl FipLayout {
     /// The `fip-` namespace. It answers ARP for whatever its main table routes, so each router's way out has a table
     /// of its own. What belongs to the `undecided` routers stays as it is.
     pub(crate) fn plan(&self, undecided: impl IntoIterator<Item = FipVethPair>, settings: &Settings) -> Contents {
@@ -320,10 +320,10 @@ impl Exit {
         let mut layout: Layout = ways_out(&[]);
         layout.routes.retain(|_, hops| hops.iter().all(|hop| hop.via.is_none()));
         let mut policy = Policy::default();
-        for Branch { cable, mtu, served, routes, .. } in self.branches.values() {
-            let (name, table) = (cable.far_end(), cable.table());
-            layout.cables.push(cable_end(&name, cable.far(), *mtu));
-            let hop = Hop { device: name.clone(), via: Some(cable.near.into()) };
+        for FipAttachment { veth, mtu, served, routes, .. } in self.attachments.values() {
+            let (name, table) = (veth.far_end(), veth.table());
+            layout.veths.push(veth_end(&name, veth.far(), *mtu));
+            let hop = Hop { device: name.clone(), via: Some(veth.near.into()) };
             layout.routes.extend(served.iter().map(|prefix| (*prefix, [hop.clone()].into())));
 
             let mut own = ways_out(routes).routes;
@@ -332,12 +332,12 @@ impl Exit {
             policy.rules.insert(Rule { priority: table, from: IpNet::default(), device: Some(name), table });
         }
         layout.policy = Some(policy);
-        layout.spared = undecided.into_iter().map(|cable| (cable.far_end(), cable.table())).collect();
+        layout.spared = undecided.into_iter().map(|veth| (veth.far_end(), veth.table())).collect();
         Contents { layout, nat: Nat::default(), rules: rules::untracked(), kind: Kind::Fip }
     }
 
     /// The floating IPs that the outside should look for on this host.
     pub(crate) fn announced(&self) -> BTreeMap<Ipv4Addr, Stay> {
-        self.branches.values().flat_map(|branch| branch.announced.clone()).collect()
+        self.attachments.values().flat_map(|fip_attachment| fip_attachment.announced.clone()).collect()
     }
 }

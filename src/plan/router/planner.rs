@@ -6,7 +6,7 @@ use isospin_model::{FloatingIpId, NetworkId};
 
 use super::{
     contents::{Contents, Kind, layout},
-    distributed::{self, Allotment, Branch},
+    distributed::{self, Allotment, FipAttachment},
     leg::{GATEWAY_PREFIX, INTERFACE_PREFIX, Leg, SNAT_INTERFACE_PREFIX, legs},
     nat::Nat,
     neighbours::Neighbours,
@@ -25,7 +25,7 @@ pub(crate) struct Router {
     pub(crate) main: Contents,
     /// The `snat-` namespace, on the hosts that have a distributed router's gateway.
     pub(crate) snat: Option<Contents>,
-    pub(crate) branch: Option<Branch>,
+    pub(crate) fip_attachment: Option<FipAttachment>,
     /// radvd's configuration, if any interface has IPv6.
     pub(crate) radvd: Option<String>,
     /// The floating IPs in use, each with whether the server already shows it as active, and its revision, which
@@ -40,9 +40,10 @@ pub(crate) struct Router {
 pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, neighbours: &Neighbours, settings: &Settings) -> Router {
     let mut refused = Vec::new();
     let interfaces = legs(INTERFACE_PREFIX, &router.interfaces, settings);
-    let (main, snat, branch) = if router.distributed {
-        let (main, branch) = distributed::local(router, &interfaces, allotment, neighbours, settings, &mut refused);
-        (main, has_snat(router, settings).then(|| snat(router, settings, &mut refused)), branch)
+    let (main, snat, fip_attachment) = if router.distributed {
+        let (main, fip_attachment) =
+            distributed::local(router, &interfaces, allotment, neighbours, settings, &mut refused);
+        (main, has_snat(router, settings).then(|| snat(router, settings, &mut refused)), fip_attachment)
     } else {
         (central(router, &interfaces, rules::Extras::of_router(settings), settings, &mut refused), None, None)
     };
@@ -58,7 +59,7 @@ pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, neighbours: &Neig
     let networks =
         router.interfaces.iter().map(|port| (namespace::device_name(INTERFACE_PREFIX, port.id), port.network_id));
     let radvd = radvd::render(&interfaces, settings);
-    Router { main, snat, branch, radvd, floating_ips, networks: networks.collect(), refused }
+    Router { main, snat, fip_attachment, radvd, floating_ips, networks: networks.collect(), refused }
 }
 
 /// Whether the router has its gateway on this host, or would as the active one.

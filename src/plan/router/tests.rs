@@ -69,7 +69,7 @@ fn planned_with(router: &Value, options: &str) -> Router {
         neighbours.insert(own.subnet_id, listings.into());
     }
     let allotment =
-        Allotment { cable: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
+        Allotment { veth: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
     plan(&router, &allotment, &neighbours, &settings(options))
 }
 
@@ -107,11 +107,14 @@ fn highly_available(mut router: Value) -> Value {
 
 #[test]
 fn a_distributed_router_on_its_network_node() {
-    let Router { main, snat, branch, floating_ips, refused, .. } =
+    let Router { main, snat, fip_attachment, floating_ips, refused, .. } =
         planned_with(&distributed(), "agent_mode = dvr_snat");
-    let branch = branch.unwrap();
-    let exit = distributed::Exit { port: branch.port.clone(), branches: [(branch.cable.router, branch)].into() };
-    let namespaces = [("qrouter", main), ("snat", snat.unwrap()), ("fip", exit.plan([], &settings("")))];
+    let fip_attachment = fip_attachment.unwrap();
+    let fip = distributed::FipLayout {
+        port: fip_attachment.port.clone(),
+        attachments: [(fip_attachment.veth.router, fip_attachment)].into(),
+    };
+    let namespaces = [("qrouter", main), ("snat", snat.unwrap()), ("fip", fip.plan([], &settings("")))];
     let text = namespaces
         .map(|(name, Contents { layout, rules, .. })| format!("# {name}\n{layout}\n{}\n", rules.script()))
         .concat();
@@ -123,7 +126,11 @@ fn a_distributed_router_on_its_network_node() {
 fn each_mode_has_its_own_parts_of_a_distributed_router() {
     let parts = |router: &Value, mode| {
         let planned = planned_with(router, &format!("agent_mode = {mode}"));
-        (planned.branch.is_some(), planned.snat.map(|snat| snat.layout.vrrp.is_some()), planned.floating_ips.len())
+        (
+            planned.fip_attachment.is_some(),
+            planned.snat.map(|snat| snat.layout.vrrp.is_some()),
+            planned.floating_ips.len(),
+        )
     };
     let mut elsewhere = distributed();
     elsewhere["gw_port_host"] = json!("there");

@@ -20,8 +20,8 @@ pub(crate) const CONFIGURATION: &str = "keepalived.conf";
 const HA_PREFIX: &str = "ha-";
 const DEFAULT_PRIORITY: u8 = 50;
 const LINK_LOCAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16);
-/// Where the cables of distributed routers get their addresses.
-pub(crate) const CABLE_ADDRESSES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 64, 0), 18);
+/// Where the veth pairs of distributed routers get their addresses.
+pub(crate) const FIP_VETH_ADDRESSES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 64, 0), 18);
 
 /// Adds the HA port, and makes the other devices' addresses and the routes depend on the election.
 pub(super) fn add_to(layout: &mut Layout, router: &RouterInfo, settings: &Settings) {
@@ -41,7 +41,7 @@ pub(super) fn add_to(layout: &mut Layout, router: &RouterInfo, settings: &Settin
 
 /// The one address that advertisements carry. Peers must agree on it, so it is chosen as a stock agent chooses it.
 fn token(port: &RouterPort, id: u8) -> IpNet {
-    let reserved = [IpAddr::V4(METADATA_V4).into(), CABLE_ADDRESSES.into()];
+    let reserved = [IpAddr::V4(METADATA_V4).into(), FIP_VETH_ADDRESSES.into()];
     let taken: Vec<IpNet> = port.subnets.iter().map(|subnet| subnet.cidr).chain(reserved).collect();
     let is_free = |range: &Ipv4Net| {
         let range = IpNet::V4(*range);

@@ -37,7 +37,7 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    /// Fails on a database that waiting would not mend, such as stock Neutron's. One that is away is no error.
+    /// Fails on a database that waiting would not fix, such as stock Neutron's. One that is away is no error.
     pub fn new(settings: &Arc<Settings>, catalog: Catalog, kinds: &'static [Kind]) -> anyhow::Result<Self> {
         settings.database.connection.expose().parse::<DatabaseUrl>()?;
         let share = Arc::new(Semaphore::new(settings.database.share_of_connections()));

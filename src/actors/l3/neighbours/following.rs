@@ -11,7 +11,7 @@ use std::{
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use isospin_model::{PortId, SubnetId};
-use isospin_supervision::{Backoff, Life};
+use isospin_supervision::{Backoff, Call, Life};
 use tokio::time::sleep;
 
 use super::{Answer, Follower, SLOW, ipv4};
@@ -22,6 +22,7 @@ use crate::{
         subnets::{ArpUpdate, QUEUED_MESSAGES},
     },
     msgs::{
+        actors::l3::ShowNeighbours,
         l3::{ArpChange, ArpEntry},
         objects::Port,
         router_info::RouterInfo,
@@ -73,7 +74,7 @@ impl Following {
     /// Returns when the router no longer needs it.
     pub(super) async fn run(&mut self, life: &Life) -> Result<()> {
         let agent = self.follower.agent.clone();
-        let mut news = agent.subnets.news.subscribe();
+        let mut updates = agent.subnets.updates.subscribe();
         // The place in a queue is kept while news is heard.
         let (mut turn, mut queued_as) = (None, None);
         let (mut pulls, mut rests) = (FuturesUnordered::new(), FuturesUnordered::new());
@@ -110,13 +111,13 @@ impl Following {
                     self.stale.clone_from(&self.subnets);
                 }
                 Some(()) = OptionFuture::from(self.ownership.as_mut().map(Ownership::lingered)) => {}
-                first = news.recv() => {
+                first = updates.recv() => {
                     let mut batch = vec![first.ok()];
-                    batch.extend((0..news.len()).map(|_| news.try_recv().ok()));
+                    batch.extend((0..updates.len()).map(|_| updates.try_recv().ok()));
                     self.keep_for_answers(&batch);
                     self.hear_holders(&batch);
                     if self.hear_neighbours(&batch) {
-                        self.follower.changed.notify_one();
+                        self.wake_router();
                         sleep(SPACING).await;
                     }
                 }
@@ -152,7 +153,7 @@ impl Following {
 
     /// A subnet to pull, and whether the router's neighbour entries wait for any. They take turns.
     fn next_pull(&self) -> Option<(bool, SubnetId)> {
-        let known = self.follower.agent.subnets.neighbours(self.router.id);
+        let known = self.follower.known.borrow().clone();
         let is_awaited =
             |subnet: SubnetId| self.router.distributed && !known.get(&subnet).is_some_and(|known| known.is_pulled());
         let due = || self.stale.iter().copied().filter(|it| !self.asked.contains_key(it) && !self.resting.contains(it));
@@ -162,7 +163,7 @@ impl Following {
 
     async fn adopt(&mut self, router: Arc<RouterInfo>) -> Result<()> {
         let agent = self.follower.agent.clone();
-        let has_gateway = plan::has_gateway(&router, &agent.site.settings);
+        let has_gateway = plan::has_gateway(&router, &agent.local.settings);
         if (has_gateway && self.ownership.is_none()) || router.distributed != self.router.distributed {
             self.subnets.clear();
         }
@@ -182,8 +183,18 @@ impl Following {
         Ok(())
     }
 
-    fn with_neighbours<T>(&self, change: impl FnOnce(&mut Neighbours) -> T) -> T {
-        change(self.follower.agent.subnets.known.borrow_mut().entry(self.router.id).or_default())
+    /// Changes them in place, since they may be many. The router sees it at its next pass.
+    fn with_neighbours<T: Default>(&self, change: impl FnOnce(&mut Neighbours) -> T) -> T {
+        let mut outcome = T::default();
+        self.follower.known.send_if_modified(|known| {
+            outcome = change(known);
+            false
+        });
+        outcome
+    }
+
+    fn wake_router(&self) {
+        self.follower.known.send_modify(|_| {});
     }
 
     fn keep_for_answers(&mut self, batch: &[Option<Arc<ArpUpdate>>]) {
@@ -208,7 +219,7 @@ impl Following {
         // The router must not see the answer without the news, so nothing is awaited in between.
         changed |= self.hear_neighbours(&meanwhile);
         if changed {
-            self.follower.changed.notify_one();
+            self.wake_router();
         }
         if let Some(ownership) = &mut self.ownership {
             ownership.assign(held).await?;
@@ -218,8 +229,8 @@ impl Following {
     }
 
     fn hear_holders(&mut self, batch: &[Option<Arc<ArpUpdate>>]) {
-        for news in batch {
-            match news.as_deref() {
+        for update in batch {
+            match update.as_deref() {
                 Some(ArpUpdate::Updated(ports)) => ports.iter().for_each(|port| self.port_updated(port)),
                 Some(ArpUpdate::Deleted(ports)) => ports.iter().for_each(|port| self.port_deleted(*port)),
                 Some(ArpUpdate::Came(_) | ArpUpdate::Went(_)) => {}
@@ -231,8 +242,8 @@ impl Following {
     /// Says whether the neighbours changed.
     fn hear_neighbours(&mut self, batch: &[Option<Arc<ArpUpdate>>]) -> bool {
         let mut changed = false;
-        for news in batch.iter().flatten() {
-            match &**news {
+        for update in batch.iter().flatten() {
+            match &**update {
                 ArpUpdate::Came(change) => changed |= self.set_listed(change, true),
                 ArpUpdate::Went(change) => changed |= self.set_listed(change, false),
                 ArpUpdate::Updated(ports) => ports.iter().for_each(|port| changed |= self.set_pairs(port)),
@@ -249,22 +260,24 @@ impl Following {
         if change.router_id != self.router.id || !self.router.distributed || !self.subnets.contains(&subnet_id) {
             return false;
         }
-        let mut known = self.follower.agent.subnets.known.borrow_mut();
-        let known = known.entry(self.router.id).or_default();
-        let listings = known.entry(subnet_id).or_insert_with(|| Arc::new(Listings::unpulled()));
-        if listings.is_pulled() && listings.contains(ip_address, mac_address) == is_listed {
-            return false;
-        }
-        if is_listed {
-            Arc::make_mut(listings).add(ip_address, mac_address);
-        } else {
-            // A stock server withdraws a pair without looking whether another port lists the same.
-            if listings.is_pair(ip_address, mac_address) {
-                self.stale.insert(subnet_id);
+        let (is_changed, was_pair) = self.with_neighbours(|known| {
+            let listings = known.entry(subnet_id).or_insert_with(|| Arc::new(Listings::unpulled()));
+            if listings.is_pulled() && listings.contains(ip_address, mac_address) == is_listed {
+                return (false, false);
             }
-            Arc::make_mut(listings).remove(ip_address, mac_address);
+            let was_pair = listings.is_pair(ip_address, mac_address);
+            if is_listed {
+                Arc::make_mut(listings).add(ip_address, mac_address);
+            } else {
+                Arc::make_mut(listings).remove(ip_address, mac_address);
+            }
+            (true, was_pair)
+        });
+        // A stock server withdraws a pair without looking whether another port lists the same.
+        if was_pair && !is_listed {
+            self.stale.insert(subnet_id);
         }
-        true
+        is_changed
     }
 
     fn port_deleted(&mut self, port: PortId) {
@@ -300,7 +313,7 @@ impl Following {
 
         // A stock server says nothing else of a pair whose address no port reserves.
         let lacks_one = |known: &Listings| single.iter().any(|(ip, mac)| !known.is_pair(ip.addr(), *mac));
-        let known = self.follower.agent.subnets.neighbours(self.router.id);
+        let known = self.follower.known.borrow().clone();
         self.stale.extend(subnets.iter().filter(|subnet| known.get(*subnet).is_some_and(|known| lacks_one(known))));
         drop(known);
         self.set_prefixes(port.id, &subnets, &prefixes)
@@ -320,12 +333,13 @@ impl Following {
 
 impl Drop for Following {
     fn drop(&mut self) {
-        self.follower.agent.subnets.known.borrow_mut().remove(&self.router.id);
+        self.with_neighbours(Neighbours::clear);
     }
 }
 
 impl Follower {
     pub(in crate::actors::l3) async fn run(mut self, life: Life) -> Result<()> {
+        self.cache.cast(ShowNeighbours(self.member.key, self.known.subscribe()));
         loop {
             match self.member.wanted() {
                 Some(router) if self.is_needed(&router) => Following::new(self.clone(), router).run(&life).await?,
@@ -340,6 +354,6 @@ impl Follower {
     }
 
     fn is_needed(&self, router: &RouterInfo) -> bool {
-        router.distributed || plan::has_gateway(router, &self.agent.site.settings)
+        router.distributed || plan::has_gateway(router, &self.agent.local.settings)
     }
 }

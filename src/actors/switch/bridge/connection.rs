@@ -18,6 +18,7 @@ use super::{flows::BridgeFlows, forwarding, open::Opener, writer::Writer};
 use crate::{
     actors::{
         cache::ResourceCache,
+        ovsdb::is_outage,
         switch::{
             appctl, fragments,
             layout::Kind,
@@ -203,7 +204,7 @@ impl Connection {
     async fn try_to_link(&self, pair: &Pair) -> Result<bool> {
         let (link, has_ended) = match self.link(pair).await {
             Ok(link) => (link, true),
-            Err(error) if error.downcast_ref().is_some_and(isospin_ovs::Error::is_outage) => return Err(error),
+            Err(error) if is_outage(&error) => return Err(error),
             Err(error) => (Link::Down(format!("the link to bridge {}: {error:#}", self.flows.spec.name())), false),
         };
         publish(&self.link, link);

@@ -39,7 +39,7 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn a_pull_disproves_the_arp_entry_of_a_port_that_has_moved_here() {
+fn a_pull_prunes_the_arp_entry_of_a_port_that_has_moved_here() {
     assert_pass([42, 122, 204, 230]);
 }
 

@@ -48,7 +48,7 @@ fn other_hosts_networks_take_no_room() {
 }
 
 #[test]
-fn a_pull_disproves_old_entries_and_spares_new_ones() {
+fn a_pull_prunes_old_entries_and_spares_new_ones() {
     let server = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[]), port(3, 1, 2, &[])]);
     let mut host = host();
     host.plug(port_id(1));
@@ -78,7 +78,7 @@ fn entries_of_a_port_that_went_down_unheard_go_with_the_port() {
 }
 
 #[test]
-fn a_pull_disproves_the_entries_of_a_disabled_port_that_is_down() {
+fn a_pull_prunes_the_entries_of_a_disabled_port_that_is_down() {
     let Item::Port(mut disabled) = port(2, 1, 2, &[]) else { unreachable!() };
     Arc::make_mut(&mut disabled).admin_state_up = false;
     let server = Server::with([port(1, 1, HERE, &[]), Item::Port(disabled), port(3, 1, 2, &[])]);

@@ -159,7 +159,7 @@ pub(super) fn follow_ports(cx: &Context, changes: &[Change<Port>]) -> Result<()>
             interfaces.extend(routed.into_iter().flatten().cloned());
         }
         let [old, new] = [before, after].map(|port| port.as_ref().map(|port| needs(cx, port)).unwrap_or_default());
-        // A port and an interface that are made at the same moment miss each other, which the port's wiring mends.
+        // A port and an interface that are made at the same moment miss each other, which the port's wiring corrects.
         let just_wired = after.as_ref().is_some_and(Port::is_wired) && !before.as_ref().is_some_and(Port::is_wired);
         for (subnet, host) in new.iter().filter(|need| just_wired || !old.contains(need)) {
             moves.entry(*subnet).or_default()[0].insert(host);

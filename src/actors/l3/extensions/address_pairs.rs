@@ -4,29 +4,36 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    future::pending,
+    future::ready,
     net::IpAddr,
     time::Duration,
 };
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, try_join_all},
+};
 use ipnet::IpNet;
-use isospin_model::Mac;
-use isospin_supervision::{Backoff, Life};
+use isospin_model::{Mac, RouterId};
+use isospin_supervision::{Backoff, Child};
 use tokio::{
-    sync::watch,
     task::yield_now,
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, info};
 
+use super::{
+    extension::{Applied, Extension, RouterExtension},
+    targets::Targets,
+};
 use crate::{
     host::{netlink::Netlink, netns::Netns, packets::NeighbourSocket},
     plan::{
         namespace::Layout,
         router::probes::{self, Claim},
     },
+    settings::AgentMode,
 };
 
 /// How long a holder is believed without a word from it.
@@ -38,18 +45,45 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// The kernel asks again for an address whose request is forgotten.
 const OPEN_QUESTIONS: usize = 1024;
 
-/// The router's namespace and those of its devices that have shared addresses or prefixes; `None` if there are none.
-pub(super) type Wanted = Option<(Netns, Vec<Interface>)>;
+/// Only a distributed router's copies have to be told who holds an address.
+pub(crate) struct AddressPairs(pub AgentMode);
 
+impl Extension for AddressPairs {
+    fn for_router(&self, _: RouterId) -> Option<Box<dyn RouterExtension>> {
+        (self.0 != AgentMode::Legacy).then(|| Box::new(Targets::<Interface>::new()) as _)
+    }
+}
+
+impl RouterExtension for Targets<Interface> {
+    fn children(&self) -> Vec<Child> {
+        vec![self.child("address-pairs", describe, follow_all)]
+    }
+
+    fn update<'a>(&'a self, applied: &'a Applied<'a>) -> LocalBoxFuture<'a, Result<()>> {
+        let interfaces = interfaces(&applied.plan.main.layout);
+        // An entry that has just been written has a mere guess at the holder.
+        let mut shared = interfaces.iter().flat_map(|interface| interface.shared.keys());
+        let has_guess = shared.any(|address| applied.progress.new_neighbours.contains(address));
+        self.set(applied.netns, interfaces, has_guess);
+        ready(Ok(())).boxed_local()
+    }
+
+    fn remove<'a>(&'a self, _: Option<&'a Netns>) -> LocalBoxFuture<'a, Result<()>> {
+        self.clear();
+        ready(Ok(())).boxed_local()
+    }
+}
+
+/// One of the router's devices that has shared addresses or prefixes.
 #[derive(Clone, PartialEq)]
-pub(super) struct Interface {
+struct Interface {
     name: String,
     mac: Mac,
-    pub shared: BTreeMap<IpAddr, BTreeSet<Mac>>,
+    shared: BTreeMap<IpAddr, BTreeSet<Mac>>,
     prefixes: BTreeSet<(IpNet, Mac)>,
 }
 
-pub(super) fn interfaces(layout: &Layout) -> Vec<Interface> {
+fn interfaces(layout: &Layout) -> Vec<Interface> {
     let Some(policy) = &layout.policy else { return Vec::new() };
     let all = layout.devices.iter().map(|device| Interface {
         name: device.name.clone(),
@@ -60,24 +94,14 @@ pub(super) fn interfaces(layout: &Layout) -> Vec<Interface> {
     all.filter(|interface| !(interface.shared.is_empty() && interface.prefixes.is_empty())).collect()
 }
 
-pub(super) async fn run(life: Life, mut wanted: watch::Receiver<Wanted>) -> Result<()> {
-    loop {
-        let current = wanted.borrow_and_update().clone();
-        let count = |of: fn(&Interface) -> usize| current.iter().flat_map(|(_, all)| all).map(of).sum::<usize>();
-        let (shared, prefixes) = (count(|it| it.shared.len()), count(|it| it.prefixes.len()));
-        life.note(format_args!("{shared} shared addresses, {prefixes} prefixes"));
-        let following = async {
-            if let Some((netns, interfaces)) = &current {
-                let netlink = Netlink::within(netns).await?;
-                try_join_all(interfaces.iter().map(|interface| interface.follow(netns, &netlink))).await?;
-            }
-            pending::<Result<()>>().await
-        };
-        tokio::select! {
-            failed = following => return failed,
-            changed = wanted.changed() => changed?,
-        }
-    }
+fn describe(interfaces: &[Interface]) -> String {
+    let count = |of: fn(&Interface) -> usize| interfaces.iter().map(of).sum::<usize>();
+    format!("{} shared addresses, {} prefixes", count(|it| it.shared.len()), count(|it| it.prefixes.len()))
+}
+
+async fn follow_all(netns: &Netns, interfaces: &[Interface]) -> Result<()> {
+    let netlink = Netlink::within(netns).await?;
+    try_join_all(interfaces.iter().map(|interface| interface.follow(netns, &netlink))).await.map(drop)
 }
 
 /// What is known of one address's holder.

@@ -6,14 +6,14 @@ use anyhow::Result;
 use isospin_ovs::Ovsdb;
 use tracing::info;
 
-use super::Space;
+use super::Namespace;
 use crate::{
     actors::namespace::plug,
     host::{files, offload},
     plan::namespace::{Device, Found, Layout, Link, LinkKind, bridge_side},
 };
 
-impl Space {
+impl Namespace {
     /// Returns the devices that it had not seen before.
     pub(super) async fn tune(&mut self, layout: &Layout, found: &Found) -> Result<Vec<Link>> {
         let links: Vec<_> = layout.devices.iter().filter_map(|device| found.links.get(&device.name)).collect();
@@ -35,7 +35,7 @@ impl Space {
                 self.netlink.delete_address(link, *address).await?;
             }
         }
-        let Some(ovsdb) = self.site.ovsdb.current() else { return Ok(()) };
+        let Some(ovsdb) = self.local.ovsdb.current() else { return Ok(()) };
         if self.may_have_strays {
             let is_wanted = |name: &str| layout.devices.iter().any(|device| device.bridge_side() == name);
             let marked = plug::marks(&ovsdb).into_iter().filter(|(namespace, _)| namespace == self.netns.name());
@@ -52,16 +52,16 @@ impl Space {
 
     /// Returns what the device still waits for. `inside` is what the namespace has by its name.
     pub(super) async fn plug(&mut self, device: &Device, inside: Option<&Link>) -> Result<Option<String>> {
-        let site = self.site.clone();
-        let bridge = &site.settings.ovs.integration_bridge;
-        let Some(ovsdb) = site.ovsdb.current() else { return Ok(inside.is_none().then(|| "ovsdb-server".to_owned())) };
+        let local = self.local.clone();
+        let bridge = &local.settings.ovs.integration_bridge;
+        let Some(ovsdb) = local.ovsdb.current() else { return Ok(inside.is_none().then(|| "ovsdb-server".to_owned())) };
         if ovsdb.read(|replica| replica.bridges.named(bridge).is_none()) {
             return Ok(Some(format!("bridge {bridge}, which the OVS agent makes")));
         }
 
         // The row is read first: a device that the switch has reported exists by the time that it is looked for.
         let (name, row) = (device.bridge_side(), plug::row(&ovsdb, device));
-        let outside = site.netlink.link(&name).await?;
+        let outside = local.netlink.link(&name).await?;
         let is_dead = match device.kind {
             LinkKind::Veth => inside.is_none() || outside.is_none(),
             LinkKind::Internal => {
@@ -83,7 +83,7 @@ impl Space {
     }
 
     async fn make_veth(&self, device: &Device, inside: Option<&Link>, outside: Option<&Link>) -> Result<()> {
-        let (host, name) = (&self.site.netlink, device.bridge_side());
+        let (host, name) = (&self.local.netlink, device.bridge_side());
         let mut outside = outside.cloned();
         if inside.is_none() || outside.is_none() {
             for (netlink, half) in [(&self.netlink, inside), (host, outside.as_ref())] {
@@ -121,7 +121,7 @@ impl Space {
                 if let Some(old) = old {
                     self.netlink.delete_link(old).await?;
                 }
-                self.site.netlink.move_link(new, &self.netns).await?;
+                self.local.netlink.move_link(new, &self.netns).await?;
                 info!(device = name, port = %device.port, "plugged a device");
             }
             (None, Some(_)) => {}

@@ -18,7 +18,7 @@ use isospin_supervision::Life;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::{Site, alarms::Alarm, plug};
+use super::{LocalHost, device_monitor::DeviceWatch, plug};
 use crate::{
     host::{
         netlink::{Changes, Netlink},
@@ -38,14 +38,14 @@ const SYSCTLS: [(&str, &str); 4] = [
     ("ipv6/conf/default/ndisc_notify", "1"),
 ];
 
-pub(crate) struct Space {
-    site: Rc<Site>,
+pub(crate) struct Namespace {
+    local: Rc<LocalHost>,
     netns: Netns,
     netlink: Netlink,
     changes: Changes,
     /// While the layout has neighbour entries.
     neighbours: Option<NeighbourWatch>,
-    alarm: Alarm,
+    devices: DeviceWatch,
     fills_checksums: bool,
     /// The numbers of the devices whose offload has been seen to.
     tuned: BTreeSet<u32>,
@@ -67,10 +67,10 @@ impl NeighbourWatch {
     }
 }
 
-/// What [`Space::converge`] came to.
+/// What [`Namespace::converge`] came to.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// What is still missing before every device can be there. [`Space::disturbed`] says when to try again.
+    /// What is still missing before every device can be there. [`Namespace::disturbed`] says when to try again.
     pub awaited: Option<String>,
     pub added: BTreeSet<IpAddr>,
     /// The routes that the kernel will not take, with why. One user's bad route must not stop the rest.
@@ -85,9 +85,9 @@ pub(crate) struct Progress {
     pub new_neighbours: BTreeSet<IpAddr>,
 }
 
-impl Space {
+impl Namespace {
     /// Adopts or creates the namespace. With `fills_checksums`, packets leave its devices finished.
-    pub(crate) async fn open(site: &Rc<Site>, name: &str, fills_checksums: bool) -> Result<Self> {
+    pub(crate) async fn open(local: &Rc<LocalHost>, name: &str, fills_checksums: bool) -> Result<Self> {
         let netns = Netns::ensure(name).await?;
         if let Err(error) = netns.set_sysctls(SYSCTLS.map(|(name, value)| (name.to_owned(), value)).into()).await {
             warn!("{error:#}");
@@ -96,15 +96,15 @@ impl Space {
         if let Some(loopback) = netlink.link("lo").await?.filter(|loopback| !loopback.up) {
             netlink.raise(&loopback, None, None).await?;
         }
-        let (site, alarm) = (site.clone(), site.alarms.new_alarm());
+        let (local, devices) = (local.clone(), DeviceWatch::new(local.devices.address()));
         let (neighbours, tuned, ordered) = Default::default();
         Ok(Self {
-            site,
+            local,
             netns,
             netlink,
             changes,
             neighbours,
-            alarm,
+            devices,
             fills_checksums,
             tuned,
             ordered,
@@ -121,7 +121,7 @@ impl Space {
         tokio::select! {
             changed = self.changes.any() => changed,
             Some(changed) = OptionFuture::from(self.neighbours.as_mut().map(NeighbourWatch::disturbed)) => changed,
-            () = self.alarm.rung() => Ok(()),
+            () = self.devices.changed() => Ok(()),
         }
     }
 
@@ -170,7 +170,7 @@ impl Space {
     /// Reconciles what can be reconciled now. Open vSwitch being away holds up only the devices that are not there yet.
     pub(crate) async fn converge(&mut self, layout: &Layout) -> Result<Progress> {
         let names = layout.devices.iter().map(Device::bridge_side).chain([self.netns.name().to_owned()]);
-        self.may_have_strays |= self.alarm.listen_for(names.collect());
+        self.may_have_strays |= self.devices.set_names(names.collect());
         self.watch_neighbours(layout).await?;
         let mut progress = Progress::default();
         let found = self.netlink.observe().await?;
@@ -205,7 +205,7 @@ impl Space {
             });
             match differences.first() {
                 None => break,
-                Some(difference) if round > ROUNDS => bail!("{difference}, however often it is mended"),
+                Some(difference) if round > ROUNDS => bail!("{difference}, however often it is corrected"),
                 Some(_) => self.reconcile(differences, &found, &mut progress).await?,
             }
         }
@@ -251,12 +251,12 @@ impl Space {
     }
 }
 
-impl Site {
+impl LocalHost {
     /// Unplugs and removes a namespace, or what is left of it. Its daemons must have been stopped.
     pub(crate) async fn destroy(self: &Rc<Self>, name: &str, life: &Life) -> Result<()> {
         if Netns::open(name).await?.is_some() {
-            let mut space = Space::open(self, name, false).await?;
-            while space.converge(&Layout::default()).await?.awaited.is_some() || space.may_have_strays {
+            let mut namespace = Namespace::open(self, name, false).await?;
+            while namespace.converge(&Layout::default()).await?.awaited.is_some() || namespace.may_have_strays {
                 self.ovsdb.connected(life).await;
                 sleep(Duration::from_millis(50)).await;
             }
