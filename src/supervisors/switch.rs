@@ -254,6 +254,7 @@ impl SwitchTree {
     fn add_ports(&self, children: &mut Children, extensions: Extensions) {
         let (sessions, monitor, group) = (self.sessions.clone(), self.ports.address(), Group::new());
         let ports = Rc::new(PortLinks {
+            machine: self.machine.clone(),
             cache: self.cache.clone(),
             takeover: self.takeover.address(),
             pace: self.pace.address(),

@@ -53,6 +53,32 @@ fn a_disabled_unbound_or_deleted_port_forwards_nothing() -> Result<()> {
     cut_off()
 }
 
+/// The userspace datapath can undo libvirt's bringing a tap up, if the tap comes after its port.
+#[test]
+fn a_new_tap_is_brought_up_and_one_that_an_operator_set_down_is_not() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).up()?;
+    let (api, node) = (lab.api(), lab.node(1));
+    let fields = json!({"device_owner": "compute:nova", "binding:host_id": "node1"});
+    let port = api.port_with(&network(&lab, "local")?, fields)?;
+    let (tap, id, mac) = (format!("tap{:.11}", port.id()), port.id(), port.mac());
+    let is_up = || anyhow::Ok(!node.sh(format!("ip link show {tap} up"))?.trim().is_empty());
+
+    node.vsctl(&format!(
+        "add-port br-int {tap} -- set Interface {tap} external_ids:iface-id={id} 'external_ids:attached-mac=\"{mac}\"'"
+    ))?;
+    wait_cause(node, &port, "device")?;
+    node.sh(format!("ip tuntap add {tap} mode tap"))?;
+    api.wait_active(&port)?;
+    assert!(is_up()?);
+
+    node.sh(format!("ip link set {tap} down"))?;
+    node.crash_actor("/ovs/switch/roster")?;
+    node.wait_running("/ovs/switch")?;
+    in_sync(node)?;
+    assert!(!is_up()?);
+    Ok(())
+}
+
 #[test]
 fn unicast_follows_an_address_that_moves_between_open_ports() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).up()?;

@@ -21,13 +21,14 @@ use super::{
 use crate::{
     actors::ovsdb::{OvsdbConnector, OvsdbSession},
     host::{conntrack_zone, files, lock::HostLock, netlink::Netlink},
-    settings::{Role, Settings},
+    settings::{DatapathType, Role, Settings},
 };
 
 /// For as long as it exists, no other OVS agent can start here.
 pub(crate) struct Linux {
     settings: Arc<Settings>,
     controller: Controller,
+    netlink: Netlink,
     _lock: HostLock,
 }
 
@@ -37,7 +38,7 @@ impl Linux {
         let lock = HostLock::take("ovs", Role::Ovs.stock_program(), &settings.common.state_path)?;
         let controller = Controller::new(settings)?;
         check_switch(settings.clone())?;
-        Ok(Self { settings: settings.clone(), controller, _lock: lock })
+        Ok(Self { settings: settings.clone(), controller, netlink: Netlink::host()?, _lock: lock })
     }
 }
 
@@ -78,8 +79,18 @@ impl Machine for Linux {
 
     fn has_address(&self, address: IpAddr) -> LocalBoxFuture<'_, Result<bool>> {
         Box::pin(async move {
-            let found = Netlink::host()?.observe().await?;
+            let found = self.netlink.observe().await?;
             Ok(found.links.values().flat_map(|link| &link.addresses).any(|held| held.addr() == address))
+        })
+    }
+
+    fn raise_tap<'a>(&'a self, name: &'a str) -> LocalBoxFuture<'a, Result<bool>> {
+        Box::pin(async move {
+            if self.settings.ovs.datapath_type != DatapathType::Netdev {
+                return Ok(false);
+            }
+            let Some(tap) = self.netlink.lowered_tap(name).await? else { return Ok(false) };
+            self.netlink.raise(&tap, None, None).await.map(|()| true)
         })
     }
 }

@@ -34,6 +34,12 @@ pub trait Machine: OvsdbConnector + ConnectionTable {
 
     /// Whether one of its interfaces has the address.
     fn has_address(&self, address: IpAddr) -> LocalBoxFuture<'_, Result<bool>>;
+
+    /// Brings up a tap that Open vSwitch may have left down as it opened it, and says whether it was down.
+    ///
+    /// The userspace datapath makes a device promiscuous by writing back all the flags that it has read. That undoes
+    /// libvirt's bringing a new tap up, if it comes in between.
+    fn raise_tap<'a>(&'a self, name: &'a str) -> LocalBoxFuture<'a, Result<bool>>;
 }
 
 /// The kernel's tracked connections. Each is known by its zone, and its first packet's source and destination.

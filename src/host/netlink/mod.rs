@@ -118,11 +118,20 @@ impl Netlink {
 
     /// The device of that name, if there is one.
     pub(crate) async fn link(&self, name: &str) -> Result<Option<Link>> {
+        Ok(self.link_message(name).await?.as_ref().map(read_link))
+    }
+
+    /// The device, if it is a tap that is down.
+    pub(crate) async fn lowered_tap(&self, name: &str) -> Result<Option<Link>> {
+        let is_tap = |attribute: &LinkAttribute| matches!(attribute, LinkAttribute::LinkInfo(info) if info.contains(&LinkInfo::Kind(InfoKind::Tun)));
+        let tap = self.link_message(name).await?.filter(|message| message.attributes.iter().any(is_tap));
+        Ok(tap.as_ref().map(read_link).filter(|tap| !tap.up))
+    }
+
+    async fn link_message(&self, name: &str) -> Result<Option<LinkMessage>> {
         match self.handle.link().get().match_name(name).execute().try_next().await {
             Err(error) if errno(&error) == Some(libc::ENODEV) => Ok(None),
-            found => {
-                Ok(found.map_err(plain).with_context(|| format!("could not look up {name}"))?.map(|l| read_link(&l)))
-            }
+            found => found.map_err(plain).with_context(|| format!("could not look up {name}")),
         }
     }
 

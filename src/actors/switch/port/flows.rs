@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use anyhow::Result;
 use isospin_ovs::{OfPort, Transaction};
 use isospin_supervision::{Call, change_of, until_changed};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::pass::{Bound, Pass};
 use crate::{
@@ -141,6 +141,7 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
     let (links, is_new) = (&port.links, port.progress.borrow().wired.is_none());
     if is_new {
         pass.wait("the switch to confirm the port's flows");
+        raise_new_tap(pass, known).await;
     }
     if let Err(refusal) = bridges::wait_for(&links.integration, Condition::Confirmed(pass.owner())).await {
         links.withdraw_flows(port.id);
@@ -180,6 +181,19 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
             Readiness::Waiting(what) => pass.wait(what),
         }
         change_of(Some(&mut readiness)).await;
+    }
+}
+
+/// A tap that was wired before the agent started is left as it is, since an operator may have set it down.
+async fn raise_new_tap(pass: &Pass<'_>, known: &HostPort) {
+    let Pass { port, device, has_reopened, .. } = pass;
+    let is_new = *has_reopened || Record::read(device.row.tag, &device.row.other_config).is_none();
+    if is_new && known.port.device_owner.starts_with("compute:") {
+        match port.links.machine.raise_tap(&device.name).await {
+            Ok(true) => info!(device = device.name, "brought the tap up"),
+            Ok(false) => {}
+            Err(error) => warn!("{error:#}"),
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a port has in other actors, and how that is given back.
 
+use std::rc::Rc;
+
 use actix::Addr;
 use isospin_model::PortId;
 use isospin_supervision::Call;
@@ -8,7 +10,7 @@ use crate::{
     actors::{
         cache::ResourceCache,
         switch::{
-            bridge::Bridge, conntrack::Conntrack, extensions::Extensions, local_vlans::LocalVlans,
+            bridge::Bridge, conntrack::Conntrack, extensions::Extensions, local_vlans::LocalVlans, machine::Machine,
             ovsdb_writer::OvsdbWriter, pace::Pace, takeover::Takeover,
         },
     },
@@ -17,6 +19,7 @@ use crate::{
 };
 
 pub(crate) struct PortLinks {
+    pub machine: Rc<dyn Machine>,
     pub cache: Addr<ResourceCache>,
     pub takeover: Addr<Takeover>,
     pub pace: Addr<Pace>,

@@ -61,6 +61,10 @@ impl Machine for MemoryMachine {
     fn has_address(&self, _: IpAddr) -> LocalBoxFuture<'_, Result<bool>> {
         ready(Ok(true)).boxed_local()
     }
+
+    fn raise_tap<'a>(&'a self, _: &'a str) -> LocalBoxFuture<'a, Result<bool>> {
+        ready(Ok(false)).boxed_local()
+    }
 }
 
 impl ConnectionTable for MemoryMachine {
