@@ -19,7 +19,7 @@ use crate::host::{
     netns::Netns,
 };
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const DISK_RETRIES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 /// How a daemon is wanted at one moment.
@@ -98,7 +98,7 @@ impl<H: Hooks> DaemonControl<H> {
     pub(crate) fn child(self: &Rc<Self>) -> Child {
         let control = self.clone();
         let factory = async move |life| DaemonActor { control: control.clone(), life };
-        Child::actor(self.daemon.program.name, &Mailbox::new(), factory).starts_within(PATIENCE)
+        Child::actor(self.daemon.program.name, &Mailbox::new(), factory).starts_within(TIMEOUT)
     }
 
     pub(crate) fn set(&self, spec: DaemonSpec<H>) {
@@ -138,7 +138,7 @@ impl<H: Hooks> DaemonControl<H> {
         let mut known = None;
         loop {
             let Some(spec) = specs.wait_for(Option::is_some).await?.clone() else { continue };
-            let busy = life.busy(format_args!("setting up {}", self.daemon.program.name), PATIENCE);
+            let busy = life.busy(format_args!("setting up {}", self.daemon.program.name), TIMEOUT);
             let process = self.apply(&spec, known.take(), life).await?;
             drop(busy);
             life.note(format_args!("pid {}", process.pid()));

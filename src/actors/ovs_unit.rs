@@ -8,7 +8,7 @@ use tracing::warn;
 use crate::host::systemd::{Systemd, UnitState};
 
 /// A socket closes a few milliseconds before systemd has noticed why.
-const SIGNAL_PATIENCE: Duration = Duration::from_millis(100);
+const SIGNAL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Knows nothing on a host without systemd, or where Open vSwitch has no such unit.
 pub(crate) struct OvsUnit {
@@ -36,7 +36,7 @@ impl OvsUnit {
     /// `explain`, for a connection that has only just ended.
     pub(crate) async fn explain_loss(&self, error: impl Display) -> String {
         if let Some((_, mut state)) = self.watched.clone() {
-            tokio::time::timeout(SIGNAL_PATIENCE, state.wait_for(|state| !state.is_active())).await.ok();
+            tokio::time::timeout(SIGNAL_TIMEOUT, state.wait_for(|state| !state.is_active())).await.ok();
         }
         self.explain(error)
     }

@@ -18,9 +18,9 @@ use tokio::{
 use tracing::info;
 
 use super::{
+    connection::{Progress, SharedConnection},
     error::RpcError,
-    line::{Line, Progress},
-    link::{Delivery, Identity, LinkError, Parcel, Refusal, Route},
+    link::{Delivery, Identity, LinkError, OutgoingMessage, Refusal, Route},
     offload::off_arbiter,
     transport::Transport,
 };
@@ -53,8 +53,8 @@ pub(super) struct Shared {
     pub identity: Identity,
     /// Whether new ports wait for what this role is sent unasked.
     pub listens_urgently: bool,
-    pub line: watch::Sender<Result<Arc<Line>, LinkError>>,
-    /// Held while waiting for `line`, which would wake several waiters in a random order.
+    pub connection: watch::Sender<Result<Arc<SharedConnection>, LinkError>>,
+    /// Held while waiting for `connection`, which would wake several waiters in a random order.
     next_in_line: tokio::sync::Mutex<()>,
     unheard: watch::Sender<BTreeSet<String>>,
     /// The methods that have timed out, and how long each may take now.
@@ -72,7 +72,7 @@ impl Bus {
             transport,
             identity,
             listens_urgently,
-            line: watch::Sender::new(Err(LinkError("not connected yet".to_owned()))),
+            connection: watch::Sender::new(Err(LinkError("not connected yet".to_owned()))),
             next_in_line: tokio::sync::Mutex::default(),
             unheard: watch::Sender::default(),
             slow: Mutex::default(),
@@ -84,7 +84,7 @@ impl Bus {
 
     /// Why there is no connection, if there is none.
     pub(crate) fn outage(&self) -> Option<String> {
-        self.0.line.borrow().as_ref().err().map(|error| RpcError::Disconnected(error.clone()).to_string())
+        self.0.connection.borrow().as_ref().err().map(|error| RpcError::Disconnected(error.clone()).to_string())
     }
 
     /// The endpoints that have no subscription, and so miss messages. Their consumers keep this up to date.
@@ -131,16 +131,16 @@ impl Bus {
     /// Answers with the result's JSON text.
     async fn exchange(&self, target: &Target, mut request: Request, patience: Duration) -> Result<Vec<u8>, RpcError> {
         let mut deadline = Instant::now() + patience;
-        let line = self.line(deadline).await?;
-        let mut call = line.expect_reply();
-        let queue = line.link.reply_queue().to_owned();
+        let connection = self.connection(deadline).await?;
+        let mut call = connection.expect_reply();
+        let queue = connection.link.reply_queue().to_owned();
         request.reply_to = Some(ReplyTo { queue, msg_id: call.msg_id().to_owned(), monitor: None });
         request.takes_parts = true;
         let method = request.method.clone();
         let body = off_arbiter(request.args.get().len(), move || request.encode()).await;
         let late = || RpcError::Timeout { method: method.clone(), after: patience };
 
-        timeout_at(deadline, send_call(&line, target, &method, &body, deadline)).await.map_err(|_| late())??;
+        timeout_at(deadline, send_call(&connection, target, &method, &body, deadline)).await.map_err(|_| late())??;
         let (mut resends, mut heard) = (0, false);
         loop {
             let may_resend = resends < RESENDS && self.0.isospin_answers.load(Ordering::Relaxed);
@@ -158,14 +158,16 @@ impl Bus {
                 },
                 Err(_) if until == deadline => return Err(late()),
                 // A call that may still be queued is not sent again, which would add to the load of busy servers.
-                Err(_) if timeout_at(deadline, line.link.is_drained(target)).await != Ok(true) || call.has_news() => {}
+                Err(_)
+                    if timeout_at(deadline, connection.link.is_drained(target)).await != Ok(true)
+                        || call.has_news() => {}
                 Err(_) => {
                     info!("the server that took {method} has fallen silent, so the call is sent again");
                     if !is_wary {
                         self.expect_silence();
                     }
                     (resends, heard) = (resends + 1, false);
-                    let sending = send_call(&line, target, &method, &body, deadline);
+                    let sending = send_call(&connection, target, &method, &body, deadline);
                     timeout_at(deadline, sending).await.map_err(|_| late())??;
                 }
             }
@@ -190,29 +192,31 @@ impl Bus {
             request.encode()
         };
         let bodies: Vec<_> = notifications.iter().map(encode).collect();
-        let parcels =
-            notifications.iter().zip(&bodies).map(|(it, body)| Parcel { route: Route::Cast(&it.target), body });
+        let parcels = notifications
+            .iter()
+            .zip(&bodies)
+            .map(|(it, body)| OutgoingMessage { route: Route::Cast(&it.target), body });
         let parcels: Vec<_> = parcels.collect();
         let after = self.0.transport.first_timeout;
         let deadline = Instant::now() + after;
-        let line = self.line(deadline).await?;
-        let sent = timeout_at(deadline, line.send_all(&parcels)).await;
+        let connection = self.connection(deadline).await?;
+        let sent = timeout_at(deadline, connection.send_all(&parcels)).await;
         let sent = sent.map_err(|_| RpcError::Timeout { method: first.method.clone(), after })?;
         let refusal = |delivery| if let Delivery::Refused(refusal) = delivery { Some(refusal) } else { None };
         Ok(sent.map_err(RpcError::Disconnected)?.into_iter().map(refusal).collect())
     }
 
-    pub(super) async fn line(&self, deadline: Instant) -> Result<Arc<Line>, RpcError> {
-        let mut line = self.0.line.subscribe();
-        if line.borrow().is_err() {
+    pub(super) async fn connection(&self, deadline: Instant) -> Result<Arc<SharedConnection>, RpcError> {
+        let mut connection = self.0.connection.subscribe();
+        if connection.borrow().is_err() {
             let connected = async {
                 let _turn = self.0.next_in_line.lock().await;
-                drop(line.wait_for(Result::is_ok).await);
+                drop(connection.wait_for(Result::is_ok).await);
             };
             // On a timeout the value below is the reason.
             let _ = timeout_at(deadline, connected).await;
         }
-        line.borrow().clone().map_err(RpcError::Disconnected)
+        connection.borrow().clone().map_err(RpcError::Disconnected)
     }
 
     pub(super) fn expect_silence(&self) {
@@ -229,10 +233,16 @@ impl Bus {
 }
 
 /// After a broker restart the queue is missing until its listener is back. The call would vanish, so it waits for that.
-async fn send_call(line: &Line, target: &Target, method: &str, body: &[u8], deadline: Instant) -> Result<(), RpcError> {
+async fn send_call(
+    connection: &SharedConnection,
+    target: &Target,
+    method: &str,
+    body: &[u8],
+    deadline: Instant,
+) -> Result<(), RpcError> {
     for attempt in 0.. {
         let route = Route::Call(target, deadline.saturating_duration_since(Instant::now()));
-        let pause = match line.send(Parcel { route, body }).await.map_err(RpcError::Disconnected)? {
+        let pause = match connection.send(OutgoingMessage { route, body }).await.map_err(RpcError::Disconnected)? {
             Delivery::Taken => return Ok(()),
             Delivery::Refused(refusal) => return Err(RpcError::Refused { method: method.to_owned(), refusal }),
             Delivery::NoQueue => AWAIT_QUEUE.delay(attempt),

@@ -61,15 +61,15 @@ pub struct Connected {
 pub trait Link: fmt::Display + Send + Sync {
     fn reply_queue(&self) -> &str;
 
-    /// Resolves when the broker has taken or refused the parcel.
-    fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>>;
+    /// Resolves when the broker has taken or refused the message.
+    fn send<'a>(&'a self, outgoing: OutgoingMessage<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>>;
 
     /// Sends parcels of one kind in order, and says what became of each.
-    fn send_all<'a>(&'a self, parcels: &'a [Parcel<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+    fn send_all<'a>(&'a self, parcels: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
         async move {
             let mut deliveries = Vec::new();
-            for &parcel in parcels {
-                deliveries.push(self.send(parcel).await?);
+            for &outgoing in parcels {
+                deliveries.push(self.send(outgoing).await?);
             }
             Ok(deliveries)
         }
@@ -99,7 +99,7 @@ pub trait Link: fmt::Display + Send + Sync {
 }
 
 #[derive(Clone, Copy)]
-pub struct Parcel<'a> {
+pub struct OutgoingMessage<'a> {
     pub route: Route<'a>,
     pub body: &'a [u8],
 }

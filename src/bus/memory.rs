@@ -9,7 +9,7 @@ use std::{
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use tokio::sync::mpsc;
 
-use super::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, Parcel, Route};
+use super::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, OutgoingMessage, Route};
 use crate::msgs::Target;
 
 /// A sender waits while a listener is this far behind.
@@ -70,12 +70,12 @@ impl Link for MemoryLink {
         &self.reply_queue
     }
 
-    fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
-        // Running out of tokio's budget would let a later parcel overtake this one.
+    fn send<'a>(&'a self, outgoing: OutgoingMessage<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
+        // Running out of tokio's budget would let a later message overtake this one.
         tokio::task::unconstrained(async move {
-            let mut taken = matches!(parcel.route, Route::Cast(_));
-            for listener in self.broker.recipients(parcel.route) {
-                taken |= listener.send(parcel.body.to_vec()).await.is_ok();
+            let mut taken = matches!(outgoing.route, Route::Cast(_));
+            for listener in self.broker.recipients(outgoing.route) {
+                taken |= listener.send(outgoing.body.to_vec()).await.is_ok();
             }
             Ok(if taken { Delivery::Taken } else { Delivery::NoQueue })
         })

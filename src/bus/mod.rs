@@ -4,18 +4,18 @@
 //! Nothing here reconnects: the `rpc` subtree holds the connection, and its supervisor makes the next one.
 
 mod client;
+mod connection;
 mod endpoint;
 mod error;
-mod line;
 pub mod link;
 mod memory;
 mod offload;
 mod parts;
 mod rabbit;
 mod reply;
-mod rival;
 mod serve;
 mod session;
+mod stock_agent;
 mod transport;
 mod workers;
 

@@ -13,7 +13,7 @@ use tracing::warn;
 use super::{
     client::{Bus, STILL_WORKING_EVERY},
     endpoint::Outcome,
-    link::{Ack, Delivery, Parcel, Refusal, Route},
+    link::{Ack, Delivery, OutgoingMessage, Refusal, Route},
     offload::{SMALL, off_arbiter},
     parts::{self, LONGEST_RESULT},
 };
@@ -114,8 +114,8 @@ impl Caller {
 
 /// `None` if the broker is away.
 async fn try_send(bus: &Bus, queue: &str, body: &[u8], deadline: Instant) -> Option<Delivery> {
-    let line = bus.line(deadline).await.ok()?;
-    timeout_at(deadline, line.send(Parcel { route: Route::Reply(queue), body })).await.ok()?.ok()
+    let connection = bus.connection(deadline).await.ok()?;
+    timeout_at(deadline, connection.send(OutgoingMessage { route: Route::Reply(queue), body })).await.ok()?.ok()
 }
 
 async fn say_still_working(bus: Bus, to: ReplyTo, period: Duration) {

@@ -140,10 +140,11 @@ impl Endpoint {
     pub(crate) async fn subscribe(&self, bus: &Bus) -> Result<Subscription, LinkError> {
         let transport = &bus.0.transport;
         let targets = self.targets(&transport.host);
-        let line = bus.0.line.borrow().clone()?;
+        let connection = bus.0.connection.borrow().clone()?;
         let workers = u16::try_from(self.workers).unwrap_or(u16::MAX);
-        let inbox = timeout(transport.first_timeout, line.link.listen(&targets, workers)).await;
-        let inbox = inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", line.link)))??;
+        let inbox = timeout(transport.first_timeout, connection.link.listen(&targets, workers)).await;
+        let inbox =
+            inbox.map_err(|_| LinkError(format!("{} did not declare the queues in time", connection.link)))??;
         Ok(Subscription { endpoint: self.clone(), bus: bus.clone(), inbox })
     }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Longer than a daemon waits for its roles to answer.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Which daemons a command is for.
 #[derive(Debug, Clone, clap::Args)]
@@ -91,7 +91,7 @@ impl Daemons {
 }
 
 fn exchange<T: DeserializeOwned>(mut stream: UnixStream, request: &Request) -> Result<Result<T, Refusal>> {
-    let patience = if matches!(request, Request::Ask { .. }) { PATIENCE } else { PATIENCE / 4 };
+    let patience = if matches!(request, Request::Ask { .. }) { TIMEOUT } else { TIMEOUT / 4 };
     stream.set_read_timeout(Some(patience))?;
     writeln!(stream, "{}", serde_json::to_string(request)?)?;
     let mut reply = Vec::new();

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Stopping tears nothing down, so there is nothing worth waiting longer for.
-const STOP_PATIENCE: Duration = Duration::from_millis(700);
+const STOP_TIMEOUT: Duration = Duration::from_millis(700);
 
 /// Run one or more agents on this host
 #[derive(Debug, clap::Args)]
@@ -71,7 +71,7 @@ async fn serve(settings: Arc<Settings>, config: ConfigArgs) -> Result<()> {
     }
     sd_notify::notify(&[NotifyState::Stopping]).ok();
     info!("stopping; flows, namespaces and daemons stay");
-    if tokio::time::timeout(STOP_PATIENCE, root.stop()).await.is_err() {
+    if tokio::time::timeout(STOP_TIMEOUT, root.stop()).await.is_err() {
         warn!("exiting before every actor has stopped");
     }
     Ok(())

@@ -173,9 +173,13 @@ fn inherit_owner(parent: &File, directory: &File) -> io::Result<()> {
     Ok(())
 }
 
+/// So that a hung file system crashes the actor that waits for it, and shows in the tree.
+const BLOCKING_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(180);
+
 /// Runs file work, or a long computation, off the thread that the actors share.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    let done = tokio::time::timeout(BLOCKING_TIMEOUT, tokio::task::spawn_blocking(work)).await;
+    done.with_context(|| format!("a file or the kernel did not answer in {BLOCKING_TIMEOUT:?}"))??
 }
 
 /// [`remove`], off the thread that the actors share.

@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{capabilities, files, netns::Netns};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A program, and the Debian package that has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,7 +98,7 @@ impl Program {
         let mut stdin = child.stdin.take().context("the child has no input")?;
         // If the program stops reading, its exit status says why.
         let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-        let finished = tokio::time::timeout(PATIENCE, async { tokio::join!(feed, child.wait_with_output()).1 });
+        let finished = tokio::time::timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 });
         let output = finished.await.with_context(|| format!("{} did not finish", self.name))??;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} failed ({}): {}", self.name, output.status, complaint.trim());

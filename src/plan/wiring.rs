@@ -139,7 +139,9 @@ impl Pair {
         for End { bridge, name } in [&self.inner, &self.outer] {
             let found = replica.ports.named(name);
             if found.and_then(|port| replica.bridge_of(port)).is_none_or(|holder| holder.name != *bridge) {
-                found.into_iter().for_each(|misplaced| _ = change.delete_port(misplaced.id));
+                if let Some(misplaced) = found {
+                    change.delete_port(misplaced.id);
+                }
                 change.add_port(bridge, name, Values::new(), Values::patch(NO_PEER));
             }
         }

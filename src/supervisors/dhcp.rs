@@ -46,15 +46,14 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         build: Box::new(move |member| network(&links, member)),
     };
     let puller = NetworkPuller { agent: agent.clone(), cache: cache.clone() };
-    let large_networks = large::child(puller.clone());
     Ok(Tree::one_for_one()
         .child(agent.local.ovsdb.child(role.systemd.clone()))
         .child(agent.local.device_monitor())
         .child(NetworkCache::child(&mailbox, role.settings.common.host.clone(), subtrees).restarts_from("cache"))
         .child(agent.local.reporter(&state, describe))
         .child(Child::tree("rpc", heartbeat.tree([notifications::endpoint(&cache)])))
-        .child(pull::child(&heartbeat, move || puller.clone()))
-        .child(large_networks)
+        .child(pull::child(&heartbeat, puller.clone()))
+        .child(large::child(puller))
         .child(reports::child(bus, cache))
         .child(Starts::child(&starts).restarts_from("starts"))
         .child(Child::group("networks", &networks)))

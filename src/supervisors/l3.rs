@@ -53,13 +53,14 @@ fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let bus = role.bus_on(Role::L3, topics::L3_AGENT);
     let agent = Agent::new(&role.settings, &role.daemons, &bus)?;
-    let (cache, ha_states, fip_allocator, fip_namespaces) = Default::default();
+    let (cache, ha_states) = (Mailbox::new(), Mailbox::new());
+    let (fip_allocator, fip_namespaces) = (Mailbox::new(), Mailbox::new());
     let links = RouterLinks {
         agent: agent.clone(),
-        cache: Mailbox::address(&cache),
-        ha_states: Mailbox::address(&ha_states),
-        fip_allocator: Mailbox::address(&fip_allocator),
-        fip_namespaces: Mailbox::address(&fip_namespaces),
+        cache: cache.address(),
+        ha_states: ha_states.address(),
+        fip_allocator: fip_allocator.address(),
+        fip_namespaces: fip_namespaces.address(),
         extensions: extensions(&agent, &bus, &cache.address())?,
     };
     answer_operators(role, &links);
@@ -90,7 +91,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(HaStates::child(&ha_states, agent.clone()).restarts_from("ha-states"))
         .child(FipAllocator::child(&fip_allocator, role.settings.clone()).restarts_from("fip-allocator"))
         .child(FipNamespaces::child(&fip_namespaces, fip_subtrees).restarts_from("fip-namespaces"))
-        .child(pull::child(&heartbeat, move || RouterPuller::new(links.clone())))
+        .child(pull::child(&heartbeat, RouterPuller { links }))
         .child(Child::group("external-networks", &external_networks))
         .child(Child::group("routers", &routers)))
 }

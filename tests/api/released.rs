@@ -98,10 +98,26 @@ fn the_database_opens_whole(database: Database) -> Result<()> {
     assert!(sql(&lab, database, insert).is_err(), "a server of 0.1.0 that still runs could write");
 
     an_unreadable_port_is_named_and_keeps_its_address(&lab, database, &port)?;
+    stored_names_are_the_present_ones(&lab, database)?;
 
     sql(&lab, database, "UPDATE isospin_formats SET format = 99 WHERE kind = 'port'")?;
     assert_eq!(server.exit_status()?.code(), Some(1));
     server.wait_log("port documents have format 99")
+}
+
+/// No answer of the API shows these, so each is damaged under its present name, and must then be missed.
+fn stored_names_are_the_present_ones(lab: &Lab, database: Database) -> Result<()> {
+    let damage =
+        |condition: &str| sql(lab, database, &format!("UPDATE isospin_documents SET json = '{{}}' WHERE {condition}"));
+    let count = lab.api().list("ports")?.len();
+    damage("kind = 'port' AND json LIKE '%\"distributed_bindings\":%'")?;
+    assert_eq!(count - lab.api().list("ports")?.len(), ROWS.matches("\"copies\":").count());
+
+    let unreadable = || anyhow::Ok(documents(lab)?["detail"].to_string());
+    let before = unreadable()?;
+    damage("kind = 'dvr_host_binding'")?;
+    assert_ne!(unreadable()?, before);
+    Ok(())
 }
 
 fn an_unreadable_port_is_named_and_keeps_its_address(lab: &Lab, database: Database, port: &Resource) -> Result<()> {

@@ -9,18 +9,13 @@ pub mod site;
 
 use std::fs;
 
-use isospin_lab::{Flavor, Host, OUTSIDE_IP, Result, Role, eventually};
+use isospin_lab::{Flavor, Host, OUTSIDE_IP, Result, Role};
 use scene::{ECHO, Scene, cloud};
 
 const ROLES: [Role; 2] = [Role::Ovs, Role::L3];
 
 fn take_over(node: &Host) -> Result<()> {
-    for role in ROLES {
-        node.swap(role, Flavor::Isospin)?;
-        node.role(role).wait_until("shows its tree", || node.actor(&format!("/{role}")).map(|_| true))?;
-        node.wait_running(&format!("/{role}"))?;
-    }
-    eventually("the host matches what is wanted", || node.isospin(&["verify"]).map(|_| true))?;
+    node.take_over(&ROLES)?;
     node.flush_datapath()
 }
 

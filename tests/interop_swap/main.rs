@@ -61,12 +61,7 @@ fn refuses_before_changing_anything(scene: &Scene) -> Result<()> {
 }
 
 fn take_over(node: &Host) -> Result<()> {
-    for role in ROLES {
-        node.swap(role, Flavor::Isospin)?;
-        node.role(role).wait_until("shows its tree", || node.actor(&format!("/{role}")).map(|_| true))?;
-        node.wait_running(&format!("/{role}"))?;
-    }
-    eventually("the host matches what is wanted", || node.isospin(&["verify"]).map(|_| true))?;
+    node.take_over(&ROLES)?;
     eventually("stock's rules for the guests are gone", || {
         Ok(!node.sh("iptables-save; ip6tables-save")?.contains("--physdev"))
     })

@@ -102,9 +102,11 @@ fn imports_run_down_the_layers() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let imports = sources();
-    let circles = Vec::from_iter(imports.keys().filter_map(|file| circle_through(&imports, file)));
-    assert!(circles.is_empty(), "{circles:#?}");
+    let tools = modules::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bin/isospin-tools/main.rs"));
+    for imports in [sources(), tools] {
+        let circles = Vec::from_iter(imports.keys().filter_map(|file| circle_through(&imports, file)));
+        assert!(circles.is_empty(), "{circles:#?}");
+    }
 }
 
 #[test]

@@ -65,7 +65,8 @@ impl Site {
 
 /// Connects from `client` to `target` until that reaches `port` of `server`, and returns whom the server saw.
 pub fn seen_as(client: &Namespace, target: (IpAddr, u16), server: &Namespace, port: u16) -> Result<IpAddr> {
-    let listener = server.enter(|| Ok(TcpListener::bind(("::", port))?))?;
+    // A child that another test has just forked holds the last listener until it execs.
+    let listener = wait_for("the port is free", || server.enter(|| Ok(Some(TcpListener::bind(("::", port))?))))?;
     listener.set_nonblocking(true)?;
     wait_for(&format!("{} reaches {target:?}", client.name()), || {
         let _connection =

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use isospin_supervision::{Snapshot, State};
 use serde::Deserialize;
 
-use crate::{Host, Role, wait_for};
+use crate::{Flavor, Host, Role, eventually, wait_for};
 
 #[derive(Deserialize)]
 struct Daemon {
@@ -56,6 +56,17 @@ impl Host {
             ensure!(others.is_empty(), "{}", others.join("; "));
             Ok(Some(top))
         })
+    }
+
+    /// Swaps isospin in for each of the roles in turn, and waits until the host matches what is wanted.
+    pub fn take_over(&self, roles: &[Role]) -> Result<()> {
+        for &role in roles {
+            let path = format!("/{role}");
+            self.swap(role, Flavor::Isospin)?;
+            self.role(role).wait_until("shows its tree", || self.actor(&path).map(|_| true))?;
+            self.wait_running(&path)?;
+        }
+        eventually("the host matches what is wanted", || self.isospin(&["verify"]).map(|_| true))
     }
 
     /// Makes an actor panic, and waits until it runs again.

@@ -10,10 +10,8 @@ use std::{
 };
 
 use futures::{FutureExt, future::LocalBoxFuture};
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::{Child, Exit, ExitKind, Kind, Life, State, fault, node::Node, shuffle::in_turn};
@@ -25,7 +23,7 @@ const HANG_DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) struct Incarnation {
     pub(crate) life: Life,
     pub(crate) born: Instant,
-    task: JoinHandle<Exit>,
+    task: AbortOnDropHandle<Exit>,
 }
 
 impl Incarnation {
@@ -37,7 +35,7 @@ impl Incarnation {
         node.begin(life.clone());
         let (child, its_life) = (child.clone(), life.clone());
         let task = tokio::task::spawn_local(in_turn(|| run(child, its_life)).instrument(node.span.clone()));
-        Self { life, born: Instant::now(), task }
+        Self { life, born: Instant::now(), task: AbortOnDropHandle::new(task) }
     }
 
     pub(crate) fn has_started(&self) -> bool {
@@ -63,7 +61,6 @@ impl Incarnation {
 
 impl Drop for Incarnation {
     fn drop(&mut self) {
-        self.task.abort();
         self.life.signal(|signals| signals.over = true);
         self.life.node().release();
     }
@@ -153,15 +150,14 @@ async fn log_long_waits(life: &Life) -> Infallible {
 
 async fn overdue(life: &Life) -> Exit {
     loop {
-        let first = life.until(|signals| signals.deadlines.keys().next().copied()).await;
-        let earlier =
-            life.until(|signals| signals.deadlines.keys().next().is_some_and(|&key| key < first).then_some(()));
+        let first = life.until(|signals| Some(signals.next_deadline()?.0)).await;
+        let earlier = life.until(|signals| signals.next_deadline().filter(|(due, ..)| *due < first).map(drop));
         tokio::select! {
             biased;
             () = earlier => {}
-            () = sleep_until(first.0) => {
-                if let Some(reason) = life.signals().deadlines.get(&first) {
-                    return Exit::new(ExitKind::Stuck, reason);
+            () = sleep_until(first) => {
+                if let Some((_, what, allowed)) = life.signals().next_deadline().filter(|(due, ..)| *due <= first) {
+                    return Exit::new(ExitKind::Stuck, format_args!("{what} took longer than {allowed:?}"));
                 }
             }
         }

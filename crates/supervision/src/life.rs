@@ -39,8 +39,23 @@ pub(crate) struct Signals {
     /// An injected hang has struck.
     pub(crate) is_stalled: bool,
     pub(crate) over: bool,
-    pub(crate) deadlines: BTreeMap<(Instant, u64), String>,
-    deadlines_set: u64,
+    /// By the number of their guards.
+    steps: BTreeMap<u64, Step>,
+    steps_begun: u64,
+}
+
+struct Step {
+    what: String,
+    allowed: Duration,
+    /// `None` during a wait that was declared within the step.
+    due: Option<Instant>,
+}
+
+impl Signals {
+    /// The earliest deadline of a step, and what to say if it is missed.
+    pub(crate) fn next_deadline(&self) -> Option<(Instant, &str, Duration)> {
+        self.steps.values().filter_map(|step| Some((step.due?, step.what.as_str(), step.allowed))).min()
+    }
 }
 
 impl Life {
@@ -96,14 +111,14 @@ impl Life {
     }
 
     /// Promises to drop the returned guard within `deadline`; otherwise the incarnation is stuck in `what`.
+    /// [`waiting`](Self::waiting) stops the clock, and [`ready`](Self::ready) starts it again from zero.
     pub fn busy(&self, what: impl Display, deadline: Duration) -> Busy {
         fault_point();
-        let reason = format!("{what} took longer than {deadline:?}");
+        let step = Step { what: what.to_string(), allowed: deadline, due: Some(Instant::now() + deadline) };
         let key = self.signal(|signals| {
-            signals.deadlines_set += 1;
-            let key = (Instant::now() + deadline, signals.deadlines_set);
-            signals.deadlines.insert(key, reason);
-            key
+            signals.steps_begun += 1;
+            signals.steps.insert(signals.steps_begun, step);
+            signals.steps_begun
         });
         Busy { life: self.clone(), key }
     }
@@ -177,6 +192,9 @@ impl Life {
             }
             let before = (signals.started, signals.waiting);
             (signals.started, signals.waiting) = (true, state == State::Waiting);
+            for step in signals.steps.values_mut() {
+                step.due = (state != State::Waiting).then(|| step.due.unwrap_or_else(|| Instant::now() + step.allowed));
+            }
             before != (signals.started, signals.waiting)
         };
         self.0.node.enter(state, awaited);
@@ -244,11 +262,11 @@ impl Life {
 #[must_use = "the deadline is met as soon as the guard is dropped"]
 pub struct Busy {
     life: Life,
-    key: (Instant, u64),
+    key: u64,
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.life.signals().deadlines.remove(&self.key);
+        self.life.signals().steps.remove(&self.key);
     }
 }

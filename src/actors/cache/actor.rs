@@ -30,7 +30,9 @@ use crate::{
         objects::{Port, QosPolicy},
     },
     plan::{
-        cache::{Ask, Batch, DeviceStatus, Group, HostPort, HostState, Item, Key, Lookup, ReportState, Saved, Ticket},
+        cache::{
+            Ask, Batch, DeviceStatus, Group, HostPort, HostState, Item, Key, Lookup, PullRequest, ReportState, Saved,
+        },
         firewall::remote::RemoteSet,
         wiring::Endpoint,
     },
@@ -69,7 +71,7 @@ pub(crate) struct ResourceCache {
 
 handlers!(ResourceCache {
     ReadOrigin => read_origin,
-    Recall => recall,
+    LoadDiskCache => recall,
     RecallMembers => recall_members,
     MembersRecalled => members_recalled,
     TakeCopy => take_copy,
@@ -207,7 +209,7 @@ impl ResourceCache {
         self.origin
     }
 
-    fn recall(&mut self, Recall { other_agent_ran }: Recall) -> Origin {
+    fn recall(&mut self, LoadDiskCache { other_agent_ran }: LoadDiskCache) -> Origin {
         let (saved, mut large_groups) = self.found.take().unzip();
         match saved {
             Some(_) if other_agent_ran => {
@@ -423,44 +425,44 @@ impl ResourceCache {
     }
 
     /// Not a change, or the pulls that there is no room for would wake the caller again.
-    fn next_pulls(&mut self, NextPulls { mut calls, mut listings, trouble }: NextPulls) -> Vec<Ticket> {
+    fn next_pulls(&mut self, NextPulls { mut calls, mut listings, trouble }: NextPulls) -> Vec<PullRequest> {
         self.pull_trouble = trouble;
         let mut tickets = Vec::new();
-        while let Some(ticket) =
+        while let Some(pull_request) =
             self.state.next_pull_among(|ask: Ask| if ask.is_listing() { listings > 0 } else { calls > 0 })
         {
-            *if ticket.ask.is_listing() { &mut listings } else { &mut calls } -= 1;
-            tickets.push(ticket);
+            *if pull_request.ask.is_listing() { &mut listings } else { &mut calls } -= 1;
+            tickets.push(pull_request);
         }
         metrics::queue_depth("pulls", self.state.pull_backlog());
         tickets
     }
 
-    fn pulled_page(&mut self, PulledPage(ticket, page): PulledPage) {
-        self.change(|state| state.take_part(&ticket, &page));
+    fn pulled_page(&mut self, PulledPage(pull_request, page): PulledPage) {
+        self.change(|state| state.take_part(&pull_request, &page));
     }
 
-    fn pulled(&mut self, Pulled(ticket, answer): Pulled) {
+    fn pulled(&mut self, Pulled(pull_request, answer): Pulled) {
         self.change(|state| match answer {
-            Answer::Tunnels(_, tunnels) => state.tunnels_synced(ticket, tunnels),
-            Answer::DvrMacs(own, all) => state.dvr_macs_pulled(ticket, own.mac_address, &all),
+            Answer::Tunnels(_, tunnels) => state.tunnels_synced(pull_request, tunnels),
+            Answer::DvrMacs(own, all) => state.dvr_macs_pulled(pull_request, own.mac_address, &all),
             Answer::Objects(objects) => {
-                state.take_part(&ticket, objects.chunks_exact(PAGE).remainder());
-                state.finish_pull(ticket, &objects);
+                state.take_part(&pull_request, objects.chunks_exact(PAGE).remainder());
+                state.finish_pull(pull_request, &objects);
             }
         });
     }
 
-    fn pull_failed(&mut self, PullFailed(ticket): PullFailed) {
-        self.change(|state| state.pull_failed(ticket));
+    fn pull_failed(&mut self, PullFailed(pull_request): PullFailed) {
+        self.change(|state| state.pull_failed(pull_request));
     }
 
-    fn check_known_members(&mut self, CheckKnownMembers(group): CheckKnownMembers) -> (Ticket, Vec<Uuid>) {
+    fn check_known_members(&mut self, CheckKnownMembers(group): CheckKnownMembers) -> (PullRequest, Vec<Uuid>) {
         self.change(|state| state.check_known_members(group))
     }
 
-    fn known_members_checked(&mut self, KnownMembersChecked(ticket, answer): KnownMembersChecked) {
-        self.change(|state| state.known_members_checked(&ticket, &answer));
+    fn known_members_checked(&mut self, KnownMembersChecked(pull_request, answer): KnownMembersChecked) {
+        self.change(|state| state.known_members_checked(&pull_request, &answer));
     }
 
     fn follow_reports(&mut self, _: FollowReports) -> watch::Receiver<()> {
@@ -496,9 +498,9 @@ impl ResourceCache {
         Audit { partial_groups: self.state.partial_groups(), tickets }
     }
 
-    fn compare(&mut self, Compare(ticket, answer): Compare) -> Vec<Difference> {
+    fn compare(&mut self, Compare(pull_request, answer): Compare) -> Vec<Difference> {
         match answer {
-            Answer::Objects(objects) => self.state.compare(&ticket, &objects),
+            Answer::Objects(objects) => self.state.compare(&pull_request, &objects),
             Answer::Tunnels(kind, all) => Vec::from_iter(self.state.compare_tunnels(kind, &all)),
             Answer::DvrMacs(own, all) => Vec::from_iter(self.state.compare_dvr_macs(own.mac_address, &all)),
         }

@@ -14,9 +14,9 @@ use crate::msgs::{
 };
 
 /// Less than the control socket waits for a role's answer.
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 /// A server that is away shows sooner.
-const PATIENCE_WITH_ONE_CALL: Duration = Duration::from_secs(10);
+const TIMEOUT_WITH_ONE_CALL: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 4;
 const MOST_SHOWN: usize = 20;
 
@@ -36,23 +36,23 @@ pub(crate) async fn differences(cache: &Addr<ResourceCache>, fetcher: &Fetcher) 
             return Ok(found);
         }
     };
-    let deadline = Instant::now() + PATIENCE;
-    let answers = stream::iter(tickets).map(async |ticket| {
+    let deadline = Instant::now() + TIMEOUT;
+    let answers = stream::iter(tickets).map(async |pull_request| {
         let deadline =
-            if ticket.ask.is_listing() { deadline } else { deadline.min(Instant::now() + PATIENCE_WITH_ONE_CALL) };
-        let answer = match timeout_at(deadline, fetcher.fetch(&ticket)).await {
+            if pull_request.ask.is_listing() { deadline } else { deadline.min(Instant::now() + TIMEOUT_WITH_ONE_CALL) };
+        let answer = match timeout_at(deadline, fetcher.fetch(&pull_request)).await {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err("it did not answer in time".to_owned()),
         };
-        (ticket, answer)
+        (pull_request, answer)
     });
     let mut answers = answers.buffer_unordered(AT_ONCE);
-    while let Some((ticket, answer)) = answers.next().await {
+    while let Some((pull_request, answer)) = answers.next().await {
         match answer {
-            Ok(answer) => found.extend(cache.send(Compare(ticket, answer)).await?),
+            Ok(answer) => found.extend(cache.send(Compare(pull_request, answer)).await?),
             Err(why) => {
-                found.push(Difference::new(&ticket, format_args!("the server could not be asked: {why}")));
-                if !ticket.ask.is_listing() {
+                found.push(Difference::new(&pull_request, format_args!("the server could not be asked: {why}")));
+                if !pull_request.ask.is_listing() {
                     break;
                 }
             }

@@ -1,4 +1,4 @@
-//! The calls that answer one ticket. However large the answer, the arbiter gets it a page at a time.
+//! The calls that answer one request. However large the answer, the arbiter gets it a page at a time.
 
 use std::rc::Rc;
 
@@ -16,7 +16,7 @@ use crate::{
         l2::TunnelSync,
         resources::{BulkPull, GetPortIds, Pull, ResourceType},
     },
-    plan::cache::{Ask, Profile, Received, Ticket},
+    plan::cache::{Ask, Profile, PullRequest, Received},
 };
 
 #[derive(Clone)]
@@ -26,9 +26,9 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(super) async fn fetch(&self, ticket: &Ticket) -> Result<Answer, RpcError> {
+    pub(super) async fn fetch(&self, pull_request: &PullRequest) -> Result<Answer, RpcError> {
         let (bus, host) = (self.heartbeat.bus(), self.profile.host.clone());
-        let (kind, field) = match ticket.ask {
+        let (kind, field) = match pull_request.ask {
             Ask::Tunnels(tunnel_type) => {
                 let tunnel_ip = self.profile.local_ip.expect("a host with no endpoint has no tunnel types");
                 let answer = bus.call_server(&TunnelSync { tunnel_ip, tunnel_type, host }).await?;
@@ -39,7 +39,7 @@ impl Fetcher {
                 return Ok(Answer::DvrMacs(own, bus.call_server(&GetDvrMacAddressList {}).await?));
             }
             Ask::QosPolicy => {
-                let (kind, resource_id) = (ResourceType::QosPolicy, ticket.ids[0].to_string());
+                let (kind, resource_id) = (ResourceType::QosPolicy, pull_request.ids[0].to_string());
                 let call = Pull { resource_type: kind.to_string(), version: Some(kind.oldest()), resource_id };
                 return Ok(Answer::Objects(bus.call_server(&call).await?.iter().map(|it| receive(kind, it)).collect()));
             }
@@ -52,11 +52,11 @@ impl Fetcher {
             Ask::Rules => (ResourceType::SecurityGroupRule, "security_group_id"),
             Ask::AddressGroup => (ResourceType::AddressGroup, "id"),
         };
-        let mut filters = Map::from_iter([(field.to_owned(), json!(ticket.ids))]);
-        if ticket.ask == Ask::Vips {
+        let mut filters = Map::from_iter([(field.to_owned(), json!(pull_request.ids))]);
+        if pull_request.ask == Ask::Vips {
             filters.insert("device_owner".to_owned(), json!(self.profile.vip_owners));
         }
-        if (ticket.ask.is_listing() || ticket.ask == Ask::Vips) && self.heartbeat.server_is_isospin() {
+        if (pull_request.ask.is_listing() || pull_request.ask == Ask::Vips) && self.heartbeat.server_is_isospin() {
             match bus.call_server(&GetPortIds { filters: filters.clone() }).await {
                 // A stock server has taken its place since the last report.
                 Err(error) if error.is("NoSuchMethod") => {}

@@ -31,7 +31,7 @@ pub(crate) async fn find_members(
             addresses.remove(&known.ip.addr());
         }
     }
-    let (ticket, _) = cache.call(CheckKnownMembers(group)).await;
+    let (pull_request, _) = cache.call(CheckKnownMembers(group)).await;
     for page in Vec::from_iter(addresses).chunks(PAGE) {
         let filters = Map::from_iter([
             ("security_groups".to_owned(), json!([group])),
@@ -39,7 +39,7 @@ pub(crate) async fn find_members(
         ]);
         let found = fetcher.heartbeat.bus().call_server(&GetPorts { filters }).await?;
         let ids = found.iter().map(|port| Uuid::deserialize(&port["id"])).collect::<Result<Vec<_>, _>>()?;
-        cache.call(PulledPage(ticket.clone(), fetcher.ports(&ids).await?)).await;
+        cache.call(PulledPage(pull_request.clone(), fetcher.ports(&ids).await?)).await;
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ use crate::{
         Answer, CheckKnownMembers, FollowPulls, KnownMembersChecked, NextPulls, PAGE, PullEverything, PullFailed,
         Pulled, PulledPage, RemembersMembers,
     },
-    plan::cache::{Ask, Received, Ticket},
+    plan::cache::{Ask, PullRequest, Received},
 };
 
 /// Of listings, and as many of the other calls.
@@ -31,9 +31,9 @@ const IN_FLIGHT: usize = 4;
 const SLOW: Duration = Duration::from_secs(2);
 const MOST_SLOW_LISTINGS: usize = 32;
 /// How long a stock server gets to list a group's members before those from the disk copy stand for it.
-const PATIENCE_WITH_COPY: Duration = Duration::from_secs(5);
+const TIMEOUT_WITH_COPY: Duration = Duration::from_secs(5);
 /// With no copy, doing without the list cuts members off. So one attempt has to fail, and the next to last this long.
-const PATIENCE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+const TIMEOUT_AFTER_FAILURE: Duration = Duration::from_secs(30);
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
 #[derive(Clone)]
@@ -68,12 +68,12 @@ impl Puller {
                 listings: if slow.len() < MOST_SLOW_LISTINGS { IN_FLIGHT - listings.len() } else { 0 },
                 trouble: last_trouble.clone(),
             };
-            for ticket in cache.call(room).await {
-                if ticket.ask.is_listing() {
-                    let (what, mut call) = (ticket.to_string(), self.pull(ticket).boxed_local());
+            for pull_request in cache.call(room).await {
+                if pull_request.ask.is_listing() {
+                    let (what, mut call) = (pull_request.to_string(), self.pull(pull_request).boxed_local());
                     listings.push(async move { timeout(SLOW, &mut call).await.map_err(|_| (what, call)) });
                 } else {
-                    calls.push(self.pull(ticket));
+                    calls.push(self.pull(pull_request));
                 }
             }
             if calls.is_empty() && listings.is_empty() && slow.is_empty() && resting.is_empty() {
@@ -82,7 +82,7 @@ impl Puller {
             let outcome = tokio::select! {
                 biased;
                 Some(outcome) = calls.next() => {
-                    last_trouble = outcome.as_ref().err().map(|(ticket, error)| trouble(ticket, error));
+                    last_trouble = outcome.as_ref().err().map(|(pull_request, error)| trouble(pull_request, error));
                     outcome
                 }
                 Some(listed) = listings.next() => listed.unwrap_or_else(|(what, call)| {
@@ -91,8 +91,8 @@ impl Puller {
                     Ok(())
                 }),
                 Some(outcome) = slow.next() => outcome,
-                Some(ticket) = resting.next() => {
-                    cache.cast(PullFailed(ticket));
+                Some(pull_request) = resting.next() => {
+                    cache.cast(PullFailed(pull_request));
                     Ok(())
                 }
                 changed = rounds.changed() => {
@@ -102,51 +102,51 @@ impl Puller {
                 }
                 () = change_of(Some(&mut due)) => Ok(()),
             };
-            if let Err((ticket, error)) = outcome {
-                let trouble = trouble(&ticket, &error);
-                warn!(ids = ?ticket.ids, "{trouble}");
+            if let Err((pull_request, error)) = outcome {
+                let trouble = trouble(&pull_request, &error);
+                warn!(ids = ?pull_request.ids, "{trouble}");
                 life.waiting(format_args!("the server: {trouble}"));
                 resting.push(async move {
-                    sleep(RETRY.delay(ticket.failures) + error.scatter()).await;
-                    ticket
+                    sleep(RETRY.delay(pull_request.failures) + error.scatter()).await;
+                    pull_request
                 });
             }
         }
     }
 
-    async fn pull(&self, ticket: Ticket) -> Result<(), (Ticket, RpcError)> {
-        let answer = match self.fetch_or_do_without(&ticket).await {
+    async fn pull(&self, pull_request: PullRequest) -> Result<(), (PullRequest, RpcError)> {
+        let answer = match self.fetch_or_do_without(&pull_request).await {
             Ok(answer) => answer,
-            Err(error) => return Err((ticket, error)),
+            Err(error) => return Err((pull_request, error)),
         };
         if let Answer::Objects(objects) = &answer {
-            self.hand_over(&ticket, objects.chunks_exact(PAGE)).await;
+            self.hand_over(&pull_request, objects.chunks_exact(PAGE)).await;
         }
-        self.cache.cast(Pulled(ticket, answer));
+        self.cache.cast(Pulled(pull_request, answer));
         Ok(())
     }
 
-    async fn hand_over(&self, ticket: &Ticket, pages: impl Iterator<Item = &[Received]>) {
+    async fn hand_over(&self, pull_request: &PullRequest, pages: impl Iterator<Item = &[Received]>) {
         for page in pages {
-            self.cache.call(PulledPage(ticket.clone(), page.to_vec())).await;
+            self.cache.call(PulledPage(pull_request.clone(), page.to_vec())).await;
             yield_now().await;
         }
     }
 
     /// A stock server says nothing when its reply is too large for the broker.
-    async fn fetch_or_do_without(&self, ticket: &Ticket) -> Result<Answer, RpcError> {
-        let mut call = pin!(self.fetcher.fetch(ticket));
+    async fn fetch_or_do_without(&self, pull_request: &PullRequest) -> Result<Answer, RpcError> {
+        let mut call = pin!(self.fetcher.fetch(pull_request));
         let is_stock = !self.fetcher.heartbeat.server_is_isospin();
-        let group = match ticket.ids[..] {
-            [group] if ticket.ask == Ask::Members && is_stock => SecurityGroupId(group),
+        let group = match pull_request.ids[..] {
+            [group] if pull_request.ask == Ask::Members && is_stock => SecurityGroupId(group),
             _ => return call.await,
         };
         let remembered = self.cache.call(RemembersMembers(group)).await.wait().await;
-        if !remembered && ticket.failures == 0 {
+        if !remembered && pull_request.failures == 0 {
             return call.await;
         }
         let overdue = async {
-            sleep(if remembered { PATIENCE_WITH_COPY } else { PATIENCE_AFTER_FAILURE }).await;
+            sleep(if remembered { TIMEOUT_WITH_COPY } else { TIMEOUT_AFTER_FAILURE }).await;
             self.check_known_members(group).await;
         };
         let answer = tokio::select! {
@@ -162,16 +162,16 @@ impl Puller {
 
     /// A failure leaves all as it was, until the next attempt at the whole list is overdue.
     async fn check_known_members(&self, group: SecurityGroupId) {
-        let (ticket, mut ids) = self.cache.call(CheckKnownMembers(group)).await;
+        let (pull_request, mut ids) = self.cache.call(CheckKnownMembers(group)).await;
         // With no member to ask for, a call must still show that the server is there.
         ids.push(Uuid::nil());
         if let Ok(answer) = self.fetcher.ports(&ids).await {
-            self.hand_over(&ticket, answer.chunks(PAGE)).await;
-            self.cache.cast(KnownMembersChecked(ticket, answer));
+            self.hand_over(&pull_request, answer.chunks(PAGE)).await;
+            self.cache.cast(KnownMembersChecked(pull_request, answer));
         }
     }
 }
 
-fn trouble(ticket: &Ticket, error: &RpcError) -> String {
-    format!("pulling {ticket} failed: {error}")
+fn trouble(pull_request: &PullRequest, error: &RpcError) -> String {
+    format!("pulling {pull_request} failed: {error}")
 }

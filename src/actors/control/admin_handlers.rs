@@ -14,7 +14,7 @@ use crate::{
     settings::Role,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub(crate) struct AdminHandlers(Rc<RefCell<Vec<AdminHandler>>>);
@@ -45,10 +45,10 @@ impl AdminHandlers {
         let handlers: Vec<_> = self.0.borrow().iter().filter(|handler| handler.question == question).cloned().collect();
         join_all(handlers.into_iter().map(|handler| async move {
             let answering = AssertUnwindSafe(async { (handler.answer)(args.clone()).await }).catch_unwind();
-            let outcome = match tokio::time::timeout(PATIENCE, answering).await {
+            let outcome = match tokio::time::timeout(TIMEOUT, answering).await {
                 Ok(Ok(answered)) => answered.map_err(|error| format!("{error:#}")),
                 Ok(Err(_)) => Err("it panicked while answering; the log has more".to_owned()),
-                Err(_) => Err(format!("no answer within {PATIENCE:?}; see `isospin tree`")),
+                Err(_) => Err(format!("no answer within {TIMEOUT:?}; see `isospin tree`")),
             };
             Answer { role: handler.role, outcome }
         }))

@@ -13,10 +13,10 @@ use crate::{
 };
 
 const PATH: &str = "/org/isospin/Tree";
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(crate) async fn run(life: Life, settings: Arc<Settings>, observer: Observer, systemd: Systemd) -> Result<()> {
-    let connect = || Builder::system().method_timeout(PATIENCE).serve_at(PATH, Tree(observer.clone())).build();
+    let connect = || Builder::system().method_timeout(TIMEOUT).serve_at(PATH, Tree(observer.clone())).build();
     let connection = life
         .wait_for_paced("the system bus", Backoff::new(Duration::from_millis(20), Duration::from_millis(500)), connect)
         .await;

@@ -21,7 +21,7 @@ use super::health::Health;
 use crate::telemetry::metrics;
 
 const MOST_CLIENTS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const PLAIN: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -40,7 +40,7 @@ pub(crate) async fn run(life: Life, address: SocketAddr, observer: Observer) -> 
 async fn serve(stream: TcpStream, observer: &Observer) {
     let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, observer))));
     let served = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-    tokio::time::timeout(PATIENCE, served).await.ok();
+    tokio::time::timeout(TIMEOUT, served).await.ok();
 }
 
 fn answer(request: &Request<Incoming>, observer: &Observer) -> Response<Full<Bytes>> {

@@ -27,7 +27,7 @@ use crate::{
 };
 
 const LONGEST_REQUEST: u64 = 64 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Beyond this many clients only privileged ones are served, so that others cannot shut an operator out.
 const MOST_CLIENTS: usize = 16;
 
@@ -93,13 +93,13 @@ impl ControlSocket {
 
     async fn serve(&self, mut stream: UnixStream, privileged: bool) -> Result<()> {
         let mut line = Vec::new();
-        timeout(PATIENCE, BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line)).await??;
+        timeout(TIMEOUT, BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line)).await??;
         let response = match serde_json::from_slice(&line) {
             Ok(request) if privileged || is_harmless(&request) => self.answer(request).await,
             Ok(_) => Err(Refusal::Forbidden),
             Err(error) => Err(Refusal::Failed(format!("the request is not understood: {error}"))),
         };
-        Ok(timeout(PATIENCE, stream.write_all(&serde_json::to_vec(&response)?)).await??)
+        Ok(timeout(TIMEOUT, stream.write_all(&serde_json::to_vec(&response)?)).await??)
     }
 
     async fn answer(&self, request: Request) -> Response {
@@ -126,7 +126,9 @@ impl ControlSocket {
                 reply(self.observer.inject(&path, fault, points_to_pass).map_err(refusal)?)
             }
             Request::LogLevel { set } => {
-                set.into_iter().for_each(LogLevel::apply);
+                if let Some(level) = set {
+                    level.apply();
+                }
                 reply(LogLevel::current())
             }
             Request::Reload => reply(self.reloader.reload().map_err(|error| Refusal::Failed(format!("{error:#}")))?),

@@ -38,7 +38,7 @@ pub(crate) struct NetworkCache {
     large: LargeNetworks,
     /// So that a late notification does not bring one back.
     deleted: LruCache<PortId, ()>,
-    /// The networks that were only found on the host, and that no notification has named since.
+    /// The networks that were only found on the host, and that no list or notification has named since.
     leftovers: BTreeSet<NetworkId>,
     ready: ReadyPorts,
     /// What each network that is not fully served waits for.
@@ -167,6 +167,7 @@ impl NetworkCache {
 
     fn finish_pull(&mut self, FinishNetworkPull { answer, large }: FinishNetworkPull) -> PullStatus {
         if let Some(large) = large {
+            self.leftovers.clear();
             self.large.retain(|network| large.contains(&network));
             large.into_iter().for_each(|network| self.large.pull(network));
         } else if matches!(answer.listing, Listing::Complete { .. }) {
@@ -212,7 +213,7 @@ impl NetworkCache {
 
     fn take(&mut self, id: NetworkId, network: Option<NetworkInfo>, changes: &PortChanges) {
         // A stock server also describes a network that it has taken from this host, with the host's port reserved.
-        let is_unproven = self.large.is_unlisted() && self.leftovers.contains(&id);
+        let is_unproven = self.leftovers.contains(&id);
         let network = network.filter(|network| !is_unproven || port::own(network, &self.host).is_some());
         let network = network.filter(NetworkInfo::needs_dhcp).map(|mut network| {
             self.apply_changes(&mut network, changes);

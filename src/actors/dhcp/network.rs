@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use actix::Addr;
 use anyhow::Result;
-use futures::{FutureExt, future::OptionFuture};
+use futures::future::OptionFuture;
 use isospin_model::NetworkId;
 use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::{sync::Notify, time::sleep};
@@ -42,7 +42,7 @@ const RELOAD_SPACING: Duration = Duration::from_millis(20);
 /// dnsmasq reads every host again at each reload, and answers nobody meanwhile.
 const SPACING_PER_PORT: Duration = Duration::from_micros(100);
 const LONGEST_SPACING: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub(crate) struct NetworkLinks {
@@ -107,10 +107,9 @@ impl Network {
             std::future::pending::<Result<()>>().await
         };
         let serve = async {
-            if may_start.notified().now_or_never().is_none() {
-                life.waiting("other networks to start");
-                may_start.notified().await;
-            }
+            life.waiting("other networks to start");
+            may_start.notified().await;
+            life.waiting("a DHCP port and its namespace");
             self.serve(life, &started).await
         };
         tokio::select! {
@@ -136,7 +135,7 @@ impl Network {
             // A port that lacks a new subnet's address still serves the others.
             let mut awaited = None;
             if let Some(own) = port::own(&network, agent.host()) {
-                let _busy = life.busy("setting up the namespace", PATIENCE);
+                let _busy = life.busy("setting up the namespace", TIMEOUT);
                 let namespace = match &mut namespace {
                     Some(namespace) => namespace,
                     None => namespace.insert(self.open().await?),
@@ -223,6 +222,7 @@ impl Network {
     /// Removes all that the network has on this host.
     async fn clear(&self, life: &Life) -> Result<()> {
         let (id, local) = (self.member.key, &self.agent.local);
+        let _busy = life.busy("removing the namespace", TIMEOUT);
         let name = local.namespace_name(id);
         let netns = Netns::open(&name).await?;
         self.dnsmasq.stop(netns.as_ref()).await?;

@@ -30,7 +30,7 @@ use crate::{
 const PULLS_AT_ONCE: usize = 8;
 /// A network that has more ports, or takes longer, is left to [`large`](super::large).
 const MOST_PORTS: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct NetworkPuller {
@@ -45,11 +45,11 @@ impl Puller for NetworkPuller {
         &self.cache
     }
 
-    async fn pull(&mut self) -> PullStatus {
+    async fn pull(&self) -> PullStatus {
         let (order, is_unlisted) = self.cache.call(BeginNetworkPull).await;
         let mut listing = Listing::NotAsked;
         if order.everything {
-            match self.everything(is_unlisted).await {
+            match self.everything(is_unlisted, &order.keys).await {
                 Ok(answers) => return self.cache.call(answers).await,
                 Err(error) => listing = Listing::Failed(format!("{error:#}")),
             }
@@ -80,7 +80,7 @@ impl NetworkPuller {
         self.agent.bus.call_server(&GetNetworkInfo { network_id, host, most_ports }).await
     }
 
-    async fn everything(&self, is_unlisted: bool) -> Result<FinishNetworkPull> {
+    async fn everything(&self, is_unlisted: bool, asked_for: &[NetworkId]) -> Result<FinishNetworkPull> {
         let on_host = self.agent.networks_on_host().await;
         let listed = if is_unlisted { None } else { self.list_unless_too_large().await? };
         let (pulled, large) = match listed {
@@ -91,7 +91,13 @@ impl NetworkPuller {
                 pulled.retain(|_, outcome| !matches!(outcome, Ok(Some(network)) if self.is_idle(network)));
                 (pulled, Some(large))
             }
-            None => (self.some(&self.cache.call(PullUnlisted { on_host: on_host.clone() }).await).await, None),
+            None => {
+                let mut networks = self.cache.call(PullUnlisted { on_host: on_host.clone() }).await;
+                networks.extend(asked_for);
+                networks.sort_unstable();
+                networks.dedup();
+                (self.some(&networks).await, None)
+            }
         };
         Ok(FinishNetworkPull { answer: PullAnswer { listing: Listing::Complete { on_host }, pulled }, large })
     }
@@ -109,13 +115,13 @@ impl NetworkPuller {
     }
 
     async fn server_answers(&self) -> bool {
-        matches!(timeout(PATIENCE, self.describe(NetworkId(Uuid::nil()), None)).await, Ok(Ok(_)))
+        matches!(timeout(TIMEOUT, self.describe(NetworkId(Uuid::nil()), None)).await, Ok(Ok(_)))
     }
 
     /// An entry for each of the networks, but for those that turn out to be large or slow.
     async fn some(&self, networks: &[NetworkId]) -> Pulled<NetworkId, NetworkInfo> {
         let one = async |&id: &NetworkId| {
-            let outcome = match timeout(PATIENCE, self.describe(id, Some(MOST_PORTS))).await {
+            let outcome = match timeout(TIMEOUT, self.describe(id, Some(MOST_PORTS))).await {
                 Ok(Ok(answer)) if !answer.as_ref().is_some_and(lacks_ports) => read(answer).await,
                 Ok(Err(error)) => Err(error.into()),
                 _ => {

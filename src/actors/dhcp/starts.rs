@@ -25,6 +25,7 @@ const REST: u32 = 2;
 /// A start that took longer was waiting, not working.
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
+/// A network takes its project's permit first, and then a slot.
 pub(crate) struct Starts {
     slots: Arc<Semaphore>,
     /// Of the projects that have had a network waiting since the last message.

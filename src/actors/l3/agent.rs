@@ -23,7 +23,7 @@ use crate::{
         router_info::RouterInfo,
         topics,
     },
-    plan::router::{self as plan, distributed::Allotment, neighbours::Neighbours, vrrp},
+    plan::router::{self as plan, distributed::FipAllocation, neighbours::Neighbours, vrrp},
     settings::{AgentMode, Settings},
 };
 
@@ -85,11 +85,11 @@ impl Agent {
     pub(super) async fn plan(
         &self,
         router: &Arc<RouterInfo>,
-        allotment: Allotment,
+        allocation: FipAllocation,
         neighbours: Neighbours,
     ) -> Result<plan::Router> {
         let (router, settings) = (router.clone(), self.local.settings.clone());
-        files::blocking(move || Ok(plan::plan(&router, &allotment, &neighbours, &settings))).await
+        files::blocking(move || Ok(plan::plan(&router, &allocation, &neighbours, &settings))).await
     }
 }
 

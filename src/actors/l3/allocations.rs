@@ -16,7 +16,7 @@ use crate::{
     host::files,
     msgs::router_info::RouterInfo,
     plan::router::{
-        distributed::{self, Allotment, FipVethPair},
+        distributed::{self, FipAllocation, FipVethPair},
         vrrp::FIP_VETH_ADDRESSES,
     },
     settings::Settings,
@@ -48,14 +48,14 @@ impl Allocations {
         self.veths.iter().map(|(router, pair)| FipVethPair { router: *router, near: pair.network() })
     }
 
-    pub(super) fn allotment(&self, router: RouterId) -> Allotment {
+    pub(super) fn allocation(&self, router: RouterId) -> FipAllocation {
         let own = self.owners.iter().filter(|(_, owner)| **owner == router);
         let priorities = own.filter_map(|(address, _)| Some((*address, *self.priorities.get(address)?))).collect();
-        Allotment { veth: self.veths.get(&router).map(Ipv4Net::network), priorities }
+        FipAllocation { veth: self.veths.get(&router).map(Ipv4Net::network), priorities }
     }
 
     /// Gives the router what it needs, and takes back the priorities that it no longer does.
-    pub(super) fn allot(&mut self, router: &RouterInfo, settings: &Settings) -> Result<Allotment> {
+    pub(super) fn allocate(&mut self, router: &RouterInfo, settings: &Settings) -> Result<FipAllocation> {
         if distributed::needs_fip_namespace(router, settings) && !self.veths.contains_key(&router.id) {
             let is_free = |pair: &Ipv4Net| !self.veths.values().any(|taken| taken.trunc() == *pair);
             let pair = FIP_VETH_ADDRESSES.subnets(31)?.find(is_free).context("the host has too many routers")?;
@@ -64,7 +64,7 @@ impl Allocations {
         }
         let local = distributed::local_floating_ips(router, settings);
         self.hold(router.id, &local.iter().map(|ip| ip.floating_ip_address).collect())?;
-        Ok(self.allotment(router.id))
+        Ok(self.allocation(router.id))
     }
 
     /// For a router whose veth pair is gone. Says whether it had one.
@@ -127,9 +127,9 @@ mod tests {
 
         let mut allocations = Allocations::read(state.path());
         allocations.hold(router, &[new, known].into()).unwrap();
-        let allotment = allocations.allotment(router);
-        assert_eq!((allotment.veth, allocations.allotment(other).veth), (Some([169, 254, 77, 200].into()), None));
-        assert_eq!(allotment.priorities, [(known, 32768), (new, 32769)].into());
+        let allocation = allocations.allocation(router);
+        assert_eq!((allocation.veth, allocations.allocation(other).veth), (Some([169, 254, 77, 200].into()), None));
+        assert_eq!(allocation.priorities, [(known, 32768), (new, 32769)].into());
 
         allocations.hold(other, &[new].into()).unwrap();
         allocations.release(router).unwrap();

@@ -11,7 +11,7 @@ use tracing::debug;
 
 use crate::{
     host::{netns::Netns, packets},
-    plan::{namespace::Layout, router::distributed::Stay},
+    plan::{namespace::Layout, router::distributed::MigrationState},
 };
 
 /// The pauses between repeats. A new device reaches nobody until the OVS agent has bound it.
@@ -23,11 +23,11 @@ pub(super) struct Announcements {
     /// For each address, when it is next announced and how often it has been.
     queue: BTreeMap<Ipv4Addr, (Instant, usize)>,
     /// Addresses that the namespace answers for without having them.
-    proxied: BTreeMap<Ipv4Addr, Stay>,
+    proxied: BTreeMap<Ipv4Addr, MigrationState>,
 }
 
 impl Announcements {
-    pub(super) fn add(&mut self, added: &BTreeSet<IpAddr>, proxied: BTreeMap<Ipv4Addr, Stay>) {
+    pub(super) fn add(&mut self, added: &BTreeSet<IpAddr>, proxied: BTreeMap<Ipv4Addr, MigrationState>) {
         for address in added {
             if let IpAddr::V4(address) = address {
                 self.queue.insert(*address, (Instant::now(), 0));
@@ -36,9 +36,11 @@ impl Announcements {
         for (&address, &stay) in &proxied {
             // A repeat for a guest that is leaving could draw its address back from the new host.
             _ = match (self.proxied.get(&address), stay) {
-                (None | Some(Stay::Leaving), Stay::Settled) => self.queue.insert(address, (Instant::now(), 0)),
-                (None, Stay::Leaving) => self.queue.insert(address, (Instant::now(), PAUSES.len())),
-                (Some(Stay::Settled), Stay::Leaving) => self.queue.remove(&address),
+                (None | Some(MigrationState::Leaving), MigrationState::Settled) => {
+                    self.queue.insert(address, (Instant::now(), 0))
+                }
+                (None, MigrationState::Leaving) => self.queue.insert(address, (Instant::now(), PAUSES.len())),
+                (Some(MigrationState::Settled), MigrationState::Leaving) => self.queue.remove(&address),
                 _ => None,
             };
         }

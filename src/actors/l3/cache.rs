@@ -7,8 +7,10 @@ use isospin_model::RouterId;
 use isospin_supervision::{Child, Later, Mailbox, handlers};
 use tokio::sync::watch;
 
+use super::names::NAMESPACE_PREFIX;
 use crate::{
     actors::namespace::{PullQueue, Registry, Subtrees},
+    host::netns::Netns,
     msgs::{
         actors::{l3::*, pulls::*},
         router_info::RouterInfo,
@@ -16,11 +18,14 @@ use crate::{
     plan::router::neighbours::Neighbours,
 };
 
+/// A fresh one knows no router, and so removes none until a pull of everything has been answered.
 pub(crate) struct RouterCache {
     routers: Registry<RouterId, RouterInfo>,
     pulls: PullQueue<RouterId>,
     /// Only of members of `routers`. Each router's own actor writes them.
     neighbours: BTreeMap<RouterId, watch::Receiver<Neighbours>>,
+    /// The server may still show the HA ports as they were before.
+    has_rebooted: bool,
 }
 
 handlers!(RouterCache {
@@ -49,6 +54,7 @@ impl RouterCache {
             routers: Registry::new(&subtrees),
             pulls: PullQueue::new(),
             neighbours: BTreeMap::new(),
+            has_rebooted: Netns::list(NAMESPACE_PREFIX).is_empty(),
         })
     }
 
@@ -85,11 +91,12 @@ impl RouterCache {
         self.pulls.await_full_pull()
     }
 
-    fn begin_pull(&mut self, _: BeginRouterPull) -> PullOrder<RouterId> {
-        self.pulls.begin(|router| self.routers.get(router).is_some())
+    fn begin_pull(&mut self, _: BeginRouterPull) -> (PullOrder<RouterId>, bool) {
+        (self.pulls.begin(|router| self.routers.get(router).is_some()), self.has_rebooted)
     }
 
     fn finish_pull(&mut self, FinishRouterPull(answer): FinishRouterPull) -> PullStatus {
+        self.has_rebooted &= !matches!(answer.listing, Listing::Complete { .. });
         for (id, router) in self.pulls.finish(answer, self.routers.keys(), |_| false) {
             self.routers.set(id, router);
         }

@@ -10,8 +10,8 @@ use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use super::allocations::Allocations;
 use crate::{
     host::files,
-    msgs::actors::l3::{Allot, FollowVethPairs, ReadAllotment, ReleaseAllotment, SaveAllotments},
-    plan::router::distributed::{Allotment, FipVethPair},
+    msgs::actors::l3::{Allocate, FollowVethPairs, ReadAllocation, ReleaseAllocation, SaveAllocations},
+    plan::router::distributed::{FipAllocation, FipVethPair},
     settings::Settings,
 };
 
@@ -28,9 +28,9 @@ pub(crate) struct FipAllocator {
 }
 
 handlers!(FipAllocator {
-    Allot => allot,
-    ReleaseAllotment => release,
-    ReadAllotment => read,
+    Allocate => allocate,
+    ReleaseAllocation => release,
+    ReadAllocation => read,
     FollowVethPairs => follow_veth_pairs,
 });
 
@@ -38,10 +38,10 @@ impl Actor for FipAllocator {
     type Context = Context<Self>;
 }
 
-impl Handler<SaveAllotments> for FipAllocator {
+impl Handler<SaveAllocations> for FipAllocator {
     type Result = ResponseActFuture<Self, Result<()>>;
 
-    fn handle(&mut self, _: SaveAllotments, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, _: SaveAllocations, _: &mut Context<Self>) -> Self::Result {
         let turn = self.disk.clone().lock_owned().into_actor(self);
         let written = turn.then(|turn, allocator, _| allocator.write(turn).into_actor(allocator));
         Box::pin(written.map(|written, allocator, _| written.map(|(changes, _turn)| allocator.saved = changes)))
@@ -59,20 +59,20 @@ impl FipAllocator {
         })
     }
 
-    fn allot(&mut self, Allot(router): Allot) -> Result<Allotment> {
-        let allotment = self.allocations.allot(&router, &self.settings);
+    fn allocate(&mut self, Allocate(router): Allocate) -> Result<FipAllocation> {
+        let allocation = self.allocations.allocate(&router, &self.settings);
         self.publish();
-        allotment
+        allocation
     }
 
-    fn release(&mut self, ReleaseAllotment(router): ReleaseAllotment) -> Result<bool> {
+    fn release(&mut self, ReleaseAllocation(router): ReleaseAllocation) -> Result<bool> {
         let had_pair = self.allocations.release(router);
         self.publish();
         had_pair
     }
 
-    fn read(&mut self, ReadAllotment(router): ReadAllotment) -> Allotment {
-        self.allocations.allotment(router)
+    fn read(&mut self, ReadAllocation(router): ReadAllocation) -> FipAllocation {
+        self.allocations.allocation(router)
     }
 
     fn follow_veth_pairs(&mut self, _: FollowVethPairs) -> watch::Receiver<Vec<FipVethPair>> {

@@ -13,7 +13,7 @@ use super::{
     fip_allocator::FipAllocator,
     fip_namespaces::FipNamespaces,
     names::fip_name,
-    reconciler::{NamespaceReconciler, PATIENCE, RETRY, SPACING},
+    reconciler::{NamespaceReconciler, RETRY, SPACING, TIMEOUT},
 };
 use crate::{
     actors::{
@@ -74,7 +74,7 @@ impl FipNamespace {
             let all = self.manager.call(ListFipNamespaces).await;
             let Some(fip) = all.iter().find(|fip| fip.port.network_id == network) else { break };
             let contents = plan(fip, &all, &pairs.borrow_and_update(), &local.settings);
-            let busy = life.busy("setting up the namespace", PATIENCE);
+            let busy = life.busy("setting up the namespace", TIMEOUT);
             let progress = reconciler.apply(&contents, fip.announced()).await?;
             drop(busy);
 

@@ -31,6 +31,7 @@ struct Report {
     due_at: Option<Instant>,
 }
 
+/// A state is reported after each change, and whenever the server shows another.
 pub(crate) struct HaStates {
     reports: Reports,
     agent: Rc<Agent>,

@@ -16,7 +16,7 @@ use crate::{
     actors::{daemon, namespace::pull},
     host::{netfilter, netlink::Netlink, netns::Netns},
     msgs::{
-        actors::l3::{FollowVethPairs, ListFipNamespaces, ListRouters, ReadAllotment, ReadNeighbours},
+        actors::l3::{FollowVethPairs, ListFipNamespaces, ListRouters, ReadAllocation, ReadNeighbours},
         inspect::{Difference, Step},
         router_info::RouterInfo,
         trace::{self, Arrival},
@@ -89,8 +89,8 @@ impl Inspector {
 
     pub(crate) async fn trace(&self, arrival: &Arrival) -> Option<trace::Step> {
         for info in self.links.cache.call(ListRouters).await {
-            let allotment = self.links.fip_allocator.call(ReadAllotment(info.id)).await;
-            let plan = router::plan(&info, &allotment, &Neighbours::new(), &self.links.agent.local.settings);
+            let allocation = self.links.fip_allocator.call(ReadAllocation(info.id)).await;
+            let plan = router::plan(&info, &allocation, &Neighbours::new(), &self.links.agent.local.settings);
             if let Some(step) = plan.cross(&info, arrival) {
                 return Some(step);
             }
@@ -115,9 +115,9 @@ impl Inspector {
     }
 
     async fn problems(&self, router: &Arc<RouterInfo>) -> Result<Vec<String>> {
-        let (id, allotment) = (router.id, self.links.fip_allocator.call(ReadAllotment(router.id)).await);
+        let (id, allocation) = (router.id, self.links.fip_allocator.call(ReadAllocation(router.id)).await);
         let known = self.links.cache.call(ReadNeighbours(id)).await;
-        let plan = self.links.agent.plan(router, allotment, known.clone()).await?;
+        let plan = self.links.agent.plan(router, allocation, known.clone()).await?;
         let (name, snat) = (self.links.agent.local.namespace_name(id), snat_name(id));
         let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
         let subnets = router.interfaces.iter().flat_map(|port| &port.fixed_ips).map(|own| own.subnet_id);

@@ -13,12 +13,12 @@ use super::{
     cache::RouterCache,
     holders,
     links::RouterLinks,
-    names::{FIP_PREFIX, NAMESPACE_PREFIX, SNAT_PREFIX},
+    names::{FIP_PREFIX, SNAT_PREFIX},
 };
 use crate::{
     actors::namespace::pull::{self, Puller},
     bus::RpcError,
-    host::{files, netns::Netns},
+    host::files,
     msgs::{
         Target,
         actors::{
@@ -35,10 +35,9 @@ use crate::{
 
 const ROUTERS_PER_CALL: usize = 32;
 
+#[derive(Clone)]
 pub(crate) struct RouterPuller {
-    links: RouterLinks,
-    /// The host had no router when the actor started, so the server may still show its HA ports as they once were.
-    has_rebooted: bool,
+    pub links: RouterLinks,
 }
 
 impl Puller for RouterPuller {
@@ -48,11 +47,11 @@ impl Puller for RouterPuller {
         &self.links.cache
     }
 
-    async fn pull(&mut self) -> PullStatus {
-        let order = self.links.cache.call(BeginRouterPull).await;
+    async fn pull(&self) -> PullStatus {
+        let (order, has_rebooted) = self.links.cache.call(BeginRouterPull).await;
         let mut listing = Listing::NotAsked;
         if order.everything {
-            match self.everything().await {
+            match self.everything(has_rebooted).await {
                 Ok(answer) => return self.links.cache.call(FinishRouterPull(answer)).await,
                 Err(error) => listing = Listing::Failed(format!("{error:#}")),
             }
@@ -63,15 +62,13 @@ impl Puller for RouterPuller {
 }
 
 impl RouterPuller {
-    pub(crate) fn new(links: RouterLinks) -> Self {
-        Self { links, has_rebooted: Netns::list(NAMESPACE_PREFIX).is_empty() }
-    }
-
-    async fn everything(&mut self) -> Result<PullAnswer<RouterId, RouterInfo>> {
+    async fn everything(&self, has_rebooted: bool) -> Result<PullAnswer<RouterId, RouterInfo>> {
         let (agent, on_host) = (&self.links.agent, routers_on_host(&self.links).await);
         let ids = agent.bus.call(&Target::any(topics::L3_PLUGIN), &GetRouterIds { host: agent.host() }).await?;
         let mut pulled = self.some(&ids).await;
-        self.distrust_ha_ports(&mut pulled).await?;
+        if has_rebooted {
+            self.distrust_ha_ports(&mut pulled).await?;
+        }
         self.adopt_fip_namespaces(&pulled).await;
         // A disabled router needs a subtree only if it has left something on the host.
         pulled.retain(|_, outcome| !matches!(outcome, Ok(None)));
@@ -136,15 +133,14 @@ impl RouterPuller {
     }
 
     /// After a reboot, keepalived must not start until the OVS agent has wired its port again: it would hear no peer.
-    async fn distrust_ha_ports(&mut self, pulled: &mut Pulled<RouterId, RouterInfo>) -> Result<()> {
+    async fn distrust_ha_ports(&self, pulled: &mut Pulled<RouterId, RouterInfo>) -> Result<()> {
         let mut ports =
             pulled.values_mut().flatten().flatten().filter_map(|router| router.ha_interface.as_mut()).peekable();
-        if self.has_rebooted && ports.peek().is_some() {
+        if ports.peek().is_some() {
             let call = UpdateAllHaNetworkPortStatuses { host: self.links.agent.host() };
             self.links.agent.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
             ports.for_each(|port| port.status = None);
         }
-        self.has_rebooted = false;
         Ok(())
     }
 

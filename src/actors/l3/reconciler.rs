@@ -14,14 +14,14 @@ use crate::{
     },
     plan::router::{
         Contents,
-        distributed::Stay,
+        distributed::MigrationState,
         nat::Nat,
         table::{self, Table},
     },
     settings::DatapathType,
 };
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(180);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(180);
 pub(super) const RETRY: Duration = Duration::from_secs(2);
 /// Keeps a fight with someone who changes the namespace from using a whole core.
 pub(super) const SPACING: Duration = Duration::from_millis(20);
@@ -44,15 +44,14 @@ impl NamespaceReconciler {
     pub(super) async fn open(local: &Rc<LocalHost>, name: &str) -> Result<Self> {
         let namespace = Namespace::open(local, name, local.settings.ovs.datapath_type == DatapathType::Netdev).await?;
         let rule_changes = RuleChanges::watch(namespace.netns()).await?;
-        let (rules, nat, sysctls, announcements) = Default::default();
         Ok(Self {
             namespace,
             rule_changes,
-            rules,
+            rules: None,
             may_have_stock_rules: true,
-            nat,
-            sysctls,
-            announcements,
+            nat: None,
+            sysctls: Vec::new(),
+            announcements: Announcements::default(),
             stood_by: false,
         })
     }
@@ -63,7 +62,11 @@ impl NamespaceReconciler {
 
     /// The rules go in first, so that a new device or address is never without them.
     /// `proxied` are addresses that the namespace answers for without having them.
-    pub(super) async fn apply(&mut self, contents: &Contents, proxied: BTreeMap<Ipv4Addr, Stay>) -> Result<Progress> {
+    pub(super) async fn apply(
+        &mut self,
+        contents: &Contents,
+        proxied: BTreeMap<Ipv4Addr, MigrationState>,
+    ) -> Result<Progress> {
         let (netns, layout) = (self.netns().clone(), &contents.layout);
         if self.rules.as_ref() != Some(&contents.rules) {
             self.install(contents).await?;

@@ -24,7 +24,7 @@ use super::{
     links::RouterLinks,
     names::{SNAT_PREFIX, fip_name, snat_name},
     neighbours::Follower,
-    reconciler::{NamespaceReconciler, PATIENCE, RETRY, SPACING},
+    reconciler::{NamespaceReconciler, RETRY, SPACING, TIMEOUT},
 };
 use crate::{
     actors::{
@@ -33,7 +33,7 @@ use crate::{
     },
     host::netns::Netns,
     msgs::{
-        actors::l3::{Allot, FollowOpen, ReleaseAllotment, SaveAllotments, SetFipAttachment},
+        actors::l3::{Allocate, FollowOpen, ReleaseAllocation, SaveAllocations, SetFipAttachment},
         router_info::RouterInfo,
     },
     plan::router::{self as plan, Contents, Router as Plan, distributed::FipAttachment, neighbours::Neighbours},
@@ -107,12 +107,15 @@ impl Router {
     /// Returns when the router is no longer wanted.
     async fn serve(&mut self, life: &Life) -> Result<()> {
         let (id, local) = (self.member.key, self.agent.local.clone());
+        let busy = life.busy("opening the namespace", TIMEOUT);
         let main = NamespaceReconciler::open(&local, &local.namespace_name(id)).await?;
         let may_have_snat = local.owners_by(SNAT_PREFIX).await.contains(&id.to_string());
         let (open, mut neighbours) = (self.fip_namespaces.call(FollowOpen).await, self.neighbours.subscribe());
         let mut running = Running { main, snat: None, may_have_snat, open, left_out: LeftOut::default() };
+        drop(busy);
 
         while let Some(router) = self.member.wanted() {
+            let busy = life.busy("setting up the router", TIMEOUT);
             for reconciler in [&running.main].into_iter().chain(&running.snat) {
                 if !reconciler.netns().is_named().await? {
                     life.lost("the namespace was deleted");
@@ -120,14 +123,13 @@ impl Router {
                 }
             }
             running.open.mark_unchanged();
-            let allotment = self.fip_allocator.call(Allot(router.clone())).await?;
+            let allocation = self.fip_allocator.call(Allocate(router.clone())).await?;
             if router.distributed {
-                self.fip_allocator.call(SaveAllotments).await?;
+                self.fip_allocator.call(SaveAllocations).await?;
             }
             let known = neighbours.borrow_and_update().clone();
-            let mut plan = self.agent.plan(&router, allotment, known).await?;
+            let mut plan = self.agent.plan(&router, allocation, known).await?;
             self.prepare_snat(life, &mut running, &plan).await?;
-            let busy = life.busy("setting up the router", PATIENCE);
             let awaited = self.apply(life, &mut running, &router, &mut plan).await?;
             drop(busy);
 
@@ -249,8 +251,8 @@ impl Router {
     }
 
     async fn release_veth(&self) -> Result<()> {
-        if self.fip_allocator.call(ReleaseAllotment(self.member.key)).await? {
-            self.fip_allocator.call(SaveAllotments).await?;
+        if self.fip_allocator.call(ReleaseAllocation(self.member.key)).await? {
+            self.fip_allocator.call(SaveAllocations).await?;
         }
         Ok(())
     }
@@ -258,6 +260,7 @@ impl Router {
     /// Removes all that the router has on this host.
     async fn clear(&self, life: &Life) -> Result<()> {
         let (id, local) = (self.member.key, &self.agent.local);
+        let _busy = life.busy("removing the router", TIMEOUT);
         let name = local.namespace_name(id);
         let netns = Netns::open(&name).await?;
         self.fip_namespaces.cast(SetFipAttachment(id, None));

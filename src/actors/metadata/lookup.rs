@@ -11,7 +11,7 @@ use crate::{
     msgs::{Target, dhcp::GetPorts, owners::ROUTER_INTERFACES, topics},
 };
 
-const PATIENCE: Duration = Duration::from_secs(25);
+const TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(super) struct Instance {
     pub id: String,
@@ -43,7 +43,7 @@ pub(super) async fn instance(bus: &Bus, scope: Scope, address: IpAddr) -> Result
 
 async fn ports(bus: &Bus, filters: Value) -> Result<Vec<Value>, RpcError> {
     let filters = filters.as_object().cloned().unwrap_or_default();
-    bus.call_within(&Target::any(topics::PLUGIN), &GetPorts { filters }, PATIENCE).await
+    bus.call_within(&Target::any(topics::PLUGIN), &GetPorts { filters }, TIMEOUT).await
 }
 
 /// The MAC that an IPv6 link-local address was made from; the server does not know such addresses.

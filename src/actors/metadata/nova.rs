@@ -19,7 +19,7 @@ use crate::{
     settings::{Metadata, Secret},
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Nova {
     client: Client,
@@ -44,7 +44,7 @@ impl Nova {
             key_file: options.nova_client_priv_key.as_deref(),
             insecure: options.nova_metadata_insecure,
         };
-        let client = http_client::build(&trust, PATIENCE)?;
+        let client = http_client::build(&trust, TIMEOUT)?;
         Ok(Self { client, origin, secret: options.metadata_proxy_shared_secret.clone() })
     }
 

@@ -24,22 +24,22 @@ pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Durat
 pub(crate) const VERIFY_WITHIN: Duration = Duration::from_secs(20);
 
 /// How a role asks the server.
-pub(crate) trait Puller: 'static {
+pub(crate) trait Puller: Clone + 'static {
     type Cache: Actor<Context = Context<Self::Cache>> + Handler<AwaitPull> + Handler<PullAgain>;
 
     fn cache(&self) -> &Addr<Self::Cache>;
 
     /// Asks the cache what to pull, and gives it the answers.
-    async fn pull(&mut self) -> PullStatus;
+    async fn pull(&self) -> PullStatus;
 
     /// The server has told of a restore of its database. A pull of everything follows.
     fn database_restored(&self) {}
 }
 
 /// Pulls everything whenever the heartbeat says so, and single keys as the cache asks.
-pub(crate) fn child<P: Puller>(heartbeat: &Heartbeat, puller: impl Fn() -> P + 'static) -> Child {
+pub(crate) fn child(heartbeat: &Heartbeat, puller: impl Puller) -> Child {
     let heartbeat = heartbeat.clone();
-    Child::task("pull", move |life| run(life, puller(), heartbeat.clone()))
+    Child::task("pull", move |life| run(life, puller.clone(), heartbeat.clone()))
 }
 
 /// Has everything pulled, so that the host is compared with what the server wants now, and says what could not be.
@@ -64,7 +64,7 @@ where
     files::blocking(move || Ok(dictionaries.into_iter().filter_map(read).collect())).await
 }
 
-async fn run(life: Life, mut puller: impl Puller, heartbeat: Heartbeat) -> Result<()> {
+async fn run(life: Life, puller: impl Puller, heartbeat: Heartbeat) -> Result<()> {
     let (cache, mut pulls, mut restores) = (puller.cache().clone(), heartbeat.pulls(), 0);
     life.wait_until("the server to hear of this agent", &mut pulls, |count| (*count > 0).then_some(())).await;
     // Until then the cache is empty, and the tree would show a host with nothing left to do.

@@ -32,8 +32,16 @@ pub(crate) struct PullQueue<K> {
 
 impl<K: Copy + Ord + Display> PullQueue<K> {
     pub(crate) fn new() -> Self {
-        let (keys, withdrawn, failed, verifiers, current_verifiers, puller) = Default::default();
-        Self { everything: false, keys, withdrawn, failed, is_complete: false, verifiers, current_verifiers, puller }
+        Self {
+            everything: false,
+            keys: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
+            failed: BTreeMap::new(),
+            is_complete: false,
+            verifiers: Vec::new(),
+            current_verifiers: Vec::new(),
+            puller: Waiters::default(),
+        }
     }
 
     pub(crate) fn refresh(&mut self, key: K) {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// However often we report, a busy server gets this long to answer.
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A dump that is restored under running servers may still be loading at the first pull, so another follows.
 const SECOND_PULL_AFTER: Duration = Duration::from_secs(20);
 
@@ -182,7 +182,7 @@ impl Heartbeat {
         let time = chrono::Utc::now().format(ReportState::TIME_FORMAT).to_string();
         let report =
             ReportState { agent_state: StateBody { agent_state, history: Some(self.restores.history()) }, time };
-        let patience = self.report_interval.max(LEAST_PATIENCE);
+        let patience = self.report_interval.max(SHORTEST_TIMEOUT);
         let answer = self.bus.call_within(&Target::any(topics::REPORTS), &report, patience).await;
         let ignored = || "it ignored a report dated before its own start; if that lasts, compare the clocks".to_owned();
         answer.map_err(|error: RpcError| error.to_string())?.ok_or_else(ignored)

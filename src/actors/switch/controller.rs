@@ -23,7 +23,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{machine::PATIENCE, rows::plan, sockets};
+use super::{machine::TIMEOUT, rows::plan, sockets};
 use crate::{
     host::{files, lock, tcp},
     settings::{Role, Settings},
@@ -89,7 +89,7 @@ impl Controller {
             Some(listener) => listener,
             None if sockets::is_closed(&socket) => {
                 drop(self.reservation.take());
-                let listener = Listener::bind(self.address, Timeouts { request: PATIENCE, ..timeouts })?;
+                let listener = Listener::bind(self.address, Timeouts { request: TIMEOUT, ..timeouts })?;
                 info!("{} is closed to this user; listening for the bridges on {}", socket.display(), self.address);
                 self.listener.get_or_init(|| listener)
             }

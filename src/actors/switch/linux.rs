@@ -105,12 +105,12 @@ impl ConnectionTable for Linux {
 
     fn count_connections(
         &self,
-        payer: Box<dyn Fn(u16, IpAddr, IpAddr) -> Option<PortId> + Send>,
+        owner_of: Box<dyn Fn(u16, IpAddr, IpAddr) -> Option<PortId> + Send>,
     ) -> LocalBoxFuture<'_, Result<BTreeMap<PortId, usize>>> {
         Box::pin(files::blocking(move || {
             let mut held = BTreeMap::new();
             conntrack_zone::each(|zone, from, to| {
-                if let Some(port) = payer(zone, from, to) {
+                if let Some(port) = owner_of(zone, from, to) {
                     *held.entry(port).or_default() += 1;
                 }
             })?;

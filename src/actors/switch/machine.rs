@@ -14,7 +14,7 @@ use isospin_ovs::{OpenFlow, Ovsdb, Timeouts};
 use crate::actors::ovsdb::OvsdbConnector;
 
 /// A switch that is busy with a large bundle answers nothing else, so it gets this long before it counts as hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A machine that no other OVS agent runs on.
 pub trait Machine: OvsdbConnector + ConnectionTable {
@@ -47,10 +47,10 @@ pub trait ConnectionTable {
     /// How many there are, and how many there may be.
     fn connection_usage(&self) -> LocalBoxFuture<'_, Result<(usize, usize)>>;
 
-    /// How many count for each port, if `payer` says whose each is.
+    /// How many count for each port, if `owner_of` says whose each is.
     fn count_connections(
         &self,
-        payer: Box<dyn Fn(u16, IpAddr, IpAddr) -> Option<PortId> + Send>,
+        owner_of: Box<dyn Fn(u16, IpAddr, IpAddr) -> Option<PortId> + Send>,
     ) -> LocalBoxFuture<'_, Result<BTreeMap<PortId, usize>>>;
 
     /// `picks` is also told whether the connection is established.

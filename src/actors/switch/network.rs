@@ -54,6 +54,7 @@ pub(crate) struct NetworkLinks {
     pub vlans: Addr<LocalVlans>,
 }
 
+/// It acts only while it holds the lease on its local VLAN.
 #[derive(Clone)]
 pub(crate) struct Network {
     key: NetworkKey,

@@ -23,6 +23,7 @@ const CREDIT: Duration = Duration::from_millis(1);
 /// An actor that keeps its turn for longer is hung, and the others go on beside it.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
+/// One turn is out at a time, unless it is overdue.
 pub(crate) struct Pace {
     /// No queue is empty.
     queues: BTreeMap<Share, VecDeque<oneshot::Sender<Turn>>>,

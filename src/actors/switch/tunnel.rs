@@ -30,6 +30,7 @@ pub(crate) struct TunnelLinks {
     pub manager: Addr<TunnelManager>,
 }
 
+/// It acts only while it holds the lease on its endpoint.
 #[derive(Clone)]
 pub(crate) struct Tunnel {
     endpoint: Endpoint,

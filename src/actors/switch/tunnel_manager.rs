@@ -48,6 +48,7 @@ pub(crate) struct TunnelManagerLinks {
     pub tunnel: MemberFactory<Endpoint, ()>,
 }
 
+/// A tunnel has an actor for exactly as long as an owner needs it.
 pub(crate) struct TunnelManager {
     /// No set is empty.
     needs: BTreeMap<Owner, BTreeSet<Endpoint>>,

@@ -16,7 +16,7 @@ use super::{
     bridge::Opener,
     bridges::Bridges,
     flow_restore, layout,
-    machine::{Machine, PATIENCE},
+    machine::{Machine, TIMEOUT},
     rows,
     session::Session,
     suitability::{self, LastAgent},
@@ -26,7 +26,7 @@ use crate::{
     host::systemd::Systemd,
     msgs::{
         actors::{
-            cache::{Origin, ReadOrigin, Recall},
+            cache::{LoadDiskCache, Origin, ReadOrigin},
             switch::{CountDevices, EnterDistributedMode},
         },
         agent::AgentState,
@@ -116,7 +116,7 @@ impl VswitchdLinks {
         life.waiting("ovs-vswitchd");
         let unit = OvsUnit::watch(self.systemd.clone(), "ovs-vswitchd.service").await;
         let revive_if_hung = async |error: Option<&isospin_ovs::Error>| {
-            if self.settings.isospin.restart_hung_vswitchd && error.is_some_and(|error| error.is_silence(PATIENCE)) {
+            if self.settings.isospin.restart_hung_vswitchd && error.is_some_and(|error| error.is_silence(TIMEOUT)) {
                 unit.revive().await;
             }
         };
@@ -163,7 +163,7 @@ impl VswitchdLinks {
         opener: &Opener<'_>,
         ovsdb: &Ovsdb,
     ) -> Result<(OpenFlow, OpenVswitch, bool, Option<Labels>)> {
-        let openflow = opener.attempt(Timeouts { request: PATIENCE, ..appctl::timeouts(&self.settings) }).await?;
+        let openflow = opener.attempt(Timeouts { request: TIMEOUT, ..appctl::timeouts(&self.settings) }).await?;
         // A fresh database learns what the switch can do a moment after the bridges are up.
         let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
         let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
@@ -201,7 +201,7 @@ impl VswitchdLinks {
             warn!("{}: {}", stranger.object, stranger.problem);
         }
         let last_agent = ovsdb.read(|replica| suitability::last_agent(settings, replica));
-        self.cache.call(Recall { other_agent_ran: last_agent != Some(LastAgent::Isospin) }).await
+        self.cache.call(LoadDiskCache { other_agent_ran: last_agent != Some(LastAgent::Isospin) }).await
     }
 
     async fn check_address(&self, address: IpAddr) -> Result<()> {

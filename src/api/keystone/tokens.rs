@@ -114,7 +114,9 @@ impl Validator {
             found = remembered();
             if found.is_none() {
                 found = self.ask(token, allow_expired).await?.map(Arc::new);
-                found.iter().for_each(|token| cache().insert(key, token.clone(), Instant::now()));
+                if let Some(token) = &found {
+                    cache().insert(key, token.clone(), Instant::now());
+                }
             }
         }
         Ok(found.filter(|token| allow_expired || token.expires_at > Utc::now()))

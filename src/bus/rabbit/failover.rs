@@ -24,7 +24,7 @@ use super::{
     publish::Publisher,
 };
 use crate::{
-    bus::link::{Identity, LinkError, Parcel, Route},
+    bus::link::{Identity, LinkError, OutgoingMessage, Route},
     settings::Settings,
 };
 
@@ -80,7 +80,7 @@ impl Probe {
         tokio::select! {
             biased;
             () = blocked => Ok(()),
-            sent = self.publisher.publish(Parcel { route: Route::Reply(&self.queue), body: &[] }) => sent.map(drop),
+            sent = self.publisher.publish(OutgoingMessage { route: Route::Reply(&self.queue), body: &[] }) => sent.map(drop),
         }
     }
 }

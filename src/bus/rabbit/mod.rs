@@ -27,7 +27,7 @@ use layout::Queue;
 use publish::Publisher;
 use tracing::{debug, info, warn};
 
-use super::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, Parcel, Route};
+use super::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, OutgoingMessage, Route};
 use crate::{msgs::Target, settings::Settings};
 
 pub(super) struct Rabbit(Arc<Brokers>);
@@ -126,11 +126,11 @@ impl Link for RabbitLink {
         &self.reply_queue
     }
 
-    fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
-        self.publisher(parcel.route).publish(parcel).boxed()
+    fn send<'a>(&'a self, outgoing: OutgoingMessage<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
+        self.publisher(outgoing.route).publish(outgoing).boxed()
     }
 
-    fn send_all<'a>(&'a self, parcels: &'a [Parcel<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+    fn send_all<'a>(&'a self, parcels: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
         match parcels.first() {
             Some(first) => self.publisher(first.route).publish_all(parcels).boxed(),
             None => async { Ok(Vec::new()) }.boxed(),

@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{layout::Layout, limit::SizeLimit};
 use crate::{
-    bus::link::{Delivery, LinkError, Parcel, Refusal, Route},
+    bus::link::{Delivery, LinkError, OutgoingMessage, Refusal, Route},
     msgs::Target,
 };
 
@@ -81,29 +81,29 @@ impl Publisher {
         channel.basic_qos(0, BasicQosOptions::default()).await
     }
 
-    pub(super) async fn publish(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
-        if parcel.body.len() > LARGE {
-            return self.on_another_channel().insist(parcel).await;
+    pub(super) async fn publish(&self, outgoing: OutgoingMessage<'_>) -> Result<Delivery, LinkError> {
+        if outgoing.body.len() > LARGE {
+            return self.on_another_channel().insist(outgoing).await;
         }
-        self.insist(parcel).await
+        self.insist(outgoing).await
     }
 
     /// If the broker closes the channel, the unconfirmed parcels go again one by one, which keeps their order and shows
     /// which one is at fault.
-    pub(super) async fn publish_all(&self, parcels: &[Parcel<'_>]) -> Result<Vec<Delivery>, LinkError> {
+    pub(super) async fn publish_all(&self, parcels: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
         let mut deliveries = Vec::with_capacity(parcels.len());
         if let Err(error) = self.attempt(parcels, &mut deliveries).await {
             self.limit.learn(&error.into());
         }
-        for &parcel in &parcels[deliveries.len()..] {
-            deliveries.push(self.insist(parcel).await?);
+        for &outgoing in &parcels[deliveries.len()..] {
+            deliveries.push(self.insist(outgoing).await?);
         }
         Ok(deliveries)
     }
 
-    async fn insist(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
+    async fn insist(&self, outgoing: OutgoingMessage<'_>) -> Result<Delivery, LinkError> {
         let (mut deliveries, mut attempts) = (Vec::new(), 0);
-        while let Err(error) = self.attempt(&[parcel], &mut deliveries).await {
+        while let Err(error) = self.attempt(&[outgoing], &mut deliveries).await {
             attempts += 1;
             let (is_refusal, error) = (error.is_amqp_soft_error(), LinkError::from(error));
             self.limit.learn(&error);
@@ -117,13 +117,13 @@ impl Publisher {
         Ok(deliveries.remove(0))
     }
 
-    /// Publishes on one channel, and notes what became of each parcel before the first that failed.
-    async fn attempt(&self, parcels: &[Parcel<'_>], deliveries: &mut Vec<Delivery>) -> lapin::Result<()> {
+    /// Publishes on one channel, and notes what became of each message before the first that failed.
+    async fn attempt(&self, parcels: &[OutgoingMessage<'_>], deliveries: &mut Vec<Delivery>) -> lapin::Result<()> {
         let mut outlet = self.outlet.lock().await;
         let channel = self.channel(&mut outlet).await?;
         let mut sent = Vec::with_capacity(parcels.len());
-        for &parcel in parcels {
-            sent.push(self.hand_over(&mut outlet, &channel, parcel).await);
+        for &outgoing in parcels {
+            sent.push(self.hand_over(&mut outlet, &channel, outgoing).await);
             if sent.last().is_some_and(Result::is_err) {
                 break;
             }
@@ -162,8 +162,13 @@ impl Publisher {
         Ok(outlet.channel.insert(channel).clone())
     }
 
-    async fn hand_over(&self, outlet: &mut Outlet, channel: &Channel, parcel: Parcel<'_>) -> lapin::Result<Sent> {
-        let Parcel { route, body } = parcel;
+    async fn hand_over(
+        &self,
+        outlet: &mut Outlet,
+        channel: &Channel,
+        outgoing: OutgoingMessage<'_>,
+    ) -> lapin::Result<Sent> {
+        let OutgoingMessage { route, body } = outgoing;
         let (exchange, routing_key) = match route {
             Route::Cast(target @ Target::Fanout { .. }) => (Some(self.layout.exchange(target)), String::new()),
             Route::Cast(target) | Route::Call(target, _) => (Some(self.layout.exchange(target)), target.to_string()),

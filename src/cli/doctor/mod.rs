@@ -1,10 +1,10 @@
 //! `isospin doctor`: whether this host has what the roles need. It changes nothing.
 
 mod command;
+mod deadline;
 mod finding;
 mod machine;
 mod multicast;
-mod patience;
 mod selinux;
 mod services;
 mod switch;

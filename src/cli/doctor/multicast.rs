@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use isospin_ovs::{Field, Match, OpenFlow, Timeouts};
 
-use super::{finding::Finding, patience::in_time};
+use super::{deadline::in_time, finding::Finding};
 use crate::{
     plan::{firewall, flows::flood},
     settings::{FirewallDriver, Settings},

@@ -5,8 +5,8 @@ use isospin_store::Store;
 use tokio::{net::TcpStream, task::spawn_blocking};
 
 use super::{
+    deadline::{TIMEOUT, in_time},
     finding::Finding,
-    patience::{PATIENCE, in_time},
 };
 use crate::{
     api::{
@@ -54,7 +54,7 @@ async fn broker(settings: &Settings) -> Vec<Finding> {
 }
 
 async fn ask_server(bus: &Bus) -> Result<&'static str> {
-    bus.call_within(&Target::any(topics::REPORTS), &HasAliveNeutronServer {}, PATIENCE).await?;
+    bus.call_within(&Target::any(topics::REPORTS), &HasAliveNeutronServer {}, TIMEOUT).await?;
     Ok("answers over the broker")
 }
 

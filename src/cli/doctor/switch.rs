@@ -6,9 +6,9 @@ use anyhow::Context;
 use isospin_ovs::{OpenVswitch, Replica, Timeouts, appctl};
 
 use super::{
+    deadline::{TIMEOUT, in_time},
     finding::Finding,
     multicast,
-    patience::{PATIENCE, in_time},
 };
 use crate::{
     actors::{
@@ -18,7 +18,7 @@ use crate::{
     settings::{DatapathType, Role, Settings},
 };
 
-const TIMEOUTS: Timeouts = Timeouts { probe: PATIENCE, request: PATIENCE };
+const TIMEOUTS: Timeouts = Timeouts { probe: TIMEOUT, request: TIMEOUT };
 const START: &str = "install and start Open vSwitch (`apt install openvswitch-switch`)";
 
 pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{backend::Backend, identity::Daemon, process::Process};
 use crate::host::netns::Netns;
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Detached;
 
@@ -46,7 +46,7 @@ async fn start(daemon: &Daemon, netns: &Netns, args: &[String]) -> Result<Proces
     let spawned = daemon.program.spawn(Some(netns), args.to_vec(), |command| {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr).process_group(0)
     });
-    let first_process = timeout(START_PATIENCE, spawned.await?.wait()).await;
+    let first_process = timeout(START_TIMEOUT, spawned.await?.wait()).await;
     let status = first_process.with_context(|| format!("{name} did not finish starting"))?;
     let status = status.with_context(|| format!("could not run {name}"))?;
 

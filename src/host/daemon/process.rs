@@ -18,9 +18,9 @@ use tokio::{
 use super::identity::Daemon;
 use crate::host::{files, netns::Netns, program::Program, readable};
 
-const PID_FILE_PATIENCE: Duration = Duration::from_secs(3);
+const PID_FILE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A wrapper may return while the container that it asked for is still starting.
-const WRAPPED_PATIENCE: Duration = Duration::from_secs(30);
+const WRAPPED_TIMEOUT: Duration = Duration::from_secs(30);
 const ROUNDS: [(Signal, Duration); 3] = [
     (Signal::TERM, Duration::from_secs(1)),
     (Signal::KILL, Duration::from_secs(5)),
@@ -51,7 +51,7 @@ impl Process {
     pub(crate) async fn started(daemon: &Daemon, netns: &Netns) -> Result<Self> {
         let program = daemon.program;
         let is_wrapped = files::blocking(move || Ok(program.is_wrapped())).await?;
-        let found = timeout(if is_wrapped { WRAPPED_PATIENCE } else { PID_FILE_PATIENCE }, async {
+        let found = timeout(if is_wrapped { WRAPPED_TIMEOUT } else { PID_FILE_TIMEOUT }, async {
             loop {
                 match Self::find(daemon, netns).await {
                     Some(process) => break process,

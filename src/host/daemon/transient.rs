@@ -15,7 +15,7 @@ use crate::host::{
 
 const SLICE: &str = "isospin.slice";
 /// How long after the process has gone systemd may take to say why.
-const SIGNAL_PATIENCE: Duration = Duration::from_millis(250);
+const SIGNAL_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Transient(pub Systemd);
 
@@ -44,7 +44,7 @@ impl Backend for Transient {
             Some(format!("ended: {unit} {}", *state))
         };
         // The pidfd covers a daemon that stock Neutron started, and a death while the bus is away.
-        let unsignalled = process.ended().then(|()| sleep(SIGNAL_PATIENCE));
+        let unsignalled = process.ended().then(|()| sleep(SIGNAL_TIMEOUT));
         async {
             tokio::select! {
                 biased;

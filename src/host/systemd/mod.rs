@@ -21,7 +21,7 @@ use tokio::{
 pub(crate) use unit::UnitState;
 use zbus::{Connection, MatchRule, Message, MessageStream, OwnedObjectPath, OwnedVariant, message::Type};
 
-const PATIENCE: Duration = Duration::from_secs(45);
+const TIMEOUT: Duration = Duration::from_secs(45);
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
 /// Outlasts connections: [`Systemd::serve`] lends it one at a time.
@@ -117,7 +117,7 @@ impl Systemd {
 
     async fn manager(&self) -> Result<ManagerProxy<'static>> {
         let mut lent = self.0.manager.subscribe();
-        let manager = timeout(PATIENCE, lent.wait_for(Option::is_some)).await.ok().and_then(|lent| lent.ok()?.clone());
+        let manager = timeout(TIMEOUT, lent.wait_for(Option::is_some)).await.ok().and_then(|lent| lent.ok()?.clone());
         manager.context("systemd does not answer on the system bus")
     }
 
@@ -182,7 +182,7 @@ impl Systemd {
         let (waiter, result) = oneshot::channel();
         self.0.jobs.borrow_mut().insert(name.to_owned(), waiter);
         async move {
-            let result = timeout(PATIENCE, result).await.ok().and_then(Result::ok);
+            let result = timeout(TIMEOUT, result).await.ok().and_then(Result::ok);
             let result = result.with_context(|| format!("systemd did not say what became of {name}"))?;
             ensure!(result == "done", "the job for {name} ended as {result}; see `journalctl -u {name}`");
             Ok(())

@@ -23,7 +23,7 @@ use crate::{
         resources::ResourceType,
     },
     plan::{
-        cache::{Batch, Forwarding, Group, HostPort, Item, Lookup, Received, ReportState, Saved, Ticket},
+        cache::{Batch, Forwarding, Group, HostPort, Item, Lookup, PullRequest, Received, ReportState, Saved},
         firewall::remote::RemoteSet,
         flows::balanced::Vips,
         wiring::Endpoint,
@@ -75,7 +75,7 @@ pub(crate) struct ReadOrigin;
 /// Loads the disk copy, or discards it if another agent has run since it was written.
 #[derive(Message)]
 #[rtype(result = "Origin")]
-pub(crate) struct Recall {
+pub(crate) struct LoadDiskCache {
     pub other_agent_ran: bool,
 }
 
@@ -243,7 +243,7 @@ pub(crate) struct PullEverything {
 
 /// Asks for up to so many tickets of each kind.
 #[derive(Message)]
-#[rtype(result = "Vec<Ticket>")]
+#[rtype(result = "Vec<PullRequest>")]
 pub(crate) struct NextPulls {
     pub calls: usize,
     pub listings: usize,
@@ -261,16 +261,16 @@ pub(crate) enum Answer {
 /// Up to a [`PAGE`] of an answer's objects.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct PulledPage(pub Ticket, pub Vec<Received>);
+pub(crate) struct PulledPage(pub PullRequest, pub Vec<Received>);
 
 /// A whole answer. Its full pages have come as [`PulledPage`]s.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Pulled(pub Ticket, pub Answer);
+pub(crate) struct Pulled(pub PullRequest, pub Answer);
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct PullFailed(pub Ticket);
+pub(crate) struct PullFailed(pub PullRequest);
 
 /// Whether the disk copy had the group's members, and the server has said nothing of them since.
 #[derive(Message)]
@@ -279,13 +279,13 @@ pub(crate) struct RemembersMembers(pub SecurityGroupId);
 
 /// The members to ask for by id, when the server cannot list a group.
 #[derive(Message)]
-#[rtype(result = "(Ticket, Vec<Uuid>)")]
+#[rtype(result = "(PullRequest, Vec<Uuid>)")]
 pub(crate) struct CheckKnownMembers(pub SecurityGroupId);
 
 /// The answer to [`CheckKnownMembers`], all of which has come as [`PulledPage`]s.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct KnownMembersChecked(pub Ticket, pub Vec<Received>);
+pub(crate) struct KnownMembersChecked(pub PullRequest, pub Vec<Received>);
 
 /// From a new `reports` actor: takes back the last one's batches. The answer ticks whenever there is one to send.
 #[derive(Message)]
@@ -343,10 +343,10 @@ pub(crate) struct BeginAudit;
 pub(crate) struct Audit {
     pub partial_groups: BTreeSet<SecurityGroupId>,
     /// What to ask the server again, or why it cannot be asked.
-    pub tickets: Result<Vec<Ticket>, String>,
+    pub tickets: Result<Vec<PullRequest>, String>,
 }
 
 /// How the cache differs from an answer. It changes nothing.
 #[derive(Message)]
 #[rtype(result = "Vec<Difference>")]
-pub(crate) struct Compare(pub Ticket, pub Answer);
+pub(crate) struct Compare(pub PullRequest, pub Answer);

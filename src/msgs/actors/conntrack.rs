@@ -16,7 +16,7 @@ use crate::{
     msgs::objects::Port,
     plan::{
         cache::HostPort,
-        conntrack::{Payers, Sweep, Withheld},
+        conntrack::{ConnectionOwners, Sweep, Withheld},
         flows::LocalVlan,
     },
 };
@@ -68,7 +68,7 @@ pub(crate) struct ReadRecord(pub PortId);
 
 /// Which port each connection counts for.
 #[derive(Message)]
-#[rtype(result = "Payers")]
+#[rtype(result = "ConnectionOwners")]
 pub(crate) struct ReadPayers;
 
 /// Answered by a signal of each change that may make a sweep due.

@@ -10,7 +10,7 @@ use super::pulls::{PullAnswer, PullOrder, PullStatus};
 use crate::{
     msgs::{l3::HaState, router_info::RouterInfo},
     plan::router::{
-        distributed::{Allotment, FipAttachment, FipLayout, FipVethPair},
+        distributed::{FipAllocation, FipAttachment, FipLayout, FipVethPair},
         neighbours::Neighbours,
     },
 };
@@ -20,8 +20,9 @@ use crate::{
 #[rtype(result = "()")]
 pub(crate) struct RefreshWhere(pub Box<dyn Fn(&RouterInfo) -> bool + Send>);
 
+/// Also says whether the host had no router when the cache started, and everything has not been pulled since.
 #[derive(Message)]
-#[rtype(result = "PullOrder<RouterId>")]
+#[rtype(result = "(PullOrder<RouterId>, bool)")]
 pub(crate) struct BeginRouterPull;
 
 #[derive(Message)]
@@ -58,22 +59,22 @@ pub(crate) struct ServerHasHaState(pub RouterId, pub Option<HaState>);
 
 /// Gives the router what it needs, and takes back the priorities that it no longer does.
 #[derive(Message)]
-#[rtype(result = "anyhow::Result<Allotment>")]
-pub(crate) struct Allot(pub Arc<RouterInfo>);
+#[rtype(result = "anyhow::Result<FipAllocation>")]
+pub(crate) struct Allocate(pub Arc<RouterInfo>);
 
 /// For a router whose veth pair is gone. Is answered with whether it had one.
 #[derive(Message)]
 #[rtype(result = "anyhow::Result<bool>")]
-pub(crate) struct ReleaseAllotment(pub RouterId);
+pub(crate) struct ReleaseAllocation(pub RouterId);
 
 /// Answered once every change so far is on disk.
 #[derive(Message)]
 #[rtype(result = "anyhow::Result<()>")]
-pub(crate) struct SaveAllotments;
+pub(crate) struct SaveAllocations;
 
 #[derive(Message)]
-#[rtype(result = "Allotment")]
-pub(crate) struct ReadAllotment(pub RouterId);
+#[rtype(result = "FipAllocation")]
+pub(crate) struct ReadAllocation(pub RouterId);
 
 #[derive(Message)]
 #[rtype(result = "watch::Receiver<Vec<FipVethPair>>")]

@@ -9,18 +9,18 @@ use isospin_model::{Mac, NetworkId, TunnelType};
 
 use super::{
     item::{Item, Received},
-    knowledge::{Knowledge, Tick},
-    pull_queue::Ticket,
+    pull_queue::PullRequest,
     query::{Ask, Id, Query},
     state::HostState,
+    sync_state::{SyncState, Tick},
 };
 use crate::msgs::{dvr::DvrMac, inspect::Difference, l2::TunnelEndpoint};
 
 impl HostState {
     /// Calls that cover all that is held, but for the groups that the server is known not to list.
-    pub(crate) fn audit_tickets(&mut self) -> Vec<Ticket> {
+    pub(crate) fn audit_tickets(&mut self) -> Vec<PullRequest> {
         let started = self.tick();
-        let wanted = self.wants.iter().filter(|(_, want)| want.knowledge != Knowledge::Partial);
+        let wanted = self.wants.iter().filter(|(_, want)| want.sync_state != SyncState::Partial);
         let tables = self.overlay.networks().map(|network| Query(Ask::NetworkPorts, network.0));
         let queries = Vec::from_iter(wanted.map(|(&query, _)| query).chain(tables));
         let mut tickets = Vec::new();
@@ -29,23 +29,29 @@ impl HostState {
         {
             let ask = alike[0].0;
             for batch in alike.chunks(ask.batch()) {
-                tickets.push(Ticket { ask, ids: batch.iter().map(|query| query.1).collect(), failures: 0, started });
+                tickets.push(PullRequest {
+                    ask,
+                    ids: batch.iter().map(|query| query.1).collect(),
+                    failures: 0,
+                    started,
+                });
             }
         }
         tickets
     }
 
-    pub(crate) fn compare(&self, ticket: &Ticket, answer: &[Received]) -> Vec<Difference> {
+    pub(crate) fn compare(&self, pull_request: &PullRequest, answer: &[Received]) -> Vec<Difference> {
         let mut found = Vec::new();
         for received in answer {
             if let Received::Unreadable { reason, .. } = received {
-                found.push(Difference::new(ticket, format_args!("a part of the answer cannot be read: {reason}")));
+                found
+                    .push(Difference::new(pull_request, format_args!("a part of the answer cannot be read: {reason}")));
             }
         }
-        for query in ticket.queries() {
+        for query in pull_request.queries() {
             let problem = match query.0 {
-                Ask::NetworkPorts => self.compare_forwarding(NetworkId(query.1), ticket.started, answer),
-                _ => self.compare_objects(query, ticket.started, answer),
+                Ask::NetworkPorts => self.compare_forwarding(NetworkId(query.1), pull_request.started, answer),
+                _ => self.compare_objects(query, pull_request.started, answer),
             };
             found.extend(problem.map(|problem| Difference::new(query, problem)));
         }

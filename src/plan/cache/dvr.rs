@@ -7,17 +7,17 @@ use isospin_model::Mac;
 use super::{
     dvr_macs::SavedMacs,
     key::Key,
-    knowledge::{FROM_DISK, Knowledge, Tick},
-    pull_queue::Ticket,
+    pull_queue::PullRequest,
     query::Query,
     state::HostState,
+    sync_state::{FROM_DISK, SyncState, Tick},
     views::Lookup,
 };
 use crate::msgs::dvr::DvrMac;
 
 impl HostState {
     pub(crate) fn dvr_mac(&self) -> Lookup<Mac> {
-        Lookup::new(self.knowledge(Query::DVR_MACS), self.dvr.own)
+        Lookup::new(self.sync_state(Query::DVR_MACS), self.dvr.own)
     }
 
     pub(crate) fn dvr_peers(&self) -> BTreeSet<Mac> {
@@ -34,10 +34,10 @@ impl HostState {
         }
     }
 
-    /// Takes the answers to the two calls of one ticket.
-    pub(crate) fn dvr_macs_pulled(&mut self, ticket: Ticket, own: Mac, all: &[DvrMac]) {
-        let started = ticket.started;
-        self.settle(&ticket, all.len());
+    /// Takes the answers to the two calls of one request.
+    pub(crate) fn dvr_macs_pulled(&mut self, pull_request: PullRequest, own: Mac, all: &[DvrMac]) {
+        let started = pull_request.started;
+        self.settle(&pull_request, all.len());
         if self.dvr.own.replace(own) != Some(own) {
             self.changed.insert(Key::DvrMac);
         }
@@ -47,7 +47,7 @@ impl HostState {
         if self.dvr.peers.len() != before {
             self.changed.insert(Key::DvrPeers);
         }
-        self.learn(Query::DVR_MACS, Knowledge::Confirmed);
+        self.learn(Query::DVR_MACS, SyncState::Confirmed);
     }
 
     fn add_dvr_peers(&mut self, all: &[DvrMac], when: Tick) {
@@ -65,7 +65,7 @@ impl HostState {
     }
 
     pub(super) fn recall_dvr_macs(&mut self, SavedMacs { own, peers }: SavedMacs) {
-        if self.profile.distributed && self.knowledge(Query::DVR_MACS) == Knowledge::None {
+        if self.profile.distributed && self.sync_state(Query::DVR_MACS) == SyncState::None {
             self.dvr.own = own;
             peers.into_iter().for_each(|mac| _ = self.dvr.peers.entry(mac).or_insert(FROM_DISK));
             self.changed.insert(Key::DvrPeers);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use isospin_model::Mac;
 use serde::{Deserialize, Serialize};
 
-use super::knowledge::Tick;
+use super::sync_state::Tick;
 
 #[derive(Default)]
 pub(super) struct DvrMacs {

@@ -8,7 +8,7 @@ use std::{
 use isospin_model::{Mac, NetworkId, PortId, Segment, TunnelType};
 use serde::{Deserialize, Serialize};
 
-use super::knowledge::{FROM_DISK, Tick};
+use super::sync_state::{FROM_DISK, Tick};
 use crate::msgs::{
     l2::FdbEntry,
     objects::{Placement, Port},

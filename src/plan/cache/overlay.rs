@@ -12,10 +12,10 @@ use isospin_model::{NetworkId, TunnelType};
 use super::{
     fdb::{Endpoint, Forwarding, Table},
     key::Key,
-    knowledge::{FROM_DISK, Knowledge, Tick},
-    pull_queue::Ticket,
+    pull_queue::PullRequest,
     query::{Ask, Query},
     state::HostState,
+    sync_state::{FROM_DISK, SyncState, Tick},
 };
 use crate::msgs::l2::{FdbChanges, NetworkFdb, TunnelEndpoint};
 
@@ -51,7 +51,7 @@ impl HostState {
 
     /// Tables are checked when the endpoints arrive, which may have been before this one did.
     fn check_late_table(&mut self, network: NetworkId) {
-        if self.profile.tunnel_types.iter().any(|&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed) {
+        if self.profile.tunnel_types.iter().any(|&kind| self.sync_state(Query::tunnels(kind)) == SyncState::Confirmed) {
             self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }
     }
@@ -141,9 +141,9 @@ impl HostState {
     }
 
     /// Takes the answer to `tunnel_sync`.
-    pub(crate) fn tunnels_synced(&mut self, ticket: Ticket, tunnels: Vec<TunnelEndpoint>) {
-        let (Ask::Tunnels(kind), started) = (ticket.ask, ticket.started) else { return };
-        self.settle(&ticket, tunnels.len());
+    pub(crate) fn tunnels_synced(&mut self, pull_request: PullRequest, tunnels: Vec<TunnelEndpoint>) {
+        let (Ask::Tunnels(kind), started) = (pull_request.ask, pull_request.started) else { return };
+        self.settle(&pull_request, tunnels.len());
         for TunnelEndpoint { ip_address, host, .. } in tunnels {
             if self.overlay.withdrawn.get(&(kind, ip_address)).is_none_or(|&when| when < started) {
                 self.add_endpoint(kind, ip_address, host, started);
@@ -154,7 +154,7 @@ impl HostState {
         for remote in Vec::from_iter(omitted.map(|(key, _)| key.1)) {
             self.remove_endpoint(kind, remote);
         }
-        self.learn(Query::tunnels(kind), Knowledge::Confirmed);
+        self.learn(Query::tunnels(kind), SyncState::Confirmed);
         for network in self.overlay.tables.keys() {
             self.pull_queue.ask_again(Query(Ask::NetworkPorts, network.0));
         }

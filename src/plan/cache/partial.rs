@@ -10,39 +10,39 @@ use uuid::Uuid;
 
 use super::{
     item::Received,
-    knowledge::Knowledge,
-    pull_queue::Ticket,
+    pull_queue::PullRequest,
     query::{Ask, Query},
     state::HostState,
+    sync_state::SyncState,
 };
 
 impl HostState {
     /// Whether the disk copy had the group's members, and the server has said nothing of them since.
     pub(crate) fn remembers_members(&self, group: SecurityGroupId) -> bool {
-        self.knowledge(Query(Ask::Members, group.0)) == Knowledge::Remembered
+        self.sync_state(Query(Ask::Members, group.0)) == SyncState::Remembered
     }
 
-    /// The members to ask for by id. The ticket is for [`known_members_checked`](Self::known_members_checked) alone.
-    pub(crate) fn check_known_members(&mut self, group: SecurityGroupId) -> (Ticket, Vec<Uuid>) {
+    /// The members to ask for by id. The request is for [`known_members_checked`](Self::known_members_checked) alone.
+    pub(crate) fn check_known_members(&mut self, group: SecurityGroupId) -> (PullRequest, Vec<Uuid>) {
         let members = self.answers.get(&Query(Ask::Members, group.0)).map(|(_, port)| port).collect();
-        (Ticket { ask: Ask::Members, ids: vec![group.0], failures: 0, started: self.tick() }, members)
+        (PullRequest { ask: Ask::Members, ids: vec![group.0], failures: 0, started: self.tick() }, members)
     }
 
     /// `answer` has been through [`take_part`](Self::take_part).
-    pub(crate) fn known_members_checked(&mut self, ticket: &Ticket, answer: &[Received]) {
-        for query in ticket.queries() {
+    pub(crate) fn known_members_checked(&mut self, pull_request: &PullRequest, answer: &[Received]) {
+        for query in pull_request.queries() {
             // One that has arrived since was not asked for.
-            self.conclude(query, ticket.started, answer, |held| held.arrived, Knowledge::Partial);
+            self.conclude(query, pull_request.started, answer, |held| held.arrived, SyncState::Partial);
         }
     }
 
     pub(crate) fn is_partial(&self, group: SecurityGroupId) -> bool {
-        self.knowledge(Query(Ask::Members, group.0)) == Knowledge::Partial
+        self.sync_state(Query(Ask::Members, group.0)) == SyncState::Partial
     }
 
     /// The groups of which only some members are known.
     pub(crate) fn partial_groups(&self) -> BTreeSet<SecurityGroupId> {
-        let partial = self.wants.iter().filter(|(_, want)| want.knowledge == Knowledge::Partial);
+        let partial = self.wants.iter().filter(|(_, want)| want.sync_state == SyncState::Partial);
         partial.map(|(query, _)| SecurityGroupId(query.1)).collect()
     }
 

@@ -8,13 +8,13 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    knowledge::Tick,
     query::{Ask, Query},
+    sync_state::Tick,
 };
 
 /// A call to make. It has to come back, answered or failed.
 #[derive(Debug, Clone)]
-pub(crate) struct Ticket {
+pub(crate) struct PullRequest {
     pub ask: Ask,
     pub ids: Vec<Uuid>,
     /// How often these queries have failed.
@@ -22,13 +22,13 @@ pub(crate) struct Ticket {
     pub(super) started: Tick,
 }
 
-impl Ticket {
+impl PullRequest {
     pub(super) fn queries(&self) -> impl Iterator<Item = Query> {
         self.ids.iter().map(|&id| Query(self.ask, id))
     }
 }
 
-impl fmt::Display for Ticket {
+impl fmt::Display for PullRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.queries().take(1).try_for_each(|first| first.fmt(f))?;
         if self.ids.len() > 1 { write!(f, " and {} more", self.ids.len() - 1) } else { Ok(()) }

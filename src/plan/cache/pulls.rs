@@ -3,10 +3,10 @@
 use isospin_model::PortId;
 
 use super::{
-    knowledge::Knowledge,
-    pull_queue::{Rank, Ticket},
+    pull_queue::{PullRequest, Rank},
     query::{Ask, Query},
     state::HostState,
+    sync_state::SyncState,
 };
 
 /// The most ports that the lists in one call may have had, for them to share a call again.
@@ -21,7 +21,7 @@ impl HostState {
         }
         self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
         // A table seeded from the switch has no port to speak for it until the server has described them all.
-        let undescribed = |&port| self.knowledge(Query::port(port)) == Knowledge::None;
+        let undescribed = |&port| self.sync_state(Query::port(port)) == SyncState::None;
         self.refresh_forwarding(last > 0 && !self.plugged.iter().any(undescribed));
     }
 
@@ -44,7 +44,7 @@ impl HostState {
     }
 
     /// The most pressing call of the kinds that there is room for.
-    pub(crate) fn next_pull_among(&mut self, has_room: impl Fn(Ask) -> bool) -> Option<Ticket> {
+    pub(crate) fn next_pull_among(&mut self, has_room: impl Fn(Ask) -> bool) -> Option<PullRequest> {
         let (rank, first @ Query(ask, _)) = self.pull_queue.waiting().find(|(_, query)| has_room(query.0))?;
         // Halving the batch at each failure sets apart a query that fails by itself.
         let size = ask.batch().checked_shr(rank.failures).unwrap_or(0).max(1);
@@ -60,23 +60,23 @@ impl HostState {
             self.pull_queue.forget(query);
             self.pull_queue.in_flight.insert(query);
         }
-        Some(Ticket { ask, ids, failures: rank.failures, started: self.tick() })
+        Some(PullRequest { ask, ids, failures: rank.failures, started: self.tick() })
     }
 
-    pub(crate) fn pull_failed(&mut self, Ticket { ask, ids, failures, .. }: Ticket) {
+    pub(crate) fn pull_failed(&mut self, PullRequest { ask, ids, failures, .. }: PullRequest) {
         for query in ids.into_iter().map(|id| Query(ask, id)) {
             self.pull_queue.in_flight.remove(&query);
             self.pull_queue.short.remove(&query);
             if self.is_worth_asking(query) {
-                let repeat = self.knowledge(query) == Knowledge::Confirmed;
+                let repeat = self.sync_state(query) == SyncState::Confirmed;
                 self.pull_queue.ask(query, Rank { failures: failures.saturating_add(1), repeat });
             }
         }
     }
 
-    /// Takes back a ticket whose answer had `size` items.
-    pub(super) fn settle(&mut self, ticket: &Ticket, size: usize) {
-        for query in ticket.queries() {
+    /// Takes back a request whose answer had `size` items.
+    pub(super) fn settle(&mut self, pull_request: &PullRequest, size: usize) {
+        for query in pull_request.queries() {
             self.pull_queue.in_flight.remove(&query);
             if query.0.is_listing() && size <= SHORT_LIST && self.is_worth_asking(query) {
                 self.pull_queue.short.insert(query);

@@ -7,7 +7,7 @@ use std::{
 
 use isospin_model::{NetworkId, PortId};
 
-use super::knowledge::Tick;
+use super::sync_state::Tick;
 
 const REMEMBERED_UNPLUGS: usize = 256;
 

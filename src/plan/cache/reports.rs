@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::SystemTime};
 use isospin_model::{NetworkId, PortId, Segment};
 
 use super::{
-    knowledge::Tick,
     query::{Ask, Query},
     report_queue::{Batch, DeviceStatus, Report, ReportState, Reports},
     state::HostState,
+    sync_state::Tick,
     views::{HostPort, Lookup},
 };
 use crate::msgs::{

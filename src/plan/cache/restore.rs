@@ -4,8 +4,8 @@
 
 use super::{
     item::Item,
-    knowledge::{FROM_DISK, Tick},
     state::{Held, HostState},
+    sync_state::{FROM_DISK, Tick},
     tombstones::Tombstones,
 };
 

@@ -12,11 +12,11 @@ use super::{
     dvr_macs::SavedMacs,
     fdb::Forwarding,
     item::Item,
-    knowledge::{FROM_DISK, Knowledge},
     profile::Profile,
     query::{Ask, Query},
     state::HostState,
     store::Source,
+    sync_state::{FROM_DISK, SyncState},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ impl Saved {
 
 impl HostState {
     pub(crate) fn save(&self) -> Saved {
-        let answered = self.wants.iter().filter(|(_, want)| want.knowledge != Knowledge::None);
+        let answered = self.wants.iter().filter(|(_, want)| want.sync_state != SyncState::None);
         Saved {
             answered: answered.map(|(&query, _)| query).collect(),
             objects: self.held.values().map(|held| held.item.clone()).collect(),
@@ -66,7 +66,7 @@ impl HostState {
 
     /// Fills in what the server has said nothing about.
     pub(crate) fn recall(&mut self, saved: Saved) {
-        let confirmed = |state: &Self, query| state.knowledge(query) == Knowledge::Confirmed;
+        let confirmed = |state: &Self, query| state.sync_state(query) == SyncState::Confirmed;
         // Members become wanted through rules, which come after ports; and the rules' groups, through ports.
         saved.objects.iter().chain(&saved.objects).for_each(|item| self.recall_item(item.clone()));
         for (kind, remote) in saved.tunnels {
@@ -80,17 +80,17 @@ impl HostState {
             }
         }
         self.recall_dvr_macs(saved.dvr_macs);
-        saved.answered.into_iter().for_each(|query| self.learn(query, Knowledge::Remembered));
+        saved.answered.into_iter().for_each(|query| self.learn(query, SyncState::Remembered));
     }
 
     pub(crate) fn recall_item(&mut self, item: Item) {
-        if !item.answers(&self.profile).into_iter().any(|query| self.knowledge(query) == Knowledge::Confirmed) {
+        if !item.answers(&self.profile).into_iter().any(|query| self.sync_state(query) == SyncState::Confirmed) {
             self.offer(item, Source::Disk);
         }
     }
 
     /// Every member that was [split off](Saved::split_off_groups) has been through [`recall_item`](Self::recall_item).
     pub(crate) fn recall_groups(&mut self, groups: &[SecurityGroupId]) {
-        groups.iter().for_each(|group| self.learn(Query(Ask::Members, group.0), Knowledge::Remembered));
+        groups.iter().for_each(|group| self.learn(Query(Ask::Members, group.0), SyncState::Remembered));
     }
 }

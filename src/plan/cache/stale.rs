@@ -10,9 +10,9 @@ use isospin_model::{Mac, NetworkId, PortId};
 use super::{
     item::Received,
     key::Key,
-    knowledge::{Knowledge, Tick},
     query::{Ask, Query},
     state::HostState,
+    sync_state::{SyncState, Tick},
 };
 use crate::msgs::objects::{Binding, Port};
 
@@ -153,7 +153,7 @@ impl HostState {
 
     /// Whether the endpoint may be that of one of the hosts.
     fn may_lead(&self, remote: IpAddr, hosts: &Hosts) -> bool {
-        let synced = |&kind| self.knowledge(Query::tunnels(kind)) == Knowledge::Confirmed;
+        let synced = |&kind| self.sync_state(Query::tunnels(kind)) == SyncState::Confirmed;
         let is_among = |host: &String| hosts.any || hosts.named.contains(host);
         hosts.has_ports
             && (self.overlay.hosts_at(remote).any(|host| host.is_none_or(is_among))

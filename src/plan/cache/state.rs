@@ -10,11 +10,11 @@ use super::{
     index::Index,
     item::{FixedIp, Item},
     key::Key,
-    knowledge::{Knowledge, Tick, Want},
     profile::Profile,
     pull_queue::PullQueue,
     query::{Id, Query},
     report_queue::Reports,
+    sync_state::{SyncState, Tick, Want},
     tombstones::Tombstones,
 };
 
@@ -78,7 +78,7 @@ impl HostState {
         self.now
     }
 
-    pub(super) fn knowledge(&self, query: Query) -> Knowledge {
-        self.wants.get(&query).map_or(Knowledge::None, |want| want.knowledge)
+    pub(super) fn sync_state(&self, query: Query) -> SyncState {
+        self.wants.get(&query).map_or(SyncState::None, |want| want.sync_state)
     }
 }

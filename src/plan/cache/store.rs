@@ -8,10 +8,10 @@ use uuid::Uuid;
 use super::{
     item::{Item, Received},
     key::Key,
-    knowledge::{FROM_DISK, Knowledge, Tick, Want},
-    pull_queue::Ticket,
+    pull_queue::PullRequest,
     query::{Ask, Id, Query},
     state::{Held, HostState},
+    sync_state::{FROM_DISK, SyncState, Tick, Want},
 };
 use crate::msgs::{objects::Port, resources::ResourceType};
 
@@ -50,7 +50,7 @@ impl HostState {
         self.tombstones.delete((kind, id), now);
         self.replace((kind, id), None);
         if let Some(query) = Query::only((kind, id)) {
-            self.learn(query, Knowledge::Confirmed);
+            self.learn(query, SyncState::Confirmed);
         }
         if kind == ResourceType::Port {
             self.reconsider(PortId(id));
@@ -66,7 +66,7 @@ impl HostState {
     }
 
     /// Takes a part of the answer to a pull of objects. Anything may happen between two parts.
-    pub(crate) fn take_part(&mut self, &Ticket { ask, started, .. }: &Ticket, part: &[Received]) {
+    pub(crate) fn take_part(&mut self, &PullRequest { ask, started, .. }: &PullRequest, part: &[Received]) {
         for item in part.iter().filter_map(Received::item) {
             // The answer is not believed at once, for it may come from a replica of the database that is a moment behind.
             if started > self.restored && self.was_rolled_back(item, started) {
@@ -82,18 +82,18 @@ impl HostState {
         }
     }
 
-    /// Takes the ticket back, with the whole answer, once every part of it has been taken.
-    pub(crate) fn finish_pull(&mut self, ticket: Ticket, answer: &[Received]) {
-        self.settle(&ticket, answer.len());
-        for query in ticket.queries().filter(|_| ticket.started > self.restored).collect::<Vec<_>>() {
+    /// Takes the request back, with the whole answer, once every part of it has been taken.
+    pub(crate) fn finish_pull(&mut self, pull_request: PullRequest, answer: &[Received]) {
+        self.settle(&pull_request, answer.len());
+        for query in pull_request.queries().filter(|_| pull_request.started > self.restored).collect::<Vec<_>>() {
             if query.0 == Ask::NetworkPorts {
-                self.prune_stale_fdb(NetworkId(query.1), ticket.started, answer);
-                self.follow_migrations(NetworkId(query.1), ticket.started, answer);
+                self.prune_stale_fdb(NetworkId(query.1), pull_request.started, answer);
+                self.follow_migrations(NetworkId(query.1), pull_request.started, answer);
                 continue;
             }
-            self.conclude(query, ticket.started, answer, |held| held.heard, Knowledge::Confirmed);
+            self.conclude(query, pull_request.started, answer, |held| held.heard, SyncState::Confirmed);
             if query.0 == Ask::Port {
-                self.repeat_ignored_report(PortId(query.1), ticket.started);
+                self.repeat_ignored_report(PortId(query.1), pull_request.started);
             }
         }
     }
@@ -105,7 +105,7 @@ impl HostState {
         started: Tick,
         answer: &[Received],
         known_since: fn(&Held) -> Tick,
-        knowledge: Knowledge,
+        sync_state: SyncState,
     ) {
         if started < self.restored {
             return;
@@ -120,7 +120,7 @@ impl HostState {
             }
         }
         if self.wants.get(&query).is_some_and(|want| want.since < started) {
-            self.learn(query, knowledge);
+            self.learn(query, sync_state);
         }
     }
 
@@ -161,7 +161,7 @@ impl HostState {
         let asked_for = Query::only(id).is_some_and(|query| self.wants.contains_key(&query));
         self.replace(id, Some(Held { item, heard, arrived, rolled_back }));
         if let Some(query) = Query::only(id).filter(|_| heard != FROM_DISK) {
-            self.learn(query, Knowledge::Confirmed);
+            self.learn(query, SyncState::Confirmed);
             // A port that a push has just bound here is its own answer.
             if !asked_for && self.wants.contains_key(&query) && matches!(source, Source::Push) {
                 self.pull_queue.forget(query);
@@ -248,7 +248,7 @@ impl HostState {
             for query in item.answers(&self.profile) {
                 let group = SecurityGroupId(query.1);
                 match query.0 {
-                    _ if self.knowledge(query) == Knowledge::None => {}
+                    _ if self.sync_state(query) == SyncState::None => {}
                     Ask::Members if membership(before, group) == membership(after, group) => {}
                     Ask::Members => _ = self.changed.insert(Key::Member(group, PortId(item.id().1))),
                     _ => self.announce_answer(query),
@@ -264,9 +264,9 @@ impl HostState {
         }
     }
 
-    pub(super) fn learn(&mut self, query: Query, knowledge: Knowledge) {
-        if let Some(want) = self.wants.get_mut(&query).filter(|want| want.knowledge < knowledge) {
-            want.knowledge = knowledge;
+    pub(super) fn learn(&mut self, query: Query, sync_state: SyncState) {
+        if let Some(want) = self.wants.get_mut(&query).filter(|want| want.sync_state < sync_state) {
+            want.sync_state = sync_state;
             self.announce_answer(query);
         }
     }
@@ -276,7 +276,7 @@ impl HostState {
             return;
         }
         let since = self.tick();
-        self.wants.insert(query, Want { since, knowledge: Knowledge::None });
+        self.wants.insert(query, Want { since, sync_state: SyncState::None });
         self.pull_queue.ask_first(query);
         if query.0 == Ask::Network && self.profile.l2_population {
             self.reports.lacks_forwarding(NetworkId(query.1));

@@ -3,7 +3,7 @@
 use hashlink::LruCache;
 use isospin_model::PortId;
 
-use super::{item::FixedIp, knowledge::Tick, query::Id};
+use super::{item::FixedIp, query::Id, sync_state::Tick};
 
 /// A message that is later than this many others is put right by the next pull.
 const REMEMBERED: usize = 8192;

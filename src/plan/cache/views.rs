@@ -11,9 +11,9 @@ use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGrou
 
 use super::{
     item::Item,
-    knowledge::Knowledge,
     query::{Ask, Query},
     state::HostState,
+    sync_state::SyncState,
 };
 use crate::{
     msgs::{
@@ -35,11 +35,11 @@ pub(crate) enum Lookup<T> {
 }
 
 impl<T> Lookup<T> {
-    pub(super) fn new(knowledge: Knowledge, value: Option<T>) -> Self {
-        match (knowledge, value) {
-            (Knowledge::Confirmed | Knowledge::Partial, Some(value)) => Self::Confirmed(value),
-            (Knowledge::Confirmed, None) => Self::Absent,
-            (Knowledge::Remembered, Some(value)) => Self::Remembered(value),
+    pub(super) fn new(sync_state: SyncState, value: Option<T>) -> Self {
+        match (sync_state, value) {
+            (SyncState::Confirmed | SyncState::Partial, Some(value)) => Self::Confirmed(value),
+            (SyncState::Confirmed, None) => Self::Absent,
+            (SyncState::Remembered, Some(value)) => Self::Remembered(value),
             _ => Self::Pending,
         }
     }
@@ -72,7 +72,7 @@ pub(crate) struct Group {
 
 impl HostState {
     pub(crate) fn port(&self, id: PortId) -> Lookup<HostPort> {
-        let mut knowledge = self.knowledge(Query::port(id));
+        let mut sync_state = self.sync_state(Query::port(id));
         let port = self.items(Query::port(id)).find_map(Item::as_port).map(|port| {
             let query = Query(Ask::Network, port.network_id.0);
             let network = self
@@ -81,29 +81,29 @@ impl HostState {
             let placement = port.placement(&self.profile.host, network);
             let network = network.filter(|_| placement.segment().is_some());
             if placement.segment().is_some() {
-                knowledge = knowledge.min(self.knowledge(query));
+                sync_state = sync_state.min(self.sync_state(query));
             }
             let qos_policy = port.qos_policy_id.or_else(|| network?.qos_policy_id).filter(|_| self.profile.qos);
             let rolled_back = self.held.get(&(ResourceType::Port, id.0)).is_some_and(|held| held.rolled_back);
             HostPort { port: port.clone(), placement, qos_policy, rolled_back }
         });
-        Lookup::new(knowledge, port)
+        Lookup::new(sync_state, port)
     }
 
     pub(crate) fn security_group(&self, id: SecurityGroupId) -> Lookup<Group> {
         let (group, rules) = (Query(Ask::SecurityGroup, id.0), Query(Ask::Rules, id.0));
-        let knowledge = self.knowledge(group).min(self.knowledge(rules));
-        let Some(Item::SecurityGroup(group)) = self.items(group).next() else { return Lookup::new(knowledge, None) };
+        let sync_state = self.sync_state(group).min(self.sync_state(rules));
+        let Some(Item::SecurityGroup(group)) = self.items(group).next() else { return Lookup::new(sync_state, None) };
         let rules =
             self.items(rules).filter_map(|item| if let Item::Rule(rule) = item { Some(rule.clone()) } else { None });
-        Lookup::new(knowledge, Some(Group { stateful: group.stateful, rules: rules.collect() }))
+        Lookup::new(sync_state, Some(Group { stateful: group.stateful, rules: rules.collect() }))
     }
 
     /// Known only of groups that a held rule names as its remote.
     pub(crate) fn members(&self, group: SecurityGroupId) -> Lookup<BTreeMap<PortId, Vec<Address>>> {
         let query = Query(Ask::Members, group.0);
         let members = self.items(query).filter_map(Item::as_port).map(|port| (port.id, port.addresses()));
-        Lookup::new(self.knowledge(query), Some(members.collect()))
+        Lookup::new(self.sync_state(query), Some(members.collect()))
     }
 
     /// The addresses of one member; none if it is not one.
@@ -116,14 +116,14 @@ impl HostState {
         let query = Query(Ask::AddressGroup, id.0);
         let group =
             self.items(query).find_map(|item| if let Item::AddressGroup(group) = item { Some(group) } else { None });
-        Lookup::new(self.knowledge(query), group.cloned())
+        Lookup::new(self.sync_state(query), group.cloned())
     }
 
     pub(crate) fn qos_policy(&self, id: QosPolicyId) -> Lookup<Arc<QosPolicy>> {
         let query = Query(Ask::QosPolicy, id.0);
         let policy =
             self.items(query).find_map(|item| if let Item::QosPolicy(policy) = item { Some(policy) } else { None });
-        Lookup::new(self.knowledge(query), policy.cloned())
+        Lookup::new(self.sync_state(query), policy.cloned())
     }
 
     /// Absent without a firewall.
@@ -132,7 +132,7 @@ impl HostState {
         let Some(want) = self.wants.get(&query) else { return Lookup::Absent };
         let prefixes =
             self.items(query).filter_map(|item| if let Item::Subnet(it) = item { Some(it.cidr) } else { None });
-        Lookup::new(want.knowledge, Some(prefixes.collect()))
+        Lookup::new(want.sync_state, Some(prefixes.collect()))
     }
 
     /// A network that they are not asked of has none.
@@ -142,13 +142,13 @@ impl HostState {
         let (enabled, disabled): (Vec<_>, Vec<_>) =
             self.items(query).filter_map(Item::as_port).partition(|port| port.admin_state_up);
         let served = enabled.iter().flat_map(|port| port.fixed_ips.iter().map(|&ip| (ip, port.mac))).collect();
-        Lookup::new(want.knowledge, Some(Vips { served, disabled: disabled.iter().map(|port| port.mac).collect() }))
+        Lookup::new(want.sync_state, Some(Vips { served, disabled: disabled.iter().map(|port| port.mac).collect() }))
     }
 
     /// The other hosts' endpoints, of the types that this host has.
     pub(crate) fn tunnels(&self) -> Lookup<BTreeSet<(TunnelType, IpAddr)>> {
-        let knowledge = self.profile.tunnel_types.iter().map(|&kind| self.knowledge(Query::tunnels(kind))).min();
-        Lookup::new(knowledge.unwrap_or(Knowledge::Confirmed), Some(self.overlay.endpoints()))
+        let sync_state = self.profile.tunnel_types.iter().map(|&kind| self.sync_state(Query::tunnels(kind))).min();
+        Lookup::new(sync_state.unwrap_or(SyncState::Confirmed), Some(self.overlay.endpoints()))
     }
 
     fn items(&self, query: Query) -> impl Iterator<Item = &Item> {

@@ -17,9 +17,9 @@ use std::{
 use ipnet::IpNet;
 use isospin_model::{Mac, NetworkId, PortId};
 
-use self::sweep::{Prefixes, Tenure};
+use self::sweep::{AddressOwnership, Prefixes};
 pub(crate) use self::{
-    shares::{Payers, Usage},
+    shares::{ConnectionOwners, Usage},
     sweep::Sweep,
 };
 use super::flows::LocalVlan;
@@ -28,7 +28,7 @@ use crate::msgs::objects::Port;
 /// A zone forgets the other hosts' ports when it knows of more addresses than this.
 const MOST_REMOTE: usize = 200_000;
 
-type Addresses = BTreeMap<IpNet, Tenure>;
+type Addresses = BTreeMap<IpNet, AddressOwnership>;
 
 #[derive(Default)]
 pub(crate) struct Zones {
@@ -143,8 +143,8 @@ impl Zones {
         let Some(holder) = zone.holders.get_mut(&port.id) else { return };
         let kept = addresses(port);
         let lost = Addresses::from_iter(holder.settled.extract_if(.., |prefix, _| !kept.contains_key(prefix)));
-        for (prefix, tenure) in &mut holder.settled {
-            *tenure = kept[prefix];
+        for (prefix, ownership) in &mut holder.settled {
+            *ownership = kept[prefix];
         }
         if !lost.is_empty() {
             self.clock += 1;
@@ -213,8 +213,8 @@ impl Zones {
 
     /// What the port's row must say, so that the next agent can tell what has changed in between.
     pub(crate) fn record(&self, port: PortId) -> Option<String> {
-        let words = self.holder(port)?.settled.iter().map(|(prefix, &tenure)| match tenure {
-            Tenure::Sole => format!(" {}", prefix.addr()),
+        let words = self.holder(port)?.settled.iter().map(|(prefix, &ownership)| match ownership {
+            AddressOwnership::Sole => format!(" {}", prefix.addr()),
             _ => format!(" {prefix}"),
         });
         Some([port.to_string()].into_iter().chain(words).collect())
@@ -276,7 +276,7 @@ impl Zone {
     fn lose_remote(&mut self, moved: Vec<IpAddr>, clock: &mut u64) {
         if !moved.is_empty() {
             *clock += 1;
-            let addresses = moved.into_iter().map(|address| (address.into(), Tenure::Sole)).collect();
+            let addresses = moved.into_iter().map(|address| (address.into(), AddressOwnership::Sole)).collect();
             self.losses.push(Loss { at: *clock, port: None, addresses });
         }
         if self.owners.len().max(self.heard_of.len()) > MOST_REMOTE {
@@ -289,8 +289,8 @@ impl Zone {
 impl Holder {
     /// What it means for `addresses` that this port comes or goes.
     fn moving(&self, addresses: &Addresses) -> Addresses {
-        let tenure = |tenure| if self.is_roaming { Tenure::Nominal } else { tenure };
-        addresses.iter().map(|(&prefix, &held)| (prefix, tenure(held))).collect()
+        let ownership = |ownership| if self.is_roaming { AddressOwnership::Nominal } else { ownership };
+        addresses.iter().map(|(&prefix, &held)| (prefix, ownership(held))).collect()
     }
 }
 
@@ -310,10 +310,10 @@ fn addresses(port: &Port) -> Addresses {
     let mut addresses = Addresses::new();
     for pair in &port.allowed_address_pairs {
         let is_wide = pair.ip.prefix_len() == 0 || own.iter().any(|address| pair.ip.contains(address));
-        addresses.insert(pair.ip.trunc(), if is_wide { Tenure::Nominal } else { Tenure::Shared });
-        addresses.insert(link_local(pair.mac).into(), Tenure::Shared);
+        addresses.insert(pair.ip.trunc(), if is_wide { AddressOwnership::Nominal } else { AddressOwnership::Shared });
+        addresses.insert(link_local(pair.mac).into(), AddressOwnership::Shared);
     }
-    addresses.extend(own.into_iter().map(|address| (IpNet::from(address), Tenure::Sole)));
+    addresses.extend(own.into_iter().map(|address| (IpNet::from(address), AddressOwnership::Sole)));
     addresses
 }
 
@@ -324,8 +324,8 @@ fn read_record(port: PortId, record: &str) -> Addresses {
         return Addresses::new();
     }
     let read = |word: &str| match word.parse::<IpAddr>() {
-        Ok(address) => Some((IpNet::from(address), Tenure::Sole)),
-        Err(_) => Some((word.parse::<IpNet>().ok()?, Tenure::Nominal)),
+        Ok(address) => Some((IpNet::from(address), AddressOwnership::Sole)),
+        Err(_) => Some((word.parse::<IpNet>().ok()?, AddressOwnership::Nominal)),
     };
     words.filter_map(read).collect()
 }

@@ -22,7 +22,7 @@ pub(crate) struct Usage {
 
 /// Which local port a connection counts for.
 #[derive(Default)]
-pub(crate) struct Payers {
+pub(crate) struct ConnectionOwners {
     addresses: BTreeMap<(LocalVlan, IpAddr), PortId>,
     prefixes: BTreeMap<LocalVlan, Vec<(IpNet, PortId)>>,
     pub zones: BTreeMap<PortId, LocalVlan>,
@@ -47,10 +47,10 @@ impl Usage {
     }
 
     /// For a crowded table.
-    pub(crate) fn judge(self, payers: &Payers, held: &BTreeMap<PortId, usize>) -> Verdict {
+    pub(crate) fn judge(self, owners: &ConnectionOwners, held: &BTreeMap<PortId, usize>) -> Verdict {
         let mut projects = BTreeMap::<_, Vec<_>>::new();
         for (&port, &count) in held {
-            projects.entry(payers.projects.get(&port)).or_default().push((port, count));
+            projects.entry(owners.projects.get(&port)).or_default().push((port, count));
         }
         let (projects, rest) = (Vec::from_iter(projects.into_values()), self.used.saturating_sub(held.values().sum()));
         let closed = at_their_share(&projects, rest, self.sixteenths(12)).into_keys().collect();
@@ -91,25 +91,25 @@ fn level(counts: &[usize], mut room: usize) -> usize {
 }
 
 impl Zones {
-    pub(crate) fn payers(&self) -> Payers {
-        let mut payers = Payers { zones: self.places.clone(), ..Payers::default() };
+    pub(crate) fn owners(&self) -> ConnectionOwners {
+        let mut owners = ConnectionOwners { zones: self.places.clone(), ..ConnectionOwners::default() };
         for (&vlan, zone) in &self.zones {
             for (&port, holder) in &zone.holders {
-                payers.projects.insert(port, holder.project.clone());
+                owners.projects.insert(port, holder.project.clone());
                 for prefix in holder.settled.keys() {
                     if prefix.prefix_len() == prefix.max_prefix_len() {
-                        payers.addresses.insert((vlan, prefix.addr()), port);
+                        owners.addresses.insert((vlan, prefix.addr()), port);
                     } else {
-                        payers.prefixes.entry(vlan).or_default().push((*prefix, port));
+                        owners.prefixes.entry(vlan).or_default().push((*prefix, port));
                     }
                 }
             }
         }
-        payers
+        owners
     }
 }
 
-impl Payers {
+impl ConnectionOwners {
     /// The port that opened it, or else the one that accepted it. A pair's prefix may cover other ports' addresses.
     pub(crate) fn of(&self, zone: LocalVlan, source: IpAddr, destination: IpAddr) -> Option<PortId> {
         let by_address = |end| self.addresses.get(&(zone, end)).copied();

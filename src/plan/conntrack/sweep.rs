@@ -11,7 +11,7 @@ use crate::plan::flows::LocalVlan;
 
 /// How far an address is a port's own, from least to most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Tenure {
+pub(super) enum AddressOwnership {
     /// It may send from the address, which is most likely somebody else's: a pair that covers its own subnet or more.
     Nominal,
     /// Any other pair. Ports on any host may list it too.
@@ -22,26 +22,27 @@ pub(super) enum Tenure {
 
 #[derive(Default)]
 pub(super) struct Prefixes {
-    entries: BTreeSet<(IpNet, Tenure)>,
+    entries: BTreeSet<(IpNet, AddressOwnership)>,
     /// By whether they are IPv4.
     lengths: BTreeMap<bool, BTreeSet<u8>>,
 }
 
 impl Prefixes {
-    pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (IpNet, Tenure)>) {
-        for (prefix, tenure) in entries {
+    pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (IpNet, AddressOwnership)>) {
+        for (prefix, ownership) in entries {
             self.lengths.entry(prefix.addr().is_ipv4()).or_default().insert(prefix.prefix_len());
-            self.entries.insert((prefix, tenure));
+            self.entries.insert((prefix, ownership));
         }
     }
 
     /// The highest of the prefixes that cover the address.
-    fn tenure(&self, address: IpAddr) -> Option<Tenure> {
+    fn ownership(&self, address: IpAddr) -> Option<AddressOwnership> {
         let lengths = self.lengths.get(&address.is_ipv4())?;
         let prefixes = lengths.iter().filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()));
-        let entries =
-            prefixes.flat_map(|prefix| self.entries.range((prefix, Tenure::Nominal)..=(prefix, Tenure::Sole)));
-        entries.map(|&(_, tenure)| tenure).max()
+        let entries = prefixes.flat_map(|prefix| {
+            self.entries.range((prefix, AddressOwnership::Nominal)..=(prefix, AddressOwnership::Sole))
+        });
+        entries.map(|&(_, ownership)| ownership).max()
     }
 }
 
@@ -63,16 +64,16 @@ impl Sweep {
         let ends = [source, destination];
         // A port that reserves a virtual IP comes and goes without the connections of those that list it as a pair.
         let has_new_owner = |end: IpAddr| {
-            self.changed.tenure(end) == Some(Tenure::Sole)
-                && !self.held.entries.contains(&(IpNet::from(end), Tenure::Shared))
+            self.changed.ownership(end) == Some(AddressOwnership::Sole)
+                && !self.held.entries.contains(&(IpNet::from(end), AddressOwnership::Shared))
         };
         // Only the end that opened a connection is sent packets that its ingress rules do not allow. A connection to a
         // pair stays, since it may lead to another host's port that still has the pair.
-        let has_new_holder =
-            self.changed.tenure(source) == Some(Tenure::Shared) && self.held.tenure(source) < Some(Tenure::Shared);
+        let has_new_holder = self.changed.ownership(source) == Some(AddressOwnership::Shared)
+            && self.held.ownership(source) < Some(AddressOwnership::Shared);
         let is_nobodys = self.knows_all_ports
-            && ends.iter().any(|&end| self.changed.tenure(end).is_some())
-            && ends.iter().all(|&end| self.held.tenure(end).is_none());
+            && ends.iter().any(|&end| self.changed.ownership(end).is_some())
+            && ends.iter().all(|&end| self.held.ownership(end).is_none());
         self.is_whole || ends.into_iter().any(has_new_owner) || has_new_holder || is_nobodys
     }
 }

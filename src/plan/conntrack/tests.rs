@@ -130,10 +130,10 @@ fn another_hosts_port_counts_when_its_address_is_new_to_it() {
 #[test]
 fn a_connection_counts_for_the_port_that_opened_it_or_else_for_the_one_that_accepted_it() {
     let (client, server, gateway) = (port(1, 1, &[]), port(2, 2, &[]), port(3, 3, &["0.0.0.0/0"]));
-    let payers = host(&[&client, &server, &gateway]).payers();
-    let payer = |from, to| payers.of(zone(), ip(from), ip(to));
-    assert_eq!([payer(1, 2), payer(9, 2), payer(9, 8)], [client.id, server.id, gateway.id].map(Some));
-    assert_eq!(payers.of(LocalVlan::new(2).unwrap(), ip(1), ip(2)), None);
+    let owners = host(&[&client, &server, &gateway]).owners();
+    let owner_of = |from, to| owners.of(zone(), ip(from), ip(to));
+    assert_eq!([owner_of(1, 2), owner_of(9, 2), owner_of(9, 8)], [client.id, server.id, gateway.id].map(Some));
+    assert_eq!(owners.of(LocalVlan::new(2).unwrap(), ip(1), ip(2)), None);
 }
 
 #[test]
@@ -141,10 +141,10 @@ fn a_crowded_table_is_closed_to_the_ports_that_hold_the_most() {
     let id = |number: usize| PortId(Uuid::from_u128(number as u128));
     let judge = |used, held: &[usize]| {
         let held = held.iter().enumerate().map(|(number, &count)| (id(number), count)).collect();
-        let mut payers = Payers::default();
+        let mut owners = ConnectionOwners::default();
         // The first three ports have a project each, and the rest share one.
-        payers.projects.extend((0..20).map(|number| (id(number), number.min(3).to_string())));
-        Usage { used, capacity: 1600 }.judge(&payers, &held)
+        owners.projects.extend((0..20).map(|number| (id(number), number.min(3).to_string())));
+        Usage { used, capacity: 1600 }.judge(&owners, &held)
     };
     let verdict = |closed: &[usize], excess: &[(usize, usize)]| shares::Verdict {
         closed: closed.iter().copied().map(id).collect(),

@@ -9,12 +9,12 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, Bits, Ct, CtState, Field, Flow, Match, OfPort, ip_proto};
 
 use super::{
+    direction::PacketDirection,
     ip_frag,
     matches::{both_versions, state},
     priority,
     registers::{REVOKED, VALID, ZONE},
     table,
-    way::Way,
 };
 use crate::{
     msgs::objects::Port,
@@ -44,7 +44,7 @@ const COMPARE: Action = Action::Resubmit(table::LABEL);
 pub(super) fn shared() -> Vec<Flow> {
     let compare = [COMPARED.set(true), Action::Resubmit(table::OWN_CONNECTIONS)];
     let request = state(CtState::TRACKED, CtState::REPLY | CtState::RELATED | CtState::INVALID);
-    let accept = [&compare[..], &[Way::Out.accept()]].concat();
+    let accept = [&compare[..], &[PacketDirection::Egress.accept()]].concat();
     let reply = state(CtState::TRACKED | CtState::REPLY, CtState::empty());
     // All fragments of a packet must return to the tracker with the same registers.
     let judge = [&compare[..], &[Action::Resubmit(table::INGRESS_RULES), COMPARED.set(false), OTHER_MAC.set(false)]];
@@ -54,7 +54,7 @@ pub(super) fn shared() -> Vec<Flow> {
         Flow::new(table::OWN_CONNECTIONS, 0, Match::new(), [ONWARD]),
     ];
     flows.extend(comparison());
-    flows.extend(Way::BOTH.into_iter().flat_map(labelling));
+    flows.extend(PacketDirection::BOTH.into_iter().flat_map(labelling));
     flows
 }
 
@@ -119,7 +119,7 @@ fn comparison() -> Vec<Flow> {
 
 /// Records an accepted request with the MAC address that it goes to. Between two guests on one host the receiver's table
 /// does that.
-fn labelling(way: Way) -> Vec<Flow> {
+fn labelling(direction: PacketDirection) -> Vec<Flow> {
     let relabelled = || OTHER_MAC.is(true, state(CtState::TRACKED, CtState::REPLY));
     // A load balancer's server may answer in its place, which over TCP takes the sequence number that it was sent. A
     // frame for a group names nobody. Between two subnets, one way may be direct and the other through a router.
@@ -140,8 +140,13 @@ fn labelling(way: Way) -> Vec<Flow> {
             Action::Load(is_settled.into(), SETTLED),
             Action::Load((priority == priority::VIRTUAL_LABEL).into(), VIRTUAL),
         ]);
-        for (matches, actions) in way.recording(matches, record) {
-            flows.push(Flow::new(way.accepted(), priority, matches, [OTHER_MAC.set(false)].into_iter().chain(actions)));
+        for (matches, actions) in direction.recording(matches, record) {
+            flows.push(Flow::new(
+                direction.accepted(),
+                priority,
+                matches,
+                [OTHER_MAC.set(false)].into_iter().chain(actions),
+            ));
         }
     }
     flows

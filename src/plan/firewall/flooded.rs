@@ -10,13 +10,13 @@ use ipnet::{IpNet, Ipv6Net};
 use isospin_ovs::{Action, Ct, CtState, Flow, Match, OfPort};
 
 use super::{
+    direction::TO_GUEST,
     ip_frag,
     matches::{both_versions, state},
     priority,
     registers::ZONE,
-    strays::Errand,
+    strays::CtStage,
     table,
-    way::TO_GUEST,
 };
 use crate::plan::flows::{
     IPV4_MULTICAST, PORT_REGISTER,
@@ -51,7 +51,7 @@ pub(super) fn shared(multicast: Multicast, exempt: impl Iterator<Item = Match>) 
     // What the tracker finds does not matter here. Its recirculation gives this part of the ports limits of its own.
     let to_each = [FLOODED.set(true), Ct::lookup(ZONE, flood::table::JUDGED)];
     flows.extend(both_versions(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 1, ip, to_each.clone())));
-    let to_each = [vec![FLOODED.set(true)], Errand::Flood.track()].concat();
+    let to_each = [vec![FLOODED.set(true)], CtStage::Flood.track()].concat();
     flows.extend(ip_frag::any(Match::new()).map(|ip| Flow::new(flood::table::FILTER, 2, ip, to_each.clone())));
 
     let as_request = |priority, matches| {

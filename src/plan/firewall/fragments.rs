@@ -9,17 +9,17 @@
 use isospin_ovs::{Action, Bits, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
+    direction::PacketDirection,
     ip_frag::{any, first, later},
     matches::{both_versions, state},
     pings, priority,
     registers::STATELESS_REGISTER,
-    strays::Errand,
+    strays::CtStage,
     table,
-    way::Way,
 };
 use crate::plan::flows::flag::FLOODED;
 
-/// How far a fragment has come. Each [`Way`] has four bits of [`STAGES`] for it.
+/// How far a fragment has come. Each [`PacketDirection`] has four bits of [`STAGES`] for it.
 #[derive(Debug, Clone, Copy)]
 enum Stage {
     Arrived,
@@ -37,58 +37,65 @@ const STAGES: Field = Field::Reg2;
 const NO_ICMP_TYPE: u8 = 255;
 
 impl Stage {
-    fn set(self, way: Way) -> Action {
-        Action::Load(self as u64, Self::bits(way))
+    fn set(self, direction: PacketDirection) -> Action {
+        Action::Load(self as u64, Self::bits(direction))
     }
 
-    fn is(self, way: Way, matches: Match) -> Match {
-        let offset = Self::bits(way).offset;
+    fn is(self, direction: PacketDirection, matches: Match) -> Match {
+        let offset = Self::bits(direction).offset;
         matches.masked(STAGES, (self as u32) << offset, 0xf_u32 << offset)
     }
 
-    fn bits(way: Way) -> Bits {
-        STAGES.bits(if way == Way::Out { 0 } else { 4 }, 4)
+    fn bits(direction: PacketDirection) -> Bits {
+        STAGES.bits(if direction == PacketDirection::Egress { 0 } else { 4 }, 4)
     }
 }
 
 pub(super) fn shared() -> Vec<Flow> {
-    let mut flows: Vec<Flow> = Way::BOTH.into_iter().flat_map(stages).collect();
+    let mut flows: Vec<Flow> = PacketDirection::BOTH.into_iter().flat_map(stages).collect();
 
     // A stateless port's fragments are tracked only to be put together.
     let stateless = |matches: Match| matches.reg(STATELESS_REGISTER, 1);
     let tracked = || state(CtState::TRACKED, CtState::empty());
     let untrack = [Action::CtClear, Action::Resubmit(table::EGRESS_RULES)];
     flows.push(Flow::new(table::EGRESS_RULES, priority::TRACK, stateless(tracked()), untrack));
-    flows.push(Flow::new(table::EGRESS_ACCEPT, priority::UNRECORDED, stateless(Match::new()), pings::accept(Way::Out)));
+    flows.push(Flow::new(
+        table::EGRESS_ACCEPT,
+        priority::UNRECORDED,
+        stateless(Match::new()),
+        pings::accept(PacketDirection::Egress),
+    ));
 
     // Strays, which the tracker has returned with a whole packet.
-    for way in Way::BOTH {
+    for direction in PacketDirection::BOTH {
         let returned = [tracked(), state(CtState::INVALID, CtState::TRACKED)];
-        let strays = returned.into_iter().flat_map(|matches| any(Stage::Arrived.is(way, matches)));
-        flows.extend(strays.map(|matches| Flow::new(way.rules(), priority::FRAGMENT, matches, [])));
+        let strays = returned.into_iter().flat_map(|matches| any(Stage::Arrived.is(direction, matches)));
+        flows.extend(strays.map(|matches| Flow::new(direction.rules(), priority::FRAGMENT, matches, [])));
     }
     flows
 }
 
-fn stages(way: Way) -> Vec<Flow> {
-    let (entry, own) = match way {
-        Way::Out => (table::EGRESS_RULES, table::EGRESS_FRAGMENTS),
-        Way::In => (table::INGRESS, table::INGRESS_FRAGMENTS),
+fn stages(direction: PacketDirection) -> Vec<Flow> {
+    let (entry, own) = match direction {
+        PacketDirection::Egress => (table::EGRESS_RULES, table::EGRESS_FRAGMENTS),
+        PacketDirection::Ingress => (table::INGRESS, table::INGRESS_FRAGMENTS),
     };
-    let arrivals = match way {
-        Way::Out => vec![(state(CtState::empty(), CtState::TRACKED | CtState::INVALID), Errand::BeforeRules(way))],
-        Way::In => vec![
-            (FLOODED.is(false, Match::new()), Errand::BeforeRules(way)),
-            (FLOODED.is(true, Match::new()), Errand::BeforeFloodedRules),
+    let arrivals = match direction {
+        PacketDirection::Egress => {
+            vec![(state(CtState::empty(), CtState::TRACKED | CtState::INVALID), CtStage::BeforeRules(direction))]
+        }
+        PacketDirection::Ingress => vec![
+            (FLOODED.is(false, Match::new()), CtStage::BeforeRules(direction)),
+            (FLOODED.is(true, Match::new()), CtStage::BeforeFloodedRules),
         ],
     };
     let at = |stage: Stage, priority: u16, matches: Match, actions: &[Action]| {
-        Flow::new(own, priority, stage.is(way, matches), actions.to_vec())
+        Flow::new(own, priority, stage.is(direction, matches), actions.to_vec())
     };
-    let judge = [Stage::Judging.set(way), Action::Resubmit(entry), Action::Resubmit(own)];
-    let track_again = [vec![Stage::TrackedAgain.set(way)], Errand::AfterRules(way).track()].concat();
-    let judge_alone = [Stage::Settled.set(way), Action::Resubmit(entry)];
-    let accept = [Stage::Settled.set(way), way.accept()];
+    let judge = [Stage::Judging.set(direction), Action::Resubmit(entry), Action::Resubmit(own)];
+    let track_again = [vec![Stage::TrackedAgain.set(direction)], CtStage::AfterRules(direction).track()].concat();
+    let judge_alone = [Stage::Settled.set(direction), Action::Resubmit(entry)];
+    let accept = [Stage::Settled.set(direction), direction.accept()];
 
     let mut flows = vec![
         at(Stage::Tracked, 3, state(CtState::TRACKED | CtState::INVALID, CtState::empty()), &judge_alone),
@@ -97,10 +104,10 @@ fn stages(way: Way) -> Vec<Flow> {
         at(Stage::TrackedAgain, 1, state(CtState::TRACKED, CtState::INVALID), &accept),
         Flow::new(own, 0, Match::new(), []),
     ];
-    for (arrived, errand) in arrivals {
+    for (arrived, stage) in arrivals {
         // In a flood, the next port's turn comes with the same registers.
-        let track = [vec![Stage::Tracked.set(way)], errand.track(), vec![Stage::Arrived.set(way)]].concat();
-        let arrived = any(Stage::Arrived.is(way, arrived));
+        let track = [vec![Stage::Tracked.set(direction)], stage.track(), vec![Stage::Arrived.set(direction)]].concat();
+        let arrived = any(Stage::Arrived.is(direction, arrived));
         flows.extend(arrived.map(|matches| Flow::new(entry, priority::FRAGMENT, matches, track.clone())));
     }
 
@@ -110,9 +117,9 @@ fn stages(way: Way) -> Vec<Flow> {
         flows.push(at(Stage::Tracked, 2, later(kind), &track_again));
     }
     // Where an allowed packet would go on, a fragment that is being judged only takes note.
-    for table in [way.accepted(), way.passed()] {
-        let judging = Stage::Judging.is(way, Match::new());
-        flows.push(Flow::new(table, priority::JUDGING, judging, [Stage::Allowed.set(way)]));
+    for table in [direction.accepted(), direction.passed()] {
+        let judging = Stage::Judging.is(direction, Match::new());
+        flows.push(Flow::new(table, priority::JUDGING, judging, [Stage::Allowed.set(direction)]));
     }
     flows.extend(both_versions(Match::new()).map(|matches| at(Stage::Allowed, 1, matches, &track_again)));
     for (kind, spoil) in spoilers() {

@@ -15,7 +15,7 @@ pub(crate) fn stock_chains(saved: &str) -> BTreeSet<String> {
 
 /// Whether stock's `chains` filter a port in both directions. Their names have room for the start of its id.
 pub(crate) fn filters(chains: &BTreeSet<String>, port: PortId) -> bool {
-    ['i', 'o'].iter().all(|way| chains.contains(&format!("{CHAIN_PREFIX}{way}{:.10}", port.to_string())))
+    ['i', 'o'].iter().all(|direction| chains.contains(&format!("{CHAIN_PREFIX}{direction}{:.10}", port.to_string())))
 }
 
 /// Input for `iptables-restore --noflush` that removes stock's chains and the jumps to them, and nothing else.

@@ -4,6 +4,7 @@
 //! and neither revoking nor restoring a rule has to touch the connection tracker.
 
 mod answers;
+mod direction;
 mod flooded;
 mod fragments;
 mod ip_frag;
@@ -19,7 +20,6 @@ pub(crate) mod rule;
 mod shared;
 mod strays;
 pub(crate) mod table;
-mod way;
 
 pub(crate) use flooded::Multicast;
 pub(crate) use network::network;

@@ -6,12 +6,12 @@
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
+    direction::PacketDirection,
     ip_frag,
     matches::state,
     priority,
     registers::{STATELESS_REGISTER, ZONE},
     table,
-    way::Way,
 };
 use crate::plan::flows::flag::FLOODED;
 
@@ -19,8 +19,8 @@ const ECHO_REQUEST: u8 = 8;
 const ECHO_REQUEST_V6: u8 = 128;
 
 /// What the tables of accepted packets do for a stateless port.
-pub(super) fn accept(way: Way) -> [Action; 2] {
-    [Action::Resubmit(table::PINGS), way.pass()]
+pub(super) fn accept(direction: PacketDirection) -> [Action; 2] {
+    [Action::Resubmit(table::PINGS), direction.pass()]
 }
 
 pub(super) fn shared() -> Vec<Flow> {
@@ -36,10 +36,10 @@ pub(super) fn shared() -> Vec<Flow> {
     let commit = || Ct::commit(ZONE, None);
     let record = |matches| Flow::new(table::PINGS, 1, matches, [Action::Clone(vec![commit()])]);
     let mut flows = Vec::from_iter(requests.map(ip_frag::whole).into_iter().chain(in_fragments.clone()).map(record));
-    // As in `Way::recording`, a fragment that leaves is not copied.
+    // As in `PacketDirection::recording`, a fragment that leaves is not copied.
     flows.extend(in_fragments.map(|matches| {
         let sent = matches.reg(STATELESS_REGISTER, 1);
-        Flow::new(table::EGRESS_ACCEPT, priority::PING, sent, [Way::Out.pass(), commit()])
+        Flow::new(table::EGRESS_ACCEPT, priority::PING, sent, [PacketDirection::Egress.pass(), commit()])
     }));
     flows
 }

@@ -10,14 +10,15 @@ use isospin_model::Mac;
 use isospin_ovs::{Action, CtState, Field, Flow, Match, OfPort, eth_type};
 
 use super::{
-    answers, flooded,
+    answers,
+    direction::{ONWARD, PacketDirection},
+    flooded,
     matches::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, both_versions, state},
     pings, priority,
     registers::STATELESS_REGISTER,
     remote::{Conjunction, RemoteSet},
     rule::Permit,
     table,
-    way::{ONWARD, Way},
 };
 use crate::{
     msgs::objects::{Address, Port, Remote},
@@ -63,12 +64,12 @@ impl Guest<'_> {
         flows.extend(self.tracking(mode));
         flows.extend(self.addressed_multicast());
         for permit in permits {
-            for (way, matches) in permit.packets(mode != Mode::Stateless) {
+            for (direction, matches) in permit.packets(mode != Mode::Stateless) {
                 let matches = matches.reg(PORT_REGISTER, self.ofport.0);
-                let plain = |matches| Flow::new(way.rules(), priority::RULE, matches, [way.accept()]);
+                let plain = |matches| Flow::new(direction.rules(), priority::RULE, matches, [direction.accept()]);
                 flows.extend(match (permit.remote, RemoteSet::of(permit.remote)) {
-                    (_, Some(set)) => conjunctions.get(&set).map(|conjunction| conjunction.rule(way, matches)),
-                    (Remote::Prefix(prefix), _) => Some(plain(way.far_end(matches, prefix))),
+                    (_, Some(set)) => conjunctions.get(&set).map(|conjunction| conjunction.rule(direction, matches)),
+                    (Remote::Prefix(prefix), _) => Some(plain(direction.far_end(matches, prefix))),
                     _ => Some(plain(matches)),
                 });
             }
@@ -82,10 +83,12 @@ impl Guest<'_> {
         let own = || Match::new().reg(PORT_REGISTER, self.ofport.0);
         let invalid = own().ct_state(CtState::TRACKED | CtState::INVALID, CtState::empty());
         let refusals = [(priority::ADOPTED_INVALID, invalid), (priority::ADOPTED, own())];
-        let passed = |way: Way| {
-            refusals.clone().map(|(priority, matches)| Flow::new(way.rules(), priority, matches, [way.pass()]))
+        let passed = |direction: PacketDirection| {
+            refusals
+                .clone()
+                .map(|(priority, matches)| Flow::new(direction.rules(), priority, matches, [direction.pass()]))
         };
-        Way::BOTH.map(passed).concat()
+        PacketDirection::BOTH.map(passed).concat()
     }
 
     /// All the port security that there is without a firewall: its own MAC addresses, and no claim to others' IP
@@ -149,7 +152,12 @@ impl Guest<'_> {
             let untracked = [Action::CtClear, Action::Resubmit(table::INGRESS_RULES)];
             flows.extend(both_versions(own()).map(|matches| Flow::new(table::INGRESS, 55, matches, untracked.clone())));
             // Its fragments are tracked all the same, to be put together.
-            flows.push(Flow::new(table::INGRESS_ACCEPT, priority::UNRECORDED, own(), pings::accept(Way::In)));
+            flows.push(Flow::new(
+                table::INGRESS_ACCEPT,
+                priority::UNRECORDED,
+                own(),
+                pings::accept(PacketDirection::Ingress),
+            ));
             return flows;
         }
         flows.extend(answers::port(self.port, self.ofport));
@@ -197,5 +205,5 @@ impl Guest<'_> {
 /// Refuses what would add to the port's tracked connections, whichever end opens it.
 pub(crate) fn no_new_connections(port: OfPort) -> [Flow; 2] {
     let new = || state(CtState::NEW, CtState::ESTABLISHED).reg(PORT_REGISTER, port.0);
-    Way::BOTH.map(|way| Flow::new(way.accepted(), priority::OVER_SHARE, new(), []))
+    PacketDirection::BOTH.map(|direction| Flow::new(direction.accepted(), priority::OVER_SHARE, new(), []))
 }

@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use isospin_model::{AddressGroupId, Mac, PortId, SecurityGroupId};
 use isospin_ovs::{Action, Field, Flow, Match};
 
-use super::{priority, way::Way};
+use super::{direction::PacketDirection, priority};
 use crate::msgs::objects::{Address, AddressGroup, Remote};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +65,8 @@ impl Peer {
     /// The flows by which packets to and from it satisfy the first clause of each of `conjunctions`.
     pub(crate) fn flows(self, conjunctions: &[Conjunction]) -> [Flow; 2] {
         let clauses = || conjunctions.iter().map(|conjunction| conjunction.clause(1));
-        Way::BOTH.map(|way| Flow::new(way.rules(), priority::REMOTE_RULE, self.matches(way), clauses()))
+        PacketDirection::BOTH
+            .map(|direction| Flow::new(direction.rules(), priority::REMOTE_RULE, self.matches(direction), clauses()))
     }
 
     /// The peer that has `flow` among its [`Peer::flows`].
@@ -83,13 +84,13 @@ impl Peer {
         prefixes.map(|prefix| Self { prefix, mac }).find(is_its)
     }
 
-    pub(super) fn matches(self, way: Way) -> Match {
-        let matches = match (self.mac, way) {
+    pub(super) fn matches(self, direction: PacketDirection) -> Match {
+        let matches = match (self.mac, direction) {
             (None, _) => Match::new(),
-            (Some(mac), Way::Out) => Match::new().eth_dst(mac),
-            (Some(mac), Way::In) => Match::new().eth_src(mac),
+            (Some(mac), PacketDirection::Egress) => Match::new().eth_dst(mac),
+            (Some(mac), PacketDirection::Ingress) => Match::new().eth_src(mac),
         };
-        way.far_end(matches, self.prefix)
+        direction.far_end(matches, self.prefix)
     }
 }
 
@@ -181,9 +182,10 @@ pub(crate) struct Conjunction(pub u32);
 impl Conjunction {
     /// Accepts the packets that satisfy both clauses.
     pub(crate) fn verdicts(self) -> Vec<Flow> {
-        let verdict =
-            |way: Way| Flow::new(way.rules(), priority::REMOTE_RULE, Match::new().conj_id(self.0), [way.accept()]);
-        Way::BOTH.map(verdict).into()
+        let verdict = |direction: PacketDirection| {
+            Flow::new(direction.rules(), priority::REMOTE_RULE, Match::new().conj_id(self.0), [direction.accept()])
+        };
+        PacketDirection::BOTH.map(verdict).into()
     }
 
     /// The clause that packets to and from `peers` satisfy.
@@ -201,8 +203,8 @@ impl Conjunction {
     }
 
     /// The clause that a rule's packets satisfy.
-    pub(super) fn rule(self, way: Way, matches: Match) -> Flow {
-        Flow::new(way.rules(), priority::REMOTE_RULE, matches, [self.clause(2)])
+    pub(super) fn rule(self, direction: PacketDirection, matches: Match) -> Flow {
+        Flow::new(direction.rules(), priority::REMOTE_RULE, matches, [self.clause(2)])
     }
 
     fn clause(self, clause: u8) -> Action {

@@ -5,7 +5,7 @@ use std::{fmt, ops::RangeInclusive};
 use isospin_model::protocol_name;
 use isospin_ovs::{CtState, Field, Match, ip_proto};
 
-use super::{ip_frag, remote::Peer, way::Way};
+use super::{direction::PacketDirection, ip_frag, remote::Peer};
 use crate::msgs::objects::{Direction, Ethertype, Remote, Rule, Traffic};
 
 const IPV6_FRAGMENT: u8 = 44;
@@ -46,24 +46,30 @@ impl Permit {
 
     /// Whether the rule's flows take `packet`, which goes in `direction`. `peers` are those of the set that it names.
     pub(crate) fn allows(&self, direction: Direction, packet: &Match, peers: &[Peer]) -> bool {
-        let way = if direction == Direction::Egress { Way::Out } else { Way::In };
+        let direction = if direction == Direction::Egress { PacketDirection::Egress } else { PacketDirection::Ingress };
         let far_end = match self.remote {
             Remote::Any => true,
-            Remote::Prefix(prefix) => Peer::from(prefix).matches(way).covers(packet),
-            Remote::Group(_) | Remote::AddressGroup(_) => peers.iter().any(|peer| peer.matches(way).covers(packet)),
+            Remote::Prefix(prefix) => Peer::from(prefix).matches(direction).covers(packet),
+            Remote::Group(_) | Remote::AddressGroup(_) => {
+                peers.iter().any(|peer| peer.matches(direction).covers(packet))
+            }
         };
-        far_end && self.packets(true).iter().any(|(its_way, matches)| *its_way == way && matches.covers(packet))
+        far_end && self.packets(true).iter().any(|(its_way, matches)| *its_way == direction && matches.covers(packet))
     }
 
     /// The packets that the rule allows, but for their other end: those of the side that begins, and with `stateful`
     /// their replies.
-    pub(super) fn packets(&self, stateful: bool) -> Vec<(Way, Match)> {
-        let (forth, back) = if self.direction == Direction::Egress { (Way::Out, Way::In) } else { (Way::In, Way::Out) };
+    pub(super) fn packets(&self, stateful: bool) -> Vec<(PacketDirection, Match)> {
+        let (forth, back) = if self.direction == Direction::Egress {
+            (PacketDirection::Egress, PacketDirection::Ingress)
+        } else {
+            (PacketDirection::Ingress, PacketDirection::Egress)
+        };
         let ip = if self.ethertype == Ethertype::Ipv4 { Match::new().ipv4() } else { Match::new().ipv6() };
         let requests = self.narrow(ip.clone().ct_state(CtState::empty(), CtState::REPLY), false);
         let replies =
             if stateful { self.narrow(ip.ct_state(CtState::REPLY, CtState::empty()), true) } else { Vec::new() };
-        let going = |way| move |matches| (way, matches);
+        let going = |direction| move |matches| (direction, matches);
         requests.into_iter().map(going(forth)).chain(replies.into_iter().map(going(back))).collect()
     }
 

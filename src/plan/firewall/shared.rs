@@ -7,13 +7,13 @@ use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match, ip_proto};
 
 use super::{
     answers,
+    direction::{ONWARD, PacketDirection, TO_GUEST},
     flooded::{self, Multicast},
     fragments, ip_frag,
     matches::{NEIGHBOUR_ADVERTISEMENT, NEIGHBOUR_SOLICITATION, both_versions, state},
     pings, priority,
     registers::{REVOKED, STATELESS_REGISTER, VALID, ZONE},
     strays, table,
-    way::{ONWARD, TO_GUEST, Way},
 };
 use crate::plan::flows::{
     IPV4_MULTICAST,
@@ -34,7 +34,7 @@ const REDIRECT: u8 = 137;
 pub(crate) fn shared(ethertypes: &[u16], multicast: Multicast) -> Vec<Flow> {
     let mut flows = egress();
     flows.extend(ingress(ethertypes));
-    flows.extend(Way::BOTH.into_iter().flat_map(connections));
+    flows.extend(PacketDirection::BOTH.into_iter().flat_map(connections));
     flows.extend(flooded::shared(multicast, exempt(ethertypes)));
     flows.extend(fragments::shared());
     flows.extend(strays::shared());
@@ -102,16 +102,16 @@ pub(super) fn nearby(matches: Match) -> Flow {
 }
 
 /// What happens before the rules, after a rule has allowed a packet, and when none has.
-fn connections(way: Way) -> Vec<Flow> {
-    let (rules, accept) = (way.rules(), way.accepted());
+fn connections(direction: PacketDirection) -> Vec<Flow> {
+    let (rules, accept) = (direction.rules(), direction.accepted());
     let marked = |set, clear, mark| state(set, clear).exact(Field::CtMark, mark);
     let established = |mark| marked(CtState::ESTABLISHED, CtState::RELATED, mark);
 
     let mut flows = vec![
         Flow::new(rules, priority::INVALID, state(CtState::TRACKED | CtState::INVALID, CtState::empty()), []),
-        Flow::new(rules, priority::RELATED, marked(CtState::RELATED, CtState::empty(), VALID), [way.pass()]),
+        Flow::new(rules, priority::RELATED, marked(CtState::RELATED, CtState::empty(), VALID), [direction.pass()]),
         Flow::new(rules, 0, Match::new(), []),
-        Flow::new(accept, 1, Match::new(), [way.pass()]),
+        Flow::new(accept, 1, Match::new(), [direction.pass()]),
     ];
     // One port's refusal of a flooded packet says nothing of the connection, and a fragment cannot be marked alone.
     let revoked = ip_frag::whole(FLOODED.is(false, established(VALID)));
@@ -119,7 +119,7 @@ fn connections(way: Way) -> Vec<Flow> {
     flows.extend(both_versions(revoked).map(|matches| Flow::new(rules, priority::REVOKED, matches, mark.clone())));
 
     for (matches, mark) in [(state(CtState::NEW, CtState::ESTABLISHED), None), (established(REVOKED), Some(VALID))] {
-        let recording = way.recording(matches, Ct::commit(ZONE, mark)).into_iter();
+        let recording = direction.recording(matches, Ct::commit(ZONE, mark)).into_iter();
         flows.extend(recording.map(|(matches, actions)| Flow::new(accept, priority::RECORD, matches, actions)));
     }
     flows

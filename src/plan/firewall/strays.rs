@@ -6,31 +6,31 @@
 
 use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
 
-use super::{ip_frag, registers::ZONE, table, way::Way};
+use super::{direction::PacketDirection, ip_frag, registers::ZONE, table};
 use crate::plan::flows::{NETWORK_REGISTER, PORT_REGISTER, differing, flood};
 
-/// The number of a port or a local VLAN, and above it that of an [`Errand`].
+/// The number of a port or a local VLAN, and above it that of an [`CtStage`].
 const TICKET: Field = Field::Reg7;
 const ERRAND_OFFSET: u16 = 16;
 const ERRAND_WIDTH: u16 = 3;
 
 /// Why a fragment goes to the tracker.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Errand {
-    BeforeRules(Way),
-    AfterRules(Way),
+pub(super) enum CtStage {
+    BeforeRules(PacketDirection),
+    AfterRules(PacketDirection),
     /// Before the rules of any port of a flood. The datapath gives the next port's mark to all that it has returned for
     /// the last, so the ports share one.
     BeforeFloodedRules,
     Flood,
 }
 
-impl Errand {
+impl CtStage {
     const ALL: [Self; 6] = [
-        Self::BeforeRules(Way::Out),
-        Self::AfterRules(Way::Out),
-        Self::BeforeRules(Way::In),
-        Self::AfterRules(Way::In),
+        Self::BeforeRules(PacketDirection::Egress),
+        Self::AfterRules(PacketDirection::Egress),
+        Self::BeforeRules(PacketDirection::Ingress),
+        Self::AfterRules(PacketDirection::Ingress),
         Self::BeforeFloodedRules,
         Self::Flood,
     ];
@@ -50,10 +50,10 @@ impl Errand {
     /// Its number, the register that says for whom it is, and the table that follows.
     fn parts(self) -> (u32, u8, u8) {
         match self {
-            Self::BeforeRules(Way::Out) => (1, PORT_REGISTER, table::EGRESS_FRAGMENTS),
-            Self::AfterRules(Way::Out) => (2, PORT_REGISTER, table::EGRESS_FRAGMENTS),
-            Self::BeforeRules(Way::In) => (3, PORT_REGISTER, table::INGRESS_FRAGMENTS),
-            Self::AfterRules(Way::In) => (4, PORT_REGISTER, table::INGRESS_FRAGMENTS),
+            Self::BeforeRules(PacketDirection::Egress) => (1, PORT_REGISTER, table::EGRESS_FRAGMENTS),
+            Self::AfterRules(PacketDirection::Egress) => (2, PORT_REGISTER, table::EGRESS_FRAGMENTS),
+            Self::BeforeRules(PacketDirection::Ingress) => (3, PORT_REGISTER, table::INGRESS_FRAGMENTS),
+            Self::AfterRules(PacketDirection::Ingress) => (4, PORT_REGISTER, table::INGRESS_FRAGMENTS),
             Self::BeforeFloodedRules => (5, NETWORK_REGISTER, table::INGRESS_FRAGMENTS),
             Self::Flood => (6, NETWORK_REGISTER, flood::table::JUDGED),
         }
@@ -65,8 +65,8 @@ pub(super) fn shared() -> Vec<Flow> {
     let [ticket, mark] = [TICKET, Field::PktMark].map(|field| field.bits(0, ERRAND_OFFSET + ERRAND_WIDTH));
     let mut flows =
         Vec::from_iter(differing(Match::new(), ticket, mark).map(|matches| returned(2, matches, Vec::new())));
-    for errand in Errand::ALL {
-        let (number, _, next) = errand.parts();
+    for stage in CtStage::ALL {
+        let (number, _, next) = stage.parts();
         let matches = Match::new().masked(TICKET, number << ERRAND_OFFSET, u32::MAX << ERRAND_OFFSET);
         let used_up = (next != flood::table::JUDGED).then(|| clear(TICKET));
         let actions = used_up.into_iter().chain([clear(Field::PktMark), Action::Resubmit(next)]);

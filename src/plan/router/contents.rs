@@ -1,7 +1,7 @@
 //! What one of a router's namespaces holds: devices, routes, rules and kernel parameters.
 
 use super::{
-    leg::{AGENT_GATEWAY_PREFIX, GATEWAY_PREFIX, Leg},
+    device::{AGENT_GATEWAY_PREFIX, GATEWAY_PREFIX, RouterDevice},
     nat::Nat,
     rules,
     sides::Sides,
@@ -33,14 +33,14 @@ pub(super) enum Kind {
 
 pub(super) fn layout(
     routes: &[Route],
-    interfaces: &[Leg],
-    gateway: Option<&Leg>,
+    interfaces: &[RouterDevice],
+    gateway: Option<&RouterDevice>,
     settings: &Settings,
     refused: &mut Vec<String>,
 ) -> Layout {
-    let devices = interfaces.iter().chain(gateway).map(|leg| leg.device.clone()).collect();
+    let devices = interfaces.iter().chain(gateway).map(|port_device| port_device.device.clone()).collect();
     let mut layout = Layout { devices, ..Layout::default() };
-    if let Some(Leg { port, device }) = gateway {
+    if let Some(RouterDevice { port, device }) = gateway {
         for subnet in port.extra_subnets.iter().filter(|subnet| device.carries(subnet.cidr.addr())) {
             if !layout.is_connected(subnet.cidr) {
                 layout.add_on_link(subnet.cidr, &device.name);
@@ -69,13 +69,13 @@ impl Contents {
         kind: Kind,
         layout: Layout,
         mut nat: Nat,
-        interfaces: &[Leg],
-        gateway: Option<&Leg>,
+        interfaces: &[RouterDevice],
+        gateway: Option<&RouterDevice>,
         extras: rules::Extras,
     ) -> Self {
         let routed = gateway.into_iter().flat_map(|gateway| rules::routed(interfaces, gateway));
-        let routed: Vec<_> = routed.map(|leg| leg.device.name.as_str()).collect();
-        nat.sides = Sides::new(&layout, gateway.map(|leg| leg.device.name.as_str()), &routed);
+        let routed: Vec<_> = routed.map(|port_device| port_device.device.name.as_str()).collect();
+        nat.sides = Sides::new(&layout, gateway.map(|port_device| port_device.device.name.as_str()), &routed);
         Self { rules: rules::render(&nat, interfaces, gateway, extras), layout, nat, kind }
     }
 

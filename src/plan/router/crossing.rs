@@ -56,7 +56,7 @@ impl Contents {
         let scope = |port: PortId| {
             let version = if asked.source.is_ipv4() { "4" } else { "6" };
             let inside = info.interfaces.iter().chain(&info.snat_interfaces);
-            inside.chain(&info.gw_port).chain(outlet).find(|leg| leg.id == port)?.scope(version)
+            inside.chain(&info.gw_port).chain(outlet).find(|port_device| port_device.id == port)?.scope(version)
         };
         let (redirected, leaving) = (ends != asked, is_gateway(fip));
         let same_scope = scope(entry) == scope(fip);

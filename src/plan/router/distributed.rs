@@ -11,7 +11,7 @@ use isospin_model::{Mac, NetworkId, RouterId};
 
 use super::{
     contents::{Contents, Kind, layout},
-    leg::{AGENT_GATEWAY_PREFIX, Leg},
+    device::{AGENT_GATEWAY_PREFIX, RouterDevice},
     nat::Nat,
     neighbours::Neighbours,
     rules,
@@ -34,7 +34,7 @@ const FAST_EXIT_PRIORITY: u32 = 80000;
 
 /// The numbers that the host has set aside for one router.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Allotment {
+pub(crate) struct FipAllocation {
     /// The first of the two addresses of its veth pair to the `fip-` namespace.
     pub(crate) veth: Option<Ipv4Addr>,
     /// The priority of each floating IP's rule.
@@ -50,14 +50,14 @@ pub(crate) struct FipAttachment {
     /// Floating IPs, and subnets that are routed without translation.
     served: BTreeSet<IpNet>,
     /// The floating IPs whose guests are here.
-    announced: BTreeMap<Ipv4Addr, Stay>,
+    announced: BTreeMap<Ipv4Addr, MigrationState>,
     /// Those whose guests are on their way here.
     expected: BTreeSet<Ipv4Addr>,
     routes: Vec<Route>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stay {
+pub(crate) enum MigrationState {
     Settled,
     /// The guest is migrating to another host.
     Leaving,
@@ -81,7 +81,7 @@ impl FipAttachment {
         let (Some(policy), mut all) = (&copy.layout.policy, Vec::new()) else { return Vec::new() };
         let external_network = self.port.network_id;
         for (&floating, &fixed) in copy.nat.floating.iter().filter(|(floating, _)| self.expected.contains(floating)) {
-            let gateway = Leg::new(AGENT_GATEWAY_PREFIX, &self.port, settings).device;
+            let gateway = RouterDevice::new(AGENT_GATEWAY_PREFIX, &self.port, settings).device;
             for (device, known) in &policy.neighbours {
                 // If an address pair lists the address too, the entry may be for another MAC address than the port's.
                 let sharers = policy.shared.get(device).and_then(|shared| shared.get(&fixed.into()));
@@ -144,8 +144,8 @@ pub(crate) fn local_floating_ips<'a>(router: &'a RouterInfo, settings: &Settings
 /// The `qrouter-` namespace. Whatever has no floating IP here is sent on to the `snat-` namespace, wherever that is.
 pub(super) fn local(
     router: &RouterInfo,
-    interfaces: &[Leg],
-    allotment: &Allotment,
+    interfaces: &[RouterDevice],
+    allocation: &FipAllocation,
     neighbours: &Neighbours,
     settings: &Settings,
     refused: &mut Vec<String>,
@@ -158,7 +158,7 @@ pub(super) fn local(
     let mut policy = Policy::default();
     let mut nat = Nat::default();
 
-    let way_out = router.gw_port.as_ref().filter(|_| needs_fip_namespace(router, settings)).zip(allotment.veth);
+    let way_out = router.gw_port.as_ref().filter(|_| needs_fip_namespace(router, settings)).zip(allocation.veth);
     let mut fip_attachment = way_out.and_then(|(gateway, near)| {
         Some(FipAttachment {
             port: router.agent_gateway()?.clone(),
@@ -177,7 +177,7 @@ pub(super) fn local(
         (nat.only_from_outside, nat.hides_guests) = (true, true);
         for ip in local_floating_ips(router, settings) {
             let floating = ip.floating_ip_address;
-            let Some((fixed, &priority)) = ip.fixed_ip_address.zip(allotment.priorities.get(&floating)) else {
+            let Some((fixed, &priority)) = ip.fixed_ip_address.zip(allocation.priorities.get(&floating)) else {
                 continue;
             };
             nat.floating.insert(floating, fixed);
@@ -187,19 +187,19 @@ pub(super) fn local(
             if ip.host.as_ref() != Some(&settings.common.host) {
                 fip_attachment.expected.insert(floating);
             } else if ip.dest_host.as_ref().is_some_and(is_elsewhere) {
-                fip_attachment.announced.insert(floating, Stay::Leaving);
+                fip_attachment.announced.insert(floating, MigrationState::Leaving);
             } else {
-                fip_attachment.announced.insert(floating, Stay::Settled);
+                fip_attachment.announced.insert(floating, MigrationState::Settled);
             }
         }
     }
 
-    for leg in interfaces {
-        add_neighbours(router, leg, neighbours, &mut policy);
+    for port_device in interfaces {
+        add_neighbours(router, port_device, neighbours, &mut policy);
         let Some(gateway) = &router.gw_port else { continue };
-        match fip_attachment.as_mut().filter(|_| shares_scope(leg, gateway)) {
+        match fip_attachment.as_mut().filter(|_| shares_scope(port_device, gateway)) {
             Some(fip_attachment) => {
-                for from in leg.device.addresses.iter().map(IpNet::trunc) {
+                for from in port_device.device.addresses.iter().map(IpNet::trunc) {
                     policy.rules.insert(Rule {
                         priority: FAST_EXIT_PRIORITY,
                         from,
@@ -209,15 +209,15 @@ pub(super) fn local(
                     fip_attachment.served.insert(from);
                 }
             }
-            None => redirect_to_snat(router, leg, &mut policy),
+            None => redirect_to_snat(router, port_device, &mut policy),
         }
     }
     layout.policy = Some(policy);
 
     // To the rules, the veth pair is the gateway.
     let outside = router.gw_port.as_ref().zip(fip_attachment.as_ref()).map(|(port, fip_attachment)| {
-        let leg = Leg::new(NEAR_END_PREFIX, port, settings);
-        Leg { device: Device { name: fip_attachment.veth.near_end(), ..leg.device }, port }
+        let port_device = RouterDevice::new(NEAR_END_PREFIX, port, settings);
+        RouterDevice { device: Device { name: fip_attachment.veth.near_end(), ..port_device.device }, port }
     });
     let extras = rules::Extras::of_router(settings);
     (Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras), fip_attachment)
@@ -225,10 +225,10 @@ pub(super) fn local(
 
 /// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router. Until the
 /// server has said who is on the device's subnets, its entries follow notifications and otherwise stay as they are.
-fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, policy: &mut Policy) {
-    let subnets: Vec<_> = leg.port.fixed_ips.iter().filter_map(|own| neighbours.get(&own.subnet_id)).collect();
-    let (device, mut entries) = (&leg.device, BTreeMap::new());
-    if subnets.len() < leg.port.fixed_ips.len() || !subnets.iter().all(|listings| listings.is_pulled()) {
+fn add_neighbours(router: &RouterInfo, port_device: &RouterDevice, neighbours: &Neighbours, policy: &mut Policy) {
+    let subnets: Vec<_> = port_device.port.fixed_ips.iter().filter_map(|own| neighbours.get(&own.subnet_id)).collect();
+    let (device, mut entries) = (&port_device.device, BTreeMap::new());
+    if subnets.len() < port_device.port.fixed_ips.len() || !subnets.iter().all(|listings| listings.is_pulled()) {
         if subnets.is_empty() {
             return;
         }
@@ -245,7 +245,7 @@ fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, polic
             }
         }
     }
-    for port in router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id) {
+    for port in router.snat_interfaces.iter().filter(|port| port.network_id == port_device.port.network_id) {
         for address in port.fixed_ips.iter().map(|fixed| fixed.ip_address).filter(|it| device.is_beside(*it)) {
             entries.insert(address, port.mac_address);
             if let Some(shared) = policy.shared.get_mut(&device.name) {
@@ -257,21 +257,21 @@ fn add_neighbours(router: &RouterInfo, leg: &Leg, neighbours: &Neighbours, polic
 }
 
 /// Within one named IPv4 address scope nothing is translated, so traffic can leave from any host.
-fn shares_scope(leg: &Leg, gateway: &RouterPort) -> bool {
-    let is_ipv4 = leg.device.addresses.iter().all(|own| own.addr().is_ipv4());
-    is_ipv4 && gateway.scope("4").is_some() && leg.port.scope("4") == gateway.scope("4")
+fn shares_scope(port_device: &RouterDevice, gateway: &RouterPort) -> bool {
+    let is_ipv4 = port_device.device.addresses.iter().all(|own| own.addr().is_ipv4());
+    is_ipv4 && gateway.scope("4").is_some() && port_device.port.scope("4") == gateway.scope("4")
 }
 
-fn redirect_to_snat(router: &RouterInfo, leg: &Leg, policy: &mut Policy) {
-    let ports = router.snat_interfaces.iter().filter(|port| port.network_id == leg.port.network_id);
+fn redirect_to_snat(router: &RouterInfo, port_device: &RouterDevice, policy: &mut Policy) {
+    let ports = router.snat_interfaces.iter().filter(|port| port.network_id == port_device.port.network_id);
     let addresses: Vec<_> = ports.flat_map(|port| &port.fixed_ips).map(|fixed| fixed.ip_address).collect();
-    for own in &leg.device.addresses {
+    for own in &port_device.device.addresses {
         let of_family = addresses.iter().filter(|address| address.is_ipv4() == own.addr().is_ipv4());
         if let Some(snat) =
-            of_family.filter(|address| leg.device.is_beside(**address)).max_by_key(|at| own.contains(*at))
+            of_family.filter(|address| port_device.device.is_beside(**address)).max_by_key(|at| own.contains(*at))
         {
             let table = table_of(*own);
-            policy.tables.insert(table, default_route(&leg.device.name, *snat));
+            policy.tables.insert(table, default_route(&port_device.device.name, *snat));
             policy.rules.insert(Rule { priority: table, from: *own, device: None, table });
         }
     }
@@ -315,7 +315,7 @@ impl FipLayout {
     /// The `fip-` namespace. It answers ARP for whatever its main table routes, so each router's way out has a table
     /// of its own. What belongs to the `undecided` routers stays as it is.
     pub(crate) fn plan(&self, undecided: impl IntoIterator<Item = FipVethPair>, settings: &Settings) -> Contents {
-        let gateway = Leg::new(AGENT_GATEWAY_PREFIX, &self.port, settings);
+        let gateway = RouterDevice::new(AGENT_GATEWAY_PREFIX, &self.port, settings);
         let ways_out = |routes: &[Route]| layout(routes, &[], Some(&gateway), settings, &mut Vec::new());
         let mut layout: Layout = ways_out(&[]);
         layout.routes.retain(|_, hops| hops.iter().all(|hop| hop.via.is_none()));
@@ -337,7 +337,7 @@ impl FipLayout {
     }
 
     /// The floating IPs that the outside should look for on this host.
-    pub(crate) fn announced(&self) -> BTreeMap<Ipv4Addr, Stay> {
+    pub(crate) fn announced(&self) -> BTreeMap<Ipv4Addr, MigrationState> {
         self.attachments.values().flat_map(|fip_attachment| fip_attachment.announced.clone()).collect()
     }
 }

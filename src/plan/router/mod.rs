@@ -3,10 +3,10 @@
 pub(crate) mod connections;
 mod contents;
 mod crossing;
+mod device;
 pub(crate) mod distributed;
 mod forwarding;
 pub(crate) mod holders;
-mod leg;
 pub(crate) mod nat;
 pub(crate) mod neighbours;
 mod planner;
@@ -22,5 +22,5 @@ mod tests;
 pub(crate) mod vrrp;
 
 pub(crate) use contents::Contents;
-pub(crate) use leg::is_interface;
+pub(crate) use device::is_interface;
 pub(crate) use planner::{Router, has_gateway, plan};

@@ -6,8 +6,8 @@ use isospin_model::{FloatingIpId, NetworkId};
 
 use super::{
     contents::{Contents, Kind, layout},
-    distributed::{self, Allotment, FipAttachment},
-    leg::{GATEWAY_PREFIX, INTERFACE_PREFIX, Leg, SNAT_INTERFACE_PREFIX, legs},
+    device::{GATEWAY_PREFIX, INTERFACE_PREFIX, RouterDevice, SNAT_INTERFACE_PREFIX, port_devices},
+    distributed::{self, FipAllocation, FipAttachment},
     nat::Nat,
     neighbours::Neighbours,
     radvd, rules, vrrp,
@@ -37,12 +37,17 @@ pub(crate) struct Router {
     pub(crate) refused: Vec<String>,
 }
 
-pub(crate) fn plan(router: &RouterInfo, allotment: &Allotment, neighbours: &Neighbours, settings: &Settings) -> Router {
+pub(crate) fn plan(
+    router: &RouterInfo,
+    allocation: &FipAllocation,
+    neighbours: &Neighbours,
+    settings: &Settings,
+) -> Router {
     let mut refused = Vec::new();
-    let interfaces = legs(INTERFACE_PREFIX, &router.interfaces, settings);
+    let interfaces = port_devices(INTERFACE_PREFIX, &router.interfaces, settings);
     let (main, snat, fip_attachment) = if router.distributed {
         let (main, fip_attachment) =
-            distributed::local(router, &interfaces, allotment, neighbours, settings, &mut refused);
+            distributed::local(router, &interfaces, allocation, neighbours, settings, &mut refused);
         (main, has_snat(router, settings).then(|| snat(router, settings, &mut refused)), fip_attachment)
     } else {
         (central(router, &interfaces, rules::Extras::of_router(settings), settings, &mut refused), None, None)
@@ -79,19 +84,19 @@ fn snat(router: &RouterInfo, settings: &Settings, refused: &mut Vec<String>) -> 
     if router.gw_port.is_none() {
         (router.snat_interfaces, router.routes) = Default::default();
     }
-    let interfaces = legs(SNAT_INTERFACE_PREFIX, &router.snat_interfaces, settings);
+    let interfaces = port_devices(SNAT_INTERFACE_PREFIX, &router.snat_interfaces, settings);
     Contents { kind: Kind::Snat, ..central(&router, &interfaces, rules::Extras::default(), settings, refused) }
 }
 
 /// The namespace that has the gateway.
 fn central(
     router: &RouterInfo,
-    interfaces: &[Leg],
+    interfaces: &[RouterDevice],
     extras: rules::Extras,
     settings: &Settings,
     refused: &mut Vec<String>,
 ) -> Contents {
-    let mut gateway = router.gw_port.as_ref().map(|port| Leg::new(GATEWAY_PREFIX, port, settings));
+    let mut gateway = router.gw_port.as_ref().map(|port| RouterDevice::new(GATEWAY_PREFIX, port, settings));
     if let Some(gateway) = &mut gateway {
         for floating in router.floating_ips.iter().chain(&router.forwarding_ips) {
             let address = IpAddr::from(floating.floating_ip_address);

@@ -2,27 +2,28 @@
 
 use std::net::Ipv6Addr;
 
-use super::leg::Leg;
+use super::device::RouterDevice;
 use crate::{msgs::network_info::Ipv6Mode, plan::namespace::METADATA_V6, settings::Settings};
 
 /// What older radvd releases accept in one option.
 const MOST_NAME_SERVERS: usize = 3;
 
-pub(super) fn render(interfaces: &[Leg], settings: &Settings) -> Option<String> {
-    let has_ipv6 = |leg: &&Leg| leg.device.addresses.iter().any(|address| address.addr().is_ipv6());
-    Some(interfaces.iter().filter(has_ipv6).map(|leg| interface(leg, settings)).collect::<String>())
+pub(super) fn render(interfaces: &[RouterDevice], settings: &Settings) -> Option<String> {
+    let has_ipv6 =
+        |port_device: &&RouterDevice| port_device.device.addresses.iter().any(|address| address.addr().is_ipv6());
+    Some(interfaces.iter().filter(has_ipv6).map(|port_device| interface(port_device, settings)).collect::<String>())
         .filter(|file| !file.is_empty())
 }
 
-fn interface(leg: &Leg, settings: &Settings) -> String {
-    let advertised = leg.port.subnets.iter().filter(|subnet| subnet.cidr.addr().is_ipv6());
+fn interface(port_device: &RouterDevice, settings: &Settings) -> String {
+    let advertised = port_device.port.subnets.iter().filter(|subnet| subnet.cidr.addr().is_ipv6());
     let advertised: Vec<_> = advertised.filter_map(|subnet| Some((subnet, subnet.ipv6_ra_mode?))).collect();
     let mut lines = vec![
         "AdvSendAdvert on".to_owned(),
         format!("MinRtrAdvInterval {}", settings.l3.min_rtr_adv_interval),
         format!("MaxRtrAdvInterval {}", settings.l3.max_rtr_adv_interval),
     ];
-    lines.extend(leg.device.mtu.map(|mtu| format!("AdvLinkMTU {mtu}")));
+    lines.extend(port_device.device.mtu.map(|mtu| format!("AdvLinkMTU {mtu}")));
     for (wanted, flag) in [(Ipv6Mode::Stateless, "AdvOtherConfigFlag on"), (Ipv6Mode::Stateful, "AdvManagedFlag on")] {
         lines.extend(advertised.iter().any(|(_, mode)| *mode == wanted).then(|| flag.to_owned()));
     }
@@ -40,5 +41,5 @@ fn interface(leg: &Leg, settings: &Settings) -> String {
     }
     lines.extend(settings.l3.enable_metadata_proxy.then(|| format!("route {METADATA_V6}/128 {{}}")));
     let body: String = lines.iter().map(|line| format!("  {line};\n")).collect();
-    format!("interface {} {{\n{body}}};\n", leg.device.name)
+    format!("interface {} {{\n{body}}};\n", port_device.device.name)
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     connections::FROM_INSIDE,
+    device::{INTERFACE_PREFIX, RouterDevice, name},
     forwarding,
-    leg::{INTERFACE_PREFIX, Leg, name},
     nat::Nat,
     stock_marks,
     table::{RETRANSLATED, Table, set},
@@ -35,7 +35,7 @@ impl Extras {
     }
 }
 
-pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extras: Extras) -> Table {
+pub(super) fn render(nat: &Nat, interfaces: &[RouterDevice], gateway: Option<&RouterDevice>, extras: Extras) -> Table {
     let (mut table, mut arriving, mut local) = (Table::default(), Vec::new(), Vec::new());
     if let Some(port) = extras.metadata_port {
         for destination in [format!("ip daddr {METADATA_V4}"), format!("ip6 daddr {METADATA_V6}")] {
@@ -45,7 +45,7 @@ pub(super) fn render(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>, extra
         local.push(format!("tcp dport {port} drop"));
     }
     let floating = to_fixed(nat);
-    let entry = gateway.filter(|_| nat.only_from_outside).map(|leg| format!("iifname {} ", name(leg)));
+    let entry = gateway.filter(|_| nat.only_from_outside).map(|port_device| format!("iifname {} ", name(port_device)));
     let entry = entry.unwrap_or_default();
     let to_guests = Vec::from_iter(floating.map(|map| format!("{entry}dnat ip to ip daddr map {map}")));
     arriving.extend(to_guests.iter().cloned().chain(forwarding::add_chains(&mut table, &nat.forwardings)));
@@ -80,14 +80,17 @@ pub(super) fn untracked() -> Table {
 }
 
 /// The interfaces in the gateway's named address scope, whose addresses are good on both sides.
-pub(super) fn routed<'a>(interfaces: &'a [Leg<'a>], gateway: &Leg) -> impl Iterator<Item = &'a Leg<'a>> + use<'a> {
+pub(super) fn routed<'a>(
+    interfaces: &'a [RouterDevice<'a>],
+    gateway: &RouterDevice,
+) -> impl Iterator<Item = &'a RouterDevice<'a>> + use<'a> {
     let scope = gateway.port.scope("4");
-    interfaces.iter().filter(move |leg| scope.is_some() && leg.port.scope("4") == scope)
+    interfaces.iter().filter(move |port_device| scope.is_some() && port_device.port.scope("4") == scope)
 }
 
 /// Notes which side opens a connection. The outside may call a guest at its own address, and is then answered from
 /// it, but must not pick up that way what the guest began before it had a translation.
-fn openings(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
+fn openings(nat: &Nat, interfaces: &[RouterDevice], gateway: Option<&RouterDevice>) -> Vec<String> {
     let mark = format!("ct mark set ct mark | {FROM_INSIDE}");
     let Some(gateway) = gateway else { return vec![format!("ct state new {mark}")] };
     let outside = name(gateway);
@@ -113,7 +116,7 @@ fn one_way(nat: &Nat, entry: &str, field: &str, map: Option<String>) -> Vec<Stri
 
 /// Drops what should have been translated and was not: packets that are invalid or untracked, and those of
 /// connections that are older than their translation and about to be forgotten.
-fn untranslated(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
+fn untranslated(nat: &Nat, interfaces: &[RouterDevice], gateway: &RouterDevice) -> Vec<String> {
     let mut rules = vec![
         format!("oifname != {} accept", name(gateway)),
         "ct direction original ct status snat accept".to_owned(),
@@ -143,7 +146,7 @@ fn to_floating(nat: &Nat) -> Option<String> {
     set(floating.iter().map(|(fixed, floating)| format!("{fixed} : {floating}")))
 }
 
-fn from_guests(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
+fn from_guests(nat: &Nat, interfaces: &[RouterDevice], gateway: &RouterDevice) -> Vec<String> {
     let outside = name(gateway);
     let mut rules = vec![format!("oifname != {outside} ct status & dnat == 0 accept")];
     rules.extend(to_floating(nat).map(|map| format!("snat ip to ip saddr map {map}")));
@@ -160,12 +163,12 @@ fn from_guests(nat: &Nat, interfaces: &[Leg], gateway: &Leg) -> Vec<String> {
 }
 
 /// Packets stay within their address scope unless they are translated.
-fn scopes(nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) -> Vec<String> {
+fn scopes(nat: &Nat, interfaces: &[RouterDevice], gateway: Option<&RouterDevice>) -> Vec<String> {
     let mut drops = Vec::new();
     for version in ["4", "6"] {
         let mut scopes = BTreeMap::<_, Vec<_>>::new();
-        for leg in interfaces.iter().chain(gateway) {
-            scopes.entry(leg.port.scope(version)).or_default().push(name(leg));
+        for port_device in interfaces.iter().chain(gateway) {
+            scopes.entry(port_device.port.scope(version)).or_default().push(name(port_device));
         }
         if scopes.len() > 1 {
             let confine = |devices| format!("meta nfproto ipv{version} iifname {devices} oifname != {devices} drop");

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    leg::{Leg, name},
+    device::{RouterDevice, name},
     nat::Nat,
     table::{Table, set},
 };
@@ -17,17 +17,18 @@ const NO_SCOPE: u32 = 1024;
 /// Says that the mark is lent. Left on, it would be saved to the connection and outlast the moment.
 const LENT: u32 = 0x8000;
 
-pub(super) fn add_chains(table: &mut Table, nat: &Nat, interfaces: &[Leg], gateway: Option<&Leg>) {
-    let mut met = Vec::from_iter(gateway.filter(|_| nat.masquerades).and_then(|leg| leg.port.scope("4")));
+pub(super) fn add_chains(table: &mut Table, nat: &Nat, interfaces: &[RouterDevice], gateway: Option<&RouterDevice>) {
+    let mut met =
+        Vec::from_iter(gateway.filter(|_| nat.masquerades).and_then(|port_device| port_device.port.scope("4")));
     let mut devices = BTreeMap::<_, Vec<_>>::new();
-    for leg in interfaces.iter().chain(gateway) {
+    for port_device in interfaces.iter().chain(gateway) {
         for version in ["4", "6"] {
-            let Some(scope) = leg.port.scope(version) else { continue };
+            let Some(scope) = port_device.port.scope(version) else { continue };
             if !met.contains(&scope) {
                 met.push(scope);
             }
             let earlier = met.iter().take_while(|other| **other != scope).count() as u32;
-            devices.entry((version, NO_SCOPE + 1 + earlier)).or_default().push(name(leg));
+            devices.entry((version, NO_SCOPE + 1 + earlier)).or_default().push(name(port_device));
         }
     }
 

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{
     connections::Connection,
-    distributed::Allotment,
+    distributed::FipAllocation,
     nat::Nat,
     neighbours::{Listings, Neighbours},
     *,
@@ -68,9 +68,9 @@ fn planned_with(router: &Value, options: &str) -> Router {
         listings.add("10.0.0.5".parse().unwrap(), "fa:16:3e:00:00:55".parse().unwrap());
         neighbours.insert(own.subnet_id, listings.into());
     }
-    let allotment =
-        Allotment { veth: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
-    plan(&router, &allotment, &neighbours, &settings(options))
+    let allocation =
+        FipAllocation { veth: Some([169, 254, 64, 6].into()), priorities: [([192, 0, 2, 20].into(), 32770)].into() };
+    plan(&router, &allocation, &neighbours, &settings(options))
 }
 
 fn settings(options: &str) -> Settings {

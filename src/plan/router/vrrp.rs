@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::leg::{GATEWAY_PREFIX, Leg};
+use super::device::{GATEWAY_PREFIX, RouterDevice};
 use crate::{
     msgs::router_info::{RouterInfo, RouterPort},
     plan::namespace::{Hop, Layout, METADATA_V4, Vrrp},
@@ -33,7 +33,7 @@ pub(super) fn add_to(layout: &mut Layout, router: &RouterInfo, settings: &Settin
             device.add_address(own, IpNet::new_assert(own, 64));
         }
     }
-    let device = Leg::new(HA_PREFIX, port, settings).device;
+    let device = RouterDevice::new(HA_PREFIX, port, settings).device;
     let priority = router.priority.unwrap_or(DEFAULT_PRIORITY);
     layout.vrrp = Some(Vrrp { device: device.name.clone(), id, priority, token: token(port, id), may_lead: true });
     layout.devices.push(device);

@@ -47,7 +47,7 @@ pub(crate) enum VifType {
     BindingFailed,
     Ovs,
     Vhostuser,
-    /// Only shown, for a port that has copies in place of a binding.
+    /// Only shown, for a port that has distributed bindings in place of its own.
     Distributed,
 }
 

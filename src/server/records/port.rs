@@ -43,7 +43,7 @@ pub(crate) struct Port {
     pub bindings: Vec<Binding>,
     pub blocks: ProvisioningBlocks,
     #[serde(default, skip_serializing_if = "DistributedBindings::is_empty")]
-    pub copies: DistributedBindings,
+    pub distributed_bindings: DistributedBindings,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,7 +94,7 @@ impl Port {
     pub const BY_FAILED_ON: Key<Self> = Key::new("failed_on");
     pub const BY_AWAITS_DHCP: Key<Self> = Key::new("awaits_dhcp");
     pub const BY_WIRED: Key<Self> = Key::new("wired");
-    pub const BY_COPY_ON: Key<Self> = Key::new("copy_on");
+    pub const BY_DISTRIBUTED_HOST: Key<Self> = Key::new("distributed_host");
     pub const BY_MIGRATING_TO: Key<Self> = Key::new("migrating_to");
 
     pub const DHCP: &str = "network:dhcp";
@@ -147,7 +147,7 @@ impl Port {
         if binding.vif_type == VifType::BindingFailed {
             index.key(Self::BY_FAILED_ON, &binding.host);
         }
-        for host in self.copies.failed() {
+        for host in self.distributed_bindings.failed() {
             index.key(Self::BY_FAILED_ON, host);
         }
         if self.blocks.dhcp {
@@ -156,8 +156,8 @@ impl Port {
         for (host, _) in self.wirings() {
             index.key(Self::BY_WIRED, Self::wired_key(self.network_id, host));
         }
-        for host in self.copies.hosts() {
-            index.key(Self::BY_COPY_ON, host);
+        for host in self.distributed_bindings.hosts() {
+            index.key(Self::BY_DISTRIBUTED_HOST, host);
         }
         if let Some(host) = binding.migrating_to() {
             index.key(Self::BY_MIGRATING_TO, host);
@@ -171,30 +171,30 @@ impl Port {
 
     /// The hosts whose agents have the port on their switch, each with its segment there.
     pub fn wirings(&self) -> Vec<(&String, &Segment)> {
-        if self.copies.is_empty() {
+        if self.distributed_bindings.is_empty() {
             let segment = self.binding().segment().filter(|_| self.is_wired());
             return segment.map(|segment| (&self.binding().host, segment)).into_iter().collect();
         }
-        let wired = self.copies.bound().filter(|(host, _)| self.copies.is_wired_on(host));
+        let wired = self.distributed_bindings.bound().filter(|(host, _)| self.distributed_bindings.is_wired_on(host));
         wired.map(|(host, level)| (host, &level.segment.segment)).collect()
     }
 
     /// How the port is bound on each host that agents are told of. The active binding comes last.
     pub fn levels(&self) -> impl Iterator<Item = (&String, &BindingLevel)> {
         let bindings = self.bindings.iter().rev().filter_map(|it| Some((&it.host, it.level.as_ref()?)));
-        self.copies.bound().filter(|_| self.is_distributed()).chain(bindings)
+        self.distributed_bindings.bound().filter(|_| self.is_distributed()).chain(bindings)
     }
 
     /// The segment that the agent on `host` is to wire the port to.
     pub fn segment_on(&self, host: &str) -> Option<&Segment> {
-        match self.copies.levels.get(host) {
-            Some(level) if self.may_wire_copies() => level.as_ref().map(|level| &level.segment.segment),
+        match self.distributed_bindings.levels.get(host) {
+            Some(level) if self.may_wire_distributed() => level.as_ref().map(|level| &level.segment.segment),
             _ => self.binding().segment(),
         }
     }
 
     /// Agents leave an HA router's ports alone until it is active somewhere.
-    pub fn may_wire_copies(&self) -> bool {
+    pub fn may_wire_distributed(&self) -> bool {
         self.is_distributed() || self.binding().level.is_some()
     }
 
@@ -226,7 +226,15 @@ impl Port {
 
 impl Document for Port {
     const KIND: &'static str = "port";
-    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex, Upgrade::Reindex];
+    const UPGRADES: &'static [Upgrade] = &[
+        Upgrade::Reindex,
+        Upgrade::Reindex,
+        Upgrade::Rewrite(|port| {
+            if let Some(bindings) = port.as_object_mut().and_then(|port| port.remove("copies")) {
+                port["distributed_bindings"] = bindings;
+            }
+        }),
+    ];
 
     fn id(&self) -> String {
         self.id.to_string()

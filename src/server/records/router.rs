@@ -155,7 +155,7 @@ impl DvrHostBinding {
 }
 
 impl Document for DvrHostBinding {
-    const KIND: &'static str = "router_outpost";
+    const KIND: &'static str = "dvr_host_binding";
 
     fn id(&self) -> String {
         id_on_host(self.router_id, &self.host)

@@ -56,3 +56,10 @@ CREATE TABLE IF NOT EXISTS isospin_waiters (
     since BIGINT NOT NULL,
     expires BIGINT NOT NULL
 ) ENGINE = InnoDB;
+
+-- One kind takes Neutron's name. Nothing refers to its documents, and they claim nothing.
+
+INSERT IGNORE INTO isospin_documents (kind, id, version, json)
+    SELECT 'dvr_host_binding', id, version, json FROM isospin_documents WHERE kind = 'router_outpost';
+UPDATE isospin_keys SET kind = 'dvr_host_binding' WHERE kind = 'router_outpost';
+DELETE FROM isospin_documents WHERE kind = 'router_outpost';

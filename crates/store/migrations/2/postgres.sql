@@ -14,3 +14,10 @@ CREATE TABLE isospin_formats (
     format BIGINT NOT NULL,
     finished BIGINT NOT NULL
 );
+
+-- One kind takes Neutron's name. Nothing refers to its documents, and they claim nothing.
+
+INSERT INTO isospin_documents (kind, id, version, json)
+    SELECT 'dvr_host_binding', id, version, json FROM isospin_documents WHERE kind = 'router_outpost';
+UPDATE isospin_keys SET kind = 'dvr_host_binding' WHERE kind = 'router_outpost';
+DELETE FROM isospin_documents WHERE kind = 'router_outpost';

@@ -155,3 +155,22 @@ fn only_an_open_deadline_makes_a_child_stuck() {
         assert_eq!(stage.last_exit("worker"), "stuck: a step of 9 took longer than 2s");
     });
 }
+
+#[test]
+fn a_wait_that_is_declared_within_a_step_stops_its_clock() {
+    paused(async {
+        let stage = Stage::default();
+        let worker = Child::task("worker", |life| async move {
+            let _step = life.busy("the step", secs(2));
+            life.waiting("a disk");
+            pass(10).await;
+            life.ready();
+            std::future::pending().await
+        });
+        let _root = stage.start(Tree::one_for_one().child(worker)).await;
+        pass(11).await;
+        assert_eq!(stage.at("worker").restarts, 0);
+        pass(2).await;
+        assert_eq!(stage.last_exit("worker"), "stuck: the step took longer than 2s");
+    });
+}

@@ -97,17 +97,16 @@ impl Namespace {
             netlink.raise(&loopback, None, None).await?;
         }
         let (local, devices) = (local.clone(), DeviceWatch::new(local.devices.address()));
-        let (neighbours, tuned, ordered) = Default::default();
         Ok(Self {
             local,
             netns,
             netlink,
             changes,
-            neighbours,
+            neighbours: None,
             devices,
             fills_checksums,
-            tuned,
-            ordered,
+            tuned: BTreeSet::new(),
+            ordered: BTreeSet::new(),
             may_have_strays: true,
         })
     }

@@ -19,7 +19,7 @@ use crate::{
         objects::{Placement, Port},
     },
     plan::{
-        conntrack::{Past, Payers, Sweep, Withheld, Zones},
+        conntrack::{ConnectionOwners, Past, Sweep, Withheld, Zones},
         flows::{LocalVlan, vlans::Record},
         wiring,
     },
@@ -126,8 +126,8 @@ impl Conntrack {
         self.zones.record(port)
     }
 
-    fn read_payers(&mut self, _: ReadPayers) -> Payers {
-        self.zones.payers()
+    fn read_payers(&mut self, _: ReadPayers) -> ConnectionOwners {
+        self.zones.owners()
     }
 
     fn follow_zones(&mut self, _: FollowZones) -> watch::Receiver<()> {

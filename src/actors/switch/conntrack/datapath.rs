@@ -10,7 +10,7 @@ use super::userspace;
 use crate::{
     actors::switch::{appctl::Appctl, machine::Machine},
     plan::{
-        conntrack::{Payers, Sweep, Usage},
+        conntrack::{ConnectionOwners, Sweep, Usage},
         flows::LocalVlan,
     },
     settings::{DatapathType, Settings},
@@ -31,14 +31,14 @@ impl Datapath {
         Ok(Usage { used, capacity })
     }
 
-    pub(super) async fn count(&self, payers: &Arc<Payers>) -> Result<BTreeMap<PortId, usize>> {
+    pub(super) async fn count(&self, owners: &Arc<ConnectionOwners>) -> Result<BTreeMap<PortId, usize>> {
         match self.settings.ovs.datapath_type {
             DatapathType::System => {
-                let payers = payers.clone();
-                let payer = move |zone, from, to| payers.of(LocalVlan::new(zone)?, from, to);
-                self.machine.count_connections(Box::new(payer)).await
+                let owners = owners.clone();
+                let owner_of = move |zone, from, to| owners.of(LocalVlan::new(zone)?, from, to);
+                self.machine.count_connections(Box::new(owner_of)).await
             }
-            DatapathType::Netdev => userspace::count(&Appctl::find(&self.settings).await?, payers).await,
+            DatapathType::Netdev => userspace::count(&Appctl::find(&self.settings).await?, owners).await,
         }
     }
 

@@ -32,7 +32,7 @@ use crate::{
         bridge::{SetFlows, Withdraw},
         conntrack::ReadPayers,
     },
-    plan::{conntrack::Payers, firewall, flows::Owner},
+    plan::{conntrack::ConnectionOwners, firewall, flows::Owner},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -56,8 +56,8 @@ impl ConnectionShares {
             let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage()).await;
             let began = Instant::now();
             if usage.is_crowded() {
-                let payers = Arc::new(self.conntrack.call(ReadPayers).await);
-                let (verdict, capacity) = (usage.judge(&payers, &self.datapath.count(&payers).await?), usage.capacity);
+                let owners = Arc::new(self.conntrack.call(ReadPayers).await);
+                let (verdict, capacity) = (usage.judge(&owners, &self.datapath.count(&owners).await?), usage.capacity);
                 for port in verdict.closed.difference(&closed) {
                     warn!(%port, "gets no new connections, for its project holds the most of the host's {capacity}");
                 }
@@ -65,7 +65,7 @@ impl ConnectionShares {
                 self.close(&session.ovsdb, &closed);
                 life.note(format_args!("{} of {capacity} in use; closed: {}", usage.used, names(&closed)));
                 for (port, excess) in verdict.excess {
-                    self.evict(&session.openflow, &payers, port, excess).await?;
+                    self.evict(&session.openflow, &owners, port, excess).await?;
                 }
             } else {
                 if !std::mem::take(&mut closed).is_empty() {
@@ -86,18 +86,24 @@ impl ConnectionShares {
     }
 
     /// Established connections go last, so that a flood of handshakes costs its victim no stream.
-    async fn evict(&self, openflow: &OpenFlow, payers: &Arc<Payers>, port: PortId, excess: usize) -> Result<()> {
-        let Some(&zone) = payers.zones.get(&port) else { return Ok(()) };
+    async fn evict(
+        &self,
+        openflow: &OpenFlow,
+        owners: &Arc<ConnectionOwners>,
+        port: PortId,
+        excess: usize,
+    ) -> Result<()> {
+        let Some(&zone) = owners.zones.get(&port) else { return Ok(()) };
         warn!(%port, "loses {excess} connections, since the host's table is nearly full");
         let left = Arc::new(AtomicUsize::new(excess));
         for spares_established in [true, false] {
             if left.load(Relaxed) == 0 {
                 break;
             }
-            let (payers, left) = (payers.clone(), left.clone());
+            let (owners, left) = (owners.clone(), left.clone());
             let is_excess = move |from, to, is_established| {
                 !(spares_established && is_established)
-                    && payers.of(zone, from, to) == Some(port)
+                    && owners.of(zone, from, to) == Some(port)
                     && left.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
             };
             self.datapath.forget(openflow, zone, is_excess).await?;

@@ -16,7 +16,7 @@ use isospin_ovs::{Ct, Error, OpenFlow, Zone};
 use crate::{
     actors::switch::appctl::Appctl,
     host::files,
-    plan::{conntrack::Payers, flows::LocalVlan, packet},
+    plan::{conntrack::ConnectionOwners, flows::LocalVlan, packet},
 };
 
 const DATAPATH: &str = "netdev@ovs-netdev";
@@ -36,12 +36,12 @@ pub(super) async fn usage(appctl: &Appctl) -> Result<(usize, usize)> {
     Ok((ask("dpctl/ct-get-nconns").await?, ask("dpctl/ct-get-maxconns").await?))
 }
 
-pub(super) async fn count(appctl: &Appctl, payers: &Arc<Payers>) -> Result<BTreeMap<PortId, usize>> {
+pub(super) async fn count(appctl: &Appctl, owners: &Arc<ConnectionOwners>) -> Result<BTreeMap<PortId, usize>> {
     let mut held = BTreeMap::new();
-    for zone in BTreeSet::from_iter(payers.zones.values().copied()) {
-        let (dump, payers) = (dump(appctl, zone).await?, payers.clone());
+    for zone in BTreeSet::from_iter(owners.zones.values().copied()) {
+        let (dump, owners) = (dump(appctl, zone).await?, owners.clone());
         let add = move || {
-            for port in dump.lines().filter_map(read).filter_map(|(from, to, _)| payers.of(zone, from, to)) {
+            for port in dump.lines().filter_map(read).filter_map(|(from, to, _)| owners.of(zone, from, to)) {
                 *held.entry(port).or_default() += 1;
             }
             Ok(held)

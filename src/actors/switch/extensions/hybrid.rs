@@ -47,6 +47,7 @@ pub(crate) struct HybridFirewallLinks {
     pub integration: Addr<Bridge>,
 }
 
+/// A fresh one reads stock's chains again.
 pub(crate) struct HybridFirewall {
     /// `None` until they have been read, and empty once the overlap is over.
     chains: watch::Sender<Option<Arc<BTreeSet<String>>>>,

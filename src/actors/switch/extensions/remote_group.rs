@@ -42,7 +42,7 @@ const SLICE: usize = 1000;
 /// How long a set that the switch has refused stays empty.
 const RETRY: Duration = Duration::from_secs(30);
 /// How long ports keep their old flows, with any rule that has been revoked since, for want of a set's list.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct RemoteGroupLinks {
     pub cache: Addr<ResourceCache>,
@@ -245,7 +245,7 @@ impl Listing<'_> {
             if self.group.session.had_flows {
                 until(&mut self.is_taken_over, |&is_complete| is_complete).await;
             }
-            sleep(PATIENCE).await;
+            sleep(TIMEOUT).await;
             self.is_unlisted = true;
             self.send_flows();
             self.publish_status();

@@ -35,6 +35,7 @@ pub(crate) struct RemoteGroupsLinks {
     pub remote_group: MemberFactory<RemoteSet, LocalSet>,
 }
 
+/// A set has an actor and a conjunction for exactly as long as a port names it.
 pub(crate) struct RemoteGroups {
     /// The sets that each port's flows refer to, or are about to. None is empty.
     named_by: BTreeMap<PortId, BTreeSet<RemoteSet>>,

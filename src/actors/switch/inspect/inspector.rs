@@ -28,8 +28,8 @@ use crate::{
 };
 
 /// One port that is hung must not keep the answer about the others back.
-const PATIENCE_WITH_PORT: Duration = Duration::from_secs(2);
-const PATIENCE_WITH_OWNERS: Duration = Duration::from_secs(5);
+const TIMEOUT_WITH_PORT: Duration = Duration::from_secs(2);
+const TIMEOUT_WITH_OWNERS: Duration = Duration::from_secs(5);
 
 pub(crate) struct Inspector {
     pub settings: Arc<Settings>,
@@ -51,7 +51,7 @@ impl Inspector {
         let session = self.sessions.current();
         let session = session.ok_or_else(|| anyhow!("the agent is waiting for {daemon}; `isospin tree` says why"))?;
         // It starts after the others.
-        let answer = timeout(PATIENCE_WITH_OWNERS, self.ports.send(Barrier)).await;
+        let answer = timeout(TIMEOUT_WITH_OWNERS, self.ports.send(Barrier)).await;
         ensure!(matches!(answer, Ok(Ok(()))), "the agent's actors are restarting; `isospin tree` says why");
         Ok(session)
     }
@@ -60,7 +60,7 @@ impl Inspector {
 pub(super) async fn progress(port: &FoundPort) -> PortProgress {
     match &port.actor {
         Ok(actor) => {
-            timeout(PATIENCE_WITH_PORT, actor.send(InspectPort)).await.ok().and_then(Result::ok).unwrap_or_default()
+            timeout(TIMEOUT_WITH_PORT, actor.send(InspectPort)).await.ok().and_then(Result::ok).unwrap_or_default()
         }
         Err(why) => {
             PortProgress { awaited: why.as_ref().map(|why| format!("another attempt: {why}")), ..Default::default() }

@@ -48,7 +48,7 @@ impl Bench {
             if cfg!(debug_assertions) && program.is_none() {
                 eprintln!("this build is not optimized, so its figures mean little; scripts/bench makes one that is");
             }
-            let isospin = program.map_or_else(super::isospin, path::absolute)?;
+            let isospin = program.map_or_else(super::program::isospin, path::absolute)?;
             Plan { isospin, systems, scenarios, loads, shrink: shrink.into(), output: output.clone(), append }.run()?
         };
         io::stdout().write_all(results.table().as_bytes())?;

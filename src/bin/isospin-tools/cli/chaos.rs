@@ -75,7 +75,7 @@ impl Chaos {
         words.extend(self.seed.is_none().then(|| format!("--seed {seed}")));
         let has_load = !self.no_load && !self.no_churn && self.setup.stock.is_empty();
         let run = Run {
-            program: self.program.map_or_else(super::isospin, Ok)?,
+            program: self.program.map_or_else(super::program::isospin, Ok)?,
             setup: self.setup,
             schedule,
             seed,

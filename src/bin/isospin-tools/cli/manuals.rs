@@ -11,13 +11,13 @@ pub(crate) struct Manuals {
 }
 
 impl Manuals {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn run(self, tools: &clap::Command) -> Result<ExitCode> {
         let write = || {
             fs::create_dir_all(&self.directory)?;
             for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
-                generate_to(shell, &mut every_command(), "isospin", &self.directory)?;
+                generate_to(shell, &mut every_command(tools), "isospin", &self.directory)?;
             }
-            clap_mangen::generate_to(every_command(), &self.directory)
+            clap_mangen::generate_to(every_command(tools), &self.directory)
         };
         write().with_context(|| format!("could not write to {}", self.directory.display()))?;
         Ok(ExitCode::SUCCESS)
@@ -25,9 +25,9 @@ impl Manuals {
 }
 
 /// Of both programs, with their arguments.
-fn every_command() -> clap::Command {
+fn every_command(tools: &clap::Command) -> clap::Command {
     let complete = |all: clap::Command, own: &clap::Command| {
         all.mut_subcommand(own.get_name(), |listed| own.clone().display_order(listed.get_display_order()))
     };
-    super::command().get_subcommands().fold(isospin::cli::command(), complete)
+    tools.get_subcommands().fold(isospin::cli::command(), complete)
 }

@@ -4,9 +4,10 @@ mod bench;
 mod chaos;
 mod lab;
 mod manuals;
+mod program;
 mod simulate;
 
-use std::{env, io, path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use isospin::cli::{exit_code, tools};
@@ -30,20 +31,12 @@ fn command() -> clap::Command {
     tools::commands().fold(Command::command(), describe)
 }
 
-/// The `isospin` that has started this program, or else the one beside it.
-fn isospin() -> io::Result<PathBuf> {
-    match env::var_os(tools::STARTED_BY) {
-        Some(path) => Ok(path.into()),
-        None => Ok(env::current_exe()?.with_file_name("isospin")),
-    }
-}
-
 pub(crate) fn main() -> ExitCode {
     exit_code(match Command::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()) {
         Command::Chaos(command) => command.run(),
         Command::Lab(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Simulate(command) => command.run(),
-        Command::Manuals(command) => command.run(),
+        Command::Manuals(manuals) => manuals.run(&command()),
     })
 }

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use isospin::{
-    bus::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, Parcel, Route},
+    bus::link::{Broker, Connected, Delivery, Identity, Inbox, Link, LinkError, OutgoingMessage, Route},
     msgs::{Method, Notification, Target, history::History},
 };
 
@@ -193,14 +193,14 @@ impl Link for Connection {
         &self.reply_queue
     }
 
-    fn send<'a>(&'a self, parcel: Parcel<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
+    fn send<'a>(&'a self, outgoing: OutgoingMessage<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>> {
         async move {
             let mut state = self.open()?;
-            if let Route::Call(_, patience) = parcel.route {
+            if let Route::Call(_, patience) = outgoing.route {
                 let server = state.server.clone();
                 state.carry(
                     server,
-                    Call { body: parcel.body.to_vec(), expires: Instant::now() + patience },
+                    Call { body: outgoing.body.to_vec(), expires: Instant::now() + patience },
                     true,
                     false,
                 );

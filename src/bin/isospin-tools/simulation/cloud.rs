@@ -10,7 +10,6 @@ use isospin_model::{NetworkId, NetworkType, TunnelType};
 use super::{
     broker::FaultyBroker,
     objects::{self, Number, Port, Rule, VLAN_NETWORK},
-    restore::Backup,
 };
 use isospin::msgs::{
     Target,
@@ -35,6 +34,14 @@ pub(super) struct Cloud {
     pub backup: Backup,
     /// Names senders and epochs. No restore sets it back.
     pub clock: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Backup {
+    pub ports: BTreeMap<Number, Port>,
+    pub rules: BTreeMap<Number, Rule>,
+    pub endpoints: BTreeMap<Number, Ipv4Addr>,
+    pub history: History,
 }
 
 impl Cloud {

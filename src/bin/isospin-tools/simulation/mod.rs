@@ -4,6 +4,7 @@
 //! keeps this so by taking randomness from `fastrand` and time from tokio, and by making each `select!` biased.
 
 mod broker;
+mod clock;
 mod cloud;
 mod history;
 mod host;
@@ -16,17 +17,7 @@ mod steps;
 pub(crate) mod storm;
 #[cfg(test)]
 mod tests;
+mod world;
 
-pub(crate) use history::{Check, Outcome, Plant, Simulator, Violation};
-use isospin_supervision::shuffle_wakes;
-
-/// Runs `world` to its end, on a clock that moves only when nothing else can.
-fn simulate<T>(seed: u64, world: impl AsyncFnOnce() -> T) -> T {
-    fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let runtime = runtime.expect("a runtime without I/O needs nothing that can fail");
-    let _entered = runtime.enter();
-    let tasks = tokio::task::LocalSet::new();
-    tasks.spawn_local(shuffle_wakes(seed));
-    runtime.block_on(tasks.run_until(world()))
-}
+pub(crate) use history::{Outcome, Plant, Simulator};
+pub(crate) use world::{Check, Violation};

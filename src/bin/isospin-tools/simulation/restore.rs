@@ -1,25 +1,12 @@
 //! The server's history, and restores of its database.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
-
-use super::{
-    cloud::Cloud,
-    objects::{Number, Port, Rule},
-};
+use super::cloud::{Backup, Cloud};
 use isospin::msgs::{
     Target,
     agent::{AgentStatus, ReportAnswer, ReportState},
     history::{History, HistoryUpdate},
     topics,
 };
-
-#[derive(Clone, Default)]
-pub(super) struct Backup {
-    ports: BTreeMap<Number, Port>,
-    rules: BTreeMap<Number, Rule>,
-    endpoints: BTreeMap<Number, Ipv4Addr>,
-    history: History,
-}
 
 impl Cloud {
     pub(super) fn back_up(&mut self) {

@@ -12,13 +12,12 @@ use tracing::info;
 
 use super::{
     broker::Weather,
-    history::World,
     host::{PHYSICAL_BRIDGE, tap},
     objects::{Number, Port, Rule, Traffic},
     oracle::{HERE, TCP_PORTS},
+    world::{PEERS, World},
 };
 
-pub(super) const PEERS: [Number; 2] = [2, 3];
 pub(super) const GROUPS: Number = 3;
 const NETWORKS: Number = 3;
 const MOST_PORTS: usize = 7;

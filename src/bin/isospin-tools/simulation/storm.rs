@@ -70,7 +70,7 @@ struct Server {
 impl Storm {
     pub(crate) fn run(self) -> Result<Figures> {
         ensure!(self.agents.checked_add(self.ports).is_some(), "agents and ports may be 65,535 together at most");
-        super::simulate(self.seed, async || {
+        super::clock::simulate(self.seed, async || {
             let (broker, queue) = FaultyBroker::new(false);
             // Every agent would read every other's ports, which says nothing about the storm and takes most of the time.
             let mut cloud = Cloud { pushes: false, ..Cloud::new(&broker) };

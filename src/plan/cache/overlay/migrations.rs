@@ -14,9 +14,9 @@ use crate::{
         fdb::{Migration, Overlay, Table},
         item::{Item, Received},
         key::Key,
-        knowledge::Tick,
         query::{Ask, Query},
         state::HostState,
+        sync_state::Tick,
     },
 };
 

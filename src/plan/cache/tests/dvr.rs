@@ -15,9 +15,9 @@ fn listed(hosts: &[u8]) -> Vec<DvrMac> {
 }
 
 fn pull(host: &mut HostState, hosts: &[u8]) {
-    let ticket = host.next_pull().unwrap();
-    assert_eq!(ticket.ask, Ask::DvrMacs);
-    host.dvr_macs_pulled(ticket, mac(HERE), &listed(hosts));
+    let pull_request = host.next_pull().unwrap();
+    assert_eq!(pull_request.ask, Ask::DvrMacs);
+    host.dvr_macs_pulled(pull_request, mac(HERE), &listed(hosts));
 }
 
 #[test]

@@ -71,7 +71,7 @@ struct World {
     host: HostState,
     clock: u32,
     pushes: Vec<Push>,
-    answers: Vec<(Ticket, Vec<Received>)>,
+    answers: Vec<(PullRequest, Vec<Received>)>,
     deleted: BTreeSet<Id>,
     deletions_heard: BTreeSet<Id>,
 }
@@ -118,17 +118,19 @@ impl World {
             }
             Step::Plug(number) => self.host.plug(port_id(number)),
             Step::Unplug(number) => self.host.unplug(port_id(number)),
-            Step::Ask => self.answers.extend(self.host.next_pull().map(|ticket| {
-                let answer = self.server.answer(&ticket);
-                (ticket, answer)
+            Step::Ask => self.answers.extend(self.host.next_pull().map(|pull_request| {
+                let answer = self.server.answer(&pull_request);
+                (pull_request, answer)
             })),
             Step::Answer(which) => {
                 pick(&mut self.answers, which)
                     .into_iter()
-                    .for_each(|(ticket, answer)| deliver(&mut self.host, ticket, answer));
+                    .for_each(|(pull_request, answer)| deliver(&mut self.host, pull_request, answer));
             }
             Step::FailAnswer(which) => {
-                pick(&mut self.answers, which).into_iter().for_each(|(ticket, _)| self.host.pull_failed(ticket));
+                pick(&mut self.answers, which)
+                    .into_iter()
+                    .for_each(|(pull_request, _)| self.host.pull_failed(pull_request));
             }
             Step::Push { which, again } => {
                 if let Some(push) = pick(&mut self.pushes, which) {
@@ -160,7 +162,7 @@ impl World {
 
     fn drain(&mut self) {
         std::mem::take(&mut self.pushes).into_iter().rev().for_each(|push| self.push(push));
-        self.answers.drain(..).for_each(|(ticket, answer)| deliver(&mut self.host, ticket, answer));
+        self.answers.drain(..).for_each(|(pull_request, answer)| deliver(&mut self.host, pull_request, answer));
         self.server.serve(&mut self.host);
     }
 

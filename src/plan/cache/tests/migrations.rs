@@ -60,9 +60,9 @@ fn a_migration_that_is_given_up_leaves_no_entry_behind() {
 fn a_listing_ends_a_migration_unless_it_is_the_older_news() {
     let (mut host, server) = (bystander(), Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]));
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::NetworkPorts);
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::NetworkPorts);
     host.pushed(migrating(2, 2, 3));
-    host.answered(ticket, answer);
+    host.answered(pull_request, answer);
     assert_eq!(host.forwarding(NETWORK), either_host());
 
     let server = Server::with([port(1, 1, HERE, &[]), port(2, 3, 2, &[])]);

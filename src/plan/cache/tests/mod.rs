@@ -106,13 +106,13 @@ fn host() -> HostState {
 }
 
 impl HostState {
-    fn next_pull(&mut self) -> Option<Ticket> {
+    fn next_pull(&mut self) -> Option<PullRequest> {
         self.next_pull_among(|_| true)
     }
 
-    fn answered(&mut self, ticket: Ticket, answer: Vec<Received>) {
-        self.take_part(&ticket, &answer);
-        self.finish_pull(ticket, &answer);
+    fn answered(&mut self, pull_request: PullRequest, answer: Vec<Received>) {
+        self.take_part(&pull_request, &answer);
+        self.finish_pull(pull_request, &answer);
     }
 }
 
@@ -128,19 +128,19 @@ impl Server {
         Self(all.map(|item| (item.id(), item)).collect())
     }
 
-    fn answer(&self, ticket: &Ticket) -> Vec<Received> {
-        let asked = |item: &&Item| match ticket.ask {
+    fn answer(&self, pull_request: &PullRequest) -> Vec<Received> {
+        let asked = |item: &&Item| match pull_request.ask {
             Ask::NetworkPorts => item.as_port().is_some(),
-            ask => ticket.ids.iter().any(|&id| item.answers(host().profile()).contains(&Query(ask, id))),
+            ask => pull_request.ids.iter().any(|&id| item.answers(host().profile()).contains(&Query(ask, id))),
         };
         self.0.values().filter(asked).cloned().map(Received::Item).collect()
     }
 
     /// Answers until the host has no more questions.
     fn serve(&self, host: &mut HostState) {
-        while let Some(ticket) = host.next_pull() {
-            let answer = self.answer(&ticket);
-            deliver(host, ticket, answer);
+        while let Some(pull_request) = host.next_pull() {
+            let answer = self.answer(&pull_request);
+            deliver(host, pull_request, answer);
         }
     }
 
@@ -154,24 +154,24 @@ impl Server {
     }
 }
 
-fn deliver(host: &mut HostState, ticket: Ticket, answer: Vec<Received>) {
+fn deliver(host: &mut HostState, pull_request: PullRequest, answer: Vec<Received>) {
     let tunnel =
         |host| TunnelEndpoint { ip_address: endpoint(host), host: Some(format!("host{host}")), udp_port: None };
-    match ticket.ask {
-        Ask::Tunnels(_) => host.tunnels_synced(ticket, (1..=3).map(tunnel).collect()),
-        _ => host.answered(ticket, answer),
+    match pull_request.ask {
+        Ask::Tunnels(_) => host.tunnels_synced(pull_request, (1..=3).map(tunnel).collect()),
+        _ => host.answered(pull_request, answer),
     }
 }
 
 /// Answers the questions before the first of this kind, and gives that one.
-fn hold_back(server: &Server, host: &mut HostState, ask: Ask) -> (Ticket, Vec<Received>) {
+fn hold_back(server: &Server, host: &mut HostState, ask: Ask) -> (PullRequest, Vec<Received>) {
     loop {
-        let ticket = host.next_pull().unwrap();
-        let answer = server.answer(&ticket);
-        if ticket.ask == ask {
-            return (ticket, answer);
+        let pull_request = host.next_pull().unwrap();
+        let answer = server.answer(&pull_request);
+        if pull_request.ask == ask {
+            return (pull_request, answer);
         }
-        deliver(host, ticket, answer);
+        deliver(host, pull_request, answer);
     }
 }
 

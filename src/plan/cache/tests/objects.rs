@@ -13,10 +13,10 @@ fn f37_nothing_deleted_comes_back() {
     let server = Server::with([port(1, 5, HERE, &[])]);
     let mut host = server.host_with([1]);
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::Port);
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::Port);
     host.deleted(ResourceType::Port, port_id(1).0);
     host.pushed(port(1, 6, HERE, &[]));
-    host.answered(ticket, answer);
+    host.answered(pull_request, answer);
     assert_eq!((host.port(port_id(1)), host.size()), (Lookup::Absent, 0));
 }
 
@@ -25,10 +25,10 @@ fn f37_a_slow_answer_undoes_no_push() {
     let server = Server::with([port(1, 1, HERE, &[0]), rule(1, 0, 1), port(2, 1, 2, &[1])]);
     let mut host = server.host_with([1]);
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::Members);
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::Members);
     host.pushed(port(2, 2, 2, &[]));
     host.pushed(port(3, 1, 2, &[1]));
-    host.answered(ticket, answer);
+    host.answered(pull_request, answer);
     assert_eq!(members(&host, 1), [port_id(3)]);
 }
 
@@ -46,8 +46,8 @@ fn a_member_loses_an_address_that_another_port_takes_however_late_its_own_pushes
     for is_known in [true, false] {
         let mut host = Server::with(local().chain(is_known.then(|| earlier.clone()))).host_with([1]);
         [&stranger, &earlier, &earlier].into_iter().for_each(|item| host.pushed(item.clone()));
-        let (ticket, _) = hold_back(&server, &mut host, Ask::Port);
-        host.pull_failed(ticket);
+        let (pull_request, _) = hold_back(&server, &mut host, Ask::Port);
+        host.pull_failed(pull_request);
         server.serve(&mut host);
         host.pushed(earlier.clone());
         assert_eq!(host.member(group_id(1), port_id(2)), [Address { mac: mac(2), ip: address(9).into() }]);
@@ -66,8 +66,8 @@ fn a_member_loses_an_address_that_another_port_takes_however_late_its_own_pushes
 fn silence_is_not_absence() {
     let mut host = host();
     host.plug(port_id(1));
-    let (ticket, _) = hold_back(&Server::with([]), &mut host, Ask::Port);
-    host.pull_failed(ticket);
+    let (pull_request, _) = hold_back(&Server::with([]), &mut host, Ask::Port);
+    host.pull_failed(pull_request);
     assert_eq!(host.port(port_id(1)), Lookup::Pending);
     Server::with([]).serve(&mut host);
     assert_eq!(host.port(port_id(1)), Lookup::Absent);
@@ -78,8 +78,8 @@ fn an_unreadable_answer_keeps_the_last_good_copy() {
     let server = Server::with([port(1, 1, HERE, &[])]);
     let mut host = server.host_with([1]);
     host.pull_all(2);
-    let (ticket, _) = hold_back(&server, &mut host, Ask::Port);
-    host.answered(ticket, vec![Received::Unreadable { id: Some(port_id(1).0), reason: String::new() }]);
+    let (pull_request, _) = hold_back(&server, &mut host, Ask::Port);
+    host.answered(pull_request, vec![Received::Unreadable { id: Some(port_id(1).0), reason: String::new() }]);
     assert_eq!(revision(&host, 1), Some(1));
 }
 
@@ -124,13 +124,13 @@ fn batches_are_bounded_and_a_failing_query_ends_up_alone() {
     let mut host = host();
     (1..=200).for_each(|number| host.plug(port_id(number)));
     for _ in 0..40 {
-        let ticket = host.next_pull().unwrap();
-        assert!(ticket.ids.len() <= 64);
-        if ticket.ask == Ask::Port && ticket.ids.contains(&port_id(7).0) {
-            host.pull_failed(ticket);
+        let pull_request = host.next_pull().unwrap();
+        assert!(pull_request.ids.len() <= 64);
+        if pull_request.ask == Ask::Port && pull_request.ids.contains(&port_id(7).0) {
+            host.pull_failed(pull_request);
         } else {
-            let answer = server.answer(&ticket);
-            deliver(&mut host, ticket, answer);
+            let answer = server.answer(&pull_request);
+            deliver(&mut host, pull_request, answer);
         }
     }
     assert_eq!(Vec::from_iter((1..=200).filter(|&number| revision(&host, number).is_none())), [7]);

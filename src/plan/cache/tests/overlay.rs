@@ -54,9 +54,9 @@ fn a_pull_prunes_old_entries_and_spares_new_ones() {
     host.plug(port_id(1));
     host.seed_forwarding(NETWORK, table(&[2, 3, 4], &[(2, 2), (3, 3), (4, 2)]));
     host.pull_all(1);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::NetworkPorts);
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::NetworkPorts);
     host.add_fdb_entries(entries(2, false, &[5]));
-    host.answered(ticket, answer);
+    host.answered(pull_request, answer);
 
     let mut expected = table(&[2], &[(2, 2), (5, 2)]);
     expected.arp.insert(address(3), mac(3));
@@ -94,13 +94,13 @@ fn entries_behind_an_endpoint_that_was_missed_stay_until_the_endpoints_are_liste
     let server = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]);
     let mut host = server.host_with([1]);
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
     host.add_fdb_entries(entries(9, true, &[2]));
     host.pull_queue.ask_again(Query(Ask::NetworkPorts, NETWORK.0));
     server.serve(&mut host);
     assert_eq!(host.forwarding(NETWORK), table(&[9], &[(2, 9)]));
 
-    deliver(&mut host, ticket, answer);
+    deliver(&mut host, pull_request, answer);
     server.serve(&mut host);
     assert!(host.forwarding(NETWORK).unicast.is_empty());
 }
@@ -111,11 +111,11 @@ fn a_slow_tunnel_sync_undoes_no_cast() {
     let mut host = server.host_with([]);
     host.tunnel_updated(TunnelType::Vxlan, endpoint(4));
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
+    let (pull_request, answer) = hold_back(&server, &mut host, Ask::Tunnels(TunnelType::Vxlan));
     host.tunnel_deleted(TunnelType::Vxlan, endpoint(2));
     host.tunnel_updated(TunnelType::Vxlan, endpoint(5));
     host.tunnel_updated(TunnelType::Gre, endpoint(6));
-    deliver(&mut host, ticket, answer);
+    deliver(&mut host, pull_request, answer);
     assert_eq!(host.tunnels(), Lookup::Confirmed([3, 5].map(|host| (TunnelType::Vxlan, endpoint(host))).into()));
 }
 

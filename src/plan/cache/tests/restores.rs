@@ -18,8 +18,8 @@ fn host_ahead() -> HostState {
 }
 
 fn audit(host: &mut HostState, server: &Server) -> Vec<String> {
-    let tickets = host.audit_tickets().into_iter().filter(|ticket| !matches!(ticket.ask, Ask::Tunnels(_)));
-    let differences = tickets.flat_map(|ticket| host.compare(&ticket, &server.answer(&ticket)));
+    let tickets = host.audit_tickets().into_iter().filter(|pull_request| !matches!(pull_request.ask, Ask::Tunnels(_)));
+    let differences = tickets.flat_map(|pull_request| host.compare(&pull_request, &server.answer(&pull_request)));
     differences.map(|difference| difference.object).collect()
 }
 
@@ -41,10 +41,10 @@ fn an_audit_names_what_was_rolled_back_and_a_pull_reconciles_it() {
 fn an_answer_from_before_a_restore_is_void_and_a_push_from_after_it_is_not() {
     let mut host = host_ahead();
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&Server::with([port(1, 9, HERE, &[0])]), &mut host, Ask::Port);
+    let (pull_request, answer) = hold_back(&Server::with([port(1, 9, HERE, &[0])]), &mut host, Ask::Port);
     host.count_restores(1);
     host.pushed(port(1, 4, HERE, &[0]));
-    host.answered(ticket, answer);
+    host.answered(pull_request, answer);
     assert_eq!(revision(&host, 1), Some(4));
 }
 
@@ -52,8 +52,8 @@ fn an_answer_from_before_a_restore_is_void_and_a_push_from_after_it_is_not() {
 fn one_answer_of_a_lagging_replica_undoes_nothing() {
     let mut host = Server::with([port(1, 9, HERE, &[])]).host_with([1]);
     host.pull_all(2);
-    let (ticket, answer) = hold_back(&Server::with([port(1, 8, HERE, &[])]), &mut host, Ask::Port);
-    host.answered(ticket, answer);
+    let (pull_request, answer) = hold_back(&Server::with([port(1, 8, HERE, &[])]), &mut host, Ask::Port);
+    host.answered(pull_request, answer);
     assert_eq!(revision(&host, 1), Some(9));
 }
 

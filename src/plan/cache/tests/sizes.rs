@@ -3,16 +3,17 @@ use super::*;
 fn listings(host: &mut HostState, server: &Server, fails: Option<u8>) -> Vec<usize> {
     let mut sizes = Vec::new();
     let mut failed = None;
-    while let Some(ticket) = host.next_pull() {
-        sizes.extend((ticket.ask == Ask::Members).then_some(ticket.ids.len()));
-        if ticket.ask == Ask::Members && fails.is_some_and(|group| ticket.ids.contains(&group_id(group).0)) {
-            failed = Some(ticket);
+    while let Some(pull_request) = host.next_pull() {
+        sizes.extend((pull_request.ask == Ask::Members).then_some(pull_request.ids.len()));
+        if pull_request.ask == Ask::Members && fails.is_some_and(|group| pull_request.ids.contains(&group_id(group).0))
+        {
+            failed = Some(pull_request);
         } else {
-            let answer = server.answer(&ticket);
-            deliver(host, ticket, answer);
+            let answer = server.answer(&pull_request);
+            deliver(host, pull_request, answer);
         }
     }
-    failed.into_iter().for_each(|ticket| host.pull_failed(ticket));
+    failed.into_iter().for_each(|pull_request| host.pull_failed(pull_request));
     sizes
 }
 
@@ -39,10 +40,10 @@ fn remembered_members_stand_for_a_group_that_cannot_be_listed_once_they_are_chec
     listings(&mut host, &server, Some(1));
     assert!(host.remembers_members(group_id(1)));
 
-    let (ticket, ids) = host.check_known_members(group_id(1));
-    let answer = server.answer(&Ticket { ask: Ask::Port, ids, failures: 0, started: 0 });
-    host.take_part(&ticket, &answer);
-    host.known_members_checked(&ticket, &answer);
+    let (pull_request, ids) = host.check_known_members(group_id(1));
+    let answer = server.answer(&PullRequest { ask: Ask::Port, ids, failures: 0, started: 0 });
+    host.take_part(&pull_request, &answer);
+    host.known_members_checked(&pull_request, &answer);
     assert!(matches!(host.members(group_id(1)), Lookup::Confirmed(_)));
     assert_eq!((members(&host, 1), host.partial_groups_of(port_id(1))), (vec![port_id(2)], [group_id(1)].into()));
 

@@ -112,7 +112,7 @@ fn bindings(port: &Port) -> impl Iterator<Item = Value> {
 }
 
 fn distributed_bindings(port: &Port) -> impl Iterator<Item = Value> {
-    port.copies.bound().filter(|_| port.is_distributed()).map(|(host, _)| {
+    port.distributed_bindings.bound().filter(|_| port.is_distributed()).map(|(host, _)| {
         let fields = object! {
             "port_id": port.id,
             "host": host,
@@ -121,7 +121,7 @@ fn distributed_bindings(port: &Port) -> impl Iterator<Item = Value> {
             "vif_type": VifType::Ovs,
             "vif_details": as_text(&Object::new()),
             "vnic_type": "normal",
-            "status": if port.copies.is_wired_on(host) { "ACTIVE" } else { "DOWN" },
+            "status": if port.distributed_bindings.is_wired_on(host) { "ACTIVE" } else { "DOWN" },
         };
         child("DistributedPortBinding", fields)
     })

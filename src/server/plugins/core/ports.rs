@@ -174,7 +174,7 @@ impl Resource for Port {
             dns_name: String::new(),
             bindings: vec![Binding::default()],
             blocks: ProvisioningBlocks::default(),
-            copies: DistributedBindings::default(),
+            distributed_bindings: DistributedBindings::default(),
         };
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, None)?;

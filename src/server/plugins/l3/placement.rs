@@ -22,7 +22,7 @@ pub(crate) fn central_host(cx: &Context, router: &Router) -> Result<Option<Strin
     }
 }
 
-/// The ports that are not where they belong, each with the host of its binding and those of its copies.
+/// The ports that are not where they belong, each with the host of its binding and those of its distributed bindings.
 fn misplaced(cx: &Context, router: Option<Router>) -> Result<Vec<(PortId, String, BTreeSet<String>)>> {
     let Some(router) = router else { return Ok(Vec::new()) };
     let replicas = if router.ha.is_some() { replicas::replicas(cx, router.id)? } else { Vec::new() };
@@ -30,9 +30,9 @@ fn misplaced(cx: &Context, router: Option<Router>) -> Result<Vec<(PortId, String
     let spread = (String::new(), if router.distributed { bound_hosts(cx, router.id)? } else { BTreeSet::new() });
     let ports = cx.get_many::<Port>(router.port_ids_with_snat())?;
     let wrong = ports.iter().filter_map(|port| {
-        let (host, copies) = if port.is_distributed() { &spread } else { &central };
-        (port.binding().host != *host || port.copies.hosts().ne(copies))
-            .then(|| (port.id, host.clone(), copies.clone()))
+        let (host, hosts) = if port.is_distributed() { &spread } else { &central };
+        (port.binding().host != *host || port.distributed_bindings.hosts().ne(hosts))
+            .then(|| (port.id, host.clone(), hosts.clone()))
     });
     Ok(wrong.collect())
 }
@@ -45,7 +45,7 @@ pub(crate) fn place_ports(cx: &Context, router: RouterId) -> Result<()> {
     }
     misplaced(cx, cx.lock(router)?)?
         .iter()
-        .try_for_each(|(port, host, copies)| ml2::spread_port(cx, *port, host, copies).map(drop))
+        .try_for_each(|(port, host, hosts)| ml2::spread_port(cx, *port, host, hosts).map(drop))
 }
 
 /// The hosts that have a part of a distributed router.

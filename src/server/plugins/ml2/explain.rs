@@ -32,8 +32,11 @@ pub(crate) fn steps(cx: &Context, id: PortId) -> Result<Vec<Step>> {
 
 /// A distributed router's interface is ACTIVE once any host has wired it.
 fn copy_steps(port: &Port) -> Vec<Step> {
-    let (wired, awaited): (Vec<&str>, Vec<&str>) =
-        port.copies.bound().map(|(host, _)| host.as_str()).partition(|host| port.copies.is_wired_on(host));
+    let (wired, awaited): (Vec<&str>, Vec<&str>) = port
+        .distributed_bindings
+        .bound()
+        .map(|(host, _)| host.as_str())
+        .partition(|host| port.distributed_bindings.is_wired_on(host));
     if wired.is_empty() && awaited.is_empty() {
         return vec![Step::awaited("bound", "no host with a live OVS agent needs its distributed router")];
     }

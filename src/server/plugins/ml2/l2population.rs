@@ -114,11 +114,11 @@ pub(crate) fn forwarding_entries(cx: &Context, network: NetworkId) -> Result<BTr
     Ok(table)
 }
 
-/// A port with copies is behind no one endpoint. It brings its hosts the broadcasts, and switches learn the rest.
+/// A port with distributed bindings is behind no one endpoint. It brings its hosts the broadcasts, and switches learn the rest.
 fn entries(port: &Port) -> impl Iterator<Item = FdbEntry> {
     port.fixed_ips
         .iter()
-        .filter(|_| port.copies.is_empty())
+        .filter(|_| port.distributed_bindings.is_empty())
         .map(|fixed_ip| FdbEntry(port.mac_address, fixed_ip.ip_address))
 }
 
@@ -218,7 +218,8 @@ fn follow_endpoint(cx: &Context, before: Option<&Agent>, after: Option<&Agent>) 
     if [TunnelType::Vxlan, TunnelType::Gre, TunnelType::Geneve].map(endpoints).iter().all(|[old, new]| old == new) {
         return Ok(());
     }
-    for (site, entries) in by_site(&[cx.find(Port::BY_HOST, host)?, cx.find(Port::BY_COPY_ON, host)?].concat()) {
+    for (site, entries) in by_site(&[cx.find(Port::BY_HOST, host)?, cx.find(Port::BY_DISTRIBUTED_HOST, host)?].concat())
+    {
         let [old, new] = endpoints(site.kind);
         if site.host != *host || old == new {
             continue;

@@ -3,7 +3,7 @@
 mod binder;
 mod binding_attributes;
 mod binding_routes;
-mod copies;
+mod distributed;
 pub(crate) mod drivers;
 pub(crate) mod explain;
 mod l2population;

@@ -7,7 +7,7 @@ use isospin_store::Mark;
 
 use super::{
     binder::{bind, check_profile},
-    copies,
+    distributed,
 };
 use crate::{
     api::{Error, Result},
@@ -44,7 +44,7 @@ impl Port {
     /// Goes ACTIVE if nothing holds it back.
     pub fn settle(&mut self) {
         if self.is_distributed() {
-            let is_up = self.admin_state_up && !self.copies.wired.is_empty();
+            let is_up = self.admin_state_up && !self.distributed_bindings.wired.is_empty();
             self.status = if is_up { PortStatus::Active } else { PortStatus::Down };
         } else if self.is_wired() && !self.blocks.dhcp && self.admin_state_up {
             self.status = PortStatus::Active;
@@ -79,9 +79,9 @@ pub(super) fn update_binding(cx: &Context, before: Option<&Port>, port: &mut Por
         port.bindings = std::iter::once(binding).chain(others).collect();
         port.await_wiring();
     }
-    copies::bind_copies(cx, port)?;
+    distributed::bind_on_each_host(cx, port)?;
     // A standby's copy is wired already, so a fail-over leaves the port ACTIVE.
-    if port.copies.is_wired_on(&port.binding().host) {
+    if port.distributed_bindings.is_wired_on(&port.binding().host) {
         port.blocks.l2 = false;
     }
     for ProvisioningBlock(decide) in cx.catalog.all() {
@@ -101,7 +101,7 @@ pub(crate) fn edit_port(cx: &Context, id: PortId, edit: impl FnOnce(&mut Port) -
     edit(&mut port)?;
     // No agent goes by what others have reported, so a change to that alone is no new revision and wakes none.
     before.blocks = port.blocks;
-    before.copies.wired.clone_from(&port.copies.wired);
+    before.distributed_bindings.wired.clone_from(&port.distributed_bindings.wired);
     if port == before {
         cx.update(&port)?;
     } else {
@@ -115,12 +115,12 @@ pub(crate) fn move_port(cx: &Context, id: PortId, host: &str) -> Result<Option<P
     spread_port(cx, id, host, &BTreeSet::new())
 }
 
-/// Binds a router's port to `host`, or nowhere if that is empty, and gives it a copy on each of `copies`.
-pub(crate) fn spread_port(cx: &Context, id: PortId, host: &str, copies: &BTreeSet<String>) -> Result<Option<Port>> {
+/// Binds a router's port to `host`, or nowhere if that is empty, and gives it a distributed binding on each of `hosts`.
+pub(crate) fn spread_port(cx: &Context, id: PortId, host: &str, hosts: &BTreeSet<String>) -> Result<Option<Port>> {
     edit_port(cx, id, |port| {
         let before = port.clone();
         port.bindings[0].host = host.to_owned();
-        port.copies.spread(copies);
+        port.distributed_bindings.spread(hosts);
         // A host that has no address for it leaves the port without, and must not undo the scheduling.
         let mut addressed = port.clone();
         if ipam::end_deferral(cx, &mut addressed).is_ok() {

@@ -15,9 +15,6 @@ use std::{
 use anyhow::{Context, Result};
 use isospin_lab::{Guest, Lab};
 
-/// The file, in a lab's directory, that says where its API is on the machine's loopback.
-const API_URL_FILE: &str = "api-url";
-
 #[derive(Debug, clap::Args)]
 pub(crate) struct LabCommand {
     /// The lab's name; several can run at once
@@ -67,7 +64,7 @@ impl LabCommand {
 }
 
 fn print_variables(lab: &Lab) -> Result<()> {
-    let url = fs::read_to_string(lab.dir().join(API_URL_FILE)).context("the lab is still starting")?;
+    let url = fs::read_to_string(lab.dir().join(up::API_URL_FILE)).context("the lab is still starting")?;
     // With these set, the client would talk to some other cloud.
     writeln!(io::stdout(), "unset OS_CLOUD OS_AUTH_URL")?;
     let login = match lab.openstack_client() {
@@ -82,7 +79,7 @@ fn exec(lab: &Lab, place: &str, command: &[OsString]) -> Result<()> {
     let by_port = || lab.namespace(&Guest::name_for(&guest::find_port(lab, place)?)?);
     let namespace = lab.namespace(place).or_else(|unknown| by_port().map_err(|_| unknown))?;
     let program: OsString = match lab.openstack_client() {
-        _ if command[0] == "isospin" => super::isospin()?.into(),
+        _ if command[0] == "isospin" => super::program::isospin()?.into(),
         Some(client) if command[0] == "openstack" => client.into(),
         _ => command[0].clone(),
     };

@@ -11,7 +11,8 @@ use std::{
 use anyhow::{Context, Result};
 use isospin_lab::{API_PORT, Builder, Database, Installer, Lab, Proxy, Role};
 
-use super::API_URL_FILE;
+/// The file, in a lab's directory, that says where its API is on the machine's loopback.
+pub(super) const API_URL_FILE: &str = "api-url";
 
 /// Start a lab and leave it running: `isospin standalone` on one node, or with --nodes a cloud around RabbitMQ
 #[derive(Debug, clap::Args)]
@@ -93,7 +94,7 @@ impl Up {
     }
 
     fn builder(&self) -> Result<Builder> {
-        let isospin = crate::cli::isospin()?;
+        let isospin = crate::cli::program::isospin()?;
         let mut builder = match self.nodes {
             None => Lab::standalone(isospin),
             Some(nodes) => {

@@ -12,11 +12,11 @@ use tokio::{sync::mpsc::UnboundedReceiver, task::spawn_local, time::sleep};
 
 use crate::simulation::{
     broker::{Call, FaultyBroker},
+    clock::simulate,
     cloud::Cloud,
     host::{self, Host, tap},
     objects::{self, Number, Port, Rule, Traffic, VLAN_NETWORK},
     oracle::{HERE, Oracle},
-    simulate,
 };
 use isospin::msgs::{
     Method,

@@ -12,13 +12,13 @@ use uuid::Uuid;
 
 use super::{
     error::RpcError,
-    link::{Delivery, Link, LinkError, Parcel},
+    link::{Delivery, Link, LinkError, OutgoingMessage},
     offload::off_arbiter,
     parts::{Joiner, Part},
 };
 
 /// A connection as its users share it.
-pub(super) struct Line {
+pub(super) struct SharedConnection {
     pub link: Arc<dyn Link>,
     calls: Mutex<HashMap<String, mpsc::UnboundedSender<Incoming>>>,
     pub ended: SetOnce<LinkError>,
@@ -29,16 +29,16 @@ enum Incoming {
     Part(Part),
 }
 
-impl Line {
+impl SharedConnection {
     pub(super) fn new(link: Arc<dyn Link>) -> Self {
         Self { link, calls: Mutex::default(), ended: SetOnce::new() }
     }
 
-    pub(super) async fn send(&self, parcel: Parcel<'_>) -> Result<Delivery, LinkError> {
-        self.while_open(self.link.send(parcel)).await
+    pub(super) async fn send(&self, outgoing: OutgoingMessage<'_>) -> Result<Delivery, LinkError> {
+        self.while_open(self.link.send(outgoing)).await
     }
 
-    pub(super) async fn send_all(&self, parcels: &[Parcel<'_>]) -> Result<Vec<Delivery>, LinkError> {
+    pub(super) async fn send_all(&self, parcels: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
         self.while_open(self.link.send_all(parcels)).await
     }
 
@@ -57,7 +57,7 @@ impl Line {
         let msg_id = Uuid::new_v4().simple().to_string();
         let (sender, replies) = mpsc::unbounded_channel();
         self.calls().insert(msg_id.clone(), sender);
-        PendingCall { line: self, msg_id, replies, result: None, joiner: Joiner::default() }
+        PendingCall { connection: self, msg_id, replies, result: None, joiner: Joiner::default() }
     }
 
     pub(super) async fn route(&self, body: Vec<u8>) {
@@ -84,7 +84,7 @@ impl Line {
 }
 
 pub(super) struct PendingCall<'a> {
-    pub line: &'a Line,
+    pub connection: &'a SharedConnection,
     msg_id: String,
     replies: mpsc::UnboundedReceiver<Incoming>,
     /// oslo.messaging may send a result before the message that ends the call.
@@ -117,7 +117,7 @@ impl PendingCall<'_> {
         let incoming = tokio::select! {
             biased;
             Some(incoming) = self.replies.recv() => incoming,
-            reason = self.line.ended.wait() => return Err(RpcError::Disconnected(reason.clone())),
+            reason = self.connection.ended.wait() => return Err(RpcError::Disconnected(reason.clone())),
         };
         Ok(match incoming {
             Incoming::Part(part) => match self.joiner.add(part) {
@@ -140,6 +140,6 @@ impl PendingCall<'_> {
 
 impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
-        self.line.calls().remove(&self.msg_id);
+        self.connection.calls().remove(&self.msg_id);
     }
 }

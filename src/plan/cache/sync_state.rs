@@ -6,7 +6,7 @@ pub(super) type Tick = u64;
 pub(super) const FROM_DISK: Tick = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Knowledge {
+pub(super) enum SyncState {
     None,
     Remembered,
     /// The server has confirmed all that is held, but has not said what else there is.
@@ -16,5 +16,5 @@ pub(super) enum Knowledge {
 
 pub(super) struct Want {
     pub since: Tick,
-    pub knowledge: Knowledge,
+    pub sync_state: SyncState,
 }

@@ -17,19 +17,19 @@ pub(crate) fn is_interface(device: &str) -> bool {
 }
 
 /// A port and the device that it becomes.
-pub(super) struct Leg<'a> {
+pub(super) struct RouterDevice<'a> {
     pub port: &'a RouterPort,
     pub device: Device,
 }
 
-pub(super) fn legs<'a>(prefix: &str, ports: &'a [RouterPort], settings: &Settings) -> Vec<Leg<'a>> {
+pub(super) fn port_devices<'a>(prefix: &str, ports: &'a [RouterPort], settings: &Settings) -> Vec<RouterDevice<'a>> {
     let enabled = ports.iter().filter(|port| port.admin_state_up);
-    let mut legs: Vec<_> = enabled.map(|port| Leg::new(prefix, port, settings)).collect();
-    legs.sort_by_key(|leg| leg.port.id);
-    legs
+    let mut port_devices: Vec<_> = enabled.map(|port| RouterDevice::new(prefix, port, settings)).collect();
+    port_devices.sort_by_key(|port_device| port_device.port.id);
+    port_devices
 }
 
-impl<'a> Leg<'a> {
+impl<'a> RouterDevice<'a> {
     pub(super) fn new(prefix: &str, port: &'a RouterPort, settings: &Settings) -> Self {
         let mut device = Device {
             name: namespace::device_name(prefix, port.id),
@@ -47,6 +47,6 @@ impl<'a> Leg<'a> {
     }
 }
 
-pub(super) fn name(leg: &Leg) -> String {
-    format!("\"{}\"", leg.device.name)
+pub(super) fn name(port_device: &RouterDevice) -> String {
+    format!("\"{}\"", port_device.device.name)
 }

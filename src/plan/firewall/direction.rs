@@ -11,25 +11,25 @@ pub(super) const TO_GUEST: Action = Action::Resubmit(integration::table::OUTPUT)
 
 /// Which way a packet goes, seen from the guest. A reply goes against the direction of its rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
-    Out,
-    In,
+pub(super) enum PacketDirection {
+    Egress,
+    Ingress,
 }
 
-impl Way {
-    pub(super) const BOTH: [Self; 2] = [Self::Out, Self::In];
+impl PacketDirection {
+    pub(super) const BOTH: [Self; 2] = [Self::Egress, Self::Ingress];
 
     pub(super) fn rules(self) -> u8 {
-        if self == Self::Out { table::EGRESS_RULES } else { table::INGRESS_RULES }
+        if self == Self::Egress { table::EGRESS_RULES } else { table::INGRESS_RULES }
     }
 
     pub(super) fn accepted(self) -> u8 {
-        if self == Self::Out { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT }
+        if self == Self::Egress { table::EGRESS_ACCEPT } else { table::INGRESS_ACCEPT }
     }
 
     /// The table that follows the firewall.
     pub(super) fn passed(self) -> u8 {
-        if self == Self::Out { integration::table::ACCEPTED } else { integration::table::OUTPUT }
+        if self == Self::Egress { integration::table::ACCEPTED } else { integration::table::OUTPUT }
     }
 
     pub(super) fn accept(self) -> Action {
@@ -47,7 +47,7 @@ impl Way {
         // The userspace tracker of Open vSwitch 3.1 adds fragments that have timed out to the packets that it is given,
         // so what it returns from a commit must go no further.
         let on_a_copy = [Action::Clone(vec![commit.clone()]), self.pass()];
-        if self == Self::In {
+        if self == Self::Ingress {
             return each(both_versions(matches), on_a_copy).into();
         }
         // It would take a fragment's copy for a duplicate when the receiver's firewall tracks the original.
@@ -57,6 +57,6 @@ impl Way {
 
     /// Narrows `matches` to packets whose other end is within `prefix`.
     pub(super) fn far_end(self, matches: Match, prefix: IpNet) -> Match {
-        if self == Self::Out { matches.ip_dst(prefix) } else { matches.ip_src(prefix) }
+        if self == Self::Egress { matches.ip_dst(prefix) } else { matches.ip_src(prefix) }
     }
 }
