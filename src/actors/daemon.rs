@@ -170,12 +170,16 @@ impl<H: Hooks> DaemonControl<H> {
     async fn apply(&self, spec: &DaemonSpec<H>, known: Option<Process>, life: &Life) -> Result<Process> {
         let DaemonSpec { netns, args, hooks, .. } = spec;
         let earlier = hooks.before_writing().await?;
+        let mut attempts = 0;
         let update = || {
+            attempts += 1;
             let wanted = spec.files.clone();
             files::blocking(move || wanted.iter().try_fold(false, |any, file| Ok(any | file.update()?)))
         };
         // A full disk is an outage. As a crash it would park the actor for long after there is room again.
         let changed = life.wait_for_paced("a disk that takes its files", DISK_RETRIES, update).await;
+        // An attempt that failed may have written some of them.
+        let changed = changed || attempts > 1;
 
         let (wanted, pid_file, within) = (spec.files.clone(), self.daemon.pid_file.clone(), netns.clone());
         let looked = files::blocking(move || {

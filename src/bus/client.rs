@@ -192,15 +192,15 @@ impl Bus {
             request.encode()
         };
         let bodies: Vec<_> = notifications.iter().map(encode).collect();
-        let parcels = notifications
+        let messages = notifications
             .iter()
             .zip(&bodies)
             .map(|(it, body)| OutgoingMessage { route: Route::Cast(&it.target), body });
-        let parcels: Vec<_> = parcels.collect();
+        let messages: Vec<_> = messages.collect();
         let after = self.0.transport.first_timeout;
         let deadline = Instant::now() + after;
         let connection = self.connection(deadline).await?;
-        let sent = timeout_at(deadline, connection.send_all(&parcels)).await;
+        let sent = timeout_at(deadline, connection.send_all(&messages)).await;
         let sent = sent.map_err(|_| RpcError::Timeout { method: first.method.clone(), after })?;
         let refusal = |delivery| if let Delivery::Refused(refusal) = delivery { Some(refusal) } else { None };
         Ok(sent.map_err(RpcError::Disconnected)?.into_iter().map(refusal).collect())

@@ -38,8 +38,8 @@ impl SharedConnection {
         self.while_open(self.link.send(outgoing)).await
     }
 
-    pub(super) async fn send_all(&self, parcels: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
-        self.while_open(self.link.send_all(parcels)).await
+    pub(super) async fn send_all(&self, messages: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
+        self.while_open(self.link.send_all(messages)).await
     }
 
     async fn while_open<T>(&self, sending: impl Future<Output = Result<T, LinkError>>) -> Result<T, LinkError> {

@@ -64,11 +64,11 @@ pub trait Link: fmt::Display + Send + Sync {
     /// Resolves when the broker has taken or refused the message.
     fn send<'a>(&'a self, outgoing: OutgoingMessage<'a>) -> BoxFuture<'a, Result<Delivery, LinkError>>;
 
-    /// Sends parcels of one kind in order, and says what became of each.
-    fn send_all<'a>(&'a self, parcels: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+    /// Sends messages of one kind in order, and says what became of each.
+    fn send_all<'a>(&'a self, messages: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
         async move {
             let mut deliveries = Vec::new();
-            for &outgoing in parcels {
+            for &outgoing in messages {
                 deliveries.push(self.send(outgoing).await?);
             }
             Ok(deliveries)

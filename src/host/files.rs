@@ -6,6 +6,7 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -173,8 +174,8 @@ fn inherit_owner(parent: &File, directory: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// So that a hung file system crashes the actor that waits for it, and shows in the tree.
-const BLOCKING_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(180);
+/// So that a hung file system holds no actor for ever.
+const BLOCKING_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Runs file work, or a long computation, off the thread that the actors share.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

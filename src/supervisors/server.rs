@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use isospin_supervision::{Child, Tree};
+use tokio::sync::watch;
 
 use super::RoleContext;
 use crate::{
     actors::{
         rpc,
-        server::{answered_calls, api, arrivals, endpoints, history, nova, outbox, periodic, refused, store},
+        server::{
+            answered_calls, api, arrivals, endpoints, history, nova, outbox, periodic, refused, store, survey::Survey,
+        },
     },
     msgs::inspect::Explain,
     server::{
@@ -31,15 +34,17 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .answer(Role::Server, async move |Explain { port }| Ok(asked.read(move |cx| explain::steps(cx, port)).await?));
     let bus = role.transport.server_bus();
     let observer = Arc::new(Observer::default());
+    let findings = watch::Sender::default();
+    let survey = Survey(findings.subscribe());
     Ok(Tree::one_for_one()
         .child(store::child(&database))
         .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &observer))))
         .child(answered_calls::child(&database))
-        .child(outbox::child(&database, &bus, &observer))
-        .child(history::child(&database, &bus, &observer))
-        .child(refused::child(&database))
+        .child(outbox::child(&database, &bus, &observer, survey.clone()))
+        .child(history::child(&database, &bus, &observer, findings))
+        .child(refused::child(&database, survey.clone()))
         .children(nova::child(&database, &role.settings)?)
         .child(periodic::child(&database))
-        .child(arrivals::child(&database))
-        .child(api::child(&database)))
+        .child(arrivals::child(&database, survey.clone()))
+        .child(api::child(&database, survey)))
 }

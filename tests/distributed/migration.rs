@@ -14,6 +14,8 @@ use crate::{
 
 const AGENT_GATEWAY: &str = "network:floatingip_agent_gateway";
 
+/// With its name.
+type Stream = (String, Traffic);
 /// Who sends, and to which address.
 type Path<'a> = (&'a Namespace, IpAddr);
 
@@ -105,7 +107,7 @@ fn migrate(site: &Site, server: Flavor, mover: &Guest, floating: IpAddr, target:
             announce().and_then(|()| from.can_ping(to))
         })?;
     }
-    connections.iter().try_for_each(Traffic::wait_flowing)?;
+    connections.iter().try_for_each(|(_, stream)| stream.wait_flowing())?;
     let (pings, younger) = streams(paths)?;
 
     lead_to(source, "reachable")?;
@@ -121,13 +123,16 @@ fn migrate(site: &Site, server: Flavor, mover: &Guest, floating: IpAddr, target:
 }
 
 /// A ping and a TCP connection on each path.
-fn streams(paths: &[Path]) -> Result<(Vec<Traffic>, Vec<Traffic>)> {
-    paths.iter().map(|(from, to)| Ok((from.stream_ping(to)?, from.stream_tcp(to, ECHO)?))).collect()
+fn streams(paths: &[Path]) -> Result<(Vec<Stream>, Vec<Stream>)> {
+    let both = |(from, to): &Path| {
+        let name = |kind| format!("{kind} from {} to {to}", from.name());
+        Ok(((name("pings"), from.stream_ping(to)?), (name("TCP"), from.stream_tcp(to, ECHO)?)))
+    };
+    paths.iter().map(both).collect()
 }
 
-fn stops_whole(stream: Traffic) -> Result<()> {
-    stream.wait_flowing()?;
-    stream.stop().lossless()
+fn stops_whole((name, stream): Stream) -> Result<()> {
+    stream.wait_flowing().and_then(|()| stream.stop().lossless()).context(name)
 }
 
 /// The address of the host's port on the external network.

@@ -1,12 +1,12 @@
 //! Probes, and streams of numbered packets that count their losses.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     io::{self, ErrorKind, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -45,7 +45,7 @@ struct Tally {
     sending: bool,
     sent: u64,
     received: u64,
-    unanswered: BTreeSet<u64>,
+    unanswered: BTreeMap<u64, SystemTime>,
     last_answer: Instant,
     longest_gap: Duration,
     broken: Option<String>,
@@ -58,6 +58,8 @@ pub struct Report {
     pub sent: u64,
     /// Messages that never came back. TCP sends again, so there a loss shows as a gap.
     pub lost: u64,
+    /// When the first of them was sent, to look for in the logs.
+    pub first_lost: Option<SystemTime>,
     /// The longest time without an answer.
     pub longest_gap: Duration,
     /// Why a TCP connection ended, if it did.
@@ -196,7 +198,7 @@ impl Traffic {
             sending: true,
             sent: 0,
             received: 0,
-            unanswered: BTreeSet::new(),
+            unanswered: BTreeMap::new(),
             last_answer: Instant::now(),
             longest_gap: Duration::ZERO,
             broken: None,
@@ -242,6 +244,7 @@ impl Traffic {
         Report {
             sent: tally.sent,
             lost: tally.unanswered.len() as u64,
+            first_lost: tally.unanswered.values().next().copied(),
             longest_gap: tally.longest_gap.max(stopped.saturating_duration_since(tally.last_answer)),
             broken: tally.broken.clone(),
         }
@@ -255,7 +258,7 @@ fn send(mut socket: &Socket, tally: &Weak<Mutex<Tally>>) -> Option<()> {
             let shared = tally.upgrade()?;
             let mut tally = lock(&shared);
             let number = tally.sending.then_some(tally.sent)?;
-            tally.unanswered.insert(number);
+            tally.unanswered.insert(number, SystemTime::now());
             tally.sent += 1;
             number
         };
@@ -287,7 +290,7 @@ fn receive(mut socket: &Socket, tally: &Weak<Mutex<Tally>>) -> Option<()> {
         }
         if filled == LENGTH {
             filled = 0;
-            if tally.unanswered.remove(&u64::from_be_bytes(message[8..].try_into().ok()?)) {
+            if tally.unanswered.remove(&u64::from_be_bytes(message[8..].try_into().ok()?)).is_some() {
                 tally.received += 1;
                 tally.longest_gap = tally.longest_gap.max(tally.last_answer.elapsed());
                 tally.last_answer = Instant::now();

@@ -20,6 +20,7 @@ mod keys;
 mod kinds;
 mod migrate;
 mod numbers;
+mod outbox;
 mod pool;
 mod prepared;
 mod queries;

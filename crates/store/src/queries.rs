@@ -1,7 +1,5 @@
 //! Every query, free of generics so that each is compiled once.
 
-mod outbox_queues;
-
 use diesel::prelude::*;
 
 use crate::{

@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    Change, Document, Error, IndexRows, Key, Kind, OutboxRow, Result, Space,
+    Change, Document, Error, IndexRows, Key, Kind, Result, Space,
     body::Body,
     connection::{Access, Connection},
     found::Found,
@@ -45,8 +45,8 @@ pub struct Tx {
     written: RefCell<HashMap<&'static str, Vec<String>>>,
     pub(crate) found: RefCell<Found>,
     /// Queue and payload of the messages that are not in the database yet.
-    unsent: RefCell<Vec<[String; 2]>>,
-    pushed: Cell<bool>,
+    pub(crate) unsent: RefCell<Vec<[String; 2]>>,
+    pub(crate) pushed: Cell<bool>,
     has_written: Cell<bool>,
     /// The latest mark, under which writes are recorded.
     mark: Cell<Mark>,
@@ -349,46 +349,6 @@ impl Tx {
     /// Every value claimed in `space`, in no particular order.
     pub fn claimed<T>(&self, space: &Space<T>) -> Result<Vec<String>> {
         self.query(|db| db.claimed(&space.stored_name(), None))
-    }
-
-    /// Appends a message to an outbox queue. It exists only if the transaction commits.
-    pub fn outbox_push(&self, queue: &str, payload: &str) -> Result<()> {
-        self.pushed.set(true);
-        self.change(|_| Ok(()))?;
-        self.unsent.borrow_mut().push([queue.to_owned(), payload.to_owned()]);
-        Ok(())
-    }
-
-    /// Writes the pushed messages, in one statement.
-    pub(crate) fn flush_outbox(&self) -> Result<()> {
-        self.query(|db| db.outbox_push(&self.unsent.take()))
-    }
-
-    /// Whether this transaction has pushed a message.
-    pub fn outbox_pushed(&self) -> bool {
-        self.pushed.get()
-    }
-
-    /// The oldest messages of a queue.
-    pub fn outbox_peek(&self, queue: &str, limit: usize) -> Result<Vec<OutboxRow>> {
-        self.flush_outbox()?;
-        self.query(|db| db.outbox_peek(queue, limit.try_into().unwrap_or(i64::MAX)))
-    }
-
-    /// How many messages wait in a queue.
-    pub fn outbox_len(&self, queue: &str) -> Result<usize> {
-        self.flush_outbox()?;
-        Ok(self.query(|db| db.outbox_len(queue))? as usize)
-    }
-
-    /// Removes messages that have been sent.
-    pub fn outbox_remove(&self, seqs: &[i64]) -> Result<()> {
-        self.outbox_remove_and_count(seqs).map(drop)
-    }
-
-    /// Like [`outbox_remove`](Self::outbox_remove), and answers how many of them were still there.
-    pub fn outbox_remove_and_count(&self, seqs: &[i64]) -> Result<usize> {
-        self.change(|db| db.outbox_remove(seqs))
     }
 
     fn load<T: Document>(&self, id: impl Display, lock: Lock) -> Result<Option<T>> {

@@ -427,15 +427,15 @@ impl ResourceCache {
     /// Not a change, or the pulls that there is no room for would wake the caller again.
     fn next_pulls(&mut self, NextPulls { mut calls, mut listings, trouble }: NextPulls) -> Vec<PullRequest> {
         self.pull_trouble = trouble;
-        let mut tickets = Vec::new();
+        let mut pull_requests = Vec::new();
         while let Some(pull_request) =
             self.state.next_pull_among(|ask: Ask| if ask.is_listing() { listings > 0 } else { calls > 0 })
         {
             *if pull_request.ask.is_listing() { &mut listings } else { &mut calls } -= 1;
-            tickets.push(pull_request);
+            pull_requests.push(pull_request);
         }
         metrics::queue_depth("pulls", self.state.pull_backlog());
-        tickets
+        pull_requests
     }
 
     fn pulled_page(&mut self, PulledPage(pull_request, page): PulledPage) {
@@ -494,8 +494,8 @@ impl ResourceCache {
     }
 
     fn begin_audit(&mut self, _: BeginAudit) -> Audit {
-        let tickets = self.server_trouble().map_or_else(|| Ok(self.state.audit_tickets()), Err);
-        Audit { partial_groups: self.state.partial_groups(), tickets }
+        let pull_requests = self.server_trouble().map_or_else(|| Ok(self.state.audit_requests()), Err);
+        Audit { partial_groups: self.state.partial_groups(), pull_requests }
     }
 
     fn compare(&mut self, Compare(pull_request, answer): Compare) -> Vec<Difference> {

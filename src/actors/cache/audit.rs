@@ -26,18 +26,18 @@ pub(crate) const PARTIAL: &str = "the server does not list its members, which ma
 
 /// Asks for everything again, and changes nothing.
 pub(crate) async fn differences(cache: &Addr<ResourceCache>, fetcher: &Fetcher) -> Result<Vec<Difference>> {
-    let Audit { partial_groups, tickets } = cache.send(BeginAudit).await?;
+    let Audit { partial_groups, pull_requests } = cache.send(BeginAudit).await?;
     let partial = partial_groups.into_iter().map(|id| Difference::new(format_args!("security group {id}"), PARTIAL));
     let mut found = Vec::from_iter(partial);
-    let tickets = match tickets {
-        Ok(tickets) => tickets,
+    let pull_requests = match pull_requests {
+        Ok(pull_requests) => pull_requests,
         Err(trouble) => {
             found.push(Difference::new("server", trouble));
             return Ok(found);
         }
     };
     let deadline = Instant::now() + TIMEOUT;
-    let answers = stream::iter(tickets).map(async |pull_request| {
+    let answers = stream::iter(pull_requests).map(async |pull_request| {
         let deadline =
             if pull_request.ask.is_listing() { deadline } else { deadline.min(Instant::now() + TIMEOUT_WITH_ONE_CALL) };
         let answer = match timeout_at(deadline, fetcher.fetch(&pull_request)).await {

@@ -26,7 +26,7 @@ use crate::{
     },
     host::{files, netfilter, netns::Netns},
     msgs::{
-        actors::dhcp::{Generation, ReadNetwork, SetAwaited},
+        actors::dhcp::{Generation, ReadNetwork, ServedNetworkChanged, SetAwaited},
         dhcp::{ReleaseDhcpPort, device_id},
         network_info::{NetworkInfo, Port},
     },
@@ -149,6 +149,7 @@ impl Network {
                 self.clear(life).await?;
             }
             let spacing = RELOAD_SPACING + SPACING_PER_PORT.mul_f64(network.ports.len() as f64);
+            let project = network.project_id.clone();
             drop(network);
 
             let is_stalled = unclaimed.is_some() || awaited.is_some();
@@ -157,7 +158,7 @@ impl Network {
             started.notify_one();
             sleep(spacing.min(LONGEST_SPACING)).await;
             tokio::select! {
-                () = self.member.changed() => {}
+                () = self.member.changed() => self.starts.cast(ServedNetworkChanged(project)),
                 Some(disturbed) = OptionFuture::from(namespace.as_mut().map(Namespace::disturbed)) => disturbed?,
                 () = sleep(CLAIM_RETRY.delay(failures.max(2) - 1)), if is_stalled => {}
             }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use isospin_supervision::{Child, Life};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
-use super::cores;
+use super::{cores, survey::Survey};
 use crate::{
     api,
     server::{
@@ -21,7 +21,6 @@ use crate::{
 
 /// Time for requests in progress to be answered. One that is cut off is committed whole or not at all.
 const FINISH_WITHIN: Duration = Duration::from_millis(300);
-const PROBE_EVERY: Duration = Duration::from_secs(2);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) fn listen(settings: &Settings) -> Result<TcpListener> {
@@ -30,12 +29,12 @@ pub(crate) fn listen(settings: &Settings) -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on {host} port {port} (bind_host, bind_port)"))
 }
 
-pub(crate) fn child(database: &Database) -> Child {
+pub(crate) fn child(database: &Database, survey: Survey) -> Child {
     let database = database.clone();
-    Child::task("api", move |life| run(database.clone(), life)).stops_within(2 * FINISH_WITHIN)
+    Child::task("api", move |life| run(database.clone(), survey.clone(), life)).stops_within(2 * FINISH_WITHIN)
 }
 
-async fn run(database: Database, life: Life) -> Result<()> {
+async fn run(database: Database, survey: Survey, life: Life) -> Result<()> {
     // Until there is a database nothing listens, so that a load balancer tries another server.
     let server = tokio::select! {
         server = database.server(&life) => server,
@@ -50,7 +49,7 @@ async fn run(database: Database, life: Life) -> Result<()> {
     let handle = serving.handle();
     tokio::select! {
         ended = &mut serving => bail!("the workers have stopped: {ended:?}"),
-        never = probe(&database, &answered) => match never {},
+        never = probe(&database, survey, &answered) => match never {},
         () = life.stopping() => {}
     }
     let finish = futures::future::join(handle.stop(true), serving);
@@ -59,11 +58,10 @@ async fn run(database: Database, life: Life) -> Result<()> {
 }
 
 /// Notes each time that the database answers, so that a health check has no need to wait for it.
-async fn probe(database: &Database, answered: &watch::Sender<Instant>) -> Infallible {
+async fn probe(database: &Database, mut survey: Survey, answered: &watch::Sender<Instant>) -> Infallible {
     loop {
-        sleep(PROBE_EVERY).await;
         let query = database.run(|server: &Server| Ok(server.store.read(|tx| tx.outbox_peek(queue::QUEUE, 1))?));
-        if let Ok(Ok(_)) = timeout(PROBE_DEADLINE, query).await {
+        if survey.next().await.is_some() || matches!(timeout(PROBE_DEADLINE, query).await, Ok(Ok(_))) {
             answered.send_replace(Instant::now());
         }
     }

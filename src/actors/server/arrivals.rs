@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use isospin_supervision::{Backoff, Child, Life};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::items;
+use super::{items, survey::Survey};
 use crate::{
     api::Result,
     server::{
@@ -14,28 +14,37 @@ use crate::{
     },
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const RETRY: Backoff = Backoff::new(LOOK_EVERY, Duration::from_secs(30));
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
-pub(crate) fn child(database: &Database) -> Child {
+pub(crate) fn child(database: &Database, survey: Survey) -> Child {
     let database = database.clone();
-    Child::task("arrivals", move |life| run(database.clone(), life))
+    Child::task("arrivals", move |life| run(database.clone(), survey.clone(), life))
 }
 
-async fn run(database: Database, life: Life) -> anyhow::Result<()> {
+async fn run(database: Database, mut survey: Survey, life: Life) -> anyhow::Result<()> {
     database.server(&life).await;
     let (mut failed_rounds, mut retry_at) = (0, Instant::now());
+    // A wait that it shows ends only with a round, also if another server has done the work.
+    let mut is_waiting = false;
     loop {
-        sleep(LOOK_EVERY).await;
+        if is_waiting {
+            survey.next().await;
+        } else {
+            survey.until(|findings| findings.has_pending_tasks).await;
+        }
         let retry_is_due = Instant::now() >= retry_at;
         match round(&database, retry_is_due).await {
             Ok(None) => {}
             Ok(Some(failures)) => {
                 items::show(&life, &failures);
+                is_waiting = !failures.is_empty();
                 failed_rounds = if failures.is_empty() { 0 } else { failed_rounds + 1 };
                 retry_at = Instant::now() + RETRY.delay(failed_rounds);
             }
-            Err(error) => life.waiting(format_args!("the database: {error}")),
+            Err(error) => {
+                life.waiting(format_args!("the database: {error}"));
+                is_waiting = true;
+            }
         }
     }
 }

@@ -6,8 +6,9 @@
 use std::{sync::Arc, time::Duration};
 
 use isospin_supervision::{Child, Life};
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
+use super::survey::Findings;
 use crate::{
     api::{Error, Result},
     bus::Bus,
@@ -24,18 +25,32 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) -> Child {
+pub(crate) fn child(
+    database: &Database,
+    bus: &Bus,
+    observer: &Arc<Observer>,
+    survey: watch::Sender<Findings>,
+) -> Child {
     let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
-    Child::task("history", move |life| run(database.clone(), bus.clone(), observer.clone(), life))
+    Child::task("history", move |life| run(database.clone(), bus.clone(), observer.clone(), survey.clone(), life))
 }
 
-async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
+async fn run(
+    database: Database,
+    bus: Bus,
+    observer: Arc<Observer>,
+    survey: watch::Sender<Findings>,
+    life: Life,
+) -> anyhow::Result<()> {
     database.server(&life).await;
     let mut announced = None;
     loop {
         let looking = observer.clone();
         let outcome = match database.run(move |server| look(server, &looking)).await {
-            Ok(history) => announce(&bus, history, announced).await,
+            Ok((history, findings)) => {
+                survey.send_replace(findings);
+                announce(&bus, history, announced).await
+            }
             Err(error) => Err(error),
         };
         match &outcome {
@@ -48,9 +63,10 @@ async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) 
     }
 }
 
-fn look(server: &Server, observer: &Observer) -> Result<History> {
+fn look(server: &Server, observer: &Observer) -> Result<(History, Findings)> {
     let (seen, reported) = (observer.seen(), observer.reported());
-    let mut history = server.store.read(Stored::read)?.history;
+    let (mut history, findings) =
+        server.store.read(|tx| -> Result<_> { Ok((Stored::read(tx)?.history, Findings::read(tx)?)) })?;
     if history.lacks(&seen) || history.lacks(&reported) {
         history = server.store.write(|tx| -> Result<_> {
             let mut stored = Stored::read(tx)?;
@@ -60,7 +76,7 @@ fn look(server: &Server, observer: &Observer) -> Result<History> {
         })?;
     }
     observer.saw(&history);
-    Ok(history)
+    Ok((history, findings))
 }
 
 /// Answers with the epoch that agents have been told of.

@@ -6,13 +6,12 @@ pub(crate) mod arrivals;
 pub(crate) mod endpoints;
 pub(crate) mod history;
 mod items;
-
 pub(crate) mod nova;
-
 pub(crate) mod outbox;
 pub(crate) mod periodic;
 pub(crate) mod refused;
 pub(crate) mod store;
+pub(crate) mod survey;
 
 /// The cores that this process may use, which the worker pools follow unless told otherwise.
 fn cores() -> usize {

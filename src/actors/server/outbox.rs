@@ -21,6 +21,7 @@ use self::{
     shares::Round,
     turn::{Batch, Next, Sent, Taken},
 };
+use super::survey::Survey;
 use crate::{
     api::{Error, Result},
     bus::{Bus, Refusal},
@@ -34,20 +35,19 @@ use crate::{
 
 /// What is pushed within this time of a batch shares the next one, and its durable commit.
 const SPACING: Duration = Duration::from_millis(4);
-/// How soon the rows that a dead server left are noticed.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// While another server has the turn.
 const ASK_AGAIN: Backoff = Backoff::new(SPACING, Duration::from_millis(50));
 const CONFIRM_WITHIN: Duration = Duration::from_secs(20);
 
-pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>) -> Child {
+pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>, survey: Survey) -> Child {
     let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
-    Child::task("outbox", move |life| run(database.clone(), bus.clone(), observer.clone(), life))
+    Child::task("outbox", move |life| run(database.clone(), bus.clone(), observer.clone(), survey.clone(), life))
 }
 
-async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) -> anyhow::Result<()> {
+async fn run(database: Database, bus: Bus, observer: Arc<Observer>, survey: Survey, life: Life) -> anyhow::Result<()> {
     let nudge = database.server(&life).await.outbox_nudge;
-    let mut sender = Sender { database, bus, observer, nudge, round: Round::default(), sent: None };
+    let mut sender = Sender { database, bus, observer, nudge, survey, round: Round::default(), sent: None };
     let (mut next, mut failures) = (Next::IfAny, 0);
     loop {
         if sender.sent.is_none() && sender.bus.outage().is_some() {
@@ -64,7 +64,7 @@ async fn run(database: Database, bus: Bus, observer: Arc<Observer>, life: Life) 
             }
             Err(error) => {
                 life.waiting(format_args!("the database and the broker: {}", error.message));
-                sleep(Backoff::REMOTE.delay(failures).min(LOOK_EVERY)).await;
+                sleep(Backoff::REMOTE.delay(failures).min(LONGEST_RETRY)).await;
                 (next, failures) = (Next::IfAny, failures + 1);
             }
         }
@@ -76,6 +76,8 @@ struct Sender {
     bus: Bus,
     observer: Arc<Observer>,
     nudge: Arc<Notify>,
+    /// Shows the rows that a dead server left.
+    survey: Survey,
     round: Round,
     /// The last batch, until a transaction has finished it.
     sent: Option<Arc<Sent>>,
@@ -129,7 +131,7 @@ impl Sender {
     }
 
     /// Waits until there is something to do, which for a `backlog` is after that long.
-    async fn wait(&self, backlog: Option<Duration>) -> Next {
+    async fn wait(&mut self, backlog: Option<Duration>) -> Next {
         if backlog == Some(Duration::ZERO) {
             return Next::Expected;
         }
@@ -137,9 +139,11 @@ impl Sender {
             sleep(SPACING).await;
             return if self.nudge.notified().now_or_never().is_some() { Next::Expected } else { Next::None };
         }
-        match timeout(backlog.unwrap_or(LOOK_EVERY), self.nudge.notified()).await {
-            Ok(()) => Next::Expected,
-            Err(_) => Next::IfAny,
+        tokio::select! {
+            biased;
+            () = self.nudge.notified() => Next::Expected,
+            () = sleep(backlog.unwrap_or_default()), if backlog.is_some() => Next::IfAny,
+            () = self.survey.until(|findings| findings.has_messages), if backlog.is_none() => Next::IfAny,
         }
     }
 }

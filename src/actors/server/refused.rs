@@ -9,6 +9,7 @@ use isospin_supervision::{Child, Life};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::survey::Survey;
 use crate::{
     api::Result,
     server::{
@@ -26,17 +27,22 @@ const REPEATED_PER_ROUND: usize = 1024;
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 const REPEATED_PER_TRANSACTION: usize = 16;
 
-pub(crate) fn child(database: &Database) -> Child {
+pub(crate) fn child(database: &Database, survey: Survey) -> Child {
     let database = database.clone();
-    Child::task("refused", move |life| run(database.clone(), life))
+    Child::task("refused", move |life| run(database.clone(), survey.clone(), life))
 }
 
-async fn run(database: Database, life: Life) -> anyhow::Result<()> {
+async fn run(database: Database, mut survey: Survey, life: Life) -> anyhow::Result<()> {
     database.server(&life).await;
     // By queue, its newest row in the last round.
     let mut newest = BTreeMap::new();
     loop {
         match round(&database, &newest, &life).await {
+            Ok(seen) if seen.is_empty() => {
+                newest = seen;
+                survey.until(|findings| findings.has_messages).await;
+                continue;
+            }
             Ok(seen) => newest = seen,
             Err(error) => life.waiting(format_args!("the database: {}", error.message)),
         }

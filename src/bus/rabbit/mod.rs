@@ -130,9 +130,9 @@ impl Link for RabbitLink {
         self.publisher(outgoing.route).publish(outgoing).boxed()
     }
 
-    fn send_all<'a>(&'a self, parcels: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
-        match parcels.first() {
-            Some(first) => self.publisher(first.route).publish_all(parcels).boxed(),
+    fn send_all<'a>(&'a self, messages: &'a [OutgoingMessage<'a>]) -> BoxFuture<'a, Result<Vec<Delivery>, LinkError>> {
+        match messages.first() {
+            Some(first) => self.publisher(first.route).publish_all(messages).boxed(),
             None => async { Ok(Vec::new()) }.boxed(),
         }
     }

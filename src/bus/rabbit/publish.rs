@@ -88,14 +88,14 @@ impl Publisher {
         self.insist(outgoing).await
     }
 
-    /// If the broker closes the channel, the unconfirmed parcels go again one by one, which keeps their order and shows
+    /// If the broker closes the channel, the unconfirmed messages go again one by one, which keeps their order and shows
     /// which one is at fault.
-    pub(super) async fn publish_all(&self, parcels: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
-        let mut deliveries = Vec::with_capacity(parcels.len());
-        if let Err(error) = self.attempt(parcels, &mut deliveries).await {
+    pub(super) async fn publish_all(&self, messages: &[OutgoingMessage<'_>]) -> Result<Vec<Delivery>, LinkError> {
+        let mut deliveries = Vec::with_capacity(messages.len());
+        if let Err(error) = self.attempt(messages, &mut deliveries).await {
             self.limit.learn(&error.into());
         }
-        for &outgoing in &parcels[deliveries.len()..] {
+        for &outgoing in &messages[deliveries.len()..] {
             deliveries.push(self.insist(outgoing).await?);
         }
         Ok(deliveries)
@@ -118,11 +118,11 @@ impl Publisher {
     }
 
     /// Publishes on one channel, and notes what became of each message before the first that failed.
-    async fn attempt(&self, parcels: &[OutgoingMessage<'_>], deliveries: &mut Vec<Delivery>) -> lapin::Result<()> {
+    async fn attempt(&self, messages: &[OutgoingMessage<'_>], deliveries: &mut Vec<Delivery>) -> lapin::Result<()> {
         let mut outlet = self.outlet.lock().await;
         let channel = self.channel(&mut outlet).await?;
-        let mut sent = Vec::with_capacity(parcels.len());
-        for &outgoing in parcels {
+        let mut sent = Vec::with_capacity(messages.len());
+        for &outgoing in messages {
             sent.push(self.hand_over(&mut outlet, &channel, outgoing).await);
             if sent.last().is_some_and(Result::is_err) {
                 break;

@@ -343,7 +343,7 @@ pub(crate) struct BeginAudit;
 pub(crate) struct Audit {
     pub partial_groups: BTreeSet<SecurityGroupId>,
     /// What to ask the server again, or why it cannot be asked.
-    pub tickets: Result<Vec<PullRequest>, String>,
+    pub pull_requests: Result<Vec<PullRequest>, String>,
 }
 
 /// How the cache differs from an answer. It changes nothing.

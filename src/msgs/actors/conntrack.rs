@@ -69,7 +69,7 @@ pub(crate) struct ReadRecord(pub PortId);
 /// Which port each connection counts for.
 #[derive(Message)]
 #[rtype(result = "ConnectionOwners")]
-pub(crate) struct ReadPayers;
+pub(crate) struct ReadConnectionOwners;
 
 /// Answered by a signal of each change that may make a sweep due.
 #[derive(Message)]

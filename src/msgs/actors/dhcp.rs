@@ -9,7 +9,10 @@ use std::{
 use actix::Message;
 use isospin_model::{NetworkId, PortId};
 use isospin_supervision::Later;
-use tokio::sync::{Semaphore, watch};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 
 use super::pulls::{PullAnswer, PullOrder, PullStatus};
 use crate::msgs::network_info::{NetworkInfo, Port};
@@ -138,4 +141,11 @@ pub(crate) struct StartQueue {
     pub slots: Arc<Semaphore>,
     /// Only the first of a project's networks competes for a slot. Each that waits holds a reference.
     pub project: Arc<Semaphore>,
+    /// When each project last sent [`ServedNetworkChanged`], if that was lately.
+    pub changes: watch::Receiver<BTreeMap<Option<String>, Instant>>,
 }
+
+/// A network of this project has something new for its dnsmasq.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct ServedNetworkChanged(pub Option<String>);

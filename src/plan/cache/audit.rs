@@ -18,18 +18,18 @@ use crate::msgs::{dvr::DvrMac, inspect::Difference, l2::TunnelEndpoint};
 
 impl HostState {
     /// Calls that cover all that is held, but for the groups that the server is known not to list.
-    pub(crate) fn audit_tickets(&mut self) -> Vec<PullRequest> {
+    pub(crate) fn audit_requests(&mut self) -> Vec<PullRequest> {
         let started = self.tick();
         let wanted = self.wants.iter().filter(|(_, want)| want.sync_state != SyncState::Partial);
         let tables = self.overlay.networks().map(|network| Query(Ask::NetworkPorts, network.0));
         let queries = Vec::from_iter(wanted.map(|(&query, _)| query).chain(tables));
-        let mut tickets = Vec::new();
+        let mut pull_requests = Vec::new();
         for alike in
             queries.chunk_by(|a, b| a.0 == b.0 && self.pull_queue.may_share(*a) && self.pull_queue.may_share(*b))
         {
             let ask = alike[0].0;
             for batch in alike.chunks(ask.batch()) {
-                tickets.push(PullRequest {
+                pull_requests.push(PullRequest {
                     ask,
                     ids: batch.iter().map(|query| query.1).collect(),
                     failures: 0,
@@ -37,7 +37,7 @@ impl HostState {
                 });
             }
         }
-        tickets
+        pull_requests
     }
 
     pub(crate) fn compare(&self, pull_request: &PullRequest, answer: &[Received]) -> Vec<Difference> {

@@ -9,7 +9,7 @@ use isospin_ovs::{Action, Ct, CtState, Field, Flow, Match};
 use super::{direction::PacketDirection, ip_frag, registers::ZONE, table};
 use crate::plan::flows::{NETWORK_REGISTER, PORT_REGISTER, differing, flood};
 
-/// The number of a port or a local VLAN, and above it that of an [`CtStage`].
+/// The number of a port or a local VLAN, and above it that of a [`CtStage`].
 const TICKET: Field = Field::Reg7;
 const ERRAND_OFFSET: u16 = 16;
 const ERRAND_WIDTH: u16 = 3;

@@ -18,7 +18,7 @@ use crate::plan::firewall::{priority, table};
 
 /// A change up to this size is atomic. The switch needs about 10 µs for a flow, and does nothing else meanwhile.
 pub(super) const LARGEST_ATOMIC: usize = 1000;
-/// A bundle takes no more changes once it has this many.
+/// A bundle takes no more changes once it has this many, or [`LARGEST_ATOMIC`] if only one network's are waiting.
 pub(super) const FULL_BUNDLE: usize = 250;
 /// One bundle in this many also serves whoever is next in the rotation.
 pub(super) const ROTATION_PERIOD: u8 = 8;
@@ -111,8 +111,13 @@ impl Backlog {
         let mut admitted = 0;
         // The first owner of each share that the bundle has no room for.
         let mut passed_over = BTreeMap::new();
-        for (share, owner) in self.order() {
-            if admitted < FULL_BUNDLE {
+        let order = self.order();
+        // Each bundle of new ports is followed by a transaction, after which ovs-vswitchd goes over every port.
+        let shares = BTreeSet::from_iter(order.iter().map(|&(share, _)| share).filter(|&share| share != Share::Host));
+        let is_uncontended = shares.len() == 1 && matches!(shares.first(), Some(Share::Network(_)));
+        let room = if is_uncontended { LARGEST_ATOMIC } else { FULL_BUNDLE };
+        for (share, owner) in order {
+            if admitted < room {
                 admitted += self.admit_one(flows, share, owner);
             } else {
                 passed_over.entry(share).or_insert(owner);

@@ -44,7 +44,7 @@ handlers!(Conntrack {
     RetainPorts => retain_ports,
     RemoteAddresses => remote_addresses,
     ReadRecord => read_record,
-    ReadPayers => read_payers,
+    ReadConnectionOwners => read_owners,
     FollowZones => follow_zones,
     ListDueZones => list_due_zones,
     PlanSweep => plan_sweep,
@@ -126,7 +126,7 @@ impl Conntrack {
         self.zones.record(port)
     }
 
-    fn read_payers(&mut self, _: ReadPayers) -> ConnectionOwners {
+    fn read_owners(&mut self, _: ReadConnectionOwners) -> ConnectionOwners {
         self.zones.owners()
     }
 

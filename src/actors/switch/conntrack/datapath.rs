@@ -23,12 +23,13 @@ pub(crate) struct Datapath {
 }
 
 impl Datapath {
-    pub(super) async fn usage(&self) -> Result<Usage> {
-        let (used, capacity) = match self.settings.ovs.datapath_type {
-            DatapathType::System => self.machine.connection_usage().await?,
-            DatapathType::Netdev => userspace::usage(&Appctl::find(&self.settings).await?).await?,
-        };
-        Ok(Usage { used, capacity })
+    pub(super) async fn usage(&self, last: Option<Usage>) -> Result<Usage> {
+        match self.settings.ovs.datapath_type {
+            DatapathType::System => {
+                self.machine.connection_usage().await.map(|(used, capacity)| Usage { used, capacity })
+            }
+            DatapathType::Netdev => userspace::usage(&Appctl::find(&self.settings).await?, last).await,
+        }
     }
 
     pub(super) async fn count(&self, owners: &Arc<ConnectionOwners>) -> Result<BTreeMap<PortId, usize>> {

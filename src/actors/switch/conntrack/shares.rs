@@ -30,12 +30,14 @@ use crate::{
     },
     msgs::actors::{
         bridge::{SetFlows, Withdraw},
-        conntrack::ReadPayers,
+        conntrack::ReadConnectionOwners,
     },
     plan::{conntrack::ConnectionOwners, firewall, flows::Owner},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// In looks. A limit that is lowered below the number in use keeps that number from changing.
+const CAPACITY_EVERY: u8 = 10;
 
 pub(crate) struct ConnectionShares {
     pub datapath: Datapath,
@@ -49,14 +51,16 @@ impl ConnectionShares {
     }
 
     async fn run(&self, session: &Session, life: &Life) -> Result<Infallible> {
-        let mut closed = BTreeSet::new();
+        let (mut closed, mut last, mut looks) = (BTreeSet::new(), None, 0);
         self.integration.cast(Withdraw(Owner::ConnectionShares));
         loop {
             let what = "the number of tracked connections";
-            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage()).await;
+            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last)).await;
+            looks = (looks + 1) % CAPACITY_EVERY;
+            last = (looks != 0).then_some(usage);
             let began = Instant::now();
             if usage.is_crowded() {
-                let owners = Arc::new(self.conntrack.call(ReadPayers).await);
+                let owners = Arc::new(self.conntrack.call(ReadConnectionOwners).await);
                 let (verdict, capacity) = (usage.judge(&owners, &self.datapath.count(&owners).await?), usage.capacity);
                 for port in verdict.closed.difference(&closed) {
                     warn!(%port, "gets no new connections, for its project holds the most of the host's {capacity}");

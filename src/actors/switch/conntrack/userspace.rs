@@ -16,7 +16,11 @@ use isospin_ovs::{Ct, Error, OpenFlow, Zone};
 use crate::{
     actors::switch::appctl::Appctl,
     host::files,
-    plan::{conntrack::ConnectionOwners, flows::LocalVlan, packet},
+    plan::{
+        conntrack::{ConnectionOwners, Usage},
+        flows::LocalVlan,
+        packet,
+    },
 };
 
 const DATAPATH: &str = "netdev@ovs-netdev";
@@ -30,10 +34,14 @@ enum Removal {
     Answer(Vec<u8>),
 }
 
-/// How many there are, and how many there may be.
-pub(super) async fn usage(appctl: &Appctl) -> Result<(usize, usize)> {
+/// The capacity is asked for again only when the number in use differs from the `last`.
+pub(super) async fn usage(appctl: &Appctl, last: Option<Usage>) -> Result<Usage> {
     let ask = async |command| anyhow::Ok(appctl.run(command, &[DATAPATH]).await?.trim().parse::<usize>()?);
-    Ok((ask("dpctl/ct-get-nconns").await?, ask("dpctl/ct-get-maxconns").await?))
+    let used = ask("dpctl/ct-get-nconns").await?;
+    match last.filter(|last| last.used == used && !last.is_crowded()) {
+        Some(last) => Ok(last),
+        None => Ok(Usage { used, capacity: ask("dpctl/ct-get-maxconns").await? }),
+    }
 }
 
 pub(super) async fn count(appctl: &Appctl, owners: &Arc<ConnectionOwners>) -> Result<BTreeMap<PortId, usize>> {

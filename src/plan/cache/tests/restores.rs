@@ -18,8 +18,9 @@ fn host_ahead() -> HostState {
 }
 
 fn audit(host: &mut HostState, server: &Server) -> Vec<String> {
-    let tickets = host.audit_tickets().into_iter().filter(|pull_request| !matches!(pull_request.ask, Ask::Tunnels(_)));
-    let differences = tickets.flat_map(|pull_request| host.compare(&pull_request, &server.answer(&pull_request)));
+    let pull_requests =
+        host.audit_requests().into_iter().filter(|pull_request| !matches!(pull_request.ask, Ask::Tunnels(_)));
+    let differences = pull_requests.flat_map(|pull_request| host.compare(&pull_request, &server.answer(&pull_request)));
     differences.map(|difference| difference.object).collect()
 }
 

@@ -115,6 +115,17 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
 }
 
 #[test]
+fn many_ports_of_one_network_share_large_bundles_until_another_waits() {
+    let mut host = Host::default();
+    (10..210).for_each(|number| host.set_port(number, 1, 0..24));
+    assert_eq!(host.commit().len(), LARGEST_ATOMIC);
+
+    host.set_port(2, 2, 0..24);
+    assert_eq!(host.commit().len(), FULL_BUNDLE);
+    assert!(host.desired.backlog.is_confirmed(owner(2)));
+}
+
+#[test]
 fn a_set_that_is_listed_again_keeps_its_addresses_until_the_list_ends() {
     let mut host = Host::default();
     host.add(1, 0..10);
