@@ -43,18 +43,20 @@ pub fn the_router_follows_before_the_binding_is_activated(server: Flavor) -> Res
         let _echoes = [mover.serve(ECHO)?, outside.serve(ECHO)?];
         outside.ping(floating)?;
         let paths = [(&*near, mover.ip()), (&*far, mover.ip()), (&outside, floating), (&*mover, OUTSIDE_IP.into())];
-        migrate(&site, server, &mover, floating, lab.node(3), &paths)?;
+        migrate(&site, &mover, floating, lab.node(3), &paths)?;
     }
     Ok(())
 }
 
-fn migrate(site: &Site, server: Flavor, mover: &Guest, floating: IpAddr, target: &Host, paths: &[Path]) -> Result<()> {
+fn migrate(site: &Site, mover: &Guest, floating: IpAddr, target: &Host, paths: &[Path]) -> Result<()> {
     let api = site.lab.api().with_header("X-Roles", "admin,service");
     let (port, source, tap) = (mover.port(), mover.node(), mover.interface());
     let bindings = format!("{}/bindings", port.path());
+    let (namespace, translation) = (format!("qrouter-{}", site.router.id()), format!("{} : ", port.ip()));
     let translates = |host: &Host| {
-        let rules = host.netns(&format!("qrouter-{}", site.router.id())).sh("nft list ruleset")?;
-        anyhow::Ok(rules.contains(&format!("{} : ", port.ip())))
+        // After an abort, a stock server takes the whole router from a target that has no other guest of it.
+        let has_router = host.netns_names()?.contains(&namespace);
+        anyhow::Ok(has_router && host.netns(&namespace).sh("nft list ruleset")?.contains(&translation))
     };
     let before = streams(paths)?;
 
@@ -82,14 +84,12 @@ fn migrate(site: &Site, server: Flavor, mover: &Guest, floating: IpAddr, target:
         lead_to(target, "permanent").and_then(|_| outside.can_ping(floating))
     })?;
     lead_to(target, "reachable")?;
-    // A stock server tells no host of an abort.
-    if server == Flavor::Isospin {
-        api.update(port, json!({"binding:profile": {}}))?;
-        eventually("the source to announce the floating IP", || leads_to(source))?;
-        eventually("the target to let the floating IP go", || Ok(!translates(target)?))?;
-        api.update(port, json!({"binding:profile": {"migrating_to": target.name()}}))?;
-        eventually("the target to prepare the floating IP again", || translates(target))?;
-    }
+    // An abort, of which a stock server says nothing but by pushing the port.
+    api.update(port, json!({"binding:profile": {}}))?;
+    eventually("the source to announce the floating IP", || leads_to(source))?;
+    eventually("the target to let the floating IP go", || Ok(!translates(target)?))?;
+    api.update(port, json!({"binding:profile": {"migrating_to": target.name()}}))?;
+    eventually("the target to prepare the floating IP again", || translates(target))?;
 
     // The guest keeps its sockets. Its old tap stays on the source, whose agent sees no change.
     let (address, route) = (format!("{}/24", port.ip()), mover.sh("ip route show default")?);

@@ -22,6 +22,8 @@ use crate::{
 pub(crate) struct RouterCache {
     routers: Registry<RouterId, RouterInfo>,
     pulls: PullQueue<RouterId>,
+    /// Those that came during the pull that is under way, whose answer may be older than they are.
+    during_pull: Option<Vec<RefreshWhere>>,
     /// Only of members of `routers`. Each router's own actor writes them.
     neighbours: BTreeMap<RouterId, watch::Receiver<Neighbours>>,
     /// The server may still show the HA ports as they were before.
@@ -50,21 +52,29 @@ impl Actor for RouterCache {
 impl RouterCache {
     pub(crate) fn child(mailbox: &Mailbox<Self>, subtrees: Subtrees<RouterId, RouterInfo>) -> Child {
         let subtrees = Rc::new(subtrees);
-        Child::actor("cache", mailbox, async move |_| Self {
-            routers: Registry::new(&subtrees),
+        Child::actor("cache", mailbox, async move |_| Self::new(&subtrees, Netns::list(NAMESPACE_PREFIX).is_empty()))
+    }
+
+    fn new(subtrees: &Rc<Subtrees<RouterId, RouterInfo>>, has_rebooted: bool) -> Self {
+        Self {
+            routers: Registry::new(subtrees),
             pulls: PullQueue::new(),
+            during_pull: None,
             neighbours: BTreeMap::new(),
-            has_rebooted: Netns::list(NAMESPACE_PREFIX).is_empty(),
-        })
+            has_rebooted,
+        }
     }
 
     fn refresh(&mut self, Refresh(router): Refresh<RouterId>) {
         self.pulls.refresh(router);
     }
 
-    fn refresh_where(&mut self, RefreshWhere(is_concerned): RefreshWhere) {
-        for router in self.routers.wanted().iter().filter(|router| is_concerned(router)) {
+    fn refresh_where(&mut self, notification: RefreshWhere) {
+        for router in self.routers.wanted().iter().filter(|router| notification.concerns(router)) {
             self.pulls.refresh(router.id);
+        }
+        if let Some(notifications) = &mut self.during_pull {
+            notifications.push(notification);
         }
     }
 
@@ -92,12 +102,17 @@ impl RouterCache {
     }
 
     fn begin_pull(&mut self, _: BeginRouterPull) -> (PullOrder<RouterId>, bool) {
+        self.during_pull = Some(Vec::new());
         (self.pulls.begin(|router| self.routers.get(router).is_some()), self.has_rebooted)
     }
 
     fn finish_pull(&mut self, FinishRouterPull(answer): FinishRouterPull) -> PullStatus {
         self.has_rebooted &= !matches!(answer.listing, Listing::Complete { .. });
+        let notifications = self.during_pull.take().unwrap_or_default();
         for (id, router) in self.pulls.finish(answer, self.routers.keys(), |_| false) {
+            if router.as_ref().is_some_and(|router| notifications.iter().any(|one| one.concerns(router))) {
+                self.pulls.refresh(id);
+            }
             self.routers.set(id, router);
         }
         PullStatus { wanted: self.routers.wanted().len(), trouble: self.pulls.trouble() }
@@ -115,5 +130,38 @@ impl RouterCache {
 
     fn read_neighbours(&mut self, ReadNeighbours(router): ReadNeighbours) -> Neighbours {
         self.neighbours.get(&router).map(|known| known.borrow().clone()).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use isospin_supervision::Group;
+    use serde::Deserialize;
+    use serde_json::json;
+    use uuid::Uuid;
+
+    use super::*;
+
+    #[test]
+    fn a_notification_during_a_pull_is_held_against_the_answer() {
+        let subtrees = Rc::new(Subtrees {
+            group: Group::new(),
+            owner: Mailbox::<RouterCache>::new().address().recipient(),
+            build: Box::new(|member| Child::task(member.key, async |_| Ok(()))),
+        });
+        let (mut cache, id) = (RouterCache::new(&subtrees, false), RouterId(Uuid::nil()));
+        let answer = || {
+            let router = RouterInfo::deserialize(json!({"id": id, "distributed": true})).unwrap();
+            FinishRouterPull(PullAnswer { listing: Listing::NotAsked, pulled: [(id, Ok(Some(router)))].into() })
+        };
+
+        cache.begin_pull(BeginRouterPull);
+        cache.refresh_where(RefreshWhere(Box::new(|router| router.distributed)));
+        cache.finish_pull(answer());
+        assert_eq!(cache.begin_pull(BeginRouterPull).0.keys, [id]);
+
+        cache.refresh_where(RefreshWhere(Box::new(|router| router.ha)));
+        cache.finish_pull(answer());
+        assert_eq!(cache.begin_pull(BeginRouterPull).0.keys, []);
     }
 }

@@ -1,6 +1,6 @@
 //! Passes the server's notifications on to the cache, and to the routers that follow their subnets' ports.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use actix::Addr;
 use isospin_model::{NetworkId, PortId};
@@ -25,12 +25,14 @@ use crate::{
         },
         objects::{self, Object, Port},
         resources::{Event, Push, ResourceType},
+        router_info::FloatingIp,
         topics,
     },
+    settings::AgentMode,
 };
 
 pub(crate) fn endpoints(agent: &Rc<Agent>, cache: &Addr<RouterCache>) -> [Endpoint; 3] {
-    [routers(agent, cache), networks(cache.clone()), ports(agent.clone())]
+    [routers(agent, cache), networks(cache.clone()), ports(agent.clone(), cache.clone())]
 }
 
 fn routers(agent: &Rc<Agent>, cache: &Addr<RouterCache>) -> Endpoint {
@@ -62,17 +64,35 @@ fn networks(cache: Addr<RouterCache>) -> Endpoint {
 }
 
 /// Takes the pushes that are meant for OVS agents, in whichever version those have asked for.
-fn ports(agent: Rc<Agent>) -> Endpoint {
+fn ports(agent: Rc<Agent>, cache: Addr<RouterCache>) -> Endpoint {
     let topics = ResourceType::Port.versions().iter().map(|&version| ResourceType::Port.topic(version));
     Endpoint::fanouts("ports", topics).on(move |push: Push| {
-        let agent = agent.clone();
+        let (agent, cache) = (agent.clone(), cache.clone());
         async move {
-            if agent.subnets.updates.receiver_count() > 0 {
-                agent.subnets.publish(files::blocking(move || Ok(read(&push))).await.map_err(Failure::internal)?);
+            let is_distributed = agent.local.settings.l3.agent_mode != AgentMode::Legacy;
+            if is_distributed || agent.subnets.updates.receiver_count() > 0 {
+                let update = files::blocking(move || Ok(read(&push))).await.map_err(Failure::internal)?;
+                if is_distributed && let ArpUpdate::Updated(ports) = &update {
+                    cache.cast(unheard_migrations(ports));
+                }
+                agent.subnets.publish(update);
             }
             Ok(())
         }
     })
+}
+
+/// A stock server tells the source of a migration nothing, and neither host of an abort. The source would go on
+/// announcing a floating IP that has moved.
+fn unheard_migrations(ports: &[Port]) -> RefreshWhere {
+    let target = |port: &Port| port.bindings.iter().find(|binding| binding.active)?.migrating_to.clone();
+    let targets = BTreeMap::from_iter(ports.iter().map(|port| (port.id, target(port).unwrap_or_default())));
+    let is_behind = move |floating: &FloatingIp| {
+        let pushed = floating.port_id.and_then(|port| targets.get(&port));
+        let pulled = floating.dest_host.as_deref().unwrap_or_default();
+        !floating.dvr_snat_bound && pushed.is_some_and(|pushed| pushed != pulled)
+    };
+    RefreshWhere(Box::new(move |router| router.distributed && router.floating_ips.iter().any(&is_behind)))
 }
 
 fn read(push: &Push) -> ArpUpdate {

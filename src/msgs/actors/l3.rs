@@ -20,6 +20,12 @@ use crate::{
 #[rtype(result = "()")]
 pub(crate) struct RefreshWhere(pub Box<dyn Fn(&RouterInfo) -> bool + Send>);
 
+impl RefreshWhere {
+    pub(crate) fn concerns(&self, router: &RouterInfo) -> bool {
+        (self.0)(router)
+    }
+}
+
 /// Also says whether the host had no router when the cache started, and everything has not been pulled since.
 #[derive(Message)]
 #[rtype(result = "(PullOrder<RouterId>, bool)")]
