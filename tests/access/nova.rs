@@ -287,3 +287,13 @@ fn two_servers_send_each_event_once() -> Result<()> {
     assert_eq!(heard().len(), ports.len());
     Ok(())
 }
+
+#[test]
+fn an_instance_that_is_set_aside_leaves_the_server_healthy() -> Result<()> {
+    let lab = notifying(Lab::cloud(ISOSPIN, 0)).up()?;
+    let host = lab.server_host(1);
+    let (_keystone, _nova) = (keystone(host, Arc::default())?, nova(host, Arc::new(AtomicU16::new(500)))?);
+    let network = lab.api().create("networks", json!({}))?;
+    lab.api().delete(&lab.api().create("ports", instance_port(&network))?)?;
+    eventually("a passed check that names the instance", || Ok(host.isospin(&["health"])?.contains(INSTANCE)))
+}

@@ -76,6 +76,13 @@ impl Life {
     /// It cannot work until `what` is there. This counts as started, spends no budget, and lasts until
     /// [`ready`](Self::ready). Operators read it as "waiting for {what}".
     pub fn waiting(&self, what: impl Display) {
+        self.0.node.set_wait_for_item(false);
+        self.enter(State::Waiting, Some(format!("{what:#}")));
+    }
+
+    /// The same for a child that goes on serving all but some of its items, such as one router of many.
+    pub fn waiting_for_item(&self, what: impl Display) {
+        self.0.node.set_wait_for_item(true);
         self.enter(State::Waiting, Some(format!("{what:#}")));
     }
 

@@ -82,6 +82,9 @@ pub struct Snapshot {
     pub since: f64,
     /// What it is waiting for, if it is.
     pub waiting_for: Option<String>,
+    /// See [`Life::waiting_for_item`].
+    #[serde(skip)]
+    pub waits_for_item: bool,
     /// See [`Life::note`].
     pub note: Option<String>,
     /// How often it has been started again, for its own sake or another's.
@@ -123,6 +126,8 @@ struct Record {
     state: State,
     since: f64,
     waiting_for: Option<String>,
+    /// Of the latest wait.
+    is_for_item: bool,
     note: Option<String>,
     starts: u64,
     last_exit: Option<(Exit, f64)>,
@@ -148,6 +153,7 @@ impl Node {
             state: State::Stopped,
             since: now(),
             waiting_for: None,
+            is_for_item: false,
             note: None,
             starts: 0,
             last_exit: None,
@@ -238,6 +244,10 @@ impl Node {
         }
     }
 
+    pub(crate) fn set_wait_for_item(&self, is_for_item: bool) {
+        self.record().is_for_item = is_for_item;
+    }
+
     pub(crate) fn end(&self, exit: &Exit) {
         let mut record = self.record();
         record.last_exit = Some((exit.clone(), now()));
@@ -294,6 +304,7 @@ impl Node {
             state: record.state,
             since: record.since,
             waiting_for: record.waiting_for.clone(),
+            waits_for_item: record.state == State::Waiting && record.is_for_item,
             note: record.note.clone(),
             restarts: record.starts.saturating_sub(1),
             last_exit,

@@ -86,7 +86,7 @@ impl Puller {
                     outcome
                 }
                 Some(listed) = listings.next() => listed.unwrap_or_else(|(what, call)| {
-                    life.waiting(format_args!("the server to list the {what}"));
+                    life.waiting_for_item(format_args!("the server to list the {what}"));
                     slow.push(call);
                     Ok(())
                 }),
@@ -105,7 +105,9 @@ impl Puller {
             if let Err((pull_request, error)) = outcome {
                 let trouble = trouble(&pull_request, &error);
                 warn!(ids = ?pull_request.ids, "{trouble}");
-                life.waiting(format_args!("the server: {trouble}"));
+                // One group or network can be too large to list.
+                let wait = if pull_request.ask.is_listing() { Life::waiting_for_item } else { Life::waiting };
+                wait(&life, format!("the server: {trouble}"));
                 resting.push(async move {
                     sleep(RETRY.delay(pull_request.failures) + error.scatter()).await;
                     pull_request

@@ -30,7 +30,7 @@ impl Health {
 
     /// One port or network in trouble does not take the daemon out of service, and nor does its control socket.
     pub(super) fn can_serve(&self) -> bool {
-        self.0.iter().all(|node| node.in_group || node.path.starts_with("/control/"))
+        self.0.iter().all(|node| node.in_group || node.waits_for_item || node.path.starts_with("/control/"))
     }
 }
 

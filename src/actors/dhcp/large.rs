@@ -53,16 +53,16 @@ async fn run(life: Life, puller: NetworkPuller) -> Result<()> {
         }
         let awaited = awaited(&pulls.borrow());
         match awaited.first() {
-            Some(Difference { object, problem }) => life.waiting(format_args!("{object}: {problem}")),
+            Some(Difference { object, problem }) => life.waiting_for_item(format_args!("{object}: {problem}")),
             None => life.ready(),
         }
         tokio::select! {
-                   Some(network) = calls.next() => {
-        called.remove(&network);
+            Some(network) = calls.next() => {
+                called.remove(&network);
+            }
+            Some(()) = listing.next() => {}
+            changed = pulls.changed() => changed?,
         }
-                   Some(()) = listing.next() => {}
-                   changed = pulls.changed() => changed?,
-               }
     }
 }
 

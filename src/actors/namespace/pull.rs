@@ -14,7 +14,7 @@ use crate::{
     actors::rpc::Heartbeat,
     host::files,
     msgs::{
-        actors::pulls::{AwaitFullPull, AwaitPull, PullAgain, PullStatus, Pulled},
+        actors::pulls::{AwaitFullPull, AwaitPull, PullAgain, PullStatus, PullTrouble, Pulled},
         inspect::Difference,
     },
 };
@@ -91,7 +91,10 @@ async fn run(life: Life, puller: impl Puller, heartbeat: Heartbeat) -> Result<()
         life.note(format_args!("{wanted} wanted"));
         match trouble {
             Some(trouble) => {
-                life.waiting(trouble);
+                match trouble {
+                    PullTrouble::Listing(why) => life.waiting(why),
+                    PullTrouble::Item(why) => life.waiting_for_item(why),
+                }
                 if retry.is_none() {
                     retry = Some(Box::pin(sleep(RETRY.delay(retries))));
                     retries = retries.saturating_add(1);

@@ -9,7 +9,7 @@ use std::{
 use isospin_supervision::{Later, Waiters};
 use tokio::sync::oneshot;
 
-use crate::msgs::actors::pulls::{Listing, PullAgain, PullAnswer, PullOrder};
+use crate::msgs::actors::pulls::{Listing, PullAgain, PullAnswer, PullOrder, PullTrouble};
 
 /// How many keys that the cache lacks are pulled before those that it has get another turn.
 const NEW_KEYS_AT_ONCE: usize = 32;
@@ -124,11 +124,10 @@ impl<K: Copy + Ord + Display> PullQueue<K> {
         taken
     }
 
-    /// The first thing that could not be pulled, and why.
-    pub(crate) fn trouble(&self) -> Option<String> {
+    pub(crate) fn trouble(&self) -> Option<PullTrouble> {
         Some(match self.failed.first_key_value()? {
-            (None, why) => format!("the server: {why}"),
-            (Some(key), why) => format!("{key}: {why}"),
+            (None, why) => PullTrouble::Listing(format!("the server: {why}")),
+            (Some(key), why) => PullTrouble::Item(format!("{key}: {why}")),
         })
     }
 
@@ -152,7 +151,7 @@ mod tests {
     fn only_a_complete_list_removes_anything() {
         let mut queue = PullQueue::new();
         assert_eq!(finish(&mut queue, Listing::Failed("timed out".to_owned()), &[1]), [(1, Some(()))]);
-        assert_eq!(queue.trouble().as_deref(), Some("the server: timed out"));
+        assert_eq!(queue.trouble(), Some(PullTrouble::Listing("the server: timed out".to_owned())));
         assert!(queue.await_full_pull().is_none());
 
         let taken = finish(&mut queue, Listing::Complete { on_host: [3, 9].into() }, &[1]);

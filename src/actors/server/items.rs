@@ -8,7 +8,9 @@ use crate::server::framework::ItemFailure;
 pub(super) fn show(life: &Life, failures: &[ItemFailure]) {
     match failures {
         [] => life.ready(),
-        [only] => life.waiting(format_args!("another try to {}", only.text)),
-        [first, more @ ..] => life.waiting(format_args!("another try to {} (and {} more)", first.text, more.len())),
+        [only] => life.waiting_for_item(format_args!("another try to {}", only.text)),
+        [first, more @ ..] => {
+            life.waiting_for_item(format_args!("another try to {} (and {} more)", first.text, more.len()))
+        }
     }
 }

@@ -117,7 +117,7 @@ impl Sender {
             }
             match (&outage, &set_aside) {
                 (Some(reason), _) => life.waiting(format_args!("Nova: {reason}")),
-                (None, Some(Summary { instance, reason, count })) => life.waiting(format_args!(
+                (None, Some(Summary { instance, reason, count })) => life.waiting_for_item(format_args!(
                     "Nova to take the events of instance {instance} ({count} set aside): {reason}"
                 )),
                 (None, None) => life.ready(),

@@ -76,7 +76,7 @@ async fn round(database: &Database, newest: &BTreeMap<String, i64>, life: &Life)
         seen.insert(queue, last);
     }
     match shown {
-        Some(refusal) => life.waiting(format_args!("the broker to take what it refused, such as {refusal}")),
+        Some(refusal) => life.waiting_for_item(format_args!("the broker to take what it refused, such as {refusal}")),
         None => life.ready(),
     }
     Ok(seen)

@@ -67,6 +67,13 @@ pub(crate) enum Listing<K> {
 /// How things stand after a pull.
 pub(crate) struct PullStatus {
     pub wanted: usize,
-    /// The first thing that could not be pulled, and why.
-    pub trouble: Option<String>,
+    pub trouble: Option<PullTrouble>,
+}
+
+/// The first thing that could not be pulled, and why.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum PullTrouble {
+    Listing(String),
+    /// One network or router.
+    Item(String),
 }

@@ -38,7 +38,7 @@ pub(super) struct Up {
     /// With --distributed, the nodes whose L3 agent has no way out of its own (dvr_no_external)
     #[arg(long, requires = "distributed", value_name = "NUMBER,...", value_delimiter = ',')]
     no_external: Vec<usize>,
-    /// sqlite, postgresql or mariadb; a stock server always gets MariaDB
+    /// sqlite, postgresql, mariadb or galera; a stock server always gets MariaDB
     #[arg(long, default_value = "sqlite")]
     database: Database,
     /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
