@@ -85,7 +85,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     Ok(Tree::one_for_one()
         .child(agent.local.ovsdb.child(role.systemd.clone()))
         .child(agent.local.device_monitor())
-        .child(RouterCache::child(&cache, router_subtrees).restarts_from("cache"))
+        .child(RouterCache::child(&cache, &role.settings.common.host, router_subtrees).restarts_from("cache"))
         .child(reporter(&links, &state))
         .child(Child::tree("rpc", rpc))
         .child(HaStates::child(&ha_states, agent.clone()).restarts_from("ha-states"))

@@ -15,24 +15,33 @@ use crate::{
         actors::{l3::*, pulls::*},
         router_info::RouterInfo,
     },
-    plan::router::neighbours::Neighbours,
+    plan::router::{neighbours::Neighbours, pushed_ports::PushedPorts},
 };
 
 /// A fresh one knows no router, and so removes none until a pull of everything has been answered.
 pub(crate) struct RouterCache {
+    host: String,
     routers: Registry<RouterId, RouterInfo>,
     pulls: PullQueue<RouterId>,
-    /// Those that came during the pull that is under way, whose answer may be older than they are.
-    during_pull: Option<Vec<RefreshWhere>>,
+    /// While a pull is under way.
+    during_pull: Option<HeardDuringPull>,
     /// Only of members of `routers`. Each router's own actor writes them.
     neighbours: BTreeMap<RouterId, watch::Receiver<Neighbours>>,
     /// The server may still show the HA ports as they were before.
     has_rebooted: bool,
 }
 
+/// The pull's answer may be older than this.
+#[derive(Default)]
+struct HeardDuringPull {
+    notifications: Vec<RefreshWhere>,
+    ports: PushedPorts,
+}
+
 handlers!(RouterCache {
     Refresh<RouterId> => refresh,
     RefreshWhere => refresh_where,
+    FollowPorts => follow_ports,
     Withdraw<RouterId> => withdraw,
     Leave<RouterId> => leave,
     PullAgain => pull_again,
@@ -50,13 +59,16 @@ impl Actor for RouterCache {
 }
 
 impl RouterCache {
-    pub(crate) fn child(mailbox: &Mailbox<Self>, subtrees: Subtrees<RouterId, RouterInfo>) -> Child {
-        let subtrees = Rc::new(subtrees);
-        Child::actor("cache", mailbox, async move |_| Self::new(&subtrees, Netns::list(NAMESPACE_PREFIX).is_empty()))
+    pub(crate) fn child(mailbox: &Mailbox<Self>, host: &str, subtrees: Subtrees<RouterId, RouterInfo>) -> Child {
+        let (host, subtrees) = (host.to_owned(), Rc::new(subtrees));
+        Child::actor("cache", mailbox, async move |_| {
+            Self::new(&host, &subtrees, Netns::list(NAMESPACE_PREFIX).is_empty())
+        })
     }
 
-    fn new(subtrees: &Rc<Subtrees<RouterId, RouterInfo>>, has_rebooted: bool) -> Self {
+    fn new(host: &str, subtrees: &Rc<Subtrees<RouterId, RouterInfo>>, has_rebooted: bool) -> Self {
         Self {
+            host: host.to_owned(),
             routers: Registry::new(subtrees),
             pulls: PullQueue::new(),
             during_pull: None,
@@ -73,8 +85,20 @@ impl RouterCache {
         for router in self.routers.wanted().iter().filter(|router| notification.concerns(router)) {
             self.pulls.refresh(router.id);
         }
-        if let Some(notifications) = &mut self.during_pull {
-            notifications.push(notification);
+        if let Some(heard) = &mut self.during_pull {
+            heard.notifications.push(notification);
+        }
+    }
+
+    fn follow_ports(&mut self, FollowPorts(ports): FollowPorts) {
+        for router in self.routers.wanted().into_iter().filter(|router| ports.contradict(router, &self.host)) {
+            let mut router = Arc::unwrap_or_clone(router);
+            ports.mark_departures(&mut router, &self.host);
+            self.pulls.refresh(router.id);
+            self.routers.set(router.id, Some(router));
+        }
+        if let Some(heard) = &mut self.during_pull {
+            heard.ports.extend(ports);
         }
     }
 
@@ -102,15 +126,18 @@ impl RouterCache {
     }
 
     fn begin_pull(&mut self, _: BeginRouterPull) -> (PullOrder<RouterId>, bool) {
-        self.during_pull = Some(Vec::new());
+        self.during_pull = Some(HeardDuringPull::default());
         (self.pulls.begin(|router| self.routers.get(router).is_some()), self.has_rebooted)
     }
 
     fn finish_pull(&mut self, FinishRouterPull(answer): FinishRouterPull) -> PullStatus {
         self.has_rebooted &= !matches!(answer.listing, Listing::Complete { .. });
-        let notifications = self.during_pull.take().unwrap_or_default();
-        for (id, router) in self.pulls.finish(answer, self.routers.keys(), |_| false) {
-            if router.as_ref().is_some_and(|router| notifications.iter().any(|one| one.concerns(router))) {
+        let HeardDuringPull { notifications, ports } = self.during_pull.take().unwrap_or_default();
+        for (id, mut router) in self.pulls.finish(answer, self.routers.keys(), |_| false) {
+            if let Some(router) = &mut router
+                && (ports.contradict(router, &self.host) || notifications.iter().any(|one| one.concerns(router)))
+            {
+                ports.mark_departures(router, &self.host);
                 self.pulls.refresh(id);
             }
             self.routers.set(id, router);
@@ -149,7 +176,7 @@ mod tests {
             owner: Mailbox::<RouterCache>::new().address().recipient(),
             build: Box::new(|member| Child::task(member.key, async |_| Ok(()))),
         });
-        let (mut cache, id) = (RouterCache::new(&subtrees, false), RouterId(Uuid::nil()));
+        let (mut cache, id) = (RouterCache::new("here", &subtrees, false), RouterId(Uuid::nil()));
         let answer = || {
             let router = RouterInfo::deserialize(json!({"id": id, "distributed": true})).unwrap();
             FinishRouterPull(PullAnswer { listing: Listing::NotAsked, pulled: [(id, Ok(Some(router)))].into() })

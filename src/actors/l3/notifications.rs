@@ -1,6 +1,6 @@
 //! Passes the server's notifications on to the cache, and to the routers that follow their subnets' ports.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::rc::Rc;
 
 use actix::Addr;
 use isospin_model::{NetworkId, PortId};
@@ -14,7 +14,7 @@ use crate::{
     msgs::{
         Failure, Version,
         actors::{
-            l3::RefreshWhere,
+            l3::{FollowPorts, RefreshWhere},
             pulls::{PullAgain, Refresh, Withdraw},
         },
         agent::AgentUpdated,
@@ -25,9 +25,9 @@ use crate::{
         },
         objects::{self, Object, Port},
         resources::{Event, Push, ResourceType},
-        router_info::FloatingIp,
         topics,
     },
+    plan::router::pushed_ports::PushedPorts,
     settings::AgentMode,
 };
 
@@ -73,26 +73,13 @@ fn ports(agent: Rc<Agent>, cache: Addr<RouterCache>) -> Endpoint {
             if is_distributed || agent.subnets.updates.receiver_count() > 0 {
                 let update = files::blocking(move || Ok(read(&push))).await.map_err(Failure::internal)?;
                 if is_distributed && let ArpUpdate::Updated(ports) = &update {
-                    cache.cast(unheard_migrations(ports));
+                    cache.cast(FollowPorts(PushedPorts::of(ports)));
                 }
                 agent.subnets.publish(update);
             }
             Ok(())
         }
     })
-}
-
-/// A stock server tells the source of a migration nothing, and neither host of an abort. The source would go on
-/// announcing a floating IP that has moved.
-fn unheard_migrations(ports: &[Port]) -> RefreshWhere {
-    let target = |port: &Port| port.bindings.iter().find(|binding| binding.active)?.migrating_to.clone();
-    let targets = BTreeMap::from_iter(ports.iter().map(|port| (port.id, target(port).unwrap_or_default())));
-    let is_behind = move |floating: &FloatingIp| {
-        let pushed = floating.port_id.and_then(|port| targets.get(&port));
-        let pulled = floating.dest_host.as_deref().unwrap_or_default();
-        !floating.dvr_snat_bound && pushed.is_some_and(|pushed| pushed != pulled)
-    };
-    RefreshWhere(Box::new(move |router| router.distributed && router.floating_ips.iter().any(&is_behind)))
 }
 
 fn read(push: &Push) -> ArpUpdate {

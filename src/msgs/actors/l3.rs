@@ -12,6 +12,7 @@ use crate::{
     plan::router::{
         distributed::{FipAllocation, FipAttachment, FipLayout, FipVethPair},
         neighbours::Neighbours,
+        pushed_ports::PushedPorts,
     },
 };
 
@@ -25,6 +26,10 @@ impl RefreshWhere {
         (self.0)(router)
     }
 }
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct FollowPorts(pub PushedPorts);
 
 /// Also says whether the host had no router when the cache started, and everything has not been pulled since.
 #[derive(Message)]

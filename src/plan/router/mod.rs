@@ -11,6 +11,7 @@ pub(crate) mod nat;
 pub(crate) mod neighbours;
 mod planner;
 pub(crate) mod probes;
+pub(crate) mod pushed_ports;
 mod radvd;
 mod retranslation;
 mod rules;
