@@ -115,7 +115,7 @@ fn a_crash_of_an_owner_of_shared_state_costs_no_packet_and_no_lease() -> Result<
 
     // The networks do not restart with this one, and have to subscribe again.
     node.crash_actor("/dhcp/devices")?;
-    node.vsctl(&format!("del-port tap{:.11}", port.id()))?;
+    node.vsctl(format!("del-port tap{:.11}", port.id()))?;
     wait_verified(node)?;
     guest.dhcp().map(drop)
 }

@@ -63,7 +63,7 @@ fn a_new_tap_is_brought_up_and_one_that_an_operator_set_down_is_not() -> Result<
     let (tap, id, mac) = (format!("tap{:.11}", port.id()), port.id(), port.mac());
     let is_up = || anyhow::Ok(!node.sh(format!("ip link show {tap} up"))?.trim().is_empty());
 
-    node.vsctl(&format!(
+    node.vsctl(format!(
         "add-port br-int {tap} -- set Interface {tap} external_ids:iface-id={id} 'external_ids:attached-mac=\"{mac}\"'"
     ))?;
     wait_cause(node, &port, "device")?;
