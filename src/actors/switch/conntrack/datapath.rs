@@ -1,14 +1,14 @@
 //! The table of connections, which is the kernel's or ovs-vswitchd's.
 
-use std::{collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
+use std::{cell::Cell, collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use isospin_model::PortId;
-use isospin_ovs::{CtFilter, OpenFlow};
+use isospin_ovs::{Appctl, CtFilter, OpenFlow};
 
 use super::userspace;
 use crate::{
-    actors::switch::{appctl::Appctl, machine::Machine},
+    actors::switch::{appctl, machine::Machine},
     plan::{
         conntrack::{ConnectionOwners, Sweep, Usage},
         flows::LocalVlan,
@@ -23,12 +23,21 @@ pub(crate) struct Datapath {
 }
 
 impl Datapath {
-    pub(super) async fn usage(&self, last: Option<Usage>) -> Result<Usage> {
+    /// `kept` holds the userspace datapath's connection from one successful call to the next.
+    pub(super) async fn usage(&self, last: Option<Usage>, kept: &Cell<Option<Appctl>>) -> Result<Usage> {
         match self.settings.ovs.datapath_type {
             DatapathType::System => {
                 self.machine.connection_usage().await.map(|(used, capacity)| Usage { used, capacity })
             }
-            DatapathType::Netdev => userspace::usage(&Appctl::find(&self.settings).await?, last).await,
+            DatapathType::Netdev => {
+                let appctl = match kept.take() {
+                    Some(appctl) => appctl,
+                    None => appctl::connect(&self.settings).await?,
+                };
+                let usage = userspace::usage(&appctl, last).await?;
+                kept.set(Some(appctl));
+                Ok(usage)
+            }
         }
     }
 
@@ -39,7 +48,7 @@ impl Datapath {
                 let owner_of = move |zone, from, to| owners.of(LocalVlan::new(zone)?, from, to);
                 self.machine.count_connections(Box::new(owner_of)).await
             }
-            DatapathType::Netdev => userspace::count(&Appctl::find(&self.settings).await?, owners).await,
+            DatapathType::Netdev => userspace::count(&appctl::connect(&self.settings).await?, owners).await,
         }
     }
 
@@ -62,7 +71,7 @@ impl Datapath {
             // ovs-vswitchd could do this too, but would do nothing else while it reads the kernel's table.
             DatapathType::System => self.machine.forget_connections(zone.get(), Box::new(picks)).await,
             DatapathType::Netdev => {
-                userspace::forget(&Appctl::find(&self.settings).await?, openflow, zone, picks).await
+                userspace::forget(&appctl::connect(&self.settings).await?, openflow, zone, picks).await
             }
         }
     }

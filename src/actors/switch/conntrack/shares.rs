@@ -4,6 +4,7 @@
 //! connections to admit one.
 
 use std::{
+    cell::Cell,
     collections::BTreeSet,
     convert::Infallible,
     sync::{
@@ -52,10 +53,11 @@ impl ConnectionShares {
 
     async fn run(&self, session: &Session, life: &Life) -> Result<Infallible> {
         let (mut closed, mut last, mut looks) = (BTreeSet::new(), None, 0);
+        let appctl = Cell::new(None);
         self.integration.cast(Withdraw(Owner::ConnectionShares));
         loop {
             let what = "the number of tracked connections";
-            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last)).await;
+            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last, &appctl)).await;
             looks = (looks + 1) % CAPACITY_EVERY;
             last = (looks != 0).then_some(usage);
             let began = Instant::now();
