@@ -27,7 +27,7 @@ use crate::{
         dvr::DvrMacAddressUpdate,
         inspect::Difference,
         l2::{AddFdbEntries, RemoveFdbEntries, TunnelDelete, TunnelUpdate, UpdateFdbEntries},
-        objects::{Port, QosPolicy},
+        objects::QosPolicy,
     },
     plan::{
         cache::{
@@ -41,8 +41,8 @@ use crate::{
 };
 
 const LAST_SAVE_WITHIN: Duration = Duration::from_millis(300);
-/// More than one push holds.
-const PUSHED_PORTS_KEPT: usize = 16_384;
+/// For a follower that has fallen behind. Each push is handled before the next is taken from the broker.
+const PUSHES_KEPT: usize = 1024;
 
 /// Each incarnation starts from the disk copy, as the agent does. `state` changes only through [`Self::change`].
 pub(crate) struct ResourceCache {
@@ -63,7 +63,7 @@ pub(crate) struct ResourceCache {
     to_pull: watch::Sender<()>,
     to_report: watch::Sender<()>,
     /// Made for the first who asks.
-    pushed_ports: Option<broadcast::Sender<Arc<Port>>>,
+    pushed_ports: Option<broadcast::Sender<PushedPorts>>,
     heartbeat: Heartbeat,
     pull_trouble: Option<String>,
     life: Life,
@@ -365,18 +365,18 @@ impl ResourceCache {
         self.snapshot(self.state.is_partial(group), [Key::Members(group)])
     }
 
-    fn follow_pushed_ports(&mut self, _: FollowPushedPorts) -> broadcast::Receiver<Arc<Port>> {
-        self.pushed_ports.get_or_insert_with(|| broadcast::Sender::new(PUSHED_PORTS_KEPT)).subscribe()
+    fn follow_pushed_ports(&mut self, _: FollowPushedPorts) -> broadcast::Receiver<PushedPorts> {
+        self.pushed_ports.get_or_insert_with(|| broadcast::Sender::new(PUSHES_KEPT)).subscribe()
     }
 }
 
 /// The server's casts.
 impl ResourceCache {
     fn pushed(&mut self, Pushed(items): Pushed) {
-        for item in &items {
-            if let (Item::Port(port), Some(followers)) = (item, &self.pushed_ports) {
-                _ = followers.send(port.clone());
-            }
+        let port = |item: &Item| if let Item::Port(port) = item { Some(port.clone()) } else { None };
+        let ports = PushedPorts::from_iter(items.iter().filter_map(port));
+        if let Some(followers) = self.pushed_ports.as_ref().filter(|_| !ports.is_empty()) {
+            _ = followers.send(ports);
         }
         self.change(|state| items.into_iter().for_each(|item| state.pushed(item)));
     }
