@@ -113,7 +113,7 @@ impl Station {
 
     /// A probe that cannot be sent stays unanswered.
     fn send(&self, path: Path) {
-        let sent = self.traffic.now();
+        let sent = self.traffic.sending(path);
         match (path.port, self.identity.mac) {
             (DHCP, Some(mac)) => self.dhcp.send_to(&discover(mac, sent), (path.to, DHCP)).ok(),
             _ => self.clients[0].send_to(&Probe { path, sent, answerer: 0 }.encode(), (path.to, path.port)).ok(),
