@@ -1,7 +1,7 @@
 //! Noticing that a member's fixed address has gone to another port of its network.
 //!
 //! Projects' pushes overtake each other, so the one that takes the address from the member may come much later, and the
-//! other port would pass for the member until then. Either push may be the older news, so the server is asked at once.
+//! other port would pass for the member until then. Either push may be the older one, so the server is asked at once.
 
 use std::collections::BTreeSet;
 

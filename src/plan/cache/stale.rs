@@ -129,7 +129,7 @@ impl HostState {
     }
 
     /// Masks the entries that would send a pushed port's traffic to an earlier owner of its addresses. No cast replaces
-    /// them while the port is on this host or is not up. They are not dropped, for the push may be the older news.
+    /// them while the port is on this host or is not up. They are not dropped, for the push may be the older one.
     pub(super) fn mask_contradicted(&mut self, port: &Port) {
         let Some(table) = self.overlay.tables.get(&port.network_id) else { return };
         let is_elsewhere = table.unicast.get(&port.mac).is_some_and(|&(remote, _)| {

@@ -34,10 +34,10 @@ impl HostState {
             wanted.for_each(|query| self.pull_queue.ask_again(query));
         }
         let port = item.as_port().cloned();
-        let is_news = self.offer(item, Source::Push);
+        let is_newer = self.offer(item, Source::Push);
         if let Some(port) = port {
             self.reconsider(port.id);
-            if is_news {
+            if is_newer {
                 self.mask_contradicted(&port);
                 self.follow_migration(&port);
                 self.check_reuse(&port);
@@ -124,7 +124,7 @@ impl HostState {
         }
     }
 
-    /// Says whether the item was news, whether or not it is needed.
+    /// Says whether the item was newer than what is known, whether or not it is needed.
     pub(super) fn offer(&mut self, item: Item, source: Source) -> bool {
         let (id, revision) = (item.id(), item.revision());
         let earlier = self.held.get(&id);

@@ -30,6 +30,7 @@ const MOST_REMOTE: usize = 200_000;
 
 type Addresses = BTreeMap<IpNet, AddressOwnership>;
 
+/// `places` names a zone for a port just if the port is among that zone's `holders`.
 #[derive(Default)]
 pub(crate) struct Zones {
     zones: BTreeMap<LocalVlan, Zone>,
@@ -39,6 +40,7 @@ pub(crate) struct Zones {
     clock: u64,
 }
 
+/// `given`, each loss and each holder's gained addresses stay until a sweep that began after them has ended.
 struct Zone {
     network: NetworkId,
     /// When the network got the zone, until that has been emptied.
