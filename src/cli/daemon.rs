@@ -55,7 +55,9 @@ async fn serve(settings: Arc<Settings>, config: ConfigArgs) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
-    settings.report.unknown().for_each(|remark| warn!("{remark}"));
+    for remark in settings.report.unknown() {
+        warn!("{remark}");
+    }
 
     let observer = Observer::new();
     let reloader = Reloader::new(config, settings.clone());

@@ -107,7 +107,9 @@ impl Station {
             if round.is_empty() {
                 round = self.traffic.begin_round(self.identity.id);
             }
-            self.traffic.urgent(self.identity.id).into_iter().chain(round.pop()).for_each(|path| self.send(path));
+            for path in self.traffic.urgent(self.identity.id).into_iter().chain(round.pop()) {
+                self.send(path);
+            }
         }
     }
 

@@ -72,7 +72,9 @@ impl Schedule {
         }
         storms.extend((!storm.is_empty()).then_some(storm));
         ensure!(!storms.is_empty(), "it has no fault");
-        storms.iter_mut().for_each(|storm| storm.sort_by(|a, b| a.at.total_cmp(&b.at)));
+        for storm in storms.iter_mut() {
+            storm.sort_by(|a, b| a.at.total_cmp(&b.at));
+        }
         Ok(Self { storms, soak: None })
     }
 }

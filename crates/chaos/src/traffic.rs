@@ -66,7 +66,9 @@ impl Traffic {
     /// Records the outages that are still going on, and watches no more. Returns what was watched.
     pub(crate) fn stop_watching(&self) -> Vec<(String, Path)> {
         let mut watched = std::mem::take(&mut lock(&self.state).watched);
-        watched.values_mut().for_each(|watch| self.end_outage(watch));
+        for watch in watched.values_mut() {
+            self.end_outage(watch);
+        }
         watched.into_iter().map(|(path, watch)| (watch.name, path)).collect()
     }
 

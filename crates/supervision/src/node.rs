@@ -289,7 +289,9 @@ impl Node {
 
     pub(crate) fn visit(&self, visitor: &mut impl FnMut(&Node)) {
         visitor(self);
-        self.children().iter().for_each(|child| child.visit(visitor));
+        for child in self.children().iter() {
+            child.visit(visitor);
+        }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {

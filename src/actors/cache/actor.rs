@@ -270,7 +270,9 @@ impl ResourceCache {
     fn set_plugged(&mut self, SetPlugged(ports): SetPlugged) {
         let gone: BTreeSet<PortId> = self.state.plugged() - &ports;
         self.change(|state| {
-            gone.into_iter().for_each(|port| state.report(port, DeviceStatus::Down));
+            for port in gone {
+                state.report(port, DeviceStatus::Down);
+            }
             state.set_plugged(&ports);
         });
     }

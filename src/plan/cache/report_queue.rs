@@ -100,7 +100,9 @@ impl Reports {
 
     pub(super) fn end_call(&mut self, batch: &Batch) {
         self.in_flight.retain(|port| !batch.ports.contains_key(port));
-        batch.refreshes.values().for_each(|network| _ = self.refreshing.remove(network));
+        for network in batch.refreshes.values() {
+            self.refreshing.remove(network);
+        }
         self.nothing_to_refresh = false;
     }
 }

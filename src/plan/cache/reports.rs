@@ -143,7 +143,9 @@ impl HostState {
 
     /// The server may have lost any report, and a port's status does not show all that it keeps of one.
     pub(super) fn repeat_all_reports(&mut self) {
-        Vec::from_iter(self.reports.by_port.keys().copied()).into_iter().for_each(|port| self.reports.queue(port));
+        for port in Vec::from_iter(self.reports.by_port.keys().copied()) {
+            self.reports.queue(port);
+        }
         for port in self.reports.unplugged.clone() {
             if !self.plugged.contains(&port) {
                 self.report(port, DeviceStatus::Down);

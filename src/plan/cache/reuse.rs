@@ -21,10 +21,14 @@ fn fixed_ips(port: &Port) -> impl Iterator<Item = FixedIp> {
 impl HostState {
     pub(super) fn index_fixed_ips(&mut self, before: Option<&Item>, after: Option<&Item>) {
         if let Some(port) = before.and_then(Item::as_port) {
-            fixed_ips(port).for_each(|address| self.holders.remove(&address, &port.id));
+            for address in fixed_ips(port) {
+                self.holders.remove(&address, &port.id);
+            }
         }
         if let Some(port) = after.and_then(Item::as_port) {
-            fixed_ips(port).for_each(|address| self.holders.insert(address, port.id));
+            for address in fixed_ips(port) {
+                self.holders.insert(address, port.id);
+            }
         }
     }
 

@@ -80,7 +80,9 @@ impl HostState {
         let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
         for &port in ports {
             let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);
-            BTreeSet::from_iter(macs).into_iter().for_each(|mac| by_mac.entry(mac).or_default().push(port));
+            for mac in BTreeSet::from_iter(macs) {
+                by_mac.entry(mac).or_default().push(port);
+            }
         }
         let owners = |mac| by_mac.get(mac).into_iter().flatten().copied();
         let hosts = Hosts::of(ports.iter().copied());

@@ -31,7 +31,9 @@ impl HostState {
             .is_some_and(|held| held.heard == FROM_DISK && held.item.revision() > item.revision())
         {
             let wanted = item.answers(&self.profile).into_iter().filter(|query| self.wants.contains_key(query));
-            wanted.for_each(|query| self.pull_queue.ask_again(query));
+            for query in wanted {
+                self.pull_queue.ask_again(query);
+            }
         }
         let port = item.as_port().cloned();
         let is_newer = self.offer(item, Source::Push);
@@ -220,8 +222,12 @@ impl HostState {
         if before == after {
             return;
         }
-        before.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.remove(&query, &id));
-        after.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.insert(query, id));
+        for query in before.iter().flat_map(|item| item.answers(&self.profile)) {
+            self.answers.remove(&query, &id);
+        }
+        for query in after.iter().flat_map(|item| item.answers(&self.profile)) {
+            self.answers.insert(query, id);
+        }
         self.index_fixed_ips(before.as_ref(), after.as_ref());
         self.announce(before.as_ref(), after.as_ref());
         if let Some(port) = before.as_ref().and_then(Item::as_port) {
@@ -234,8 +240,12 @@ impl HostState {
             self.reasons.insert(query, id);
             self.want(query);
         }
-        needed.difference(&needs).for_each(|query| self.reasons.remove(query, &id));
-        needed.difference(&needs).for_each(|&query| self.release(query));
+        for query in needed.difference(&needs) {
+            self.reasons.remove(query, &id);
+        }
+        for &query in needed.difference(&needs) {
+            self.release(query);
+        }
     }
 
     fn announce(&mut self, before: Option<&Item>, after: Option<&Item>) {

@@ -234,7 +234,9 @@ impl DesiredFlows {
         };
         for &owner in &owners {
             let Some(holding) = self.holdings.remove(&owner) else { continue };
-            holding.flows.iter().for_each(|flow| self.unclaim(owner, flow));
+            for flow in &holding.flows {
+                self.unclaim(owner, flow);
+            }
             self.drop_meters(owner, &holding.meters);
             self.holdings.insert(owner, Holding { refusal: Some(reason.to_owned()), ..holding });
         }

@@ -264,7 +264,9 @@ impl Report {
 
     pub(crate) fn samples_by_process(&self) -> BTreeMap<&str, Vec<&Sample>> {
         let mut grouped = BTreeMap::<_, Vec<_>>::new();
-        self.samples.iter().for_each(|sample| grouped.entry(sample.process.as_str()).or_default().push(sample));
+        for sample in &self.samples {
+            grouped.entry(sample.process.as_str()).or_default().push(sample);
+        }
         grouped
     }
 }

@@ -123,7 +123,9 @@ impl Simulate {
                 });
             }
             for outcomes in finished {
-                outcomes?.into_iter().for_each(|outcome| summary.add(outcome));
+                for outcome in outcomes? {
+                    summary.add(outcome);
+                }
                 if stderr().is_terminal() {
                     eprint!("{} histories, {} failed\r", summary.histories, summary.failures.len());
                 }
