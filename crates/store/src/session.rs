@@ -22,7 +22,8 @@ use crate::{
     locked,
 };
 
-const WATCH_EVERY: Duration = Duration::from_millis(250);
+/// Only Galera's queries have deadlines. For the pings alone, a look every [`PING_AFTER`] is enough.
+const WATCH_GALERA_EVERY: Duration = Duration::from_millis(250);
 const PING_AFTER: Duration = Duration::from_secs(1);
 /// A transaction that makes no query for this long is stuck, and is left to lose its locks.
 const PING_AT_MOST: Duration = Duration::from_secs(60);
@@ -181,9 +182,19 @@ fn watch(session: &Arc<Session>) {
     STARTED.call_once(|| {
         thread::spawn(|| {
             loop {
-                thread::sleep(WATCH_EVERY);
-                locked(&WATCHED).retain(|session| session.upgrade().map(Session::look).is_some());
+                let sessions = open_sessions();
+                let has_deadlines = sessions.iter().any(|session| session.node.is_some());
+                for session in sessions {
+                    session.look();
+                }
+                thread::sleep(if has_deadlines { WATCH_GALERA_EVERY } else { PING_AFTER });
             }
         });
     });
+}
+
+fn open_sessions() -> Vec<Arc<Session>> {
+    let mut watched = locked(&WATCHED);
+    watched.retain(|session| session.strong_count() > 0);
+    watched.iter().filter_map(Weak::upgrade).collect()
 }
