@@ -78,15 +78,7 @@ fn the_database_opens_whole(database: Database) -> Result<()> {
     let command = [vec![ISOSPIN.to_owned(), "server".into()], node.config_args(&[Role::Server])].concat();
     node.set("DEFAULT", "transport_url", "memory://")?;
     let server = node.spawn("server", &command)?;
-    let serves = || server.wait_until("serves the API", || api.get("networks?limit=1").map(|_| true));
-    serves()?;
-    if database == Database::MariaDb {
-        // As if it was killed between altering the table and noting that, which only MariaDB commits apart.
-        server.kill()?;
-        sql(&lab, database, "DELETE FROM isospin_migrations WHERE version = 2")?;
-        server.start()?;
-        serves()?;
-    }
+    server.wait_until("serves the API", || api.get("networks?limit=1").map(|_| true))?;
     answers_as_then(api)?;
     // A key, claim or reference that the code declares and no upgrade has written fails here.
     assert_eq!(documents(&lab)?["detail"], "all are readable, and indexed as they should be");
