@@ -72,8 +72,7 @@ impl Tx {
 
     /// Those of a few messages that are still there, oldest first.
     pub fn outbox_rows(&self, seqs: &[i64]) -> Result<Vec<OutboxRow>> {
-        let rows = outbox::table.filter(outbox::seq.eq_any(seqs)).select((outbox::seq, outbox::payload));
-        self.query(|db| Ok(on!(db, |db| rows.order(outbox::seq).load(db))?))
+        self.query(|db| db.outbox_rows(seqs))
     }
 
     /// How many messages wait in the queues that start with `prefix`.
