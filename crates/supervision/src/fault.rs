@@ -6,7 +6,7 @@ use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Exit, Life};
+use crate::{Exit, Life, quiet::count_poll};
 
 /// A fault that has not struck within this time is called off.
 const ARMED_FOR: Duration = Duration::from_secs(10);
@@ -86,6 +86,7 @@ pub(crate) fn exposed(mut body: LocalBoxFuture<'static, Exit>, life: Life) -> Lo
         let is_target = life.node().armed().as_ref().is_some_and(|armed| armed.covers(life.path()));
         POLLED.set(Some((life.clone(), is_target)));
         let _end = EndOfPoll;
+        count_poll();
         body.as_mut().poll(task)
     }))
 }

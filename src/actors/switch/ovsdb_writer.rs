@@ -4,8 +4,8 @@ use std::mem::take;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use isospin_ovs::{Ovsdb, Transaction};
-use isospin_supervision::{Child, Mailbox, fault_point};
-use tokio::{sync::oneshot, task::yield_now};
+use isospin_supervision::{Child, Mailbox, fault_point, others_are_idle};
+use tokio::sync::oneshot;
 
 use super::session::Sessions;
 use crate::msgs::actors::switch::EditPort;
@@ -32,7 +32,7 @@ impl Handler<EditPort> for OvsdbWriter {
         self.waiting.push(done);
         if !self.is_busy {
             self.is_busy = true;
-            self.gather(context);
+            context.spawn(others_are_idle().into_actor(self).map(|(), writer, context| writer.commit(context)));
         }
     }
 }
@@ -45,14 +45,6 @@ impl OvsdbWriter {
             waiting: Vec::new(),
             is_busy: false,
         })
-    }
-
-    /// Commits once the other actors have had a turn in which none sent an edit. Each waits for its last, so that comes.
-    fn gather(&mut self, context: &mut Context<Self>) {
-        let so_far = self.waiting.len();
-        context.spawn(yield_now().into_actor(self).map(move |(), writer, context| {
-            if writer.waiting.len() == so_far { writer.commit(context) } else { writer.gather(context) }
-        }));
     }
 
     fn commit(&mut self, context: &mut Context<Self>) {
