@@ -22,22 +22,27 @@ pub(crate) struct Datapath {
     pub machine: Rc<dyn Machine>,
 }
 
+/// An actor's connection to the userspace datapath, from one successful call to the next.
+pub(super) type KeptAppctl = Cell<Option<Appctl>>;
+
 impl Datapath {
-    /// `kept` holds the userspace datapath's connection from one successful call to the next.
-    pub(super) async fn usage(&self, last: Option<Usage>, kept: &Cell<Option<Appctl>>) -> Result<Usage> {
+    /// Calls that run side by side get connections of their own.
+    async fn with_appctl<T>(&self, kept: &KeptAppctl, call: impl AsyncFnOnce(&Appctl) -> Result<T>) -> Result<T> {
+        let appctl = match kept.take() {
+            Some(appctl) => appctl,
+            None => appctl::connect(&self.settings).await?,
+        };
+        let outcome = call(&appctl).await?;
+        kept.set(Some(appctl));
+        Ok(outcome)
+    }
+
+    pub(super) async fn usage(&self, last: Option<Usage>, kept: &KeptAppctl) -> Result<Usage> {
         match self.settings.ovs.datapath_type {
             DatapathType::System => {
                 self.machine.connection_usage().await.map(|(used, capacity)| Usage { used, capacity })
             }
-            DatapathType::Netdev => {
-                let appctl = match kept.take() {
-                    Some(appctl) => appctl,
-                    None => appctl::connect(&self.settings).await?,
-                };
-                let usage = userspace::usage(&appctl, last).await?;
-                kept.set(Some(appctl));
-                Ok(usage)
-            }
+            DatapathType::Netdev => self.with_appctl(kept, async |appctl| userspace::usage(appctl, last).await).await,
         }
     }
 
@@ -53,17 +58,18 @@ impl Datapath {
     }
 
     /// `openflow` leads to the integration bridge.
-    pub(super) async fn sweep(&self, openflow: &OpenFlow, sweep: Arc<Sweep>) -> Result<()> {
+    pub(super) async fn sweep(&self, openflow: &OpenFlow, kept: &KeptAppctl, sweep: Arc<Sweep>) -> Result<()> {
         if sweep.is_whole && self.settings.ovs.datapath_type == DatapathType::Netdev {
             return Ok(openflow.flush_conntrack(&CtFilter::zone(sweep.zone.get())).await?);
         }
-        self.forget(openflow, sweep.zone, move |from, to, _| sweep.picks(from, to)).await
+        self.forget(openflow, kept, sweep.zone, move |from, to, _| sweep.picks(from, to)).await
     }
 
     /// `picks` goes by a connection's first packet's source and destination, and by whether it is established.
     pub(super) async fn forget(
         &self,
         openflow: &OpenFlow,
+        kept: &KeptAppctl,
         zone: LocalVlan,
         picks: impl FnMut(IpAddr, IpAddr, bool) -> bool + Send + 'static,
     ) -> Result<()> {
@@ -71,7 +77,7 @@ impl Datapath {
             // ovs-vswitchd could do this too, but would do nothing else while it reads the kernel's table.
             DatapathType::System => self.machine.forget_connections(zone.get(), Box::new(picks)).await,
             DatapathType::Netdev => {
-                userspace::forget(&appctl::connect(&self.settings).await?, openflow, zone, picks).await
+                self.with_appctl(kept, async |appctl| userspace::forget(appctl, openflow, zone, picks).await).await
             }
         }
     }
