@@ -41,6 +41,9 @@ impl Agent {
 
 pub(crate) fn run(program: &Program, config: ConfigArgs) -> Result<ExitCode> {
     capabilities::assume(program.roles())?;
+    if !program.roles().contains(&Role::Server) {
+        memory::keep_one_heap();
+    }
     let settings = Arc::new(config.load(program)?);
     logging::start(&settings)?;
     raise_descriptor_limit();
