@@ -122,6 +122,18 @@ impl<V: Clone> Lease<V> {
         }
     }
 
+    /// For a part of that work which does depend on each assignment. It leaves the member waiting or not, as it is.
+    pub async fn follow_within(
+        mut self,
+        mut work: impl AsyncFnMut(V) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Infallible> {
+        loop {
+            let assigned = self.0.borrow_and_update().clone();
+            let pass = async { if let Some(assigned) = assigned { work(assigned).await } else { Ok(()) } };
+            until_changed(pass, change_of(Some(&mut self.0))).await?;
+        }
+    }
+
     /// The assignment as it is now.
     pub fn latest(&self) -> Option<V> {
         self.0.borrow().clone()

@@ -15,7 +15,7 @@ use tracing::info_span;
 use super::{
     flows,
     links::PortLinks,
-    pass::{Pass, PortState, ROW},
+    pass::{Pass, PortState},
 };
 use crate::{
     actors::switch::session::{Session, Sessions},
@@ -105,7 +105,7 @@ async fn run(port: Rc<PortState>, monitor: Recipient<AttachPort>, myself: Addr<P
             until_changed(act, changes.clone().wait()).await?;
         }
     };
-    start.lease.clone().follow_unless(&port.life, ROW, differ_only_in_row, follow).await
+    start.lease.clone().follow_unless(&port.life, "its row in OVSDB", differ_only_in_row, follow).await
 }
 
 /// Every port edits its own row, and its flows do not depend on what the row says.

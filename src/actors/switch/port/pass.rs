@@ -37,9 +37,6 @@ use crate::{
     telemetry::metrics,
 };
 
-/// What a port with no assignment waits for.
-pub(super) const ROW: &str = "its row in OVSDB";
-
 /// One incarnation's state, which its passes change and its handler reads.
 pub(super) struct PortState {
     pub id: PortId,
@@ -251,8 +248,7 @@ impl Pass<'_> {
 
     /// Runs `work` anew whenever the row changes. It ends only if that fails.
     pub(super) async fn follow_row(&self, work: impl AsyncFn(&Row) -> Result<()>) -> Result<()> {
-        let Err(error) =
-            self.lease.clone().follow(&self.port.life, ROW, async |plugged| work(&plugged.device.row).await).await;
+        let Err(error) = self.lease.clone().follow_within(async |plugged| work(&plugged.device.row).await).await;
         Err(error)
     }
 
