@@ -1,6 +1,6 @@
 //! Taking messages from queues, and keeping the queues bound.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
@@ -73,13 +73,14 @@ fn acknowledged_singly(deliveries: Deliveries, contended: bool) -> Inbox {
 
 /// For a channel with no shared queue. The messages that have come meanwhile share one acknowledgement.
 fn acknowledged_together(deliveries: Deliveries) -> Inbox {
-    let mut acknowledged = 0;
+    let (mut next_tag, mut taken) = (1, BTreeMap::new());
     let batches = deliveries.ready_chunks(ACKNOWLEDGED_TOGETHER).then(move |batch| {
-        // One covers the channel's earlier deliveries from all its queues, and the broker takes none twice.
-        let due = batch.iter().flatten().filter(|delivery| delivery.delivery_tag > acknowledged);
-        let last = due.max_by_key(|delivery| delivery.delivery_tag);
-        acknowledged = last.map_or(acknowledged, |last| last.delivery_tag);
-        let acker = last.map(|last| last.acker.clone());
+        taken.extend(batch.iter().flatten().map(|delivery| (delivery.delivery_tag, delivery.acker.clone())));
+        // It covers the earlier deliveries from all the channel's queues, so it stops at the first that is still unread.
+        let mut acker = None;
+        while let Some(next) = taken.remove(&next_tag) {
+            (acker, next_tag) = (Some(next), next_tag + 1);
+        }
         async move {
             if let Some(acker) = acker {
                 _ = acker.ack(BasicAckOptions { multiple: true }).await;
