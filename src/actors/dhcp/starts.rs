@@ -17,7 +17,7 @@ use crate::msgs::actors::dhcp::{JoinStartQueue, ServedNetworkChanged, StartQueue
 
 /// Networks that start together share the server's and the switch's transactions.
 const AT_ONCE: usize = 16;
-/// While other projects are busy, a start takes this many of those slots.
+/// While other projects are busy, each of a project's several starts takes this many of those slots.
 const SLOTS_BESIDE_OTHERS: u32 = 4;
 /// A network whose start takes longer goes on without holding up the next.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
@@ -82,7 +82,10 @@ async fn take_turn(queue: StartQueue, project: Option<String>, start: impl Futur
     let first = queue.project.acquire().await?;
     let others_are_busy =
         || queue.changes.borrow().iter().any(|(other, when)| *other != project && when.elapsed() < BUSY_FOR);
-    let slot = queue.slots.acquire_many(if others_are_busy() { SLOTS_BESIDE_OTHERS } else { 1 }).await?;
+    // One reference is `Starts`', and one this network's.
+    let is_one_of_several = Arc::strong_count(&queue.project) > 2;
+    let slot =
+        queue.slots.acquire_many(if is_one_of_several && others_are_busy() { SLOTS_BESIDE_OTHERS } else { 1 }).await?;
     let kept = (others_are_busy() && Arc::strong_count(&queue.project) > BACKLOG).then_some(first);
     let began = Instant::now();
     timeout(LONGEST_TURN, start).await.ok();
