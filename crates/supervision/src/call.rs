@@ -67,16 +67,11 @@ impl Message for Barrier {
     type Result = ();
 }
 
-/// Lists the messages of an actor, each with the method that takes it and returns its answer.
+/// Lists the messages of an actor, each with the method that takes it and returns its answer. Any further
+/// list for the same actor begins with `more`.
 #[macro_export]
 macro_rules! handlers {
-    ($actor:ty { $($message:ty => $method:ident),* $(,)? }) => {
-        impl ::actix::Handler<$crate::Barrier> for $actor {
-            type Result = ();
-
-            fn handle(&mut self, _: $crate::Barrier, _: &mut ::actix::Context<Self>) {}
-        }
-
+    (more $actor:ty { $($message:ty => $method:ident),* $(,)? }) => {
         $(impl ::actix::Handler<$message> for $actor {
             type Result = ::actix::MessageResult<$message>;
 
@@ -85,6 +80,15 @@ macro_rules! handlers {
                 ::actix::MessageResult(self.$method(message))
             }
         })*
+    };
+    ($actor:ty { $($messages:tt)* }) => {
+        impl ::actix::Handler<$crate::Barrier> for $actor {
+            type Result = ();
+
+            fn handle(&mut self, _: $crate::Barrier, _: &mut ::actix::Context<Self>) {}
+        }
+
+        $crate::handlers!(more $actor { $($messages)* });
     };
 }
 

@@ -254,6 +254,8 @@ impl HostState {
                 .filter(|port| port.security_groups.contains(&group))
                 .map(|port| port.addresses())
         };
+        let ports = before.and_then(Item::as_port).zip(after.and_then(Item::as_port));
+        let has_same_wiring = ports.is_some_and(|(before, after)| before.is_wired_like(after));
         for item in before.into_iter().chain(after) {
             for query in item.answers(&self.profile) {
                 let group = SecurityGroupId(query.1);
@@ -261,6 +263,7 @@ impl HostState {
                     _ if self.sync_state(query) == SyncState::None => {}
                     Ask::Members if membership(before, group) == membership(after, group) => {}
                     Ask::Members => _ = self.changed.insert(Key::Member(group, PortId(item.id().1))),
+                    Ask::Port if has_same_wiring => _ = self.changed.insert(Key::Revision(PortId(query.1))),
                     _ => self.announce_answer(query),
                 }
             }

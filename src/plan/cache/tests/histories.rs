@@ -91,9 +91,11 @@ impl World {
         let before = views(&self.host);
         self.take(step);
         let told = self.host.take_changes().into_iter();
-        let told = BTreeSet::from_iter(
-            told.map(|key| if let Key::Member(group, _) = key { Key::Members(group) } else { key }),
-        );
+        let told = BTreeSet::from_iter(told.map(|key| match key {
+            Key::Member(group, _) => Key::Members(group),
+            Key::Revision(port) => Key::Port(port),
+            key => key,
+        }));
         for (key, now) in views(&self.host) {
             assert!(now == before[&key] || told.contains(&key), "{key:?} changed in silence");
             if let (View::Port(Lookup::Confirmed(old)), View::Port(Lookup::Confirmed(new))) = (&before[&key], &now) {

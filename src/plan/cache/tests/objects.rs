@@ -88,6 +88,15 @@ fn an_unreadable_answer_keeps_the_last_good_copy() {
 }
 
 #[test]
+fn a_new_revision_alone_is_announced_as_that() {
+    let mut host = Server::with([port(1, 1, HERE, &[0])]).host_with([1]);
+    host.pushed(port(1, 2, HERE, &[0]));
+    assert_eq!(host.take_changes(), [Key::Revision(port_id(1))].into());
+    host.pushed(port(1, 3, HERE, &[]));
+    assert!(host.take_changes().contains(&Key::Port(port_id(1))));
+}
+
+#[test]
 fn only_what_the_host_needs_is_held_or_announced() {
     let mut host = Server::with([port(1, 1, HERE, &[0]), rule(1, 0, 1), port(2, 1, 2, &[1])]).host_with([1]);
     let size = host.size();
