@@ -169,9 +169,7 @@ impl Client {
 
 fn unordered(value: &Value) -> Value {
     let mut value = value.clone();
-    if let Some(items) = value.as_array_mut() {
-        items.sort_by_key(Value::to_string);
-    }
+    value.as_array_mut().into_iter().for_each(|items| items.sort_by_key(Value::to_string));
     value
 }
 

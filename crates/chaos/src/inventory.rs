@@ -75,9 +75,7 @@ impl Inventory {
     }
 
     fn add(&mut self, place: &str, facts: impl IntoIterator<Item = String>) {
-        for fact in facts {
-            *self.facts.entry(format!("{place}: {fact}")).or_default() += 1;
-        }
+        facts.into_iter().for_each(|fact| *self.facts.entry(format!("{place}: {fact}")).or_default() += 1);
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -25,7 +25,6 @@ mod run;
 mod schedule;
 mod setup;
 mod traffic;
-mod undisturbed;
 mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

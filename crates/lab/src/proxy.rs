@@ -87,9 +87,7 @@ impl Proxy {
     pub fn cut(&self) {
         self.set(Mode::Cut);
         let connections = std::mem::take(&mut self.shared.state().connections);
-        for connection in connections.iter().filter_map(Weak::upgrade) {
-            connection.close();
-        }
+        connections.iter().filter_map(Weak::upgrade).for_each(|connection| connection.close());
     }
 
     /// Keeps all bytes back, to deliver them at [`restore`](Self::restore).
@@ -171,8 +169,6 @@ impl Shared {
 
 impl Connection {
     fn close(&self) {
-        for end in &self.ends {
-            drop(end.shutdown(Shutdown::Both));
-        }
+        self.ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
     }
 }

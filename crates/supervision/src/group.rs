@@ -183,9 +183,7 @@ impl<K: Ord + Clone + 'static> Group<K> {
             }
         };
         // Members do not depend on each other, so they stop together.
-        for member in running.values_mut() {
-            member.stop(&why);
-        }
+        running.values_mut().for_each(|member| member.stop(&why));
         while let Some((key, _)) = members.next().await {
             if !self.contains(&key) {
                 self.hide(&key, &life);
@@ -228,8 +226,6 @@ impl<K: Ord + Clone + 'static> Group<K> {
     fn hide(&self, key: &K, group: &Life) {
         let Some(node) = self.0.shown.borrow_mut().remove(key) else { return };
         group.node().forget(node.name());
-        for namesake in self.0.namesakes.take() {
-            self.touch(namesake);
-        }
+        self.0.namesakes.take().into_iter().for_each(|namesake| self.touch(namesake));
     }
 }

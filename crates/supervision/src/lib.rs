@@ -80,10 +80,8 @@ mod members;
 mod node;
 mod observer;
 mod policy;
-mod quiet;
 mod shuffle;
 mod supervisor;
-mod threads;
 mod tree;
 
 pub use actor::Mailbox;
@@ -98,7 +96,5 @@ pub use members::{Lease, MemberFactory, Members};
 pub use node::{Kind, Snapshot, State};
 pub use observer::{CommandError, Event, EventKind, Observer, Restart};
 pub use policy::Backoff;
-pub use quiet::others_are_idle;
 pub use shuffle::shuffle_wakes;
-pub use threads::spawn_blocking;
 pub use tree::{Root, Tree};

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use isospin_ovs::{Ovsdb, Transaction};
-use isospin_supervision::{Child, Mailbox, fault_point, others_are_idle};
+use isospin_supervision::{Child, Mailbox, fault_point};
 use tokio::sync::oneshot;
 
 use super::session::Sessions;
@@ -32,7 +32,8 @@ impl Handler<EditPort> for OvsdbWriter {
         self.waiting.push(done);
         if !self.is_busy {
             self.is_busy = true;
-            context.spawn(others_are_idle().into_actor(self).map(|(), writer, context| writer.commit(context)));
+            // It runs after the mail that is already there.
+            context.spawn(async {}.into_actor(self).map(|(), writer, context| writer.commit(context)));
         }
     }
 }

@@ -80,9 +80,7 @@ impl Table {
                 }
             }
         }
-        for remote in flood {
-            self.flood.entry(remote).or_insert(when);
-        }
+        flood.into_iter().for_each(|remote| _ = self.flood.entry(remote).or_insert(when));
         fill(&mut self.unicast, unicast, when);
         fill(&mut self.arp, arp, when);
     }

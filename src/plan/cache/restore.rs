@@ -21,9 +21,7 @@ impl HostState {
     pub(super) fn forget_revisions(&mut self) {
         self.restored = self.tick();
         self.tombstones = Tombstones::default();
-        for &query in self.wants.keys() {
-            self.pull_queue.ask_again(query);
-        }
+        self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
         self.refresh_forwarding(false);
         self.repeat_all_reports();
     }

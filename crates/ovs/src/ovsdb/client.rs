@@ -48,9 +48,7 @@ impl Observer for Follower {
         self.updated.send_replace(());
         if changed != Changed::default() {
             self.subscribers.retain(|subscriber| !subscriber.is_closed());
-            for subscriber in &self.subscribers {
-                subscriber.send_modify(|unread| unread.add(&changed));
-            }
+            self.subscribers.iter().for_each(|subscriber| subscriber.send_modify(|unread| unread.add(&changed)));
         }
         Ok(())
     }

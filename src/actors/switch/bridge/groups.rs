@@ -14,11 +14,11 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Says whether that is a change.
+    /// Says whether that is news.
     pub(super) fn want(&self, group: HashGroup) -> bool {
-        let is_change = self.wanted.replace(Some(group)) != *self.wanted.borrow();
-        self.unwritten.set(self.unwritten.get() || is_change);
-        is_change
+        let news = self.wanted.replace(Some(group)) != *self.wanted.borrow();
+        self.unwritten.set(self.unwritten.get() || news);
+        news
     }
 
     pub(super) fn wanted_id(&self) -> Option<u32> {

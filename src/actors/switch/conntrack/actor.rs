@@ -1,6 +1,8 @@
 //! Follows who has which address in the firewall's zones. A port gets no flows for an address before the datapath has
 //! forgotten the last owner's connections. [`crate::plan::conntrack`] decides which go.
 
+use std::sync::Arc;
+
 use actix::{Actor, Addr, AsyncContext, Context, StreamHandler};
 use futures::{StreamExt, stream};
 use isospin_model::PortId;
@@ -13,11 +15,8 @@ use tokio::sync::{
 use crate::{
     actors::cache::ResourceCache,
     msgs::{
-        actors::{
-            cache::{FollowPushedPorts, PushedPorts},
-            conntrack::*,
-        },
-        objects::Placement,
+        actors::{cache::FollowPushedPorts, conntrack::*},
+        objects::{Placement, Port},
     },
     plan::{
         conntrack::{ConnectionOwners, Past, Sweep, Withheld, Zones},
@@ -58,9 +57,9 @@ impl Actor for Conntrack {
     fn started(&mut self, context: &mut Context<Self>) {
         let cache = self.cache.clone();
         let pushed = stream::once(async move { cache.call(FollowPushedPorts).await });
-        let next = async |mut pushed: broadcast::Receiver<PushedPorts>| loop {
+        let next = async |mut pushed: broadcast::Receiver<Arc<Port>>| loop {
             match pushed.recv().await {
-                Ok(ports) => return Some((ports, pushed)),
+                Ok(port) => return Some((port, pushed)),
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return None,
             }
@@ -69,10 +68,10 @@ impl Actor for Conntrack {
     }
 }
 
-impl StreamHandler<PushedPorts> for Conntrack {
-    fn handle(&mut self, ports: PushedPorts, _: &mut Context<Self>) {
+impl StreamHandler<Arc<Port>> for Conntrack {
+    fn handle(&mut self, port: Arc<Port>, _: &mut Context<Self>) {
         fault_point();
-        self.change(|zones| ports.iter().for_each(|port| zones.hear(port)));
+        self.change(|zones| zones.hear(&port));
     }
 
     /// The cache has ended, and this actor restarts with it.

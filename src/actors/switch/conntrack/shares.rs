@@ -21,11 +21,7 @@ use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{
-    actor::Conntrack,
-    datapath::{Datapath, KeptAppctl},
-    sweeper::REST,
-};
+use super::{actor::Conntrack, datapath::Datapath, sweeper::REST};
 use crate::{
     actors::switch::{
         bridge::Bridge,
@@ -56,11 +52,10 @@ impl ConnectionShares {
 
     async fn run(&self, session: &Session, life: &Life) -> Result<Infallible> {
         let (mut closed, mut last, mut looks) = (BTreeSet::new(), None, 0);
-        let appctl = KeptAppctl::default();
         self.integration.cast(Withdraw(Owner::ConnectionShares));
         loop {
             let what = "the number of tracked connections";
-            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last, &appctl)).await;
+            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last)).await;
             looks = (looks + 1) % CAPACITY_EVERY;
             last = (looks != 0).then_some(usage);
             let began = Instant::now();
@@ -74,7 +69,7 @@ impl ConnectionShares {
                 self.close(&session.ovsdb, &closed);
                 life.note(format_args!("{} of {capacity} in use; closed: {}", usage.used, names(&closed)));
                 for (port, excess) in verdict.excess {
-                    self.evict(&session.openflow, &appctl, &owners, port, excess).await?;
+                    self.evict(&session.openflow, &owners, port, excess).await?;
                 }
             } else {
                 if !std::mem::take(&mut closed).is_empty() {
@@ -98,7 +93,6 @@ impl ConnectionShares {
     async fn evict(
         &self,
         openflow: &OpenFlow,
-        appctl: &KeptAppctl,
         owners: &Arc<ConnectionOwners>,
         port: PortId,
         excess: usize,
@@ -116,7 +110,7 @@ impl ConnectionShares {
                     && owners.of(zone, from, to) == Some(port)
                     && left.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
             };
-            self.datapath.forget(openflow, appctl, zone, is_excess).await?;
+            self.datapath.forget(openflow, zone, is_excess).await?;
         }
         Ok(())
     }

@@ -184,9 +184,7 @@ impl Listing<'_> {
             SetContents::ChangedMembers { members, has_more: more } => {
                 (is_whole, has_more) = (false, more);
                 if !self.is_unread() {
-                    for (member, addresses) in members {
-                        self.contents.set_member(member, addresses);
-                    }
+                    members.into_iter().for_each(|(member, addresses)| self.contents.set_member(member, addresses));
                 }
             }
         }
