@@ -8,7 +8,7 @@ pub(crate) async fn off_arbiter<T: Send + 'static>(bytes: usize, work: impl FnOn
     if bytes <= SMALL {
         return work();
     }
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match isospin_supervision::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(done) => done,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down.

@@ -41,6 +41,9 @@ impl Agent {
 
 pub(crate) fn run(program: &Program, config: ConfigArgs) -> Result<ExitCode> {
     capabilities::assume(program.roles())?;
+    if !program.roles().contains(&Role::Server) {
+        memory::keep_one_heap();
+    }
     let settings = Arc::new(config.load(program)?);
     logging::start(&settings)?;
     raise_descriptor_limit();
@@ -55,7 +58,9 @@ async fn serve(settings: Arc<Settings>, config: ConfigArgs) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
-    settings.report.unknown().for_each(|remark| warn!("{remark}"));
+    for remark in settings.report.unknown() {
+        warn!("{remark}");
+    }
 
     let observer = Observer::new();
     let reloader = Reloader::new(config, settings.clone());

@@ -179,7 +179,7 @@ const BLOCKING_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Runs file work, or a long computation, off the thread that the actors share.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let done = tokio::time::timeout(BLOCKING_TIMEOUT, tokio::task::spawn_blocking(work)).await;
+    let done = tokio::time::timeout(BLOCKING_TIMEOUT, isospin_supervision::spawn_blocking(work)).await;
     done.with_context(|| format!("a file or the kernel did not answer in {BLOCKING_TIMEOUT:?}"))??
 }
 

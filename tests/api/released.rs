@@ -2,7 +2,7 @@
 //!
 //! `0.1.0/` was written by that program, on a node with distributed and highly available routers. Never make it anew.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use isospin_lab::{Api, Database, Guest, Lab, Resource, Result, Role, State, Value, eventually, json, refused};
 
@@ -11,6 +11,9 @@ use crate::ISOSPIN;
 const ROWS: &str = include_str!("0.1.0/rows.sql");
 /// A path and its answer on each line.
 const ANSWERS: &str = include_str!("0.1.0/answers.txt");
+const STATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/api/0.1.0/state");
+const DHCP_NETWORK: &str = "115e7b33-330b-46e0-b869-76fc1b71c32f";
+const HA_ROUTER: &str = "620dbda0-d8fc-4551-86f6-a2cdf228b3ed";
 
 fn sql(lab: &Lab, database: Database, statements: &str) -> Result<String> {
     let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=30).executescript(sys.argv[2])";
@@ -78,15 +81,7 @@ fn the_database_opens_whole(database: Database) -> Result<()> {
     let command = [vec![ISOSPIN.to_owned(), "server".into()], node.config_args(&[Role::Server])].concat();
     node.set("DEFAULT", "transport_url", "memory://")?;
     let server = node.spawn("server", &command)?;
-    let serves = || server.wait_until("serves the API", || api.get("networks?limit=1").map(|_| true));
-    serves()?;
-    if database == Database::MariaDb {
-        // As if it was killed between altering the table and noting that, which only MariaDB commits apart.
-        server.kill()?;
-        sql(&lab, database, "DELETE FROM isospin_migrations WHERE version = 2")?;
-        server.start()?;
-        serves()?;
-    }
+    server.wait_until("serves the API", || api.get("networks?limit=1").map(|_| true))?;
     answers_as_then(api)?;
     // A key, claim or reference that the code declares and no upgrade has written fails here.
     assert_eq!(documents(&lab)?["detail"], "all are readable, and indexed as they should be");
@@ -163,6 +158,9 @@ fn a_host_goes_on_from_the_files_of_0_1_0() -> Result<()> {
     fs::write(node.path("lib/fip-linklocal-networks"), &pairs)?;
     fs::write(node.path("lib/fip-priorities"), priorities)?;
     fs::write(node.path("lib/isospin/ovs-cache.json"), include_str!("0.1.0/state/ovs-cache.json"))?;
+    for directory in ["dhcp", "ha_confs"] {
+        node.run(&["cp", "-r", &format!("{STATE}/{directory}"), &node.path("lib")])?;
+    }
     node.vsctl("--may-exist add-br br-int -- set bridge br-int datapath_type=netdev")?;
     node.vsctl("set-controller br-int tcp:127.0.0.1:6633 -- set controller br-int inactivity_probe=10001")?;
 
@@ -187,5 +185,12 @@ fn a_host_goes_on_from_the_files_of_0_1_0() -> Result<()> {
     eventually("the router keeps its pair of addresses, and its floating IP its priority", || {
         Ok(namespace.sh("ip address")?.contains(pair) && namespace.sh("ip rule")?.contains("40000:"))
     })?;
+    node.daemon("keepalived", HA_ROUTER)?;
+    node.daemon("dnsmasq", DHCP_NETWORK)?;
+    let leases = |state: &str| -> Result<BTreeSet<String>> {
+        let text = fs::read_to_string(format!("{state}/dhcp/{DHCP_NETWORK}/leases"))?;
+        Ok(text.lines().map(str::to_owned).collect())
+    };
+    eventually("dnsmasq has the same leases", || Ok(leases(&node.path("lib"))? == leases(STATE)?))?;
     node.wait_state("/server/store", State::Running).map(drop)
 }

@@ -126,4 +126,8 @@ fn imports_are_found_through_re_exports_and_in_macros() {
     assert_eq!(circle_through(&imports, "high").unwrap(), "high -> low::first -> low::second -> high");
     assert!(imports["low"].is_empty());
     assert_eq!(upward_imports(&imports, &["high".to_owned(), "low".to_owned()]), ["low::second imports high"]);
+
+    fs::write(directory.path().join("low/mod.rs"), "mod first; mod second; pub use second::two; fn own() { two() }")
+        .unwrap();
+    assert_eq!(Vec::from_iter(&modules::imports(&directory.path().join("lib.rs"))["low"]), ["low::second"]);
 }

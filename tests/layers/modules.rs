@@ -30,6 +30,8 @@ struct Module {
     /// Every path in its code and in its `use` items, except those that re-export a child's items.
     mentioned: Vec<Segments>,
     children: BTreeSet<String>,
+    /// The names in its code that stand alone. One of them may be a child's item that it re-exports.
+    lone: BTreeSet<String>,
     /// How many inline modules the visit is in.
     depth: usize,
 }
@@ -40,7 +42,10 @@ pub fn imports(root: &Path) -> Imports {
     read(root, root.parent().unwrap(), Vec::new(), &mut modules);
     let mut imports = Imports::new();
     for (name, module) in &modules {
-        let homes = module.mentioned.iter().filter_map(|path| resolve(&modules, name, path, 0));
+        let is_own = |lone: &str| ["self", "super", "crate"].contains(&lone) || module.children.contains(lone);
+        let lone = module.lone.iter().filter(|lone| !is_own(lone)).map(std::slice::from_ref);
+        let paths = module.mentioned.iter().map(Vec::as_slice).chain(lone);
+        let homes = paths.filter_map(|path| resolve(&modules, name, path, 0));
         // Naming a module imports nothing until one of its items is named.
         let items = homes.filter(|(home, is_item)| *is_item && home != name);
         imports.insert(name.join("::"), items.map(|(home, _)| home.join("::")).collect());
@@ -179,7 +184,7 @@ impl Module {
                     colons = 0;
                 }
                 other => {
-                    self.mention_if_qualified(&std::mem::take(&mut path));
+                    self.note_path(&std::mem::take(&mut path));
                     colons = 0;
                     match other {
                         TokenTree::Ident(word) => path.push(word.to_string()),
@@ -189,13 +194,14 @@ impl Module {
                 }
             }
         }
-        self.mention_if_qualified(&path);
+        self.note_path(&path);
     }
 
-    /// A lone name is a local one, or comes from a `use` that has been noted.
-    fn mention_if_qualified(&mut self, path: &[String]) {
-        if path.len() > 1 {
-            self.mention(path);
+    fn note_path(&mut self, path: &[String]) {
+        match path {
+            [] => {}
+            [name] => _ = self.lone.insert(name.clone()),
+            _ => self.mention(path),
         }
     }
 }
@@ -212,7 +218,7 @@ impl Visit<'_> for Module {
     }
 
     fn visit_path(&mut self, path: &syn::Path) {
-        self.mention_if_qualified(&Vec::from_iter(path.segments.iter().map(|segment| segment.ident.to_string())));
+        self.note_path(&Vec::from_iter(path.segments.iter().map(|segment| segment.ident.to_string())));
         visit::visit_path(self, path);
     }
 

@@ -45,6 +45,8 @@ fn a_disabled_unbound_or_deleted_port_forwards_nothing() -> Result<()> {
         api.update(a.port(), json!({field: off}))?;
         api.wait_status(a.port(), "DOWN")?;
         cut_off()?;
+        let actor = node.actor(&format!("/ovs/switch/ports/{}", a.port().id()))?;
+        assert!(actor.waiting_for.as_ref().is_some_and(|what| what.starts_with("the port to be")), "{actor:?}");
         api.update(a.port(), json!({field: on}))?;
         api.wait_active(a.port())?;
         b.ping(a.ip())?;

@@ -24,6 +24,17 @@ fn installing_starts_nothing_and_brings_manuals() -> Result<()> {
     })
 }
 
+#[test]
+fn the_tools_come_with_it() -> Result<()> {
+    Machine::run(|machine| {
+        machine.sh("isospin simulate --histories 1")?;
+        for tool in ["lab", "chaos", "bench"] {
+            assert!(machine.sh(&format!("isospin {tool} --help"))?.contains(&format!("Usage: isospin {tool}")));
+        }
+        machine.sh("isospin lab up && isospin lab down").map(drop)
+    })
+}
+
 /// Each role in its own unit, with no more privileges than the unit gives it.
 #[test]
 fn the_roles_units_serve_a_guest_in_place_of_stock_units() -> Result<()> {

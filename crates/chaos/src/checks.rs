@@ -26,7 +26,9 @@ impl Cloud {
     pub(crate) fn judge(&self, check: Check, mut problems: Vec<String>) -> bool {
         let more = problems.split_off(problems.len().min(MOST_REPORTED)).len();
         problems.extend((more > 0).then(|| format!("and {more} more")));
-        problems.iter().for_each(|problem| self.journal.violation(check, problem.clone()));
+        for problem in problems.iter() {
+            self.journal.violation(check, problem.clone());
+        }
         problems.is_empty()
     }
 

@@ -169,7 +169,9 @@ impl Client {
 
 fn unordered(value: &Value) -> Value {
     let mut value = value.clone();
-    value.as_array_mut().into_iter().for_each(|items| items.sort_by_key(Value::to_string));
+    if let Some(items) = value.as_array_mut() {
+        items.sort_by_key(Value::to_string);
+    }
     value
 }
 

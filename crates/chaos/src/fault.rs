@@ -77,7 +77,7 @@ impl Verb {
         let is_link = matches!(self, Self::Cut | Self::BlackHole);
         if let Ok(role) = object.parse() {
             let mut hosts = setup.hosts_of(role);
-            hosts.retain(|host| !matches!(self, Self::Crash | Self::Hang) || !setup.is_stock(role, host));
+            hosts.retain(|host| !self.hits_an_actor() || !setup.is_stock(role, host));
             return hosts;
         }
         match object {
@@ -98,6 +98,10 @@ impl Verb {
             "device" | "namespace" => setup.hosts_of(Role::L3),
             _ => setup.node_names(),
         }
+    }
+
+    pub(crate) fn hits_an_actor(self) -> bool {
+        matches!(self, Self::Crash | Self::Hang)
     }
 
     /// Whether the run undoes it after a while; otherwise undoing it is the cloud's job.

@@ -75,7 +75,9 @@ impl Inventory {
     }
 
     fn add(&mut self, place: &str, facts: impl IntoIterator<Item = String>) {
-        facts.into_iter().for_each(|fact| *self.facts.entry(format!("{place}: {fact}")).or_default() += 1);
+        for fact in facts {
+            *self.facts.entry(format!("{place}: {fact}")).or_default() += 1;
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -25,6 +25,7 @@ mod run;
 mod schedule;
 mod setup;
 mod traffic;
+mod undisturbed;
 mod workload;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -162,7 +162,9 @@ fn timeline(report: &Report) -> String {
 
 fn recovery(report: &Report) -> String {
     let mut kinds = BTreeMap::<&str, Vec<&Strike>>::new();
-    report.faults.iter().for_each(|fault| kinds.entry(&fault.kind).or_default().push(fault));
+    for fault in &report.faults {
+        kinds.entry(&fault.kind).or_default().push(fault);
+    }
     let longest = report.faults.iter().map(|fault| fault.recovery).fold(1.0, f64::max);
     let x = |seconds: f64| 5.0 + seconds / longest * (PLOT_WIDTH - 40.0);
     let rows = kinds.into_iter().map(|(kind, mut faults)| {

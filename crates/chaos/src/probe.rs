@@ -107,13 +107,15 @@ impl Station {
             if round.is_empty() {
                 round = self.traffic.begin_round(self.identity.id);
             }
-            self.traffic.urgent(self.identity.id).into_iter().chain(round.pop()).for_each(|path| self.send(path));
+            for path in self.traffic.urgent(self.identity.id).into_iter().chain(round.pop()) {
+                self.send(path);
+            }
         }
     }
 
     /// A probe that cannot be sent stays unanswered.
     fn send(&self, path: Path) {
-        let sent = self.traffic.now();
+        let sent = self.traffic.sending(path);
         match (path.port, self.identity.mac) {
             (DHCP, Some(mac)) => self.dhcp.send_to(&discover(mac, sent), (path.to, DHCP)).ok(),
             _ => self.clients[0].send_to(&Probe { path, sent, answerer: 0 }.encode(), (path.to, path.port)).ok(),

@@ -22,6 +22,7 @@ use crate::{
     journal::Journal,
     page,
     report::{Check, LoadReport, Storm, Verdict},
+    undisturbed,
     workload::Workload,
 };
 
@@ -63,6 +64,8 @@ impl Run {
         let mut checks =
             vec![Check::Allowed, Check::Forbidden, Check::Writes, Check::Fresh, Check::Leftovers, Check::Survives];
         checks.extend(self.schedule.soak.map(|_| Check::Steady));
+        let has_actor_storm = self.schedule.storms.iter().any(|faults| undisturbed::applies_to(faults));
+        checks.extend(has_actor_storm.then_some(Check::Undisturbed));
         checks.extend(self.checks_failover().then_some(Check::Failover));
         checks.extend(self.load_shrink.into_iter().flat_map(|_| [Check::Neighbour, Check::Quotas]));
         let journal = Arc::new(Journal::new(Report {
@@ -171,6 +174,8 @@ impl Run {
         let new_ports = others.new_ports.as_ref().filter(|_| failover::applies_to(faults));
         let mut strike = || self.strike_and_settle(cloud, workload, new_ports, faults, rng);
         let settled = match &others.heavy {
+            // The heavy project's work can fill the switch's queues, which is no actor's doing.
+            _ if undisturbed::applies_to(faults) => cloud.expect_no_loss(faults, strike)?,
             Some(heavy) => heavy.beside(strike)?,
             None => strike()?,
         };

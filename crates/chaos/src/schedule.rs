@@ -12,6 +12,8 @@ use crate::{
 };
 
 const FAULTS_IN_A_STORM: usize = 20;
+/// One in this many of a seed's faults goes into a storm that hits only actors.
+const ACTOR_SHARE: usize = 5;
 /// More storms than any soak gets through, since each takes several seconds.
 const SECONDS_FOR_A_STORM: u64 = 8;
 
@@ -26,13 +28,17 @@ pub struct Schedule {
 impl Schedule {
     /// `count` faults of every kind that the lab allows. In a cluster they hit controllers, one in each storm.
     pub fn seeded(seed: u64, count: usize, setup: &Setup) -> Self {
+        let of_actors = menu(setup, |verb, _| verb.hits_an_actor());
         let (mut rng, menu) = (Rng::with_seed(seed), menu(setup, |_, _| true));
         if setup.cluster {
             return Self { storms: controller_storms(&mut rng, menu, count), soak: None };
         }
-        let storms = count.div_ceil(FAULTS_IN_A_STORM);
-        let sizes = (0..storms).map(|index| (count + index) / storms);
-        Self { storms: sizes.map(|size| storm(&mut rng, &menu, size)).collect(), soak: None }
+        let on_actors = if of_actors.is_empty() { 0 } else { (count / ACTOR_SHARE).min(FAULTS_IN_A_STORM) };
+        let mut storms = Vec::from_iter((on_actors > 0).then(|| storm(&mut rng, &of_actors, on_actors)));
+        let others = count - on_actors;
+        let mixed = others.div_ceil(FAULTS_IN_A_STORM);
+        storms.extend((0..mixed).map(|index| storm(&mut rng, &menu, (others + index) / mixed)));
+        Self { storms, soak: None }
     }
 
     /// Light storms for as long as `length`. They end none of the roles' processes, so that a leak can add up.
@@ -66,7 +72,9 @@ impl Schedule {
         }
         storms.extend((!storm.is_empty()).then_some(storm));
         ensure!(!storms.is_empty(), "it has no fault");
-        storms.iter_mut().for_each(|storm| storm.sort_by(|a, b| a.at.total_cmp(&b.at)));
+        for storm in storms.iter_mut() {
+            storm.sort_by(|a, b| a.at.total_cmp(&b.at));
+        }
         Ok(Self { storms, soak: None })
     }
 }
@@ -164,6 +172,13 @@ mod tests {
         let faults = schedules.iter().flat_map(|schedule| schedule.storms.iter().flatten());
         let seen: BTreeSet<_> = faults.map(Fault::kind).collect();
         assert_eq!(seen.len(), VERBS.iter().map(|(_, verb)| verb.objects().len()).sum::<usize>());
+    }
+
+    #[test]
+    fn a_seeds_first_storm_hits_only_actors() {
+        let storms = Schedule::seeded(1, 50, &Setup::from_line("")).storms;
+        let shapes = Vec::from_iter(storms.iter().map(|storm| (storm.len(), crate::undisturbed::applies_to(storm))));
+        assert_eq!(shapes, [(10, true), (20, false), (20, false)]);
     }
 
     #[test]

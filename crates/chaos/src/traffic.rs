@@ -8,7 +8,7 @@ use std::{
 use crate::{
     journal::Journal,
     lock,
-    policy::{Id, OPEN, Path, Policy},
+    policy::{DHCP, Id, OPEN, Path, Policy},
     report::{Check, Outage},
 };
 
@@ -33,6 +33,8 @@ struct State {
     /// The last arrival that only a revoked grant explains.
     stale: Option<(f64, Path, Id)>,
     leaks: BTreeSet<(Path, Id)>,
+    /// While probes are counted: when each watched path sent those that have no answer.
+    unanswered: Option<BTreeMap<Path, Vec<f64>>>,
 }
 
 struct Watch {
@@ -64,7 +66,9 @@ impl Traffic {
     /// Records the outages that are still going on, and watches no more. Returns what was watched.
     pub(crate) fn stop_watching(&self) -> Vec<(String, Path)> {
         let mut watched = std::mem::take(&mut lock(&self.state).watched);
-        watched.values_mut().for_each(|watch| self.end_outage(watch));
+        for watch in watched.values_mut() {
+            self.end_outage(watch);
+        }
         watched.into_iter().map(|(path, watch)| (watch.name, path)).collect()
     }
 
@@ -98,6 +102,35 @@ impl Traffic {
         paths
     }
 
+    /// From now until [`Self::take_losses`]. DHCP is left out, since dnsmasq may pass over a request.
+    pub(crate) fn count_probes(&self) {
+        let mut state = lock(&self.state);
+        let paths = state.watched.keys().filter(|path| path.port != DHCP);
+        state.unanswered = Some(paths.map(|&path| (path, Vec::new())).collect());
+    }
+
+    /// The probes from before `end` that have had no answer, in words for each path.
+    pub(crate) fn take_losses(&self, end: f64) -> Vec<String> {
+        let (mut state, mut losses) = (lock(&self.state), Vec::new());
+        for (path, mut lost) in state.unanswered.take().unwrap_or_default() {
+            lost.retain(|&sent| sent < end);
+            if let Some((first, last)) = lost.first().zip(lost.last()) {
+                let (name, count) = (&state.watched[&path].name, lost.len());
+                losses.push(format!("{name} lost {count} probes between {first:.2} and {last:.2} s"));
+            }
+        }
+        losses
+    }
+
+    /// Gives the time that the probe is to carry.
+    pub(crate) fn sending(&self, path: Path) -> f64 {
+        let now = self.now();
+        if let Some(unanswered) = lock(&self.state).unanswered.as_mut().and_then(|all| all.get_mut(&path)) {
+            unanswered.push(now);
+        }
+        now
+    }
+
     pub(crate) fn arrived(&self, path: Path, receiver: Id) {
         let mut state = lock(&self.state);
         self.journal.record(|report| report.arrivals += 1);
@@ -117,6 +150,9 @@ impl Traffic {
         let mut state = lock(&self.state);
         if state.awaited.get(&path).is_some_and(|&(receiver, since)| receiver == answerer && sent >= since) {
             state.awaited.remove(&path);
+        }
+        if let Some(unanswered) = state.unanswered.as_mut().and_then(|all| all.get_mut(&path)) {
+            unanswered.retain(|&other| other != sent);
         }
         if let Some(watch) = state.watched.get_mut(&path) {
             self.end_outage(watch);
@@ -152,4 +188,19 @@ impl Traffic {
         let (at, path, id) = state.stale?;
         Some((at, format!("packets from {} still reach {}", state.policy.describe(path), state.policy.name(id))))
     }
+}
+
+#[test]
+fn a_single_unanswered_probe_is_a_loss_and_a_late_answer_is_none() {
+    let traffic = Traffic::new(Arc::new(Journal::new(crate::Report::default())));
+    let path = Path { from: 1, to: [192, 0, 2, 1].into(), port: OPEN };
+    traffic.watch(vec![("twin".into(), path), ("DHCP".into(), Path::dhcp(1))]);
+    traffic.sending(path);
+    traffic.count_probes();
+    let [late, lost, prompt, too_new] = [(); 4].map(|()| traffic.sending(path));
+    traffic.sending(Path::dhcp(1));
+    for sent in [prompt, prompt, late] {
+        traffic.answered(path, 2, sent);
+    }
+    assert_eq!(traffic.take_losses(too_new), [format!("twin lost 1 probes between {lost:.2} and {lost:.2} s")]);
 }

@@ -257,7 +257,9 @@ impl Drop for Lab {
             return;
         }
         if !self.spec.named {
-            self.hosts.iter().for_each(|host| eprint!("{}", host.log_tails(40)));
+            for host in &self.hosts {
+                eprint!("{}", host.log_tails(40));
+            }
         }
         if let Err(error) = self.destroy() {
             eprintln!("could not take the lab {} down: {error:#}", self.name());

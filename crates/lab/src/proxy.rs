@@ -87,7 +87,9 @@ impl Proxy {
     pub fn cut(&self) {
         self.set(Mode::Cut);
         let connections = std::mem::take(&mut self.shared.state().connections);
-        connections.iter().filter_map(Weak::upgrade).for_each(|connection| connection.close());
+        for connection in connections.iter().filter_map(Weak::upgrade) {
+            connection.close();
+        }
     }
 
     /// Keeps all bytes back, to deliver them at [`restore`](Self::restore).
@@ -169,6 +171,8 @@ impl Shared {
 
 impl Connection {
     fn close(&self) {
-        self.ends.iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
+        for end in &self.ends {
+            drop(end.shutdown(Shutdown::Both));
+        }
     }
 }

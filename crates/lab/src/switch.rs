@@ -123,6 +123,11 @@ impl Host {
         eventually("the datapath caches no flow", || Ok(self.appctl("upcall/show")?.contains("(limit 0)")))?;
         self.flush_datapath()
     }
+
+    /// Undoes that.
+    pub fn enable_datapath_cache(&self) -> Result<()> {
+        self.vsctl("remove Open_vSwitch . other_config flow-limit").map(drop)
+    }
 }
 
 fn without_cookie(flow: &str) -> String {

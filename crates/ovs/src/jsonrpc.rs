@@ -14,13 +14,27 @@ use crate::{
 
 const LARGEST_MESSAGE: usize = 256 << 20;
 
-/// Runs an `ovs-appctl` command on a daemon's control socket, such as `ovs-vswitchd.1234.ctl`, and returns its output.
+/// A connection to a daemon's control socket, such as `ovs-vswitchd.1234.ctl`.
+pub struct Appctl(Link<JsonRpc<()>>);
+
+impl Appctl {
+    /// The daemon runs one command of a connection at a time.
+    pub async fn connect(socket: &Path, timeouts: Timeouts) -> Result<Self> {
+        let peer = socket.display().to_string();
+        let stream = link::connect(&peer, timeouts, UnixStream::connect(socket)).await?;
+        Ok(Self(Link::spawn(stream, &peer, timeouts, JsonRpc::new(()))))
+    }
+
+    /// Runs an `ovs-appctl` command, and returns its output.
+    pub async fn run(&self, command: &str, arguments: &[&str]) -> Result<String> {
+        let output = self.0.request(&format!("run {command}"), command, json!(arguments)).await?;
+        serde_json::from_str(output.get()).map_err(|_| Error::Malformed("command output"))
+    }
+}
+
+/// Runs one command on a connection of its own.
 pub async fn appctl(socket: &Path, command: &str, arguments: &[&str], timeouts: Timeouts) -> Result<String> {
-    let peer = socket.display().to_string();
-    let stream = link::connect(&peer, timeouts, UnixStream::connect(socket)).await?;
-    let link = Link::spawn(stream, &peer, timeouts, JsonRpc::new(()));
-    let output = link.request(&format!("run {command}"), command, json!(arguments)).await?;
-    serde_json::from_str(output.get()).map_err(|_| Error::Malformed("command output"))
+    Appctl::connect(socket, timeouts).await?.run(command, arguments).await
 }
 
 /// Sees what the peer sends, in order, before any caller does.

@@ -2,9 +2,13 @@
 //!
 //! Queues whose names have the same start, and go on in letters, digits and `/`, can be read as one.
 
-use diesel::prelude::*;
+use diesel::{dsl::exists, prelude::*};
 
-use crate::{OutboxRow, Result, Tx, connection::on, schema::outbox};
+use crate::{
+    Document, OutboxRow, Result, Tx,
+    connection::on,
+    schema::{documents, outbox},
+};
 
 impl Tx {
     /// Appends a message to an outbox queue. It exists only if the transaction commits.
@@ -47,11 +51,13 @@ impl Tx {
         self.change(|db| db.outbox_remove(seqs))
     }
 
-    /// Whether no queue has a message.
-    pub fn outbox_is_empty(&self) -> Result<bool> {
+    /// Whether any queue has a message, and whether there is any `T`. One query, for those who poll for work.
+    pub fn has_messages_and_any<T: Document>(&self) -> Result<(bool, bool)> {
         self.flush_outbox()?;
-        let first = outbox::table.select(outbox::seq).limit(1);
-        self.query(|db| Ok(on!(db, |db| first.load::<i64>(db))?.is_empty()))
+        let messages = outbox::table.select(outbox::seq);
+        let documents = documents::table.filter(documents::kind.eq(T::KIND)).select(documents::id);
+        let both = diesel::select((exists(messages), exists(documents)));
+        self.query(|db| Ok(on!(db, |db| both.get_result(db))?))
     }
 
     /// The number and queue of the oldest messages in the queues that start with `prefix`, `except` some. This reads no
@@ -66,8 +72,7 @@ impl Tx {
 
     /// Those of a few messages that are still there, oldest first.
     pub fn outbox_rows(&self, seqs: &[i64]) -> Result<Vec<OutboxRow>> {
-        let rows = outbox::table.filter(outbox::seq.eq_any(seqs)).select((outbox::seq, outbox::payload));
-        self.query(|db| Ok(on!(db, |db| rows.order(outbox::seq).load(db))?))
+        self.query(|db| db.outbox_rows(seqs))
     }
 
     /// How many messages wait in the queues that start with `prefix`.

@@ -1,5 +1,7 @@
 //! Statements that stay prepared where diesel's own would not, which saves a round trip and a parse each time.
 
+use std::marker::PhantomData;
+
 use diesel::{
     QueryResult, RunQueryDsl,
     backend::Backend,
@@ -17,16 +19,41 @@ pub(crate) enum Bound<'a> {
     Number(i64),
 }
 
-/// SQL with a `?` for each value. If it selects, its rows are documents.
+/// SQL with a `?` for each value.
 pub(crate) struct Prepared<'a>(pub(crate) &'a str, pub(crate) &'a [Bound<'a>]);
+
+/// A statement whose rows have these columns.
+pub(crate) struct Selecting<'a, Columns>(Prepared<'a>, PhantomData<Columns>);
+
+impl<'a> Prepared<'a> {
+    pub(crate) fn selecting<Columns>(self) -> Selecting<'a, Columns> {
+        Selecting(self, PhantomData)
+    }
+}
 
 /// `item, item, item`
 pub(crate) fn list(item: &str, count: usize) -> String {
     vec![item; count].join(", ")
 }
 
-impl Query for Prepared<'_> {
-    type SqlType = (Text, BigInt, BigInt, BigInt, Text);
+impl<Columns> Query for Selecting<'_, Columns> {
+    type SqlType = Columns;
+}
+
+impl<Columns, Connection> RunQueryDsl<Connection> for Selecting<'_, Columns> {}
+
+impl<Columns> QueryId for Selecting<'_, Columns> {
+    type QueryId = ();
+    const HAS_STATIC_QUERY_ID: bool = false;
+}
+
+impl<'a, Columns, Db: Backend> QueryFragment<Db> for Selecting<'a, Columns>
+where
+    Prepared<'a>: QueryFragment<Db>,
+{
+    fn walk_ast<'b>(&'b self, out: AstPass<'_, 'b, Db>) -> QueryResult<()> {
+        self.0.walk_ast(out)
+    }
 }
 
 impl<Connection> RunQueryDsl<Connection> for Prepared<'_> {}

@@ -1,6 +1,6 @@
 //! Every query, free of generics so that each is compiled once.
 
-use diesel::prelude::*;
+use diesel::{dsl::SqlTypeOf, prelude::*, sql_types};
 
 use crate::{
     Result,
@@ -79,7 +79,7 @@ impl Connection {
             (Lock::Shared, Self::Mysql(db)) => {
                 let sql = "SELECT id, version, format, fingerprint, json FROM isospin_documents \
                            WHERE kind = ? AND id = ? LOCK IN SHARE MODE";
-                Prepared(sql, &[Text(kind), Text(id)]).load(db)
+                Prepared(sql, &[Text(kind), Text(id)]).selecting::<SqlTypeOf<Columns>>().load(db)
             }
             (Lock::Exclusive, this) => on!(this, |db| query.for_update().load(db), sqlite: query.load(db)),
             (_, this) => on!(this, |db| query.load(db)),
@@ -195,6 +195,16 @@ impl Connection {
     pub(crate) fn outbox_peek(&mut self, queue: &str, limit: i64) -> Result<Vec<OutboxRow>> {
         let waiting = outbox::table.filter(outbox::queue.eq(queue)).select((outbox::seq, outbox::payload));
         Ok(on!(self, |db| waiting.order(outbox::seq).limit(limit).load(db))?)
+    }
+
+    pub(crate) fn outbox_rows(&mut self, seqs: &[i64]) -> Result<Vec<OutboxRow>> {
+        if seqs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sql =
+            format!("SELECT seq, payload FROM isospin_outbox WHERE seq IN ({}) ORDER BY seq", list("?", seqs.len()));
+        let seqs = Vec::from_iter(seqs.iter().copied().map(Number));
+        Ok(on!(self, |db| Prepared(&sql, &seqs).selecting::<(sql_types::BigInt, sql_types::Text)>().load(db))?)
     }
 
     pub(crate) fn outbox_len(&mut self, queue: &str) -> Result<i64> {

@@ -22,7 +22,8 @@ use crate::{
     locked,
 };
 
-const WATCH_EVERY: Duration = Duration::from_millis(250);
+/// Only Galera's queries have deadlines. For the pings alone, a look every [`PING_AFTER`] is enough.
+const WATCH_GALERA_EVERY: Duration = Duration::from_millis(250);
 const PING_AFTER: Duration = Duration::from_secs(1);
 /// A transaction that makes no query for this long is stuck, and is left to lose its locks.
 const PING_AT_MOST: Duration = Duration::from_secs(60);
@@ -34,6 +35,8 @@ pub(crate) struct Session {
     pub(crate) opened: Instant,
     /// Names the Galera node, if it is one.
     pub(crate) node: Option<String>,
+    /// Whether its transactions begin with their first query; see [`Connection::begin_implicitly`].
+    is_implicit: bool,
     commits: AtomicI64,
     sockets: Vec<TcpStream>,
     /// By when the query that is running must be answered.
@@ -57,11 +60,13 @@ impl Session {
     pub(crate) fn open(url: &DatabaseUrl, limits: Limits) -> Result<Arc<Self>> {
         let Opened { connection, sockets, node } = Connection::open_within(url, limits.connect)?;
         let (is_remote, opened) = (connection.dialect().limit_waits.is_some(), Instant::now());
+        let is_implicit = connection.dialect().has_implicit_transactions && node.is_none();
         let state = State { connection, limits, lock_wait: None, last_query: None, last_ping: opened, failure: None };
         let session = Arc::new(Self {
             id: fastrand::i64(0..),
             opened,
             node,
+            is_implicit,
             commits: AtomicI64::new(0),
             sockets,
             deadline: Mutex::new(None),
@@ -70,7 +75,7 @@ impl Session {
         if is_remote {
             watch(&session);
         }
-        if session.node.is_some() {
+        if session.node.is_some() || is_implicit {
             session.run(&mut locked(&session.state), Connection::end_autocommit)?;
         }
         Ok(session)
@@ -83,7 +88,15 @@ impl Session {
             self.run(&mut state, |db| db.limit_waits(limits.lock_wait))?;
         }
         let is_marked = self.node.is_some() && access == Access::Write;
-        self.run(&mut state, |db| if is_marked { db.begin_marked() } else { db.begin(access) })?;
+        self.run(&mut state, |db| {
+            if is_marked {
+                db.begin_marked()
+            } else if self.is_implicit {
+                db.begin_implicitly(access)
+            } else {
+                db.begin(access)
+            }
+        })?;
         state.last_query = Some(Instant::now());
         Ok(())
     }
@@ -99,7 +112,7 @@ impl Session {
     pub(crate) fn commit(&self) -> Result<()> {
         let mut state = locked(&self.state);
         state.last_query = None;
-        self.run(&mut state, Connection::commit)
+        self.run(&mut state, if self.is_implicit { Connection::commit_implicit } else { Connection::commit })
     }
 
     /// After a commit that Galera has answered with success. Fails with a conflict if nothing was committed.
@@ -129,14 +142,22 @@ impl Session {
     }
 
     fn run<R>(&self, state: &mut State, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+        self.start_query(state)?;
+        query(&mut state.connection).map_err(|error| self.fail(state, error)).inspect(|_| self.end_query())
+    }
+
+    fn start_query(&self, state: &State) -> Result<()> {
         if let Some(failure) = &state.failure {
             return Err(failure.clone());
         }
         if self.node.is_some() {
             *locked(&self.deadline) = Some(Instant::now() + state.limits.answer);
         }
-        let outcome = query(&mut state.connection);
-        outcome.map_err(|error| self.fail(state, error)).inspect(|_| *locked(&self.deadline) = None)
+        Ok(())
+    }
+
+    fn end_query(&self) {
+        *locked(&self.deadline) = None;
     }
 
     fn fail(&self, state: &mut State, error: Error) -> Error {
@@ -181,9 +202,19 @@ fn watch(session: &Arc<Session>) {
     STARTED.call_once(|| {
         thread::spawn(|| {
             loop {
-                thread::sleep(WATCH_EVERY);
-                locked(&WATCHED).retain(|session| session.upgrade().map(Session::look).is_some());
+                let sessions = open_sessions();
+                let has_deadlines = sessions.iter().any(|session| session.node.is_some());
+                for session in sessions {
+                    session.look();
+                }
+                thread::sleep(if has_deadlines { WATCH_GALERA_EVERY } else { PING_AFTER });
             }
         });
     });
+}
+
+fn open_sessions() -> Vec<Arc<Session>> {
+    let mut watched = locked(&WATCHED);
+    watched.retain(|session| session.strong_count() > 0);
+    watched.iter().filter_map(Weak::upgrade).collect()
 }

@@ -96,7 +96,7 @@ impl<A: Actor<Context = Context<A>>> Drop for Running<A> {
     }
 }
 
-/// Checks that an actor which has been woken goes back to reading its mail. An idle actor has no timer.
+/// Checks that an actor which has been woken goes back to reading its mail. One that has done so has no timer.
 #[derive(Default)]
 struct Probe {
     timer: Option<Pin<Box<Sleep>>>,
@@ -114,13 +114,16 @@ impl Probe {
         if running.0.poll_unpin(task).is_ready() {
             return Poll::Ready(Exit::finished());
         }
-        let is_reading = self.is_reading.get();
-        self.missed = if is_reading { 0 } else { self.missed + u32::from(is_due) };
+        if self.is_reading.get() {
+            (self.timer, self.missed) = (None, 0);
+            return Poll::Pending;
+        }
+        self.missed += u32::from(is_due);
         if self.missed >= MOST_MISSED_PROBES {
             let reason = format_args!("it read no mail at {MOST_MISSED_PROBES} probes, {PROBE_INTERVAL:?} apart");
             return Poll::Ready(Exit::new(ExitKind::Stuck, reason));
         }
-        if self.timer.is_none() && !(is_due && is_reading) {
+        if self.timer.is_none() {
             _ = self.timer.insert(Box::pin(sleep(PROBE_INTERVAL))).poll_unpin(task);
         }
         Poll::Pending

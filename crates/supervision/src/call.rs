@@ -1,14 +1,17 @@
 //! How actors speak to each other.
 //!
 //! An actor that others depend on [takes them along](crate::Child::restarts_from) when it ends. So a caller has no
-//! error to handle: if its answer never comes, it is about to be stopped.
+//! error to handle: if its answer never comes, it is about to be stopped. One that is not is found stuck.
 
-use std::future::pending;
+use std::{future::pending, time::Duration};
 
 use actix::{Actor, Addr, Context, Handler, Message, Recipient};
 use tokio::sync::oneshot;
 
-use crate::fault_point;
+use crate::{fault::polled_actor, fault_point};
+
+/// How long an actor may wait for an answer that can no longer come. Longer than any timeout that a caller has.
+const ABANDONED_FOR: Duration = Duration::from_secs(45);
 
 /// Messages to one actor are handled in the order in which they were sent, whoever sent them.
 pub trait Call<M: Message> {
@@ -50,7 +53,10 @@ impl<M: Message<Result: Send> + Send + 'static> Call<M> for Recipient<M> {
 async fn or_never<T, E>(answer: Result<T, E>) -> T {
     match answer {
         Ok(answer) => answer,
-        Err(_) => pending().await,
+        Err(_) => {
+            let _step = polled_actor().map(|life| life.busy("a wait for an actor that has ended", ABANDONED_FOR));
+            pending().await
+        }
     }
 }
 
@@ -61,16 +67,11 @@ impl Message for Barrier {
     type Result = ();
 }
 
-/// Lists the messages of an actor, each with the method that takes it and returns its answer.
+/// Lists the messages of an actor, each with the method that takes it and returns its answer. Any further
+/// list for the same actor begins with `more`.
 #[macro_export]
 macro_rules! handlers {
-    ($actor:ty { $($message:ty => $method:ident),* $(,)? }) => {
-        impl ::actix::Handler<$crate::Barrier> for $actor {
-            type Result = ();
-
-            fn handle(&mut self, _: $crate::Barrier, _: &mut ::actix::Context<Self>) {}
-        }
-
+    (more $actor:ty { $($message:ty => $method:ident),* $(,)? }) => {
         $(impl ::actix::Handler<$message> for $actor {
             type Result = ::actix::MessageResult<$message>;
 
@@ -79,6 +80,15 @@ macro_rules! handlers {
                 ::actix::MessageResult(self.$method(message))
             }
         })*
+    };
+    ($actor:ty { $($messages:tt)* }) => {
+        impl ::actix::Handler<$crate::Barrier> for $actor {
+            type Result = ();
+
+            fn handle(&mut self, _: $crate::Barrier, _: &mut ::actix::Context<Self>) {}
+        }
+
+        $crate::handlers!(more $actor { $($messages)* });
     };
 }
 

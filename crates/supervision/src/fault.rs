@@ -6,14 +6,14 @@ use futures::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Exit, Life};
+use crate::{Exit, Life, quiet::count_poll};
 
 /// A fault that has not struck within this time is called off.
 const ARMED_FOR: Duration = Duration::from_secs(10);
 
 thread_local! {
-    /// The actor that is being polled, if a fault is armed for it.
-    static TARGET: RefCell<Option<Life>> = const { RefCell::new(None) };
+    /// The actor that is being polled, and whether a fault is armed for it.
+    static POLLED: RefCell<Option<(Life, bool)>> = const { RefCell::new(None) };
 }
 
 /// What [`Observer::inject`](crate::Observer::inject) does to an actor.
@@ -50,7 +50,8 @@ impl Armed {
 ///
 /// Every message that is sent or handled, and every word to the supervisor, is such a place too.
 pub fn fault_point() {
-    let Some(life) = TARGET.with_borrow(Option::clone).filter(|_| !std::thread::panicking()) else { return };
+    let target = POLLED.with_borrow(|polled| polled.as_ref().filter(|(_, is_target)| *is_target).cloned());
+    let Some((life, _)) = target.filter(|_| !std::thread::panicking()) else { return };
     let struck = life.node().armed().take_if(|armed| match armed.points_to_pass.checked_sub(1) {
         Some(left) => {
             armed.points_to_pass = left;
@@ -58,29 +59,34 @@ pub fn fault_point() {
         }
         None => true,
     });
-    match struck.map(|armed| armed.fault) {
-        Some(Fault::Panic) => panic!("requested by an operator, in the middle of its work"),
-        Some(Fault::Hang) => life.signal(|signals| signals.is_stalled = true),
-        None => {}
+    let Some(Armed { fault, .. }) = struck else { return };
+    life.node().count_strike();
+    match fault {
+        Fault::Panic => panic!("requested by an operator, in the middle of its work"),
+        Fault::Hang => life.signal(|signals| signals.is_stalled = true),
     }
+}
+
+/// The actor whose work is being done, if this is an actor's.
+pub(crate) fn polled_actor() -> Option<Life> {
+    POLLED.with_borrow(|polled| polled.as_ref().map(|(life, _)| life.clone()))
 }
 
 /// The body of an actor, with its fault points live while a fault is armed for it.
 pub(crate) fn exposed(mut body: LocalBoxFuture<'static, Exit>, life: Life) -> LocalBoxFuture<'static, Exit> {
-    struct Untarget;
+    struct EndOfPoll;
 
-    impl Drop for Untarget {
+    impl Drop for EndOfPoll {
         fn drop(&mut self) {
-            TARGET.take();
+            POLLED.take();
         }
     }
 
     Box::pin(poll_fn(move |task| {
         let is_target = life.node().armed().as_ref().is_some_and(|armed| armed.covers(life.path()));
-        let _untarget = is_target.then(|| {
-            TARGET.set(Some(life.clone()));
-            Untarget
-        });
+        POLLED.set(Some((life.clone(), is_target)));
+        let _end = EndOfPoll;
+        count_poll();
         body.as_mut().poll(task)
     }))
 }

@@ -183,7 +183,9 @@ impl<K: Ord + Clone + 'static> Group<K> {
             }
         };
         // Members do not depend on each other, so they stop together.
-        running.values_mut().for_each(|member| member.stop(&why));
+        for member in running.values_mut() {
+            member.stop(&why);
+        }
         while let Some((key, _)) = members.next().await {
             if !self.contains(&key) {
                 self.hide(&key, &life);
@@ -226,6 +228,8 @@ impl<K: Ord + Clone + 'static> Group<K> {
     fn hide(&self, key: &K, group: &Life) {
         let Some(node) = self.0.shown.borrow_mut().remove(key) else { return };
         group.node().forget(node.name());
-        self.0.namesakes.take().into_iter().for_each(|namesake| self.touch(namesake));
+        for namesake in self.0.namesakes.take() {
+            self.touch(namesake);
+        }
     }
 }

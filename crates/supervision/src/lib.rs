@@ -80,8 +80,10 @@ mod members;
 mod node;
 mod observer;
 mod policy;
+mod quiet;
 mod shuffle;
 mod supervisor;
+mod threads;
 mod tree;
 
 pub use actor::Mailbox;
@@ -96,5 +98,7 @@ pub use members::{Lease, MemberFactory, Members};
 pub use node::{Kind, Snapshot, State};
 pub use observer::{CommandError, Event, EventKind, Observer, Restart};
 pub use policy::Backoff;
+pub use quiet::others_are_idle;
 pub use shuffle::shuffle_wakes;
+pub use threads::spawn_blocking;
 pub use tree::{Root, Tree};

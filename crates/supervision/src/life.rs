@@ -14,7 +14,10 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Backoff, Exit, ExitKind, State, fault_point, node::Node};
+use crate::{
+    Backoff, Exit, ExitKind, State, fault_point,
+    node::{Node, Wait},
+};
 
 /// What an incarnation tells its supervisor and operators. A `Life` that outlasts its incarnation does nothing.
 #[derive(Clone)]
@@ -70,20 +73,18 @@ impl Life {
 
     /// It has started, or its wait is over.
     pub fn ready(&self) {
-        self.enter(State::Running, None);
+        self.enter(None);
     }
 
     /// It cannot work until `what` is there. This counts as started, spends no budget, and lasts until
     /// [`ready`](Self::ready). Operators read it as "waiting for {what}".
     pub fn waiting(&self, what: impl Display) {
-        self.0.node.set_wait_for_item(false);
-        self.enter(State::Waiting, Some(format!("{what:#}")));
+        self.enter(Some(Wait { what: format!("{what:#}"), is_for_item: false }));
     }
 
     /// The same for a child that goes on serving all but some of its items, such as one router of many.
     pub fn waiting_for_item(&self, what: impl Display) {
-        self.0.node.set_wait_for_item(true);
-        self.enter(State::Waiting, Some(format!("{what:#}")));
+        self.enter(Some(Wait { what: format!("{what:#}"), is_for_item: true }));
     }
 
     /// Sets the few words that operators see beside the child, such as `pid 4711`.
@@ -190,8 +191,9 @@ impl Life {
         found
     }
 
-    fn enter(&self, state: State, awaited: Option<String>) {
+    fn enter(&self, wait: Option<Wait>) {
         fault_point();
+        let state = if wait.is_some() { State::Waiting } else { State::Running };
         let news = {
             let mut signals = self.signals();
             if signals.over || signals.stop.is_some() || signals.verdict.is_some() {
@@ -204,7 +206,7 @@ impl Life {
             }
             before != (signals.started, signals.waiting)
         };
-        self.0.node.enter(state, awaited);
+        self.0.node.enter(state, wait);
         if news {
             self.0.changed.notify_waiters();
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, convert::Infallible, fmt::Display, rc::Rc};
 
 use tokio::sync::watch;
 
-use crate::{Child, Exit, Group, Life, change_of, fault_point, until_changed};
+use crate::{Child, Exit, Group, Life, change_of, fault_point, until, until_changed};
 
 /// Makes the member for a key, given its first assignment.
 pub type MemberFactory<K, V> = Rc<dyn Fn(&K, &V) -> Child>;
@@ -105,6 +105,38 @@ impl<V: Clone> Lease<V> {
             let assigned = life.wait_until(&what, &mut self.0, Option::clone).await;
             until_changed(work(assigned), change_of(Some(&mut self.0))).await?;
         }
+    }
+
+    /// The same, but work goes on through assignments that are the `same` to it as the one that it began with.
+    pub async fn follow_unless(
+        mut self,
+        life: &Life,
+        what: impl Display,
+        same: impl Fn(&V, &V) -> bool,
+        mut work: impl AsyncFnMut(&V) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Infallible> {
+        loop {
+            let assigned = life.wait_until(&what, &mut self.0, Option::clone).await;
+            let differs = |now: &Option<V>| !now.as_ref().is_some_and(|now| same(&assigned, now));
+            until_changed(work(&assigned), until(&mut self.0, differs)).await?;
+        }
+    }
+
+    /// For a part of that work which does depend on each assignment. It leaves the member waiting or not, as it is.
+    pub async fn follow_within(
+        mut self,
+        mut work: impl AsyncFnMut(V) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Infallible> {
+        loop {
+            let assigned = self.0.borrow_and_update().clone();
+            let pass = async { if let Some(assigned) = assigned { work(assigned).await } else { Ok(()) } };
+            until_changed(pass, change_of(Some(&mut self.0))).await?;
+        }
+    }
+
+    /// The assignment as it is now.
+    pub fn latest(&self) -> Option<V> {
+        self.0.borrow().clone()
     }
 
     /// Whether the member has an assignment now.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -121,13 +121,17 @@ pub(crate) struct Node {
     record: Mutex<Record>,
 }
 
+#[derive(Clone, PartialEq)]
+pub(crate) struct Wait {
+    pub(crate) what: String,
+    pub(crate) is_for_item: bool,
+}
+
 struct Record {
     kind: Kind,
     state: State,
     since: f64,
-    waiting_for: Option<String>,
-    /// Of the latest wait.
-    is_for_item: bool,
+    wait: Option<Wait>,
     note: Option<String>,
     starts: u64,
     last_exit: Option<(Exit, f64)>,
@@ -152,8 +156,7 @@ impl Node {
             kind,
             state: State::Stopped,
             since: now(),
-            waiting_for: None,
-            is_for_item: false,
+            wait: None,
             note: None,
             starts: 0,
             last_exit: None,
@@ -226,10 +229,10 @@ impl Node {
         self.tell(EventKind::Started);
     }
 
-    pub(crate) fn enter(&self, state: State, waiting_for: Option<String>) {
+    pub(crate) fn enter(&self, state: State, wait: Option<Wait>) {
         let mut record = self.record();
-        let reworded = record.waiting_for != waiting_for;
-        record.waiting_for.clone_from(&waiting_for);
+        let reworded = record.wait != wait;
+        record.wait.clone_from(&wait);
         if std::mem::replace(&mut record.state, state) != state {
             record.since = now();
         } else if !reworded {
@@ -239,13 +242,9 @@ impl Node {
         drop(record);
         if state == State::Running {
             self.tell(EventKind::Ready { down_for });
-        } else if let Some(what) = waiting_for {
+        } else if let Some(Wait { what, .. }) = wait {
             self.tell(EventKind::Waiting(what));
         }
-    }
-
-    pub(crate) fn set_wait_for_item(&self, is_for_item: bool) {
-        self.record().is_for_item = is_for_item;
     }
 
     pub(crate) fn end(&self, exit: &Exit) {
@@ -274,6 +273,10 @@ impl Node {
         self.journal.armed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn count_strike(&self) {
+        self.journal.strikes.fetch_add(1, Ordering::Relaxed);
+    }
+
     pub(crate) fn tell(&self, kind: EventKind) {
         self.journal.write(self, kind);
     }
@@ -286,7 +289,9 @@ impl Node {
 
     pub(crate) fn visit(&self, visitor: &mut impl FnMut(&Node)) {
         visitor(self);
-        self.children().iter().for_each(|child| child.visit(visitor));
+        for child in self.children().iter() {
+            child.visit(visitor);
+        }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
@@ -303,8 +308,8 @@ impl Node {
             in_group: self.in_group(),
             state: record.state,
             since: record.since,
-            waiting_for: record.waiting_for.clone(),
-            waits_for_item: record.state == State::Waiting && record.is_for_item,
+            waiting_for: record.wait.as_ref().map(|wait| wait.what.clone()),
+            waits_for_item: record.wait.as_ref().is_some_and(|wait| wait.is_for_item),
             note: record.note.clone(),
             restarts: record.starts.saturating_sub(1),
             last_exit,

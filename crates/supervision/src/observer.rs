@@ -3,7 +3,10 @@
 use std::{
     collections::VecDeque,
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU32, Ordering},
+    },
     time::Duration,
 };
 
@@ -77,6 +80,7 @@ pub(crate) struct Journal {
     recoveries: broadcast::Sender<Event>,
     restarts: Mutex<VecDeque<Restart>>,
     pub(crate) armed: Mutex<Option<Armed>>,
+    pub(crate) strikes: AtomicU32,
 }
 
 impl Journal {
@@ -169,7 +173,12 @@ impl Observer {
     /// A view for [`Tree::start`](crate::Tree::start). It is made first so that the tree's own children can hold it.
     pub fn new() -> Self {
         let recoveries = broadcast::Sender::new(EVENTS_QUEUED);
-        let journal = Arc::new(Journal { recoveries, restarts: Mutex::default(), armed: Mutex::default() });
+        let journal = Arc::new(Journal {
+            recoveries,
+            restarts: Mutex::default(),
+            armed: Mutex::default(),
+            strikes: AtomicU32::new(0),
+        });
         Self { root: Node::root(journal.clone()), journal }
     }
 
@@ -235,6 +244,11 @@ impl Observer {
         let node = self.find(path)?;
         *node.armed() = Some(Armed::new(&node.path, fault, points_to_pass));
         Ok(())
+    }
+
+    /// How many [injected](Self::inject) faults have struck.
+    pub fn strikes(&self) -> u32 {
+        self.journal.strikes.load(Ordering::Relaxed)
     }
 
     fn actor_life(&self, path: &str) -> Result<Life, CommandError> {

@@ -43,6 +43,7 @@ impl Followers {
                     self.changed_members.remove(&group);
                     key
                 }
+                Key::Revision(port) => Key::Port(port),
                 _ => key,
             };
             if let Some(sender) = self.by_key.get(&followed) {

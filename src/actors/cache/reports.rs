@@ -38,9 +38,10 @@ async fn run(cache: Addr<ResourceCache>, fetcher: Fetcher, life: Life) -> anyhow
         }
         tokio::select! {
             biased;
-            Some(outcome) = calls.next() => if let Err(Refusal { refused, trouble, scatter }) = outcome {
+            Some(outcome) = calls.next() => if let Err(Refusal { refused, trouble, was_answered, scatter }) = outcome {
                 warn!(ports = ?refused.ports, "reporting ports failed: {trouble}");
-                life.waiting(format_args!("the server: {trouble}"));
+                let what = format!("the server: {trouble}");
+                if was_answered { life.waiting_for_item(what) } else { life.waiting(what) }
                 cache.cast(ReportOutcome::Refused(refused.clone(), trouble));
                 resting.push(async move {
                     tokio::time::sleep(RETRY.delay(refused.failures) + scatter).await;
@@ -57,6 +58,8 @@ struct Refusal {
     /// The part of a batch that the server did not take.
     refused: Batch,
     trouble: String,
+    /// The server is there, and has failed only these ports.
+    was_answered: bool,
     scatter: Duration,
 }
 
@@ -73,7 +76,10 @@ async fn send(cache: &Addr<ResourceCache>, fetcher: &Fetcher, mut batch: Batch) 
     };
     let outcome = match fetcher.heartbeat.bus().call_server(&call).await {
         Ok(outcome) => outcome,
-        Err(error) => return Err(Refusal { refused: batch, trouble: error.to_string(), scatter: error.scatter() }),
+        Err(error) => {
+            let (trouble, scatter) = (error.to_string(), error.scatter());
+            return Err(Refusal { refused: batch, trouble, was_answered: false, scatter });
+        }
     };
     let mut refused = Batch { failures: batch.failures, ..Batch::default() };
     let failed = outcome.failed_devices_up.iter().chain(&outcome.failed_devices_down);
@@ -82,6 +88,9 @@ async fn send(cache: &Addr<ResourceCache>, fetcher: &Fetcher, mut batch: Batch) 
         refused.refreshes.extend(batch.refreshes.remove_entry(&port));
     }
     cache.cast(ReportOutcome::Acknowledged(batch));
+    if refused.ports.is_empty() {
+        return Ok(());
+    }
     let trouble = "it failed to update the port's status".to_owned();
-    if refused.ports.is_empty() { Ok(()) } else { Err(Refusal { refused, trouble, scatter: Duration::ZERO }) }
+    Err(Refusal { refused, trouble, was_answered: true, scatter: Duration::ZERO })
 }

@@ -105,7 +105,9 @@ impl NetworkCache {
         if self.deleted.contains_key(&port.id) {
             return;
         }
-        self.changes.iter_mut().chain(self.large.changes()).for_each(|changes| changes.push(&port));
+        for changes in self.changes.iter_mut().chain(self.large.changes()) {
+            changes.push(&port);
+        }
         let (network, id) = (port.network_id, port.id);
         if self.networks.modify(network, |known| add_port(known, port, &mut self.pulls)) {
             fault_point();
@@ -114,7 +116,9 @@ impl NetworkCache {
     }
 
     fn port_deleted(&mut self, PortDeleted(network, port): PortDeleted) {
-        self.changes.iter_mut().chain(self.large.changes()).for_each(|changes| _ = changes.deleted.insert(port));
+        for changes in self.changes.iter_mut().chain(self.large.changes()) {
+            changes.deleted.insert(port);
+        }
         self.deleted.insert(port, ());
         fault_point();
         self.networks.modify(network, |network| network.ports.remove(port));
@@ -169,11 +173,15 @@ impl NetworkCache {
         if let Some(large) = large {
             self.leftovers.clear();
             self.large.retain(|network| large.contains(&network));
-            large.into_iter().for_each(|network| self.large.pull(network));
+            for network in large {
+                self.large.pull(network);
+            }
         } else if matches!(answer.listing, Listing::Complete { .. }) {
             // Without a list, one whose own pull has ended meanwhile is not to be taken for absent.
             let served = self.networks.wanted().into_iter().map(|network| network.id);
-            served.filter(|id| !answer.pulled.contains_key(id)).for_each(|id| self.large.pull(id));
+            for id in served.filter(|id| !answer.pulled.contains_key(id)) {
+                self.large.pull(id);
+            }
         }
         let changes = self.changes.take().unwrap_or_default();
         for (id, network) in self.pulls.finish(answer, self.networks.keys(), |id| self.large.contains(id)) {

@@ -64,7 +64,9 @@ impl Inspector {
         let mut strays = self.agent.networks_on_host().await;
         strays.retain(|id| !large_pulls.borrow().networks.contains_key(id));
         let networks = self.cache.call(ListNetworks).await;
-        networks.iter().for_each(|network| _ = strays.remove(&network.id));
+        for network in networks.iter() {
+            strays.remove(&network.id);
+        }
         let about = |id, problem: &str| Difference::new(format_args!("network {id}"), problem);
         differences.extend(strays.into_iter().map(|id| about(id, "it is not served here, but has left something")));
         for network in networks {

@@ -40,7 +40,9 @@ impl LargeNetworks {
     /// Takes on those of the networks that are being pulled apart already, and returns the others.
     pub(super) fn divert(&mut self, networks: Vec<NetworkId>) -> Vec<NetworkId> {
         let (large, others): (Vec<_>, _) = networks.into_iter().partition(|&network| self.contains(network));
-        large.into_iter().for_each(|network| self.pull(network));
+        for network in large {
+            self.pull(network);
+        }
         others
     }
 

@@ -62,7 +62,9 @@ impl ReadyPorts {
     }
 
     pub(super) fn reported(&mut self, batch: &Batch) {
-        batch.iter().for_each(|reported| _ = self.due.remove(reported));
+        for reported in batch.iter() {
+            self.due.remove(reported);
+        }
     }
 
     /// When dnsmasq heard of the port as it is now, if it has.

@@ -15,7 +15,10 @@ use tokio::{
 
 use crate::msgs::actors::dhcp::{JoinStartQueue, ServedNetworkChanged, StartQueue};
 
-const AT_ONCE: usize = 4;
+/// Networks that start together share the server's and the switch's transactions.
+const AT_ONCE: usize = 16;
+/// While other projects are busy, each of a project's several starts takes this many of those slots.
+const SLOTS_BESIDE_OTHERS: u32 = 4;
 /// A network whose start takes longer goes on without holding up the next.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 /// While other projects are busy, one with more networks waiting starts one at a time, and rests after each.
@@ -77,10 +80,13 @@ pub(super) async fn in_turn(
 
 async fn take_turn(queue: StartQueue, project: Option<String>, start: impl Future<Output = ()>) -> Result<()> {
     let first = queue.project.acquire().await?;
-    let slot = queue.slots.acquire().await?;
     let others_are_busy =
-        queue.changes.borrow().iter().any(|(other, when)| *other != project && when.elapsed() < BUSY_FOR);
-    let kept = (others_are_busy && Arc::strong_count(&queue.project) > BACKLOG).then_some(first);
+        || queue.changes.borrow().iter().any(|(other, when)| *other != project && when.elapsed() < BUSY_FOR);
+    // One reference is `Starts`', and one this network's.
+    let is_one_of_several = Arc::strong_count(&queue.project) > 2;
+    let slot =
+        queue.slots.acquire_many(if is_one_of_several && others_are_busy() { SLOTS_BESIDE_OTHERS } else { 1 }).await?;
+    let kept = (others_are_busy() && Arc::strong_count(&queue.project) > BACKLOG).then_some(first);
     let began = Instant::now();
     timeout(LONGEST_TURN, start).await.ok();
     drop(slot);
@@ -122,7 +128,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_backlog_is_not_slowed_while_no_other_project_is_busy() {
-        assert_eq!(beginnings(&["a"; 25], "a").await[24], 6);
+        assert_eq!(beginnings(&["a"; 33], "a").await[15..], [&[0][..], &[1; 16], &[2]].concat());
     }
 
     #[tokio::test(start_paused = true)]

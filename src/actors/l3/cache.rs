@@ -92,10 +92,8 @@ impl RouterCache {
 
     fn follow_ports(&mut self, FollowPorts(ports): FollowPorts) {
         for router in self.routers.wanted().into_iter().filter(|router| ports.contradict(router, &self.host)) {
-            let mut router = Arc::unwrap_or_clone(router);
-            ports.mark_departures(&mut router, &self.host);
+            self.routers.modify(router.id, |router| ports.mark_departures(router, &self.host));
             self.pulls.refresh(router.id);
-            self.routers.set(router.id, Some(router));
         }
         if let Some(heard) = &mut self.during_pull {
             heard.ports.extend(ports);

@@ -113,7 +113,9 @@ async fn send_reports(agent: Rc<Agent>, reports: Reports, life: Life) -> Result<
         let told = life.wait_for("the broker", attempt).await;
         reports.send_modify(|reports| {
             let unchanged = reports.iter_mut().filter(|(router, report)| told.get(router) == Some(report));
-            unchanged.for_each(|(_, report)| report.due_at = None);
+            for (_, report) in unchanged {
+                report.due_at = None;
+            }
         });
     }
 }

@@ -52,7 +52,9 @@ impl Inspector {
         let server_answers = differences.is_empty();
         let mut strays = routers_on_host(&self.links).await;
         let routers = self.links.cache.call(ListRouters).await;
-        routers.iter().for_each(|router| _ = strays.remove(&router.id));
+        for router in routers.iter() {
+            strays.remove(&router.id);
+        }
         let about = |id, problem: &str| Difference::new(format_args!("router {id}"), problem);
         differences.extend(strays.into_iter().map(|id| about(id, "it is not run here, but has left something")));
         for router in routers {

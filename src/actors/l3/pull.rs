@@ -139,7 +139,9 @@ impl RouterPuller {
         if ports.peek().is_some() {
             let call = UpdateAllHaNetworkPortStatuses { host: self.links.agent.host() };
             self.links.agent.bus.call(&Target::any(topics::L3_PLUGIN), &call).await?;
-            ports.for_each(|port| port.status = None);
+            for port in ports {
+                port.status = None;
+            }
         }
         Ok(())
     }

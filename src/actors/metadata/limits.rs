@@ -113,7 +113,9 @@ mod tests {
         assert_eq!((0..100).filter(|_| limits.open(guest(1))).count(), CONNECTIONS_PER_ADDRESS);
         assert!(limits.open(guest(2)));
         limits.close(guest(2));
-        (0..CONNECTIONS_PER_ADDRESS).for_each(|_| limits.close(guest(1)));
+        for _ in 0..CONNECTIONS_PER_ADDRESS {
+            limits.close(guest(1));
+        }
         assert!(limits.connections.is_empty());
     }
 

@@ -51,7 +51,9 @@ impl DeviceMonitor {
 
     fn subscribe(&mut self, WatchNames { names, changes }: WatchNames) {
         if self.subscriptions_until_sweep == 0 {
-            self.watchers.values_mut().for_each(|watchers| watchers.retain(|watcher| !watcher.is_closed()));
+            for watchers in self.watchers.values_mut() {
+                watchers.retain(|watcher| !watcher.is_closed());
+            }
             self.watchers.retain(|_, watchers| !watchers.is_empty());
             self.subscriptions_until_sweep = self.watchers.len();
         }
@@ -81,7 +83,9 @@ async fn follow_kernel(monitor: Addr<DeviceMonitor>) -> Result<()> {
             names = removals.next() => names?,
             name = links.next_device() => vec![name?],
         };
-        names.into_iter().for_each(|name| monitor.cast(NameChanged(name)));
+        for name in names {
+            monitor.cast(NameChanged(name));
+        }
         monitor.call(Barrier).await;
     }
 }
@@ -95,7 +99,9 @@ async fn follow_switch(monitor: Addr<DeviceMonitor>, session: OvsdbSession, brid
             if std::mem::replace(&mut known_bridge, found) != found {
                 monitor.cast(NameChanged(String::new()));
             }
-            changed.interfaces.iter().for_each(|name| monitor.cast(NameChanged(name.clone())));
+            for name in &changed.interfaces {
+                monitor.cast(NameChanged(name.clone()));
+            }
         }
         // Lets the session's actor notice the same loss.
         sleep(Duration::from_millis(5)).await;

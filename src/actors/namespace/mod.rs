@@ -10,7 +10,7 @@ mod registry;
 mod release;
 mod slot;
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc};
 
 use anyhow::Result;
 pub(crate) use converge::{Namespace, Progress};
@@ -29,9 +29,6 @@ use crate::{
     msgs::agent::AgentState,
     settings::Settings,
 };
-
-/// How often the counts in the agent's reports are renewed.
-const RECOUNT: Duration = Duration::from_secs(2);
 
 /// One role's hold on the host.
 pub(crate) struct LocalHost {
@@ -71,6 +68,7 @@ impl LocalHost {
         describe: impl AsyncFn() -> AgentState + 'static,
     ) -> Child {
         let (state, describe, ovsdb) = (state.clone(), Rc::new(describe), self.ovsdb.clone());
+        let recount = self.settings.agent.report_interval / 2;
         Child::task("state", move |_| {
             let (state, describe, mut client) = (state.clone(), describe.clone(), ovsdb.subscribe());
             async move {
@@ -78,7 +76,7 @@ impl LocalHost {
                     let can_work = client.borrow_and_update().is_some();
                     state.send_replace(if can_work { Some(describe().await) } else { None });
                     tokio::select! {
-                        () = sleep(RECOUNT) => {}
+                        () = sleep(recount) => {}
                         changed = client.changed() => changed?,
                     }
                 }

@@ -104,7 +104,9 @@ impl<K: Copy + Ord + Display> PullQueue<K> {
             Listing::Complete { on_host } => {
                 self.failed.clear();
                 self.is_complete = true;
-                held.chain(on_host).for_each(|key| _ = pulled.entry(key).or_insert(Ok(None)));
+                for key in held.chain(on_host) {
+                    pulled.entry(key).or_insert(Ok(None));
+                }
             }
         }
         self.failed.retain(|key, _| key.is_none_or(|key| !is_pulled_apart(key)));
@@ -172,7 +174,9 @@ mod tests {
     #[test]
     fn a_flood_of_new_keys_does_not_hold_up_a_known_one() {
         let mut queue = PullQueue::new();
-        (0..100).for_each(|key| queue.refresh(key));
+        for key in 0..100 {
+            queue.refresh(key);
+        }
         let order = queue.begin(|key| key == 99);
         assert_eq!((order.keys[0], order.keys.len()), (99, 1 + NEW_KEYS_AT_ONCE));
         assert_eq!(queue.await_pull().wait().now_or_never(), Some(()));

@@ -34,7 +34,9 @@ pub(crate) struct Member<K: Send, V> {
 impl<K: Copy + Ord + Send + 'static, V: Clone + PartialEq> Registry<K, V> {
     /// Ends an earlier registry's subtrees. What they kept on the host stays, as when the process starts.
     pub(crate) fn new(subtrees: &Rc<Subtrees<K, V>>) -> Self {
-        subtrees.group.keys().iter().for_each(|key| _ = subtrees.group.remove(key));
+        for key in subtrees.group.keys().iter() {
+            subtrees.group.remove(key);
+        }
         Self { subtrees: subtrees.clone(), members: BTreeMap::new() }
     }
 

@@ -87,7 +87,7 @@ impl Restores {
         let mut heard = self.heard();
         let is_current = heard.history.as_ref().is_none_or(|known| known.epoch == stamp.epoch);
         if !is_current {
-            // It may also be news, from a server that has yet to notice the restore.
+            // It may also be current, from a server that has yet to notice the restore.
             self.need_pull(&mut heard);
         } else if method != Push::NAME && heard.late.calls_for_pull(&stamp) {
             // Pushes are ordered by their revisions.

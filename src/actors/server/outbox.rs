@@ -27,7 +27,10 @@ use crate::{
     bus::{Bus, Refusal},
     msgs::Notification,
     server::{
-        framework::{Database, outbox::history::Observer},
+        framework::{
+            Database,
+            outbox::{history::Observer, merge},
+        },
         plugins::agents::refused::Refused,
     },
     telemetry::metrics,
@@ -150,7 +153,7 @@ impl Sender {
 
 async fn publish(bus: &Bus, batch: &Batch) -> Result<Vec<Refused>> {
     let stamp = to_raw_value(&batch.stamp).map_err(Error::internal)?;
-    let (queues, mut notifications): (Vec<&str>, Vec<Notification>) = batch.notifications().into_iter().unzip();
+    let (queues, mut notifications): (Vec<&str>, Vec<Notification>) = merge(batch.notifications()).into_iter().unzip();
     for notification in &mut notifications {
         notification.stamp = Some(stamp.clone());
     }

@@ -20,7 +20,8 @@ pub(crate) struct Findings {
 
 impl Findings {
     pub(super) fn read(tx: &Tx) -> isospin_store::Result<Self> {
-        Ok(Self { has_messages: !tx.outbox_is_empty()?, has_pending_tasks: !tx.all_ids::<Pending>()?.is_empty() })
+        let (has_messages, has_pending_tasks) = tx.has_messages_and_any::<Pending>()?;
+        Ok(Self { has_messages, has_pending_tasks })
     }
 }
 

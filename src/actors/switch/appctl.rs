@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use isospin_ovs::{Timeouts, appctl};
+use isospin_ovs::{Appctl, Timeouts};
 
 use super::sockets;
 use crate::{host::files, settings::Settings};
@@ -16,26 +16,16 @@ pub(super) fn timeouts(settings: &Settings) -> Timeouts {
     Timeouts { probe, request: ovs.of_request_timeout }
 }
 
-/// The control socket of the ovs-vswitchd that runs now.
-pub(super) struct Appctl {
-    socket: PathBuf,
-    timeouts: Timeouts,
+/// To the ovs-vswitchd that runs now.
+pub(super) async fn connect(settings: &Arc<Settings>) -> Result<Appctl> {
+    let its_settings = settings.clone();
+    let socket = files::blocking(move || find_socket(&its_settings)).await?;
+    Ok(Appctl::connect(&socket, timeouts(settings)).await?)
 }
 
-impl Appctl {
-    pub(super) async fn find(settings: &Arc<Settings>) -> Result<Self> {
-        let settings = settings.clone();
-        let find = move || {
-            let (socket, directory) = (sockets::control(&settings), settings.isospin.ovs_run_dir.display());
-            let how = sockets::HOW_TO_OPEN;
-            ensure!(!sockets::is_closed(&socket), "this user cannot open {}; {how}", socket.display());
-            ensure!(socket.exists(), "ovs-vswitchd has no control socket in {directory}");
-            Ok(Self { socket, timeouts: timeouts(&settings) })
-        };
-        files::blocking(find).await
-    }
-
-    pub(super) async fn run(&self, command: &str, arguments: &[&str]) -> isospin_ovs::Result<String> {
-        appctl(&self.socket, command, arguments, self.timeouts).await
-    }
+fn find_socket(settings: &Settings) -> Result<PathBuf> {
+    let (socket, directory) = (sockets::control(settings), settings.isospin.ovs_run_dir.display());
+    ensure!(!sockets::is_closed(&socket), "this user cannot open {}; {}", socket.display(), sockets::HOW_TO_OPEN);
+    ensure!(socket.exists(), "ovs-vswitchd has no control socket in {directory}");
+    Ok(socket)
 }

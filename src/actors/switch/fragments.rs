@@ -6,7 +6,7 @@ use anyhow::Result;
 use isospin_ovs::{FragmentMode, OpenFlow};
 use tracing::warn;
 
-use super::appctl::Appctl;
+use super::appctl;
 use crate::settings::{DatapathType, Settings};
 
 /// The least that the userspace tracker can be set to. By itself it finds fragments under 1,200 bytes invalid.
@@ -24,7 +24,7 @@ pub(super) async fn prepare(settings: &Arc<Settings>, openflow: &OpenFlow) -> Re
 }
 
 async fn accept_small_fragments(settings: &Arc<Settings>) -> Result<()> {
-    let appctl = Appctl::find(settings).await?;
+    let appctl = appctl::connect(settings).await?;
     for version in ["v4", "v6"] {
         let arguments = ["netdev@ovs-netdev", version, SMALLEST_FRAGMENT];
         appctl.run("dpctl/ipf-set-min-frag", &arguments).await?;

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use isospin_ovs::{Ovsdb, Transaction};
-use isospin_supervision::{Child, Mailbox, fault_point};
+use isospin_supervision::{Child, Mailbox, fault_point, others_are_idle};
 use tokio::sync::oneshot;
 
 use super::session::Sessions;
@@ -32,8 +32,7 @@ impl Handler<EditPort> for OvsdbWriter {
         self.waiting.push(done);
         if !self.is_busy {
             self.is_busy = true;
-            // It runs after the mail that is already there.
-            context.spawn(async {}.into_actor(self).map(|(), writer, context| writer.commit(context)));
+            context.spawn(others_are_idle().into_actor(self).map(|(), writer, context| writer.commit(context)));
         }
     }
 }

@@ -213,8 +213,8 @@ impl PortMonitor {
 
 fn device(bridges: &Bridges, replica: &Replica, name: &str) -> Option<Device> {
     let interface = replica.interfaces.named(name)?;
-    let row = replica.port_of(interface)?;
-    let bridge = replica.bridge_of(row)?;
+    let row = replica.ports.shared(replica.port_of(interface)?.id)?;
+    let bridge = replica.bridge_of(&row)?;
     let managed = bridges.iter().any(|managed| managed.spec.name() == bridge.name);
     let ancillary = !managed && bridge.external_ids.get("bridge-id") == Some(&bridge.name);
     // The userspace datapath keeps the number of a device that has been deleted.
@@ -226,7 +226,7 @@ fn device(bridges: &Bridges, replica: &Replica, name: &str) -> Option<Device> {
     };
     (ancillary || bridge.name == bridges.integration.spec.name()).then(|| Device {
         name: name.to_owned(),
-        row: row.clone(),
+        row,
         state,
         ancillary: ancillary.then(|| bridge.name.clone()),
     })

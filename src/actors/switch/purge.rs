@@ -10,7 +10,7 @@ use futures::future::select_all;
 use isospin_supervision::{Call, Child, Life, change_of};
 use tokio::{sync::watch, time::timeout};
 
-use super::{appctl::Appctl, bridges::Bridges, session::Sessions};
+use super::{appctl, bridges::Bridges, session::Sessions};
 use crate::{
     msgs::actors::bridge::{FollowProgress, Progress},
     settings::{DatapathType, Settings},
@@ -42,7 +42,7 @@ async fn run(settings: &Arc<Settings>, all: &Bridges, life: &Life) -> Result<Inf
         timeout(LONGEST_DELAY, quiet).await.ok();
         let purge = || async {
             // These releases do not stop their revalidators for a purge, so it comes just after a round of theirs.
-            let appctl = Appctl::find(settings).await?;
+            let appctl = appctl::connect(settings).await?;
             appctl.run("revalidator/wait", &[]).await?;
             anyhow::Ok(appctl.run("revalidator/purge", &[]).await?)
         };
@@ -59,7 +59,7 @@ async fn next_bundle(bridges: &mut [watch::Receiver<Progress>]) {
 
 /// The numbers of ovs-vswitchd's release. OVSDB has them only if a start-up script wrote them.
 async fn release(settings: &Arc<Settings>) -> Result<Vec<u32>> {
-    let version = Appctl::find(settings).await?.run("version", &[]).await?;
+    let version = appctl::connect(settings).await?.run("version", &[]).await?;
     let release = version.lines().next().and_then(|line| line.rsplit(' ').next()).unwrap_or_default();
     Ok(release.split(['.', '-']).map_while(|number| number.parse().ok()).collect())
 }

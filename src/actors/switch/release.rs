@@ -115,7 +115,9 @@ fn idle_balancer_tunnels(settings: &Settings, replica: &Replica, bridge: &str, s
     let heard = BTreeSet::from_iter(staying.iter().filter_map(|flow| flow.matches.value(Field::InPort)));
     let tunnels = setup.balancers.iter().filter_map(|&address| setup.find(replica, (TunnelType::Vxlan, address)));
     let idle = tunnels.filter(|tunnel| tunnel.number().is_none_or(|port| !heard.contains(&port.0.into())));
-    idle.filter_map(|tunnel| replica.port_of(tunnel)).for_each(|port| _ = change.delete_port(port.id));
+    for port in idle.filter_map(|tunnel| replica.port_of(tunnel)) {
+        change.delete_port(port.id);
+    }
     change
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 use anyhow::Result;
 use isospin_supervision::{Backoff, Call, Child, Life};
 
-use super::{appctl::Appctl, bridges::Bridges, session::Sessions};
+use super::{appctl, bridges::Bridges, session::Sessions};
 use crate::{
     msgs::actors::bridge::{FollowLink, Link, SetFlows},
     plan::flows::{Owner, snooping::Memberships},
@@ -41,6 +41,6 @@ async fn run(settings: &Arc<Settings>, bridges: &Bridges, life: &Life) -> Result
 }
 
 async fn read(settings: &Arc<Settings>) -> Result<Memberships> {
-    let shown = Appctl::find(settings).await?.run("mdb/show", &[&settings.ovs.integration_bridge]).await?;
+    let shown = appctl::connect(settings).await?.run("mdb/show", &[&settings.ovs.integration_bridge]).await?;
     Ok(Memberships::read(&shown))
 }

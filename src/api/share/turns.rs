@@ -130,7 +130,9 @@ mod tests {
 
     fn asked(slots: usize, project: &str, now: Instant) -> Turns<()> {
         let mut turns = Turns::new(slots);
-        (0..20).for_each(|_| turns.ask(project, (), now));
+        for _ in 0..20 {
+            turns.ask(project, (), now);
+        }
         turns
     }
 
@@ -146,12 +148,16 @@ mod tests {
         turns.ask("light", (), now);
         assert_eq!(given(&mut turns, now), ["light"]);
         turns.finish("light", QUICK, now);
-        (0..5).for_each(|_| assert_eq!(turns.finish("heavy", SLOW, now), None));
+        for _ in 0..5 {
+            assert_eq!(turns.finish("heavy", SLOW, now), None);
+        }
         assert_eq!(given(&mut turns, now), ["heavy"]);
         assert_eq!(given(&mut turns, now + ACTIVE_FOR), ["heavy"; 4], "it is alone again");
         turns.ask("light", (), now);
         turns.mark_as_service("heavy");
-        (0..5).for_each(|_| assert_eq!(turns.finish("heavy", SLOW, now), None));
+        for _ in 0..5 {
+            assert_eq!(turns.finish("heavy", SLOW, now), None);
+        }
         assert_eq!(given(&mut turns, now), ["light", "heavy", "heavy", "heavy"]);
     }
 
@@ -159,7 +165,9 @@ mod tests {
     fn projects_take_turns_at_one_slot() {
         let now = Instant::now();
         let mut turns = asked(1, "a", now);
-        ["b", "b", "c"].iter().for_each(|project| turns.ask(project, (), now));
+        for project in ["b", "b", "c"] {
+            turns.ask(project, (), now);
+        }
         for project in ["a", "b", "c", "a", "b", "a", "a"] {
             assert_eq!(given(&mut turns, now), [project]);
             assert_eq!(turns.finish(project, QUICK, now), None);

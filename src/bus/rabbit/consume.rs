@@ -1,16 +1,24 @@
 //! Taking messages from queues, and keeping the queues bound.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{
+    FutureExt, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use lapin::{
     Channel, Connection, Consumer,
+    message::Delivery,
     options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueBindOptions},
     types::FieldTable,
 };
 
 use super::layout::{Layout, Queue};
 use crate::bus::link::{Ack, Inbox, LinkError, Message};
+
+const ACKNOWLEDGED_TOGETHER: usize = 16;
+
+type Deliveries = BoxStream<'static, Result<Delivery, LinkError>>;
 
 /// Declares `queues` and merges their messages. They share a channel, which closes when the inbox is dropped.
 pub(super) async fn consume(
@@ -30,30 +38,62 @@ pub(super) async fn consume(
         channel.basic_qos(layout.prefetch(queue, workers), BasicQosOptions::default()).await?;
         let (name, arguments) = (queue.name.as_str().into(), queue.consumer_arguments.clone());
         let consumer = channel.basic_consume(name, "".into(), BasicConsumeOptions::default(), arguments).await?;
-        sources.push(messages(consumer, queue));
+        sources.push((deliveries(consumer, queue), queue.contended));
     }
-    sources.push(rebinding(channel, queues.into(), layout.rebind_period));
-    Ok(stream::select_all(sources).boxed())
+    let messages = if queues.iter().any(|queue| queue.contended) {
+        stream::select_all(sources.into_iter().map(|(source, contended)| acknowledged_singly(source, contended)))
+            .boxed()
+    } else {
+        acknowledged_together(stream::select_all(sources.into_iter().map(|(source, _)| source)).boxed())
+    };
+    Ok(stream::select(messages, rebinding(channel, queues.into(), layout.rebind_period)).boxed())
+}
+
+fn deliveries(consumer: Consumer, queue: &Queue) -> Deliveries {
+    let cancelled = LinkError(format!("the broker has deleted or moved the queue {}", queue.name));
+    consumer.err_into().chain(stream::iter([Err(cancelled)])).boxed()
 }
 
 /// A message of a queue that listeners share is acknowledged once it has been handled, so that it outlives a listener
 /// that dies. On its second delivery it is acknowledged first, because it may be what killed that listener.
-fn messages(consumer: Consumer, queue: &Queue) -> Inbox {
-    let cancelled = LinkError(format!("the broker has deleted or moved the queue {}", queue.name));
-    let contended = queue.contended;
-    let messages = consumer.then(move |delivery| async move {
-        let lapin::message::Delivery { data, properties, redelivered, acker, .. } = delivery?;
-        let expiration = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
-        let ack = if contended && !redelivered {
+fn acknowledged_singly(deliveries: Deliveries, contended: bool) -> Inbox {
+    let messages = deliveries.and_then(move |delivery| async move {
+        let acker = delivery.acker.clone();
+        let ack = if contended && !delivery.redelivered {
             // This fails only with the channel, whose end the consumer reports.
             Ack(Some(async move { _ = acker.ack(BasicAckOptions::default()).await }.boxed()))
         } else {
             acker.ack(BasicAckOptions::default()).await?;
             Ack::default()
         };
-        Ok(Message { body: data, patience: expiration.map(Duration::from_millis), ack })
+        Ok(message(delivery, ack))
     });
-    messages.chain(stream::iter([Err(cancelled)])).boxed()
+    messages.boxed()
+}
+
+/// For a channel with no shared queue. The messages that have come meanwhile share one acknowledgement.
+fn acknowledged_together(deliveries: Deliveries) -> Inbox {
+    let (mut next_tag, mut taken) = (1, BTreeMap::new());
+    let batches = deliveries.ready_chunks(ACKNOWLEDGED_TOGETHER).then(move |batch| {
+        taken.extend(batch.iter().flatten().map(|delivery| (delivery.delivery_tag, delivery.acker.clone())));
+        // It covers the earlier deliveries from all the channel's queues, so it stops at the first that is still unread.
+        let mut acker = None;
+        while let Some(next) = taken.remove(&next_tag) {
+            (acker, next_tag) = (Some(next), next_tag + 1);
+        }
+        async move {
+            if let Some(acker) = acker {
+                _ = acker.ack(BasicAckOptions { multiple: true }).await;
+            }
+            stream::iter(batch).map_ok(|delivery| message(delivery, Ack::default()))
+        }
+    });
+    batches.flatten().boxed()
+}
+
+fn message(Delivery { data, properties, .. }: Delivery, ack: Ack) -> Message {
+    let expiration = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
+    Message { body: data, patience: expiration.map(Duration::from_millis), ack }
 }
 
 /// The broker tells nobody when a binding or an exchange is removed. Binding again repairs the first and reveals the

@@ -113,7 +113,9 @@ pub(super) async fn end_all(daemon: &Daemon, netns: Option<&Netns>) -> Result<()
         if processes.is_empty() {
             return Ok(());
         }
-        processes.iter().for_each(|process| process.signal(signal));
+        for process in processes.iter() {
+            process.signal(signal);
+        }
         timeout(patience, join_all(processes.iter().map(Process::ended))).await.ok();
     }
     match copies(daemon, netns).await?.first() {

@@ -64,6 +64,8 @@ pub(crate) enum Condition {
     Confirmed(Owner),
     /// The switch has the latest sets of these ports.
     PortsConfirmed(Vec<PortId>),
+    /// No port of the network has a change waiting, but for those that take many bundles.
+    NetworkConfirmed(LocalVlan),
     /// The switch has all that has been set so far, but for changes that take many bundles.
     Committed,
     /// Nothing at all is left to write.

@@ -99,7 +99,7 @@ pub(crate) struct Unplug(pub PortId);
 #[rtype(result = "()")]
 pub(crate) struct SetPlugged(pub BTreeSet<PortId>);
 
-/// To be sent after every pass over a port. Only news reaches the server.
+/// To be sent after every pass over a port. Only a change reaches the server.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct ReportPort {
@@ -199,8 +199,11 @@ pub(crate) struct IsPartial(pub SecurityGroupId);
 
 /// Every port that the server pushes from now on, whether or not the cache keeps it.
 #[derive(Message)]
-#[rtype(result = "broadcast::Receiver<Arc<Port>>")]
+#[rtype(result = "broadcast::Receiver<PushedPorts>")]
 pub(crate) struct FollowPushedPorts;
+
+/// Those of one push.
+pub(crate) type PushedPorts = Arc<[Arc<Port>]>;
 
 #[derive(Message)]
 #[rtype(result = "()")]

@@ -37,7 +37,7 @@ pub(crate) struct OpenZone {
 pub(crate) struct PortArrives {
     pub known: HostPort,
     pub vlan: LocalVlan,
-    pub row: isospin_ovs::Port,
+    pub row: Arc<isospin_ovs::Port>,
     pub origin: Origin,
 }
 

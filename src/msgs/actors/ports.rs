@@ -1,6 +1,6 @@
 //! To the `PortMonitor` and to a `Port`.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use actix::{Message, Recipient};
 use isospin_model::PortId;
@@ -14,7 +14,7 @@ use crate::plan::firewall::remote::RemoteSet;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Device {
     pub name: String,
-    pub row: isospin_ovs::Port,
+    pub row: Arc<isospin_ovs::Port>,
     pub state: DeviceState,
     /// The bridge, if it is an ancillary one. The agent only reports on the ports of those.
     pub ancillary: Option<String>,

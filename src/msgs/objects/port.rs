@@ -80,6 +80,11 @@ impl Placement {
 const FAILING_OVER_OWNERS: [&str; 2] = [REPLICATED_INTERFACE, ROUTER_SNAT];
 
 impl Port {
+    /// Whether the two differ in nothing but status and revision.
+    pub(crate) fn is_wired_like(&self, other: &Self) -> bool {
+        *self == Self { status: self.status.clone(), revision: self.revision, ..other.clone() }
+    }
+
     /// Whether it is a distributed router's, and so bound and active on many hosts at once.
     pub(crate) fn is_distributed(&self) -> bool {
         self.device_owner == DISTRIBUTED_INTERFACE

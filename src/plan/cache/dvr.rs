@@ -67,7 +67,9 @@ impl HostState {
     pub(super) fn recall_dvr_macs(&mut self, SavedMacs { own, peers }: SavedMacs) {
         if self.profile.distributed && self.sync_state(Query::DVR_MACS) == SyncState::None {
             self.dvr.own = own;
-            peers.into_iter().for_each(|mac| _ = self.dvr.peers.entry(mac).or_insert(FROM_DISK));
+            for mac in peers {
+                self.dvr.peers.entry(mac).or_insert(FROM_DISK);
+            }
             self.changed.insert(Key::DvrPeers);
         }
     }

@@ -80,7 +80,9 @@ impl Table {
                 }
             }
         }
-        flood.into_iter().for_each(|remote| _ = self.flood.entry(remote).or_insert(when));
+        for remote in flood {
+            self.flood.entry(remote).or_insert(when);
+        }
         fill(&mut self.unicast, unicast, when);
         fill(&mut self.arp, arp, when);
     }

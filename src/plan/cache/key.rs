@@ -6,6 +6,8 @@ use isospin_model::{AddressGroupId, NetworkId, PortId, QosPolicyId, SecurityGrou
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Port(PortId),
+    /// Only the port's status or revision is new. Followers of [`Key::Port`] get this.
+    Revision(PortId),
     /// The group or its rules.
     SecurityGroup(SecurityGroupId),
     /// Any or all of the members.

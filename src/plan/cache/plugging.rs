@@ -33,7 +33,11 @@ impl HostState {
 
     pub(crate) fn set_plugged(&mut self, ports: &BTreeSet<PortId>) {
         let (came, went) = (ports - &self.plugged, &self.plugged - ports);
-        came.into_iter().for_each(|port| self.plug(port));
-        went.into_iter().for_each(|port| self.unplug(port));
+        for port in came {
+            self.plug(port);
+        }
+        for port in went {
+            self.unplug(port);
+        }
     }
 }

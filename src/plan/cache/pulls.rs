@@ -19,7 +19,9 @@ impl HostState {
         if last == round {
             return;
         }
-        self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
+        for &query in self.wants.keys() {
+            self.pull_queue.ask_again(query);
+        }
         // A table seeded from the switch has no port to speak for it until the server has described them all.
         let undescribed = |&port| self.sync_state(Query::port(port)) == SyncState::None;
         self.refresh_forwarding(last > 0 && !self.plugged.iter().any(undescribed));

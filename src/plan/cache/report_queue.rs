@@ -52,12 +52,13 @@ pub(super) struct Report {
     pub trouble: Option<String>,
 }
 
+/// `urgent` is a part of `due`. A network moves from `unrefreshed` to `refreshing` for the length of one call.
 #[derive(Default)]
 pub(super) struct Reports {
     pub by_port: BTreeMap<PortId, Report>,
     pub due: BTreeSet<PortId>,
     /// Those of `due` that will change the port's status. A guest may be waiting for one, so they go first.
-    pub news: BTreeSet<PortId>,
+    pub urgent: BTreeSet<PortId>,
     /// A port is in one call at a time, so that the server hears its changes in order.
     pub in_flight: BTreeSet<PortId>,
     pub unrefreshed: BTreeSet<NetworkId>,
@@ -93,13 +94,15 @@ impl Reports {
 
     pub(super) fn forget(&mut self, port: PortId) {
         self.due.remove(&port);
-        self.news.remove(&port);
+        self.urgent.remove(&port);
         self.by_port.remove(&port);
     }
 
-    pub(super) fn land(&mut self, batch: &Batch) {
+    pub(super) fn end_call(&mut self, batch: &Batch) {
         self.in_flight.retain(|port| !batch.ports.contains_key(port));
-        batch.refreshes.values().for_each(|network| _ = self.refreshing.remove(network));
+        for network in batch.refreshes.values() {
+            self.refreshing.remove(network);
+        }
         self.nothing_to_refresh = false;
     }
 }

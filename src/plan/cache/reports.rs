@@ -48,7 +48,7 @@ impl HostState {
                     .by_port
                     .insert(port, Report { status, revision, bound, acknowledged: None, failures: 0, trouble: None });
                 self.reports.queue(port);
-                self.reports.news.extend(disputed.then_some(port));
+                self.reports.urgent.extend(disputed.then_some(port));
             }
         }
         // A migration's end brings a port here without a new report.
@@ -82,9 +82,9 @@ impl HostState {
         let refreshes = BTreeMap::from_iter(refreshes.take(BATCH));
         self.reports.nothing_to_refresh = refreshes.is_empty();
         self.reports.refreshing_ports.extend(refreshes.iter().map(|(&port, &network)| (network, port)));
-        let Reports { by_port, due, news, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
+        let Reports { by_port, due, urgent, in_flight, unrefreshed, refreshing, .. } = &mut self.reports;
         let ports = if refreshes.is_empty() {
-            let first = if news.is_subset(in_flight) { &*due } else { &*news };
+            let first = if urgent.is_subset(in_flight) { &*due } else { &*urgent };
             Vec::from_iter(first.difference(in_flight).copied().take(BATCH))
         } else {
             Vec::from_iter(refreshes.keys().copied())
@@ -96,7 +96,7 @@ impl HostState {
         let mut batch = Batch { refreshes, ..Batch::default() };
         for port in ports {
             due.remove(&port);
-            news.remove(&port);
+            urgent.remove(&port);
             if let Some(report) = by_port.get(&port) {
                 in_flight.insert(port);
                 batch.ports.insert(port, report.status);
@@ -108,7 +108,7 @@ impl HostState {
 
     pub(crate) fn reports_acknowledged(&mut self, batch: &Batch, at: SystemTime) {
         let now = self.tick();
-        self.reports.land(batch);
+        self.reports.end_call(batch);
         for port in batch.ports.keys() {
             if let Some(report) = self.reports.by_port.get_mut(port).filter(|_| !self.reports.due.contains(port)) {
                 (report.acknowledged, report.failures, report.trouble) = (Some((now, at)), 0, None);
@@ -127,7 +127,7 @@ impl HostState {
     }
 
     pub(crate) fn retry_reports(&mut self, batch: &Batch) {
-        self.reports.land(batch);
+        self.reports.end_call(batch);
         self.reports.due.extend(batch.ports.keys().filter(|port| self.reports.by_port.contains_key(port)));
         let still_wanted = |network: &&NetworkId| self.wants.contains_key(&Query(Ask::Network, network.0));
         self.reports.unrefreshed.extend(batch.refreshes.values().filter(still_wanted));
@@ -143,7 +143,9 @@ impl HostState {
 
     /// The server may have lost any report, and a port's status does not show all that it keeps of one.
     pub(super) fn repeat_all_reports(&mut self) {
-        Vec::from_iter(self.reports.by_port.keys().copied()).into_iter().for_each(|port| self.reports.queue(port));
+        for port in Vec::from_iter(self.reports.by_port.keys().copied()) {
+            self.reports.queue(port);
+        }
         for port in self.reports.unplugged.clone() {
             if !self.plugged.contains(&port) {
                 self.report(port, DeviceStatus::Down);

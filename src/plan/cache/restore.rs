@@ -21,7 +21,9 @@ impl HostState {
     pub(super) fn forget_revisions(&mut self) {
         self.restored = self.tick();
         self.tombstones = Tombstones::default();
-        self.wants.keys().for_each(|&query| self.pull_queue.ask_again(query));
+        for &query in self.wants.keys() {
+            self.pull_queue.ask_again(query);
+        }
         self.refresh_forwarding(false);
         self.repeat_all_reports();
     }

@@ -1,7 +1,7 @@
 //! Noticing that a member's fixed address has gone to another port of its network.
 //!
 //! Projects' pushes overtake each other, so the one that takes the address from the member may come much later, and the
-//! other port would pass for the member until then. Either push may be the older news, so the server is asked at once.
+//! other port would pass for the member until then. Either push may be the older one, so the server is asked at once.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +21,14 @@ fn fixed_ips(port: &Port) -> impl Iterator<Item = FixedIp> {
 impl HostState {
     pub(super) fn index_fixed_ips(&mut self, before: Option<&Item>, after: Option<&Item>) {
         if let Some(port) = before.and_then(Item::as_port) {
-            fixed_ips(port).for_each(|address| self.holders.remove(&address, &port.id));
+            for address in fixed_ips(port) {
+                self.holders.remove(&address, &port.id);
+            }
         }
         if let Some(port) = after.and_then(Item::as_port) {
-            fixed_ips(port).for_each(|address| self.holders.insert(address, port.id));
+            for address in fixed_ips(port) {
+                self.holders.insert(address, port.id);
+            }
         }
     }
 

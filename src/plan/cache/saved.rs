@@ -68,7 +68,9 @@ impl HostState {
     pub(crate) fn recall(&mut self, saved: Saved) {
         let confirmed = |state: &Self, query| state.sync_state(query) == SyncState::Confirmed;
         // Members become wanted through rules, which come after ports; and the rules' groups, through ports.
-        saved.objects.iter().chain(&saved.objects).for_each(|item| self.recall_item(item.clone()));
+        for item in saved.objects.iter().chain(&saved.objects) {
+            self.recall_item(item.clone());
+        }
         for (kind, remote) in saved.tunnels {
             if !confirmed(self, Query::tunnels(kind)) {
                 self.add_endpoint(kind, remote, None, FROM_DISK);
@@ -80,7 +82,9 @@ impl HostState {
             }
         }
         self.recall_dvr_macs(saved.dvr_macs);
-        saved.answered.into_iter().for_each(|query| self.learn(query, SyncState::Remembered));
+        for query in saved.answered {
+            self.learn(query, SyncState::Remembered);
+        }
     }
 
     pub(crate) fn recall_item(&mut self, item: Item) {
@@ -91,6 +95,8 @@ impl HostState {
 
     /// Every member that was [split off](Saved::split_off_groups) has been through [`recall_item`](Self::recall_item).
     pub(crate) fn recall_groups(&mut self, groups: &[SecurityGroupId]) {
-        groups.iter().for_each(|group| self.learn(Query(Ask::Members, group.0), SyncState::Remembered));
+        for group in groups.iter() {
+            self.learn(Query(Ask::Members, group.0), SyncState::Remembered);
+        }
     }
 }

@@ -80,7 +80,9 @@ impl HostState {
         let mut by_mac = BTreeMap::<Mac, Vec<&Port>>::new();
         for &port in ports {
             let macs = port.allowed_address_pairs.iter().map(|pair| pair.mac).chain([port.mac]);
-            BTreeSet::from_iter(macs).into_iter().for_each(|mac| by_mac.entry(mac).or_default().push(port));
+            for mac in BTreeSet::from_iter(macs) {
+                by_mac.entry(mac).or_default().push(port);
+            }
         }
         let owners = |mac| by_mac.get(mac).into_iter().flatten().copied();
         let hosts = Hosts::of(ports.iter().copied());
@@ -129,7 +131,7 @@ impl HostState {
     }
 
     /// Masks the entries that would send a pushed port's traffic to an earlier owner of its addresses. No cast replaces
-    /// them while the port is on this host or is not up. They are not dropped, for the push may be the older news.
+    /// them while the port is on this host or is not up. They are not dropped, for the push may be the older one.
     pub(super) fn mask_contradicted(&mut self, port: &Port) {
         let Some(table) = self.overlay.tables.get(&port.network_id) else { return };
         let is_elsewhere = table.unicast.get(&port.mac).is_some_and(|&(remote, _)| {

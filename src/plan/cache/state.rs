@@ -29,6 +29,8 @@ pub(super) struct Held {
     pub rolled_back: bool,
 }
 
+/// An object is in `held` only while it answers one of `wants`, and a query is wanted only while a plugged port, a held
+/// object or the profile is a reason for it. `answers`, `reasons` and `holders` index `held`, and change with it.
 #[derive(Default)]
 pub(crate) struct HostState {
     pub(super) profile: Profile,

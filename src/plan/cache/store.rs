@@ -31,13 +31,15 @@ impl HostState {
             .is_some_and(|held| held.heard == FROM_DISK && held.item.revision() > item.revision())
         {
             let wanted = item.answers(&self.profile).into_iter().filter(|query| self.wants.contains_key(query));
-            wanted.for_each(|query| self.pull_queue.ask_again(query));
+            for query in wanted {
+                self.pull_queue.ask_again(query);
+            }
         }
         let port = item.as_port().cloned();
-        let is_news = self.offer(item, Source::Push);
+        let is_newer = self.offer(item, Source::Push);
         if let Some(port) = port {
             self.reconsider(port.id);
-            if is_news {
+            if is_newer {
                 self.mask_contradicted(&port);
                 self.follow_migration(&port);
                 self.check_reuse(&port);
@@ -124,7 +126,7 @@ impl HostState {
         }
     }
 
-    /// Says whether the item was news, whether or not it is needed.
+    /// Says whether the item was newer than what is known, whether or not it is needed.
     pub(super) fn offer(&mut self, item: Item, source: Source) -> bool {
         let (id, revision) = (item.id(), item.revision());
         let earlier = self.held.get(&id);
@@ -220,8 +222,12 @@ impl HostState {
         if before == after {
             return;
         }
-        before.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.remove(&query, &id));
-        after.iter().flat_map(|item| item.answers(&self.profile)).for_each(|query| self.answers.insert(query, id));
+        for query in before.iter().flat_map(|item| item.answers(&self.profile)) {
+            self.answers.remove(&query, &id);
+        }
+        for query in after.iter().flat_map(|item| item.answers(&self.profile)) {
+            self.answers.insert(query, id);
+        }
         self.index_fixed_ips(before.as_ref(), after.as_ref());
         self.announce(before.as_ref(), after.as_ref());
         if let Some(port) = before.as_ref().and_then(Item::as_port) {
@@ -234,8 +240,12 @@ impl HostState {
             self.reasons.insert(query, id);
             self.want(query);
         }
-        needed.difference(&needs).for_each(|query| self.reasons.remove(query, &id));
-        needed.difference(&needs).for_each(|&query| self.release(query));
+        for query in needed.difference(&needs) {
+            self.reasons.remove(query, &id);
+        }
+        for &query in needed.difference(&needs) {
+            self.release(query);
+        }
     }
 
     fn announce(&mut self, before: Option<&Item>, after: Option<&Item>) {
@@ -244,6 +254,8 @@ impl HostState {
                 .filter(|port| port.security_groups.contains(&group))
                 .map(|port| port.addresses())
         };
+        let ports = before.and_then(Item::as_port).zip(after.and_then(Item::as_port));
+        let has_same_wiring = ports.is_some_and(|(before, after)| before.is_wired_like(after));
         for item in before.into_iter().chain(after) {
             for query in item.answers(&self.profile) {
                 let group = SecurityGroupId(query.1);
@@ -251,6 +263,7 @@ impl HostState {
                     _ if self.sync_state(query) == SyncState::None => {}
                     Ask::Members if membership(before, group) == membership(after, group) => {}
                     Ask::Members => _ = self.changed.insert(Key::Member(group, PortId(item.id().1))),
+                    Ask::Port if has_same_wiring => _ = self.changed.insert(Key::Revision(PortId(query.1))),
                     _ => self.announce_answer(query),
                 }
             }

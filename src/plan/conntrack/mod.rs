@@ -30,6 +30,7 @@ const MOST_REMOTE: usize = 200_000;
 
 type Addresses = BTreeMap<IpNet, AddressOwnership>;
 
+/// `places` names a zone for a port just if the port is among that zone's `holders`.
 #[derive(Default)]
 pub(crate) struct Zones {
     zones: BTreeMap<LocalVlan, Zone>,
@@ -39,11 +40,14 @@ pub(crate) struct Zones {
     clock: u64,
 }
 
+/// `given`, each loss and each holder's gained addresses stay until a sweep that began after them has ended.
+/// `gaining` names just the holders that have gained addresses.
 struct Zone {
     network: NetworkId,
     /// When the network got the zone, until that has been emptied.
     given: Option<u64>,
     holders: BTreeMap<PortId, Holder>,
+    gaining: BTreeSet<PortId>,
     losses: Vec<Loss>,
     /// The last known owners of fixed IPs, on any host. Forwarding entries name no port.
     owners: BTreeMap<IpAddr, (Mac, Option<PortId>)>,
@@ -98,6 +102,7 @@ impl Zones {
                 network,
                 given: is_new.then_some(self.clock),
                 holders: BTreeMap::new(),
+                gaining: BTreeSet::new(),
                 losses: Vec::new(),
                 owners: BTreeMap::new(),
                 heard_of: BTreeSet::new(),
@@ -130,6 +135,11 @@ impl Zones {
             holder.gained_at = self.clock;
         }
         (holder.gained, holder.is_roaming) = (gained, is_roaming);
+        if holder.gained.is_empty() {
+            zone.gaining.remove(&port.id);
+        } else {
+            zone.gaining.insert(port.id);
+        }
         match (holder.gained.is_empty(), holder.settled.is_empty()) {
             (true, _) => Withheld::Nothing,
             (false, false) => Withheld::Addresses(holder.gained.keys().copied().collect()),
@@ -155,6 +165,7 @@ impl Zones {
     /// The port's flows have been withdrawn for good.
     pub(crate) fn leave(&mut self, port: PortId) {
         let Some(zone) = self.places.remove(&port).and_then(|vlan| self.zones.get_mut(&vlan)) else { return };
+        zone.gaining.remove(&port);
         if let Some(holder) = zone.holders.remove(&port) {
             self.clock += 1;
             zone.losses.push(Loss { at: self.clock, port: Some(port), addresses: holder.moving(&holder.settled) });
@@ -228,7 +239,7 @@ impl Zones {
     pub(crate) fn due(&self) -> Vec<(LocalVlan, bool)> {
         let mut due = Vec::new();
         for (&vlan, zone) in &self.zones {
-            let is_awaited = zone.is_awaited();
+            let is_awaited = !zone.gaining.is_empty();
             if is_awaited || !zone.losses.is_empty() {
                 due.push((zone.losses.first().map(|loss| loss.at), vlan, is_awaited));
             }
@@ -244,16 +255,17 @@ impl Zones {
 
     /// `knows_all_ports` once every port on the host has arrived.
     pub(crate) fn sweep(&self, vlan: LocalVlan, knows_all_ports: bool) -> Sweep {
-        let (mut changed, mut held) = (Prefixes::default(), Prefixes::default());
-        let zone = self.zones.get(&vlan);
-        for holder in zone.iter().flat_map(|zone| zone.holders.values()) {
-            changed.extend(holder.moving(&holder.gained));
-            held.extend(holder.settled.clone());
+        let (mut changed, mut held, mut is_whole) = (Vec::new(), Vec::new(), false);
+        if let Some(zone) = self.zones.get(&vlan) {
+            for holder in zone.gaining.iter().map(|port| &zone.holders[port]) {
+                changed.extend(holder.moving(&holder.gained));
+            }
+            changed.extend(zone.losses.iter().flat_map(|loss| loss.addresses.clone()));
+            let settled = zone.holders.values().flat_map(|holder| &holder.settled);
+            held.extend(settled.map(|(&prefix, &ownership)| (prefix, ownership)));
+            is_whole = zone.given.is_some();
         }
-        for loss in zone.iter().flat_map(|zone| &zone.losses) {
-            changed.extend(loss.addresses.clone());
-        }
-        let is_whole = zone.is_some_and(|zone| zone.given.is_some());
+        let (changed, held) = (Prefixes::new(changed), Prefixes::new(held));
         Sweep { zone: vlan, is_whole, seen: self.clock, changed, held, knows_all_ports }
     }
 
@@ -262,17 +274,17 @@ impl Zones {
         let Some(zone) = self.zones.get_mut(&sweep.zone) else { return };
         zone.given.take_if(|at| *at <= sweep.seen);
         zone.losses.retain(|loss| loss.at > sweep.seen);
-        for holder in zone.holders.values_mut().filter(|holder| holder.gained_at <= sweep.seen) {
-            holder.settled.append(&mut holder.gained);
-        }
+        zone.gaining.retain(|port| match zone.holders.get_mut(port).filter(|holder| holder.gained_at <= sweep.seen) {
+            Some(holder) => {
+                holder.settled.append(&mut holder.gained);
+                false
+            }
+            None => true,
+        });
     }
 }
 
 impl Zone {
-    fn is_awaited(&self) -> bool {
-        self.holders.values().any(|holder| !holder.gained.is_empty())
-    }
-
     fn lose_remote(&mut self, moved: Vec<IpAddr>, clock: &mut u64) {
         if !moved.is_empty() {
             *clock += 1;

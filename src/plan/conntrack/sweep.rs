@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::OnceLock,
 };
 
 use ipnet::IpNet;
@@ -20,27 +21,40 @@ pub(super) enum AddressOwnership {
     Sole,
 }
 
-#[derive(Default)]
+/// Indexed at the first question. Most sweeps meet no connection that makes them ask who holds an address.
 pub(super) struct Prefixes {
+    listed: Vec<(IpNet, AddressOwnership)>,
+    index: OnceLock<Index>,
+}
+
+#[derive(Default)]
+struct Index {
     entries: BTreeSet<(IpNet, AddressOwnership)>,
     /// By whether they are IPv4.
     lengths: BTreeMap<bool, BTreeSet<u8>>,
 }
 
 impl Prefixes {
-    pub(super) fn extend(&mut self, entries: impl IntoIterator<Item = (IpNet, AddressOwnership)>) {
-        for (prefix, ownership) in entries {
-            self.lengths.entry(prefix.addr().is_ipv4()).or_default().insert(prefix.prefix_len());
-            self.entries.insert((prefix, ownership));
-        }
+    pub(super) fn new(listed: Vec<(IpNet, AddressOwnership)>) -> Self {
+        Self { listed, index: OnceLock::new() }
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index { entries: self.listed.iter().copied().collect(), ..Index::default() };
+            for (prefix, _) in &self.listed {
+                index.lengths.entry(prefix.addr().is_ipv4()).or_default().insert(prefix.prefix_len());
+            }
+            index
+        })
     }
 
     /// The highest of the prefixes that cover the address.
     fn ownership(&self, address: IpAddr) -> Option<AddressOwnership> {
-        let lengths = self.lengths.get(&address.is_ipv4())?;
+        let lengths = self.index().lengths.get(&address.is_ipv4())?;
         let prefixes = lengths.iter().filter_map(|&length| Some(IpNet::new(address, length).ok()?.trunc()));
         let entries = prefixes.flat_map(|prefix| {
-            self.entries.range((prefix, AddressOwnership::Nominal)..=(prefix, AddressOwnership::Sole))
+            self.index().entries.range((prefix, AddressOwnership::Nominal)..=(prefix, AddressOwnership::Sole))
         });
         entries.map(|&(_, ownership)| ownership).max()
     }
@@ -65,7 +79,7 @@ impl Sweep {
         // A port that reserves a virtual IP comes and goes without the connections of those that list it as a pair.
         let has_new_owner = |end: IpAddr| {
             self.changed.ownership(end) == Some(AddressOwnership::Sole)
-                && !self.held.entries.contains(&(IpNet::from(end), AddressOwnership::Shared))
+                && !self.held.index().entries.contains(&(IpNet::from(end), AddressOwnership::Shared))
         };
         // Only the end that opened a connection is sent packets that its ingress rules do not allow. A connection to a
         // pair stays, since it may lead to another host's port that still has the pair.

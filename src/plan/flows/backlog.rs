@@ -204,6 +204,13 @@ impl Backlog {
         !self.waiting.contains_key(&owner) && !self.unconfirmed.contains(&owner)
     }
 
+    /// Whether a port of the network has an atomic change that the switch has yet to confirm.
+    pub(crate) fn has_ports_waiting(&self, vlan: LocalVlan) -> bool {
+        let atomic = self.waiting.iter().filter(|(_, waiting)| !waiting.atomic.is_empty()).map(|(owner, _)| owner);
+        let mut owners = self.unconfirmed.iter().chain(atomic);
+        owners.any(|&owner| matches!(owner, Owner::Port(_)) && self.network_of(owner) == Some(vlan))
+    }
+
     /// Whether a withdrawal waits that is `owner`'s, or of flows for `ofport`. Until it is through, the rules of the
     /// number's last user would apply to the next.
     pub(crate) fn is_vacating(&self, owner: Owner, ofport: OfPort) -> bool {

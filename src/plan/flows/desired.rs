@@ -33,7 +33,7 @@ pub(crate) struct Bundle {
 }
 
 impl Desired {
-    /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
+    /// Replaces what `owner` wants, and says whether that is a change. An empty set withdraws the owner.
     pub(crate) fn set(&mut self, owner: Owner, wanted: FlowSet) -> bool {
         self.backlog.set(&mut self.flows, owner, wanted, self.revision + 1)
     }

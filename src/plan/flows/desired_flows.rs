@@ -123,13 +123,13 @@ pub(crate) struct DesiredFlows {
 }
 
 impl DesiredFlows {
-    /// Replaces what `owner` wants, and says whether that is news. An empty set withdraws the owner.
+    /// Replaces what `owner` wants, and says whether that is a change. An empty set withdraws the owner.
     #[cfg(test)]
     pub(crate) fn set(&mut self, owner: Owner, wanted: FlowSet) -> bool {
         let edit = self.edit_towards(owner, wanted);
-        let is_news = !edit.is_empty();
+        let is_change = !edit.is_empty();
         self.apply(owner, edit);
-        is_news
+        is_change
     }
 
     /// What turns the owner's set into this one. A refusal is forgotten, unless it was of this very set.
@@ -234,7 +234,9 @@ impl DesiredFlows {
         };
         for &owner in &owners {
             let Some(holding) = self.holdings.remove(&owner) else { continue };
-            holding.flows.iter().for_each(|flow| self.unclaim(owner, flow));
+            for flow in &holding.flows {
+                self.unclaim(owner, flow);
+            }
             self.drop_meters(owner, &holding.meters);
             self.holdings.insert(owner, Holding { refusal: Some(reason.to_owned()), ..holding });
         }

@@ -34,7 +34,9 @@ fn owner(number: u8) -> Owner {
 
 fn assert_golden(name: &str, sets: impl IntoIterator<Item = Vec<Flow>>) {
     let mut desired = DesiredFlows::default();
-    (0..).zip(sets).for_each(|(number, set)| _ = desired.set(owner(number), set.into()));
+    for (number, set) in (0..).zip(sets) {
+        desired.set(owner(number), set.into());
+    }
     let text: String = desired.flows().map(|flow| format!("{}\n", flow.with_cookie(0))).collect();
     expectorate::assert_contents(format!("tests/output/flows/{name}.flows"), &text);
 }
@@ -147,7 +149,9 @@ fn forwarding_entries_are_recovered_from_their_flows() {
 #[test]
 fn one_more_port_changes_only_its_own_flows_and_the_flood() {
     let mut desired = DesiredFlows::default();
-    (1..200).for_each(|number| _ = desired.set(owner(number), integration::port(&guest(number, 1)).into()));
+    for number in 1..200 {
+        desired.set(owner(number), integration::port(&guest(number, 1)).into());
+    }
     desired.take_changes();
     assert!(!desired.set(owner(1), integration::port(&guest(1, 1)).into()));
     let added = integration::port(&guest(200, 1));
@@ -162,7 +166,9 @@ fn one_more_port_changes_only_its_own_flows_and_the_flood() {
 fn a_refused_set_spares_the_others_and_is_tried_again_once_its_owner_knows() {
     let mut desired = DesiredFlows::default();
     let flows = |number| integration::port(&guest(number, 1));
-    [1, 2].into_iter().for_each(|number| _ = desired.set(owner(number), flows(number).into()));
+    for number in [1, 2] {
+        desired.set(owner(number), flows(number).into());
+    }
     let changes = desired.take_changes();
     let second = changes.iter().position(|change| change.to_string().contains("in_port=2")).unwrap();
     assert_eq!(desired.refuse(&changes, second, "table full"), [owner(2)].into());
@@ -231,7 +237,9 @@ proptest! {
         }
         commit(&mut desired);
         let mut fresh = DesiredFlows::default();
-        last.into_iter().for_each(|(number, flows)| _ = fresh.set(owner(number), flows.into()));
+        for (number, flows) in last {
+            fresh.set(owner(number), flows.into());
+        }
         prop_assert_eq!(bridge.into_values().collect::<Vec<_>>(), fresh.flows().collect::<Vec<_>>());
     }
 }

@@ -88,7 +88,9 @@ impl Vlans {
         records: &[Record],
     ) -> Option<LocalVlan> {
         let mut taken = [false; HIGHEST as usize + 1];
-        in_use.into_iter().for_each(|vlan| taken[usize::from(vlan.0)] = true);
+        for vlan in in_use {
+            taken[usize::from(vlan.0)] = true;
+        }
         let its_own = |record: &&Record| {
             (record.network, record.segmentation_id) == (Some(network), segment.segmentation_id())
                 && !taken[usize::from(record.vlan.0)]
@@ -97,7 +99,9 @@ impl Vlans {
             self.adopted.insert(record.vlan.0);
             return Some(record.vlan);
         }
-        records.iter().for_each(|record| taken[usize::from(record.vlan.0)] = true);
+        for record in records.iter() {
+            taken[usize::from(record.vlan.0)] = true;
+        }
         let turn = (self.last + 1..=HIGHEST).chain(1..=self.last);
         self.last = turn.clone().chain(turn).find(|tag| !self.adopted.remove(tag) && !taken[usize::from(*tag)])?;
         Some(LocalVlan(self.last))

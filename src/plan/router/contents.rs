@@ -48,7 +48,9 @@ pub(super) fn layout(
         }
         // Later defaults replace earlier ones, so a subnet's gateway outranks the configured one.
         let gateways = port.subnets.iter().rev().filter_map(|subnet| subnet.gateway_ip);
-        settings.l3.ipv6_gateway.into_iter().chain(gateways).for_each(|address| layout.add_default(address, device));
+        for address in settings.l3.ipv6_gateway.into_iter().chain(gateways) {
+            layout.add_default(address, device);
+        }
     }
 
     let mut extra = Routes::new();

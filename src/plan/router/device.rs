@@ -41,7 +41,9 @@ impl<'a> RouterDevice<'a> {
             addresses: Default::default(),
         };
         for fixed in &port.fixed_ips {
-            port.subnets.iter().for_each(|subnet| device.add_address(fixed.ip_address, subnet.cidr));
+            for subnet in &port.subnets {
+                device.add_address(fixed.ip_address, subnet.cidr);
+            }
         }
         Self { port, device }
     }

@@ -46,12 +46,16 @@ impl PushedPorts {
     }
 
     /// A pull can take seconds, in which this host would announce a floating IP that has left, and draw it back.
-    pub(crate) fn mark_departures(&self, router: &mut RouterInfo, this_host: &str) {
+    /// Says whether there was any.
+    pub(crate) fn mark_departures(&self, router: &mut RouterInfo, this_host: &str) -> bool {
+        let mut is_changed = false;
         for floating in &mut router.floating_ips {
             if let Some(target) = self.departure(floating, this_host) {
                 floating.dest_host = Some(target.to_owned());
+                is_changed = true;
             }
         }
+        is_changed
     }
 
     /// The host that a floating IP is leaving this one for, unless the router says so already.

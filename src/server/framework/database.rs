@@ -5,16 +5,14 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use isospin_store::{
     DatabaseUrl,
     Error::{Refused, Superseded},
     Kind, Store,
 };
-use isospin_supervision::Life;
-use tokio::{
-    sync::{Semaphore, watch},
-    task::spawn_blocking,
-};
+use isospin_supervision::{Life, spawn_blocking};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::{Catalog, Context, Server};
 use crate::{
@@ -100,12 +98,14 @@ impl Database {
         work: impl FnOnce(&Server) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         let (work, share) = (self.prepare(work).await?, self.share.clone());
-        // In a task of its own, so that a caller who stops polling keeps no permit from the others.
-        let queued = tokio::spawn(async move {
+        let (done, outcome) = oneshot::channel();
+        let queued = async move {
             let _permit = share.acquire_owned().await;
-            spawn_blocking(work).await
-        });
-        queued.await.map_err(Error::internal)?.map_err(Error::internal)?
+            _ = done.send(spawn_blocking(work).await);
+        };
+        // In a task of its own, so that a caller who stops polling keeps no permit from the others.
+        tokio::spawn(queued.boxed());
+        outcome.await.map_err(Error::internal)?.map_err(Error::internal)?
     }
 
     /// Runs blocking work, once the database is open.

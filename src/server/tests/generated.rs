@@ -66,7 +66,9 @@ impl World {
             self.vocabulary.entry(key.clone()).or_default().push(value.clone());
             self.learn(value);
         }
-        value.as_array().into_iter().flatten().for_each(|item| self.learn(item));
+        for item in value.as_array().into_iter().flatten() {
+            self.learn(item);
+        }
     }
 
     /// Every list that needs no id.

@@ -15,6 +15,7 @@ const AFTERSHOCK: f64 = 1.5;
 pub(crate) enum Check {
     Allowed,
     Forbidden,
+    Undisturbed,
     Writes,
     Failover,
     Neighbour,
@@ -30,6 +31,7 @@ impl Check {
         match self {
             Self::Allowed => "what the API allows gets through",
             Self::Forbidden => "what the API forbids never does",
+            Self::Undisturbed => "an actor's panic or hang costs other ports no packet",
             Self::Writes => "no write is lost and no address is given twice",
             Self::Failover => "a fault on one controller delays a new port by under 10 s",
             Self::Neighbour => "beside a project at its limits, another's new ports go ACTIVE",
@@ -161,6 +163,13 @@ pub(crate) struct Restart {
     pub cause: String,
 }
 
+impl Restart {
+    /// Whether a fault that was armed with `--after` has caused it.
+    fn is_mid_change(&self) -> bool {
+        ["in the middle of its work", "it read no mail"].iter().any(|words| self.cause.contains(words))
+    }
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Outage {
     pub path: String,
@@ -236,6 +245,7 @@ impl Report {
 
     pub(crate) fn totals(&self) -> String {
         let asides = [
+            (self.restarts.iter().filter(|restart| restart.is_mid_change()).count(), "actors struck in mid-change"),
             (self.missed.len(), "faults that found nothing to hit"),
             (self.exits.len(), "other processes that exited by themselves"),
         ];
@@ -254,7 +264,9 @@ impl Report {
 
     pub(crate) fn samples_by_process(&self) -> BTreeMap<&str, Vec<&Sample>> {
         let mut grouped = BTreeMap::<_, Vec<_>>::new();
-        self.samples.iter().for_each(|sample| grouped.entry(sample.process.as_str()).or_default().push(sample));
+        for sample in &self.samples {
+            grouped.entry(sample.process.as_str()).or_default().push(sample);
+        }
         grouped
     }
 }

@@ -188,8 +188,12 @@ impl<'a> Workload<'a> {
     }
 
     fn point(&self, float: &mut Float, guest: Option<Id>) -> Result<()> {
-        float.guest.into_iter().for_each(|old| self.set(Grant::Floats(old, float.address), false));
-        guest.into_iter().for_each(|new| self.set(Grant::Floats(new, float.address), true));
+        if let Some(old) = float.guest {
+            self.set(Grant::Floats(old, float.address), false);
+        }
+        if let Some(new) = guest {
+            self.set(Grant::Floats(new, float.address), true);
+        }
         let port = guest.map(|id| self.machines[&id].port.id());
         self.client.update(&float.resource, json!({"port_id": port}))?;
         float.guest = guest;

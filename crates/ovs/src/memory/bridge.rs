@@ -103,7 +103,9 @@ impl State {
                             && (flow.cookie ^ cookie) & mask == 0
                             && matches.covers(&flow.matches)
                     };
-                    flows.extract_if(.., chosen).for_each(|(_, flow)| tell(&|| FlowEvent::Removed(flow.clone())));
+                    for (_, flow) in flows.extract_if(.., chosen) {
+                        tell(&|| FlowEvent::Removed(flow.clone()));
+                    }
                 }
                 _ => {}
             }
@@ -128,7 +130,9 @@ fn dump(out: &mut Vec<u8>, xid: u32, flow: &Flow) {
     reply(out, xid, multipart::FLOWS, flow, |out| {
         out.put_u8(flow.table);
         out.zeros(9);
-        [flow.priority, flow.idle_timeout, flow.hard_timeout].into_iter().for_each(|number| out.put_u16(number));
+        for number in [flow.priority, flow.idle_timeout, flow.hard_timeout] {
+            out.put_u16(number);
+        }
         out.zeros(6);
         out.put_u64(flow.cookie);
         out.zeros(16);
@@ -141,7 +145,9 @@ fn notice(event: FlowEvent) -> Vec<u8> {
     reply(&mut out, 0, multipart::MONITOR, flow, |out| {
         out.put_u16(if matches!(event, FlowEvent::Set(_)) { 1 } else { 2 });
         out.put_slice(&[flow.table, 0]);
-        [flow.idle_timeout, flow.hard_timeout, flow.priority].into_iter().for_each(|number| out.put_u16(number));
+        for number in [flow.idle_timeout, flow.hard_timeout, flow.priority] {
+            out.put_u16(number);
+        }
         out.zeros(4);
         out.put_u64(flow.cookie);
     });

@@ -117,7 +117,9 @@ impl MemorySwitch {
             state.devices.insert(name.to_owned());
         } else {
             state.devices.remove(name);
-            state.bridges.values_mut().for_each(|bridge| bridge.ports.retain(|_, port| port.name != name));
+            for bridge in state.bridges.values_mut() {
+                bridge.ports.retain(|_, port| port.name != name);
+            }
         }
         state.signals.to_reconfigure.notify_one();
     }
@@ -178,7 +180,9 @@ impl State {
         if let Some(update) = update {
             let notice = format!(r#"{{"id":null,"method":"update2","params":[null,{}]}}"#, update.text);
             let monitors = self.clients.values().filter(|client| client.monitors && client.bridge.is_none());
-            monitors.for_each(|client| client.send(notice.clone().into_bytes()));
+            for client in monitors {
+                client.send(notice.clone().into_bytes());
+            }
             if update.concerns_vswitchd {
                 self.signals.to_reconfigure.notify_one();
             }

@@ -50,7 +50,9 @@ fn ones(bits: Bits) -> u128 {
 
 pub(super) fn send(bridges: &BTreeMap<String, LiveBridge>, interface: &str, headers: &Match) -> Vec<Delivery> {
     let mut packet = Packet([0; FIELDS]);
-    headers.terms().for_each(|(field, value, _)| packet.set(field, value));
+    for (field, value, _) in headers.terms() {
+        packet.set(field, value);
+    }
     let mut journey = Journey { bridges, deliveries: Vec::new() };
     journey.enter(interface, packet, 0);
     journey.deliveries

@@ -67,7 +67,9 @@ pub(crate) fn encode_instructions(actions: &[Action], out: &mut Vec<u8>) {
 }
 
 pub(super) fn encode_actions(actions: &[Action], out: &mut Vec<u8>) {
-    actions.iter().for_each(|action| encode(action, out));
+    for action in actions.iter() {
+        encode(action, out);
+    }
 }
 
 fn encode(action: &Action, out: &mut Vec<u8>) {
@@ -104,7 +106,9 @@ fn encode(action: &Action, out: &mut Vec<u8>) {
             out.put_u64(*value);
         }),
         Action::Move { from, to } => nicira(out, NX_MOVE, |out| {
-            [from.width, from.offset, to.offset].into_iter().for_each(|number| out.put_u16(number));
+            for number in [from.width, from.offset, to.offset] {
+                out.put_u16(number);
+            }
             out.put_u32(from.field.header(false));
             out.put_u32(to.field.header(false));
         }),
@@ -153,7 +157,9 @@ fn encode_ct(ct: &Ct, out: &mut Vec<u8>) {
 }
 
 fn encode_learn(learn: &Learn, out: &mut Vec<u8>) {
-    [learn.idle_timeout, learn.hard_timeout, learn.priority].into_iter().for_each(|number| out.put_u16(number));
+    for number in [learn.idle_timeout, learn.hard_timeout, learn.priority] {
+        out.put_u16(number);
+    }
     out.put_u64(learn.cookie);
     out.put_u16(if learn.delete_learned { DELETE_LEARNED } else { 0 });
     out.put_u8(learn.table);
@@ -182,7 +188,9 @@ fn encode_learn(learn: &Learn, out: &mut Vec<u8>) {
                 out.uint(value.into(), value_bytes(width).min(16));
             }
         }
-        target.into_iter().for_each(|bits| put_bits(out, bits));
+        if let Some(bits) = target {
+            put_bits(out, bits);
+        }
     }
 }
 

@@ -64,7 +64,9 @@ impl CtTuple {
             }
         }
         for (kind, port) in [(2, self.source_port), (3, self.destination_port)] {
-            port.into_iter().for_each(|port| out.property(kind, |out| out.put_u16(port)));
+            if let Some(port) = port {
+                out.property(kind, |out| out.put_u16(port));
+            }
         }
     }
 }

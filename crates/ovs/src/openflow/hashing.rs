@@ -66,7 +66,9 @@ impl HashGroups {
 impl HashGroup {
     fn encode(&self, out: &mut Vec<u8>) {
         let mut buckets = Vec::new();
-        self.buckets.iter().for_each(|(&id, bucket)| encode_bucket(id, bucket, &mut buckets));
+        for (&id, bucket) in &self.buckets {
+            encode_bucket(id, bucket, &mut buckets);
+        }
         out.put_u16(GROUP_ADD_OR_MODIFY);
         out.put_slice(&[GroupKind::Select as u8, 0]);
         out.put_u32(self.id);
@@ -104,7 +106,9 @@ fn encode_bucket(id: u32, bucket: &Bucket, out: &mut Vec<u8>) {
     out.put_u32(id);
     out.put_slice(&actions);
     out.record(WEIGHT, |out| out.put_u16(bucket.weight));
-    bucket.watch.into_iter().for_each(|port| out.record(WATCH_PORT, |out| out.put_u32(port.0)));
+    if let Some(port) = bucket.watch {
+        out.record(WATCH_PORT, |out| out.put_u32(port.0));
+    }
     set_length(out, start, 0);
 }
 

@@ -65,9 +65,13 @@ struct Term {
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Match {
     terms: Vec<Term>,
-    /// Conditions on fields that we do not know, as the switch sent them.
-    opaque: Vec<u8>,
+    /// Boxed, since it is rare and an agent holds many thousands of matches.
+    opaque: Option<Box<Opaque>>,
 }
+
+/// Conditions on fields that we do not know, as the switch sent them.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Opaque(Vec<u8>);
 
 impl Match {
     /// Every packet.
@@ -107,7 +111,7 @@ impl Match {
         let implied = |(field, value, mask): (Field, u128, u128)| {
             other.get(field).is_some_and(|(theirs, their_mask)| their_mask & mask == mask && theirs & mask == value)
         };
-        self.terms().all(implied) && (self.opaque.is_empty() || self.opaque == other.opaque)
+        self.terms().all(implied) && (self.opaque.is_none() || self.opaque == other.opaque)
     }
 
     /// The VLAN that a frame must be tagged with, as [`Match::vlan`] sets it.
@@ -269,7 +273,9 @@ impl Match {
                     out.uint(mask, field.bytes());
                 }
             }
-            out.put_slice(&self.opaque);
+            if let Some(opaque) = &self.opaque {
+                out.put_slice(&opaque.0);
+            }
         });
     }
 
@@ -286,8 +292,9 @@ impl Match {
                 let mask = if header & HAS_MASK == 0 { u128::MAX } else { payload.uint(field.bytes())? };
                 matches = matches.masked(field, value, mask);
             } else {
-                matches.opaque.put_u32(header);
-                matches.opaque.put_slice(payload.0);
+                let Opaque(opaque) = &mut **matches.opaque.get_or_insert_default();
+                opaque.put_u32(header);
+                opaque.put_slice(payload.0);
             }
         }
         Ok(matches)
@@ -337,7 +344,7 @@ impl Match {
 impl fmt::Display for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let known = self.terms().filter_map(|(field, value, mask)| self.show(field, value, mask));
-        let opaque = (!self.opaque.is_empty()).then(|| format!("opaque({})", hex(&self.opaque)));
+        let opaque = self.opaque.as_ref().map(|opaque| format!("opaque({})", hex(&opaque.0)));
         f.write_str(&known.chain(opaque).collect::<Vec<_>>().join(","))
     }
 }

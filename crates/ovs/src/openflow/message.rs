@@ -149,7 +149,9 @@ fn flow_mod(out: &mut Vec<u8>, command: u8, flow: &Flow, cookie_mask: u64) {
     out.put_u64(flow.cookie);
     out.put_u64(cookie_mask);
     out.put_slice(&[flow.table, command]);
-    [flow.idle_timeout, flow.hard_timeout, flow.priority].into_iter().for_each(|number| out.put_u16(number));
+    for number in [flow.idle_timeout, flow.hard_timeout, flow.priority] {
+        out.put_u16(number);
+    }
     // No buffer, any output port, any group; then no flags and no importance.
     out.put_bytes(0xff, 12);
     out.zeros(4);
@@ -227,7 +229,9 @@ pub(super) fn flows_request(out: &mut Vec<u8>, table: Option<u8>, cookie: u64, m
 pub(super) fn monitor_request(out: &mut Vec<u8>) {
     const ADDED_REMOVED_MODIFIED_WITH_INSTRUCTIONS: u16 = 2 | 4 | 8 | 16;
     const ADD: u8 = 0;
-    [1, ANY, ANY].into_iter().for_each(|id_port_group| out.put_u32(id_port_group));
+    for id_port_group in [1, ANY, ANY] {
+        out.put_u32(id_port_group);
+    }
     out.put_u16(ADDED_REMOVED_MODIFIED_WITH_INSTRUCTIONS);
     out.put_slice(&[ALL_TABLES, ADD]);
     Match::new().encode(out);
@@ -337,7 +341,9 @@ mod tests {
             cut in 0usize..300,
         ) {
             let mut bytes = dumped_flow();
-            damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            for (place, byte) in damage.iter() {
+                *place.get_mut(&mut bytes) = *byte;
+            }
             bytes.truncate(cut);
             let _ = decode_flow(Reader(&bytes)).map(|flow| flow.to_string());
             let _ = decode_event(Reader(bytes.get(24..).unwrap_or_default())).map(|event| format!("{event:?}"));

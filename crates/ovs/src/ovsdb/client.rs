@@ -48,7 +48,9 @@ impl Observer for Follower {
         self.updated.send_replace(());
         if changed != Changed::default() {
             self.subscribers.retain(|subscriber| !subscriber.is_closed());
-            self.subscribers.iter().for_each(|subscriber| subscriber.send_modify(|unread| unread.add(&changed)));
+            for subscriber in &self.subscribers {
+                subscriber.send_modify(|unread| unread.add(&changed));
+            }
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! Our copy of the database.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -15,14 +18,19 @@ use crate::{Error, Result};
 /// The rows of one table.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Table<R> {
-    rows: BTreeMap<Id, R>,
+    rows: BTreeMap<Id, Arc<R>>,
     names: BTreeMap<String, Id>,
 }
 
 impl<R: Row> Table<R> {
     /// The row with this id.
     pub fn get(&self, id: Id) -> Option<&R> {
-        self.rows.get(&id)
+        self.rows.get(&id).map(Arc::as_ref)
+    }
+
+    /// The same as it is now, to keep without a copy.
+    pub fn shared(&self, id: Id) -> Option<Arc<R>> {
+        self.rows.get(&id).cloned()
     }
 
     /// The row with this name.
@@ -32,7 +40,7 @@ impl<R: Row> Table<R> {
 
     /// Every row.
     pub fn iter(&self) -> impl Iterator<Item = &R> {
-        self.rows.values()
+        self.rows.values().map(Arc::as_ref)
     }
 
     /// Applies this table's part of `updates`, and returns the names of the rows concerned.
@@ -41,7 +49,7 @@ impl<R: Row> Table<R> {
         for (uuid, update) in updates.remove(R::TABLE).unwrap_or_default() {
             let id = Id::Stored(uuid);
             let old = self.rows.remove(&id);
-            if let Some(name) = old.as_ref().and_then(R::name) {
+            if let Some(name) = old.as_deref().and_then(R::name) {
                 changed.insert(name.to_owned());
                 // A row that took the name over may come first in the same update.
                 if self.names.get(name) == Some(&id) {
@@ -50,7 +58,7 @@ impl<R: Row> Table<R> {
             }
             let (mut row, columns) = match serde_json::from_str(update.get()).map_err(|_| MALFORMED)? {
                 RowUpdate::Initial(columns) | RowUpdate::Insert(columns) => (R::with_id(id), columns),
-                RowUpdate::Modify(columns) => (old.ok_or(MALFORMED)?, columns),
+                RowUpdate::Modify(columns) => (Arc::unwrap_or_clone(old.ok_or(MALFORMED)?), columns),
                 RowUpdate::Delete(()) => continue,
             };
             columns.iter().try_for_each(|(column, difference)| row.patch(column, difference)).ok_or(MALFORMED)?;
@@ -58,7 +66,7 @@ impl<R: Row> Table<R> {
                 changed.insert(name.to_owned());
                 self.names.insert(name.to_owned(), id);
             }
-            self.rows.insert(id, row);
+            self.rows.insert(id, Arc::new(row));
         }
         Ok(changed)
     }

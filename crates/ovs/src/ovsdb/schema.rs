@@ -11,7 +11,7 @@ use super::datum::{Datum, Id, Map};
 use crate::OfPort;
 
 /// A row of one table.
-pub trait Row: Default {
+pub trait Row: Clone + Default {
     /// The table's name.
     const TABLE: &'static str;
     /// The columns that the replica holds.

@@ -9,7 +9,7 @@ use std::{net::TcpStream, time::Duration};
 
 use diesel::{Connection as _, connection::SimpleConnection};
 
-use crate::{DatabaseUrl, Error, Result, attempts::CONNECT_WITHIN, url::Target};
+use crate::{DatabaseUrl, Error, Result, attempts::CONNECT_WITHIN, prepared::Prepared, url::Target};
 
 pub(crate) enum Connection {
     Sqlite(diesel::SqliteConnection),
@@ -114,6 +114,20 @@ impl Connection {
         self.run(sql)
     }
 
+    /// For MariaDB with `autocommit` off. There diesel takes three round trips for a statement that is not prepared,
+    /// and MySQL cannot prepare `START TRANSACTION`.
+    pub(crate) fn begin_implicitly(&mut self, access: Access) -> Result<()> {
+        let sql = match access {
+            Access::Read => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+            Access::Write => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE",
+        };
+        self.execute(Prepared(sql, &[])).map(drop)
+    }
+
+    pub(crate) fn commit_implicit(&mut self) -> Result<()> {
+        self.execute(Prepared("COMMIT", &[])).map(drop)
+    }
+
     /// Not through diesel's transaction manager, which would wrap a lost connection in the failure of its own rollback.
     pub(crate) fn commit(&mut self) -> Result<()> {
         self.run("COMMIT")
@@ -129,6 +143,7 @@ pub(crate) struct Dialect {
     session: &'static str,
     /// `None` if the database is in this process.
     pub(crate) limit_waits: Option<&'static str>,
+    pub(crate) has_implicit_transactions: bool,
     begin_read: &'static str,
     begin_write: &'static str,
     /// Inserts the bound name into the lock table, and locks its row whether or not it was there.
@@ -157,6 +172,7 @@ macro_rules! insert_document {
 pub(crate) const SQLITE: Dialect = Dialect {
     session: "PRAGMA busy_timeout = 30000; PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL",
     limit_waits: None,
+    has_implicit_transactions: false,
     begin_read: "BEGIN",
     begin_write: "BEGIN IMMEDIATE",
     lock_name: "SELECT ?",
@@ -178,6 +194,7 @@ const POSTGRES: Dialect = Dialect {
         "SET lock_timeout = '{seconds}s'; SET idle_in_transaction_session_timeout = '5s'; \
          SELECT set_config(name, '5s', false) FROM pg_settings WHERE name = 'tcp_user_timeout'",
     ),
+    has_implicit_transactions: false,
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_write: "BEGIN ISOLATION LEVEL READ COMMITTED",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = EXCLUDED.name",
@@ -197,6 +214,7 @@ const MYSQL: Dialect = Dialect {
         "SET innodb_lock_wait_timeout = {seconds}, net_read_timeout = 5, net_write_timeout = 5 \
          /*M!100300 , idle_transaction_timeout = 5 */",
     ),
+    has_implicit_transactions: true,
     begin_read: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY",
     begin_write: "START TRANSACTION",
     lock_name: "INSERT INTO isospin_locks (name) VALUES (?) ON DUPLICATE KEY UPDATE name = name",

@@ -1,6 +1,8 @@
 //! One suite, run on each database. The servers are private ones from the lab, so these tests need root.
 
 mod formats;
+#[cfg(feature = "mysql")]
+mod interrupted;
 mod suite;
 mod tls;
 

@@ -1,5 +1,5 @@
 use actix::prelude::*;
-use isospin_supervision::{Child, Life, Mailbox, Root, State, Tree};
+use isospin_supervision::{Call, Child, Life, Mailbox, Root, State, Tree};
 
 use crate::{Stage, pass, paused, secs, settle};
 
@@ -97,6 +97,29 @@ fn an_idle_actor_passes_the_probe_and_a_blocked_one_fails_it_even_while_it_waits
         assert_eq!((stage.at("counter").state, stage.at("counter").restarts), (State::Waiting, 0));
         pass(7).await;
         assert_eq!((stage.at("counter").state, stage.at("counter").restarts), (State::Running, 1));
+    });
+}
+
+#[test]
+fn a_caller_that_is_not_restarted_with_the_actor_that_owed_it_an_answer_is_stuck() {
+    paused(async {
+        let (stage, mailbox) = (Stage::default(), Mailbox::new());
+        let (address, own_stage) = (mailbox.address(), stage.clone());
+        let counter =
+            Child::actor("counter", &mailbox, async move |life| Counter { count: 0, life, stage: own_stage.clone() });
+        let caller = Child::task("caller", move |_| {
+            let address = address.clone();
+            async move {
+                pass(10).await;
+                address.call(Count(|_, _| panic!("in a handler"))).await;
+                Ok(())
+            }
+        });
+        let _root = stage.start(Tree::one_for_one().child(counter).child(caller)).await;
+        pass(54).await;
+        assert_eq!((stage.at("counter").restarts, stage.at("caller").restarts), (1, 0));
+        pass(2).await;
+        assert_eq!(stage.last_exit("caller"), "stuck: a wait for an actor that has ended took longer than 45s");
     });
 }
 

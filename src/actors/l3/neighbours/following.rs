@@ -1,6 +1,6 @@
-//! What one incarnation of the actor knows, and how pulls and news change it.
+//! What one incarnation of the actor knows, and how pulls and updates change it.
 //!
-//! News takes effect at once, also while a pull is under way, and is laid over that pull's answer again.
+//! An update takes effect at once, also while a pull is under way, and is laid over that pull's answer again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -35,7 +35,7 @@ use crate::{
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
-/// `None` stands for news that was missed.
+/// `None` stands for updates that were missed.
 type Batch = Vec<Option<Arc<ArpUpdate>>>;
 
 pub(super) struct Following {
@@ -44,7 +44,7 @@ pub(super) struct Following {
     subnets: BTreeSet<SubnetId>,
     /// Those to pull.
     stale: BTreeSet<SubnetId>,
-    /// Those being pulled, each with the news since it was asked for.
+    /// Those being pulled, each with the updates since it was asked for.
     asked: BTreeMap<SubnetId, Batch>,
     /// Those that wait for another attempt.
     resting: BTreeSet<SubnetId>,
@@ -75,7 +75,7 @@ impl Following {
     pub(super) async fn run(&mut self, life: &Life) -> Result<()> {
         let agent = self.follower.agent.clone();
         let mut updates = agent.subnets.updates.subscribe();
-        // The place in a queue is kept while news is heard.
+        // The place in a queue is kept while updates come.
         let (mut turn, mut queued_as) = (None, None);
         let (mut pulls, mut rests) = (FuturesUnordered::new(), FuturesUnordered::new());
         self.follower.pulls.mark_unchanged();
@@ -216,7 +216,7 @@ impl Following {
                 held.extend(addresses.into_iter().map(|address| (address, port)));
             }
         }
-        // The router must not see the answer without the news, so nothing is awaited in between.
+        // The router must not see the answer without the updates, so nothing is awaited in between.
         changed |= self.hear_neighbours(&meanwhile);
         if changed {
             self.wake_router();
@@ -293,8 +293,9 @@ impl Following {
     /// The subnets of ours that the port is on. `None` if it is on none of our networks, or newer word of it has come.
     fn subnets_of(&mut self, port: &Port) -> Option<BTreeSet<SubnetId>> {
         let is_near = self.router.interfaces.iter().any(|own| own.network_id == port.network_id);
-        let is_news = is_near && self.revisions.admit(port.id, port.revision);
-        is_news.then(|| port.subnets.iter().map(|(_, subnet)| *subnet).filter(|it| self.subnets.contains(it)).collect())
+        let is_newer = is_near && self.revisions.admit(port.id, port.revision);
+        is_newer
+            .then(|| port.subnets.iter().map(|(_, subnet)| *subnet).filter(|it| self.subnets.contains(it)).collect())
     }
 
     fn port_updated(&mut self, port: &Port) {

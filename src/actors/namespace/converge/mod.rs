@@ -38,6 +38,7 @@ const SYSCTLS: [(&str, &str); 4] = [
     ("ipv6/conf/default/ndisc_notify", "1"),
 ];
 
+/// An open namespace. The sockets and `tuned` belong to `netns`, so one that is made anew needs a new `Namespace`.
 pub(crate) struct Namespace {
     local: Rc<LocalHost>,
     netns: Netns,

@@ -95,7 +95,9 @@ fn a_silent_broker_is_left_for_one_that_works_and_its_consumers_get_nothing() {
         let cloud = Cloud::new(&url(&[relays[0].port, relays[1].port]), QUORUM);
         let (peer, to) = (cloud.listener("a", 1).await, Target::host(&cloud.topic, "a"));
         let in_use = peer.observer.snapshot("/connection").unwrap().note.unwrap();
-        relays.iter().for_each(|relay| relay.discards.set(in_use.ends_with(&format!(":{}", relay.port))));
+        for relay in relays.iter() {
+            relay.discards.set(in_use.ends_with(&format!(":{}", relay.port)));
+        }
         let unheard = peer.bus.call(&to, &echo("unheard")).await;
         assert!(matches!(unheard, Err(RpcError::Disconnected(_))), "{unheard:?}");
         peer.recovers_from("confirms no message").await;
@@ -115,7 +117,9 @@ fn a_role_that_only_listens_leaves_a_silent_broker() {
         let cloud = Cloud::new(&url(&[relays[0].port, relays[1].port]), QUORUM);
         let peer = cloud.listener("a", 1).await;
         let in_use = peer.observer.snapshot("/connection").unwrap().note.unwrap();
-        relays.iter().for_each(|relay| relay.discards.set(in_use.ends_with(&format!(":{}", relay.port))));
+        for relay in relays.iter() {
+            relay.discards.set(in_use.ends_with(&format!(":{}", relay.port)));
+        }
         peer.recovers_from("confirms no message").await;
         peer.bus.cast(&Target::host(&cloud.topic, "a"), &echo("moved")).await.unwrap();
         assert_eq!(peer.hears(1).await, ["moved"]);

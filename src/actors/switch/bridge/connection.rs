@@ -54,6 +54,7 @@ pub(crate) struct BridgeLinks {
     pub shared_flows: Box<dyn Fn() -> Vec<Flow>>,
 }
 
+/// `openflow` is set while the bridge is connected, and `has_writer` only after that, once its old flows may be replaced.
 pub(super) struct Connection {
     pub links: Rc<BridgeLinks>,
     pub session: Rc<Session>,

@@ -94,6 +94,7 @@ impl BridgeFlows {
             (Condition::PortsConfirmed(ports), _) => {
                 ports.iter().all(|&port| desired.backlog.is_confirmed(Owner::Port(port)))
             }
+            (&Condition::NetworkConfirmed(vlan), _) => !desired.backlog.has_ports_waiting(vlan),
             (Condition::Drained, _) => !desired.has_backlog(),
             (&Condition::Vacated(port, ofport), _) => !desired.backlog.is_vacating(Owner::Port(port), ofport),
             (&Condition::AddressesInstalled(set), _) => desired.addresses.is_installed(set),

@@ -14,11 +14,11 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    /// Says whether that is news.
+    /// Says whether that is a change.
     pub(super) fn want(&self, group: HashGroup) -> bool {
-        let news = self.wanted.replace(Some(group)) != *self.wanted.borrow();
-        self.unwritten.set(self.unwritten.get() || news);
-        news
+        let is_change = self.wanted.replace(Some(group)) != *self.wanted.borrow();
+        self.unwritten.set(self.unwritten.get() || is_change);
+        is_change
     }
 
     pub(super) fn wanted_id(&self) -> Option<u32> {

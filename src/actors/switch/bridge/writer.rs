@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Result;
 use isospin_ovs::{Change, Error, FlowEvent, FlowMonitor, OpenFlow};
-use isospin_supervision::{Life, fault_point};
+use isospin_supervision::{Life, fault_point, others_are_idle};
 use tokio::{
     task::yield_now,
     time::{Instant, sleep_until},
@@ -75,7 +75,7 @@ impl Writer<'_> {
                 self.bridge.revised.notified().await;
             }
             // Owners that were woken together get into one bundle.
-            yield_now().await;
+            others_are_idle().await;
             let _turn = self.bridge.turn.lock().await;
             while !self.commit(Desired::take_bundle).await? {}
         }

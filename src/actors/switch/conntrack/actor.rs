@@ -1,8 +1,6 @@
 //! Follows who has which address in the firewall's zones. A port gets no flows for an address before the datapath has
 //! forgotten the last owner's connections. [`crate::plan::conntrack`] decides which go.
 
-use std::sync::Arc;
-
 use actix::{Actor, Addr, AsyncContext, Context, StreamHandler};
 use futures::{StreamExt, stream};
 use isospin_model::PortId;
@@ -15,8 +13,11 @@ use tokio::sync::{
 use crate::{
     actors::cache::ResourceCache,
     msgs::{
-        actors::{cache::FollowPushedPorts, conntrack::*},
-        objects::{Placement, Port},
+        actors::{
+            cache::{FollowPushedPorts, PushedPorts},
+            conntrack::*,
+        },
+        objects::Placement,
     },
     plan::{
         conntrack::{ConnectionOwners, Past, Sweep, Withheld, Zones},
@@ -57,9 +58,9 @@ impl Actor for Conntrack {
     fn started(&mut self, context: &mut Context<Self>) {
         let cache = self.cache.clone();
         let pushed = stream::once(async move { cache.call(FollowPushedPorts).await });
-        let next = async |mut pushed: broadcast::Receiver<Arc<Port>>| loop {
+        let next = async |mut pushed: broadcast::Receiver<PushedPorts>| loop {
             match pushed.recv().await {
-                Ok(port) => return Some((port, pushed)),
+                Ok(ports) => return Some((ports, pushed)),
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => return None,
             }
@@ -68,10 +69,10 @@ impl Actor for Conntrack {
     }
 }
 
-impl StreamHandler<Arc<Port>> for Conntrack {
-    fn handle(&mut self, port: Arc<Port>, _: &mut Context<Self>) {
+impl StreamHandler<PushedPorts> for Conntrack {
+    fn handle(&mut self, ports: PushedPorts, _: &mut Context<Self>) {
         fault_point();
-        self.change(|zones| zones.hear(&port));
+        self.change(|zones| ports.iter().for_each(|port| zones.hear(port)));
     }
 
     /// The cache has ended, and this actor restarts with it.

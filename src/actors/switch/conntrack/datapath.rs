@@ -1,14 +1,14 @@
 //! The table of connections, which is the kernel's or ovs-vswitchd's.
 
-use std::{collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
+use std::{cell::Cell, collections::BTreeMap, net::IpAddr, rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use isospin_model::PortId;
-use isospin_ovs::{CtFilter, OpenFlow};
+use isospin_ovs::{Appctl, CtFilter, OpenFlow};
 
 use super::userspace;
 use crate::{
-    actors::switch::{appctl::Appctl, machine::Machine},
+    actors::switch::{appctl, machine::Machine},
     plan::{
         conntrack::{ConnectionOwners, Sweep, Usage},
         flows::LocalVlan,
@@ -22,13 +22,27 @@ pub(crate) struct Datapath {
     pub machine: Rc<dyn Machine>,
 }
 
+/// An actor's connection to the userspace datapath, from one successful call to the next.
+pub(super) type KeptAppctl = Cell<Option<Appctl>>;
+
 impl Datapath {
-    pub(super) async fn usage(&self, last: Option<Usage>) -> Result<Usage> {
+    /// Calls that run side by side get connections of their own.
+    async fn with_appctl<T>(&self, kept: &KeptAppctl, call: impl AsyncFnOnce(&Appctl) -> Result<T>) -> Result<T> {
+        let appctl = match kept.take() {
+            Some(appctl) => appctl,
+            None => appctl::connect(&self.settings).await?,
+        };
+        let outcome = call(&appctl).await?;
+        kept.set(Some(appctl));
+        Ok(outcome)
+    }
+
+    pub(super) async fn usage(&self, last: Option<Usage>, kept: &KeptAppctl) -> Result<Usage> {
         match self.settings.ovs.datapath_type {
             DatapathType::System => {
                 self.machine.connection_usage().await.map(|(used, capacity)| Usage { used, capacity })
             }
-            DatapathType::Netdev => userspace::usage(&Appctl::find(&self.settings).await?, last).await,
+            DatapathType::Netdev => self.with_appctl(kept, async |appctl| userspace::usage(appctl, last).await).await,
         }
     }
 
@@ -39,22 +53,23 @@ impl Datapath {
                 let owner_of = move |zone, from, to| owners.of(LocalVlan::new(zone)?, from, to);
                 self.machine.count_connections(Box::new(owner_of)).await
             }
-            DatapathType::Netdev => userspace::count(&Appctl::find(&self.settings).await?, owners).await,
+            DatapathType::Netdev => userspace::count(&appctl::connect(&self.settings).await?, owners).await,
         }
     }
 
     /// `openflow` leads to the integration bridge.
-    pub(super) async fn sweep(&self, openflow: &OpenFlow, sweep: Arc<Sweep>) -> Result<()> {
+    pub(super) async fn sweep(&self, openflow: &OpenFlow, kept: &KeptAppctl, sweep: Arc<Sweep>) -> Result<()> {
         if sweep.is_whole && self.settings.ovs.datapath_type == DatapathType::Netdev {
             return Ok(openflow.flush_conntrack(&CtFilter::zone(sweep.zone.get())).await?);
         }
-        self.forget(openflow, sweep.zone, move |from, to, _| sweep.picks(from, to)).await
+        self.forget(openflow, kept, sweep.zone, move |from, to, _| sweep.picks(from, to)).await
     }
 
     /// `picks` goes by a connection's first packet's source and destination, and by whether it is established.
     pub(super) async fn forget(
         &self,
         openflow: &OpenFlow,
+        kept: &KeptAppctl,
         zone: LocalVlan,
         picks: impl FnMut(IpAddr, IpAddr, bool) -> bool + Send + 'static,
     ) -> Result<()> {
@@ -62,7 +77,7 @@ impl Datapath {
             // ovs-vswitchd could do this too, but would do nothing else while it reads the kernel's table.
             DatapathType::System => self.machine.forget_connections(zone.get(), Box::new(picks)).await,
             DatapathType::Netdev => {
-                userspace::forget(&Appctl::find(&self.settings).await?, openflow, zone, picks).await
+                self.with_appctl(kept, async |appctl| userspace::forget(appctl, openflow, zone, picks).await).await
             }
         }
     }

@@ -21,7 +21,11 @@ use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::{actor::Conntrack, datapath::Datapath, sweeper::REST};
+use super::{
+    actor::Conntrack,
+    datapath::{Datapath, KeptAppctl},
+    sweeper::REST,
+};
 use crate::{
     actors::switch::{
         bridge::Bridge,
@@ -52,10 +56,11 @@ impl ConnectionShares {
 
     async fn run(&self, session: &Session, life: &Life) -> Result<Infallible> {
         let (mut closed, mut last, mut looks) = (BTreeSet::new(), None, 0);
+        let appctl = KeptAppctl::default();
         self.integration.cast(Withdraw(Owner::ConnectionShares));
         loop {
             let what = "the number of tracked connections";
-            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last)).await;
+            let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last, &appctl)).await;
             looks = (looks + 1) % CAPACITY_EVERY;
             last = (looks != 0).then_some(usage);
             let began = Instant::now();
@@ -69,7 +74,7 @@ impl ConnectionShares {
                 self.close(&session.ovsdb, &closed);
                 life.note(format_args!("{} of {capacity} in use; closed: {}", usage.used, names(&closed)));
                 for (port, excess) in verdict.excess {
-                    self.evict(&session.openflow, &owners, port, excess).await?;
+                    self.evict(&session.openflow, &appctl, &owners, port, excess).await?;
                 }
             } else {
                 if !std::mem::take(&mut closed).is_empty() {
@@ -93,6 +98,7 @@ impl ConnectionShares {
     async fn evict(
         &self,
         openflow: &OpenFlow,
+        appctl: &KeptAppctl,
         owners: &Arc<ConnectionOwners>,
         port: PortId,
         excess: usize,
@@ -110,7 +116,7 @@ impl ConnectionShares {
                     && owners.of(zone, from, to) == Some(port)
                     && left.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
             };
-            self.datapath.forget(openflow, zone, is_excess).await?;
+            self.datapath.forget(openflow, appctl, zone, is_excess).await?;
         }
         Ok(())
     }

@@ -9,7 +9,10 @@ use isospin_supervision::{Call, Child, Life, change_of, until};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
-use super::{actor::Conntrack, datapath::Datapath};
+use super::{
+    actor::Conntrack,
+    datapath::{Datapath, KeptAppctl},
+};
 use crate::{
     actors::switch::{
         bridge::Bridge,
@@ -47,6 +50,7 @@ impl Sweeper {
         until(&mut self.integration.call(FollowProgress).await, |now| matches!(now, Progress::Committed(_))).await;
         let is_taken_over = self.takeover.call(FollowTakeover).await;
         let mut changed = self.conntrack.call(FollowZones).await;
+        let appctl = KeptAppctl::default();
         let (mut sweeps, mut busy, mut rested_at) = (FuturesUnordered::new(), BTreeSet::new(), Instant::now());
         loop {
             changed.mark_unchanged();
@@ -55,7 +59,7 @@ impl Sweeper {
             for &(vlan, is_awaited) in &due {
                 if (is_awaited || (is_rested && busy.is_empty())) && busy.insert(vlan) {
                     let plan = PlanSweep { vlan, knows_all_ports: *is_taken_over.borrow() };
-                    sweeps.push(self.attempt(plan, session, life));
+                    sweeps.push(self.attempt(plan, session, &appctl, life));
                 }
             }
             tokio::select! {
@@ -71,13 +75,19 @@ impl Sweeper {
     }
 
     /// Says which zone it was, and how long the datapath took. After a failure the zone is still due.
-    async fn attempt(&self, plan: PlanSweep, session: &Session, life: &Life) -> (LocalVlan, Duration) {
+    async fn attempt(
+        &self,
+        plan: PlanSweep,
+        session: &Session,
+        appctl: &KeptAppctl,
+        life: &Life,
+    ) -> (LocalVlan, Duration) {
         let (sweep, losers) = self.conntrack.call(plan).await;
         if !losers.is_empty() {
             _ = bridges::wait_for(&self.integration, Condition::PortsConfirmed(losers)).await;
         }
         let (began, zone, sweep) = (Instant::now(), sweep.zone, Arc::new(sweep));
-        match self.datapath.sweep(&session.openflow, sweep.clone()).await {
+        match self.datapath.sweep(&session.openflow, appctl, sweep.clone()).await {
             Ok(()) => {
                 debug!(%zone, "swept");
                 self.conntrack.cast(Swept(sweep));

@@ -11,10 +11,9 @@ use std::{
 
 use anyhow::Result;
 use isospin_model::PortId;
-use isospin_ovs::{Ct, Error, OpenFlow, Zone};
+use isospin_ovs::{Appctl, Ct, Error, OpenFlow, Zone};
 
 use crate::{
-    actors::switch::appctl::Appctl,
     host::files,
     plan::{
         conntrack::{ConnectionOwners, Usage},

@@ -184,7 +184,9 @@ impl Listing<'_> {
             SetContents::ChangedMembers { members, has_more: more } => {
                 (is_whole, has_more) = (false, more);
                 if !self.is_unread() {
-                    members.into_iter().for_each(|(member, addresses)| self.contents.set_member(member, addresses));
+                    for (member, addresses) in members {
+                        self.contents.set_member(member, addresses);
+                    }
                 }
             }
         }

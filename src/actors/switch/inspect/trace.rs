@@ -12,7 +12,7 @@ use isospin_ovs::{Interface, Match, OfPort, Ovsdb, Replica};
 
 use super::inspector::Inspector;
 use crate::{
-    actors::switch::{appctl::Appctl, rows::port_id},
+    actors::switch::{appctl, rows::port_id},
     msgs::{
         actors::{
             bridge::{FollowLink, Link},
@@ -87,7 +87,7 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
     let (bridge, packet) = (agent.bridges.integration.spec.name(), packet.to_string());
     // A packet is tracked as it leaves a port, for each part of a flood, and perhaps again as it reaches a port.
     let arguments = [vec![bridge, packet.as_str()], ["--ct-next", state].repeat(MOST_TRACKINGS)].concat();
-    let switch_trace = Appctl::find(&agent.settings).await?.run("ofproto/trace", &arguments).await?;
+    let switch_trace = appctl::connect(&agent.settings).await?.run("ofproto/trace", &arguments).await?;
     let mut host = Host { ovsdb, packet: tracked, ports, groups: BTreeMap::new(), peers: BTreeMap::new() };
     for local in neighbours.iter().chain([&subject]) {
         host.read_rules(agent, &local.port).await?;

@@ -88,14 +88,14 @@ async fn run(port: Rc<PortState>, monitor: Recipient<AttachPort>, myself: Addr<P
         }
     }
     let mut withdrawals = 0;
-    let follow = async |plugged: PluggedPort| {
+    let follow = async |plugged: &PluggedPort| {
         if std::mem::replace(&mut withdrawals, plugged.withdrawals) != plugged.withdrawals {
             port.note_unwired();
         }
         loop {
             let Snapshot { value: known, changes } = port.links.cache.call(ReadPort(port.id)).await;
-            let pass =
-                Pass { port: &port, device: &plugged.device, has_reopened: plugged.withdrawals > 0, changes: &changes };
+            let (device, has_reopened) = (&plugged.device, plugged.withdrawals > 0);
+            let pass = Pass { port: &port, device, lease: &start.lease, has_reopened, changes: &changes };
             let act = async {
                 match pass.judge(known).await? {
                     Some(bound) => flows::wire(&pass, bound).await,
@@ -105,5 +105,12 @@ async fn run(port: Rc<PortState>, monitor: Recipient<AttachPort>, myself: Addr<P
             until_changed(act, changes.clone().wait()).await?;
         }
     };
-    start.lease.follow(&port.life, "its row in OVSDB", follow).await
+    start.lease.clone().follow_unless(&port.life, "its row in OVSDB", differ_only_in_row, follow).await
+}
+
+/// Every port edits its own row, and its flows do not depend on what the row says.
+fn differ_only_in_row(one: &PluggedPort, other: &PluggedPort) -> bool {
+    // The monitor counts a withdrawal whenever the device's state changes, or it has another row.
+    (one.withdrawals, one.plugged, &one.device.name, &one.device.ancillary)
+        == (other.withdrawals, other.plugged, &other.device.name, &other.device.ancillary)
 }

@@ -1,10 +1,14 @@
 //! Gives a port its flows and its tag, and follows it until it is up.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
-use isospin_ovs::{OfPort, Transaction};
+use isospin_ovs::{OfPort, Port as Row, Transaction};
 use isospin_supervision::{Call, change_of, until_changed};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::pass::{Bound, Pass};
@@ -29,13 +33,14 @@ use crate::{
         cache::HostPort,
         conntrack::{self, Withheld},
         firewall::remote::Conjunction,
-        flows::{
-            integration::{self, Attachment},
-            vlans::Record,
-        },
+        flows::integration::{self, Attachment},
         qos, wiring,
     },
 };
+
+/// How long a new port's tag waits for the flows of its network's other ports. After each transaction ovs-vswitchd
+/// goes over every port and takes no flows meanwhile, so ports that come together are up sooner if they share one.
+const LONGEST_GATHERING: Duration = Duration::from_millis(250);
 
 pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confirmed }: Bound) -> Result<()> {
     let (id, links) = (pass.port.id, &pass.port.links);
@@ -47,7 +52,7 @@ pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confir
     }
     let wired = Wired { known: &known, network: &network, device: &pass.device.name, ofport };
     if let Some(conntrack) = &links.conntrack {
-        let (row, origin) = (pass.device.row.clone(), pass.port.origin);
+        let (row, origin) = (pass.row(), pass.port.origin);
         let arrival = PortArrives { known: known.clone(), vlan: network.vlan, row, origin };
         match conntrack.call(arrival).await {
             (Withheld::Nothing, _) => {}
@@ -102,7 +107,7 @@ fn send_flows(
     let links = &port.links;
     if let Some(what) = awaited {
         // A port that has its tag has flows on the switch, which a take-over without it would remove.
-        if Record::read(device.row.tag, &device.row.other_config).is_none() {
+        if pass.record().is_none() {
             links.takeover.cast(Unanswered(pass.owner()));
         }
         pass.wait(what);
@@ -137,7 +142,7 @@ fn send_flows(
 }
 
 async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> Result<()> {
-    let (Pass { port, device, .. }, &Wired { known, network, .. }) = (pass, wired);
+    let (Pass { port, .. }, &Wired { known, network, .. }) = (pass, wired);
     let (links, is_new) = (&port.links, port.progress.borrow().wired.is_none());
     if is_new {
         pass.wait("the switch to confirm the port's flows");
@@ -160,15 +165,21 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
             bridges::wait_for(&links.integration, Condition::AddressesInstalled(set)).await?;
         }
         port.progress.borrow_mut().wired = Some(SystemTime::now());
+        let others = bridges::wait_for(&links.integration, Condition::NetworkConfirmed(network.vlan));
+        timeout(LONGEST_GATHERING, others).await.unwrap_or(Ok(()))?;
     }
-    let addresses = match &links.conntrack {
-        Some(conntrack) => conntrack.call(ReadRecord(port.id)).await,
+    pass.follow_row(async |row| tag_and_come_up(pass, wired, row).await).await
+}
+
+async fn tag_and_come_up(pass: &Pass<'_>, &Wired { known, network, .. }: &Wired<'_>, row: &Row) -> Result<()> {
+    let addresses = match &pass.port.links.conntrack {
+        Some(conntrack) => conntrack.call(ReadRecord(pass.port.id)).await,
         None => None,
     };
     let record = |change: &mut Transaction| {
-        wiring::bind(&device.row, network.vlan, network.id, &network.segment, change);
+        wiring::bind(row, network.vlan, network.id, &network.segment, change);
         if let Some(addresses) = addresses {
-            wiring::record_addresses(&device.row, addresses, change);
+            wiring::record_addresses(row, addresses, change);
         }
     };
     pass.edit(record).await?;
@@ -187,7 +198,7 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
 /// A tap that was wired before the agent started is left as it is, since an operator may have set it down.
 async fn raise_new_tap(pass: &Pass<'_>, known: &HostPort) {
     let Pass { port, device, has_reopened, .. } = pass;
-    let is_new = *has_reopened || Record::read(device.row.tag, &device.row.other_config).is_none();
+    let is_new = *has_reopened || pass.record().is_none();
     if is_new && known.port.device_owner.starts_with("compute:") {
         match port.links.machine.raise_tap(&device.name).await {
             Ok(true) => info!(device = device.name, "brought the tap up"),

@@ -3,14 +3,15 @@
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
+    sync::Arc,
     time::SystemTime,
 };
 
 use actix::Recipient;
 use anyhow::Result;
 use isospin_model::{PortId, Segment};
-use isospin_ovs::{OfPort, Transaction};
-use isospin_supervision::{Call, Later, Life, until};
+use isospin_ovs::{OfPort, Port as Row, Transaction};
+use isospin_supervision::{Call, Later, Lease, Life, until};
 use tokio::time::Instant;
 use tracing::info;
 
@@ -22,7 +23,7 @@ use crate::{
             bridge::Condition,
             cache::{Changes, Origin, PortStatus, ReportPort},
             networks::{AcquireVlan, NetworkOf, Readiness, ReleaseFormerVlan},
-            ports::{Device, DeviceState, PortProgress, PortProgressed},
+            ports::{Device, DeviceState, PluggedPort, PortProgress, PortProgressed},
             switch::EditPort,
             takeover::{Decided, Unanswered},
         },
@@ -75,7 +76,9 @@ pub(super) struct Bound {
 /// It may be dropped at any await.
 pub(super) struct Pass<'a> {
     pub port: &'a PortState,
+    /// Its row may be out of date; [`Self::row`] is not.
     pub device: &'a Device,
+    pub lease: &'a Lease<PluggedPort>,
     /// Whether the device has been replaced, or opened again, since the monitor first saw it.
     pub has_reopened: bool,
     /// Of the description that it acts on.
@@ -106,9 +109,10 @@ impl Pass<'_> {
             }
             Lookup::Pending => {
                 self.await_description();
-                // An earlier agent's tag stands until the server speaks.
-                if device.row.tag.is_none() && device.ancillary.is_none() {
-                    self.set_dead_vlan().await?;
+                if device.ancillary.is_none() {
+                    // An earlier agent's tag stands until the server speaks.
+                    self.follow_row(async |row| if row.tag.is_none() { self.set_dead_vlan(row).await } else { Ok(()) })
+                        .await?;
                 }
                 return Ok(None);
             }
@@ -196,8 +200,7 @@ impl Pass<'_> {
             return self.shut("the port to be bound to this host").await;
         };
         // After a restart of the switch, only its row says so. A device that has reopened since is a returning guest's.
-        let record = Record::read(self.device.row.tag, &self.device.row.other_config);
-        let is_recorded = record.is_some_and(|record| record.network == Some(known.port.network_id))
+        let is_recorded = self.record().is_some_and(|record| record.network == Some(known.port.network_id))
             && !self.port.origin.is_first_takeover
             && !self.has_reopened;
         let was_wired = is_recorded || self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
@@ -222,11 +225,31 @@ impl Pass<'_> {
         port.life.note(format_args!("{}, in no network", device.name));
         bridges::wait_for(&port.links.integration, Condition::Confirmed(self.owner())).await?;
         self.report(status);
-        if device.ancillary.is_some() { Ok(()) } else { self.set_dead_vlan().await }
+        if device.ancillary.is_some() {
+            Ok(())
+        } else {
+            self.follow_row(async |row| self.set_dead_vlan(row).await).await
+        }
     }
 
-    async fn set_dead_vlan(&self) -> Result<()> {
-        self.edit(|change| wiring::set_dead_vlan(&self.device.row, change)).await
+    async fn set_dead_vlan(&self, row: &Row) -> Result<()> {
+        self.edit(|change| wiring::set_dead_vlan(row, change)).await
+    }
+
+    pub(super) fn row(&self) -> Arc<Row> {
+        self.lease.latest().map_or_else(|| self.device.row.clone(), |plugged| plugged.device.row)
+    }
+
+    /// What the row says about the port's network.
+    pub(super) fn record(&self) -> Option<Record> {
+        let row = self.row();
+        Record::read(row.tag, &row.other_config)
+    }
+
+    /// Runs `work` anew whenever the row changes. It ends only if that fails.
+    pub(super) async fn follow_row(&self, work: impl AsyncFn(&Row) -> Result<()>) -> Result<()> {
+        let Err(error) = self.lease.clone().follow_within(async |plugged| work(&plugged.device.row).await).await;
+        Err(error)
     }
 
     pub(super) fn owner(&self) -> Owner {

@@ -70,6 +70,7 @@ enum Scenario {
 struct Summary {
     histories: u64,
     faults: u64,
+    strikes: u64,
     simulated_seconds: f64,
     seconds: f64,
     failures: Vec<Outcome>,
@@ -122,7 +123,9 @@ impl Simulate {
                 });
             }
             for outcomes in finished {
-                outcomes?.into_iter().for_each(|outcome| summary.add(outcome));
+                for outcome in outcomes? {
+                    summary.add(outcome);
+                }
                 if stderr().is_terminal() {
                     eprint!("{} histories, {} failed\r", summary.histories, summary.failures.len());
                 }
@@ -148,7 +151,14 @@ impl Simulate {
             outcomes.extend(seeds.next().map(|seed| {
                 let violation =
                     Violation { check: Check::Crashed, what: format!("its process ended with {}", output.status) };
-                Outcome { seed, faults: 0, simulated_ms: 0, digest: String::new(), violation: Some(violation) }
+                Outcome {
+                    seed,
+                    faults: 0,
+                    strikes: 0,
+                    simulated_ms: 0,
+                    digest: String::new(),
+                    violation: Some(violation),
+                }
             }));
         }
         Ok(outcomes)
@@ -159,7 +169,8 @@ impl Simulate {
     }
 
     fn report(&self, summary: &Summary) -> Result<ExitCode> {
-        let (mut out, Summary { histories, faults, simulated_seconds, seconds, failures }) = (stdout().lock(), summary);
+        let (mut out, Summary { histories, faults, strikes, simulated_seconds, seconds, failures }) =
+            (stdout().lock(), summary);
         if self.json {
             writeln!(out, "{}", serde_json::to_string(summary)?)?;
             return Ok(exit(failures.is_empty()));
@@ -172,7 +183,8 @@ impl Simulate {
         let (hours, failed) = (simulated_seconds / 3600.0, failures.len());
         writeln!(
             out,
-            "{histories} histories with {faults} faults, {hours:.1} simulated hours in {seconds:.1} s: {failed} failed"
+            "{histories} histories with {faults} faults and {strikes} panics or hangs in mid-change, \
+             {hours:.1} simulated hours in {seconds:.1} s: {failed} failed"
         )?;
         if let Some(first) = failures.first() {
             let plant = self.plant_option().map(|option| format!(" {option}")).unwrap_or_default();
@@ -199,6 +211,7 @@ impl Summary {
     fn add(&mut self, outcome: Outcome) {
         self.histories += 1;
         self.faults += u64::from(outcome.faults);
+        self.strikes += u64::from(outcome.strikes);
         self.simulated_seconds += outcome.simulated_ms as f64 / 1000.0;
         self.failures.extend(outcome.violation.is_some().then_some(outcome));
     }

@@ -90,7 +90,9 @@ impl FaultyBroker {
     pub(super) fn cut(&self) {
         let mut state = self.state();
         let (connections, listeners) = (std::mem::take(&mut state.connections), std::mem::take(&mut state.listeners));
-        connections.values().chain(listeners.values().flatten()).for_each(|queue| end(queue, "the connection was cut"));
+        for queue in connections.values().chain(listeners.values().flatten()) {
+            end(queue, "the connection was cut");
+        }
     }
 
     /// Deletes the queues of one of the topics that are listened to.
@@ -98,7 +100,9 @@ impl FaultyBroker {
         let listeners = &mut self.state().listeners;
         let target = listeners.keys().nth(choice % listeners.len().max(1)).cloned();
         let queues = target.and_then(|target| listeners.remove(&target));
-        queues.iter().flatten().for_each(|queue| end(queue, "the queue was deleted"));
+        for queue in queues.iter().flatten() {
+            end(queue, "the queue was deleted");
+        }
     }
 
     /// `in_order` is for the casts that carry no revision, which a server sends in the order that they became true.
@@ -110,7 +114,9 @@ impl FaultyBroker {
         let request = Request::new(M::NAME, M::VERSION, Notification::new(target, method).args);
         let body = Request { stamp: to_raw_value(&state.stamp).ok(), ..request }.encode();
         let (may_be_lost, in_order) = (state.careless, in_order && !state.careless);
-        queues.into_iter().for_each(|queue| state.carry(queue, Ok(body.clone()), may_be_lost, in_order));
+        for queue in queues {
+            state.carry(queue, Ok(body.clone()), may_be_lost, in_order);
+        }
     }
 
     pub(super) fn reply(&self, queue: &str, body: Vec<u8>) {
@@ -214,7 +220,9 @@ impl Link for Connection {
         async move {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..5))).await;
             let (mut state, (queue, inbox)) = (self.open()?, queue());
-            targets.iter().for_each(|target| state.listeners.entry(target.clone()).or_default().push(queue.clone()));
+            for target in targets.iter() {
+                state.listeners.entry(target.clone()).or_default().push(queue.clone());
+            }
             Ok(inbox)
         }
         .boxed()

@@ -106,7 +106,9 @@ impl Cloud {
         self.begin_batch();
         let ports = || self.ports.iter().filter(|(_, port)| port.host == host && is_announced(port));
         let ports = Vec::from_iter(ports().map(|(&number, port)| (number, port.clone())));
-        ports.iter().for_each(|(number, port)| self.withdraw(*number, port, true));
+        for (number, port) in ports.iter() {
+            self.withdraw(*number, port, true);
+        }
         let tunnel_type = TunnelType::Vxlan;
         if let Some(old) = self.endpoints.insert(host, address) {
             let delete = TunnelDelete { tunnel_ip: old.into(), tunnel_type };
@@ -114,7 +116,9 @@ impl Cloud {
         }
         let update = TunnelUpdate { tunnel_ip: address.into(), tunnel_type };
         self.broker.cast(Target::fanout(topics::TUNNEL_UPDATE), &update, true);
-        ports.iter().for_each(|(number, port)| self.announce(*number, port));
+        for (number, port) in ports.iter() {
+            self.announce(*number, port);
+        }
     }
 
     /// Sends the host of `port` what every other host has on its network.

@@ -43,6 +43,8 @@ pub(crate) enum Plant {
 pub(crate) struct Outcome {
     pub seed: u64,
     pub faults: u32,
+    /// The panics and hangs that struck an actor in the middle of a change.
+    pub strikes: u32,
     pub simulated_ms: u64,
     /// A hash of all that the agent sent to the switch and the server.
     pub digest: String,
@@ -91,6 +93,7 @@ impl Simulator {
             Outcome {
                 seed,
                 faults: world.faults,
+                strikes: world.host.strikes(),
                 simulated_ms: started.elapsed().as_millis() as u64,
                 digest: format!("{:016x}", digest.finish()),
                 violation: world.misdelivered.get().cloned().or(ended),
@@ -122,7 +125,25 @@ impl World {
             }
             self.recover(random).await?;
         }
-        self.compare_with_fresh_start().await
+        self.compare_with_fresh_start().await?;
+        if random.u8(..4) == 0 {
+            self.upset_actors(random).await?;
+            self.recover(random).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes, each with a panic or a hang in its work. Nothing else harms the host, so no other port may lose a frame.
+    async fn upset_actors(&mut self, random: &mut Rng) -> Result<()> {
+        self.sends_every_frame.set(true);
+        for _ in 0..random.u8(2..8) {
+            if let Some(change) = self.choose_change(random) {
+                self.host.inject_fault("/ovs");
+                self.take(change).await?;
+                sleep(steps::pause(random)).await;
+            }
+        }
+        Ok(())
     }
 
     async fn recover(&mut self, random: &mut Rng) -> Result<()> {

@@ -30,6 +30,8 @@ pub(super) struct Host {
     /// Of the agent that runs, or ran last.
     pub observer: Observer,
     agent: Option<Root>,
+    /// The injected faults that struck earlier agents.
+    earlier_strikes: u32,
 }
 
 /// The settings of a host's agent, with `more` of them.
@@ -65,6 +67,7 @@ impl Host {
             settings,
             observer: Observer::new(),
             agent: None,
+            earlier_strikes: 0,
         };
         host.switch.set_device(UPLINK, true);
         host.add_physical_bridge();
@@ -91,6 +94,7 @@ impl Host {
         let agent = ovs::tree_on(&self.settings, broker.clone(), machine, self.disk.clone())?;
         let tree = Tree::one_for_one().child(Child::tree(Role::Ovs, agent));
         if self.observer.snapshot("/ovs").is_ok() {
+            self.earlier_strikes = self.strikes();
             self.observer = Observer::new();
         }
         self.agent = Some(tree.start(&self.observer));
@@ -121,10 +125,18 @@ impl Host {
         self.observer.inject(path, fault, points).ok()
     }
 
-    /// A panic of the agent's own making, if there was one.
+    pub(super) fn strikes(&self) -> u32 {
+        self.earlier_strikes + self.observer.strikes()
+    }
+
+    /// A panic of the agent's own making, or a wait for an actor that had ended, if there was one.
     pub(super) fn panic(&self) -> Option<String> {
         let own = |restart: &isospin_supervision::Restart| {
-            restart.exit.kind == ExitKind::Panicked && !restart.exit.to_string().contains("requested by an operator")
+            let reason = &restart.exit.reason;
+            match restart.exit.kind {
+                ExitKind::Panicked => !reason.contains("requested by an operator"),
+                kind => kind == ExitKind::Stuck && reason.contains("an actor that has ended"),
+            }
         };
         self.observer.restarts().into_iter().find(own).map(|restart| format!("{}: {}", restart.path, restart.exit))
     }
@@ -149,13 +161,17 @@ impl Host {
 
     pub(super) fn delete_port(&self, name: &str) -> bool {
         let mut change = Transaction::new();
-        self.switch.rows().ports.named(name).into_iter().for_each(|row| _ = change.delete_port(row.id));
+        if let Some(row) = self.switch.rows().ports.named(name) {
+            change.delete_port(row.id);
+        }
         self.switch.commit(change)
     }
 
     pub(super) fn delete_bridge(&self, name: &str) {
         let mut change = Transaction::new();
-        self.switch.rows().bridges.named(name).into_iter().for_each(|row| _ = change.delete_bridge(row.id));
+        if let Some(row) = self.switch.rows().bridges.named(name) {
+            change.delete_bridge(row.id);
+        }
         self.switch.commit(change);
     }
 }

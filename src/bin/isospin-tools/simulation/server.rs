@@ -103,7 +103,9 @@ impl Cloud {
                 }
                 self.edit_port(number, |port| port.active = active);
                 let refreshed = self.ports.get(&number).filter(|port| list.refresh_tunnels && is_announced(port));
-                refreshed.into_iter().for_each(|port| self.send_peers(port));
+                if let Some(port) = refreshed {
+                    self.send_peers(port);
+                }
             }
         }
         DeviceListOutcome { devices_up: list.devices_up.clone(), ..DeviceListOutcome::default() }

@@ -132,8 +132,12 @@ impl World {
             Step::StartAgent => self.host.start_agent(&self.broker)?,
             Step::Reboot => {
                 self.end_agent(false).await?;
-                DAEMONS.into_iter().for_each(|daemon| self.host.switch.set_condition(daemon, Condition::Dead));
-                Vec::from_iter(self.guests.keys().copied()).into_iter().for_each(|port| self.set_device(port, false));
+                for daemon in DAEMONS {
+                    self.host.switch.set_condition(daemon, Condition::Dead);
+                }
+                for port in Vec::from_iter(self.guests.keys().copied()) {
+                    self.set_device(port, false);
+                }
             }
             _ => {
                 self.change_the_cloud(&step);
@@ -215,7 +219,9 @@ impl World {
             Step::Switch(daemon, condition) if switch.condition(daemon) == condition => return None,
             Step::Switch(daemon, condition) => switch.set_condition(daemon, condition),
             Step::DamageCache => {
-                self.host.disk.files().values_mut().for_each(|file| file.truncate(file.len() / 2));
+                for file in self.host.disk.files().values_mut() {
+                    file.truncate(file.len() / 2);
+                }
             }
             _ => {}
         }

@@ -90,7 +90,9 @@ impl Storm {
             }
             let recovery_seconds = converged().then(|| relieved.elapsed().as_secs_f64());
             let mut server = server.borrow_mut();
-            Vec::from_iter(server.last_heard.keys().cloned()).into_iter().for_each(|agent| server.hear(agent));
+            for agent in Vec::from_iter(server.last_heard.keys().cloned()) {
+                server.hear(agent);
+            }
             ensure!(server.last_heard.len() == hosts.len(), "only {} agents were heard", server.last_heard.len());
             let busiest_second =
                 server.calls_by_second.range(1..SLOW_CALL.as_secs()).map(|(_, &calls)| calls).max().unwrap_or(0);
@@ -142,7 +144,9 @@ async fn serve(mut queue: UnboundedReceiver<Call>, server: Rc<RefCell<Server>>) 
         let Ok(request) = Request::decode(&body) else { continue };
         if request.method == ReportState::NAME {
             server.borrow_mut().cloud.answer(&request);
-            request.reply_to.into_iter().for_each(|caller| server.borrow_mut().hear(caller.queue));
+            if let Some(caller) = request.reply_to {
+                server.borrow_mut().hear(caller.queue);
+            }
             continue;
         }
         let (size, reported_up) = server.borrow_mut().count(&request);

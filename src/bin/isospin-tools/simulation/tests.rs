@@ -15,6 +15,12 @@ fn a_quick_set_of_histories_has_no_violation() {
 }
 
 #[test]
+fn injected_faults_strike_in_mid_change() {
+    let simulator = Simulator::new(None).unwrap();
+    assert!((0..10).map(|seed| simulator.run(seed).strikes).sum::<u32>() >= 10);
+}
+
+#[test]
 fn a_push_that_a_consumers_panic_has_lost_is_pulled() {
     assert_pass([118, 533, 595, 946, 1057]);
 }

@@ -1,7 +1,7 @@
 //! One host with its broker and its server, and the checks of what it forwards.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::BTreeMap,
     hash::{DefaultHasher, Hash},
     net::Ipv4Addr,
@@ -70,6 +70,8 @@ pub(super) struct World {
     pub guests: BTreeMap<Number, bool>,
     pub oracle: Rc<RefCell<Oracle>>,
     pub misdelivered: Rc<OnceCell<Violation>>,
+    /// After each change to the switch, and not just a sample.
+    pub sends_every_frame: Rc<Cell<bool>>,
     /// Ends at the first misdelivery.
     sender: JoinHandle<()>,
     pub calls: Rc<RefCell<DefaultHasher>>,
@@ -84,10 +86,24 @@ impl World {
         cloud.endpoints.insert(HERE, LOCAL_IP);
         cloud.endpoints.extend(PEERS.map(|peer| (peer, Ipv4Addr::new(198, 18, 1, peer as u8))));
         let (cloud, host) = (Rc::new(RefCell::new(cloud)), Host::new(settings.clone()));
-        let (guests, oracle, misdelivered, calls, issued, faults) = Default::default();
+        let (oracle, misdelivered) = (Rc::new(RefCell::default()), Rc::new(OnceCell::new()));
+        let (calls, sends_every_frame) = (Rc::new(RefCell::default()), Rc::new(Cell::new(false)));
         spawn_local(serve(queue, cloud.clone(), Rc::clone(&calls)));
-        let sender = spawn_local(send_frames(host.switch.clone(), Rc::clone(&oracle), Rc::clone(&misdelivered)));
-        Self { broker, cloud, host, guests, oracle, misdelivered, sender, calls, issued, faults }
+        let frames = send_frames(host.switch.clone(), oracle.clone(), sends_every_frame.clone(), misdelivered.clone());
+        let sender = spawn_local(frames);
+        Self {
+            broker,
+            cloud,
+            host,
+            guests: BTreeMap::new(),
+            oracle,
+            misdelivered,
+            sends_every_frame,
+            sender,
+            calls,
+            issued: 0,
+            faults: 0,
+        }
     }
 
     pub(super) fn next_number(&mut self) -> Number {
@@ -163,13 +179,20 @@ async fn serve(mut queue: UnboundedReceiver<Call>, cloud: Rc<RefCell<Cloud>>, di
     }
 }
 
-async fn send_frames(switch: MemorySwitch, oracle: Rc<RefCell<Oracle>>, first: Rc<OnceCell<Violation>>) {
+async fn send_frames(
+    switch: MemorySwitch,
+    oracle: Rc<RefCell<Oracle>>,
+    sends_all: Rc<Cell<bool>>,
+    first: Rc<OnceCell<Violation>>,
+) {
     while first.get().is_none() {
         switch.forwarding_changed().await;
         let oracle = oracle.borrow();
-        let probes = oracle.probes();
-        let mut sample = (0..PROBES_PER_CHANGE).filter_map(|_| fastrand::choice(&probes));
-        let violation = match sample.find_map(|&probe| oracle.judge(&switch, probe)) {
+        let mut probes = oracle.probes();
+        if !sends_all.get() {
+            probes = (0..PROBES_PER_CHANGE).filter_map(|_| fastrand::choice(&probes).copied()).collect();
+        }
+        let violation = match probes.into_iter().find_map(|probe| oracle.judge(&switch, probe)) {
             Some(Misdelivery::Forbidden(what)) => Violation { check: Check::Forbidden, what },
             Some(Misdelivery::Lost(what)) => Violation { check: Check::Interrupted, what },
             None => continue,

@@ -81,7 +81,9 @@ impl World {
         let (server, host) = (Server::with([]), host());
         let (deleted, deletions_heard) = Default::default();
         let mut world = Self { server, host, clock: 0, pushes: vec![], answers: vec![], deleted, deletions_heard };
-        history.into_iter().for_each(|step| world.checked(step));
+        for step in history {
+            world.checked(step);
+        }
         world
     }
 
@@ -89,9 +91,11 @@ impl World {
         let before = views(&self.host);
         self.take(step);
         let told = self.host.take_changes().into_iter();
-        let told = BTreeSet::from_iter(
-            told.map(|key| if let Key::Member(group, _) = key { Key::Members(group) } else { key }),
-        );
+        let told = BTreeSet::from_iter(told.map(|key| match key {
+            Key::Member(group, _) => Key::Members(group),
+            Key::Revision(port) => Key::Port(port),
+            key => key,
+        }));
         for (key, now) in views(&self.host) {
             assert!(now == before[&key] || told.contains(&key), "{key:?} changed in silence");
             if let (View::Port(Lookup::Confirmed(old)), View::Port(Lookup::Confirmed(new))) = (&before[&key], &now) {
@@ -161,8 +165,12 @@ impl World {
     }
 
     fn drain(&mut self) {
-        std::mem::take(&mut self.pushes).into_iter().rev().for_each(|push| self.push(push));
-        self.answers.drain(..).for_each(|(pull_request, answer)| deliver(&mut self.host, pull_request, answer));
+        for push in std::mem::take(&mut self.pushes).into_iter().rev() {
+            self.push(push);
+        }
+        for (pull_request, answer) in self.answers.drain(..) {
+            deliver(&mut self.host, pull_request, answer);
+        }
         self.server.serve(&mut self.host);
     }
 
@@ -202,15 +210,21 @@ proptest! {
     fn one_pull_makes_up_for_a_restore(before in history(), lost in history(), after in history(), told: bool) {
         let mut world = World::after(before);
         let backup = (world.server.0.clone(), world.deleted.clone(), world.clock);
-        lost.into_iter().for_each(|step| world.checked(step));
+        for step in lost {
+            world.checked(step);
+        }
         // With the clock, so that revisions repeat with other contents.
         (world.server.0, world.deleted, world.clock) = backup;
         world.pushes.clear();
         if told {
             world.host.count_restores(1);
-            after.into_iter().filter(|step| !matches!(step, Step::LosePush(_))).for_each(|step| world.take(step));
+            for step in after.into_iter().filter(|step| !matches!(step, Step::LosePush(_))) {
+                world.take(step);
+            }
         } else {
-            after.into_iter().for_each(|step| world.take(step));
+            for step in after {
+                world.take(step);
+            }
             world.pushes.clear();
             world.host.pull_all(u64::MAX);
         }

@@ -4,7 +4,9 @@ use crate::msgs::resources::ResourceType;
 #[test]
 fn f37_the_highest_revision_wins() {
     let mut host = Server::with([port(1, 5, HERE, &[])]).host_with([1]);
-    [7, 6, 7, 6].into_iter().for_each(|revision| host.pushed(port(1, revision, HERE, &[])));
+    for revision in [7, 6, 7, 6] {
+        host.pushed(port(1, revision, HERE, &[]));
+    }
     assert_eq!(revision(&host, 1), Some(7));
 }
 
@@ -45,7 +47,9 @@ fn a_member_loses_an_address_that_another_port_takes_however_late_its_own_pushes
     let server = Server::with(local().chain([at(port(2, 2, 2, &[1]), 9), stranger.clone()]));
     for is_known in [true, false] {
         let mut host = Server::with(local().chain(is_known.then(|| earlier.clone()))).host_with([1]);
-        [&stranger, &earlier, &earlier].into_iter().for_each(|item| host.pushed(item.clone()));
+        for item in [&stranger, &earlier, &earlier] {
+            host.pushed(item.clone());
+        }
         let (pull_request, _) = hold_back(&server, &mut host, Ask::Port);
         host.pull_failed(pull_request);
         server.serve(&mut host);
@@ -84,10 +88,21 @@ fn an_unreadable_answer_keeps_the_last_good_copy() {
 }
 
 #[test]
+fn a_new_revision_alone_is_announced_as_that() {
+    let mut host = Server::with([port(1, 1, HERE, &[0])]).host_with([1]);
+    host.pushed(port(1, 2, HERE, &[0]));
+    assert_eq!(host.take_changes(), [Key::Revision(port_id(1))].into());
+    host.pushed(port(1, 3, HERE, &[]));
+    assert!(host.take_changes().contains(&Key::Port(port_id(1))));
+}
+
+#[test]
 fn only_what_the_host_needs_is_held_or_announced() {
     let mut host = Server::with([port(1, 1, HERE, &[0]), rule(1, 0, 1), port(2, 1, 2, &[1])]).host_with([1]);
     let size = host.size();
-    [port(3, 1, 2, &[0, 2]), rule(2, 2, 2), port(2, 2, 3, &[1])].into_iter().for_each(|item| host.pushed(item));
+    for item in [port(3, 1, 2, &[0, 2]), rule(2, 2, 2), port(2, 2, 3, &[1])] {
+        host.pushed(item);
+    }
     assert_eq!((host.size(), host.take_changes()), (size, [].into()));
 
     host.pushed(port(3, 2, 2, &[1]));
@@ -122,7 +137,9 @@ fn a_deleted_group_takes_the_rules_that_name_it() {
 fn batches_are_bounded_and_a_failing_query_ends_up_alone() {
     let server = Server::with((1..=200).map(|number| port(number, 1, HERE, &[])));
     let mut host = host();
-    (1..=200).for_each(|number| host.plug(port_id(number)));
+    for number in 1..=200 {
+        host.plug(port_id(number));
+    }
     for _ in 0..40 {
         let pull_request = host.next_pull().unwrap();
         assert!(pull_request.ids.len() <= 64);

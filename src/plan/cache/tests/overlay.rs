@@ -139,6 +139,8 @@ fn entries_whose_removal_was_missed_do_not_outlast_a_new_owner_of_their_addresse
 fn a_late_push_costs_no_entry_for_good() {
     let mut host = Server::with([port(1, 1, HERE, &[])]).host_with([1]);
     host.add_fdb_entries(entries(3, true, &[2]));
-    [port(2, 1, 2, &[]), port(2, 2, 3, &[]), port(2, 1, 2, &[])].into_iter().for_each(|item| host.pushed(item));
+    for item in [port(2, 1, 2, &[]), port(2, 2, 3, &[]), port(2, 1, 2, &[])] {
+        host.pushed(item);
+    }
     assert_eq!(host.forwarding(NETWORK), table(&[3], &[(2, 3)]));
 }

@@ -6,7 +6,9 @@ use super::*;
 
 fn acknowledge_all(host: &mut HostState) -> Vec<Batch> {
     let batches = Vec::from_iter(std::iter::from_fn(|| host.next_report()));
-    batches.iter().for_each(|batch| host.reports_acknowledged(batch, SystemTime::UNIX_EPOCH));
+    for batch in batches.iter() {
+        host.reports_acknowledged(batch, SystemTime::UNIX_EPOCH);
+    }
     batches
 }
 
@@ -20,12 +22,16 @@ fn active(number: u8, revision: u64) -> Item {
 fn ports_go_up_in_bounded_batches_and_one_asks_for_the_table() {
     let server = Server::with((1..=50).map(|number| active(number, 1)));
     let mut host = server.host_with(1..=50);
-    (1..=50).for_each(|number| host.report(port_id(number), Up));
+    for number in 1..=50 {
+        host.report(port_id(number), Up);
+    }
     let shape =
         |batches: Vec<Batch>| Vec::from_iter(batches.iter().map(|batch| (batch.ports.len(), batch.refreshes.len())));
     assert_eq!(shape(acknowledge_all(&mut host)), [(1, 1), (20, 0), (20, 0), (9, 0)]);
 
-    (1..=50).for_each(|number| host.report(port_id(number), Up));
+    for number in 1..=50 {
+        host.report(port_id(number), Up);
+    }
     assert_eq!(acknowledge_all(&mut host), []);
 
     host.pull_all(2);
@@ -37,7 +43,9 @@ fn ports_go_up_in_bounded_batches_and_one_asks_for_the_table() {
 fn a_port_that_is_not_active_yet_is_reported_before_those_that_are() {
     let server = Server::with((1..50).map(|number| active(number, 1)).chain([port(50, 1, HERE, &[])]));
     let mut host = server.host_with(1..=50);
-    (1..=50).for_each(|number| host.report(port_id(number), Up));
+    for number in 1..=50 {
+        host.report(port_id(number), Up);
+    }
     let batches = acknowledge_all(&mut host);
     assert_eq!(batches[1].ports, [(port_id(50), Up)].into());
     assert_eq!(batches.iter().map(|batch| batch.ports.len()).sum::<usize>(), 50);
@@ -71,7 +79,9 @@ fn a_port_is_in_one_call_at_a_time_and_its_last_word_counts() {
 fn a_report_is_repeated_when_the_server_shows_otherwise() {
     let server = Server::with([active(1, 1), port(2, 1, HERE, &[])]);
     let mut host = server.host_with([1, 2]);
-    [1, 2].into_iter().for_each(|number| host.report(port_id(number), Up));
+    for number in [1, 2] {
+        host.report(port_id(number), Up);
+    }
     acknowledge_all(&mut host);
 
     host.pull_all(2);

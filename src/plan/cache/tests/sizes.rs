@@ -13,7 +13,9 @@ fn listings(host: &mut HostState, server: &Server, fails: Option<u8>) -> Vec<usi
             deliver(host, pull_request, answer);
         }
     }
-    failed.into_iter().for_each(|pull_request| host.pull_failed(pull_request));
+    if let Some(pull_request) = failed {
+        host.pull_failed(pull_request);
+    }
     sizes
 }
 
@@ -66,7 +68,9 @@ fn a_large_group_is_recalled_after_the_rest_and_undoes_nothing_heard_meanwhile()
 
     host.pushed(port(3, 2, 2, &[]));
     host.deleted(crate::msgs::resources::ResourceType::Port, port_id(4).0);
-    apart.into_iter().for_each(|item| host.recall_item(item));
+    for item in apart {
+        host.recall_item(item);
+    }
     host.recall_groups(&groups);
     assert!(host.remembers_members(group_id(1)));
     assert_eq!(members(&host, 1), [1, 2, 5].map(port_id));

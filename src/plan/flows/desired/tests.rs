@@ -63,7 +63,9 @@ impl Host {
     /// Says how many flows that wrote.
     fn reconcile_pages(&mut self) -> usize {
         let mut pages = BTreeMap::<u64, Vec<Flow>>::new();
-        self.installed.values().for_each(|flow| pages.entry(flow.cookie).or_default().push(flow.clone()));
+        for flow in self.installed.values() {
+            pages.entry(flow.cookie).or_default().push(flow.clone());
+        }
         assert!(self.installed.values().all(addresses::is_ours) && pages.values().all(|page| page.len() <= 10));
         let mut written = 0;
         for page in self.desired.addresses.pages() {
@@ -101,7 +103,9 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
     let mut host = Host::default();
     host.add(1, 0..3000);
     host.set_port(1, 1, 0..3000);
-    (10..60).for_each(|number| host.set_port(number, 1, 0..100));
+    for number in 10..60 {
+        host.set_port(number, 1, 0..100);
+    }
     host.commit();
 
     host.set_port(2, 2, 0..40);
@@ -117,7 +121,9 @@ fn a_neighbour_is_in_the_next_bundle_whatever_waits() {
 #[test]
 fn many_ports_of_one_network_share_large_bundles_until_another_waits() {
     let mut host = Host::default();
-    (10..210).for_each(|number| host.set_port(number, 1, 0..24));
+    for number in 10..210 {
+        host.set_port(number, 1, 0..24);
+    }
     assert_eq!(host.commit().len(), LARGEST_ATOMIC);
 
     host.set_port(2, 2, 0..24);
@@ -150,13 +156,17 @@ fn a_steady_supply_of_new_changes_holds_up_no_revocation() {
     let mut host = Host::default();
     host.add(1, 0..5000);
     host.set_port(1, 1, 0..5000);
-    (0..10).for_each(|_| drop(host.commit()));
+    for _ in 0..10 {
+        drop(host.commit());
+    }
     let has_member = |host: &Host| host.installed.contains_key(&peer(0).flows(&[])[0].key());
     let has_port = |host: &Host| host.installed.keys().any(|key| key.matches == Match::new().in_port(OfPort(1)));
     assert!(has_member(&host) && has_port(&host));
 
     // The network is still being served when its first port is withdrawn.
-    (2..4).for_each(|number| host.set_port(number, 1, 0..300));
+    for number in 2..4 {
+        host.set_port(number, 1, 0..300);
+    }
     host.commit();
     host.desired.set(owner(1), FlowSet::default());
     host.desired.addresses.edit(set(1), vec![PeerEdit::Remove(peer(0))]);
@@ -293,7 +303,9 @@ proptest! {
             }
             host.add(number, first..first + count);
             host.set_port(number.into(), 1, first..first + count);
-            (0..bundles).for_each(|_| drop(host.commit()));
+            for _ in 0..bundles {
+                drop(host.commit());
+            }
         }
         host.drain();
         let mut fresh = Host::default();

@@ -46,6 +46,8 @@ fn what_is_older_or_deleted_is_not_admitted() {
     assert_eq!([5, 4, 5, 6].map(|revision| revisions.admit(port, revision)), [true, false, true, true]);
     revisions.delete(port);
     assert!(!revisions.admit(port, 7));
-    (0..REMEMBERED_DELETIONS).for_each(|_| revisions.delete(PortId::random()));
+    for _ in 0..REMEMBERED_DELETIONS {
+        revisions.delete(PortId::random());
+    }
     assert!(!revisions.knows(port));
 }

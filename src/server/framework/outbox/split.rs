@@ -15,7 +15,7 @@ use crate::msgs::{
     resources::Push,
 };
 
-const PIECE_BYTES: usize = 128 << 10;
+pub(super) const PIECE_BYTES: usize = 128 << 10;
 /// An entry takes up to 64 bytes, and its endpoint 45 more.
 const ENTRIES_PER_PIECE: usize = PIECE_BYTES / 110;
 

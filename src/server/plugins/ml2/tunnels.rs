@@ -78,7 +78,7 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
         cx.insert(&endpoint)?;
         endpoints.push(endpoint);
     }
-    // Agents repeat this call. A restart still tells everyone, as it is the cure for a stock peer that missed the news.
+    // Agents repeat this call. A restart still tells everyone, as it is the cure for a stock peer that missed the cast.
     let just_started = |agent: Agent| agent.started_at + cx.settings.server.agent_down_time > cx.now;
     if !known || Agent::switch_on(cx, host)?.is_none_or(just_started) {
         outbox::cast(cx, Target::fanout(TUNNEL_UPDATE), &TunnelUpdate { tunnel_ip, tunnel_type })?;

@@ -95,7 +95,9 @@ fn a_group_that_cannot_be_listed_holds_up_no_port_and_admits_no_former_member() 
         let misdeliveries = |host: &Host, plugged: &[Number]| misdeliveries(&cloud, host, plugged);
         let allows = Traffic::Ingress { tcp_port: 22, from_group: Some(LARGE) };
         cloud.borrow_mut().add_rule(1, Rule { group: 0, allows });
-        [2, 3, 6].into_iter().for_each(|member| cloud.borrow_mut().set_port(member, port(2, LARGE)));
+        for member in [2, 3, 6] {
+            cloud.borrow_mut().set_port(member, port(2, LARGE));
+        }
         boot(&host, 1);
         host.start_agent(&broker).unwrap();
         sleep(Duration::from_secs(5)).await;
