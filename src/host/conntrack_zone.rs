@@ -6,7 +6,6 @@ use netlink_packet_netfilter::{
     NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, Status, Tuple},
 };
-use nix::sys::socket::SockFlag;
 use rtnetlink::packet_core::{DefaultNla, NLM_F_ACK, NLM_F_DUMP, NetlinkMessage, NetlinkPayload, Nla};
 
 use super::netfilter::{exchange, open};
@@ -16,7 +15,7 @@ const CTA_ZONE: u16 = 18;
 /// Removes the connections that `is_stale` picks by their first packet's source and destination, and by whether they
 /// are established. Blocks.
 pub(crate) fn forget(zone: u16, mut is_stale: impl FnMut(IpAddr, IpAddr, bool) -> bool) -> io::Result<()> {
-    let socket = open(0, SockFlag::empty())?;
+    let socket = open()?;
     let in_zone = ConntrackAttribute::Other(DefaultNla::new(CTA_ZONE, zone.to_be_bytes().to_vec()));
     let mut stale = Vec::new();
     // Linux before 6.8 answers with every zone.
@@ -43,7 +42,7 @@ pub(crate) fn forget(zone: u16, mut is_stale: impl FnMut(IpAddr, IpAddr, bool) -
 
 /// Shows the zone and the first packet's ends of every connection that has a zone. Blocks.
 pub(crate) fn each(mut visit: impl FnMut(u16, IpAddr, IpAddr)) -> io::Result<()> {
-    let (socket, dump) = (open(0, SockFlag::empty())?, ConntrackMessage::Get(Vec::new()));
+    let (socket, dump) = (open()?, ConntrackMessage::Get(Vec::new()));
     exchange(&socket, NetfilterProtoFamily::Unspec, dump, NLM_F_DUMP, |bytes| {
         if let Some((zone, tuple, _)) = original_tuple(bytes)
             && let Some((source, destination)) = ends(&tuple)

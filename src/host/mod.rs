@@ -6,6 +6,7 @@ pub(crate) mod conntrack_zone;
 pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;
+pub(crate) mod kernel_events;
 pub(crate) mod lock;
 pub(crate) mod memory;
 pub(crate) mod name;

@@ -13,16 +13,15 @@ use netlink_packet_netfilter::{
     conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Tuple},
     nftables::{ChainMessage, NfTablesMessage},
 };
-use nix::{
-    errno::Errno,
-    sys::socket::{AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send, socket},
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send, socket,
 };
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkHeader, NetlinkMessage, NetlinkPayload,
 };
-use tokio::io::unix::AsyncFd;
 
 use super::{
+    kernel_events::KernelEvents,
     netns::Netns,
     program::{NFT, Program},
 };
@@ -65,28 +64,10 @@ pub(crate) async fn is_installed(netns: &Netns, script: &str) -> Result<bool> {
 }
 
 /// Tells when anyone changes a namespace's nftables rules.
-pub(crate) struct RuleChanges(AsyncFd<OwnedFd>);
-
-impl RuleChanges {
-    pub(crate) async fn watch(netns: &Netns) -> Result<Self> {
-        let opened = netns.enter(|| super::readable(open(NFTABLES_EVENTS, SockFlag::SOCK_NONBLOCK)?)).await;
-        opened.map(Self).context("could not watch nftables")
-    }
-
-    pub(crate) async fn any(&self) -> Result<()> {
-        loop {
-            self.0.readable().await?.clear_ready();
-            if self.forget() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Drops the changes so far, and says whether there were any.
-    pub(crate) fn forget(&self) -> bool {
-        let next = || matches!(recv(self.0.as_raw_fd(), &mut [0], MsgFlags::empty()), Ok(_) | Err(Errno::ENOBUFS));
-        std::iter::repeat_with(next).take_while(|found| *found).count() > 0
-    }
+pub(crate) async fn watch_rules(netns: &Netns) -> Result<KernelEvents> {
+    KernelEvents::watch(netns, SockProtocol::NetlinkNetFilter, NFTABLES_EVENTS)
+        .await
+        .context("could not watch nftables")
 }
 
 /// Some of a namespace's tracked IPv4 connections.
@@ -99,7 +80,7 @@ pub(crate) struct Tracked {
 impl Tracked {
     pub(crate) async fn find(netns: &Netns, is_sought: impl Fn(&Connection) -> bool + Send + 'static) -> Result<Self> {
         let found = netns.enter(move || {
-            let (socket, mut found) = (open(0, SockFlag::empty())?, (Vec::new(), Vec::new()));
+            let (socket, mut found) = (open()?, (Vec::new(), Vec::new()));
             exchange(&socket, NetfilterProtoFamily::IPv4, ConntrackMessage::Get(Vec::new()), NLM_F_DUMP, |bytes| {
                 found.extend(read_entry(bytes).filter(|(connection, _)| is_sought(connection)));
             })?;
@@ -114,7 +95,7 @@ impl Tracked {
             return Ok(0);
         }
         let forgotten = netns.enter(move || {
-            let socket = open(0, SockFlag::empty())?;
+            let socket = open()?;
             for key in self.keys {
                 let delete = ConntrackMessage::Delete(vec![ConntrackAttribute::CtaTupleOrig(key)]);
                 match exchange(&socket, NetfilterProtoFamily::IPv4, delete, NLM_F_ACK, |_| {}) {
@@ -180,7 +161,7 @@ fn names_stock_chain(text: &str) -> bool {
 fn has_chain(is_sought: impl Fn(&str) -> bool) -> bool {
     let mut found = false;
     let every_chain = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
-    let dumped = open(0, SockFlag::empty()).and_then(|socket| {
+    let dumped = open().and_then(|socket| {
         exchange(&socket, NetfilterProtoFamily::Unspec, every_chain, NLM_F_DUMP, |chain| {
             found |= is_sought(&String::from_utf8_lossy(chain));
         })
@@ -192,10 +173,9 @@ fn has_legacy_tables() -> bool {
     fs::read("/proc/thread-self/net/ip_tables_names").is_ok_and(|names| !names.is_empty())
 }
 
-pub(super) fn open(groups: u32, flags: SockFlag) -> io::Result<OwnedFd> {
-    let flags = flags | SockFlag::SOCK_CLOEXEC;
-    let socket = socket(AddressFamily::Netlink, SockType::Raw, flags, SockProtocol::NetlinkNetFilter)?;
-    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, groups))?;
+pub(super) fn open() -> io::Result<OwnedFd> {
+    let socket = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkNetFilter)?;
+    bind(socket.as_raw_fd(), &NetlinkAddr::new(0, 0))?;
     Ok(socket)
 }
 

@@ -9,7 +9,8 @@ use super::announce::Announcements;
 use crate::{
     actors::namespace::{LocalHost, Namespace, Progress},
     host::{
-        netfilter::{self, RuleChanges, Tracked},
+        kernel_events::KernelEvents,
+        netfilter::{self, Tracked},
         netns::Netns,
     },
     plan::router::{
@@ -29,7 +30,7 @@ pub(super) const SPACING: Duration = Duration::from_millis(20);
 /// What one incarnation of an actor holds of a namespace, and has done to it.
 pub(super) struct NamespaceReconciler {
     pub namespace: Namespace,
-    rule_changes: RuleChanges,
+    rule_changes: KernelEvents,
     /// `None` until the first rules are in, and after someone has changed them.
     rules: Option<Table>,
     may_have_stock_rules: bool,
@@ -43,7 +44,7 @@ pub(super) struct NamespaceReconciler {
 impl NamespaceReconciler {
     pub(super) async fn open(local: &Rc<LocalHost>, name: &str) -> Result<Self> {
         let namespace = Namespace::open(local, name, local.settings.ovs.datapath_type == DatapathType::Netdev).await?;
-        let rule_changes = RuleChanges::watch(namespace.netns()).await?;
+        let rule_changes = netfilter::watch_rules(namespace.netns()).await?;
         Ok(Self {
             namespace,
             rule_changes,

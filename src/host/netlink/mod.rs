@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, TryStreamExt, channel::mpsc::UnboundedReceiver};
 use ipnet::IpNet;
 use isospin_model::Mac;
-use nix::libc;
+use nix::{libc, sys::socket::SockProtocol};
 use rtnetlink::{
     Handle, LinkUnspec, LinkVeth, MulticastGroup, RouteMessageBuilder, RouteNextHopBuilder,
     packet_core::{NetlinkMessage, NetlinkPayload},
@@ -29,7 +29,7 @@ use rtnetlink::{
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::netns::Netns;
+use super::{kernel_events::KernelEvents, netns::Netns};
 use crate::plan::namespace::{Found, Hop, Link, LinkKind, MAIN_TABLE, is_neutrons_table};
 
 /// What the kernel gives an IPv4 route, an IPv6 subnet, and any other IPv6 route.
@@ -45,7 +45,8 @@ fn runtime() -> io::Result<&'static Runtime> {
     RUNTIME.as_ref().map_err(|error| io::Error::other(error.to_string()))
 }
 
-/// A netlink socket. It serves the namespace that it was opened in, and closes with its last clone.
+/// A netlink socket. It serves the namespace that it was opened in, and closes with its last clone. Its buffers take
+/// 72 KiB, so a namespace has one only while it is worked on.
 #[derive(Clone)]
 pub(crate) struct Netlink {
     handle: Handle,
@@ -56,13 +57,6 @@ pub(crate) struct Netlink {
 pub(crate) struct Changes(UnboundedReceiver<(NetlinkMessage<RouteNetlinkMessage>, SocketAddr)>);
 
 impl Changes {
-    /// Waits for a change, and takes all that have piled up.
-    pub(crate) async fn any(&mut self) -> Result<()> {
-        self.0.next().await.context("the netlink socket closed")?;
-        self.forget();
-        Ok(())
-    }
-
     /// Drops the changes so far, for a caller that is about to look at everything.
     pub(crate) fn forget(&mut self) {
         while self.0.try_recv().is_ok() {}
@@ -79,6 +73,15 @@ impl Changes {
     }
 }
 
+/// Tells when anyone changes a namespace's devices, addresses, routes or rules.
+pub(crate) async fn watch_layout(netns: &Netns) -> Result<KernelEvents> {
+    use MulticastGroup::*;
+    let groups = [Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule];
+    let bits = groups.into_iter().map(|group| 1 << (group as u32 - 1)).sum();
+    let watched = KernelEvents::watch(netns, SockProtocol::NetlinkRoute, bits).await;
+    watched.with_context(|| format!("could not open a netlink socket in {}", netns.name()))
+}
+
 impl Netlink {
     /// A socket in this process's own namespace.
     pub(crate) fn host() -> Result<Self> {
@@ -90,12 +93,6 @@ impl Netlink {
         runtime()
             .and_then(|runtime| Self::open(runtime, &[MulticastGroup::Link]))
             .context("could not open a netlink socket")
-    }
-
-    /// A socket in `netns` that hears of its devices, addresses, routes and rules.
-    pub(crate) async fn watch(netns: &Netns) -> Result<(Self, Changes)> {
-        use MulticastGroup::*;
-        Self::open_in(netns, &[Link, Ipv4Ifaddr, Ipv6Ifaddr, Ipv4Route, Ipv6Route, Ipv4Rule, Ipv6Rule]).await
     }
 
     /// A socket in `netns` that hears of nothing.

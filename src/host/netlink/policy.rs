@@ -47,13 +47,19 @@ impl Netlink {
     /// Like [`observe`](Self::observe), with the rules and neighbours too if the layout has a say in them.
     pub(crate) async fn observe_for(&self, layout: &Layout) -> Result<Found> {
         let mut found = self.observe().await?;
-        let Some(policy) = &layout.policy else { return Ok(found) };
+        self.observe_policy(layout, &mut found).await?;
+        Ok(found)
+    }
+
+    /// Adds the rules and neighbours to what has been `found`, if the layout has a say in them.
+    pub(crate) async fn observe_policy(&self, layout: &Layout, found: &mut Found) -> Result<()> {
+        let Some(policy) = &layout.policy else { return Ok(()) };
         for version in [IpVersion::V4, IpVersion::V6] {
             let rules: Vec<_> = self.handle.rule().get(version).execute().try_collect().await.map_err(plain)?;
             found.policy.rules.extend(rules.iter().filter_map(read_rule));
         }
         if policy.neighbours.is_empty() {
-            return Ok(found);
+            return Ok(());
         }
         let mut entries = self.permanent_neighbours().await?;
         for link in found.links.values() {
@@ -62,7 +68,7 @@ impl Netlink {
                 .neighbours
                 .insert(link.name.clone(), Arc::new(entries.remove(&link.index).unwrap_or_default()));
         }
-        Ok(found)
+        Ok(())
     }
 
     /// A socket in `netns` that hears of its neighbours.

@@ -9,7 +9,7 @@ use tracing::info;
 use super::Namespace;
 use crate::{
     actors::namespace::plug,
-    host::{files, offload},
+    host::{files, netlink::Netlink, offload},
     plan::namespace::{Device, Found, Layout, Link, LinkKind, bridge_side},
 };
 
@@ -24,7 +24,7 @@ impl Namespace {
         Ok(links.into_iter().filter(|link| !earlier.contains(&link.index)).cloned().collect())
     }
 
-    pub(super) async fn remove_strays(&mut self, layout: &Layout, found: &Found) -> Result<()> {
+    pub(super) async fn remove_strays(&mut self, netlink: &Netlink, layout: &Layout, found: &Found) -> Result<()> {
         let mut ports = Vec::new();
         let mut links = Vec::new();
         for link in layout.stale_devices(found) {
@@ -32,7 +32,7 @@ impl Namespace {
             links.push(link);
             // Its addresses may already be another host's, and must fall silent even if the switch is away.
             for address in &link.addresses {
-                self.netlink.delete_address(link, *address).await?;
+                netlink.delete_address(link, *address).await?;
             }
         }
         let Some(ovsdb) = self.local.ovsdb.current() else { return Ok(()) };
@@ -45,13 +45,18 @@ impl Namespace {
         self.may_have_strays = false;
         for link in links {
             info!(device = link.name, "unplugged a device");
-            self.netlink.delete_link(link).await?;
+            netlink.delete_link(link).await?;
         }
         Ok(())
     }
 
     /// Returns what the device still waits for. `inside` is what the namespace has by its name.
-    pub(super) async fn plug(&mut self, device: &Device, inside: Option<&Link>) -> Result<Option<String>> {
+    pub(super) async fn plug(
+        &mut self,
+        netlink: &Netlink,
+        device: &Device,
+        inside: Option<&Link>,
+    ) -> Result<Option<String>> {
         let local = self.local.clone();
         let bridge = &local.settings.ovs.integration_bridge;
         let Some(ovsdb) = local.ovsdb.current() else { return Ok(inside.is_none().then(|| "ovsdb-server".to_owned())) };
@@ -73,20 +78,26 @@ impl Namespace {
             plug::remove(&ovsdb, std::slice::from_ref(&name)).await?;
         }
         if device.kind == LinkKind::Veth {
-            self.make_veth(device, inside, outside.as_ref()).await?;
+            self.make_veth(netlink, device, inside, outside.as_ref()).await?;
         }
         plug::add(&ovsdb, bridge, self.netns.name(), device).await?;
         match device.kind {
             LinkKind::Veth => Ok(None),
-            LinkKind::Internal => self.take_delivery(&ovsdb, device, inside, outside.as_ref()).await,
+            LinkKind::Internal => self.take_delivery(netlink, &ovsdb, device, inside, outside.as_ref()).await,
         }
     }
 
-    async fn make_veth(&self, device: &Device, inside: Option<&Link>, outside: Option<&Link>) -> Result<()> {
+    async fn make_veth(
+        &self,
+        netlink: &Netlink,
+        device: &Device,
+        inside: Option<&Link>,
+        outside: Option<&Link>,
+    ) -> Result<()> {
         let (host, name) = (&self.local.netlink, device.bridge_side());
         let mut outside = outside.cloned();
         if inside.is_none() || outside.is_none() {
-            for (netlink, half) in [(&self.netlink, inside), (host, outside.as_ref())] {
+            for (netlink, half) in [(netlink, inside), (host, outside.as_ref())] {
                 if let Some(half) = half {
                     netlink.delete_link(half).await?;
                 }
@@ -109,6 +120,7 @@ impl Namespace {
     /// that it starts, and the one inside is then dead.
     async fn take_delivery(
         &mut self,
+        netlink: &Netlink,
         ovsdb: &Ovsdb,
         device: &Device,
         inside: Option<&Link>,
@@ -119,7 +131,7 @@ impl Namespace {
         match (outside.filter(|_| row.is_some()), inside) {
             (Some(new), old) => {
                 if let Some(old) = old {
-                    self.netlink.delete_link(old).await?;
+                    netlink.delete_link(old).await?;
                 }
                 self.local.netlink.move_link(new, &self.netns).await?;
                 info!(device = name, port = %device.port, "plugged a device");

@@ -21,7 +21,8 @@ use tracing::warn;
 use super::{LocalHost, device_monitor::DeviceWatch, plug};
 use crate::{
     host::{
-        netlink::{Changes, Netlink},
+        kernel_events::KernelEvents,
+        netlink::{self, Changes, Netlink},
         netns::Netns,
     },
     plan::namespace::{Device, Difference, Found, Layout, Link},
@@ -42,8 +43,7 @@ const SYSCTLS: [(&str, &str); 4] = [
 pub(crate) struct Namespace {
     local: Rc<LocalHost>,
     netns: Netns,
-    netlink: Netlink,
-    changes: Changes,
+    changes: KernelEvents,
     /// While the layout has neighbour entries.
     neighbours: Option<NeighbourWatch>,
     devices: DeviceWatch,
@@ -93,15 +93,15 @@ impl Namespace {
         if let Err(error) = netns.set_sysctls(SYSCTLS.map(|(name, value)| (name.to_owned(), value)).into()).await {
             warn!("{error:#}");
         }
-        let (netlink, changes) = Netlink::watch(&netns).await?;
+        let netlink = Netlink::within(&netns).await?;
         if let Some(loopback) = netlink.link("lo").await?.filter(|loopback| !loopback.up) {
             netlink.raise(&loopback, None, None).await?;
         }
+        let changes = netlink::watch_layout(&netns).await?;
         let (local, devices) = (local.clone(), DeviceWatch::new(local.devices.address()));
         Ok(Self {
             local,
             netns,
-            netlink,
             changes,
             neighbours: None,
             devices,
@@ -127,8 +127,8 @@ impl Namespace {
 
     /// Makes sure that a veth pair leads from `near` here to `far` in `other`.
     pub(crate) async fn join(&self, near: &str, other: &Netns, far: &str) -> Result<()> {
-        let beyond = Netlink::within(other).await?;
-        let ends = [(&self.netlink, self.netlink.link(near).await?), (&beyond, beyond.link(far).await?)];
+        let (here, beyond) = (Netlink::within(&self.netns).await?, Netlink::within(other).await?);
+        let ends = [(&here, here.link(near).await?), (&beyond, beyond.link(far).await?)];
         if ends.iter().all(|(_, end)| end.is_some()) {
             return Ok(());
         }
@@ -137,19 +137,21 @@ impl Namespace {
                 netlink.delete_link(&end).await?;
             }
         }
-        self.netlink.add_veth(near, far, other).await
+        here.add_veth(near, far, other).await
     }
 
     /// Whether any device's name starts with `prefix`.
     pub(crate) async fn has_device(&self, prefix: &str) -> Result<bool> {
-        Ok(self.netlink.observe().await?.links.keys().any(|name| name.starts_with(prefix)))
+        let found = Netlink::within(&self.netns).await?.observe().await?;
+        Ok(found.links.keys().any(|name| name.starts_with(prefix)))
     }
 
     /// Brings down the devices that the layout lacks, ahead of their removal.
     pub(crate) async fn silence_strays(&self, layout: &Layout) -> Result<()> {
-        let found = self.netlink.observe().await?;
+        let netlink = Netlink::within(&self.netns).await?;
+        let found = netlink.observe().await?;
         for link in layout.stale_devices(&found).filter(|link| link.up) {
-            self.netlink.lower(link).await?;
+            netlink.lower(link).await?;
         }
         Ok(())
     }
@@ -173,20 +175,23 @@ impl Namespace {
         self.may_have_strays |= self.devices.set_names(names.collect());
         self.watch_neighbours(layout).await?;
         let mut progress = Progress::default();
-        let found = self.netlink.observe().await?;
-        progress.awaited = outage_as_reason(self.remove_strays(layout, &found).await.map(|()| None))?;
+        let netlink = Netlink::within(&self.netns).await?;
+        self.changes.forget();
+        let found = netlink.observe().await?;
+        progress.awaited = outage_as_reason(self.remove_strays(&netlink, layout, &found).await.map(|()| None))?;
         for device in &layout.devices {
             let inside = found.links.get(&device.name).filter(|link| link.kind == device.kind);
-            progress.awaited = outage_as_reason(self.plug(device, inside).await)?.or(progress.awaited);
+            progress.awaited = outage_as_reason(self.plug(&netlink, device, inside).await)?.or(progress.awaited);
         }
 
         let is_new = |link: &Link| found.links.get(&link.name).is_none_or(|old| old.index != link.index);
         for round in 1.. {
-            self.changes.forget();
+            let has_changed = self.changes.forget() || round > 1;
             if let Some(watch) = &mut self.neighbours {
                 watch.changes.forget();
             }
-            let found = self.netlink.observe_for(layout).await?;
+            let mut found = if has_changed { netlink.observe().await? } else { found.clone() };
+            netlink.observe_policy(layout, &mut found).await?;
             progress.stands_by = layout.stands_by(&found);
             progress
                 .new_devices
@@ -206,49 +211,54 @@ impl Namespace {
             match differences.first() {
                 None => break,
                 Some(difference) if round > ROUNDS => bail!("{difference}, however often it is corrected"),
-                Some(_) => self.reconcile(differences, &found, &mut progress).await?,
+                Some(_) => reconcile(&netlink, differences, &found, &mut progress).await?,
             }
         }
         Ok(progress)
     }
+}
 
-    async fn reconcile(&self, differences: Vec<Difference<'_>>, found: &Found, progress: &mut Progress) -> Result<()> {
-        for difference in differences {
-            progress.rerouted |= !matches!(
-                difference,
-                Difference::WrongRoute(..) | Difference::StaleNeighbour(..) | Difference::WrongNeighbour(..)
-            );
-            match difference {
-                Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
-                Difference::WrongSettings(link, mac, mtu) => self.netlink.raise(link, mac, mtu).await?,
-                Difference::StaleAddress(link, address) => self.netlink.delete_address(link, address).await?,
-                Difference::MissingAddress(link, address) => {
-                    self.netlink.add_address(link, address).await?;
-                    progress.added.insert(address.addr());
-                }
-                Difference::UnroutedAddress(link, address) => {
-                    self.netlink.delete_address(link, address).await?;
-                    self.netlink.add_address(link, address).await?;
-                }
-                Difference::StaleRoute(table, destination) => self.netlink.delete_route(table, destination).await?,
-                Difference::WrongRoute(table, destination, hops) => {
-                    progress.refused.remove(&(table, destination));
-                    match self.netlink.set_route(table, destination, hops, found).await {
-                        Ok(()) => progress.rerouted = true,
-                        Err(error) => _ = progress.refused.insert((table, destination), format!("{error:#}")),
-                    }
-                }
-                Difference::StaleRule(rule) => self.netlink.delete_rule(rule).await?,
-                Difference::MissingRule(rule) => self.netlink.add_rule(rule).await?,
-                Difference::StaleNeighbour(link, address) => self.netlink.delete_neighbour(link, address).await?,
-                Difference::WrongNeighbour(link, address, mac) => {
-                    self.netlink.set_neighbour(link, address, mac).await?;
-                    progress.new_neighbours.insert(address);
+async fn reconcile(
+    netlink: &Netlink,
+    differences: Vec<Difference<'_>>,
+    found: &Found,
+    progress: &mut Progress,
+) -> Result<()> {
+    for difference in differences {
+        progress.rerouted |= !matches!(
+            difference,
+            Difference::WrongRoute(..) | Difference::StaleNeighbour(..) | Difference::WrongNeighbour(..)
+        );
+        match difference {
+            Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
+            Difference::WrongSettings(link, mac, mtu) => netlink.raise(link, mac, mtu).await?,
+            Difference::StaleAddress(link, address) => netlink.delete_address(link, address).await?,
+            Difference::MissingAddress(link, address) => {
+                netlink.add_address(link, address).await?;
+                progress.added.insert(address.addr());
+            }
+            Difference::UnroutedAddress(link, address) => {
+                netlink.delete_address(link, address).await?;
+                netlink.add_address(link, address).await?;
+            }
+            Difference::StaleRoute(table, destination) => netlink.delete_route(table, destination).await?,
+            Difference::WrongRoute(table, destination, hops) => {
+                progress.refused.remove(&(table, destination));
+                match netlink.set_route(table, destination, hops, found).await {
+                    Ok(()) => progress.rerouted = true,
+                    Err(error) => _ = progress.refused.insert((table, destination), format!("{error:#}")),
                 }
             }
+            Difference::StaleRule(rule) => netlink.delete_rule(rule).await?,
+            Difference::MissingRule(rule) => netlink.add_rule(rule).await?,
+            Difference::StaleNeighbour(link, address) => netlink.delete_neighbour(link, address).await?,
+            Difference::WrongNeighbour(link, address, mac) => {
+                netlink.set_neighbour(link, address, mac).await?;
+                progress.new_neighbours.insert(address);
+            }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 impl LocalHost {
