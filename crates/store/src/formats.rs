@@ -72,7 +72,8 @@ fn upgrade_batch(tx: &Tx, kind: Kind, after: &str) -> Result<Option<String>> {
     for row in &rows {
         match (kind.refresh)(&row.id, &row.body()) {
             Ok((body, index)) => {
-                _ = tx.change(|db| db.rewrite(kind.name, &row.id, row.stamp(), &body, &index, &index))?
+                let writes = &mut tx.writes.borrow_mut();
+                tx.change(|db| db.rewrite(writes, (kind.name, &row.id), row.stamp(), &body, &index, &index))?;
             }
             Err(error) => tx.unreadable.note(kind, &error),
         }

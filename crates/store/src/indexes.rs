@@ -1,5 +1,7 @@
 //! Writes documents together with their keys, claims and references.
 
+use std::collections::HashSet;
+
 use diesel::prelude::*;
 
 use crate::{
@@ -14,22 +16,53 @@ use crate::{
     schema::{claims, documents, keys, links},
 };
 
+/// What a transaction's writes of documents have in common.
+#[derive(Default)]
+pub(crate) struct Writes {
+    /// Kind, id, name and value of the keys that are not in the database yet. A key cannot be refused, so those of many
+    /// documents share a statement.
+    keys: Vec<[String; 4]>,
+    /// The kinds of which a document has been inserted. An upgrade that has begun since waits for this transaction.
+    inserted: HashSet<String>,
+}
+
 impl Connection {
-    pub(crate) fn insert(&mut self, kind: &str, id: &str, version: i64, body: &Body, index: &IndexRows) -> Result<()> {
+    pub(crate) fn insert(
+        &mut self,
+        writes: &mut Writes,
+        (kind, id): (&str, &str),
+        version: i64,
+        body: &Body,
+        index: &IndexRows,
+    ) -> Result<()> {
         let (format, fingerprint) = (Number(body.format), Number(index.fingerprint()));
         let values = [Text(kind), Text(id), Number(version), format, fingerprint, Text(&body.json), Text(kind), format];
-        if self.execute(Prepared(self.dialect().insert_document, &values))? == 0 {
+        let statement = if writes.inserted.insert(kind.to_owned()) {
+            Prepared(self.dialect().insert_document, &values)
+        } else {
+            let sql = "INSERT INTO isospin_documents (kind, id, version, format, fingerprint, json) \
+                       VALUES (?, ?, ?, ?, ?, ?)";
+            Prepared(sql, &values[..6])
+        };
+        if self.execute(statement)? == 0 {
             return Err(Error::Superseded(format!("its {kind} documents have a format past {}", body.format)));
         }
-        self.reindex(kind, id, &IndexRows::default(), index)
+        self.reindex(writes, kind, id, &IndexRows::default(), index)
+    }
+
+    /// Due before a look-up by key, a second write of a document, and the commit.
+    pub(crate) fn flush_keys(&mut self, writes: &mut Writes) -> Result<()> {
+        let keys = std::mem::take(&mut writes.keys);
+        let rows = Vec::from_iter(keys.iter().map(|key| key.each_ref().map(String::as_str)));
+        self.insert_rows("isospin_keys (kind, id, name, value)", &rows)
     }
 
     /// Replaces a document that is still as it was `seen`. `old` and `new` are what the running code declares for the
     /// two versions; another release may have stored something else than `old`, which the fingerprint tells.
     pub(crate) fn rewrite(
         &mut self,
-        kind: &str,
-        id: &str,
+        writes: &mut Writes,
+        (kind, id): (&str, &str),
         seen: Stamp,
         body: &Body,
         old: &IndexRows,
@@ -51,7 +84,7 @@ impl Connection {
         if self.execute(Prepared(sql, &values))? != 1 {
             return Err(Error::overtaken(kind, id));
         }
-        self.reindex(kind, id, old, new)?;
+        self.reindex(writes, kind, id, old, new)?;
         Ok(stamp)
     }
 
@@ -115,22 +148,23 @@ impl Connection {
     }
 
     /// Writes the difference between two indexes of a document.
-    fn reindex(&mut self, kind: &str, id: &str, old: &IndexRows, new: &IndexRows) -> Result<()> {
-        macro_rules! sync {
-            ($table:ident, $first:ident, $second:ident) => {
+    fn reindex(&mut self, writes: &mut Writes, kind: &str, id: &str, old: &IndexRows, new: &IndexRows) -> Result<()> {
+        /// Deletes the rows that are gone, and gives those to add.
+        macro_rules! prune {
+            ($table:ident, $first:ident, $second:ident) => {{
                 for (first, second) in old.$table.difference(&new.$table) {
                     let owned = $table::table.filter($table::kind.eq(kind).and($table::id.eq(id)));
                     let row = owned.filter($table::$first.eq(first).and($table::$second.eq(second)));
                     on!(&mut *self, |db| diesel::delete(row).execute(db))?;
                 }
-                let into = concat!("isospin_", stringify!($table), " (kind, id, ", stringify!($first, $second), ")");
-                let added = new.$table.difference(&old.$table).map(|(first, second)| [kind, id, first, second]);
-                self.insert_rows(into, &added.collect::<Vec<_>>())?;
-            };
+                Vec::from_iter(new.$table.difference(&old.$table).map(|(first, second)| [kind, id, first, second]))
+            }};
         }
-        sync!(links, target_kind, target_id);
-        sync!(claims, space, value);
-        sync!(keys, name, value);
+        let links = prune!(links, target_kind, target_id);
+        self.insert_rows("isospin_links (kind, id, target_kind, target_id)", &links)?;
+        let claims = prune!(claims, space, value);
+        self.insert_rows("isospin_claims (kind, id, space, value)", &claims)?;
+        writes.keys.extend(prune!(keys, name, value).into_iter().map(|key| key.map(str::to_owned)));
         Ok(())
     }
 }

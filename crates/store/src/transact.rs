@@ -95,7 +95,12 @@ impl Store {
         let tx = Tx::new(session.clone(), access, self.kinds, self.unreadable.clone());
         // Galera would certify the named locks of a transaction that has changed nothing, and fail others for them.
         let commits = work(&tx) && (session.node.is_none() || tx.has_written());
-        let prepared = if commits { tx.flush_outbox().and_then(|()| tx.prepare_certification()) } else { Ok(None) };
+        let prepare = || {
+            tx.flush_keys()?;
+            tx.flush_outbox()?;
+            tx.prepare_certification()
+        };
+        let prepared = if commits { prepare() } else { Ok(None) };
         let whole = if access == Access::Write { tx.ensure_whole() } else { Ok(()) };
         drop(tx);
 

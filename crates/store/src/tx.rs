@@ -14,6 +14,7 @@ use crate::{
     body::Body,
     connection::{Access, Connection},
     found::Found,
+    indexes::Writes,
     keys::storable,
     kinds::Unreadable,
     queries::{Lock, Row, Stamp},
@@ -44,6 +45,7 @@ pub struct Tx {
     /// Per kind, the ids written, in the order of their first write.
     written: RefCell<HashMap<&'static str, Vec<String>>>,
     pub(crate) found: RefCell<Found>,
+    pub(crate) writes: RefCell<Writes>,
     /// Queue and payload of the messages that are not in the database yet.
     pub(crate) unsent: RefCell<Vec<[String; 2]>>,
     pub(crate) pushed: Cell<bool>,
@@ -90,6 +92,7 @@ impl Tx {
             missed: RefCell::default(),
             written: RefCell::default(),
             found: RefCell::default(),
+            writes: RefCell::default(),
             unsent: RefCell::default(),
             pushed: Cell::default(),
             has_written: Cell::default(),
@@ -220,6 +223,7 @@ impl Tx {
     /// The ids of the documents that have any of these values for a key, in order.
     pub fn find_ids<T: Document>(&self, key: Key<T>, values: impl IntoIterator<Item: Display>) -> Result<Vec<String>> {
         let values: Vec<String> = values.into_iter().map(storable).collect();
+        self.flush_keys()?;
         self.query(|db| db.ids(T::KIND, key.name(), &values))
     }
 
@@ -234,6 +238,7 @@ impl Tx {
         if let Some(ids) = self.found.borrow().ids(T::KIND, key, &value) {
             return self.get_many(ids);
         }
+        self.flush_keys()?;
         let bodies = self.bodies(T::KIND, |db| db.rows_with_key(T::KIND, key, &value))?;
         if self.access == Access::Write {
             self.found.borrow_mut().note(T::KIND, key, &value, bodies.keys().cloned().collect());
@@ -243,6 +248,7 @@ impl Tx {
 
     /// How many documents have this value for a key.
     pub fn count<T: Document>(&self, key: Key<T>, value: impl Display) -> Result<usize> {
+        self.flush_keys()?;
         Ok(self.query(|db| db.count(T::KIND, key.name(), &storable(value)))? as usize)
     }
 
@@ -251,7 +257,7 @@ impl Tx {
         let (id, body, index) = (storable(document.id()), self.render(document)?, IndexRows::of(document));
         // Random, so that a document made again under an old id does not pass for its predecessor.
         let stamp = Stamp { version: fastrand::u32(..).into(), fingerprint: index.fingerprint() };
-        self.change_document(T::KIND, |db| db.insert(T::KIND, &id, stamp.version, &body, &index))?;
+        self.change_document(T::KIND, |db, writes| db.insert(writes, (T::KIND, &id), stamp.version, &body, &index))?;
         self.found.borrow_mut().follow(T::KIND, &id, &IndexRows::default(), &index);
         self.record(T::KIND, id, stamp, Some(body));
         Ok(())
@@ -266,7 +272,11 @@ impl Tx {
             return Ok(());
         }
         let (old, new) = (IndexRows::of(&old), IndexRows::of(document));
-        let stamp = self.change_document(T::KIND, |db| db.rewrite(T::KIND, &id, seen.stamp, &body, &old, &new))?;
+        if !seen.earlier.is_empty() {
+            self.flush_keys()?;
+        }
+        let stamp = self
+            .change_document(T::KIND, |db, writes| db.rewrite(writes, (T::KIND, &id), seen.stamp, &body, &old, &new))?;
         if seen.held != Lock::Exclusive {
             self.exclude_shared_locks(T::KIND, &id)?;
         }
@@ -288,10 +298,13 @@ impl Tx {
         let id = storable(document.id());
         let Some(old) = self.get::<T>(&id)? else { return Ok(()) };
         let seen = self.seen.borrow()[&(T::KIND, id.clone())].clone();
+        if !seen.earlier.is_empty() {
+            self.flush_keys()?;
+        }
         if self.session.node.is_some() {
             self.change(|db| db.delete_index(T::KIND, &id))?;
         }
-        self.change_document(T::KIND, |db| db.delete(T::KIND, &id, seen.stamp))?;
+        self.change_document(T::KIND, |db, _| db.delete(T::KIND, &id, seen.stamp))?;
         self.follow(T::KIND, &id, &seen, &IndexRows::of(&old), &IndexRows::default());
         self.record(T::KIND, id, seen.stamp, None);
         Ok(())
@@ -441,11 +454,19 @@ impl Tx {
         Body::of(document)
     }
 
-    fn change_document<R>(&self, kind: &str, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {
+    fn change_document<R>(
+        &self,
+        kind: &str,
+        query: impl FnOnce(&mut Connection, &mut Writes) -> Result<R>,
+    ) -> Result<R> {
         if self.frozen.get() {
             return self.query(|_| Err(Error::Other(format!("a {kind} was written after documents were frozen"))));
         }
-        self.change(query)
+        self.change(|db| query(db, &mut self.writes.borrow_mut()))
+    }
+
+    pub(crate) fn flush_keys(&self) -> Result<()> {
+        self.query(|db| db.flush_keys(&mut self.writes.borrow_mut()))
     }
 
     pub(crate) fn change<R>(&self, query: impl FnOnce(&mut Connection) -> Result<R>) -> Result<R> {

@@ -60,6 +60,7 @@ pub fn run(urls: &[String]) -> Result<()> {
     a_shared_document_is_parsed_once_and_stays_current(&stores[0])?;
     a_reader_sees_one_snapshot(&stores)?;
     a_repeated_search_is_current(&stores)?;
+    a_transaction_sees_its_own_keys(&stores[0])?;
     no_update_is_lost(&stores)?;
     locks_exclude(&stores)?;
     each_number_is_given_once(&stores)?;
@@ -103,6 +104,26 @@ fn constraints_hold(store: &Store) -> Result<()> {
     assert!(refused(store.write(|tx| tx.delete(&parent))));
     store.write(|tx| tx.delete(&child).and_then(|()| tx.delete(&parent)))?;
     assert_eq!(store.read(|tx| tx.holder(&Thing::SEATS, u128::MAX))?, None);
+    Ok(())
+}
+
+fn a_transaction_sees_its_own_keys(store: &Store) -> Result<()> {
+    let labelled = |id, label: &str| Thing { label: label.into(), ..thing(id) };
+    store.write(|tx| {
+        tx.insert(&labelled("own-1", "counted"))?;
+        assert_eq!(tx.count(Thing::BY_LABEL, "counted")?, 1);
+        tx.insert(&labelled("own-2", "listed"))?;
+        assert_eq!(tx.find_ids(Thing::BY_LABEL, ["listed"])?, ["own-2"]);
+        tx.insert(&labelled("own-3", "found"))?;
+        assert_eq!(tx.find(Thing::BY_LABEL, "found")?, [labelled("own-3", "found")]);
+        tx.insert(&labelled("own-4", "passing"))?;
+        tx.update(&labelled("own-4", "lasting"))?;
+        tx.insert(&labelled("own-5", "passing"))?;
+        tx.delete(&thing("own-5"))?;
+        tx.insert(&labelled("own-6", "lasting"))
+    })?;
+    assert_eq!(store.read(|tx| tx.find_ids(Thing::BY_LABEL, ["passing", "lasting"]))?, ["own-4", "own-6"]);
+    assert_eq!(store.read(|tx| tx.count(Thing::BY_LABEL, "passing"))?, 0);
     Ok(())
 }
 
