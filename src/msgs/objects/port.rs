@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    ops::Not,
 };
 
 use ipnet::IpNet;
@@ -13,6 +14,7 @@ use serde_json::value::RawValue;
 use super::{Object, Versioned, children, data, prefix};
 use crate::msgs::owners::{DISTRIBUTED_INTERFACE, REPLICATED_INTERFACE, ROUTER_SNAT};
 
+/// The disk copy leaves out what most ports lack, since it is written whole with every member of a group.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Port {
     pub id: PortId,
@@ -30,9 +32,11 @@ pub(crate) struct Port {
     /// The subnet of each of `fixed_ips`.
     #[serde(default)]
     pub subnets: Vec<(IpAddr, SubnetId)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_address_pairs: Vec<Address>,
     pub port_security: bool,
     pub security_groups: BTreeSet<SecurityGroupId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub qos_policy_id: Option<QosPolicyId>,
     pub bindings: Vec<Binding>,
 }
@@ -48,7 +52,9 @@ pub(crate) struct Address {
 pub(crate) struct Binding {
     pub host: String,
     pub active: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub failed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub migrating_to: Option<String>,
     /// The segment at the binding's last level, if it is of a type that we know.
     pub segment: Option<(SegmentId, Segment)>,
@@ -110,6 +116,11 @@ impl Port {
     /// The hosts that its bindings name, some more than once.
     pub(crate) fn hosts(&self) -> impl Iterator<Item = &String> {
         self.bindings.iter().flat_map(|binding| [Some(&binding.host), binding.migrating_to.as_ref()]).flatten()
+    }
+
+    /// Whether its [placement](Self::placement) has a segment. Quick for the many ports that are elsewhere.
+    pub(crate) fn belongs_on(&self, host: &str) -> bool {
+        self.hosts().any(|named| named == host) && self.placement(host, None).segment().is_some()
     }
 
     /// Fixed addresses and allowed pairs.

@@ -123,7 +123,7 @@ impl Item {
                 .chain((!profile.vip_owners.is_empty()).then_some(Query(Ask::Vips, id)))
         };
         match self {
-            Self::Port(port) if port.placement(&profile.host, None).segment().is_some() => {
+            Self::Port(port) if port.belongs_on(&profile.host) => {
                 let groups = port.security_groups.iter().filter(|_| profile.firewall);
                 let groups = groups.flat_map(|group| [Query(Ask::SecurityGroup, group.0), Query(Ask::Rules, group.0)]);
                 let own = [Query::port(port.id)].into_iter().chain(network(port.network_id));
