@@ -21,7 +21,7 @@ use nix::{
     sys::statfs::{NSFS_MAGIC, fstatfs},
 };
 use rustix::fs::inotify;
-use tokio::{io::unix::AsyncFd, process::Command, runtime::Handle, sync::oneshot};
+use tokio::{io::unix::AsyncFd, runtime::Handle, sync::oneshot};
 
 use super::files;
 
@@ -132,13 +132,6 @@ impl Netns {
             work()
         })
         .await
-    }
-
-    /// Makes the command start inside the namespace.
-    pub(crate) fn confine(&self, command: &mut Command) {
-        let file = self.file.clone();
-        // SAFETY: the closure makes one system call and neither allocates nor locks.
-        unsafe { command.pre_exec(move || Ok(setns(&file, CloneFlags::CLONE_NEWNET)?)) };
     }
 
     /// Sets kernel parameters, named by their paths under `/proc/sys/net`. Those that this kernel lacks are skipped.

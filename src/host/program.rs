@@ -14,6 +14,7 @@ use nix::unistd::{AccessFlags, access};
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},
+    time::timeout,
 };
 
 use super::{capabilities, files, netns::Netns};
@@ -66,9 +67,8 @@ impl Program {
         args: Vec<String>,
         prepare: impl FnOnce(&mut Command) -> &mut Command + Send + 'static,
     ) -> Result<Child> {
-        let netns = netns.cloned();
-        // Forking copies the page tables, and waits for the program to be loaded.
-        let spawned = files::blocking(move || {
+        // Spawning waits for the program to be loaded.
+        let spawn = move || {
             let mut command = Command::new(self.find()?);
             command.args(args).env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).kill_on_drop(true);
             // dnsmasq gives up its privileges only if it starts as root. Otherwise it would face guests with all of
@@ -76,12 +76,16 @@ impl Program {
             if capabilities::may_become_root() {
                 command.uid(0).gid(0);
             }
-            if let Some(netns) = netns {
-                netns.confine(&mut command);
-            }
             prepare(&mut command).spawn().with_context(|| format!("could not run {}", self.name))
-        });
-        spawned.await
+        };
+        match netns {
+            // The child inherits its thread's namespace. Changing it in the child would take a fork, which copies the
+            // page tables and makes every page fault afterwards.
+            Some(netns) => timeout(TIMEOUT, netns.enter(|| Ok(spawn())))
+                .await
+                .with_context(|| format!("{} did not start", self.name))??,
+            None => files::blocking(spawn).await,
+        }
     }
 
     /// Runs it to its end inside `netns` and returns its output. A failure carries what it complained of.
@@ -98,7 +102,7 @@ impl Program {
         let mut stdin = child.stdin.take().context("the child has no input")?;
         // If the program stops reading, its exit status says why.
         let feed = async move { stdin.write_all(input.as_bytes()).await.ok() };
-        let finished = tokio::time::timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 });
+        let finished = timeout(TIMEOUT, async { tokio::join!(feed, child.wait_with_output()).1 });
         let output = finished.await.with_context(|| format!("{} did not finish", self.name))??;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{} failed ({}): {}", self.name, output.status, complaint.trim());

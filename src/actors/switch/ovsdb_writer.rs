@@ -1,14 +1,20 @@
 //! Commits the edits of ports' rows together, since ovs-vswitchd goes over every port after each transaction.
 
-use std::mem::take;
+use std::{mem::take, time::Duration};
 
-use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, MessageResult, WrapFuture};
 use isospin_ovs::{Ovsdb, Transaction};
-use isospin_supervision::{Child, Mailbox, fault_point, others_are_idle};
-use tokio::sync::oneshot;
+use isospin_supervision::{Child, Later, Mailbox, fault_point, others_are_idle};
+use tokio::{sync::oneshot, time::Instant};
 
 use super::session::Sessions;
-use crate::msgs::actors::switch::EditPort;
+use crate::msgs::actors::switch::{AwaitTagging, EditPort, HurryTagging};
+
+/// How long a new port's tag waits for the flows of its network's other ports. The switch takes no flows during its
+/// pass, but the server is told of the first ports while the rest are wired.
+const LONGEST_GATHERING: Duration = Duration::from_millis(60);
+/// Ports that are ready within this time of the last tags share the next transaction.
+const TAG_SPACING: Duration = Duration::from_millis(25);
 
 /// One transaction is on its way at a time, and the edits that come meanwhile make the next.
 pub(crate) struct OvsdbWriter {
@@ -17,6 +23,11 @@ pub(crate) struct OvsdbWriter {
     /// One for each edit in `gathered`.
     waiting: Vec<oneshot::Sender<isospin_ovs::Result<()>>>,
     is_busy: bool,
+    untagged: Vec<oneshot::Sender<()>>,
+    /// When `untagged` will be answered. `None` while it is empty.
+    tagging_due: Option<Instant>,
+    /// The earliest time for that, unless they have gathered for long enough.
+    rested_at: Instant,
 }
 
 impl Actor for OvsdbWriter {
@@ -37,6 +48,26 @@ impl Handler<EditPort> for OvsdbWriter {
     }
 }
 
+impl Handler<AwaitTagging> for OvsdbWriter {
+    type Result = MessageResult<AwaitTagging>;
+
+    fn handle(&mut self, _: AwaitTagging, context: &mut Context<Self>) -> Self::Result {
+        let (allow, allowed) = Later::new();
+        self.untagged.push(allow);
+        fault_point();
+        self.tag_by(Instant::now() + LONGEST_GATHERING, context);
+        MessageResult(allowed)
+    }
+}
+
+impl Handler<HurryTagging> for OvsdbWriter {
+    type Result = ();
+
+    fn handle(&mut self, _: HurryTagging, context: &mut Context<Self>) {
+        self.tag_by(self.rested_at, context);
+    }
+}
+
 impl OvsdbWriter {
     pub(crate) fn child(sessions: &Sessions, mailbox: &Mailbox<Self>) -> Child {
         sessions.actor("ovsdb-writer", mailbox, |session, _| Self {
@@ -44,7 +75,32 @@ impl OvsdbWriter {
             gathered: Transaction::new(),
             waiting: Vec::new(),
             is_busy: false,
+            untagged: Vec::new(),
+            tagging_due: None,
+            rested_at: Instant::now(),
         })
+    }
+
+    fn tag_by(&mut self, due: Instant, context: &mut Context<Self>) {
+        if self.untagged.is_empty() || self.tagging_due.is_some_and(|earlier| earlier <= due) {
+            return;
+        }
+        if due <= Instant::now() {
+            return self.allow_tagging();
+        }
+        self.tagging_due = Some(due);
+        context.run_later(due - Instant::now(), move |writer, _| {
+            if writer.tagging_due == Some(due) {
+                writer.allow_tagging();
+            }
+        });
+    }
+
+    fn allow_tagging(&mut self) {
+        (self.tagging_due, self.rested_at) = (None, Instant::now() + TAG_SPACING);
+        for port in self.untagged.drain(..) {
+            _ = port.send(());
+        }
     }
 
     fn commit(&mut self, context: &mut Context<Self>) {

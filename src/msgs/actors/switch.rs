@@ -28,6 +28,16 @@ pub(crate) struct EditPort {
     pub done: oneshot::Sender<isospin_ovs::Result<()>>,
 }
 
+/// A new port has its flows. All that wait are answered together, so that their tags share a transaction.
+#[derive(Message)]
+#[rtype(result = "Later<()>")]
+pub(crate) struct AwaitTagging;
+
+/// A port that waits has no others to wait for.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct HurryTagging;
+
 /// To `Pace`.
 #[derive(Message)]
 #[rtype(result = "Later<Turn>")]

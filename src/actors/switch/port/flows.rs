@@ -1,17 +1,16 @@
 //! Gives a port its flows and its tag, and follows it until it is up.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::SystemTime};
 
 use anyhow::Result;
 use isospin_ovs::{OfPort, Port as Row, Transaction};
 use isospin_supervision::{Call, change_of, until_changed};
-use tokio::time::timeout;
 use tracing::{info, warn};
 
-use super::pass::{Bound, Pass};
+use super::{
+    links::PortLinks,
+    pass::{Bound, Pass},
+};
 use crate::{
     actors::switch::{
         bridges,
@@ -24,7 +23,7 @@ use crate::{
             cache::PortStatus,
             conntrack::{PortArrives, PortWired, ReadRecord},
             networks::{AcquireVlan, LocalNetwork, Readiness, ReleaseFormerVlan},
-            switch::Share,
+            switch::{AwaitTagging, HurryTagging, Share},
             takeover::Unanswered,
         },
         objects::{Placement, Port},
@@ -37,10 +36,6 @@ use crate::{
         qos, wiring,
     },
 };
-
-/// How long a new port's tag waits for the flows of its network's other ports. After each transaction ovs-vswitchd
-/// goes over every port and takes no flows meanwhile, so ports that come together are up sooner if they share one.
-const LONGEST_GATHERING: Duration = Duration::from_millis(250);
 
 pub(super) async fn wire(pass: &Pass<'_>, Bound { known, segment, ofport, confirmed }: Bound) -> Result<()> {
     let (id, links) = (pass.port.id, &pass.port.links);
@@ -165,10 +160,19 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
             bridges::wait_for(&links.integration, Condition::AddressesInstalled(set)).await?;
         }
         port.progress.borrow_mut().wired = Some(SystemTime::now());
-        let others = bridges::wait_for(&links.integration, Condition::NetworkConfirmed(network.vlan));
-        timeout(LONGEST_GATHERING, others).await.unwrap_or(Ok(()))?;
+        await_tagging(links, network).await?;
     }
     pass.follow_row(async |row| tag_and_come_up(pass, wired, row).await).await
+}
+
+async fn await_tagging(links: &PortLinks, network: &LocalNetwork) -> Result<()> {
+    let allowed = links.ovsdb_writer.call(AwaitTagging).await;
+    let hurry = async {
+        bridges::wait_for(&links.integration, Condition::NetworkConfirmed(network.vlan)).await?;
+        links.ovsdb_writer.cast(HurryTagging);
+        Ok(())
+    };
+    until_changed(hurry, allowed.wait()).await
 }
 
 async fn tag_and_come_up(pass: &Pass<'_>, &Wired { known, network, .. }: &Wired<'_>, row: &Row) -> Result<()> {
