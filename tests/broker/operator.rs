@@ -44,12 +44,13 @@ impl Operator {
         Ok(Some(serde_json::from_str(envelope["oslo.message"].as_str().unwrap_or_default())?))
     }
 
-    /// The next recorded push for which `wanted` holds, without the id by which a listener would know it again.
+    /// The next recorded push with a `wanted` object, without the id by which a listener would know it again.
     pub fn recorded(&self, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         wait_for("a push", || {
             let Some(mut message) = self.take()? else { return Ok(None) };
             message["_unique_id"].take();
-            Ok(wanted(&message["args"]["resource_list"][0]["versioned_object.data"]).then_some(message))
+            let mut objects = message["args"]["resource_list"].as_array().into_iter().flatten();
+            Ok(objects.any(|object| wanted(&object["versioned_object.data"])).then_some(message))
         })
     }
 

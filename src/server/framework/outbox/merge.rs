@@ -15,13 +15,21 @@ use crate::msgs::{
 /// A joined message carries the request id of each of its parts.
 const MOST_PARTS: usize = 16;
 
-/// Each notification comes with its queue. Those of one queue for one target keep their order.
+/// Each notification comes with its queue. Those of one queue for one target keep their order, and so do all its pushes:
+/// a port must not arrive before the deletion of a rule that was revoked earlier.
 pub(crate) fn merge(batch: Vec<(&str, Notification)>) -> Vec<(&str, Notification)> {
     let mut merged = Vec::<(&str, Notification)>::new();
     // The place of the latest for each target, and how many parts it has.
     let mut latest = BTreeMap::<(&str, Target), (usize, usize)>::new();
+    let mut last_pushed = BTreeMap::<&str, Target>::new();
     for (queue, next) in batch {
         let key = (queue, next.target.clone());
+        if next.method == Push::NAME
+            && let Some(earlier) = last_pushed.insert(queue, next.target.clone())
+            && earlier != next.target
+        {
+            latest.remove(&(queue, earlier));
+        }
         if let Some((place, parts)) = latest.get_mut(&key).filter(|(_, parts)| *parts < MOST_PARTS)
             && let Some(both) = join(&merged[*place].1, &next)
         {
@@ -88,16 +96,17 @@ mod tests {
     }
 
     #[test]
-    fn nothing_passes_what_went_before_it_to_the_same_target() {
+    fn no_push_passes_another_of_its_queue() {
         let merged = merge(vec![
             ("one", push("ports", Updated, "a")),
-            ("one", push("rules", Updated, "b")),
-            ("two", push("ports", Updated, "c")),
+            ("two", push("rules", Updated, "c")),
             ("one", push("ports", Updated, "d")),
             ("one", push("ports", Deleted, "e")),
             ("one", push("ports", Updated, "f")),
+            ("one", push("rules", Deleted, "g")),
+            ("one", push("ports", Updated, "h")),
         ]);
-        assert_eq!(lists(&merged), json!([["a", "d"], ["b"], ["c"], ["e"], ["f"]]));
+        assert_eq!(lists(&merged), json!([["a", "d"], ["c"], ["e"], ["f"], ["g"], ["h"]]));
         assert_eq!(merged[0].1.request_id.as_deref(), Some("req-a,req-d"));
         assert_eq!(serde_json::from_str::<Push>(merged[0].1.args.get()).unwrap().event_type, Updated);
     }
