@@ -113,8 +113,8 @@ impl<H: Hooks> DaemonControl<H> {
 
     /// Whether there is anything to [`stop`](Self::stop), as far as a glance can tell.
     pub(crate) async fn may_be_running(&self) -> Result<bool> {
-        let is_ordered = self.latest.borrow().is_some();
-        Ok(is_ordered || files::any_exists(vec![self.daemon.pid_file.clone()]).await?)
+        let has_spec = self.latest.borrow().is_some();
+        Ok(has_spec || files::any_exists(vec![self.daemon.pid_file.clone()]).await?)
     }
 
     async fn run(self: Rc<Self>, life: Life) -> Result<()> {

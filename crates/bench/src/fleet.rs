@@ -131,7 +131,7 @@ impl Fleet {
         self.runtime.block_on(self.rpc.update_devices(*host, &one_of_each_network, true))
     }
 
-    /// Has every agent listen to the news of ports, until the result is dropped.
+    /// Has every agent listen to the pushes of ports, until the result is dropped.
     pub(crate) fn listen(&self) -> Result<Audience<'_>> {
         let (listeners, heard) = (lock(&self.hosts).len(), Arc::new(Heard::default()));
         let channel = self.runtime.block_on(async {
@@ -153,7 +153,7 @@ impl Fleet {
     }
 }
 
-/// A queue that is sent the news of ports and is never read, as that of an agent that hangs.
+/// A queue that is sent the pushes of ports and is never read, as that of an agent that hangs.
 pub(crate) struct UnreadQueue<'a> {
     fleet: &'a Fleet,
     name: &'a str,
@@ -252,7 +252,7 @@ async fn private_queue(channel: &Channel, fanout: Option<&str>) -> Result<(Strin
     Ok((name, consumer))
 }
 
-/// For each MAC address, how many agents have been sent its forwarding entry, which is the last news of a new port.
+/// For each MAC address, how many agents have been sent its forwarding entry, which is the last message about a new port.
 type Heard = Mutex<BTreeMap<String, usize>>;
 
 fn note(heard: &Heard, body: &[u8]) -> Option<()> {
@@ -273,7 +273,7 @@ pub(crate) struct Audience<'a> {
 }
 
 impl Audience<'_> {
-    pub(crate) fn wait_for_news_of(&self, port: &Resource) -> Result<()> {
+    pub(crate) fn wait_until_all_know(&self, port: &Resource) -> Result<()> {
         let all_heard = || Ok(lock(&self.heard).get(port.text("mac_address")) >= Some(&self.listeners));
         until(Instant::now(), "every agent to hear of a port", all_heard).map(drop)
     }

@@ -39,7 +39,7 @@ pub(crate) struct Client {
     patience: Duration,
     journal: Arc<Journal>,
     /// By path: the acknowledged fields, or nothing after an acknowledged deletion.
-    ledger: Mutex<BTreeMap<String, Option<BTreeMap<String, Value>>>>,
+    acknowledged: Mutex<BTreeMap<String, Option<BTreeMap<String, Value>>>>,
     /// What took several attempts to create, each with the query for its label.
     repeated: Mutex<Vec<(String, Resource)>>,
 }
@@ -47,13 +47,13 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
         let servers = cloud.servers()?;
-        let (project, turn, labels, ledger, repeated) = Default::default();
+        let (project, turn, labels, acknowledged, repeated) = Default::default();
         Ok(Self {
             servers,
             project,
             turn,
             labels,
-            ledger,
+            acknowledged,
             repeated,
             patience: cloud.setup.patience(),
             journal: cloud.journal.clone(),
@@ -116,7 +116,7 @@ impl Client {
     }
 
     pub(crate) fn delete(&self, resource: &Resource) -> Result<()> {
-        let was_ours = lock(&self.ledger).insert(resource.path(), None).is_some();
+        let was_ours = lock(&self.acknowledged).insert(resource.path(), None).is_some();
         self.insist(&format!("the API deletes {}", resource.path()), |api, again| {
             match api.request("DELETE", &resource.path(), Value::Null)? {
                 reply if reply.status != 404 => drop(reply.ok()?),
@@ -150,7 +150,7 @@ impl Client {
     fn acknowledge(&self, answer: &Resource, asked: &Value) {
         let names = asked.as_object().into_iter().flat_map(|fields| fields.keys()).map(String::as_str).chain(ASSIGNED);
         let fields = names.filter_map(|name| Some((name.to_owned(), unordered(answer.get(name)?))));
-        lock(&self.ledger).entry(answer.path()).or_default().get_or_insert_default().extend(fields);
+        lock(&self.acknowledged).entry(answer.path()).or_default().get_or_insert_default().extend(fields);
         self.journal.record(|report| report.writes += 1);
     }
 
@@ -160,9 +160,9 @@ impl Client {
         for collection in COLLECTIONS {
             stored.extend(self.list(collection)?);
         }
-        let mut ledger = lock(&self.ledger);
-        let problems = [contradictions(&ledger, &stored), given_twice(&stored)].concat();
-        ledger.retain(|_, fields| fields.is_some());
+        let mut acknowledged = lock(&self.acknowledged);
+        let problems = [contradictions(&acknowledged, &stored), given_twice(&stored)].concat();
+        acknowledged.retain(|_, fields| fields.is_some());
         Ok(problems)
     }
 }
@@ -175,9 +175,12 @@ fn unordered(value: &Value) -> Value {
     value
 }
 
-fn contradictions(ledger: &BTreeMap<String, Option<BTreeMap<String, Value>>>, stored: &[Resource]) -> Vec<String> {
+fn contradictions(
+    acknowledged: &BTreeMap<String, Option<BTreeMap<String, Value>>>,
+    stored: &[Resource],
+) -> Vec<String> {
     let mut problems = Vec::new();
-    for (path, fields) in ledger {
+    for (path, fields) in acknowledged {
         match (fields, stored.iter().find(|resource| resource.path() == *path)) {
             (Some(_), None) => problems.push(format!("{path} was acknowledged and is gone")),
             (None, Some(_)) => problems.push(format!("{path} was deleted and is still there")),
@@ -223,10 +226,10 @@ mod tests {
     #[test]
     fn each_way_of_losing_a_write_is_seen() {
         let named = |name: &str| Some(BTreeMap::from([("name".to_owned(), json!(name))]));
-        let ledger = [("a", named("new")), ("b", None), ("c", named("old")), ("d", named("old")), ("e", None)];
-        let ledger = ledger.into_iter().map(|(id, fields)| (format!("ports/{id}"), fields)).collect();
+        let acknowledged = [("a", named("new")), ("b", None), ("c", named("old")), ("d", named("old")), ("e", None)];
+        let acknowledged = acknowledged.into_iter().map(|(id, fields)| (format!("ports/{id}"), fields)).collect();
         assert_eq!(
-            contradictions(&ledger, &["a", "b", "d"].map(|id| port(id, "blue", "198.19.0.5"))),
+            contradictions(&acknowledged, &["a", "b", "d"].map(|id| port(id, "blue", "198.19.0.5"))),
             [
                 r#"ports/a has name "old", not "new""#,
                 "ports/b was deleted and is still there",

@@ -41,10 +41,10 @@ pub(crate) fn url() -> String {
 
 pub(crate) struct Relay {
     listener: TcpListener,
-    orders: Arc<Mutex<Orders>>,
+    faults: Arc<Mutex<Faults>>,
 }
 
-struct Orders {
+struct Faults {
     active: Vec<Mischief>,
     touched: u64,
     rng: Rng,
@@ -53,14 +53,14 @@ struct Orders {
 impl Relay {
     pub(crate) fn start(lab: &Lab, host: &Host, seed: u64) -> Result<Self> {
         let upstream = lab.broker_link(host).address();
-        let orders = Arc::new(Mutex::new(Orders { active: Vec::new(), touched: 0, rng: Rng::with_seed(seed) }));
+        let faults = Arc::new(Mutex::new(Faults { active: Vec::new(), touched: 0, rng: Rng::with_seed(seed) }));
         host.enter(|| {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))?;
-            let relay = Self { listener: listener.try_clone()?, orders: orders.clone() };
+            let relay = Self { listener: listener.try_clone()?, faults: faults.clone() };
             thread::spawn(move || {
                 for client in listener.incoming().map_while(Result::ok) {
-                    let orders = orders.clone();
-                    thread::spawn(move || join(&client, &TcpStream::connect(upstream)?, &orders));
+                    let faults = faults.clone();
+                    thread::spawn(move || join(&client, &TcpStream::connect(upstream)?, &faults));
                 }
             });
             Ok(relay)
@@ -70,16 +70,16 @@ impl Relay {
     /// Misbehaves for a while, and says how many messages that touched.
     pub(crate) fn misbehave(&self, mischief: Mischief, length: Duration) -> u64 {
         let before = {
-            let mut orders = lock(&self.orders);
-            orders.active.push(mischief);
-            orders.touched
+            let mut faults = lock(&self.faults);
+            faults.active.push(mischief);
+            faults.touched
         };
         thread::sleep(length);
-        let mut orders = lock(&self.orders);
-        if let Some(index) = orders.active.iter().position(|&active| active == mischief) {
-            orders.active.remove(index);
+        let mut faults = lock(&self.faults);
+        if let Some(index) = faults.active.iter().position(|&active| active == mischief) {
+            faults.active.remove(index);
         }
-        orders.touched - before
+        faults.touched - before
     }
 }
 
@@ -90,7 +90,7 @@ impl Drop for Relay {
     }
 }
 
-impl Orders {
+impl Faults {
     /// After how long each copy of the next message arrives.
     fn fate(&mut self) -> Vec<Duration> {
         let Some(&mischief) = self.rng.choice(&self.active) else { return vec![Duration::ZERO] };
@@ -105,14 +105,14 @@ impl Orders {
     }
 }
 
-fn join(client: &TcpStream, broker: &TcpStream, orders: &Mutex<Orders>) -> io::Result<()> {
+fn join(client: &TcpStream, broker: &TcpStream, faults: &Mutex<Faults>) -> io::Result<()> {
     client.set_nodelay(true)?;
     broker.set_nodelay(true)?;
     let (to_broker, tags) = (Mutex::new(broker), Mutex::default());
     let close = |_: io::Result<()>| [client, broker].map(|end| end.shutdown(Shutdown::Both).is_ok());
     thread::scope(|scope| {
         scope.spawn(|| close(upwards(client, &to_broker, &tags)));
-        close(downwards(broker, client, &to_broker, orders, &tags));
+        close(downwards(broker, client, &to_broker, faults, &tags));
     });
     Ok(())
 }
@@ -136,7 +136,7 @@ fn downwards(
     broker: &TcpStream,
     mut client: &TcpStream,
     to_broker: &Mutex<&TcpStream>,
-    orders: &Mutex<Orders>,
+    faults: &Mutex<Faults>,
     tags: &Mutex<Tags>,
 ) -> io::Result<()> {
     // Each with when it is due, and whether it is a copy.
@@ -153,7 +153,7 @@ fn downwards(
                 client.write_all(&command.0)?;
                 continue;
             };
-            let fate = lock(orders).fate();
+            let fate = lock(faults).fate();
             if fate.is_empty() {
                 lock(to_broker).write_all(&Command::ack(command.channel(), tag).0)?;
             }
@@ -205,8 +205,8 @@ mod tests {
             (near, listener.accept().unwrap().0)
         };
         let ((mut client, from_client), (to_broker, mut broker)) = (pair(), pair());
-        let orders = Mutex::new(Orders { active: vec![mischief], touched: 0, rng: Rng::with_seed(1) });
-        thread::spawn(move || join(&from_client, &to_broker, &orders));
+        let faults = Mutex::new(Faults { active: vec![mischief], touched: 0, rng: Rng::with_seed(1) });
+        thread::spawn(move || join(&from_client, &to_broker, &faults));
         client.write_all(b"AMQP\0\0\x09\x01").unwrap();
         expect(&mut broker, b"AMQP\0\0\x09\x01");
         broker.write_all(&delivery(9).concat()).unwrap();

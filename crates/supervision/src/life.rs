@@ -194,7 +194,7 @@ impl Life {
     fn enter(&self, wait: Option<Wait>) {
         fault_point();
         let state = if wait.is_some() { State::Waiting } else { State::Running };
-        let news = {
+        let has_changed = {
             let mut signals = self.signals();
             if signals.over || signals.stop.is_some() || signals.verdict.is_some() {
                 return;
@@ -207,7 +207,7 @@ impl Life {
             before != (signals.started, signals.waiting)
         };
         self.0.node.enter(state, wait);
-        if news {
+        if has_changed {
             self.0.changed.notify_waiters();
         }
     }

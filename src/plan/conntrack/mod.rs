@@ -75,7 +75,7 @@ struct Loss {
 }
 
 /// What a port's row in OVSDB says about its past in the zone.
-pub(crate) enum Past<'a> {
+pub(crate) enum ZoneRecord<'a> {
     /// It has just been plugged, or was in another zone.
     None,
     /// An agent that kept no record has wired it.
@@ -111,8 +111,8 @@ impl Zones {
         }
     }
 
-    /// A port is about to be wired in a zone that is open. `past` counts only if it is not known to be there.
-    pub(crate) fn arrive(&mut self, port: &Port, vlan: LocalVlan, is_roaming: bool, past: Past) -> Withheld {
+    /// A port is about to be wired in a zone that is open. `record` counts only if it is not known to be there.
+    pub(crate) fn arrive(&mut self, port: &Port, vlan: LocalVlan, is_roaming: bool, record: ZoneRecord) -> Withheld {
         if self.places.get(&port.id) != Some(&vlan) {
             self.leave(port.id);
         }
@@ -121,10 +121,10 @@ impl Zones {
         isospin_supervision::fault_point();
         let wanted = addresses(port);
         let holder = zone.holders.entry(port.id).or_insert_with(|| {
-            let settled = match past {
-                Past::None => Addresses::new(),
-                Past::Unrecorded => wanted.clone(),
-                Past::Recorded(record) => read_record(port.id, record),
+            let settled = match record {
+                ZoneRecord::None => Addresses::new(),
+                ZoneRecord::Unrecorded => wanted.clone(),
+                ZoneRecord::Recorded(record) => read_record(port.id, record),
             };
             Holder { project: port.project_id.clone(), settled, ..Holder::default() }
         });

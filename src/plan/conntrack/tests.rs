@@ -29,7 +29,7 @@ fn host(ports: &[&Port]) -> Zones {
     let mut zones = Zones::default();
     zones.open(zone(), NETWORK, false);
     for port in ports {
-        assert_eq!(zones.arrive(port, zone(), false, Past::Unrecorded), Withheld::Nothing);
+        assert_eq!(zones.arrive(port, zone(), false, ZoneRecord::Unrecorded), Withheld::Nothing);
     }
     assert!(zones.due().is_empty());
     zones
@@ -53,7 +53,7 @@ fn a_fixed_ip_takes_its_connections_with_it_even_beside_a_wildcard_pair() {
     assert_eq!(zones.due(), [(zone(), false)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
 
-    assert_eq!(zones.arrive(&new, zone(), false, Past::None), Withheld::Everything);
+    assert_eq!(zones.arrive(&new, zone(), false, ZoneRecord::None), Withheld::Everything);
     assert_eq!(zones.due(), [(zone(), true)]);
     assert_eq!(gone(&mut zones, connections), [true, true, true, false]);
     assert!(!zones.is_withholding(new.id));
@@ -70,18 +70,18 @@ fn a_port_that_went_unnoticed_takes_its_connections_with_it() {
 #[test]
 fn a_pair_takes_what_it_opened_and_spares_what_others_hold() {
     let mut zones = host(&[&port(1, 20, &["10.0.0.70/32"])]);
-    zones.arrive(&port(2, 10, &["10.0.0.64/28"]), zone(), false, Past::None);
+    zones.arrive(&port(2, 10, &["10.0.0.64/28"]), zone(), false, ZoneRecord::None);
     let connections = [(65, 20), (20, 65), (99, 65), (70, 99), (20, 99)];
     assert_eq!(gone(&mut zones, connections), [true, false, true, false, false]);
 
-    zones.arrive(&port(3, 11, &["10.0.0.0/24"]), zone(), false, Past::None);
+    zones.arrive(&port(3, 11, &["10.0.0.0/24"]), zone(), false, ZoneRecord::None);
     assert_eq!(gone(&mut zones, [(99, 20), (20, 99), (98, 99)]), [false, false, true]);
 }
 
 #[test]
 fn a_migration_spares_the_connections_of_the_ports_that_stay() {
     let (mut zones, moving) = (host(&[&port(1, 20, &[])]), port(2, 10, &[]));
-    zones.arrive(&moving, zone(), true, Past::None);
+    zones.arrive(&moving, zone(), true, ZoneRecord::None);
     assert_eq!(gone(&mut zones, [(10, 20), (10, 99)]), [false, true]);
     zones.leave(moving.id);
     assert_eq!(gone(&mut zones, [(10, 20), (10, 99)]), [false, true]);
@@ -91,7 +91,7 @@ fn a_migration_spares_the_connections_of_the_ports_that_stay() {
 fn the_record_in_the_row_tells_the_next_agent_what_changed_in_between() {
     let (before, after) = (port(1, 10, &["10.0.0.64/28"]), port(1, 11, &["10.0.0.64/28"]));
     let record = host(&[&before]).record(before.id).unwrap();
-    let arrival = |port: &Port| host(&[]).arrive(port, zone(), false, Past::Recorded(&record));
+    let arrival = |port: &Port| host(&[]).arrive(port, zone(), false, ZoneRecord::Recorded(&record));
     assert_eq!(arrival(&before), Withheld::Nothing);
     assert_eq!(arrival(&after), Withheld::Addresses([ip(11).into()].into()));
     let stranger = port(2, 10, &[]);
@@ -102,10 +102,10 @@ fn the_record_in_the_row_tells_the_next_agent_what_changed_in_between() {
 fn a_sweep_settles_only_what_it_has_seen() {
     let (mut zones, late) = (Zones::default(), port(2, 11, &[]));
     zones.open(zone(), NETWORK, true);
-    zones.arrive(&port(1, 10, &[]), zone(), false, Past::None);
+    zones.arrive(&port(1, 10, &[]), zone(), false, ZoneRecord::None);
     let sweep = zones.sweep(zone(), false);
     assert!(sweep.picks(ip(98), ip(99)));
-    zones.arrive(&late, zone(), false, Past::None);
+    zones.arrive(&late, zone(), false, ZoneRecord::None);
     zones.swept(&sweep);
     assert!(zones.is_withholding(late.id));
     assert_eq!(gone(&mut zones, [(10, 99), (11, 99)]), [false, true]);

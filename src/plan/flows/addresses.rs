@@ -13,7 +13,7 @@ use std::{
     iter::repeat_n,
 };
 
-use inherited::Inherited;
+use inherited::{Inherited, PAGES};
 use isospin_ovs::{Change, Flow};
 use page::page_of;
 pub(crate) use page::{COOKIE_FLAG, Page, is_ours, removal};
@@ -298,7 +298,17 @@ impl AddressFlows {
         changes
     }
 
-    /// The same in words.
+    /// Whether it may hold inherited addresses that are not known yet.
+    pub(crate) fn is_unread(&self, page: Page) -> bool {
+        let Inherited { sets, read } = &self.inherited;
+        !sets.is_empty()
+            && match page {
+                Page::All => read.len() < PAGES,
+                Page::One(page) => !read.contains(&page),
+            }
+    }
+
+    /// [`corrections`](Self::corrections) in words.
     pub(crate) fn differences(&self, page: Page, found: Vec<Flow>) -> impl Iterator<Item = String> {
         let corrections = if self.is_unread(page) { Vec::new() } else { self.corrections(page, found) };
         corrections.into_iter().map(|change| match change {

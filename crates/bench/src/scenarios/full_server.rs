@@ -96,7 +96,7 @@ fn at_this_size(cloud: &Neutron, fleet: &Fleet, tenant: &Tenant, holding: &Holdi
         fleet.pull("Port", "id", &id)?;
         fleet.report_up(holding.host, &id)?;
         let seconds = wait_status(api, start, &[&port], true)?;
-        audience.wait_for_news_of(&port)?;
+        audience.wait_until_all_know(&port)?;
         Ok([seconds, start.elapsed().as_secs_f64(), server.cpu() - cpu.0, broker.cpu() - cpu.1])
     })?;
     drop(audience);

@@ -102,8 +102,8 @@ impl<'a> HeavyProject<'a> {
         // How many steps a storm has depends on the machine, so each storm draws from a sequence of its own.
         let rng = Rng::with_seed(self.seed.rotate_left(32) ^ (number as u64 + 1));
         thread::scope(|scope| {
-            let (settled, news) = mpsc::channel();
-            let worker = scope.spawn(move || self.work(rng, &news));
+            let (settled, settlements) = mpsc::channel();
+            let worker = scope.spawn(move || self.work(rng, &settlements));
             let outcome = storm();
             if matches!(outcome, Ok(true)) && settled.send(()).is_ok() {
                 let enough = (before + StepKind::ALL.len()).max(steps_taken() + 1);

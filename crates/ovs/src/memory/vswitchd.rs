@@ -13,7 +13,7 @@ impl State {
         if self.conditions != [Condition::Running; 2] {
             return;
         }
-        let (rows, mut news) = (&self.database.replica, Transaction::new());
+        let (rows, mut results) = (&self.database.replica, Transaction::new());
         self.bridges.retain(|name, _| rows.bridges.named(name).is_some());
         self.clients.retain(|_, client| client.bridge.as_ref().is_none_or(|name| self.bridges.contains_key(name)));
         let mut wipes = Vec::new();
@@ -24,20 +24,20 @@ impl State {
                 bridge.set_mode(!row.controller.is_empty(), row.fail_mode.as_deref() == Some("secure")),
             ));
             let interfaces = rows.ports_of(row).flat_map(|port| rows.interfaces_of(port));
-            bridge.attach(&row.name, interfaces.collect(), &self.devices, &self.pinned, &mut news);
+            bridge.attach(&row.name, interfaces.collect(), &self.devices, &self.pinned, &mut results);
         }
         if let Some(root) = rows.switch() {
             if root.iface_types.is_empty() {
-                news.add(Select::All, OpenVswitch::IFACE_TYPES, ["internal", "patch", "system", "vxlan"]);
+                results.add(Select::All, OpenVswitch::IFACE_TYPES, ["internal", "patch", "system", "vxlan"]);
             }
             if root.cur_cfg != root.next_cfg {
-                news.set(Select::All, OpenVswitch::CUR_CFG, root.next_cfg);
+                results.set(Select::All, OpenVswitch::CUR_CFG, root.next_cfg);
             }
         }
         for (bridge, changes) in wipes {
             self.change_flows(&bridge, changes, None);
         }
-        self.commit(news);
+        self.commit(results);
     }
 }
 
@@ -60,7 +60,7 @@ impl LiveBridge {
         rows: Vec<&Interface>,
         devices: &BTreeSet<String>,
         pinned: &BTreeMap<String, OfPort>,
-        news: &mut Transaction,
+        results: &mut Transaction,
     ) {
         let before = BTreeMap::from_iter(std::mem::take(&mut self.ports).into_iter().map(|(at, port)| (port.name, at)));
         let restarted = self.given.is_empty();
@@ -80,7 +80,7 @@ impl LiveBridge {
             self.ports.extend(number.map(|number| (number, port)));
             let ofport = number.map_or(-1, |number| i64::from(number.0 as u16));
             if row.ofport != Some(ofport) {
-                news.set(row.id, Interface::OFPORT, Some(ofport));
+                results.set(row.id, Interface::OFPORT, Some(ofport));
             }
         }
     }

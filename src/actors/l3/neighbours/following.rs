@@ -246,10 +246,16 @@ impl Following {
             match &**update {
                 ArpUpdate::Came(change) => changed |= self.set_listed(change, true),
                 ArpUpdate::Went(change) => changed |= self.set_listed(change, false),
-                ArpUpdate::Updated(ports) => ports.iter().for_each(|port| changed |= self.set_pairs(port)),
-                ArpUpdate::Deleted(ports) => ports
-                    .iter()
-                    .for_each(|port| changed |= self.set_prefixes(*port, &BTreeSet::new(), &Prefixes::new())),
+                ArpUpdate::Updated(ports) => {
+                    for port in ports.iter() {
+                        changed |= self.set_pairs(port);
+                    }
+                }
+                ArpUpdate::Deleted(ports) => {
+                    for &port in ports.iter() {
+                        changed |= self.set_prefixes(port, &BTreeSet::new(), &Prefixes::new());
+                    }
+                }
             }
         }
         changed

@@ -20,7 +20,7 @@ use crate::{
         objects::Placement,
     },
     plan::{
-        conntrack::{ConnectionOwners, Past, Sweep, Withheld, Zones},
+        conntrack::{ConnectionOwners, Sweep, Withheld, ZoneRecord, Zones},
         flows::{LocalVlan, vlans::Record},
         wiring,
     },
@@ -96,10 +96,10 @@ impl Conntrack {
     fn port_arrives(&mut self, PortArrives { known, vlan, row, origin }: PortArrives) -> (Withheld, Later<()>) {
         let was_here = Record::read(row.tag, &row.other_config).is_some_and(|record| record.vlan == vlan);
         let past = match row.external_ids.get(wiring::ADDRESSES) {
-            _ if !was_here => Past::None,
+            _ if !was_here => ZoneRecord::None,
             // The stock agent leaves the rows' records as they are while addresses change.
-            Some(record) if !origin.is_other_agent => Past::Recorded(record),
-            _ => Past::Unrecorded,
+            Some(record) if !origin.is_other_agent => ZoneRecord::Recorded(record),
+            _ => ZoneRecord::Unrecorded,
         };
         let is_roaming = !matches!(known.placement, Placement::Here(_)) || known.port.is_replicated();
         let withheld = self.change(|zones| zones.arrive(&known.port, vlan, is_roaming, past));

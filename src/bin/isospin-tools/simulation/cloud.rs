@@ -50,6 +50,13 @@ impl Cloud {
         Self { broker: broker.clone(), ports, rules, endpoints, pushes: true, history, backup, clock: 0 }
     }
 
+    /// Counts and stamps the casts of the change that is about to be made.
+    pub(super) fn begin_batch(&mut self) {
+        let stamp = self.history.next_stamp(&format!("{:04}", self.clock));
+        self.history.merge(&stamp);
+        self.broker.set_stamp(&stamp);
+    }
+
     /// Makes, replaces or deletes a port.
     pub(super) fn set_port(&mut self, number: Number, mut after: Option<Port>) {
         let before = self.ports.get(&number).cloned();

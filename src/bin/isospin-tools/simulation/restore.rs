@@ -32,13 +32,6 @@ impl Cloud {
         }
     }
 
-    /// Counts and stamps the casts of the change that is about to be made.
-    pub(super) fn begin_batch(&mut self) {
-        let stamp = self.history.next_stamp(&format!("{:04}", self.clock));
-        self.history.merge(&stamp);
-        self.broker.set_stamp(&stamp);
-    }
-
     pub(super) fn take_report(&mut self, report: &ReportState) -> Option<ReportAnswer> {
         self.check_history(report.agent_state.history.as_ref()?);
         Some(ReportAnswer::Isospin { status: AgentStatus::Alive, history: self.history.clone() })

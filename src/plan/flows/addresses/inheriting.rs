@@ -6,7 +6,7 @@ use isospin_ovs::Flow;
 
 use super::{
     AddressFlows,
-    inherited::{Inherited, PAGES},
+    inherited::PAGES,
     page::{Page, is_ours, page_of},
 };
 use crate::plan::firewall::remote::{Conjunction, Peer, PeerEdit};
@@ -29,16 +29,6 @@ impl AddressFlows {
         }
         self.release_listed();
         true
-    }
-
-    /// Whether it may hold inherited addresses that are not known yet.
-    pub(crate) fn is_unread(&self, page: Page) -> bool {
-        let Inherited { sets, read } = &self.inherited;
-        !sets.is_empty()
-            && match page {
-                Page::All => read.len() < PAGES,
-                Page::One(page) => !read.contains(&page),
-            }
     }
 
     /// What to read before asking [`AddressFlows::is_large`].
