@@ -220,9 +220,14 @@ impl Connection {
             // The userspace datapath would go on listening to the device that has gone.
             apply(ovsdb, |_, change| pair.part(change)).await?;
         }
-        self.set_base();
         let numbers = || anyhow::Ok((number(ovsdb, &pair.inner.name)?, number(ovsdb, &pair.outer.name)?));
         let joined = rows::plan(ovsdb, |replica, change| pair.join(replica, change)).is_empty();
+        if !joined && numbers().is_err() {
+            // The flow that drops needs the number. An earlier incarnation may have added an end without waiting for it.
+            ovsdb.apply(rows::plan(ovsdb, |_, change| pair.part(change))).await?;
+            numbers()?;
+        }
+        self.set_base();
         if !joined {
             publish(&self.link, Link::Down(format!("the link to bridge {name}")));
             let inner = self.links.integration.call(Await(Condition::Confirmed(Owner::Bridge))).await;

@@ -65,6 +65,11 @@ fn a_bridge_that_is_made_again_never_gets_its_predecessors_flows() {
 }
 
 #[test]
+fn a_link_that_a_crash_left_unnumbered_lets_no_local_vlan_out() {
+    assert_pass([19001, 28953]);
+}
+
+#[test]
 fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
     assert_pass([1747, 5690]);
 }
