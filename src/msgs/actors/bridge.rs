@@ -57,7 +57,7 @@ pub(crate) enum AddressChange {
 #[rtype(result = "Later<Result<(), String>>")]
 pub(crate) struct Await(pub Condition);
 
-/// All but `NotHolding` and `AddressesRefused` hold only while the bridge has a writer.
+/// All but `NoOldFlows` and `AddressesRefused` hold only while the bridge has a writer.
 pub(crate) enum Condition {
     /// The switch has the set of a port or network; for any other owner, as `Committed`. It fails if the switch refused
     /// the owner's set, which may then be offered again.
@@ -75,8 +75,8 @@ pub(crate) enum Condition {
     AddressesInstalled(Conjunction),
     /// Fails once the switch refuses an address of the set, and never succeeds.
     AddressesRefused(Conjunction),
-    /// The bridge is not keeping an earlier agent's flows.
-    NotHolding,
+    /// The flows that the bridge had when this incarnation began have been replaced, or have gone with it.
+    NoOldFlows,
 }
 
 /// Whether flows that were withdrawn for this port, or for its number, are still to be removed.
@@ -109,7 +109,10 @@ pub(crate) struct FollowProgress;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Progress {
+    /// It may have an earlier incarnation's flows.
     #[default]
+    Starting,
+    /// There is no such bridge on the switch.
     Away,
     /// The flows that an earlier agent left stay as they are until the take-over is complete.
     Holding,

@@ -9,7 +9,7 @@ use std::{
 
 use actix::{Addr, Recipient};
 use anyhow::{Context, Result, anyhow};
-use isospin_ovs::{Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Transaction};
+use isospin_ovs::{Error, Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Transaction};
 use isospin_supervision::{Backoff, Barrier, Call, Life, publish};
 use tokio::{sync::watch, time::sleep};
 use tracing::warn;
@@ -113,7 +113,7 @@ impl Connection {
             myself.call(Barrier).await;
             // The old flows of another bridge may give a new network's local VLAN to one whose ports have gone.
             for outer in links.outer.iter().filter(|_| spec.kind == Kind::Integration) {
-                _ = outer.call(Await(Condition::NotHolding)).await.wait().await;
+                _ = outer.call(Await(Condition::NoOldFlows)).await.wait().await;
             }
             self.has_writer.set(true);
             Writer { bridge: &self.flows, openflow, life }.run().await
@@ -132,6 +132,10 @@ impl Connection {
         let opener = Opener::new(&spec.setup, &*self.links.machine, ovsdb);
         let attempt = || async {
             let opened = opener.attempt(timeouts).await;
+            // A bridge that is slow to answer still forwards by its old flows.
+            if opened.as_ref().is_err_and(|error| !is_unanswered(error)) {
+                self.flows.set_progress(Progress::Away);
+            }
             if opened.is_err() && !spec.setup.create && !rows::has_bridge(ovsdb, name) {
                 let missing = format!("bridge {name}, which bridge_mappings names but which does not exist");
                 publish(&self.link, Link::Down(missing));
@@ -247,6 +251,10 @@ impl Connection {
             Err(error) => Link::Down(format!("the link to bridge {name}: {error}")),
         })
     }
+}
+
+fn is_unanswered(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Timeout { .. } | Error::Closed { .. }))
 }
 
 /// Makes a change, if one is needed, and waits for ovs-vswitchd to act on it.

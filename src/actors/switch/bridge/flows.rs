@@ -85,8 +85,8 @@ impl BridgeFlows {
         let mut desired = self.desired.borrow_mut();
         let holds = match (condition, *self.progress.borrow()) {
             (&Condition::AddressesRefused(set), _) => return Some(Err(desired.addresses.refusal(set)?.to_owned())),
-            (Condition::NotHolding, progress) => progress != Progress::Holding,
-            (_, Progress::Away | Progress::Holding) => false,
+            (Condition::NoOldFlows, progress) => matches!(progress, Progress::Away | Progress::Committed(_)),
+            (_, Progress::Starting | Progress::Away | Progress::Holding) => false,
             (&Condition::Confirmed(owner @ (Owner::Port(_) | Owner::Network(_))), _) => {
                 desired.backlog.is_confirmed(owner)
             }

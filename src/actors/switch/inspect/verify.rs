@@ -69,10 +69,10 @@ async fn of_bridge(agent: &Inspector, ovsdb: &Ovsdb, bridge: &BridgeAddress) -> 
             let what = agent.takeover.send(InspectTakeover).await?.unwrap_or_default();
             problems.push(format!("it has an earlier agent's flows, while the take-over waits for {what}"));
         }
-        Progress::Away if problems.is_empty() => {
+        Progress::Starting | Progress::Away if problems.is_empty() => {
             problems.push("its actor is not connected; see `isospin tree`".to_owned());
         }
-        Progress::Away => {}
+        Progress::Starting | Progress::Away => {}
     }
     Ok(problems)
 }

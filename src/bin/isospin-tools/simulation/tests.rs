@@ -70,6 +70,11 @@ fn a_link_that_a_crash_left_unnumbered_lets_no_local_vlan_out() {
 }
 
 #[test]
+fn a_local_vlan_is_not_used_again_while_the_tunnel_bridge_gives_it_to_its_last_network() {
+    assert_pass([77448]);
+}
+
+#[test]
 fn a_table_is_asked_for_again_if_the_port_that_asked_had_left() {
     assert_pass([1747, 5690]);
 }
@@ -120,7 +125,7 @@ fn the_checks_catch_a_misconfigured_agent() {
     let plants = [
         (Plant::NoFirewall, Check::Forbidden, 0),
         (Plant::DropFlows, Check::Interrupted, 131),
-        (Plant::NoPulls, Check::Unhealed, 65),
+        (Plant::NoPulls, Check::Unhealed, 851),
     ];
     for (plant, check, first) in plants {
         let simulator = Simulator::new(Some(plant)).unwrap();
