@@ -22,8 +22,7 @@ const SPARE_SERVER_DESCRIPTORS: u64 = 32;
 pub(crate) struct Inventory {
     /// How often each line was found.
     facts: BTreeMap<String, usize>,
-    /// A count for each process that goes by the name.
-    descriptors: BTreeMap<String, Vec<u64>>,
+    descriptors: BTreeMap<String, u64>,
     /// An actor that is not at work.
     pub trouble: Option<String>,
 }
@@ -57,9 +56,7 @@ impl Inventory {
                 }
                 inventory.add(name, [state]);
             }
-            // The active copy of a router holds more than a standby.
-            let holder = if cloud.setup.ha && name.starts_with("l3 ") { "l3 on all nodes" } else { name };
-            inventory.descriptors.entry(holder.to_owned()).or_default().push(process.sample.descriptors);
+            inventory.descriptors.insert(process.sample.process, process.sample.descriptors);
         }
         Ok(inventory)
     }
@@ -94,11 +91,9 @@ impl Inventory {
             more.map(|(fact, _)| format!("{word} on {fact}")).collect()
         };
         let mut differences = [beyond(self, reference, "extra"), beyond(reference, self, "missing")].concat();
-        for (process, counts) in &self.descriptors {
+        for (process, &count) in &self.descriptors {
             let spare = if process.starts_with("server") { SPARE_SERVER_DESCRIPTORS } else { SPARE_DESCRIPTORS };
-            let count: u64 = counts.iter().sum();
-            let usual = reference.descriptors.get(process).map(|usual| usual.iter().sum::<u64>());
-            let usual = usual.filter(|usual| count > usual + spare * counts.len() as u64);
+            let usual = reference.descriptors.get(process).filter(|&usual| count > usual + spare);
             differences.extend(usual.map(|usual| format!("{process} holds {count} descriptors, not {usual}")));
         }
         differences
