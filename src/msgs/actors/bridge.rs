@@ -112,7 +112,7 @@ pub(crate) enum Progress {
     /// It may have an earlier incarnation's flows.
     #[default]
     Starting,
-    /// There is no such bridge on the switch.
+    /// The bridge is missing, has refused a connection, or has lost one.
     Away,
     /// The flows that an earlier agent left stay as they are until the take-over is complete.
     Holding,
