@@ -140,11 +140,12 @@ impl LocalVlans {
             id: *id,
             segment: segment.clone(),
             vlan,
+            has_new_vlan: records.iter().all(|record| record.vlan != vlan),
             is_second_segment: self.users.keys().any(|(other, _)| other == id),
             readiness: watch::Sender::new(Readiness::Waiting("the network's flows".to_owned())),
         };
         if let Some(conntrack) = &self.links.conntrack {
-            conntrack.cast(OpenZone { vlan, network: *id, is_new: records.iter().all(|record| record.vlan != vlan) });
+            conntrack.cast(OpenZone { vlan, network: *id, is_new: network.has_new_vlan });
         }
         self.links.takeover.cast(Expect(network.owner()));
         self.networks.assign(key.clone(), network.clone());

@@ -88,6 +88,13 @@ impl Network {
         let links = &self.links;
         links.takeover.cast(Started(network.owner()));
         self.life.note(format_args!("{}, local VLAN {}", network.segment, network.vlan));
+        if network.has_new_vlan {
+            // The old flows may give this VLAN to a port of another network, which an agent ended before it had tagged.
+            // They hold nothing of this network's, so the take-over need not wait for it.
+            links.takeover.cast(Decided(network.owner()));
+            self.life.waiting("the integration bridge's old flows to be replaced");
+            bridges::wait_for(&links.bridges.integration.address, Condition::NoOldFlows).await?;
+        }
         let carrier = links.bridges.carrier(&network.segment);
         let (mut link, mut ports) = (None, None);
         if let Ok(Some(bridge)) = &carrier {

@@ -16,6 +16,8 @@ pub(crate) struct LocalNetwork {
     pub id: NetworkId,
     pub segment: Segment,
     pub vlan: LocalVlan,
+    /// Whether no port's row had that VLAN when the network got it.
+    pub has_new_vlan: bool,
     /// Whether the host had the network by another segment when it came.
     pub is_second_segment: bool,
     /// Only the network's actor writes it.

@@ -1,4 +1,5 @@
 mod stock;
+mod untagged;
 
 use super::{Check, Plant, Simulator, storm::Storm};
 
