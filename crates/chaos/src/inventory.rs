@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs};
 
 use anyhow::{Context, Result};
-use isospin_lab::{Host, Snapshot, State, Value};
+use isospin_lab::{Host, Role, Snapshot, State, Value};
 
 use crate::{
     cloud::Cloud,
@@ -30,6 +30,9 @@ pub(crate) struct Inventory {
 impl Inventory {
     pub(crate) fn take(cloud: &Cloud) -> Result<Self> {
         let mut inventory = Self::default();
+        // The metadata proxy of a highly available router listens only where the router is active. So its socket counts
+        // as a fact of the router, which must have exactly one, and not among the descriptors of that node's agent.
+        let mut elected = BTreeMap::<String, u64>::new();
         for node in cloud.lab.nodes() {
             let own = [switch(node)?, devices(node)?, daemons(node), files(node)?];
             // Which copy of a highly available router is active is not the API's choice, but only one may be.
@@ -42,6 +45,11 @@ impl Inventory {
                 let is_shared =
                     cloud.setup.ha && name.starts_with(if cloud.setup.distributed { "snat-" } else { "qrouter-" });
                 inventory.add(if is_shared { "a node" } else { node.name() }, namespace(node, &name)?);
+                if is_shared {
+                    let listeners = listeners(node, &name)?;
+                    *elected.entry(process_name(node, Role::L3)).or_default() += listeners.len() as u64;
+                    inventory.add("a node", listeners);
+                }
             }
         }
         for process in processes(cloud)? {
@@ -56,7 +64,8 @@ impl Inventory {
                 }
                 inventory.add(name, [state]);
             }
-            inventory.descriptors.insert(process.sample.process, process.sample.descriptors);
+            let descriptors = process.sample.descriptors.saturating_sub(elected.get(name).copied().unwrap_or(0));
+            inventory.descriptors.insert(process.sample.process, descriptors);
         }
         Ok(inventory)
     }
@@ -211,6 +220,15 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
     Ok(node.netns(name).sh(script)?.lines().map(|line| format!("in {name}: {}", line.trim_end())).collect())
 }
 
+fn listeners(node: &Host, namespace: &str) -> Result<Vec<String>> {
+    let addresses = node.netns(namespace).sh("ss --no-header --listening --tcp --numeric | awk '{print $4}'")?;
+    Ok(addresses.lines().map(|address| format!("in {namespace}: listener {address}")).collect())
+}
+
+fn process_name(host: &Host, role: Role) -> String {
+    format!("{role} on {}", host.name())
+}
+
 pub(crate) struct Process {
     pub sample: Sample,
     pub tree: Snapshot,
@@ -218,7 +236,7 @@ pub(crate) struct Process {
 
 /// isospin's processes.
 pub(crate) fn processes(cloud: &Cloud) -> Result<Vec<Process>> {
-    let read = |(host, role): (&Host, isospin_lab::Role)| {
+    let read = |(host, role): (&Host, Role)| {
         let pid = host.role(role).pid()?;
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let memory =
@@ -227,7 +245,7 @@ pub(crate) fn processes(cloud: &Cloud) -> Result<Vec<Process>> {
         let tree = host.role_tree(role)?;
         let sample = Sample {
             at: cloud.journal.now(),
-            process: format!("{role} on {}", host.name()),
+            process: process_name(host, role),
             memory_kib: memory.context("/proc does not say how much memory is used")?,
             descriptors,
             actors: tree.iter().count() as u64,
