@@ -7,6 +7,7 @@ mod dnsmasq;
 mod inspect;
 pub(crate) mod large;
 mod large_pulls;
+mod namespace;
 mod network;
 pub(crate) mod notifications;
 mod port_changes;

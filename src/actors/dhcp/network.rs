@@ -15,16 +15,17 @@ use super::{
     cache::NetworkCache,
     claim::Claimant,
     dnsmasq::Dnsmasq,
+    namespace::DhcpNamespace,
     starts::{self, Starts},
 };
 use crate::{
     actors::{
         daemon::{DaemonControl, DaemonSpec},
         metadata::Scope,
-        namespace::{LeftOut, Member, MetadataSlot, Namespace},
+        namespace::{LeftOut, Member, MetadataSlot},
         ovsdb::task_on_switch,
     },
-    host::{files, netfilter, netns::Netns},
+    host::{files, netns::Netns},
     msgs::{
         actors::dhcp::{Generation, ReadNetwork, ServedNetworkChanged, SetAwaited},
         dhcp::{ReleaseDhcpPort, device_id},
@@ -121,9 +122,9 @@ impl Network {
 
     /// Returns when the network is no longer wanted. Notifies `started` once it has done what it can.
     async fn serve(&mut self, life: &Life, started: &Notify) -> Result<()> {
-        let agent = self.agent.clone();
+        let (agent, name) = (self.agent.clone(), self.agent.local.namespace_name(self.member.key));
         let (mut claimant, mut failures) = (Claimant::default(), 0);
-        let (mut namespace, mut left_out) = (None::<Namespace>, LeftOut::default());
+        let (mut namespace, mut left_out) = (None::<DhcpNamespace>, LeftOut::default());
         while let Some((network, planned)) = self.read().await {
             let unclaimed = match claimant.settle(&agent, &self.cache, &network).await {
                 Ok(true) => None,
@@ -138,7 +139,7 @@ impl Network {
                 let _busy = life.busy("setting up the namespace", TIMEOUT);
                 let namespace = match &mut namespace {
                     Some(namespace) => namespace,
-                    None => namespace.insert(self.open().await?),
+                    None => namespace.insert(DhcpNamespace::open(&agent.local, &name).await?),
                 };
                 if !namespace.netns().is_named().await? {
                     life.lost("the namespace was deleted");
@@ -159,7 +160,7 @@ impl Network {
             sleep(spacing.min(LONGEST_SPACING)).await;
             tokio::select! {
                 () = self.member.changed() => self.starts.cast(ServedNetworkChanged(project)),
-                Some(disturbed) = OptionFuture::from(namespace.as_mut().map(Namespace::disturbed)) => disturbed?,
+                Some(disturbed) = OptionFuture::from(namespace.as_mut().map(DhcpNamespace::disturbed)) => disturbed?,
                 () = sleep(CLAIM_RETRY.delay(failures.max(2) - 1)), if is_stalled => {}
             }
         }
@@ -172,20 +173,10 @@ impl Network {
         self.cache.call(ReadNetwork(self.member.key)).await
     }
 
-    async fn open(&self) -> Result<Namespace> {
-        // Some guests' DHCP clients drop a reply whose checksum was left to a network card.
-        let namespace =
-            Namespace::open(&self.agent.local, &self.agent.local.namespace_name(self.member.key), true).await?;
-        if let Err(error) = netfilter::remove_stock_chains(namespace.netns()).await {
-            warn!("stock's iptables chains stay: {error:#}");
-        }
-        Ok(namespace)
-    }
-
     async fn apply(
         &self,
         life: &Life,
-        namespace: &mut Namespace,
+        namespace: &mut DhcpNamespace,
         network: &Arc<NetworkInfo>,
         own: &Port,
         planned: Generation,
