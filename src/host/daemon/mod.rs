@@ -9,6 +9,7 @@ mod backend;
 mod daemons;
 mod detached;
 mod identity;
+mod owners;
 mod process;
 mod transient;
 

@@ -127,20 +127,29 @@ pub(super) async fn end_all(daemon: &Daemon, netns: Option<&Netns>) -> Result<()
 async fn copies(daemon: &Daemon, netns: Option<&Netns>) -> Result<Vec<Process>> {
     let (sought, netns) = (daemon.clone(), netns.cloned());
     let found = files::blocking(move || {
-        let pids = files::names_in(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
         let is_copy = |&pid: &u32| {
             arguments(pid, &sought).is_some_and(|args| {
                 netns.as_ref().is_some_and(|netns| netns.contains(pid)) || shares_pid_file(pid, &args, &sought)
             })
         };
-        Ok(pids.filter(is_copy).filter_map(|pid| Process::open(pid, &sought)).collect())
+        Ok(pids().filter(is_copy).filter_map(|pid| Process::open(pid, &sought)).collect())
     });
     found.await
 }
 
+/// Blocks.
+pub(super) fn pids() -> impl Iterator<Item = u32> {
+    files::names_in(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok())
+}
+
+/// With a zero after each word. Blocks.
+pub(super) fn command_line(pid: u32) -> String {
+    files::salvage(Path::new(&format!("/proc/{pid}/cmdline")))
+}
+
 /// The arguments of the process, if it runs the daemon's program for the daemon's owner.
 fn arguments(pid: u32, daemon: &Daemon) -> Option<Vec<String>> {
-    let command = files::salvage(Path::new(&format!("/proc/{pid}/cmdline")));
+    let command = command_line(pid);
     let mut words = command.split('\0').filter(|word| !word.is_empty());
     let is_ours = daemon.program.is(words.next()?) && command.contains(&daemon.owner.to_string());
     is_ours.then(|| words.map(str::to_owned).collect())
