@@ -123,10 +123,7 @@ async fn refuse_stranger(socket: &Path) -> isospin_ovs::Result<()> {
     let find = move || {
         let owners = socket.ancestors().take(2).filter_map(|path| Some(path.metadata().ok()?.uid()));
         let trusted = Vec::from_iter(owners.chain([0, geteuid().as_raw()]));
-        Ok(tcp::Sockets::read()
-            .acceptors((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into())
-            .into_iter()
-            .find(|user| !trusted.contains(user)))
+        Ok(tcp::acceptors((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()).into_iter().find(|user| !trusted.contains(user)))
     };
     match files::blocking(find).await {
         Ok(Some(user)) => Err(isospin_ovs::Error::Connect {

@@ -1,62 +1,82 @@
 //! Who owns the TCP sockets of this network namespace, whichever PID namespace their processes are in.
 
 use std::{
+    fs::File,
+    io::{BufRead, BufReader},
     net::{IpAddr, SocketAddr},
     path::Path,
 };
 
-use super::files;
-
+const TABLES: [&str; 2] = ["tcp", "tcp6"];
 const ESTABLISHED: &str = "01";
 const LISTENING: &str = "0A";
+/// The kernel makes a table's rows as they are read. It lists the listeners first, and looks for the rest in a hash table
+/// that is sized by the host's memory, which takes many milliseconds.
+const ONE_ROW: usize = 150;
+const MANY_ROWS: usize = 8192;
 
-/// The sockets at one moment. Addresses that IPv6 maps from IPv4 count as the latter.
-pub(crate) struct Sockets(String);
-
-struct Row<'a> {
+/// Addresses that IPv6 maps from IPv4 count as the latter.
+struct Row {
     local: SocketAddr,
     remote: SocketAddr,
-    state: &'a str,
+    state: String,
     user: u32,
 }
 
-impl Sockets {
+/// The established connections at one moment. The kernel shows a socket that is closing as root's.
+pub(crate) struct Connections(Vec<Row>);
+
+impl Connections {
     /// Blocks.
     pub(crate) fn read() -> Self {
-        let table = |name: &str| files::salvage(&Path::new("/proc/thread-self/net").join(name));
-        Self(table("tcp") + &table("tcp6"))
+        let all = TABLES.into_iter().flat_map(|table| rows(table, MANY_ROWS));
+        Self(all.filter(|row| row.state == ESTABLISHED).collect())
     }
 
     /// The user whose socket at `from` is connected to `to`; none if that is on another host or has been closed.
     pub(crate) fn client(&self, from: SocketAddr, to: SocketAddr) -> Option<u32> {
         let ends = (canonical(from.ip(), from.port()), canonical(to.ip(), to.port()));
-        // The kernel shows a socket that is closing as root's.
-        self.rows().find(|row| row.state == ESTABLISHED && (row.local, row.remote) == ends).map(|row| row.user)
+        self.0.iter().find(|row| (row.local, row.remote) == ends).map(|row| row.user)
     }
+}
 
-    /// The users who listen on the port, at any address.
-    pub(crate) fn listeners(&self, port: u16) -> impl Iterator<Item = u32> {
-        self.listening(port).map(|row| row.user)
+/// The users who listen on the port, at any address. Blocks.
+pub(crate) fn listeners(port: u16) -> impl Iterator<Item = u32> {
+    listening(port).map(|row| row.user)
+}
+
+/// The users whose sockets may get a connection to the address. Only one user can be bound to it, and goes before the
+/// wildcards. Blocks.
+pub(crate) fn acceptors(to: SocketAddr) -> Vec<u32> {
+    let mut wildcards = Vec::new();
+    for row in listening(to.port()) {
+        if row.local == to {
+            return vec![row.user];
+        }
+        wildcards.extend(row.local.ip().is_unspecified().then_some(row.user));
     }
+    wildcards
+}
 
-    /// The users whose sockets may get a connection to the address. One that is bound to it goes before a wildcard.
-    pub(crate) fn acceptors(&self, to: SocketAddr) -> Vec<u32> {
-        let exact = Vec::from_iter(self.listening(to.port()).filter(|row| row.local == to).map(|row| row.user));
-        let wildcards = self.listening(to.port()).filter(|row| row.local.ip().is_unspecified()).map(|row| row.user);
-        if exact.is_empty() { wildcards.collect() } else { exact }
-    }
+fn listening(port: u16) -> impl Iterator<Item = Row> {
+    let listeners = |table| rows(table, ONE_ROW).take_while(|row| row.state == LISTENING);
+    TABLES.into_iter().flat_map(listeners).filter(move |row| row.local.port() == port)
+}
 
-    fn listening(&self, port: u16) -> impl Iterator<Item = Row<'_>> {
-        self.rows().filter(move |row| row.state == LISTENING && row.local.port() == port)
-    }
-
-    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.0.lines().filter_map(|line| {
-            let fields: Vec<&str> = line.split_whitespace().collect();
-            let [_, local, remote, state, _, _, _, user, ..] = fields[..] else { return None };
-            Some(Row { local: address(local)?, remote: address(remote)?, state, user: user.parse().ok()? })
+/// A kernel without IPv6 lacks that table.
+fn rows(table: &str, bytes_per_read: usize) -> impl Iterator<Item = Row> + use<> {
+    let file = File::open(Path::new("/proc/thread-self/net").join(table)).into_iter();
+    let lines = file.flat_map(move |file| BufReader::with_capacity(bytes_per_read, file).lines().map_while(Result::ok));
+    lines.filter_map(|line| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let [_, local, remote, state, _, _, _, user, ..] = fields[..] else { return None };
+        Some(Row {
+            local: address(local)?,
+            remote: address(remote)?,
+            state: state.to_owned(),
+            user: user.parse().ok()?,
         })
-    }
+    })
 }
 
 /// The kernel prints an address as 32-bit numbers in the machine's byte order.
@@ -90,11 +110,11 @@ mod tests {
         let to = listener.local_addr().unwrap();
         let client = TcpStream::connect(to).unwrap();
         let (_accepted, from) = listener.accept().unwrap();
-        assert!(Sockets::read().listeners(to.port()).any(|user| user == own));
+        assert!(listeners(to.port()).any(|user| user == own));
         let elsewhere = SocketAddr::from(([127, 0, 0, 2], to.port()));
-        assert_eq!([to, elsewhere].map(|address| Sockets::read().acceptors(address)), [vec![own], vec![]]);
-        assert_eq!(Sockets::read().client(from, to), Some(own));
+        assert_eq!([to, elsewhere].map(acceptors), [vec![own], vec![]]);
+        assert_eq!(Connections::read().client(from, to), Some(own));
         client.shutdown(std::net::Shutdown::Both).unwrap();
-        assert_eq!(Sockets::read().client(from, to), None);
+        assert_eq!(Connections::read().client(from, to), None);
     }
 }

@@ -54,7 +54,7 @@ impl Controller {
         let accounts = lock::agent_accounts(&settings.common.state_path);
         match reserve(address) {
             Ok(socket) => reservation = Some(socket),
-            Err(_) if tcp::Sockets::read().listeners(address.port()).any(|user| accounts.contains(&user)) => bail!(
+            Err(_) if tcp::listeners(address.port()).any(|user| accounts.contains(&user)) => bail!(
                 "{} or another OpenFlow controller listens on {address}; stop it before starting the ovs role",
                 Role::Ovs.stock_program()
             ),
@@ -204,7 +204,7 @@ impl Listener {
     }
 
     async fn admit(&self, batch: Vec<(TcpStream, SocketAddr)>, switch_user: Option<u32>) -> Result<()> {
-        let table = files::blocking(|| Ok(tcp::Sockets::read())).await?;
+        let table = files::blocking(|| Ok(tcp::Connections::read())).await?;
         let (mut greetings, mut stranger) = (Vec::new(), None);
         for (stream, peer) in batch {
             match stream.local_addr().ok().and_then(|own| table.client(peer, own)) {
