@@ -18,7 +18,7 @@ fn refused_and_repeated_messages_do_no_harm() -> Result<()> {
     rejected_casts_are_repeated_if_they_are_still_true(&lab, &pair, &rule, &operator)?;
     outdated_endpoints_and_neighbours_are_not_repeated(&lab, &pair, &operator)?;
     oversized_rows_drain(&lab, &operator)?;
-    a_repeated_call_takes_effect_once(&operator)
+    a_repeated_call_takes_effect_once(&lab, &operator)
 }
 
 fn shown(lab: &Lab) -> Result<String> {
@@ -124,7 +124,7 @@ fn oversized_rows_drain(lab: &Lab, operator: &Operator) -> Result<()> {
     })
 }
 
-fn a_repeated_call_takes_effect_once(operator: &Operator) -> Result<()> {
+fn a_repeated_call_takes_effect_once(lab: &Lab, operator: &Operator) -> Result<()> {
     let report = |id: &str| -> Value {
         let state = json!({"agent_type": "test", "host": "other", "binary": "test", "topic": "N/A"});
         let args = json!({"agent_state": {"agent_state": state}, "time": "2999-01-01T00:00:00.0"});
@@ -134,5 +134,19 @@ fn a_repeated_call_takes_effect_once(operator: &Operator) -> Result<()> {
     assert_eq!(operator.call("q-plugin", &report("1"))?, "new");
     assert_eq!(operator.call("q-reports-plugin", &report("1"))?, "new");
     assert_eq!(operator.call("q-reports-plugin", &report("2"))?, "alive");
+
+    // A server that is started again has forgotten which calls it has seen, as another server never knew.
+    let sync = |id: &str, address: &str| -> Result<Value> {
+        let args = json!({"host": "other", "tunnel_type": "vxlan", "tunnel_ip": address});
+        let call =
+            json!({"method": "tunnel_sync", "args": args, "_unique_id": id, "_msg_id": id, "_reply_q": "record"});
+        let answer = operator.call("q-plugin", &call)?;
+        let own = answer["tunnels"].as_array().into_iter().flatten().filter(|it| it["host"] == "other");
+        Ok(own.map(|it| it["ip_address"].clone()).collect())
+    };
+    assert_eq!(sync("3", "198.19.0.1")?, json!(["198.19.0.1"]));
+    assert_eq!(sync("4", "198.19.0.2")?, json!(["198.19.0.2"]));
+    lab.server().restart()?;
+    assert_eq!(sync("3", "198.19.0.1")?, json!(["198.19.0.2"]));
     Ok(())
 }

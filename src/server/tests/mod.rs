@@ -4,5 +4,6 @@ mod fixture;
 mod generated;
 mod isolation;
 mod notifications;
+mod once;
 mod phases;
 mod policy;

@@ -6,6 +6,7 @@
 use chrono::{DateTime, Utc};
 use isospin_store::Document;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::{
@@ -33,6 +34,20 @@ impl Document for Answered {
     }
 }
 
+impl Answered {
+    fn answer<R: DeserializeOwned>(self) -> Result<R> {
+        let answer = self.answer.ok_or_else(|| Error::internal("the call was handled, and its answer was lost"))?;
+        serde_json::from_str(&answer).map_err(Error::internal)
+    }
+}
+
+/// An answer of which only the fact is stored. A copy of the call gets `None`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Unstored {
+    #[serde(skip)]
+    pub answer: Option<Box<RawValue>>,
+}
+
 /// What the copies of one call have in common. oslo.messaging always gives it; a call without one is never a copy.
 #[derive(Clone, Copy)]
 pub(crate) struct CallId(Option<Uuid>);
@@ -54,18 +69,27 @@ impl CallId {
         mut work: impl FnMut(&Context) -> Result<R> + Send + 'static,
     ) -> Result<R> {
         let Some(id) = self.0 else { return database.write(work).await };
+        // Copies are rare, so an earlier answer is looked for only once the work has met a conflict or an error.
+        let mut is_retry = false;
         let once = move |cx: &Context| {
-            if let Some(Answered { answer, .. }) = cx.get(id)? {
-                let answer = answer.ok_or_else(|| Error::internal("the call was handled, and its answer was lost"))?;
-                return serde_json::from_str(&answer).map_err(Error::internal);
+            if std::mem::replace(&mut is_retry, true)
+                && let Some(answered) = cx.get::<Answered>(id)?
+            {
+                return answered.answer();
             }
             let answer = work(cx)?;
             let text = serde_json::to_string(&answer).map_err(Error::internal)?;
-            // If a copy commits first, this conflicts and the transaction starts again.
+            // If a copy has committed, this conflicts and the transaction starts again.
             cx.insert(&Answered { id, at: cx.now, answer: Some(text).filter(|text| text.len() <= LONGEST_KEPT) })?;
             Ok(answer)
         };
-        database.write(once).await
+        let error = match database.write(once).await {
+            // After a 503 the retries have looked already, or the database is away.
+            Err(error) if error.status != 503 => error,
+            outcome => return outcome,
+        };
+        let earlier = database.read(move |cx| Ok(cx.get::<Answered>(id)?)).await;
+        earlier.ok().flatten().ok_or(error)?.answer()
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{
     CallId,
     lists::{self, List},
+    once::Unstored,
 };
 use crate::{
     api::{Caller, Error, Result},
@@ -60,6 +61,23 @@ impl Topic {
     pub fn write<M: Method>(self, answer: impl Fn(&Context, &M) -> Result<M::Reply> + Copy + Send + 'static) -> Self {
         self.on_encoded(move |database, call: M, id| async move {
             id.write(&database, move |cx| encode(&answer(cx, &call)?)).await
+        })
+    }
+
+    /// For a reply that grows with the cloud. It is not stored: a copy of the call is answered by `read_again`.
+    pub fn write_unstored<M: Method + Sync>(
+        self,
+        answer: fn(&Context, &M) -> Result<M::Reply>,
+        read_again: fn(&Context, &M) -> Result<M::Reply>,
+    ) -> Self {
+        self.on_encoded(move |database, call: M, id| async move {
+            let call = Arc::new(call);
+            let first = call.clone();
+            let write = move |cx: &Context| Ok(Unstored { answer: Some(encode(&answer(cx, &first)?)?) });
+            match id.write(&database, write).await?.answer {
+                Some(reply) => Ok(reply),
+                None => database.read(move |cx| encode(&read_again(cx, &call)?)).await,
+            }
         })
     }
 

@@ -29,7 +29,7 @@ pub(super) fn add_methods(topic: Topic) -> Topic {
         .write(get_device_details)
         .write(get_devices_details_list)
         .write(get_devices_details_list_and_failed_devices)
-        .write(tunnels::tunnel_sync)
+        .write_unstored(tunnels::tunnel_sync, tunnels::list)
 }
 
 /// The port that a device's name stands for: its id, its MAC, or `tap` and the start of its id.

@@ -83,10 +83,21 @@ pub(crate) fn tunnel_sync(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
     if !known || Agent::switch_on(cx, host)?.is_none_or(just_started) {
         outbox::cast(cx, Target::fanout(TUNNEL_UPDATE), &TunnelUpdate { tunnel_ip, tunnel_type })?;
     }
+    Ok(describe(endpoints))
+}
 
-    let udp_port = (tunnel_type == TunnelType::Vxlan).then_some(VXLAN_PORT);
-    let listed = |it: Endpoint| TunnelEndpoint { ip_address: it.address, host: Some(it.host), udp_port };
-    Ok(Tunnels { tunnels: endpoints.into_iter().map(listed).collect() })
+/// The answer to [`tunnel_sync`], with nothing registered.
+pub(crate) fn list(cx: &Context, call: &TunnelSync) -> Result<Tunnels> {
+    Ok(describe(cx.find(Endpoint::BY_KIND, call.tunnel_type)?))
+}
+
+fn describe(endpoints: Vec<Endpoint>) -> Tunnels {
+    let listed = |Endpoint { kind, address, host, .. }| TunnelEndpoint {
+        ip_address: address,
+        host: Some(host),
+        udp_port: (kind == TunnelType::Vxlan).then_some(VXLAN_PORT),
+    };
+    Tunnels { tunnels: endpoints.into_iter().map(listed).collect() }
 }
 
 /// Any change to this is announced after this transaction's messages.
