@@ -27,14 +27,17 @@ pub(super) async fn consume(
     queues: Vec<Queue>,
     workers: u16,
 ) -> Result<Inbox, LinkError> {
-    let channel = connection.create_channel().await?;
-    let mut sources = Vec::new();
+    let mut channel = connection.create_channel().await?;
     for queue in &queues {
-        queue.declare(connection).await?;
+        channel = queue.declare(connection, channel).await?;
         if let Some((exchange, _)) = &queue.binding {
-            exchange.declare(connection).await?;
+            channel = exchange.declare(connection, channel).await?;
         }
         bind(&channel, queue).await?;
+    }
+    // Only now, since a refused declaration would close the channel of the consumers before it.
+    let mut sources = Vec::new();
+    for queue in &queues {
         channel.basic_qos(layout.prefetch(queue, workers), BasicQosOptions::default()).await?;
         let (name, arguments) = (queue.name.as_str().into(), queue.consumer_arguments.clone());
         let consumer = channel.basic_consume(name, "".into(), BasicConsumeOptions::default(), arguments).await?;

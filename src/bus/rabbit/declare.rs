@@ -19,27 +19,31 @@ fn differs_in(error: &lapin::Error, property: &str) -> bool {
     error.to_string().contains(&format!("inequivalent arg '{property}'"))
 }
 
-// A refusal closes its channel, so each declaration has one of its own.
+// A refusal closes its channel, so each declaration takes one and answers with one that is open. Making a channel costs
+// the broker more than a declaration does.
 
 impl Exchange {
     /// A cloud that has turned durability on still has its old transient exchanges, and stock goes on using them.
-    pub(super) async fn declare(&self, connection: &Connection) -> lapin::Result<()> {
-        match self.declare_as(connection, self.flags.durable).await {
-            Err(error) if differs_in(&error, "durable") => self.declare_as(connection, !self.flags.durable).await,
+    pub(super) async fn declare(&self, connection: &Connection, channel: Channel) -> lapin::Result<Channel> {
+        match self.declare_as(channel, self.flags.durable).await {
+            Err(error) if differs_in(&error, "durable") => {
+                self.declare_as(connection.create_channel().await?, !self.flags.durable).await
+            }
             outcome => outcome,
         }
     }
 
-    async fn declare_as(&self, connection: &Connection, durable: bool) -> lapin::Result<()> {
-        let (channel, flags) = (connection.create_channel().await?, ExchangeDeclareOptions { durable, ..self.flags });
-        channel.exchange_declare(self.name.as_str().into(), self.kind.clone(), flags, FieldTable::default()).await
+    async fn declare_as(&self, channel: Channel, durable: bool) -> lapin::Result<Channel> {
+        let flags = ExchangeDeclareOptions { durable, ..self.flags };
+        channel.exchange_declare(self.name.as_str().into(), self.kind.clone(), flags, FieldTable::default()).await?;
+        Ok(channel)
     }
 }
 
 impl Queue {
     /// A shared classic queue whose node is away is deleted and declared again, as stock Neutron does.
-    pub(super) async fn declare(&self, connection: &Connection) -> lapin::Result<()> {
-        let mut declaring = pin!(self.declare_or_adopt(connection));
+    pub(super) async fn declare(&self, connection: &Connection, channel: Channel) -> lapin::Result<Channel> {
+        let mut declaring = pin!(self.declare_or_adopt(connection, channel));
         if !self.is_shared_and_classic() {
             return declaring.await;
         }
@@ -57,17 +61,16 @@ impl Queue {
         if let Err(error) = channel.queue_delete(self.name.as_str().into(), unused).await {
             debug!("the queue {} stays: {error}", self.name);
         }
-        self.declare_or_adopt(connection).await
+        self.declare_or_adopt(connection, connection.create_channel().await?).await
     }
 
-    async fn declare_or_adopt(&self, connection: &Connection) -> lapin::Result<()> {
-        let channel = connection.create_channel().await?;
+    async fn declare_or_adopt(&self, connection: &Connection, channel: Channel) -> lapin::Result<Channel> {
         match channel.queue_declare(self.name.as_str().into(), self.flags, self.arguments.clone()).await {
             Err(error) if differs_in(&error, "durable") || differs_in(&error, "x-queue-type") => {
                 warn!("the queue {} is used as it is, though the options call for another kind: {error}", self.name);
-                Ok(())
+                connection.create_channel().await
             }
-            outcome => outcome.map(drop),
+            outcome => outcome.map(|_| channel),
         }
     }
 }

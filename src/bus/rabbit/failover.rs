@@ -132,7 +132,7 @@ impl Brokers {
         let publisher = Publisher::new(connection.clone(), self.layout.clone());
         let probe = Probe { connection: connection.clone(), publisher, queue: replies.name.clone() };
         if self.addresses.len() > 1 {
-            replies.declare(&connection).await?;
+            replies.declare(&connection, connection.create_channel().await?).await?;
             probe.run().await?;
         }
         Ok(Candidate { index, connection, guard, replies, probe })

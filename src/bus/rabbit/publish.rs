@@ -182,7 +182,7 @@ impl Publisher {
             return Ok(Sent::Settled(Delivery::Refused(refusal)));
         }
         if let Some(exchange) = exchange.as_ref().filter(|exchange| !outlet.declared.contains(&exchange.name)) {
-            exchange.declare(&self.connection).await?;
+            exchange.declare(&self.connection, self.connection.create_channel().await?).await?;
             outlet.declared.insert(exchange.name.clone());
         }
         outlet.sent += 1;
