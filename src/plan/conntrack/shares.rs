@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -13,6 +14,9 @@ use isospin_model::PortId;
 
 use super::Zones;
 use crate::plan::flows::LocalVlan;
+
+/// More than a datapath tracks.
+const MOST_NEW_PER_SECOND: usize = 500_000;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Usage {
@@ -40,6 +44,12 @@ pub(crate) struct Verdict {
 impl Usage {
     pub(crate) fn is_crowded(self) -> bool {
         self.capacity > 0 && self.used >= self.sixteenths(12)
+    }
+
+    /// A table with much room cannot become crowded between two looks.
+    pub(crate) fn next_look_in(self) -> Duration {
+        let room = self.sixteenths(12).saturating_sub(self.used);
+        Duration::from_secs((room / MOST_NEW_PER_SECOND).clamp(1, 4) as u64)
     }
 
     fn sixteenths(self, count: usize) -> usize {

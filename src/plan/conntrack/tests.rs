@@ -160,3 +160,10 @@ fn a_crowded_table_is_closed_to_the_ports_that_hold_the_most() {
     assert_eq!(judge(1550, &[300, 0, 0, 250, 250, 250, 250, 250]), verdict(&many, &many.map(|port| (port, 50))));
     assert_eq!(judge(1300, &[300, 0, 0, 950, 50]), verdict(&[3], &[]));
 }
+
+#[test]
+fn only_a_table_with_room_for_millions_is_looked_at_less_than_every_second() {
+    let seconds = |used, capacity| Usage { used, capacity }.next_look_in().as_secs();
+    assert_eq!([seconds(0, 262_144), seconds(0, 0), seconds(2_000_000, 3_000_000)], [1, 1, 1]);
+    assert_eq!([seconds(1_000_000, 3_000_000), seconds(0, 3_000_000), seconds(0, 30_000_000)], [2, 4, 4]);
+}

@@ -39,9 +39,8 @@ use crate::{
     plan::{conntrack::ConnectionOwners, firewall, flows::Owner},
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// In looks. A limit that is lowered below the number in use keeps that number from changing.
-const CAPACITY_EVERY: u8 = 10;
+/// A limit that is lowered below the number in use keeps that number from changing.
+const CAPACITY_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct ConnectionShares {
     pub datapath: Datapath,
@@ -55,14 +54,16 @@ impl ConnectionShares {
     }
 
     async fn run(&self, session: &Session, life: &Life) -> Result<Infallible> {
-        let (mut closed, mut last, mut looks) = (BTreeSet::new(), None, 0);
+        let (mut closed, mut last, mut capacity_due) = (BTreeSet::new(), None, Instant::now());
         let appctl = KeptAppctl::default();
         self.integration.cast(Withdraw(Owner::ConnectionShares));
         loop {
             let what = "the number of tracked connections";
+            if Instant::now() >= capacity_due {
+                (last, capacity_due) = (None, Instant::now() + CAPACITY_EVERY);
+            }
             let usage = life.wait_for_paced(what, Backoff::LOCAL, || self.datapath.usage(last, &appctl)).await;
-            looks = (looks + 1) % CAPACITY_EVERY;
-            last = (looks != 0).then_some(usage);
+            last = Some(usage);
             let began = Instant::now();
             if usage.is_crowded() {
                 let owners = Arc::new(self.conntrack.call(ReadConnectionOwners).await);
@@ -82,7 +83,7 @@ impl ConnectionShares {
                 }
                 life.note("the table has room");
             }
-            sleep(LOOK_EVERY.max(began.elapsed() * REST)).await;
+            sleep(usage.next_look_in().max(began.elapsed() * REST)).await;
         }
     }
 
