@@ -124,7 +124,9 @@ impl ResourceCache {
     /// Applies a change, and wakes whoever has work because of it.
     fn change<T>(&mut self, change: impl FnOnce(&mut HostState) -> T) -> T {
         let outcome = change(&mut self.state);
-        let changed = self.state.take_changes();
+        let mut changed = self.state.take_changes();
+        // Every port that comes up is pushed as ACTIVE, which is no reason to plan its flows again.
+        changed.retain(|key| !matches!(*key, Key::Revision(port) if self.state.note_active(port)));
         fault_point();
         self.followers.tell(&changed);
         // Nothing is wired by a port's status, and a large cache is costly to write.

@@ -56,6 +56,16 @@ impl HostState {
             !self.confirmed(port).is_some_and(|known| self.reports.unrefreshed.contains(&known.port.network_id));
     }
 
+    /// Says whether the port was reported up and the server shows it so. The report then stands for this revision.
+    pub(crate) fn note_active(&mut self, port: PortId) -> bool {
+        let is_active = self.confirmed(port).is_some_and(|known| known.port.status == "ACTIVE")
+            && self.reports.by_port.get(&port).is_some_and(|last| last.status == DeviceStatus::Up);
+        if is_active {
+            self.report(port, DeviceStatus::Up);
+        }
+        is_active
+    }
+
     pub(crate) fn report_state(&self, port: PortId) -> ReportState {
         match self.reports.by_port.get(&port) {
             None => ReportState::Unreported,
