@@ -69,20 +69,23 @@ impl<A: Actor<Context = Context<A>>> Mailbox<A> {
         while let Poll::Ready(Some(_)) = self.mail.borrow_mut().poll_next_unpin(&mut task) {}
     }
 
-    pub(crate) async fn serve(self, actor: A, life: Life) -> Exit {
+    /// Not an `async fn`, whose future would keep room for the actor and its context twice.
+    pub(crate) fn serve(self, actor: A, life: Life) -> impl Future<Output = Exit> {
         let mut probe = Probe::default();
         let mut context = Context::new();
         *context.parts() = ContextParts::new(self.mail.borrow().sender_producer());
         context.spawn(Delivery { mail: self.mail, life: life.clone(), is_reading: probe.is_reading.clone() });
         let mut running = Running(context.into_future(actor));
-        tokio::select! {
-            biased;
-            exit = poll_fn(|task| probe.poll(&mut running, task)) => return exit,
-            () = life.stopping() => {}
+        async move {
+            tokio::select! {
+                biased;
+                exit = poll_fn(|task| probe.poll(&mut running, task)) => return exit,
+                () = life.stopping() => {}
+            }
+            running.0.ctx().stop();
+            (&mut running.0).await;
+            Exit::finished()
         }
-        running.0.ctx().stop();
-        (&mut running.0).await;
-        Exit::finished()
     }
 }
 

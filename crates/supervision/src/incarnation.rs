@@ -4,12 +4,16 @@ use std::{
     any::Any,
     convert::Infallible,
     panic::{AssertUnwindSafe, catch_unwind},
+    rc::Rc,
     sync::Arc,
     task::Poll,
     time::Duration,
 };
 
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, OptionFuture},
+};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -33,7 +37,7 @@ impl Incarnation {
             discard_mail();
         }
         node.begin(life.clone());
-        let (child, its_life) = (child.clone(), life.clone());
+        let (child, its_life) = (Rc::new(child.clone()), life.clone());
         let task = tokio::task::spawn_local(in_turn(|| run(child, its_life)).instrument(node.span.clone()));
         Self { life, born: Instant::now(), task: AbortOnDropHandle::new(task) }
     }
@@ -66,7 +70,7 @@ impl Drop for Incarnation {
     }
 }
 
-async fn run(child: Child, life: Life) -> Exit {
+async fn run(child: Rc<Child>, life: Life) -> Exit {
     let exit = match catch_unwind(AssertUnwindSafe(|| (child.body)(life.clone()))) {
         Ok(mut body) => {
             if child.kind == Kind::Actor {
@@ -94,6 +98,9 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
     }
     let has_probe = child.discard_mail.is_some();
     let hangs = life.until(|signals| (signals.hang_requested || (signals.is_stalled && !has_probe)).then_some(()));
+    // Boxed where they apply, so that a group's thousands of members have no room for them.
+    let is_late = child.deadlines.start.map(|deadline| Box::pin(never_started(deadline, life)));
+    let logs = (!life.node().in_group()).then(|| Box::pin(log_long_waits(life)));
     tokio::select! {
         biased;
         exit = life.until(|signals| signals.verdict.clone()) => return exit,
@@ -102,8 +109,8 @@ async fn watch(child: &Child, life: &Life, body: &mut LocalBoxFuture<'static, Ex
         () = life.stopping() => {}
         () = life.until(|signals| signals.panic_requested.then_some(())) => panic!("requested by an operator"),
         exit = overdue(life) => return exit,
-        exit = never_started(child, life) => return exit,
-        never = log_long_waits(life), if !life.node().in_group() => match never {},
+        Some(exit) = OptionFuture::from(is_late) => return exit,
+        Some(never) = OptionFuture::from(logs) => match never {},
     }
     life.node().enter(State::Stopping, None);
     if child.kind != Kind::Actor {
@@ -124,10 +131,8 @@ async fn hang(life: &Life) -> Exit {
     overdue(life).await
 }
 
-async fn never_started(child: &Child, life: &Life) -> Exit {
-    if let Some(deadline) = child.deadlines.start
-        && timeout(deadline, life.until(|signals| signals.started.then_some(()))).await.is_err()
-    {
+async fn never_started(deadline: Duration, life: &Life) -> Exit {
+    if timeout(deadline, life.until(|signals| signals.started.then_some(()))).await.is_err() {
         return Exit::new(ExitKind::Stuck, format_args!("did not start within {deadline:?}"));
     }
     std::future::pending().await

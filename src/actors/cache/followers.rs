@@ -44,6 +44,8 @@ impl Followers {
                     key
                 }
                 Key::Revision(port) => Key::Port(port),
+                // A network's actor reads the three together, and each channel takes 400 bytes.
+                Key::Forwarding(network) | Key::Vips(network) => Key::Subnets(network),
                 _ => key,
             };
             if let Some(sender) = self.by_key.get(&followed) {

@@ -17,8 +17,10 @@ pub(crate) enum Key {
     AddressGroup(AddressGroupId),
     QosPolicy(QosPolicyId),
     Tunnels,
+    /// Followers of [`Key::Subnets`] get this.
     Forwarding(NetworkId),
     Subnets(NetworkId),
+    /// Followers of [`Key::Subnets`] get this.
     Vips(NetworkId),
     /// This host's.
     DvrMac,

@@ -46,7 +46,8 @@ struct Zone {
     network: NetworkId,
     /// When the network got the zone, until that has been emptied.
     given: Option<u64>,
-    holders: BTreeMap<PortId, Holder>,
+    /// Boxed, since a map takes room for eleven, and a DHCP host has one port in each of many zones.
+    holders: BTreeMap<PortId, Box<Holder>>,
     gaining: BTreeSet<PortId>,
     losses: Vec<Loss>,
     /// The last known owners of fixed IPs, on any host. Forwarding entries name no port.
@@ -126,7 +127,7 @@ impl Zones {
                 ZoneRecord::Unrecorded => wanted.clone(),
                 ZoneRecord::Recorded(record) => read_record(port.id, record),
             };
-            Holder { project: port.project_id.clone(), settled, ..Holder::default() }
+            Box::new(Holder { project: port.project_id.clone(), settled, ..Holder::default() })
         });
         let gained =
             Addresses::from_iter(wanted.into_iter().filter(|(prefix, _)| !holder.settled.contains_key(prefix)));
@@ -232,7 +233,7 @@ impl Zones {
     }
 
     fn holder(&self, port: PortId) -> Option<&Holder> {
-        self.zones.get(self.places.get(&port)?)?.holders.get(&port)
+        self.zones.get(self.places.get(&port)?)?.holders.get(&port).map(Box::as_ref)
     }
 
     /// The zones that need a sweep, each with whether a port waits for it; the oldest losses first.

@@ -107,12 +107,9 @@ impl ResourceCache {
     fn read_network(&mut self, ReadNetwork { network, is_tunnelled }: ReadNetwork) -> Snapshot<NetworkView> {
         let mut keys = vec![Key::Subnets(network)];
         let mut hosts = None;
-        if is_tunnelled {
-            keys.extend([Key::Forwarding(network), Key::Vips(network)]);
-            if !self.state.profile().l2_population {
-                keys.push(Key::Tunnels);
-                hosts = self.state.tunnels().known();
-            }
+        if is_tunnelled && !self.state.profile().l2_population {
+            keys.push(Key::Tunnels);
+            hosts = self.state.tunnels().known();
         }
         let state = &self.state;
         let (subnets, forwarding, vips) = (state.subnets(network), state.forwarding(network), state.vips(network));
