@@ -1,5 +1,7 @@
 //! What is known of objects that are not held, so that a late message cannot bring back an old state.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use hashlink::LruCache;
 use isospin_model::PortId;
 
@@ -8,12 +10,19 @@ use super::{item::FixedIp, query::Id, sync_state::Tick};
 /// A message that is later than this many others is put right by the next pull.
 const REMEMBERED: usize = 8192;
 
+/// Stands for a key in the tables that every agent fills, whatever it serves. They take a third less room so.
+type Digest = u64;
+
+fn digest(key: impl Hash) -> Digest {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(key)
+}
+
 pub(super) struct Tombstones {
     /// Apart from the revisions, whose much greater number would crowd them out.
     deleted: LruCache<Id, Tick>,
-    revisions: LruCache<Id, (u64, Tick)>,
+    revisions: LruCache<Digest, (u64, Tick)>,
     /// The port that each address was last pushed with.
-    holders: LruCache<FixedIp, PortId>,
+    holders: LruCache<Digest, PortId>,
 }
 
 impl Default for Tombstones {
@@ -40,13 +49,13 @@ impl Tombstones {
     }
 
     pub(super) fn saw(&mut self, id: Id, revision: u64, when: Tick) {
-        let (seen, then) = self.revisions.peek(&id).copied().unwrap_or_default();
-        self.revisions.insert(id, (seen.max(revision), then.max(when)));
+        let (seen, then) = self.revisions.peek(&digest(id)).copied().unwrap_or_default();
+        self.revisions.insert(digest(id), (seen.max(revision), then.max(when)));
     }
 
     /// Returns the port that the address was pushed with before.
     pub(super) fn replace_holder(&mut self, address: FixedIp, port: PortId) -> Option<PortId> {
-        self.holders.insert(address, port)
+        self.holders.insert(digest(address), port)
     }
 
     /// Whether a higher revision was seen after `since`.
@@ -56,6 +65,6 @@ impl Tombstones {
 
     /// When a higher revision was seen, if one was.
     pub(super) fn saw_higher(&self, id: Id, revision: u64) -> Option<Tick> {
-        self.revisions.peek(&id).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
+        self.revisions.peek(&digest(id)).filter(|&&(seen, _)| seen > revision).map(|&(_, when)| when)
     }
 }
