@@ -41,9 +41,7 @@ impl Agent {
 
 pub(crate) fn run(program: &Program, config: ConfigArgs) -> Result<ExitCode> {
     capabilities::assume(program.roles())?;
-    if !program.roles().contains(&Role::Server) {
-        memory::keep_one_heap();
-    }
+    memory::limit_heaps(program.roles().contains(&Role::Server));
     let settings = Arc::new(config.load(program)?);
     logging::start(&settings)?;
     raise_descriptor_limit();

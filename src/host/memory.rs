@@ -11,12 +11,14 @@ const PERIOD: Duration = Duration::from_secs(10);
 /// In less CPU time than this little has been freed, and trimming would be much of an idle daemon's work.
 const LEAST_WORK: Duration = Duration::from_millis(20);
 
-/// For an agent, whose other threads do little. glibc would give each a heap of its own, and keep it for good.
-pub(crate) fn keep_one_heap() {
+/// glibc would give nearly every thread a heap of its own, and keep it for good. An agent's other threads do little, and
+/// of a server's no more run at once than there are cores.
+pub(crate) fn limit_heaps(is_server: bool) {
+    let heaps = if is_server { 2 * std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
     #[cfg(target_env = "gnu")]
     // SAFETY: it only limits the heaps that are made from now on.
     unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, heaps as i32);
     }
 }
 
