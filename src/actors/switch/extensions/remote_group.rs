@@ -6,7 +6,10 @@ use actix::{Actor, Addr, Context};
 use anyhow::Result;
 use isospin_model::SecurityGroupId;
 use isospin_supervision::{Barrier, Call, Child, Life, Mailbox, fault_point, publish, until};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 use tracing::warn;
 
 use super::{kept, remote_groups::RemoteGroups};
@@ -158,13 +161,14 @@ impl Listing<'_> {
             if let RemoteSet::Members(_) = set {
                 life.note(format_args!("{} members", self.contents.member_count()));
             }
-            if !is_whole {
-                sleep(SPACING).await;
-            }
+            let rested_at = Instant::now() + SPACING;
             tokio::select! {
                 biased;
                 () = changes.wait() => {}
                 never = self.stay_empty_if_overdue() => match never {},
+            }
+            if !is_whole && Instant::now() < rested_at {
+                sleep_until(rested_at).await;
             }
         }
     }
