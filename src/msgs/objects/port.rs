@@ -24,7 +24,9 @@ pub(crate) struct Port {
     #[serde(default)]
     pub project_id: String,
     pub mac: Mac,
+    #[serde(default = "yes", skip_serializing_if = "bool::clone")]
     pub admin_state_up: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub device_owner: String,
     /// `ACTIVE`, `DOWN`, `BUILD` or `ERROR`.
     pub status: String,
@@ -34,11 +36,16 @@ pub(crate) struct Port {
     pub subnets: Vec<(IpAddr, SubnetId)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_address_pairs: Vec<Address>,
+    #[serde(default = "yes", skip_serializing_if = "bool::clone")]
     pub port_security: bool,
     pub security_groups: BTreeSet<SecurityGroupId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub qos_policy_id: Option<QosPolicyId>,
     pub bindings: Vec<Binding>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// Addresses that a port may send from.
@@ -51,6 +58,7 @@ pub(crate) struct Address {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Binding {
     pub host: String,
+    #[serde(default = "yes", skip_serializing_if = "bool::clone")]
     pub active: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub failed: bool,

@@ -92,11 +92,7 @@ impl Item {
     /// The queries whose answers include it.
     pub(super) fn answers(&self, profile: &Profile) -> Vec<Query> {
         let by_field = match self {
-            Self::Port(port) => {
-                let vip =
-                    profile.vip_owners.contains(&port.device_owner).then_some(Query(Ask::Vips, port.network_id.0));
-                port.security_groups.iter().map(|group| Query(Ask::Members, group.0)).chain(vip).collect()
-            }
+            Self::Port(port) => return port_answers(port, profile).collect(),
             Self::Rule(rule) => vec![Query(Ask::Rules, rule.security_group_id.0)],
             Self::Subnet(subnet) => vec![Query(Ask::Subnets, subnet.network_id.0)],
             _ => Vec::new(),
@@ -140,6 +136,12 @@ impl Item {
             _ => Vec::new(),
         }
     }
+}
+
+pub(super) fn port_answers<'a>(port: &'a Port, profile: &Profile) -> impl Iterator<Item = Query> + use<'a> {
+    let vip = profile.vip_owners.contains(&port.device_owner).then_some(Query(Ask::Vips, port.network_id.0));
+    let groups = port.security_groups.iter().map(|group| Query(Ask::Members, group.0));
+    [Query::port(port.id)].into_iter().chain(groups).chain(vip)
 }
 
 pub(super) type FixedIp = (NetworkId, IpAddr);

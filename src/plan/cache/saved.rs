@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     dvr_macs::SavedMacs,
     fdb::Forwarding,
-    item::Item,
+    item::{Item, port_answers},
     profile::Profile,
     query::{Ask, Query},
     state::HostState,
@@ -40,12 +40,18 @@ impl Saved {
         let is_large =
             |query: &mut Query| query.0 == Ask::Members && sizes.get(&SecurityGroupId(query.1)) > Some(&most);
         let large = BTreeSet::from_iter(self.answered.extract_if(.., is_large));
+        if large.is_empty() {
+            return Default::default();
+        }
         let others = BTreeSet::from_iter(self.answered.iter().copied());
+        // Every save asks this of every member, so it makes no lists of what the port answers and needs.
         let is_only_member = |item: &mut Item| {
-            let answers = item.answers(profile);
-            answers.iter().any(|query| large.contains(query))
-                && !answers.iter().any(|query| others.contains(query))
-                && item.needs(profile).is_empty()
+            item.as_port().is_some_and(|port| {
+                port_answers(port, profile).any(|query| large.contains(&query))
+                    && !port_answers(port, profile).any(|query| others.contains(&query))
+                    && !port.belongs_on(&profile.host)
+                    && !port.is_replicated()
+            })
         };
         let members = self.objects.extract_if(.., is_only_member).collect();
         (large.iter().map(|query| SecurityGroupId(query.1)).collect(), members)
