@@ -16,13 +16,9 @@ const LEAST_WORK: Duration = Duration::from_millis(20);
 pub(crate) fn limit_heaps(is_server: bool) {
     let heaps = if is_server { 2 * std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
     #[cfg(target_env = "gnu")]
-    // SAFETY: they only concern the heaps and allocations that are made from now on.
+    // SAFETY: it only limits the heaps that are made from now on.
     unsafe {
         nix::libc::mallopt(nix::libc::M_ARENA_MAX, heaps as i32);
-        // Left to itself glibc raises this, and the buffers of large messages then stay in an agent's heap.
-        if !is_server {
-            nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 128 << 10);
-        }
     }
 }
 
