@@ -87,6 +87,8 @@ fn the_agent_as_controller_repairs_flows_and_speaks_only_to_the_switch() -> Resu
     drop(stock);
     lab.start()?;
     node.wait_running("/ovs")?;
+    // A bridge's actor runs before its first bundle has been committed.
+    eventually("the bridge has its first flows", || Ok(!node.flows("br-int")?.is_empty()))?;
     let flows = node.flows("br-int")?;
     let has_flows = || Ok(node.flows("br-int")? == flows);
 
