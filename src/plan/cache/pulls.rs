@@ -1,6 +1,6 @@
 //! Handing out the calls to make, in batches of bounded size, and taking them back.
 
-use isospin_model::PortId;
+use isospin_model::{NetworkId, PortId};
 
 use super::{
     pull_queue::{PullRequest, Rank},
@@ -89,7 +89,12 @@ impl HostState {
     }
 
     fn is_worth_asking(&self, Query(ask, id): Query) -> bool {
-        self.wants.contains_key(&Query(if ask == Ask::NetworkPorts { Ask::Network } else { ask }, id))
-            || (ask == Ask::Port && self.is_held_member(PortId(id)))
+        let is_wanted = |ask| self.wants.contains_key(&Query(ask, id));
+        match ask {
+            // A table from the switch or the disk may be older than the need for its network, and is checked only once.
+            Ask::NetworkPorts => is_wanted(Ask::Network) || self.overlay.tables.contains_key(&NetworkId(id)),
+            Ask::Port => is_wanted(ask) || self.is_held_member(PortId(id)),
+            _ => is_wanted(ask),
+        }
     }
 }

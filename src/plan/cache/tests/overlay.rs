@@ -64,6 +64,23 @@ fn a_pull_prunes_old_entries_and_spares_new_ones() {
 }
 
 #[test]
+fn a_table_that_comes_before_its_networks_ports_is_checked_although_the_first_pull_is_lost() {
+    let losses: [fn(&mut HostState, PullRequest); 2] = [HostState::pull_failed, |host, _| host.abandon_pulls()];
+    for lose in losses {
+        let server = Server::with([port(2, 1, 2, &[])]);
+        let mut host = host();
+        host.seed_forwarding(NETWORK, table(&[2], &[(2, 2), (3, 2)]));
+        host.pull_all(1);
+        let (pull_request, _) = hold_back(&server, &mut host, Ask::NetworkPorts);
+        lose(&mut host, pull_request);
+
+        host.pushed(port(1, 1, HERE, &[]));
+        Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]).serve(&mut host);
+        assert_eq!(host.forwarding(NETWORK), table(&[2], &[(2, 2)]));
+    }
+}
+
+#[test]
 fn entries_of_a_port_that_went_down_unheard_go_with_the_port() {
     let before = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]);
     let mut host = before.host_with([1]);
