@@ -103,6 +103,20 @@ impl Connection {
         Ok(rows)
     }
 
+    /// Locks the rows in the order of `ids`, which must be sorted.
+    pub(crate) fn lock_rows(&mut self, kind: &str, ids: &[String]) -> Result<Vec<Row>> {
+        if let [id] = ids {
+            return Ok(self.row(kind, id, Lock::Exclusive)?.into_iter().collect());
+        }
+        let mut rows = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(CHUNK) {
+            let named = documents::table.filter(documents::kind.eq(kind)).filter(documents::id.eq_any(ids));
+            let query = named.select(Row::COLUMNS).order(documents::id);
+            rows.extend(on!(&mut *self, |db| query.for_update().load::<Row>(db), sqlite: query.load::<Row>(db))?);
+        }
+        Ok(rows)
+    }
+
     /// The first rows whose id is `from` or greater, in order.
     pub(crate) fn rows_from(&mut self, kind: &str, from: &str, limit: i64) -> Result<Vec<Row>> {
         let query = documents::table.filter(documents::kind.eq(kind).and(documents::id.ge(from))).select(Row::COLUMNS);

@@ -153,6 +153,31 @@ impl Tx {
         self.load(id, Lock::Exclusive)
     }
 
+    /// Takes the [`lock`](Self::lock) of each document that exists, in the order of the ids and in one statement.
+    pub fn lock_many<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<()> {
+        self.lock_ids(T::KIND, ids.into_iter().map(storable).collect())
+    }
+
+    fn lock_ids(&self, kind: &'static str, mut ids: Vec<String>) -> Result<()> {
+        let is_held =
+            |id: &String| self.seen.borrow().get(&(kind, id.clone())).is_some_and(|seen| seen.held == Lock::Exclusive);
+        ids.retain(|id| !is_held(id));
+        if self.access == Access::Read || ids.is_empty() {
+            return Ok(());
+        }
+        ids.sort_unstable();
+        self.found.borrow_mut().forget();
+        let rows = self.query(|db| db.lock_rows(kind, &ids))?;
+        for id in ids {
+            self.seen.borrow_mut().remove(&(kind, id));
+        }
+        for row in rows {
+            self.exclude_shared_locks(kind, &row.id)?;
+            self.remember(kind, row, Lock::Exclusive);
+        }
+        Ok(())
+    }
+
     /// Like [`lock`](Self::lock), but others may hold the same shared lock.
     pub fn lock_shared<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
         self.load(id, Lock::Shared)

@@ -227,8 +227,11 @@ fn no_update_is_lost(stores: &[Store]) -> Result<()> {
 /// A limit on a count can be kept only under a lock, as the racing transactions write different rows.
 fn locks_exclude(stores: &[Store]) -> Result<()> {
     type Lock = fn(&Tx) -> Result<(), Error>;
-    let locks: [(&str, Lock); 2] =
-        [("by name", |tx| tx.lock_name("limit")), ("by row", |tx| tx.lock::<Thing>("counter").map(drop))];
+    let locks: [(&str, Lock); 3] = [
+        ("by name", |tx| tx.lock_name("limit")),
+        ("by row", |tx| tx.lock::<Thing>("counter").map(drop)),
+        ("by rows", |tx| tx.lock_many::<Thing>(["counter", "absent"])),
+    ];
     for (label, lock) in locks {
         in_parallel(stores, |server, store| {
             for round in 1..=10 {

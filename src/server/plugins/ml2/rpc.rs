@@ -49,7 +49,6 @@ pub(crate) fn port_id(cx: &Context, device: &str) -> Result<Option<PortId>> {
 
 fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Result<DeviceListOutcome> {
     let host = call.host.as_deref();
-    // In the order of ids, so that two lists never wait for each other's locks.
     let mut reports = BTreeMap::<PortId, (bool, Vec<&String>)>::new();
     let (ups, downs) = (call.devices_up.iter().map(|it| (it, true)), call.devices_down.iter().map(|it| (it, false)));
     for (device, is_up) in ups.chain(downs) {
@@ -59,6 +58,7 @@ fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Result<DeviceLis
             report.1.push(device);
         }
     }
+    cx.lock_many::<Port>(reports.keys())?;
     let (mut wired, mut existing) = (Vec::new(), Vec::new());
     for (id, (is_up, devices)) in reports {
         let Some(port) = (if is_up { ports::device_up } else { ports::device_down })(cx, id, host)? else { continue };
