@@ -69,6 +69,11 @@ pub(crate) fn make_private(path: &Path, model: &Path) -> Result<()> {
 ///
 /// Nothing is synced to disk: a reader must cope with an empty file after a power cut.
 pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    replace_with(path, mode, &|file| file.write_all(contents))
+}
+
+/// [`replace`], for contents that are too large to gather first.
+pub(crate) fn replace_with(path: &Path, mode: u32, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let draft = path.with_added_extension("new");
     let write = || {
         path.parent().map_or(Ok(()), create_public_dir)?;
@@ -76,7 +81,7 @@ pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
         absent_is_fine(fs::remove_file(&draft))?;
         let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
         file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(contents)?;
+        fill(&mut file)?;
         fs::rename(&draft, path)
     };
     write().with_context(|| format!("could not write {}", path.display()))

@@ -2,7 +2,10 @@
 //!
 //! Those are read later and a few at a time, so that no port waits for another's group when the agent starts.
 
-use std::{io::ErrorKind, path::Path};
+use std::{
+    io::{BufWriter, ErrorKind, Write},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 use isospin_model::SecurityGroupId;
@@ -15,6 +18,7 @@ use crate::plan::cache::{Item, Profile, Saved};
 /// Raised whenever an older isospin would misread the file. Format 1 has no lines of members.
 const FORMAT: u32 = 2;
 const LARGE_GROUP: usize = 1000;
+const BUFFER: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Head<T> {
@@ -60,12 +64,15 @@ pub(super) fn read(storage: &dyn Storage, path: &Path, host: &str) -> Result<Opt
 pub(super) fn write(storage: &dyn Storage, path: &Path, profile: &Profile, mut cache: Saved) -> Result<()> {
     let (large_groups, members) = cache.split_off_groups(profile, LARGE_GROUP);
     let head = Head { format: FORMAT, host: profile.host.clone(), cache, large_groups, members: members.len() };
-    let mut text = serde_json::to_vec(&head)?;
-    for member in &members {
-        text.push(b'\n');
-        serde_json::to_writer(&mut text, member)?;
-    }
-    storage.write(path, &text)
+    storage.write(path, &|file| {
+        let mut file = BufWriter::with_capacity(BUFFER, file);
+        serde_json::to_writer(&mut file, &head)?;
+        for member in &members {
+            file.write_all(b"\n")?;
+            serde_json::to_writer(&mut file, member)?;
+        }
+        file.flush()
+    })
 }
 
 #[cfg(test)]

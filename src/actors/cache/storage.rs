@@ -1,6 +1,10 @@
 //! Where the cache's copy is kept.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+};
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, future::BoxFuture};
@@ -14,7 +18,7 @@ pub trait Storage: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
 
     /// Replaces the file whole, so that it outlasts a power cut.
-    fn write(&self, path: &Path, contents: &[u8]) -> Result<()>;
+    fn write(&self, path: &Path, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()>;
 
     /// A file that is absent counts as removed.
     fn remove(&self, path: &Path) -> Result<()>;
@@ -30,10 +34,10 @@ impl Storage for FileSystem {
         fs::read(path)
     }
 
-    fn write(&self, path: &Path, contents: &[u8]) -> Result<()> {
+    fn write(&self, path: &Path, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let directory = path.parent().context("the cache has no directory")?;
         files::create_public_dir(directory).with_context(|| format!("cannot create {}", directory.display()))?;
-        files::replace(path, contents, PRIVATE)?;
+        files::replace_with(path, PRIVATE, fill)?;
         for written in [path, directory] {
             fs::File::open(written)?.sync_all()?;
         }

@@ -102,8 +102,10 @@ impl Storage for MemoryDisk {
         self.files().get(path).cloned().ok_or(ErrorKind::NotFound.into())
     }
 
-    fn write(&self, path: &Path, contents: &[u8]) -> Result<()> {
-        self.files().insert(path.to_owned(), contents.to_vec());
+    fn write(&self, path: &Path, fill: &dyn Fn(&mut dyn io::Write) -> io::Result<()>) -> Result<()> {
+        let mut contents = Vec::new();
+        fill(&mut contents)?;
+        self.files().insert(path.to_owned(), contents);
         Ok(())
     }
 
