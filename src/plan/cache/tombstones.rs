@@ -8,7 +8,9 @@ use isospin_model::PortId;
 use super::{item::FixedIp, query::Id, sync_state::Tick};
 
 /// A message that is later than this many others is put right by the next pull.
-const REMEMBERED: usize = 8192;
+const DELETIONS: usize = 8192;
+/// The same for updates. Past 7,168 entries, a hash table whose keys keep changing doubles in size.
+const UPDATES: usize = 7000;
 
 /// Stands for a key in the tables that every agent fills, whatever it serves. They take a third less room so.
 type Digest = u64;
@@ -27,11 +29,7 @@ pub(super) struct Tombstones {
 
 impl Default for Tombstones {
     fn default() -> Self {
-        Self {
-            deleted: LruCache::new(REMEMBERED),
-            revisions: LruCache::new(REMEMBERED),
-            holders: LruCache::new(REMEMBERED),
-        }
+        Self { deleted: LruCache::new(DELETIONS), revisions: LruCache::new(UPDATES), holders: LruCache::new(UPDATES) }
     }
 }
 
@@ -49,8 +47,9 @@ impl Tombstones {
     }
 
     pub(super) fn saw(&mut self, id: Id, revision: u64, when: Tick) {
-        let (seen, then) = self.revisions.peek(&digest(id)).copied().unwrap_or_default();
-        self.revisions.insert(digest(id), (seen.max(revision), then.max(when)));
+        let key = digest(id);
+        let (seen, then) = self.revisions.peek(&key).copied().unwrap_or_default();
+        self.revisions.insert(key, (seen.max(revision), then.max(when)));
     }
 
     /// Returns the port that the address was pushed with before.
