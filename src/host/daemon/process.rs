@@ -71,7 +71,7 @@ impl Process {
             return;
         };
         let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) else { return };
-        let command = files::salvage(Path::new(&format!("/proc/{}/cmdline", pid.as_raw_nonzero())));
+        let command = command_line(pid.as_raw_pid().unsigned_abs());
         if words.iter().all(|word| command.contains(word)) {
             pidfd_send_signal(pidfd, Signal::TERM).ok();
         }

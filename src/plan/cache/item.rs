@@ -119,6 +119,7 @@ impl Item {
                 .chain((!profile.vip_owners.is_empty()).then_some(Query(Ask::Vips, id)))
         };
         match self {
+            Self::Port(port) if !port_has_needs(port, profile) => Vec::new(),
             Self::Port(port) if port.belongs_on(&profile.host) => {
                 let groups = port.security_groups.iter().filter(|_| profile.firewall);
                 let groups = groups.flat_map(|group| [Query(Ask::SecurityGroup, group.0), Query(Ask::Rules, group.0)]);
@@ -126,7 +127,7 @@ impl Item {
                 own.chain(groups).chain(policy(port.qos_policy_id)).collect()
             }
             // A standby must know where the rest of the network is before it is called upon.
-            Self::Port(port) if port.is_replicated() => network(port.network_id).collect(),
+            Self::Port(port) => network(port.network_id).collect(),
             Self::Network(network) => Vec::from_iter(policy(network.qos_policy_id)),
             Self::Rule(rule) => match rule.traffic.as_ref().map(|traffic| traffic.remote) {
                 Ok(Remote::Group(group)) => vec![Query(Ask::Members, group.0)],
@@ -142,6 +143,10 @@ pub(super) fn port_answers<'a>(port: &'a Port, profile: &Profile) -> impl Iterat
     let vip = profile.vip_owners.contains(&port.device_owner).then_some(Query(Ask::Vips, port.network_id.0));
     let groups = port.security_groups.iter().map(|group| Query(Ask::Members, group.0));
     [Query::port(port.id)].into_iter().chain(groups).chain(vip)
+}
+
+pub(super) fn port_has_needs(port: &Port, profile: &Profile) -> bool {
+    port.belongs_on(&profile.host) || port.is_replicated()
 }
 
 pub(super) type FixedIp = (NetworkId, IpAddr);

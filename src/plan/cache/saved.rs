@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     dvr_macs::SavedMacs,
     fdb::Forwarding,
-    item::{Item, port_answers},
+    item::{Item, port_answers, port_has_needs},
     profile::Profile,
     query::{Ask, Query},
     state::HostState,
@@ -49,8 +49,7 @@ impl Saved {
             item.as_port().is_some_and(|port| {
                 port_answers(port, profile).any(|query| large.contains(&query))
                     && !port_answers(port, profile).any(|query| others.contains(&query))
-                    && !port.belongs_on(&profile.host)
-                    && !port.is_replicated()
+                    && !port_has_needs(port, profile)
             })
         };
         let members = self.objects.extract_if(.., is_only_member).collect();
