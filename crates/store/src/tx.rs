@@ -42,6 +42,7 @@ pub struct Tx {
     seen: RefCell<HashMap<(&'static str, String), Seen>>,
     /// What did not exist when it was last looked for.
     missed: RefCell<HashSet<(&'static str, String)>>,
+    locked_names: RefCell<HashSet<String>>,
     /// Per kind, the ids written, in the order of their first write.
     written: RefCell<HashMap<&'static str, Vec<String>>>,
     pub(crate) found: RefCell<Found>,
@@ -90,6 +91,7 @@ impl Tx {
             unreadable,
             seen: RefCell::default(),
             missed: RefCell::default(),
+            locked_names: RefCell::default(),
             written: RefCell::default(),
             found: RefCell::default(),
             writes: RefCell::default(),
@@ -185,11 +187,16 @@ impl Tx {
 
     /// Waits until no other transaction holds the lock of this name, and holds it to the end.
     pub fn lock_name(&self, name: impl Display) -> Result<()> {
+        let name = storable(name);
+        // A failure to take it dooms the transaction.
+        if !self.locked_names.borrow_mut().insert(name.clone()) {
+            return Ok(());
+        }
         if self.session.node.is_none() {
             return self.lock_name_on_this_node(name);
         }
         self.found.borrow_mut().forget();
-        self.unless_read_only(|db| db.lock_name_on_all_nodes(&storable(name)))
+        self.unless_read_only(|db| db.lock_name_on_all_nodes(&name))
     }
 
     pub(crate) fn lock_name_on_this_node(&self, name: impl Display) -> Result<()> {

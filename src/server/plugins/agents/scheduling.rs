@@ -180,12 +180,12 @@ pub(crate) const fn task_runner<R: Hosted>(urgency: u8, action: &'static str) ->
 /// Whether [`schedule`] would do anything.
 fn could_get_agent<R: Hosted>(cx: &Context, id: &str) -> Result<bool> {
     let Some(resource) = cx.get::<R>(id)? else { return Ok(false) };
-    Ok(lacks_agent(cx, &resource)? && !candidates(cx, &resource, &Agent::of_type(cx, R::AGENT_TYPE)?)?.is_empty())
+    Ok(lacks_agent(cx, &resource)? && !suitable(cx, &resource, &Agent::of_type(cx, R::AGENT_TYPE)?)?.is_empty())
 }
 
 fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
     // A network that can never have enough agents must not make the creation of its ports take turns.
-    if candidates(cx, resource, among)?.is_empty() || cx.lock::<R>(resource.uuid())?.is_none() {
+    if suitable(cx, resource, among)?.is_empty() || cx.lock::<R>(resource.uuid())?.is_none() {
         return Ok(());
     }
     // One at a time, since who suits can depend on who serves already.
@@ -202,6 +202,16 @@ fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
 }
 
 fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<Candidate<'a, &'a Agent>>> {
+    let mut found = Vec::new();
+    for agent in suitable(cx, resource, among)? {
+        let load = (R::reported_load(cx.settings, agent), cx.count(Assignment::BY_AGENT, agent.id)?);
+        found.push(Candidate { agent, zone: agent.availability_zone.as_deref(), load });
+    }
+    Ok(found)
+}
+
+/// Those that could serve the resource, and do not yet.
+fn suitable<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<&'a Agent>> {
     let hints = match resource.zone_hints() {
         [] => &cx.settings.server.default_availability_zones[..],
         hints => hints,
@@ -211,8 +221,7 @@ fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> 
         let zone = agent.availability_zone.as_deref();
         let in_zone = hints.is_empty() || hints.iter().any(|hint| Some(hint.as_str()) == zone);
         if in_zone && !serves(cx, agent.id, resource.uuid())? && resource.suits(cx, agent)? {
-            let load = (R::reported_load(cx.settings, agent), cx.count(Assignment::BY_AGENT, agent.id)?);
-            found.push(Candidate { agent, zone, load });
+            found.push(agent);
         }
     }
     Ok(found)
@@ -277,7 +286,7 @@ fn fail_over<R: Hosted>(cx: &Context, resource: Uuid, from: AgentId) -> Result<(
     let Some(resource) = cx.lock::<R>(resource)? else { return Ok(()) };
     let mut steady = Agent::of_type(cx, R::AGENT_TYPE)?;
     steady.retain(|agent| agent.alive_since + cx.settings.server.agent_down_time <= agent.heartbeat);
-    if serves(cx, from, resource.uuid())? && !candidates(cx, &resource, &steady)?.is_empty() {
+    if serves(cx, from, resource.uuid())? && !suitable(cx, &resource, &steady)?.is_empty() {
         warn!("moving {} {} away from {:?}, whose {} is dead", R::KIND, resource.uuid(), lost.host, R::AGENT_TYPE);
         cx.delete(&Assignment { resource: resource.uuid(), agent: from })?;
         fill(cx, &resource, &steady)?;

@@ -48,8 +48,8 @@ fn get_active_networks_info(cx: &Context, call: &GetActiveNetworksInfo) -> Resul
 /// An agent that has lost the network is not told of it, so that no late message revives its DHCP server.
 fn get_network_info(cx: &Context, call: &GetNetworkInfo) -> Result<Option<Value>> {
     if let Some(host) = &call.host
-        && Agent::on(cx, DHCP_AGENT, host)?.is_some()
         && !serving::serving_hosts(cx, call.network_id)?.contains(host)
+        && Agent::on(cx, DHCP_AGENT, host)?.is_some()
     {
         return Ok(None);
     }
@@ -66,8 +66,9 @@ fn info(
     most_ports: Option<usize>,
 ) -> Result<Value> {
     let subnets = cx.get_many::<Subnet>(&network.subnets)?;
+    let is_routed = subnets.iter().any(|subnet| subnet.segment_id.is_some());
     let subnets = subnets.iter().filter(|subnet| subnet.enable_dhcp || !only_with_dhcp);
-    let reached = routed::segments_on(cx, network, host.unwrap_or_default())?;
+    let reached = if is_routed { routed::segments_on(cx, network, host.unwrap_or_default())? } else { Vec::new() };
     let (local, remote): (Vec<_>, Vec<_>) =
         subnets.partition(|it| it.segment_id.is_none_or(|id| reached.contains(&id)));
     let mut info = json!({
@@ -79,7 +80,7 @@ fn info(
     });
     info["subnets"] = local.into_iter().map(|subnet| view(cx, subnet)).collect::<Result<_>>()?;
     info["non_local_subnets"] = remote.into_iter().map(|subnet| view(cx, subnet)).collect::<Result<_>>()?;
-    if routed::is_routed(cx, network)? {
+    if is_routed {
         // A stock agent runs a dnsmasq for each segment that lists its host.
         let describe = |it: &NetworkSegment| {
             json!({
@@ -173,7 +174,9 @@ fn release_dhcp_port(cx: &Context, call: &ReleaseDhcpPort) -> Result<()> {
 
 fn dhcp_ready_on_ports(cx: &Context, call: &DhcpReadyOnPorts) -> Result<()> {
     let ports = cx.get_many::<Port>(&call.port_ids)?;
-    ports.iter().filter(|port| port.blocks.dhcp).try_for_each(|port| blocks::dhcp_ready(cx, port.id))
+    let blocked = Vec::from_iter(ports.iter().filter(|port| port.blocks.dhcp).map(|port| port.id));
+    cx.lock_many::<Port>(&blocked)?;
+    blocked.into_iter().try_for_each(|port| blocks::dhcp_ready(cx, port))
 }
 
 /// Whether that is the agent's own `device_id`. On a routed network, stock agents append the segmentation id.
