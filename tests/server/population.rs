@@ -18,6 +18,31 @@ fn f15_f17_hosts_learn_exactly_where_each_address_is() -> Result<()> {
     endpoints_follow_hosts(&lab, &agents)
 }
 
+#[test]
+fn a_host_that_asks_for_the_table_with_a_new_port_gets_it_once() -> Result<()> {
+    let lab = server().set("DEFAULT", "agent_down_time", "3600").up()?;
+    let agents = Agents::connect(&lab, &[L2_POPULATION])?;
+    let network = lab.api().network_with_room("10.0.0.0/24")?;
+    for host in ["host1", "host2"] {
+        agents.switch(host)?;
+    }
+    let come_up = |host, address| {
+        let port = json!({"binding:host_id": host, "fixed_ips": [{"ip_address": address}]});
+        let port = lab.api().port_with(&network, port)?;
+        agents.call("update_device_up", json!({"host": host, "device": port.id(), "refresh_tunnels": true}))?;
+        news(&agents)
+    };
+    assert_eq!(come_up("host1", "10.0.0.5")?, ["all add_fdb_entries 198.18.1.1: * 10.0.0.5"]);
+    // Only a host's first two ports would bring the table unasked.
+    for address in ["10.0.0.6", "10.0.0.7", "10.0.0.8"] {
+        let mut news = come_up("host2", address)?;
+        assert_eq!(news.remove(0), "host2 add_fdb_entries 198.18.1.1: * 10.0.0.5");
+        news.dedup();
+        assert_eq!(news, [format!("all add_fdb_entries 198.18.1.2: * {address}")]);
+    }
+    Ok(())
+}
+
 /// What was cast, as `to method endpoint: addresses`, where `*` stands for the network's broadcasts.
 fn news(agents: &Agents) -> Result<Vec<String>> {
     let mut lines = Vec::new();

@@ -132,6 +132,25 @@ fn by_site<'a>(ports: impl IntoIterator<Item = &'a Port>) -> BTreeMap<Site, Vec<
     sites
 }
 
+/// Whether the ports that `came` to a site may have found no table there. The one port counted besides may be gone
+/// already, and the host's table with it.
+fn are_first(came: usize, wired: usize) -> bool {
+    wired <= came + 1
+}
+
+/// How many of the ports this transaction has brought to each site, where it has brought all of them.
+fn arrivals(cx: &Context, ports: &[Port]) -> Result<BTreeMap<Site, usize>> {
+    let (mut came, mut stayed) = (BTreeMap::new(), BTreeSet::new());
+    for port in ports {
+        stayed.extend(cx.original::<Port>(port.id)?.iter().flat_map(Site::of));
+        for site in Site::of(port) {
+            *came.entry(site).or_default() += 1;
+        }
+    }
+    came.retain(|site, _| !stayed.contains(site));
+    Ok(came)
+}
+
 /// What one transaction did at one site.
 #[derive(Default)]
 struct Movement<'a> {
@@ -151,8 +170,7 @@ impl Movement<'_> {
             site.withdraw(cx, endpoint, &addresses(&self.went), wired == 0)?;
         }
         if !self.came.is_empty() {
-            // The one port counted besides may be gone already, and the host's table with it.
-            if wired <= self.came.len() + 1 {
+            if are_first(self.came.len(), wired) {
                 site.send_peers(cx)?;
             }
             site.announce(cx, endpoint, &addresses(&self.came))?;
@@ -198,11 +216,18 @@ impl MechanismDriver for L2Population {
     }
 
     fn refresh_tunnels(&self, cx: &Context, ports: &[Port], host: Option<&str>) -> Result<()> {
+        let arrivals = arrivals(cx, ports)?;
         for (site, entries) in by_site(ports) {
             if host.is_none_or(|host| host == site.host)
                 && let Some(endpoint) = site.endpoint(cx)?
             {
                 site.lock(cx)?;
+                // `notify` sends the same for a host's first ports.
+                if let Some(&came) = arrivals.get(&site)
+                    && are_first(came, site.wired_ports(cx)?)
+                {
+                    continue;
+                }
                 site.send_peers(cx)?;
                 site.announce(cx, endpoint, &entries)?;
             }
