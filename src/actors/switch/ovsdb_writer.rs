@@ -15,6 +15,9 @@ use crate::msgs::actors::switch::{AwaitTagging, EditPort, HurryTagging};
 const LONGEST_GATHERING: Duration = Duration::from_millis(60);
 /// Ports that are ready within this time of the last tags share the next transaction.
 const TAG_SPACING: Duration = Duration::from_millis(25);
+/// The same for a stream of ports, once it has had this many transactions sooner than that.
+const STEADY_SPACING: Duration = LONGEST_GATHERING;
+const EARLY_TAGGINGS: u32 = 2;
 
 /// One transaction is on its way at a time, and the edits that come meanwhile make the next.
 pub(crate) struct OvsdbWriter {
@@ -28,6 +31,8 @@ pub(crate) struct OvsdbWriter {
     tagging_due: Option<Instant>,
     /// The earliest time for that, unless they have gathered for long enough.
     rested_at: Instant,
+    /// When the next tags would be due if all so far had kept to [`STEADY_SPACING`].
+    steady_at: Instant,
 }
 
 impl Actor for OvsdbWriter {
@@ -78,6 +83,7 @@ impl OvsdbWriter {
             untagged: Vec::new(),
             tagging_due: None,
             rested_at: Instant::now(),
+            steady_at: Instant::now(),
         })
     }
 
@@ -97,7 +103,10 @@ impl OvsdbWriter {
     }
 
     fn allow_tagging(&mut self) {
-        (self.tagging_due, self.rested_at) = (None, Instant::now() + TAG_SPACING);
+        let now = Instant::now();
+        self.tagging_due = None;
+        self.steady_at = self.steady_at.max(now) + STEADY_SPACING;
+        self.rested_at = (now + TAG_SPACING).max(self.steady_at - STEADY_SPACING * EARLY_TAGGINGS);
         for port in self.untagged.drain(..) {
             _ = port.send(());
         }
