@@ -99,6 +99,11 @@ impl Port {
         *self == Self { status: self.status.clone(), revision: self.revision, ..other.clone() }
     }
 
+    /// Whether it is a router's, a DHCP server's or the like, which no firewall filters.
+    pub(crate) fn is_trusted(&self) -> bool {
+        self.device_owner.starts_with("network:")
+    }
+
     /// Whether it is a distributed router's, and so bound and active on many hosts at once.
     pub(crate) fn is_distributed(&self) -> bool {
         self.device_owner == DISTRIBUTED_INTERFACE
@@ -116,8 +121,7 @@ impl Port {
 
     /// The segment for a host that it is not bound to. A standby router's ports are bound to the active one's host.
     pub(crate) fn standby_segment(&self) -> Option<&Segment> {
-        let active =
-            self.bindings.iter().find(|binding| binding.active && self.device_owner.starts_with("network:"))?;
+        let active = self.bindings.iter().find(|binding| binding.active && self.is_trusted())?;
         active.segment.as_ref().map(|(_, segment)| segment)
     }
 

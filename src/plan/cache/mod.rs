@@ -2,7 +2,7 @@
 //!
 //! Everything is held because some `Query` is wanted. Plugging a port wants that port; holding a port that is bound
 //! here wants its network and groups; holding a rule wants its remote group's members. When the last reason for a query
-//! goes, so does its answer, and pushes that answer no wanted query are dropped.
+//! goes, so does its answer, and pushes that answer no wanted query are dropped, but for the last few networks.
 
 mod audit;
 mod dvr;
@@ -18,6 +18,7 @@ mod profile;
 mod pull_queue;
 mod pulls;
 mod query;
+mod recent;
 mod report_queue;
 mod reports;
 mod restore;

@@ -5,6 +5,7 @@ use isospin_model::{NetworkId, PortId};
 use super::{
     pull_queue::{PullRequest, Rank},
     query::{Ask, Query},
+    recent::RecentNetworks,
     state::HostState,
     sync_state::SyncState,
 };
@@ -19,6 +20,7 @@ impl HostState {
         if last == round {
             return;
         }
+        self.recent_networks = RecentNetworks::default();
         for &query in self.wants.keys() {
             self.pull_queue.ask_again(query);
         }

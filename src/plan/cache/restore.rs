@@ -4,6 +4,7 @@
 
 use super::{
     item::Item,
+    recent::RecentNetworks,
     state::{Held, HostState},
     sync_state::{FROM_DISK, Tick},
     tombstones::Tombstones,
@@ -21,6 +22,7 @@ impl HostState {
     pub(super) fn forget_revisions(&mut self) {
         self.restored = self.tick();
         self.tombstones = Tombstones::default();
+        self.recent_networks = RecentNetworks::default();
         for &query in self.wants.keys() {
             self.pull_queue.ask_again(query);
         }

@@ -13,6 +13,7 @@ use super::{
     profile::Profile,
     pull_queue::PullQueue,
     query::{Id, Query},
+    recent::RecentNetworks,
     report_queue::Reports,
     sync_state::{SyncState, Tick, Want},
     tombstones::Tombstones,
@@ -48,6 +49,7 @@ pub(crate) struct HostState {
     /// The held ports that have an address.
     pub(super) holders: Index<FixedIp, PortId>,
     pub(super) tombstones: Tombstones,
+    pub(super) recent_networks: RecentNetworks,
     pub(super) pull_queue: PullQueue,
     pub(super) overlay: Overlay,
     pub(super) dvr: DvrMacs,

@@ -36,7 +36,13 @@ impl HostState {
             }
         }
         let port = item.as_port().cloned();
+        let network = if let Item::Network(network) = &item { Some(network.clone()) } else { None };
         let is_newer = self.offer(item, Source::Push);
+        if let Some(network) = network.filter(|_| is_newer)
+            && !self.wants.contains_key(&Query(Ask::Network, network.id.0))
+        {
+            self.recent_networks.keep(network);
+        }
         if let Some(port) = port {
             self.reconsider(port.id);
             if is_newer {
@@ -291,8 +297,16 @@ impl HostState {
         let since = self.tick();
         self.wants.insert(query, Want { since, sync_state: SyncState::None });
         self.pull_queue.ask_first(query);
-        if query.0 == Ask::Network && self.profile.l2_population {
+        if query.0 != Ask::Network {
+            return;
+        }
+        if self.profile.l2_population {
             self.reports.lacks_forwarding(NetworkId(query.1));
+        }
+        if let Some(network) = self.recent_networks.take(NetworkId(query.1))
+            && self.offer(Item::Network(network), Source::Push)
+        {
+            self.pull_queue.forget(query);
         }
     }
 

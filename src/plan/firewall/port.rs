@@ -46,7 +46,7 @@ pub(crate) struct Guest<'a> {
 impl Guest<'_> {
     /// Routers, DHCP servers and their kin send from addresses that are not their own.
     pub(crate) fn needs_guarding(port: &Port) -> bool {
-        port.port_security && !port.device_owner.starts_with("network:")
+        port.port_security && !port.is_trusted()
     }
 
     /// The whole firewall, but for its shared flows. A rule whose set has no conjunction allows nothing.

@@ -226,7 +226,7 @@ fn attachment(ofport: OfPort, network: &LocalNetwork, known: &HostPort, filtered
         vlan: network.vlan,
         home: (resident || port.is_distributed()).then_some(port.mac),
         roaming: if arriving { Vec::new() } else { macs.collect() },
-        open: !port.port_security || port.device_owner.starts_with("network:"),
+        open: !port.port_security || port.is_trusted(),
         filtered,
         metered,
     }

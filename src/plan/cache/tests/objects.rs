@@ -10,6 +10,41 @@ fn f37_the_highest_revision_wins() {
     assert_eq!(revision(&host, 1), Some(7));
 }
 
+fn network(revision: u64, vni: u32) -> Item {
+    let segments = [(SegmentId(Uuid::nil()), Segment::new(NetworkType::Vxlan, None, Some(vni)).unwrap())].into();
+    Item::Network(Arc::new(Network { id: NETWORK, revision, qos_policy_id: None, segments }))
+}
+
+fn asked(host: &mut HostState) -> Vec<Ask> {
+    std::iter::from_fn(|| host.next_pull()).map(|pull_request| pull_request.ask).collect()
+}
+
+#[test]
+fn a_network_that_was_pushed_just_before_its_first_port_is_not_pulled() {
+    let mut host = Server::with([]).host_with([]);
+    host.pushed(network(2, 20));
+    host.pushed(network(1, 10));
+    assert_eq!(host.size(), 0);
+    host.pushed(port(1, 1, HERE, &[]));
+    let Lookup::Confirmed(known) = host.port(port_id(1)) else { panic!("the port waits for its network") };
+    assert_eq!(known.placement.segment(), Some(&Segment::new(NetworkType::Vxlan, None, Some(20)).unwrap()));
+    assert!(!asked(&mut host).contains(&Ask::Network));
+}
+
+#[test]
+fn a_pushed_network_stands_for_nothing_after_a_full_pull_a_restore_or_its_deletion() {
+    let events: [fn(&mut HostState); 3] =
+        [|host| host.pull_all(2), |host| host.count_restores(1), |host| host.deleted(ResourceType::Network, NETWORK.0)];
+    for event in events {
+        let mut host = Server::with([]).host_with([]);
+        host.pushed(network(1, 10));
+        event(&mut host);
+        host.pushed(port(1, 1, HERE, &[]));
+        assert_eq!(host.port(port_id(1)), Lookup::Pending);
+        assert!(asked(&mut host).contains(&Ask::Network));
+    }
+}
+
 #[test]
 fn f37_nothing_deleted_comes_back() {
     let server = Server::with([port(1, 5, HERE, &[])]);
