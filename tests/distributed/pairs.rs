@@ -36,7 +36,9 @@ fn plug(site: &Site, node: usize, network: &Resource, number: u8, pairs: &[&str]
     for address in guest.port().ips() {
         guest.add_address(&with_length(address))?;
     }
-    guest.sh(format!("ip route add default via 198.19.{number}.1; ip route add default via fd19:0:0:{number}::1"))?;
+    guest.sh(format!("ip route add default via 198.19.{number}.1"))?;
+    // The router's advertisement may have come first.
+    guest.sh(format!("ip route replace default via fd19:0:0:{number}::1"))?;
     site.lab.api().wait_active(guest.port()).map(|()| guest)
 }
 
