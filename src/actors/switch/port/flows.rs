@@ -160,7 +160,10 @@ async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> 
             bridges::wait_for(&links.integration, Condition::AddressesInstalled(set)).await?;
         }
         port.progress.borrow_mut().wired = Some(SystemTime::now());
-        await_tagging(links, network).await?;
+        // A port that has its tag would only make the next new one wait.
+        if pass.row().tag != Some(network.vlan.get()) {
+            await_tagging(links, network).await?;
+        }
     }
     pass.follow_row(async |row| tag_and_come_up(pass, wired, row).await).await
 }
