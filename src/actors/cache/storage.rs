@@ -36,7 +36,6 @@ impl Storage for FileSystem {
 
     fn write(&self, path: &Path, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let directory = path.parent().context("the cache has no directory")?;
-        files::create_public_dir(directory).with_context(|| format!("cannot create {}", directory.display()))?;
         files::replace_with(path, PRIVATE, fill)?;
         for written in [path, directory] {
             fs::File::open(written)?.sync_all()?;

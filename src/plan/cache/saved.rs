@@ -33,6 +33,9 @@ pub(crate) struct Saved {
 impl Saved {
     /// Takes out the groups of more than `most` members, with the ports that are held only for them.
     pub(crate) fn split_off_groups(&mut self, profile: &Profile, most: usize) -> (Vec<SecurityGroupId>, Vec<Item>) {
+        if self.objects.len() <= most {
+            return Default::default();
+        }
         let mut sizes = BTreeMap::<SecurityGroupId, usize>::new();
         for &group in self.objects.iter().filter_map(Item::as_port).flat_map(|port| &port.security_groups) {
             *sizes.entry(group).or_default() += 1;
