@@ -37,7 +37,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
     let findings = watch::Sender::default();
     let survey = Survey(findings.subscribe());
     Ok(Tree::one_for_one()
-        .child(store::child(&database))
+        .child(store::child(&database, survey.clone()))
         .child(Child::tree("rpc", rpc::tree(&bus, endpoints::all(&database, &observer))))
         .child(answered_calls::child(&database))
         .child(outbox::child(&database, &bus, &observer, survey.clone()))

@@ -166,6 +166,10 @@ impl Session {
         state.failure.insert(error).clone()
     }
 
+    fn is_idle(&self) -> bool {
+        self.state.try_lock().is_ok_and(|state| state.last_query.is_none())
+    }
+
     fn look(self: Arc<Self>) {
         if locked(&self.deadline).is_some_and(|deadline| deadline <= Instant::now()) {
             for socket in &self.sockets {
@@ -204,10 +208,13 @@ fn watch(session: &Arc<Session>) {
             loop {
                 let sessions = open_sessions();
                 let has_deadlines = sessions.iter().any(|session| session.node.is_some());
+                let is_idle = !sessions.is_empty() && sessions.iter().all(|session| session.is_idle());
                 for session in sessions {
                     session.look();
                 }
-                thread::sleep(if has_deadlines { WATCH_GALERA_EVERY } else { PING_AFTER });
+                // A silence is two periods old at most when it is noticed, also if its transaction has yet to begin.
+                let period = if is_idle { 2 * PING_AFTER } else { PING_AFTER };
+                thread::sleep(if has_deadlines { WATCH_GALERA_EVERY } else { period });
             }
         });
     });
