@@ -9,6 +9,7 @@ use std::{
 
 use actix::{Addr, Recipient};
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
 use isospin_ovs::{Error, Flow, HashGroups, OfPort, OpenFlow, Ovsdb, Replica, Transaction};
 use isospin_supervision::{Backoff, Barrier, Call, Life, publish};
 use tokio::{sync::watch, time::sleep};
@@ -107,8 +108,11 @@ impl Connection {
             self.flows.set_progress(Progress::Holding);
         }
         let write = async {
+            let (writer, mut ahead) = (Writer { bridge: &self.flows, openflow, life }, None);
             if is_holding {
-                takeover::wait_visibly(&links.takeover, myself, life, "the flows that it found go on forwarding").await;
+                let meanwhile = "the flows that it found go on forwarding";
+                let taken_over = takeover::wait_visibly(&links.takeover, myself, life, meanwhile);
+                ((), ahead) = tokio::try_join!(biased; taken_over.map(Ok), writer.read_ahead())?;
             }
             myself.call(Barrier).await;
             // The old flows of another bridge may give a new network's local VLAN to one whose ports have gone.
@@ -116,7 +120,7 @@ impl Connection {
                 _ = outer.call(Await(Condition::NoOldFlows)).await.wait().await;
             }
             self.has_writer.set(true);
-            Writer { bridge: &self.flows, openflow, life }.run().await
+            writer.run(ahead).await
         };
         tokio::select! {
             biased;

@@ -3,7 +3,8 @@
 use std::{convert::Infallible, time::Duration};
 
 use anyhow::Result;
-use isospin_ovs::{Change, Error, FlowEvent, FlowMonitor, OpenFlow};
+use futures::FutureExt;
+use isospin_ovs::{Change, Error, Flow, FlowEvent, FlowMonitor, OpenFlow};
 use isospin_supervision::{Life, fault_point, others_are_idle};
 use tokio::{
     task::yield_now,
@@ -39,6 +40,19 @@ pub(super) struct Writer<'a> {
     pub life: &'a Life,
 }
 
+/// The owners' flows, and a monitor from before they were read.
+pub(super) struct ReadAhead {
+    monitor: FlowMonitor,
+    found: Vec<Flow>,
+}
+
+impl ReadAhead {
+    /// A change that the monitor has yet to tell of is undone like any later one.
+    fn if_unchanged(mut self) -> Option<Self> {
+        self.monitor.next().now_or_never().is_none().then_some(self)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Suspicion {
     None,
@@ -49,15 +63,28 @@ enum Suspicion {
 }
 
 impl Writer<'_> {
-    pub(super) async fn run(&self) -> Result<Infallible> {
-        let monitor = match self.openflow.monitor().await {
-            Err(Error::Refused { reason, .. }) => {
-                info!("no flow monitor ({reason}); outside changes are looked for every {UNMONITORED_PAUSE:?}");
-                None
-            }
-            monitor => Some(monitor?),
+    /// Reads the flows while a take-over waits for the server, so that its end need not wait for that too.
+    pub(super) async fn read_ahead(&self) -> Result<Option<ReadAhead>> {
+        let Some(monitor) = self.monitor().await? else { return Ok(None) };
+        Ok(Some(ReadAhead { monitor, found: self.bridge.owners_flows(self.openflow).await? }))
+    }
+
+    async fn monitor(&self) -> Result<Option<FlowMonitor>> {
+        match self.openflow.monitor().await {
+            Err(Error::Refused { .. }) => Ok(None),
+            monitor => Ok(Some(monitor?)),
+        }
+    }
+
+    pub(super) async fn run(&self, ahead: Option<ReadAhead>) -> Result<Infallible> {
+        let (monitor, found) = match ahead.and_then(ReadAhead::if_unchanged) {
+            Some(ReadAhead { monitor, found }) => (Some(monitor), Some(found)),
+            None => (self.monitor().await?, None),
         };
-        let unread = self.reconcile().await?;
+        if monitor.is_none() {
+            info!("the switch has no flow monitor; outside changes are looked for every {UNMONITORED_PAUSE:?}");
+        }
+        let unread = self.reconcile(found).await?;
         let guard = async {
             self.reconcile_pages(unread).await?;
             self.guard(monitor).await
@@ -111,9 +138,13 @@ impl Writer<'_> {
     }
 
     /// Makes the bridge what it should be, but for the pages of addresses that it returns.
-    async fn reconcile(&self) -> Result<Vec<Page>> {
+    async fn reconcile(&self, read_ahead: Option<Vec<Flow>>) -> Result<Vec<Page>> {
         let _turn = self.bridge.turn.lock().await;
-        if let Some(unread) = self.write_differences().await? {
+        let found = match read_ahead {
+            Some(found) => found,
+            None => self.bridge.owners_flows(self.openflow).await?,
+        };
+        if let Some(unread) = self.write_differences(found).await? {
             return Ok(unread);
         }
         self.replace().await?;
@@ -122,8 +153,7 @@ impl Writer<'_> {
 
     /// Writes only what differs, if the bridge holds nothing but our own flows. `None` if that was not enough.
     /// The switch takes 50 flows in each turn of its loop, so reading them all is much quicker than writing them.
-    async fn write_differences(&self) -> Result<Option<Vec<Page>>> {
-        let found = self.bridge.owners_flows(self.openflow).await?;
+    async fn write_differences(&self, found: Vec<Flow>) -> Result<Option<Vec<Page>>> {
         let sample = self.bridge.desired.borrow().addresses.unread_sample();
         self.adopt(&sample).await?;
         // Addresses can wait only if the last to write here gave them the cookies that they have now.
@@ -277,7 +307,7 @@ impl Writer<'_> {
     /// Replacing every flow undoes anything, but with many addresses it would hold up all owners for seconds.
     async fn undo(&self) -> Result<()> {
         if self.bridge.desired.borrow().addresses.is_large() {
-            self.reconcile_pages(self.reconcile().await?).await?;
+            self.reconcile_pages(self.reconcile(None).await?).await?;
             if self.bridge.outside_changes(self.openflow).await?.is_empty() {
                 return Ok(());
             }
