@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use super::{
     file::{self, LargeGroups},
     storage::Storage,
+    texts::PortTexts,
 };
 use crate::{
     host::files,
@@ -47,7 +48,7 @@ pub(super) struct Disk {
     path: PathBuf,
     profile: Arc<Profile>,
     /// A write outlives an incarnation that is stopped, and must not meet the next one.
-    writing: Arc<Mutex<()>>,
+    writing: Arc<Mutex<PortTexts>>,
 }
 
 impl Disk {
@@ -56,7 +57,8 @@ impl Disk {
     }
 
     pub(super) async fn read(&self) -> Option<(Saved, LargeGroups)> {
-        let _no_write = self.writing.lock().await;
+        let mut turn = self.writing.lock().await;
+        *turn = PortTexts::default();
         let found = file::read(&*self.storage, &self.path, &self.profile.host);
         found.inspect_err(|error| warn!("ignoring {}: {error:#}", self.path.display())).ok().flatten()
     }
@@ -70,11 +72,10 @@ impl Disk {
     }
 
     async fn write(&self, saved: Saved) -> Result<()> {
-        let (Self { storage, path, profile, .. }, turn) = (self.clone(), self.writing.clone().lock_owned().await);
+        let (Self { storage, path, profile, .. }, mut turn) = (self.clone(), self.writing.clone().lock_owned().await);
         let write = move || {
-            let _turn = turn;
             // An outdated copy could allow what has been revoked since.
-            file::write(&*storage, &path, &profile, saved).inspect_err(|_| drop(storage.remove(&path)))
+            file::write(&*storage, &path, &profile, saved, &mut turn).inspect_err(|_| drop(storage.remove(&path)))
         };
         self.storage.blocking(Box::new(write)).await
     }

@@ -12,7 +12,7 @@ use isospin_model::SecurityGroupId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Deserializer, value::RawValue};
 
-use super::storage::Storage;
+use super::{storage::Storage, texts::PortTexts};
 use crate::plan::cache::{Item, Profile, Saved};
 
 /// Raised whenever an older isospin would misread the file. Format 1 has no lines of members.
@@ -61,8 +61,15 @@ pub(super) fn read(storage: &dyn Storage, path: &Path, host: &str) -> Result<Opt
     Ok(Some((saved, LargeGroups { ids, count, lines: text })))
 }
 
-pub(super) fn write(storage: &dyn Storage, path: &Path, profile: &Profile, mut cache: Saved) -> Result<()> {
+pub(super) fn write(
+    storage: &dyn Storage,
+    path: &Path,
+    profile: &Profile,
+    mut cache: Saved,
+    texts: &mut PortTexts,
+) -> Result<()> {
     let (large_groups, members) = cache.split_off_groups(profile, LARGE_GROUP);
+    let cache = cache.with_objects(|objects| texts.encode(objects))?;
     let head = Head { format: FORMAT, host: profile.host.clone(), cache, large_groups, members: members.len() };
     storage.write(path, &|file| {
         let mut file = BufWriter::with_capacity(BUFFER, file);
@@ -90,7 +97,8 @@ mod tests {
         assert_eq!(read("a").unwrap(), None);
 
         let saved = HostState::default().save();
-        write(&FileSystem, &path, &Profile { host: "a".into(), ..Profile::default() }, saved.clone()).unwrap();
+        let profile = Profile { host: "a".into(), ..Profile::default() };
+        write(&FileSystem, &path, &profile, saved.clone(), &mut PortTexts::default()).unwrap();
         assert_eq!(read("a").unwrap(), Some(saved));
         assert_eq!(read("b").unwrap_err().to_string(), "it was written for the host \"a\"");
 

@@ -12,6 +12,7 @@ mod profile;
 pub(crate) mod pull;
 pub(crate) mod reports;
 mod storage;
+mod texts;
 
 pub(crate) use actor::ResourceCache;
 pub(crate) use disk::{OWN_PROBE_MS, discard};

@@ -20,10 +20,10 @@ use super::{
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Saved {
+pub(crate) struct Saved<Object = Item> {
     /// The queries whose whole answers are in `objects`.
     answered: Vec<Query>,
-    objects: Vec<Item>,
+    objects: Vec<Object>,
     tunnels: BTreeSet<(TunnelType, IpAddr)>,
     forwarding: BTreeMap<NetworkId, Forwarding>,
     #[serde(default)]
@@ -31,6 +31,12 @@ pub(crate) struct Saved {
 }
 
 impl Saved {
+    /// The same with its objects in another form.
+    pub(crate) fn with_objects<T, E>(self, encode: impl FnOnce(Vec<Item>) -> Result<Vec<T>, E>) -> Result<Saved<T>, E> {
+        let Self { answered, objects, tunnels, forwarding, dvr_macs } = self;
+        Ok(Saved { answered, objects: encode(objects)?, tunnels, forwarding, dvr_macs })
+    }
+
     /// Takes out the groups of more than `most` members, with the ports that are held only for them.
     pub(crate) fn split_off_groups(&mut self, profile: &Profile, most: usize) -> (Vec<SecurityGroupId>, Vec<Item>) {
         if self.objects.len() <= most {
