@@ -88,31 +88,25 @@ impl Connection {
     }
 
     pub(crate) fn rows(&mut self, kind: &str, ids: &[String]) -> Result<Vec<Row>> {
-        // Unlike `IN`, this form stays prepared.
-        if let [id] = ids {
-            return Ok(self.row(kind, id, Lock::None)?.into_iter().collect());
-        }
-        let mut rows = Vec::with_capacity(ids.len());
-        for ids in ids.chunks(CHUNK) {
-            let query = documents::table
-                .filter(documents::kind.eq(kind))
-                .filter(documents::id.eq_any(ids))
-                .select(Row::COLUMNS);
-            rows.extend(on!(&mut *self, |db| query.load::<Row>(db))?);
-        }
-        Ok(rows)
+        self.rows_under(kind, ids, Lock::None)
     }
 
-    /// Locks the rows in the order of `ids`, which must be sorted.
-    pub(crate) fn lock_rows(&mut self, kind: &str, ids: &[String]) -> Result<Vec<Row>> {
-        if let [id] = ids {
-            return Ok(self.row(kind, id, Lock::Exclusive)?.into_iter().collect());
+    /// Locks the rows in the order of `ids`, which must be sorted if there is a lock to take.
+    pub(crate) fn rows_under(&mut self, kind: &str, ids: &[String], lock: Lock) -> Result<Vec<Row>> {
+        // Unlike `IN`, this form stays prepared. It is also the only one with a shared lock.
+        if ids.len() == 1 || lock == Lock::Shared {
+            return ids.iter().filter_map(|id| self.row(kind, id, lock).transpose()).collect();
         }
         let mut rows = Vec::with_capacity(ids.len());
         for ids in ids.chunks(CHUNK) {
             let named = documents::table.filter(documents::kind.eq(kind)).filter(documents::id.eq_any(ids));
-            let query = named.select(Row::COLUMNS).order(documents::id);
-            rows.extend(on!(&mut *self, |db| query.for_update().load::<Row>(db), sqlite: query.load::<Row>(db))?);
+            let query = named.select(Row::COLUMNS);
+            rows.extend(if lock == Lock::Exclusive {
+                let query = query.order(documents::id);
+                on!(&mut *self, |db| query.for_update().load::<Row>(db), sqlite: query.load::<Row>(db))?
+            } else {
+                on!(&mut *self, |db| query.load::<Row>(db))?
+            });
         }
         Ok(rows)
     }

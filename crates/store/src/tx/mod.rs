@@ -1,16 +1,21 @@
 //! Typed access to documents inside one transaction.
 
+mod changes;
+mod locks;
+
 use std::{
     any::Any,
     cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
     rc::Rc,
+    slice,
     sync::Arc,
 };
 
+pub use self::changes::Mark;
 use crate::{
-    Change, Document, Error, IndexRows, Key, Kind, Result, Space,
+    Document, Error, IndexRows, Key, Kind, Result, Space,
     body::Body,
     connection::{Access, Connection},
     found::Found,
@@ -57,10 +62,6 @@ pub struct Tx {
     last_write: Cell<Option<Mark>>,
     frozen: Cell<bool>,
 }
-
-/// A point in a transaction, from [`Tx::mark`]. The default is its start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark(u32);
 
 /// By id; `None` for what this transaction has deleted.
 type Bodies = BTreeMap<String, Option<Body>>;
@@ -109,15 +110,6 @@ impl Tx {
         self.has_written.get()
     }
 
-    /// In order, so that two transactions do not wait for each other's rows.
-    pub(crate) fn locked_but_unwritten(&self) -> Vec<(&'static str, String, Lock)> {
-        let seen = self.seen.borrow();
-        let locked = seen.iter().filter(|(_, seen)| seen.held != Lock::None && seen.earlier.is_empty());
-        let mut locked = Vec::from_iter(locked.map(|((kind, id), seen)| (*kind, id.clone(), seen.held)));
-        locked.sort_unstable();
-        locked
-    }
-
     /// The document with this id.
     pub fn get<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
         self.load(id, Lock::None)
@@ -147,61 +139,6 @@ impl Tx {
     /// The [`shared_many`](Self::shared_many) that have this value for a key.
     pub fn find_shared<T: Document + 'static>(&self, key: Key<T>, value: impl Display) -> Result<Vec<Rc<T>>> {
         self.shared_many(self.find_ids(key, [value])?)
-    }
-
-    /// The latest version of a document, which no other transaction can lock or change until this one ends.
-    /// Copies read earlier may be out of date.
-    pub fn lock<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
-        self.load(id, Lock::Exclusive)
-    }
-
-    /// Takes the [`lock`](Self::lock) of each document that exists, in the order of the ids and in one statement.
-    pub fn lock_many<T: Document>(&self, ids: impl IntoIterator<Item: Display>) -> Result<()> {
-        self.lock_ids(T::KIND, ids.into_iter().map(storable).collect())
-    }
-
-    fn lock_ids(&self, kind: &'static str, mut ids: Vec<String>) -> Result<()> {
-        let is_held =
-            |id: &String| self.seen.borrow().get(&(kind, id.clone())).is_some_and(|seen| seen.held == Lock::Exclusive);
-        ids.retain(|id| !is_held(id));
-        if self.access == Access::Read || ids.is_empty() {
-            return Ok(());
-        }
-        ids.sort_unstable();
-        self.found.borrow_mut().forget();
-        let rows = self.query(|db| db.lock_rows(kind, &ids))?;
-        for id in ids {
-            self.seen.borrow_mut().remove(&(kind, id));
-        }
-        for row in rows {
-            self.exclude_shared_locks(kind, &row.id)?;
-            self.remember(kind, row, Lock::Exclusive);
-        }
-        Ok(())
-    }
-
-    /// Like [`lock`](Self::lock), but others may hold the same shared lock.
-    pub fn lock_shared<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
-        self.load(id, Lock::Shared)
-    }
-
-    /// Waits until no other transaction holds the lock of this name, and holds it to the end.
-    pub fn lock_name(&self, name: impl Display) -> Result<()> {
-        let name = storable(name);
-        // A failure to take it dooms the transaction.
-        if !self.locked_names.borrow_mut().insert(name.clone()) {
-            return Ok(());
-        }
-        if self.session.node.is_none() {
-            return self.lock_name_on_this_node(name);
-        }
-        self.found.borrow_mut().forget();
-        self.unless_read_only(|db| db.lock_name_on_all_nodes(&name))
-    }
-
-    pub(crate) fn lock_name_on_this_node(&self, name: impl Display) -> Result<()> {
-        self.found.borrow_mut().forget();
-        self.unless_read_only(|db| db.lock_name(&storable(name)))
     }
 
     /// Those of the documents that exist, ordered by id.
@@ -342,45 +279,6 @@ impl Tx {
         Ok(())
     }
 
-    /// The document as this transaction found it, before any change of its own.
-    pub fn original<T: Document>(&self, id: impl Display) -> Result<Option<T>> {
-        let id = storable(id);
-        let original = self.seen.borrow().get(&(T::KIND, id.clone())).map(|seen| seen.original.clone());
-        original.map_or_else(|| self.get(&id), |body| self.parse(&id, &body))
-    }
-
-    /// What this transaction has done so far to documents of one kind, in the order in which it first wrote them.
-    pub fn changes<T: Document>(&self) -> Result<Vec<Change<T>>> {
-        self.changes_since(Mark::default())
-    }
-
-    /// Like [`changes`](Self::changes), but only what was done after `mark`: `before` is the document as it was then.
-    pub fn changes_since<T: Document>(&self, mark: Mark) -> Result<Vec<Change<T>>> {
-        let (written, seen) = (self.written.borrow(), self.seen.borrow());
-        let mut changes = Vec::new();
-        for id in written.get(T::KIND).into_iter().flatten() {
-            let seen = &seen[&(T::KIND, id.clone())];
-            if let Some((_, before)) = seen.earlier.iter().find(|(written_under, _)| *written_under >= mark)
-                && *before != seen.current
-            {
-                changes.push(Change { before: self.parse(id, before)?, after: self.parse(id, &seen.current)? });
-            }
-        }
-        Ok(changes)
-    }
-
-    /// The present point, which parts the writes so far from those to come.
-    pub fn mark(&self) -> Mark {
-        let mark = Mark(self.mark.get().0 + 1);
-        self.mark.set(mark);
-        mark
-    }
-
-    /// Whether any document has been written after `mark`.
-    pub fn has_changed_since(&self, mark: Mark) -> bool {
-        self.last_write.get().is_some_and(|written_under| written_under >= mark)
-    }
-
     /// From now on, writing a document fails the transaction. It can still read, take locks and fill the outbox.
     pub fn freeze_documents(&self) {
         self.frozen.set(true);
@@ -399,20 +297,14 @@ impl Tx {
     fn load<T: Document>(&self, id: impl Display, lock: Lock) -> Result<Option<T>> {
         let key = (T::KIND, storable(id));
         let lock = if self.access == Access::Read { Lock::None } else { lock };
-        if let Some(seen) = self.seen.borrow().get(&key).filter(|seen| lock <= seen.held) {
+        if !self.holds(&key, lock) {
+            self.read_again(T::KIND, slice::from_ref(&key.1), lock)?;
+        }
+        if let Some(seen) = self.seen.borrow().get(&key) {
             return self.parse(&key.1, &seen.current);
         }
-        if lock != Lock::None {
-            self.found.borrow_mut().forget();
-        }
-        let row = self.query(|db| db.row(T::KIND, &key.1, lock))?;
-        self.seen.borrow_mut().remove(&key);
-        if row.is_none() {
-            self.missed.borrow_mut().insert(key.clone());
-        } else if lock == Lock::Exclusive {
-            self.exclude_shared_locks(T::KIND, &key.1)?;
-        }
-        self.parse(&key.1, &row.and_then(|row| self.remember(T::KIND, row, lock)))
+        self.missed.borrow_mut().insert(key);
+        Ok(None)
     }
 
     /// The rows as this transaction goes by them. One that only reads does not keep them, for they may be many.
@@ -441,24 +333,6 @@ impl Tx {
             Seen { stamp: row.stamp(), original: body.clone(), current: body, parsed: None, earlier: Vec::new(), held }
         };
         self.seen.borrow_mut().entry((kind, row.id.clone())).or_insert_with(fresh).current.clone()
-    }
-
-    fn record(&self, kind: &'static str, id: String, stamp: Stamp, current: Option<Body>) {
-        let mut seen = self.seen.borrow_mut();
-        let new = Seen { stamp, original: None, current: None, parsed: None, earlier: Vec::new(), held: Lock::None };
-        let seen = seen.entry((kind, id.clone())).or_insert(new);
-        if seen.earlier.is_empty() {
-            self.written.borrow_mut().entry(kind).or_default().push(id);
-        }
-        let mark = self.mark.get();
-        let before = std::mem::replace(&mut seen.current, current);
-        if seen.earlier.last().is_none_or(|(written_under, _)| *written_under < mark) {
-            seen.earlier.push((mark, before));
-        }
-        self.last_write.set(Some(mark));
-        seen.stamp = stamp;
-        seen.held = Lock::Exclusive;
-        seen.parsed = None;
     }
 
     fn parse<T: Document>(&self, id: &str, body: &Option<Body>) -> Result<Option<T>> {
