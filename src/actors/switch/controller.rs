@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::{FutureExt, future::join_all};
-use isospin_ovs::{Bridge, Controller as Row, OpenFlow, Ovsdb, Replica, Timeouts, Transaction, Values};
+use isospin_ovs::{Bridge, Controller as Row, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction, Values};
 use socket2::{Domain, Socket, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -226,7 +226,7 @@ impl Listener {
         stream.set_nodelay(true)?;
         let connection = OpenFlow::over(stream, &format!("the bridge at {peer}"), self.timeouts).await?;
         // Datapath ids would not do: bridges whose uplinks share a MAC address have the same.
-        let name = connection.local_port_name().await?.context("it has no local port")?;
+        let name = connection.ports().await?.remove(&OfPort::LOCAL).context("it has no local port")?;
         self.bridges.borrow_mut().insert(name, connection);
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! What several actors read from OVSDB's rows.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use isospin_model::PortId;
-use isospin_ovs::{Interface, Ovsdb, Replica, Transaction};
+use isospin_ovs::{Interface, OfPort, Ovsdb, Replica, Transaction};
 
 use crate::{
     msgs::inspect::Difference,
@@ -32,6 +32,14 @@ pub(super) fn has_bridge(ovsdb: &Ovsdb, name: &str) -> bool {
 pub(super) fn interfaces_on<'a>(replica: &'a Replica, bridge: &str) -> impl Iterator<Item = &'a Interface> + use<'a> {
     let ports = replica.bridges.named(bridge).into_iter().flat_map(|bridge| replica.ports_of(bridge));
     ports.flat_map(|port| replica.interfaces_of(port))
+}
+
+/// Whether each interface that has a number in its row has that number among the bridge's `ports`.
+pub(super) fn numbers_are_current(replica: &Replica, bridge: &str, ports: &BTreeMap<OfPort, Vec<u8>>) -> bool {
+    interfaces_on(replica, bridge).all(|row| {
+        let is_its = |name: &Vec<u8>| row.name.bytes().take(15).eq(name.iter().copied());
+        row.number().is_none_or(|number| ports.get(&number).is_some_and(is_its))
+    })
 }
 
 /// What the rows of the integration bridge's ports say about local VLANs.

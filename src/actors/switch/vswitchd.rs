@@ -5,7 +5,8 @@ use std::{cell::Cell, net::IpAddr, rc::Rc, sync::Arc, time::Duration};
 
 use actix::{Actor, Addr, Context};
 use anyhow::{Result, ensure};
-use isospin_ovs::{OpenFlow, OpenVswitch, Ovsdb, Replica, Timeouts};
+use futures::future::try_join;
+use isospin_ovs::{OpenFlow, OpenVswitch, Ovsdb, Replica, Timeouts, Transaction};
 use isospin_supervision::{Backoff, Call, Child, Life, Mailbox, handlers};
 use serde_json::Value;
 use tokio::sync::watch;
@@ -167,7 +168,11 @@ impl VswitchdLinks {
         // A fresh database learns what the switch can do a moment after the bridges are up.
         let described = |replica: &Replica| replica.switch().filter(|row| !row.iface_types.is_empty()).cloned();
         let described = ovsdb.wait_until("hear from ovs-vswitchd", described).await?;
-        let canaries = openflow.flows(Some(CANARY)).await?;
+        let (canaries, ports) = try_join(openflow.flows(Some(CANARY)), openflow.ports()).await?;
+        // A starting ovs-vswitchd may give the number of a vanished device to another, and tells OVSDB only afterwards.
+        if !ovsdb.read(|replica| rows::numbers_are_current(replica, &self.settings.ovs.integration_bridge, &ports)) {
+            ovsdb.apply(Transaction::new()).await?;
+        }
         let mut labels = labels::read(&canaries, &[]);
         // Without a label, only the rules show whether there are addresses outside the pages.
         if labels.as_ref().is_some_and(Labels::is_empty) {

@@ -65,6 +65,10 @@ impl State {
             }
             kind::MULTIPART_REQUEST => match (request.u16()?, request.take(6)?) {
                 (multipart::MONITOR, _) => client.monitors = true,
+                (multipart::PORTS, _) => {
+                    let ports = self.bridges.get(&bridge).into_iter().flat_map(|bridge| &bridge.ports);
+                    ports.for_each(|(&number, port)| describe(out, xid, number, port));
+                }
                 (multipart::FLOWS, _) => {
                     let (table, _port_and_group) = (request.u8()?, request.take(15)?);
                     let (cookie, mask) = (request.u64()?, request.u64()?);
@@ -124,6 +128,19 @@ fn decode_change(mut body: Reader) -> Result<Change> {
         4 => Change::Remove(FlowKey { table, priority, matches }),
         _ => Change::RemoveAll { table: Some(table).filter(|&table| table != ALL_TABLES), cookie, mask, matches },
     })
+}
+
+fn describe(out: &mut Vec<u8>, xid: u32, number: OfPort, port: &LivePort) {
+    message::message(out, kind::MULTIPART_REPLY, xid, |out| {
+        out.put_u16(multipart::PORTS);
+        out.zeros(6);
+        let start = out.len();
+        out.put_u32(number.0);
+        out.zeros(12);
+        out.extend(port.name.bytes().take(15));
+        out.resize(start + 40, 0);
+        set_length(out, start, 4);
+    });
 }
 
 fn dump(out: &mut Vec<u8>, xid: u32, flow: &Flow) {

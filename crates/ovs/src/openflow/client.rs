@@ -1,6 +1,7 @@
 //! The connection to one bridge.
 
 use std::{
+    collections::BTreeMap,
     path::Path,
     sync::{
         Arc,
@@ -18,6 +19,7 @@ use tokio::{
 use super::{
     action::Action,
     conntrack::CtFilter,
+    field::OfPort,
     flow::{Change, Flow, FlowEvent, Group, Meter},
     message::{self, BundleStep, MeterCommand, Version, kind, multipart},
     refusal::Refusal,
@@ -94,11 +96,14 @@ impl OpenFlow {
         Self { link: self.link.with_timeouts(timeouts) }
     }
 
-    /// The first 15 bytes of the bridge's name, which its local port bears.
-    pub async fn local_port_name(&self) -> Result<Option<Vec<u8>>> {
+    /// The first 15 bytes of each port's name. The local port bears the bridge's.
+    pub async fn ports(&self) -> Result<BTreeMap<OfPort, Vec<u8>>> {
         let request = |out: &mut _, xid| message::multipart_request(out, xid, multipart::PORTS, |_| {});
-        let parts = self.request("list ports", request).await?.parts;
-        parts.iter().find_map(|part| message::local_port_name(part).transpose()).transpose()
+        let mut ports = BTreeMap::new();
+        for part in self.request("list ports", request).await?.parts {
+            ports.extend(message::decode_ports(&part)?);
+        }
+        Ok(ports)
     }
 
     /// Waits until the switch has dealt with all that was sent before.

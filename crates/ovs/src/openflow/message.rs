@@ -250,19 +250,16 @@ pub(super) fn records<T>(body: &[u8], decode: fn(Reader) -> Result<T>) -> Result
     Ok(items)
 }
 
-/// The name of the bridge's own port, if this part of a listing of ports has it.
-pub(super) fn local_port_name(body: &[u8]) -> Result<Option<Vec<u8>>> {
-    const LOCAL: u32 = 0xffff_fffe;
-    let mut reader = Reader(body);
+/// The numbers and names in one part of a listing of ports.
+pub(super) fn decode_ports(body: &[u8]) -> Result<Vec<(OfPort, Vec<u8>)>> {
+    let (mut reader, mut ports) = (Reader(body), Vec::new());
     reader.take(8)?;
     while !reader.is_empty() {
         let mut port = reader.record(4)?;
         let (number, _length_and_mac, name) = (port.u32()?, port.take(12)?, port.take(16)?);
-        if number == LOCAL {
-            return Ok(Some(name.iter().copied().take_while(|&byte| byte != 0).collect()));
-        }
+        ports.push((OfPort(number), name.iter().copied().take_while(|&byte| byte != 0).collect()));
     }
-    Ok(None)
+    Ok(ports)
 }
 
 pub(super) fn decode_flow(mut record: Reader) -> Result<Flow> {
