@@ -75,6 +75,11 @@ impl<O: Observer> JsonRpc<O> {
         Self { observer, framer: Framer::default(), next_id: 0, pending: BTreeMap::new() }
     }
 
+    /// Whether every request has been answered.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     fn handle(&mut self, message: Message, output: &mut Vec<u8>) -> Result<()> {
         let params = message.params.unwrap_or(RawValue::NULL);
         match message.method.as_deref() {

@@ -73,42 +73,49 @@ impl FlowRestore {
     }
 
     async fn run(self, life: Life) -> Result<()> {
-        let keep = async { self.release_when_restored(&self.ovsdb.connected(&life).await, &life).await };
+        let keep = async { self.follow_sessions(&self.ovsdb.connected(&life).await, &life).await };
         tokio::select! {
             biased;
             () = life.stopping() => {}
             Err(error) = keep => return Err(error),
         }
-        match self.ovsdb.current() {
-            Some(ovsdb) => Ok(ovsdb.commit(plan(&ovsdb, release)).await?),
-            None => Ok(()),
-        }
+        let Some(ovsdb) = self.ovsdb.current() else { return Ok(()) };
+        // The flag may be on its way.
+        ovsdb.flush().await?;
+        Ok(ovsdb.commit(plan(&ovsdb, release)).await?)
     }
 
-    async fn release_when_restored(&self, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
+    async fn follow_sessions(&self, ovsdb: &Ovsdb, life: &Life) -> Result<Infallible> {
         let mut sessions = self.sessions.0.clone();
         loop {
             let is_running = sessions.borrow_and_update().is_some();
             let pass = async {
-                if is_running && ovsdb.read(is_held) {
-                    life.waiting("the bridges' flows; the datapath forwards only what it has cached");
-                    let restored = async {
-                        // Those that are asked start after this actor, and discard what was sent before.
-                        while self.restored(ovsdb).await.is_err() {
-                            sleep(Backoff::LOCAL.delay(0)).await;
-                        }
-                    };
-                    match timeout(LONGEST_WAIT, restored).await {
-                        Ok(()) => info!("the flows are back; removing {FLAG}"),
-                        Err(_) => warn!("removing {FLAG}, although not every flow is back after {LONGEST_WAIT:?}"),
-                    }
-                    ovsdb.commit(plan(ovsdb, release)).await?;
-                }
                 life.ready();
+                // The flag may show only after the session has begun, if the actor that set it has restarted.
+                while is_running && ovsdb.until(is_held).await.is_ok() {
+                    self.release_when_restored(ovsdb, life).await?;
+                }
                 Ok(())
             };
             until_changed(pass, change_of(Some(&mut sessions))).await?;
         }
+    }
+
+    async fn release_when_restored(&self, ovsdb: &Ovsdb, life: &Life) -> Result<()> {
+        life.waiting("the bridges' flows; the datapath forwards only what it has cached");
+        let restored = async {
+            // Those that are asked start after this actor, and discard what was sent before.
+            while self.restored(ovsdb).await.is_err() {
+                sleep(Backoff::LOCAL.delay(0)).await;
+            }
+        };
+        match timeout(LONGEST_WAIT, restored).await {
+            Ok(()) => info!("the flows are back; removing {FLAG}"),
+            Err(_) => warn!("removing {FLAG}, although not every flow is back after {LONGEST_WAIT:?}"),
+        }
+        ovsdb.commit(plan(ovsdb, release)).await?;
+        life.ready();
+        Ok(())
     }
 
     async fn restored(&self, ovsdb: &Ovsdb) -> Result<(), MailboxError> {

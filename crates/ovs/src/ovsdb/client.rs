@@ -105,17 +105,32 @@ impl Ovsdb {
     }
 
     /// Waits, up to the request timeout, until `look` finds something. `what` completes "ovsdb-server did not ...".
-    pub async fn wait_until<T>(&self, what: &str, mut look: impl FnMut(&Replica) -> Option<T>) -> Result<T> {
+    pub async fn wait_until<T>(&self, what: &str, look: impl FnMut(&Replica) -> Option<T>) -> Result<T> {
+        self.link.within(what, self.find(look)).await
+    }
+
+    /// Waits, for as long as the connection lasts, until the replica meets the condition.
+    pub async fn until(&self, mut condition: impl FnMut(&Replica) -> bool) -> Result<()> {
+        tokio::select! {
+            biased;
+            Some(()) = self.find(|replica| condition(replica).then_some(())) => Ok(()),
+            error = self.closed() => Err(error),
+        }
+    }
+
+    async fn find<T>(&self, mut look: impl FnMut(&Replica) -> Option<T>) -> Option<T> {
         let mut updated = self.link.state().observer.updated.subscribe();
-        let search = async {
-            loop {
-                match self.read(&mut look) {
-                    None => updated.changed().await.ok()?,
-                    found => return found,
-                }
+        loop {
+            match self.read(&mut look) {
+                None => updated.changed().await.ok()?,
+                found => return found,
             }
-        };
-        self.link.within(what, search).await
+        }
+    }
+
+    /// Waits until the replica shows every transaction sent so far, also those whose callers have stopped waiting.
+    pub async fn flush(&self) -> Result<()> {
+        if self.link.state().is_idle() { Ok(()) } else { self.transact(Transaction::new()).await.map(drop) }
     }
 
     /// Commits a transaction, after which the replica shows it. An empty one costs nothing.
