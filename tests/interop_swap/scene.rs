@@ -38,7 +38,7 @@ impl Scene {
             // The stock agent's first network costs it the start of three more Python processes.
             let serves = || Ok(!lab.node(1).daemons("dnsmasq", network.id()).is_empty());
             lab.node(1).role(Role::Dhcp).wait_until("starts dnsmasq", serves)?;
-            let (near, far) = (lab.boot(1, &network)?, lab.boot(2, &network)?);
+            let (near, far) = (boot(&lab, 1, &network)?, boot(&lab, 2, &network)?);
             let stranger = lab.api().port_with(&network, json!({"security_groups": [strangers.id()]}))?;
             let stranger = lab.boot_port(2, &stranger)?;
             sites.push(Site { _echoes: [near.serve(ECHO)?, far.serve(ECHO)?], kind, network, near, far, stranger });
@@ -140,6 +140,14 @@ impl Scene {
         }
         self.settle()
     }
+}
+
+/// A stock agent removes stale flows once, in its second pass over ports. With them go its flows for any member that a
+/// remote group has gained since the first, so no other port is made until then.
+fn boot(lab: &Lab, node: usize, network: &Resource) -> Result<Guest> {
+    let guest = lab.boot(node, network)?;
+    lab.node(node).role(Role::Ovs).wait_log("cleanup stale flows")?;
+    Ok(guest)
 }
 
 /// The cookies of the flows on the agent's bridges. Learned flows keep their teacher's, and expire by themselves.
