@@ -71,7 +71,10 @@ impl Writer<'_> {
 
     async fn monitor(&self) -> Result<Option<FlowMonitor>> {
         match self.openflow.monitor().await {
-            Err(Error::Refused { .. }) => Ok(None),
+            Err(Error::Refused { reason, .. }) => {
+                info!("the switch has no flow monitor ({reason}); flows are compared every {UNMONITORED_PAUSE:?}");
+                Ok(None)
+            }
             monitor => Ok(Some(monitor?)),
         }
     }
@@ -81,9 +84,6 @@ impl Writer<'_> {
             Some(ReadAhead { monitor, found }) => (Some(monitor), Some(found)),
             None => (self.monitor().await?, None),
         };
-        if monitor.is_none() {
-            info!("the switch has no flow monitor; outside changes are looked for every {UNMONITORED_PAUSE:?}");
-        }
         let unread = self.reconcile(found).await?;
         let guard = async {
             self.reconcile_pages(unread).await?;
