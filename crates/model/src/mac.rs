@@ -76,7 +76,7 @@ impl fmt::Display for Mac {
         // In one piece, for an agent's cache is saved with the address of every member of its groups.
         let mut text = [b':'; 17];
         for (digits, byte) in text.chunks_mut(3).zip(self.0) {
-            digits[..2].copy_from_slice(&[byte >> 4, byte & 0xf].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+            hex::encode_to_slice([byte], &mut digits[..2]).map_err(|_| fmt::Error)?;
         }
         out.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }

@@ -66,7 +66,7 @@ fn info(
     most_ports: Option<usize>,
 ) -> Result<Value> {
     let subnets = cx.get_many::<Subnet>(&network.subnets)?;
-    let is_routed = subnets.iter().any(|subnet| subnet.segment_id.is_some());
+    let is_routed = routed::are_routed(&subnets);
     let subnets = subnets.iter().filter(|subnet| subnet.enable_dhcp || !only_with_dhcp);
     let reached = if is_routed { routed::segments_on(cx, network, host.unwrap_or_default())? } else { Vec::new() };
     let (local, remote): (Vec<_>, Vec<_>) =

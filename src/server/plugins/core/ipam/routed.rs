@@ -15,7 +15,12 @@ use crate::{
 /// Whether the network's subnets are on segments. Either all are, or none.
 pub(crate) fn is_routed(cx: &Context, network: &Network) -> Result<bool> {
     let first = network.subnets.first().map(|id| cx.shared::<Subnet>(id));
-    Ok(first.transpose()?.flatten().is_some_and(|subnet| subnet.segment_id.is_some()))
+    Ok(are_routed(first.transpose()?.flatten().as_deref()))
+}
+
+/// Like [`is_routed`], from any of the network's subnets.
+pub(crate) fn are_routed<'a>(subnets: impl IntoIterator<Item = &'a Subnet>) -> bool {
+    subnets.into_iter().any(|subnet| subnet.segment_id.is_some())
 }
 
 /// The network's segments that the switch on `host` carries, in the network's order.
