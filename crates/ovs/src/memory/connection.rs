@@ -72,6 +72,10 @@ async fn serve(
         loop {
             let mut bytes = queued.recv().await?;
             linger().await;
+            let delay = state.borrow().ovsdb_delay;
+            if !delay.is_zero() && state.borrow().clients.get(&client)?.daemon() == Daemon::Ovsdb {
+                tokio::time::sleep(delay).await;
+            }
             while let Ok(more) = queued.try_recv() {
                 bytes.extend(more);
             }

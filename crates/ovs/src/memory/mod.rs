@@ -55,6 +55,8 @@ struct State {
     /// The numbers that interfaces of these names get, as by `ofport_request`.
     pinned: BTreeMap<String, OfPort>,
     clients: BTreeMap<u64, Client>,
+    /// How much later than usual ovsdb-server's clients hear from it.
+    ovsdb_delay: Duration,
     connections: u64,
     heard: DefaultHasher,
     signals: Rc<Signals>,
@@ -108,6 +110,11 @@ impl MemorySwitch {
         }
         state.signals.condition_changed.notify_waiters();
         state.signals.to_reconfigure.notify_one();
+    }
+
+    /// From now on, what ovsdb-server sends arrives this much later. It commits as promptly as before.
+    pub fn delay_ovsdb(&self, delay: Duration) {
+        self.0.borrow_mut().ovsdb_delay = delay;
     }
 
     /// Makes a network device appear or vanish.

@@ -1,3 +1,4 @@
+mod slow_ovsdb;
 mod stock;
 mod untagged;
 
@@ -34,16 +35,6 @@ fn no_actor_spins_when_the_cache_has_ended() {
 #[test]
 fn an_address_that_was_swept_early_is_not_withheld_again_at_a_restart() {
     assert_pass([281]);
-}
-
-#[test]
-fn a_number_that_a_reboot_has_given_to_another_guest_gets_none_of_the_first_ones_frames() {
-    assert_pass([85721]);
-}
-
-#[test]
-fn flow_restore_wait_is_removed_even_if_it_shows_after_the_switch_is_back() {
-    assert_pass([62431]);
 }
 
 #[test]
