@@ -1,14 +1,21 @@
 //! A security group and a network of more ports than one message holds.
 
-use std::time::{Duration, Instant};
+use std::{
+    fmt::Display,
+    time::{Duration, Instant},
+};
 
-use isospin_lab::{Lab, Result, Role, json, wait_within};
+use isospin_lab::{Host, Lab, Result, Role, json, wait_within};
 
 use crate::support::ISOSPIN;
 
 const PER_REQUEST: usize = 500;
 /// Bounds a hang, also of an unoptimized build.
 const PATIENCE: Duration = Duration::from_secs(1200);
+
+fn admits(node: &Host, member: impl Display) -> Result<bool> {
+    Ok(node.ofctl(format!("dump-flows br-int ip,nw_src={member}"))?.contains("conjunction"))
+}
 
 /// `ISOSPIN_LARGE_PORTS` sets the size.
 #[test]
@@ -46,12 +53,16 @@ fn agents_restart_beside_a_group_and_a_network_of_50_000_ports() -> Result<()> {
         guest.dhcp()?;
     }
     member.ping(near.ip())?;
+    // The outbox paces its backlog, and the member is near the end of it.
+    wait_within(PATIENCE, "the other node has heard of the member", || {
+        Ok(admits(lab.node(2), member.ip())?.then_some(()))
+    })?;
     member.ping(far.ip())?;
     ping.wait_flowing()?;
 
     let address = last[1].ip().to_string();
     wait_within(PATIENCE, "the firewall and the router know a far member", || {
-        let is_admitted = node.ofctl(format!("dump-flows br-int ip,nw_src={address}"))?.contains("conjunction");
+        let is_admitted = admits(node, &address)?;
         let neighbours = node.netns(&format!("qrouter-{}", router.id())).sh(format!("ip neighbour show {address}"))?;
         Ok((is_admitted && !neighbours.is_empty()).then_some(()))
     })?;
