@@ -16,7 +16,7 @@ use ipnet::IpNet;
 use isospin_model::Mac;
 use nix::{libc, sys::socket::SockProtocol};
 use rtnetlink::{
-    Handle, LinkUnspec, LinkVeth, MulticastGroup, RouteMessageBuilder, RouteNextHopBuilder,
+    Handle, LinkMessageBuilder, LinkUnspec, LinkVeth, MulticastGroup, RouteMessageBuilder, RouteNextHopBuilder,
     packet_core::{NetlinkMessage, NetlinkPayload},
     packet_route::{
         AddressFamily, RouteNetlinkMessage,
@@ -166,8 +166,19 @@ impl Netlink {
 
     /// Makes a veth pair with `name` here and `peer` in `netns`.
     pub(crate) async fn add_veth(&self, name: &str, peer: &str, netns: &Netns) -> Result<()> {
+        self.add_pair(LinkVeth::new(name, peer), name, peer, netns).await
+    }
+
+    /// The same, with the end here as a switch wants it. ovs-vswitchd goes over all its ports at each change to any
+    /// device, so nothing is left for later. The end stays silent until its peer is up.
+    pub(crate) async fn add_switch_veth(&self, name: &str, peer: &str, netns: &Netns, mtu: Option<u32>) -> Result<()> {
+        let end = mtu.into_iter().fold(LinkVeth::new(name, peer).up().promiscuous(true), LinkMessageBuilder::mtu);
+        self.add_pair(end, name, peer, netns).await
+    }
+
+    async fn add_pair(&self, end: LinkMessageBuilder<LinkVeth>, name: &str, peer: &str, netns: &Netns) -> Result<()> {
         let far_end = LinkUnspec::new_with_name(peer).setns_by_fd(netns.as_fd().as_raw_fd()).build();
-        let pair = LinkVeth::new(name, peer).set_info_data(InfoData::Veth(InfoVeth::Peer(far_end))).build();
+        let pair = end.set_info_data(InfoData::Veth(InfoVeth::Peer(far_end))).build();
         let added = self.handle.link().add(pair).execute().await;
         added.map_err(plain).with_context(|| format!("could not create the veth pair {name} and {peer}"))
     }

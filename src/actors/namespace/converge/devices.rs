@@ -95,23 +95,22 @@ impl Namespace {
         outside: Option<&Link>,
     ) -> Result<()> {
         let (host, name) = (&self.local.netlink, device.bridge_side());
-        let mut outside = outside.cloned();
         if inside.is_none() || outside.is_none() {
-            for (netlink, half) in [(netlink, inside), (host, outside.as_ref())] {
+            for (netlink, half) in [(netlink, inside), (host, outside)] {
                 if let Some(half) = half {
                     netlink.delete_link(half).await?;
                 }
             }
-            host.add_veth(&name, &device.name, &self.netns).await?;
+            host.add_switch_veth(&name, &device.name, &self.netns, device.mtu).await?;
             // The userspace datapath leaves the host's own stack listening on the device too.
             let paths = [("ipv6", "disable_ipv6"), ("ipv4", "arp_ignore")]
                 .map(|(family, parameter)| format!("/proc/sys/net/{family}/conf/{name}/{parameter}"));
             files::blocking(move || Ok(paths.map(|path| fs::write(path, "1").ok()))).await?;
             info!(device = device.name, port = %device.port, "plugged a device");
-            outside = host.link(&name).await?;
+            return Ok(());
         }
         match outside.filter(|link| !link.up || device.mtu.is_some_and(|mtu| mtu != link.mtu)) {
-            Some(link) => host.raise(&link, None, device.mtu).await,
+            Some(link) => host.raise(link, None, device.mtu).await,
             None => Ok(()),
         }
     }
