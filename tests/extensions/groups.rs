@@ -125,9 +125,7 @@ fn f19_a_large_group_costs_flows_by_the_sum_and_a_member_only_its_own() -> Resul
         site.api.create_all("ports", (0..95).map(|number| member(48 + 95 * batch + number)).collect())?;
     }
     local.iter().try_for_each(|port| site.api.wait_active(port))?;
-    let flows = || -> Result<BTreeSet<String>> {
-        Ok(node.flows("br-int")?.into_iter().filter(|flow| !flow.contains("table=64")).collect())
-    };
+    let flows = || -> Result<BTreeSet<String>> { Ok(node.written_flows()?.into_iter().collect()) };
     let addresses = || Ok::<_, anyhow::Error>(flows()?.iter().filter(|flow| flow.ends_with(",1/2)")).count());
     eventually("two flows for each address", || Ok(addresses()? == 2 * 1002))?;
     let before = flows()?;
@@ -243,7 +241,7 @@ fn f3_every_table_returns_after_open_vswitch_restarts_and_nothing_slips_through(
     let limited = site.guest_with(1, 10, json!({"security_groups": [members.id()], "qos_policy_id": policy.id()}))?;
     let (member, stranger) = (site.guest(11, &[&members])?, site.guest(12, &[&site.group()?])?);
     let state = || -> Result<_> {
-        let flows: Vec<_> = node.flows("br-int")?.into_iter().filter(|flow| !flow.contains("table=64")).collect();
+        let flows = node.written_flows()?;
         let meters = node.ofctl("dump-meters br-int")?;
         Ok((flows, meters.lines().skip(1).collect::<String>()))
     };

@@ -54,11 +54,13 @@ fn sigterm_exits_cleanly_and_leaves_traffic_and_dhcp_running() -> Result<()> {
     let network = lab.api().network("198.19.0.0/24")?;
     let (a, b) = (lab.boot(1, &network)?, lab.boot(1, &network)?);
     let ping = a.stream_ping(b.ip())?;
-    let flows = lab.node(1).flows("br-int")?;
+    let (flows, written) = (lab.node(1).flows("br-int")?, lab.node(1).written_flows()?);
 
     lab.server().stop()?;
     assert!(lab.server().exit_status()?.success());
-    assert_eq!(lab.node(1).flows("br-int")?, flows);
+    assert_eq!(lab.node(1).written_flows()?, written);
+    let left = lab.node(1).flows("br-int")?;
+    assert!(flows.iter().all(|flow| left.contains(flow)), "learned flows are gone: {flows:#?} became {left:#?}");
     assert_eq!(b.dhcp()?.ip, b.ip());
     ping.wait_flowing()?;
     ping.stop().lossless()

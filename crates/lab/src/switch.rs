@@ -99,6 +99,11 @@ impl Host {
         Ok(flows)
     }
 
+    /// The [`flows`](Self::flows) of `br-int` but those that it has learned, to which any host's broadcast may add.
+    pub fn written_flows(&self) -> Result<Vec<String>> {
+        Ok(self.flows("br-int")?.into_iter().filter(|flow| !flow.starts_with("table=64,")).collect())
+    }
+
     /// The OpenFlow number of an interface; -1 if its device is missing.
     pub fn ofport(&self, interface: &str) -> Result<i64> {
         Ok(self.vsctl(format!("get Interface {interface} ofport"))?.parse()?)
