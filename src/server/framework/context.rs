@@ -1,9 +1,9 @@
 //! The transaction in which one request is decided.
 
-use std::{ops::Deref, sync::LazyLock};
+use std::{cell::RefCell, ops::Deref, sync::LazyLock};
 
 use chrono::{DateTime, Utc};
-use isospin_store::Tx;
+use isospin_store::{Mark, Tx};
 
 use super::{
     Catalog,
@@ -22,6 +22,8 @@ pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     pub catalog: &'a Catalog,
     pub now: DateTime<Utc>,
+    /// Up to where each hook has seen the changes, in the hooks' order. Empty until they first run.
+    pub(super) hook_marks: &'a RefCell<Vec<Mark>>,
 }
 
 impl Deref for Context<'_> {
@@ -33,8 +35,14 @@ impl Deref for Context<'_> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(tx: &'a Tx, caller: &'a Caller, settings: &'a Settings, catalog: &'a Catalog) -> Self {
-        Self { tx, caller, settings, catalog, now: Utc::now() }
+    pub(super) fn new(
+        tx: &'a Tx,
+        caller: &'a Caller,
+        settings: &'a Settings,
+        catalog: &'a Catalog,
+        hook_marks: &'a RefCell<Vec<Mark>>,
+    ) -> Self {
+        Self { tx, caller, settings, catalog, now: Utc::now(), hook_marks }
     }
 
     /// Asks the policy about this transaction's caller.

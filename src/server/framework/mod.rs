@@ -22,6 +22,6 @@ pub(crate) use context::Context;
 pub(crate) use database::Database;
 pub(crate) use jobs::{ItemFailure, PeriodicJob, WorkItem};
 pub(crate) use meta::{Access, Grant, Meta, Record, key_if_set, records};
-pub(crate) use phases::{AfterCommit, Changes, Hook, Notifier};
+pub(crate) use phases::{AfterCommit, Changes, Hook, Notifier, run_hooks};
 pub(crate) use plugin::{Alias, Plugin, ServiceType};
 pub(crate) use server::Server;

@@ -80,13 +80,15 @@ pub(super) fn finish(cx: &Context, quota_check: QuotaCheck) -> Result<Vec<Deferr
     cx.catalog.all().iter().map(|AfterCommit(prepare)| prepare(&changes)).collect()
 }
 
-fn run_hooks(cx: &Context) -> Result<()> {
+/// The first phase. A handler that acts for the server may run it early, if its answer depends on what hooks do.
+pub(crate) fn run_hooks(cx: &Context) -> Result<()> {
     let hooks = cx.catalog.all::<Hook>();
-    let mut seen_up_to = vec![Mark::default(); hooks.len()];
+    let mut seen_up_to = cx.hook_marks.borrow_mut();
+    seen_up_to.resize(hooks.len(), Mark::default());
     let mut writers = Vec::new();
     for _ in 0..MOST_ROUNDS {
         writers.clear();
-        for (hook, seen) in hooks.iter().zip(&mut seen_up_to) {
+        for (hook, seen) in hooks.iter().zip(seen_up_to.iter_mut()) {
             if !cx.has_changed_since(*seen) {
                 continue;
             }

@@ -1,6 +1,6 @@
 //! Runs transactions, for the API and for agents.
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use actix_web::http::Method;
 use isospin_store::Store;
@@ -34,7 +34,7 @@ impl Server {
 
     /// Runs `work` on one snapshot, and again from the start if the connection is lost.
     pub fn read<R>(&self, caller: &Caller, mut work: impl FnMut(&Context) -> Result<R>) -> Result<R> {
-        self.store.read(|tx| work(&Context::new(tx, caller, &self.settings, &self.catalog)))
+        self.store.read(|tx| work(&Context::new(tx, caller, &self.settings, &self.catalog, &RefCell::default())))
     }
 
     /// Runs `work` in one transaction, and again from the start if it loses a race. Quotas refuse nothing here: what
@@ -50,7 +50,8 @@ impl Server {
         mut work: impl FnMut(&Context) -> Result<R>,
     ) -> Result<R> {
         let (answer, after_commit, pushed) = self.store.write_for(&caller.project_id, |tx| -> Result<_> {
-            let cx = Context::new(tx, caller, &self.settings, &self.catalog);
+            let hook_marks = RefCell::default();
+            let cx = Context::new(tx, caller, &self.settings, &self.catalog, &hook_marks);
             let answer = work(&cx)?;
             let after_commit = phases::finish(&cx, quota_check)?;
             Ok((answer, after_commit, tx.outbox_pushed()))

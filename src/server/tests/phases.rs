@@ -9,7 +9,7 @@ use crate::{
     api::{Caller, Result},
     msgs::agent::{DHCP_AGENT, OVS_AGENT},
     server::{
-        framework::{Context, Hook, Notifier, rest},
+        framework::{Context, Hook, Notifier, rest, run_hooks},
         plugins::agents::scheduling::Assignment,
         records::{Agent, Network, Port, SegmentDetails},
     },
@@ -85,6 +85,24 @@ fn a_hook_sees_once_each_port_that_ml2_rebinds_after_it() -> Result<()> {
     send(&fixture, "POST ports", json!({"port": {"network_id": network, "binding:host_id": "node"}}))?;
     send(&fixture, &format!("PUT networks/{}", network.as_str().unwrap()), json!({"network": {"name": "wider"}}))?;
     assert_eq!(send(&fixture, "GET ports", Value::Null)?["ports"][0]["name"], "BindingFailed to Ovs;");
+    Ok(())
+}
+
+#[test]
+fn hooks_that_a_handler_runs_early_see_each_change_once() -> Result<()> {
+    let fixture = Fixture::with(OPTIONS, |catalog| {
+        catalog.add(Hook { name: "rename", run: rename });
+    });
+    let network = json!({"project_id": "red"});
+    let seen = fixture.server.write(&Caller::system(), |cx| {
+        rest::create::<Network>(cx, &network)?;
+        run_hooks(cx)?;
+        let seen = cx.all::<Network>()?.remove(0).name;
+        rest::create::<Network>(cx, &network)?;
+        Ok(seen)
+    })?;
+    let names = fixture.server.store.read(|tx| tx.all::<Network>())?.into_iter().map(|network| network.name);
+    assert_eq!((seen, Vec::from_iter(names)), ("x".into(), vec!["x".into(); 2]));
     Ok(())
 }
 

@@ -11,16 +11,11 @@ use crate::{
     },
     server::{
         framework::{Changes, Context, outbox},
-        records::{Agent, arrival},
+        records::Agent,
     },
 };
 
 const LONGEST_NAME: usize = 255;
-
-/// Whether this transaction has brought an [`arrival`].
-pub(crate) fn any_arrived(cx: &Context) -> Result<bool> {
-    Ok(cx.changes::<Agent>()?.iter().any(|change| arrival(change).is_some()))
-}
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {

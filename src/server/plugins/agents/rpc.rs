@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 use serde_json::Value;
 
-use super::{pending_work, refused, reports};
+use super::{pending::Pending, pending_work, refused, reports};
 use crate::{
     api::{Error, Result},
     bus::Endpoint,
@@ -25,6 +25,7 @@ use crate::{
                 renewal::{self, Renewal, Renewer},
             },
             rpc::{CallId, RpcMethods, RpcTopic, Topic, views},
+            run_hooks,
         },
         records::Agent,
     },
@@ -91,10 +92,13 @@ async fn report(
         let state = &call.agent_state.agent_state;
         let status = reports::report(cx, state)?;
         let is_behind = refused::take_behind(cx, Agent::id_of(&state.agent_type, &state.host))?;
-        Ok((if is_behind { AgentStatus::Revived } else { status }, reports::any_arrived(cx)?))
+        // Hooks request the tasks that an arrival makes possible. Most arrivals make none, and need no second look.
+        run_hooks(cx)?;
+        let has_tasks = !cx.changes::<Pending>()?.is_empty();
+        Ok((if is_behind { AgentStatus::Revived } else { status }, has_tasks))
     };
-    let (status, has_arrived) = id.write(&database, record).await?;
-    if has_arrived {
+    let (status, has_tasks) = id.write(&database, record).await?;
+    if has_tasks {
         pending_work::do_small_tasks(&database).await;
     }
     Ok(Some(observer.answer(status, heard)))
