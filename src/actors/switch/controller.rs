@@ -14,7 +14,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::{FutureExt, future::join_all};
-use isospin_ovs::{Bridge, Controller as Row, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction, Values};
+use isospin_ovs::{
+    Bridge, Controller as Row, OfPort, OpenFlow, Ovsdb, Replica, Timeouts, Transaction, Values, openflow_name,
+};
 use socket2::{Domain, Socket, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -34,8 +36,6 @@ const BACKOFF_MS: i64 = 1000;
 const CONNECTS_WITHIN: Duration = Duration::from_secs(10);
 /// How many waiting connections are judged by one reading of the kernel's table.
 const BATCH: usize = 128;
-/// OpenFlow cuts the names of ports to this length.
-const LONGEST_NAME: usize = 15;
 
 /// The agent's way to the bridges.
 pub(super) struct Controller {
@@ -185,7 +185,7 @@ impl Listener {
     }
 
     async fn connection(&self, settings: &Settings, bridge: &str) -> Result<OpenFlow> {
-        let name = &bridge.as_bytes()[..bridge.len().min(LONGEST_NAME)];
+        let name = openflow_name(bridge);
         let find = || self.bridges.borrow().get(name).filter(|connection| !connection.is_closed()).cloned();
         let deadline = Instant::now() + CONNECTS_WITHIN;
         loop {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use isospin_model::PortId;
-use isospin_ovs::{Interface, OfPort, Ovsdb, Replica, Transaction};
+use isospin_ovs::{Interface, OfPort, Ovsdb, Replica, Transaction, openflow_name};
 
 use crate::{
     msgs::inspect::Difference,
@@ -37,7 +37,7 @@ pub(super) fn interfaces_on<'a>(replica: &'a Replica, bridge: &str) -> impl Iter
 /// Whether each interface that has a number in its row has that number among the bridge's `ports`.
 pub(super) fn numbers_are_current(replica: &Replica, bridge: &str, ports: &BTreeMap<OfPort, Vec<u8>>) -> bool {
     interfaces_on(replica, bridge).all(|row| {
-        let is_its = |name: &Vec<u8>| row.name.bytes().take(15).eq(name.iter().copied());
+        let is_its = |name: &Vec<u8>| name == openflow_name(&row.name);
         row.number().is_none_or(|number| ports.get(&number).is_some_and(is_its))
     })
 }

@@ -12,6 +12,7 @@ use crate::{
         message::{self, BundleStep, HEADER, Version, kind, multipart},
         wire::{Reader, Writer, set_length},
     },
+    openflow_name,
 };
 
 const ALL_TABLES: u8 = 0xff;
@@ -137,7 +138,7 @@ fn describe(out: &mut Vec<u8>, xid: u32, number: OfPort, port: &LivePort) {
         let start = out.len();
         out.put_u32(number.0);
         out.zeros(12);
-        out.extend(port.name.bytes().take(15));
+        out.extend(openflow_name(&port.name));
         out.resize(start + 40, 0);
         set_length(out, start, 4);
     });

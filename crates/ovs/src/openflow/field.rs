@@ -8,6 +8,11 @@ use std::{
 use isospin_model::Mac;
 use serde::{Deserialize, Serialize};
 
+/// A port's name as OpenFlow gives it, which is cut to 15 bytes.
+pub fn openflow_name(name: &str) -> &[u8] {
+    &name.as_bytes()[..name.len().min(15)]
+}
+
 /// A port's OpenFlow number on its bridge.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct OfPort(pub u32);

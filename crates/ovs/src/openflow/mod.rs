@@ -16,7 +16,7 @@ pub(crate) mod wire;
 pub use action::{Action, Ct, Learn, LearnSpec, Source, Zone};
 pub use client::{FlowMonitor, FragmentMode, OpenFlow};
 pub use conntrack::{CtFilter, CtTuple};
-pub use field::{Bits, Field, OfPort};
+pub use field::{Bits, Field, OfPort, openflow_name};
 pub use flow::{Bucket, Change, Flow, FlowEvent, FlowKey, Group, GroupKind, Meter, MeterUnit};
 pub use hashing::{HashGroup, HashGroups};
 pub use matching::{CtState, Match, eth_type, ip_proto};
