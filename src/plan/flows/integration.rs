@@ -15,6 +15,9 @@ use super::{
     learned, otherwise, snooping,
 };
 
+/// The ethertypes of 802.1Q and 802.1ad.
+const TAG_TYPES: [u16; 2] = [0x8100, 0x88a8];
+
 /// Every table that a `learn` action writes to.
 pub(crate) const LEARNED_TABLES: [u8; 2] = [snooping::QUERIERS, table::LEARNED];
 
@@ -52,6 +55,9 @@ pub(crate) fn base(igmp_snooping: bool) -> Vec<Flow> {
         otherwise(table::OUTPUT, output),
         flood::base(),
     ];
+    // The switch reads one tag, so a frame that had two passes for untagged once the first is off. It would enter the
+    // second's VLAN on a flat network's wire, or in a trunk.
+    flows.extend(TAG_TYPES.map(|kind| Flow::new(table::LEARN, 3, any().eth_type(kind), [])));
     if igmp_snooping {
         flows.extend(snooping::base());
     }
