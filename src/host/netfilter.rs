@@ -22,6 +22,7 @@ use rtnetlink::packet_core::{
 
 use super::{
     kernel_events::KernelEvents,
+    netlink::Netlink,
     netns::Netns,
     program::{NFT, Program},
 };
@@ -122,9 +123,13 @@ pub(crate) async fn has_stock_rules(netns: &Netns, interfaces: &[(&str, IpAddr)]
     Ok(!found.is_empty() && interfaces.iter().all(is_marked))
 }
 
-/// Removes a stock agent's chains and the jumps to them.
+/// Removes a stock agent's chains and the jumps to them, and before those its bandwidth limits.
 pub(crate) async fn remove_stock_chains(netns: &Netns) -> Result<()> {
-    for (restore, saved) in stock_rules(netns).await? {
+    let found = stock_rules(netns).await?;
+    if !found.is_empty() {
+        Netlink::within(netns).await?.remove_stock_qdiscs().await?;
+    }
+    for (restore, saved) in found {
         // Tables change one by one, and the filter table drops what the mangle table has not marked.
         let mut tables: Vec<_> = saved.split_inclusive("COMMIT\n").collect();
         tables.sort_by_key(|table| !table.lines().any(|line| line == "*filter"));

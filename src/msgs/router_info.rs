@@ -7,7 +7,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, RouterId};
+use isospin_model::{FloatingIpId, Mac, NetworkId, PortId, QosPolicyId, RouterId};
 use serde::{Deserialize, Deserializer, de};
 use uuid::Uuid;
 
@@ -15,6 +15,7 @@ use super::{
     l3::HaState,
     lenient,
     network_info::{FixedIp, Ipv6Mode, Route},
+    objects::QosRule,
 };
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -39,6 +40,10 @@ pub(crate) struct RouterInfo {
     /// Pulled separately, as versioned objects.
     #[serde(skip)]
     pub forwardings: Vec<PortForwarding>,
+    pub external_gateway_info: Option<GatewayInfo>,
+    /// Pulled separately: the rules of the QoS policy of each floating IP, and of each of the gateway's addresses.
+    #[serde(skip)]
+    pub limits: BTreeMap<Ipv4Addr, Vec<QosRule>>,
 
     /// The host of a distributed router's `snat-` namespace.
     pub gw_port_host: Option<String>,
@@ -57,6 +62,11 @@ pub(crate) struct RouterInfo {
     /// What the server believes of this host.
     #[serde(rename = "_ha_state")]
     pub ha_state: Option<HaState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct GatewayInfo {
+    pub qos_policy_id: Option<QosPolicyId>,
 }
 
 /// A port on a router's subnet.
@@ -116,6 +126,7 @@ pub(crate) struct FloatingIp {
     pub port_id: Option<PortId>,
     pub status: Option<String>,
     pub revision_number: Option<u64>,
+    pub qos_policy_id: Option<QosPolicyId>,
     /// On a distributed router: its guest's host, and the one that the guest is migrating to.
     pub host: Option<String>,
     pub dest_host: Option<String>,

@@ -170,7 +170,7 @@ impl Checker<'_> {
 
     fn namespaces(&mut self) {
         let unmet = self.settings.agent.extensions.contains(&AgentExtension::Qos) && !self.settings.has_role(Role::Ovs);
-        self.require(!unmet, "agent", "extensions", "isospin supports qos only in the OVS agent, not on routers");
+        self.require(!unmet, "agent", "extensions", "qos is the OVS agent's; routers have fip_qos and gateway_ip_qos");
         let Settings { l3, metadata_rate_limiting: limits, .. } = self.settings;
         let spaced = u64::from(l3.min_rtr_adv_interval) * 4 <= u64::from(l3.max_rtr_adv_interval) * 3;
         self.require(spaced, DEFAULT, "min_rtr_adv_interval", "must be at most three quarters of max_rtr_adv_interval");

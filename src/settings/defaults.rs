@@ -14,6 +14,6 @@ pub(super) const STANDALONE: &[(&str, &str, &str)] = &[
     (DEFAULT, "notify_nova_on_port_data_changes", "false"),
     ("ml2", "mechanism_drivers", "openvswitch,l2population"),
     ("ml2", "extension_drivers", "port_security,qos,dns"),
-    ("agent", "extensions", "qos,port_forwarding"),
+    ("agent", "extensions", "qos,port_forwarding,fip_qos,gateway_ip_qos"),
     ("ovs", "ovsdb_connection", "unix:${isospin.ovs_run_dir}/db.sock"),
 ];

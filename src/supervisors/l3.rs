@@ -16,8 +16,8 @@ use crate::{
             Agent, FipAllocator, FipNamespace, FipNamespaces, HaStates, Inspector, Router, RouterCache, RouterLinks,
             RouterPuller,
             extensions::{
-                AddressPairs, Extension, Extensions, FloatingIpStatuses, MetadataProxies, Migrations, PortForwardings,
-                Radvd,
+                AddressPairs, Extension, Extensions, FloatingIpStatuses, Limited, MetadataProxies, Migrations,
+                PortForwardings, Radvd, RateLimits,
             },
             notifications,
         },
@@ -33,13 +33,13 @@ use crate::{
         topics,
         trace::Arrival,
     },
-    settings::Role,
+    settings::{AgentExtension, Role},
 };
 
 /// The one list of the agent's extensions.
 fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result<Extensions> {
     let (settings, mode) = (&agent.local.settings, agent.local.settings.l3.agent_mode);
-    let extensions: Vec<Box<dyn Extension>> = vec![
+    let mut extensions: Vec<Box<dyn Extension>> = vec![
         Box::new(PortForwardings { bus: bus.clone(), cache: cache.clone(), mode }),
         Box::new(AddressPairs(mode)),
         Box::new(Migrations(settings.clone())),
@@ -47,6 +47,13 @@ fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result
         Box::new(Radvd::new(agent)?),
         Box::new(FloatingIpStatuses(bus.clone())),
     ];
+    for (name, limited) in
+        [(AgentExtension::FipQos, Limited::FloatingIps), (AgentExtension::GatewayIpQos, Limited::Gateway)]
+    {
+        if settings.agent.extensions.contains(&name) {
+            extensions.push(Box::new(RateLimits { limited, bus: bus.clone(), cache: cache.clone() }));
+        }
+    }
     Ok(extensions.into())
 }
 

@@ -1,5 +1,7 @@
 //! Distributed routers, with real packets across three nodes.
 
+#[path = "../routers/limits.rs"]
+mod limits;
 mod migration;
 mod news;
 #[path = "../broker/operator.rs"]
@@ -27,4 +29,10 @@ fn routing_and_floating_ips_outlive_the_network_node_and_snat_returns_with_it() 
 #[test]
 fn a_migrating_guest_is_routed_to_before_its_binding_is_activated() -> Result<()> {
     migration::the_router_follows_before_the_binding_is_activated(Flavor::Isospin)
+}
+
+#[test]
+fn a_floating_ip_is_limited_on_its_guests_host_and_the_gateway_on_the_network_node() -> Result<()> {
+    let site = site::Site::new(cloud().qos().up()?)?;
+    limits::limits_hold(&site, 2, (site.lab.node(2), "qrouter"), (site.node(), "snat"))
 }

@@ -1,5 +1,7 @@
 //! HA and distributed routers under a stock server: beside stock L3 agents, taken over from them, and handed back.
 
+#[path = "../routers/limits.rs"]
+mod limits;
 #[path = "../routers/pair.rs"]
 mod pair;
 #[path = "../routers/site.rs"]
@@ -207,4 +209,11 @@ fn a_distributed_router_is_taken_over_as_it_is_and_handed_back() -> Result<()> {
     let reports = pings.map(|stream| stream.stop());
     println!("handing back: {reports:?}");
     reports.iter().try_for_each(|report| report.lossless())
+}
+
+#[test]
+fn our_agent_keeps_to_a_stock_servers_limits() -> Result<()> {
+    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 1).stock(&[Role::Server]).role(Role::L3, &[1]).qos();
+    let site = Site::new(lab.up()?)?;
+    limits::limits_hold(&site, 1, (site.node(), "qrouter"), (site.node(), "qrouter"))
 }

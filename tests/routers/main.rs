@@ -2,14 +2,21 @@
 
 mod following;
 mod ha;
+mod limits;
 mod pair;
 mod recovery;
 mod site;
 mod stock;
 mod traffic;
 
-use isospin_lab::{Builder, Lab, Role};
+use isospin_lab::{Builder, Lab, Result, Role};
 
 fn standalone() -> Builder {
     Lab::standalone(env!("CARGO_BIN_EXE_isospin")).role(Role::L3, &[1])
+}
+
+#[test]
+fn floating_ips_and_the_gateway_keep_to_their_own_limits() -> Result<()> {
+    let site = site::Site::new(standalone().up()?)?;
+    limits::limits_hold(&site, 1, (site.node(), "qrouter"), (site.node(), "qrouter"))
 }

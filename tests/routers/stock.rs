@@ -55,3 +55,18 @@ fn a_host_stays_fit_for_unprivileged_stock_agents() -> Result<()> {
     assert!(node.try_isospin(&release)?.status.success());
     Ok(())
 }
+
+#[test]
+fn a_stock_agents_bandwidth_limits_go_with_its_chains() -> Result<()> {
+    let site = Site::new(standalone().up()?)?;
+    site.wait_verified()?;
+    site.lab.server().stop()?;
+    site.namespace().sh("device=$(ip -o link | grep -o 'qg-[0-9a-f-]*')
+         iptables -N neutron-l3-agent-scope
+         tc qdisc add dev $device ingress; tc qdisc add dev $device root handle 1: htb")?;
+    site.lab.start()?;
+    site.wait_verified()?;
+    let left = site.namespace().sh("tc qdisc show")?;
+    assert!(!left.contains("htb") && !left.contains("ingress"), "{left}");
+    Ok(())
+}

@@ -28,10 +28,11 @@ pub(crate) fn write(host: &Host) -> Result<()> {
         );
         let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
         let mode = spec.l3_modes.get(host.name()).map(|mode| format!("\n[DEFAULT]\nagent_mode = {mode}\n"));
+        let limits = if spec.qos { "\n[agent]\nextensions = fip_qos,gateway_ip_qos\n" } else { "" };
         files.extend([
             (Role::Ovs.config_file(), ovs_agent(host)),
             (Role::Dhcp.config_file(), plugging.into()),
-            (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default()),
+            (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default() + limits),
             (Role::Metadata.config_file(), metadata.into()),
         ]);
     }

@@ -1,6 +1,7 @@
 //! Devices, addresses and routes of one network namespace, over rtnetlink.
 
 mod policy;
+mod qdiscs;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,14 +1,17 @@
 //! What one of a router's namespaces holds: devices, routes, rules and kernel parameters.
 
+use std::net::Ipv4Addr;
+
 use super::{
     device::{AGENT_GATEWAY_PREFIX, GATEWAY_PREFIX, RouterDevice},
+    limits,
     nat::Nat,
     rules,
     sides::Sides,
     table::Table,
 };
 use crate::{
-    msgs::network_info::Route,
+    msgs::{network_info::Route, router_info::RouterInfo},
     plan::namespace::{Device, Layout, Routes},
     settings::Settings,
 };
@@ -79,6 +82,17 @@ impl Contents {
         let routed: Vec<_> = routed.map(|port_device| port_device.device.name.as_str()).collect();
         nat.sides = Sides::new(&layout, gateway.map(|port_device| port_device.device.name.as_str()), &routed);
         Self { rules: rules::render(&nat, interfaces, gateway, extras), layout, nat, kind }
+    }
+
+    /// Adds the limits of the addresses that the outside reaches here.
+    pub(super) fn limited(mut self, router: &RouterInfo, gateway: Option<&RouterDevice>) -> Self {
+        let is_here =
+            |address: &Ipv4Addr| self.nat.floating.contains_key(address) || self.layout.owns((*address).into());
+        if let Some(gateway) = gateway {
+            let here = router.limits.iter().filter(|(address, _)| is_here(address));
+            limits::add_chains(&mut self.rules, here, gateway);
+        }
+        self
     }
 
     /// Kernel parameters, by path under `/proc/sys/net`.

@@ -220,7 +220,10 @@ pub(super) fn local(
         RouterDevice { device: Device { name: fip_attachment.veth.near_end(), ..port_device.device }, port }
     });
     let extras = rules::Extras::of_router(settings);
-    (Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras), fip_attachment)
+    (
+        Contents::new(Kind::Copy, layout, nat, interfaces, outside.as_ref(), extras).limited(router, outside.as_ref()),
+        fip_attachment,
+    )
 }
 
 /// Guests on other hosts cannot answer ARP, since their answers go to their own host's copy of the router. Until the

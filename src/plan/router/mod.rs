@@ -7,6 +7,7 @@ mod device;
 pub(crate) mod distributed;
 mod forwarding;
 pub(crate) mod holders;
+mod limits;
 pub(crate) mod nat;
 pub(crate) mod neighbours;
 mod planner;

@@ -110,4 +110,5 @@ fn central(
     vrrp::add_to(&mut layout, router, settings);
     let extras = rules::Extras { is_highly_available: layout.vrrp.is_some(), ..extras };
     Contents::new(Kind::Centralised, layout, nat, interfaces, gateway.as_ref(), extras)
+        .limited(router, gateway.as_ref())
 }

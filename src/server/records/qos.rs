@@ -10,7 +10,7 @@ use crate::server::framework::{Meta, records};
 
 records!(QosPolicy);
 
-/// The networks and ports that use it are found by their key `qos_policy_id`.
+/// Those that use it are found by their key `qos_policy_id`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QosPolicy {
     pub id: QosPolicyId,

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, net::IpAddr, ops::RangeInclusive};
 
 use chrono::{DateTime, Utc};
-use isospin_model::{FloatingIpId, NetworkId, PortId, RouterId};
-use isospin_store::{Document, Index, Key, Space};
+use isospin_model::{FloatingIpId, NetworkId, PortId, QosPolicyId, RouterId};
+use isospin_store::{Document, Index, Key, Space, Upgrade};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{HostRoute, Network, Port};
+use super::{HostRoute, Network, Port, QosPolicy};
 use crate::{
     msgs::l3::HaState,
     server::framework::{Meta, key_if_set, records},
@@ -55,6 +55,8 @@ pub(crate) struct Gateway {
     pub network_id: NetworkId,
     pub port_id: PortId,
     pub enable_snat: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qos_policy_id: Option<QosPolicyId>,
 }
 
 impl Router {
@@ -63,6 +65,7 @@ impl Router {
     pub const BY_DISTRIBUTED_GATEWAY_NETWORK_ID: Key<Self> = Key::new("distributed_gateway_network_id");
     pub const BY_HA_PROJECT_ID: Key<Self> = Key::new("ha_project_id");
     pub const BY_HA_NETWORK_ID: Key<Self> = Key::new("ha_network_id");
+    pub const BY_QOS_POLICY_ID: Key<Self> = Key::new("qos_policy_id");
 
     pub fn port_ids(&self) -> impl Iterator<Item = PortId> {
         self.interfaces.iter().copied().chain(self.gateway.map(|gateway| gateway.port_id))
@@ -83,6 +86,7 @@ impl Router {
 
 impl Document for Router {
     const KIND: &'static str = "router";
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()
@@ -93,6 +97,7 @@ impl Document for Router {
         key_if_set(index, Self::BY_NAME, &self.name);
         if let Some(gateway) = self.gateway {
             index.key(Self::BY_GATEWAY_NETWORK_ID, gateway.network_id);
+            QosPolicy::index_use(index, Self::BY_QOS_POLICY_ID, gateway.qos_policy_id);
             if self.distributed {
                 index.key(Self::BY_DISTRIBUTED_GATEWAY_NETWORK_ID, gateway.network_id);
             }
@@ -179,6 +184,8 @@ pub(crate) struct FloatingIp {
     /// Set while it has a target or port forwardings.
     pub router_id: Option<RouterId>,
     pub status: FloatingIpStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qos_policy_id: Option<QosPolicyId>,
 }
 
 /// One address of a guest's port.
@@ -201,6 +208,7 @@ impl FloatingIp {
     pub const BY_FLOATING_NETWORK_ID: Key<Self> = Key::new("floating_network_id");
     pub const BY_ROUTER_ID: Key<Self> = Key::new("router_id");
     pub const BY_PORT_ID: Key<Self> = Key::new("port_id");
+    pub const BY_QOS_POLICY_ID: Key<Self> = Key::new("qos_policy_id");
 
     /// The space in which an external network's floating IPs claim their targets.
     pub fn target_claim(network: NetworkId, target: Destination) -> (Space<Self>, String) {
@@ -217,6 +225,7 @@ impl FloatingIp {
 
 impl Document for FloatingIp {
     const KIND: &'static str = "floatingip";
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()
@@ -227,6 +236,7 @@ impl Document for FloatingIp {
         index.key(Self::BY_FLOATING_IP_ADDRESS, self.address);
         index.key(Self::BY_FLOATING_NETWORK_ID, self.network_id);
         index.refer::<Network>(self.network_id);
+        QosPolicy::index_use(index, Self::BY_QOS_POLICY_ID, self.qos_policy_id);
         if let Some(router) = self.router_id {
             index.key(Self::BY_ROUTER_ID, router);
             index.refer::<Router>(router);

@@ -6,6 +6,7 @@ mod floating_ips;
 mod metadata;
 mod migrations;
 mod port_forwarding;
+mod qos;
 mod radvd;
 mod targets;
 
@@ -15,4 +16,5 @@ pub(crate) use floating_ips::FloatingIpStatuses;
 pub(crate) use metadata::MetadataProxies;
 pub(crate) use migrations::Migrations;
 pub(crate) use port_forwarding::PortForwardings;
+pub(crate) use qos::{Limited, RateLimits};
 pub(crate) use radvd::Radvd;

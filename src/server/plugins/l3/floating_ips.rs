@@ -115,8 +115,17 @@ impl Resource for FloatingIp {
         let (holder, address) = reserve_address(cx, id, &network, body)?;
         let meta = Meta::requested(cx, body)?;
         let status = FloatingIpStatus::Down;
-        let mut created =
-            Self { id, meta, network_id: network.id, address, holder, target: None, router_id: None, status };
+        let mut created = Self {
+            id,
+            meta,
+            network_id: network.id,
+            address,
+            holder,
+            target: None,
+            router_id: None,
+            status,
+            qos_policy_id: None,
+        };
         created.retarget(cx, body)?;
         rest::apply_extensions(cx, body, None, &mut created)?;
         cx.save(&mut created)?;
@@ -145,7 +154,9 @@ impl FloatingIp {
         let port = match (body.get("port_id")?, address) {
             (Some(Some(port)), _) => port,
             (_, Some(_)) => return Err(bad("floatingip", "fixed_ip_address cannot be specified without a port_id")),
-            (None, None) if body.has("description") || self.target.is_none() => return Ok(()),
+            (None, None) if body.has("description") || body.has("qos_policy_id") || self.target.is_none() => {
+                return Ok(());
+            }
             // As in Neutron, an update that names nothing at all takes the address off its port.
             (Some(None) | None, None) => {
                 if self.target.take().is_some() {

@@ -223,9 +223,9 @@ fn routers_on(cx: &Context, network: NetworkId) -> Result<Vec<RouterId>> {
 fn follow_floating_ips(cx: &Context, since: Mark) -> Result<Vec<RouterId>> {
     let mut routers = Vec::new();
     for change in cx.changes_since::<FloatingIp>(since)? {
-        let [before, after] =
-            [change.before, change.after].map(|it| it.and_then(|it| Some((it.router_id?, it.target))));
-        for (router, target) in before.into_iter().chain(after).filter(|_| before != after) {
+        let [before, after] = [change.before, change.after]
+            .map(|it| it.and_then(|it| Some((it.router_id?, it.target, it.qos_policy_id))));
+        for (router, target, _) in before.into_iter().chain(after).filter(|_| before != after) {
             if !cx.get::<Router>(router)?.is_some_and(|router| router.distributed) {
                 routers.push(router);
                 continue;

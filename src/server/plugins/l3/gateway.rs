@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use isospin_model::{NetworkId, SubnetId};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::{attachments::check_distinct, floating_ips::external_network};
@@ -17,6 +17,7 @@ use crate::{
         plugins::core::ipam::routed,
         records::{FloatingIp, Gateway, Network, Port, Router, Subnet},
     },
+    settings::ServicePlugin,
 };
 
 const ADDRESS: Kind =
@@ -26,6 +27,7 @@ pub(super) const INFO: Kind = Kind::Nullable(&Kind::Record(&[
     Field::Optional("network_id", Kind::Uuid),
     Field::Optional("enable_snat", Kind::Nullable(&Kind::Bool)),
     Field::Optional("external_fixed_ips", Kind::List(&ADDRESS, 100)),
+    Field::Optional("qos_policy_id", Kind::ID_OR_NULL),
 ]));
 
 /// `external_gateway_info` in a request. An empty one, like null, removes the gateway.
@@ -35,6 +37,13 @@ pub(super) struct Info {
     network_id: Option<NetworkId>,
     enable_snat: Option<bool>,
     external_fixed_ips: Vec<Address>,
+    /// The `qos` plugin takes its value.
+    #[serde(rename = "qos_policy_id", deserialize_with = "is_given")]
+    names_policy: bool,
+}
+
+fn is_given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    IgnoredAny::deserialize(deserializer).map(|_| true)
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -48,6 +57,12 @@ struct Address {
 /// Gives the router the gateway that `info` describes. The caller stores the router.
 pub(super) fn set(cx: &Context, router: &mut Router, info: Option<Info>, rule: &str) -> Result<()> {
     let Some(info) = info.filter(|info| *info != Info::default()) else { return remove(cx, router) };
+    if info.names_policy && !cx.settings.server.service_plugins.contains(&ServicePlugin::Qos) {
+        return Err(Error::malformed(
+            "external_gateway_info can have a qos_policy_id only with the qos service plugin",
+        ));
+    }
+    let qos_policy_id = router.gateway.and_then(|gateway| gateway.qos_policy_id);
     let by_default = cx.settings.server.enable_snat_by_default;
     for (name, given) in
         [("enable_snat", info.enable_snat.is_some()), ("external_fixed_ips", !info.external_fixed_ips.is_empty())]
@@ -77,7 +92,8 @@ pub(super) fn set(cx: &Context, router: &mut Router, info: Option<Info>, rule: &
             create_port(cx, router, &network, &info.external_fixed_ips)?.id
         }
     };
-    router.gateway = Some(Gateway { network_id, port_id, enable_snat: info.enable_snat.unwrap_or(by_default) });
+    router.gateway =
+        Some(Gateway { network_id, port_id, enable_snat: info.enable_snat.unwrap_or(by_default), qos_policy_id });
     Ok(())
 }
 

@@ -43,15 +43,21 @@ pub(super) const PORTS: Extension<Port> = Extension {
     ..Extension::EMPTY
 };
 
-/// The attribute by which a network or a port uses a policy.
-const POLICY_ID: Attribute = Attribute::new("qos_policy_id", Kind::ID_OR_NULL).writable().filter();
+/// The attribute by which a resource uses a policy.
+pub(super) const POLICY_ID: Attribute = Attribute::new("qos_policy_id", Kind::ID_OR_NULL).writable().filter();
 
 /// Takes `qos_policy_id` from a request.
-fn apply(cx: &Context, body: &Body, policy: &mut Option<QosPolicyId>) -> Result<()> {
-    if let Some(id) = body.some::<QosPolicyId>("qos_policy_id")?.filter(|&id| Some(id) != *policy) {
+pub(super) fn apply(cx: &Context, body: &Body, policy: &mut Option<QosPolicyId>) -> Result<()> {
+    body.get("qos_policy_id")?.map_or(Ok(()), |wanted| use_policy(cx, wanted, policy))
+}
+
+/// The caller must be able to see a policy that the resource does not have yet.
+pub(super) fn use_policy(cx: &Context, wanted: Option<QosPolicyId>, policy: &mut Option<QosPolicyId>) -> Result<()> {
+    if let Some(id) = wanted.filter(|&id| Some(id) != *policy) {
         rest::fetch_in_use::<QosPolicy>(cx, id)?;
     }
-    body.apply("qos_policy_id", policy)
+    *policy = wanted;
+    Ok(())
 }
 
 /// Agents find a network's policy on its ports, so those change with it.

@@ -1,14 +1,15 @@
-//! Quality of service: policies, their rules, and their use by networks and ports.
+//! Quality of service: policies, their rules, and their use by networks, ports, floating IPs and gateways.
 
 mod attachments;
 mod object;
 mod policies;
 mod quotas;
+mod routers;
 mod routes;
 
 use isospin_store::Kind;
 
-use super::{ml2::PushBeforePorts, rbac::sharing::SharedType};
+use super::{l3, ml2::PushBeforePorts, rbac::sharing::SharedType};
 use crate::{
     server::{
         framework::{
@@ -49,6 +50,10 @@ fn register(catalog: &mut Catalog, settings: &Settings) {
 
     let is_enabled = settings.server.service_plugins.contains(&ServicePlugin::Qos);
     catalog.extend(is_enabled, attachments::NETWORKS).extend(is_enabled, attachments::PORTS);
+    catalog.extend(is_enabled, routers::FLOATING_IPS).extend(is_enabled, routers::GATEWAYS);
+    if is_enabled && l3::is_enabled(settings) {
+        catalog.add_all(routers::ALIASES);
+    }
     if is_enabled {
         catalog.add(ServiceType("QOS")).add_all(ALIASES).add_all(quotas::QUOTAS).add(SharedType::of::<QosPolicy>());
         routes::add_routes(catalog);

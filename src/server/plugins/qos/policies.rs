@@ -1,6 +1,7 @@
 //! QoS policies and their rules.
 
 use isospin_model::QosPolicyId;
+use isospin_store::Key;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -8,12 +9,12 @@ use crate::{
     api::{Error, Result},
     server::{
         framework::{
-            Access, Context, Meta,
+            Access, Context, Meta, Record,
             policy::{Policy, PolicyTarget, Who},
             rest::{Attribute, Attributes, Body, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, Verb, object},
         },
-        plugins::rbac::sharing::{self, Projects, Shareable},
-        records::{Direction, Network, Port, QosEffect, QosPolicy, QosRule},
+        plugins::rbac::sharing::{Projects, Shareable},
+        records::{Direction, FloatingIp, Network, Port, QosEffect, QosPolicy, QosRule, Router},
     },
 };
 
@@ -123,11 +124,23 @@ impl Resource for QosPolicy {
 }
 
 impl QosPolicy {
-    /// Refuses if a network or port of a project that `matters` uses the policy.
+    /// The kind, id and project of each resource that uses the policy.
+    fn uses(&self, cx: &Context) -> Result<Vec<(&'static str, String, String)>> {
+        fn by<T: Record>(cx: &Context, key: Key<T>, policy: &QosPolicy) -> Result<Vec<(&'static str, String, String)>> {
+            Ok(cx.find(key, policy.id)?.iter().map(|it| (T::KIND, it.id(), it.meta().project_id.clone())).collect())
+        }
+        let kinds = [
+            by(cx, Network::BY_QOS_POLICY_ID, self)?,
+            by(cx, Port::BY_QOS_POLICY_ID, self)?,
+            by(cx, FloatingIp::BY_QOS_POLICY_ID, self)?,
+            by(cx, Router::BY_QOS_POLICY_ID, self)?,
+        ];
+        Ok(kinds.concat())
+    }
+
+    /// Refuses if a resource of a project that `matters` uses the policy.
     fn check_unused(&self, cx: &Context, matters: impl Fn(&str) -> bool) -> Result<()> {
-        let networks = cx.find(Network::BY_QOS_POLICY_ID, self.id)?.into_iter().map(|it| ("network", it.id.0, it.meta));
-        let ports = cx.find(Port::BY_QOS_POLICY_ID, self.id)?.into_iter().map(|it| ("port", it.id.0, it.meta));
-        match networks.chain(ports).find(|(_, _, meta)| matters(&meta.project_id)) {
+        match self.uses(cx)?.into_iter().find(|(_, _, project)| matters(project)) {
             Some((kind, id, _)) => {
                 Err(Error::conflict("QosPolicyInUse", format!("QoS Policy {} is used by {kind} {id}.", self.id)))
             }
@@ -226,6 +239,6 @@ impl Shareable for QosPolicy {
     const OBJECT_TYPE: &'static str = "qos_policy";
 
     fn users(&self, cx: &Context, _: Access) -> Projects {
-        Ok(&sharing::owners(cx, Network::BY_QOS_POLICY_ID, self)? | &sharing::owners(cx, Port::BY_QOS_POLICY_ID, self)?)
+        Ok(self.uses(cx)?.into_iter().map(|(_, _, project)| project).collect())
     }
 }
