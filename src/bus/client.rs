@@ -118,7 +118,8 @@ impl Bus {
         method: &M,
         patience: Duration,
     ) -> Result<M::Reply, RpcError> {
-        let request = Request::new(M::NAME, M::VERSION, Notification::new(target.clone(), method).args);
+        let mut request = Request::new(M::NAME, M::VERSION, Notification::new(target.clone(), method).args);
+        request.namespace = M::NAMESPACE.map(str::to_owned);
         let started = Instant::now();
         let result = self.exchange(target, request, patience).await;
         metrics::rpc_call_ended(M::NAME, started.elapsed());

@@ -26,6 +26,8 @@ pub(crate) struct Endpoint {
     hears_own_fanout: bool,
     pub(super) workers: usize,
     version: Version,
+    /// Of all its methods.
+    namespace: Option<&'static str>,
     handlers: BTreeMap<&'static str, Handler>,
     pub(super) admits: StampCheck,
     pub(super) passes_panics_on: bool,
@@ -40,6 +42,7 @@ impl Endpoint {
             hears_own_fanout: true,
             workers: 1,
             version: Version(1, 0),
+            namespace: None,
             handlers: BTreeMap::new(),
             admits: Rc::new(|_, _| true),
             passes_panics_on: false,
@@ -105,6 +108,7 @@ impl Endpoint {
             .boxed_local()
         };
         self.handlers.insert(M::NAME, Rc::new(handle));
+        self.namespace = M::NAMESPACE;
         self.version(M::VERSION)
     }
 
@@ -136,7 +140,7 @@ impl Endpoint {
         if method == PING && transport.answers_ping {
             return to_raw_value("pong").map_err(Failure::internal);
         }
-        if request.namespace.is_some() || !self.version.serves(version) {
+        if request.namespace.as_deref() != self.namespace || !self.version.serves(version) {
             return Err(Failure::unsupported_version(&method, version));
         }
         let handler = self.handlers.get(method.as_str()).ok_or_else(|| Failure::no_such_method(&method))?;

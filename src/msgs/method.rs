@@ -10,6 +10,8 @@ use super::Version;
 /// The arguments of one RPC method.
 pub trait Method: Serialize + DeserializeOwned + Send + 'static {
     const NAME: &'static str;
+    /// The part of its topic's interface that it is in. Only calls can have one.
+    const NAMESPACE: Option<&'static str> = None;
     /// The version that we send: the lowest that every supported release understands.
     const VERSION: Version;
     type Reply: Serialize + DeserializeOwned + Send + 'static;
@@ -17,9 +19,10 @@ pub trait Method: Serialize + DeserializeOwned + Send + 'static {
 
 /// Makes a struct of arguments a [`Method`]: `method!(TunnelSync, "tunnel_sync", (1, 4), Tunnels)`.
 macro_rules! method {
-    ($arguments:ty, $name:literal, ($major:literal, $minor:literal), $reply:ty) => {
+    ($arguments:ty, $name:literal $(in $namespace:expr)?, ($major:literal, $minor:literal), $reply:ty) => {
         impl $crate::msgs::Method for $arguments {
             const NAME: &'static str = $name;
+            $(const NAMESPACE: Option<&'static str> = Some($namespace);)?
             const VERSION: $crate::msgs::Version = $crate::msgs::Version($major, $minor);
             type Reply = $reply;
         }

@@ -21,6 +21,7 @@ pub mod resources;
 pub(crate) mod router_info;
 pub mod topics;
 pub(crate) mod trace;
+pub(crate) mod trunk;
 
 pub use isospin_oslo::messaging::{Failure, Version};
 pub(crate) use method::method;

@@ -1,9 +1,11 @@
-//! The `device_owner` of routers' ports, by which servers and agents know them.
+//! The `device_owner` of routers' and trunks' ports, by which servers and agents know them.
 
 pub(crate) const ROUTER_INTERFACE: &str = "network:router_interface";
 pub(crate) const DISTRIBUTED_INTERFACE: &str = "network:router_interface_distributed";
 pub(crate) const REPLICATED_INTERFACE: &str = "network:ha_router_replicated_interface";
 pub(crate) const ROUTER_SNAT: &str = "network:router_centralized_snat";
+/// A subport that has been bound.
+pub(crate) const SUBPORT_OWNER: &str = "trunk:subport";
 
 /// An interface of any kind of router.
 pub(crate) const ROUTER_INTERFACES: [&str; 3] = [ROUTER_INTERFACE, DISTRIBUTED_INTERFACE, REPLICATED_INTERFACE];

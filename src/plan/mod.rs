@@ -9,4 +9,5 @@ pub(crate) mod packet;
 pub(crate) mod qos;
 pub(crate) mod router;
 pub(crate) mod trace;
+pub(crate) mod trunk;
 pub(crate) mod wiring;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use blake2::{Blake2b, digest::consts::U20};
-use isospin_model::{NetworkId, Segment, TunnelType};
+use isospin_model::{NetworkId, PortId, Segment, TunnelType};
 use isospin_ovs::{Bridge, Controller, FlowTable, Interface, Map, Port, Replica, Transaction, Values};
 use sha1::{Digest, Sha1};
 
@@ -167,6 +167,16 @@ impl Pair {
             }
         }
     }
+}
+
+/// The Neutron port that an interface was plugged in for.
+pub(crate) fn port_id(interface: &Interface) -> Option<PortId> {
+    interface.external_ids.get("attached-mac").and(interface.external_ids.get("iface-id"))?.parse().ok()
+}
+
+pub(crate) fn interfaces_on<'a>(replica: &'a Replica, bridge: &str) -> impl Iterator<Item = &'a Interface> + use<'a> {
+    let ports = replica.bridges.named(bridge).into_iter().flat_map(|bridge| replica.ports_of(bridge));
+    ports.flat_map(|port| replica.interfaces_of(port))
 }
 
 /// Whether the interface is a device that somebody other than the switch makes.

@@ -27,6 +27,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::qos::PLUGIN,
     plugins::port_forwarding::PLUGIN,
     plugins::segments::PLUGIN,
+    plugins::trunk::PLUGIN,
 ];
 
 /// What the plugins register under these settings.

@@ -98,6 +98,7 @@ options! {
         igmp_flood: bool = "false", "Send all multicast to the uplinks, even with snooping.";
         igmp_flood_reports: bool = "true", "Send IGMP reports to the uplinks.";
         igmp_flood_unregistered: bool = "false", "Flood multicast that nobody has joined.";
+        trunk_enabled: bool = "true", "Join trunks' bridges to the integration bridge.";
         vhostuser_socket_dir: String = "/var/run/openvswitch", "Where vhost-user sockets go; reported to the server.";
         resource_provider_bandwidths: Vec<Capacity<2>> = "", "bridge:egress:ingress in kbit/s, reported for Placement.";
         resource_provider_hypervisors: BTreeMap<String, String> = "", "bridge:hypervisor pairs.";

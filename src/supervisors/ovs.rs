@@ -15,6 +15,7 @@ use crate::{
             inspect::{Inspector, explain, trace, verify},
             linux::Linux,
             machine::Machine,
+            trunks,
         },
     },
     bus::{Transport, link::Broker},
@@ -53,11 +54,12 @@ fn build(
     let fetcher = Fetcher { heartbeat: heartbeat.clone(), profile: Rc::new(cache::profile(settings)) };
     let mailbox = Mailbox::new();
     let cache = mailbox.address();
+    let (subports, trunk_pushes) = settings.ovs.trunk_enabled.then(trunks::server::pushes).unzip();
     let rpc = heartbeat
-        .tree(cache::endpoints::all(&cache, &fetcher.profile))
+        .tree(cache::endpoints::all(&cache, &fetcher.profile).into_iter().chain(subports))
         .child(cache::pull::child(&cache, &fetcher))
         .child(cache::reports::child(&cache, &fetcher));
-    let switch = SwitchTree::new(settings, machine, cache, fetcher)?;
+    let switch = SwitchTree::new(settings, machine, cache, fetcher, trunk_pushes)?;
     let tree = Tree::one_for_one()
         .child(ResourceCache::child(&mailbox, settings, &heartbeat, storage).restarts_from("cache"))
         .child(Child::tree("rpc", rpc))

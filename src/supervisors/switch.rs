@@ -7,8 +7,10 @@ use std::{rc::Rc, sync::Arc};
 
 use actix::Addr;
 use anyhow::Result;
+use isospin_model::TrunkId;
 use isospin_supervision::{Child, Group, Mailbox, Tree};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
+use tracing::info_span;
 
 use crate::{
     actors::{
@@ -42,6 +44,7 @@ use crate::{
             session::{Session, Sessions},
             snooping,
             takeover::Takeover,
+            trunks::{self, Trunk, TrunkLinks, TrunkPort},
             tunnel::{Tunnel, TunnelLinks},
             tunnel_manager::{TunnelManager, TunnelManagerLinks},
             vswitchd::{Vswitchd, VswitchdLinks},
@@ -49,7 +52,7 @@ use crate::{
     },
     host::systemd::Systemd,
     msgs::agent::AgentState,
-    plan::{flows::Owner, wiring::TunnelSetup},
+    plan::{flows::Owner, trunk::TrunkBridge, wiring::TunnelSetup},
     settings::{FirewallDriver, Settings},
 };
 
@@ -59,6 +62,8 @@ pub(super) struct SwitchTree {
     machine: Rc<dyn Machine>,
     cache: Addr<ResourceCache>,
     fetcher: Fetcher,
+    /// `None` if trunks are not served.
+    trunk_pushes: Option<broadcast::Sender<TrunkId>>,
     ovsdb: OvsdbSession,
     session: watch::Sender<Option<Rc<Session>>>,
     sessions: Sessions,
@@ -91,6 +96,7 @@ impl SwitchTree {
         machine: Rc<dyn Machine>,
         cache: Addr<ResourceCache>,
         fetcher: Fetcher,
+        trunk_pushes: Option<broadcast::Sender<TrunkId>>,
     ) -> Result<Self> {
         let (session, sessions) = watch::channel(None);
         let (bridges, bridge_mailboxes) = Bridges::new(settings, machine.controller_address());
@@ -99,6 +105,7 @@ impl SwitchTree {
             machine,
             cache,
             fetcher,
+            trunk_pushes,
             ovsdb: OvsdbSession::new(settings)?,
             session,
             sessions: Sessions(sessions),
@@ -123,6 +130,7 @@ impl SwitchTree {
         let extensions = [self.firewall(&mut children), self.distributed(&mut children)];
         let extensions = Extensions(extensions.into_iter().chain(self.qos(&mut children)).collect());
         self.add_ports(&mut children, extensions.clone());
+        self.add_trunks(&mut children);
         children.tasks.extend(snooping::child(&self.sessions, self.settings.clone(), self.bridges.clone()));
         children.tasks.extend(purge::child(&self.sessions, self.settings.clone(), self.bridges.clone()));
 
@@ -275,6 +283,32 @@ impl SwitchTree {
         };
         children.owners.push(PortMonitor::child(&self.sessions, &self.ports, links));
         children.groups.push(Child::group("ports", &group));
+    }
+
+    fn add_trunks(&self, children: &mut Children) {
+        let Some(pushes) = self.trunk_pushes.clone() else { return };
+        let (sessions, machine, cache) = (self.sessions.clone(), self.machine.clone(), self.cache.clone());
+        let (heartbeat, integration) = (self.fetcher.heartbeat.clone(), self.settings.ovs.integration_bridge.clone());
+        let subtree = move |name: &str| {
+            let bridge = Rc::new(TrunkBridge { name: name.to_owned(), integration: integration.clone() });
+            let (mailbox, ports) = (Mailbox::new(), Group::new());
+            let (of_ports, trunk) = (sessions.clone(), mailbox.address());
+            let links = TrunkLinks {
+                bridge: bridge.clone(),
+                machine: machine.clone(),
+                cache: cache.clone(),
+                heartbeat: heartbeat.clone(),
+                pushes: pushes.clone(),
+                group: ports.clone(),
+                port: Rc::new(move |&id, _| TrunkPort::child(&of_ports, id, bridge.clone(), trunk.clone())),
+            };
+            let actors = [Trunk::child(&sessions, &mailbox, links), Child::group("ports", &ports)];
+            Child::tree(name, Tree::rest_for_one().children(actors))
+                .labelled(info_span!(parent: None, "trunk", bridge = name))
+        };
+        let group = Group::new();
+        children.groups.push(Child::group("trunks", &group));
+        children.tasks.push(trunks::monitor::child(&self.sessions, group, subtree));
     }
 
     fn has_firewall(&self) -> bool {

@@ -21,12 +21,12 @@ fn the_network_api_tests_pass() -> Result<()> {
     let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin"))
         .qos()
         .role(Role::L3, &[1])
-        .set("DEFAULT", "service_plugins", "router,port_forwarding,qos,segments")
+        .set("DEFAULT", "service_plugins", "router,port_forwarding,qos,segments,trunk")
         .set("DEFAULT", "dns_domain", "example.org")
         .set("DEFAULT", "log_file", &format!("{work}/isospin.log"))
         .set("ml2", "extension_drivers", "port_security,qos,dns")
         .set("quotas", "quota_router", "50")
-        .set("ml2", "project_network_types", "vlan")
+        .tunnels(&["vxlan"])
         .up()?;
     let (node, api) = (lab.node(1), lab.api());
 

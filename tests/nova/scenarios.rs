@@ -16,6 +16,7 @@ fn the_network_scenario_tests_pass() -> Result<()> {
     let tempest = Tempest::prepare("scenarios")?;
     let lab = cloud(2, &[1, 2])
         .qos()
+        .service("trunk")
         .set("DEFAULT", "router_distributed", "false")
         .set("DEFAULT", "dns_domain", "example.org")
         .set("ml2", "extension_drivers", "port_security,qos,dns")

@@ -103,7 +103,7 @@ fn pulls_filter_and_back_level(lab: &Lab, agents: &Agents) -> Result<()> {
     assert_eq!(pull("Port", "1.7", json!({"id": [member.id()], "status": ["ACTIVE"]}))?, json!([]));
     fails(pull("Port", "1.12", members), "InvalidTargetVersion");
     fails(pull("Port", "1.7", json!({"colour": ["red"]})), "InvalidInput");
-    fails(pull("Trunk", "1.1", json!({})), "InvalidResourceTypeClass");
+    fails(pull("Subport", "1.1", json!({})), "InvalidResourceTypeClass");
 
     let found =
         |filters| agents.call("get_ports", json!({"filters": filters})).map(|ports| ports.as_array().unwrap().len());

@@ -58,19 +58,11 @@ fn verify_lists_differences_and_fails() -> Result<()> {
 }
 
 #[test]
-fn a_host_with_a_trunk_or_an_unknown_extension_is_refused_untouched() -> Result<()> {
+fn a_host_with_an_unknown_extension_is_refused_untouched() -> Result<()> {
     let lab = Lab::standalone(ISOSPIN).prepare()?;
     let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
-    node.add_bridge("tbr-0a1b2c3d-4")?;
     let host = || anyhow::Ok((node.vsctl("show")?, node.flows("br-phys1")?));
     let before = host()?;
-    agent.start()?;
-    assert!(
-        !agent.exit_status()?.success() && agent.log().contains("trunk bridges (tbr-0a1b2c3d-4)"),
-        "{}",
-        agent.log()
-    );
-
     node.set("agent", "extensions", "fdb")?;
     agent.start()?;
     assert!(!agent.exit_status()?.success() && agent.log().contains("fdb"), "{}", agent.log());

@@ -119,6 +119,11 @@ impl Builder {
         self.with(|spec| spec.qos = true)
     }
 
+    /// Adds a service plugin, such as `trunk`, to a cloud's server.
+    pub fn service(self, name: &str) -> Self {
+        self.with(|spec| spec.services.push(name.to_owned()))
+    }
+
     /// The nodes that run an agent, counted from 1; none leaves it out. An L3 agent turns routers on in the server.
     pub fn role(self, role: Role, nodes: &[usize]) -> Self {
         self.with(|spec| drop(spec.placement.insert(role, nodes.into())))

@@ -86,7 +86,8 @@ fn common(host: &Host) -> String {
     }
     if serves_api(host) {
         text += &switched_on(&[(spec.distributed, "router_distributed"), (spec.ha, "l3_ha")]);
-        let plugins = [(!spec.nodes_with(Role::L3).is_empty(), "router,port_forwarding"), (spec.qos, "qos")];
+        let mut plugins = vec![(!spec.nodes_with(Role::L3).is_empty(), "router,port_forwarding"), (spec.qos, "qos")];
+        plugins.extend(spec.services.iter().map(|service| (true, service.as_str())));
         text += &format!(
             "bind_host = 127.0.0.1\n\
              bind_port = {API_PORT}\n\

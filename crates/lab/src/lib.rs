@@ -59,6 +59,7 @@ mod switch;
 mod topology;
 mod traffic;
 mod tree;
+mod trunk;
 mod wait;
 
 pub use anyhow::Result;
@@ -87,4 +88,5 @@ pub use stand_in::{Heard, Said, StandIn};
 pub use stock::Stock;
 pub use topology::OUTSIDE_IP;
 pub use traffic::{Address, Echo, Report, Traffic};
+pub use trunk::TrunkGuest;
 pub use wait::{PATIENCE, eventually, holds_for, wait_for, wait_within};

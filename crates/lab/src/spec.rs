@@ -41,6 +41,9 @@ pub(crate) struct Spec {
     pub l2_population: bool,
     pub firewall: String,
     pub qos: bool,
+    /// Further service plugins.
+    #[serde(default)]
+    pub services: Vec<String>,
     #[serde(default)]
     pub distributed: bool,
     #[serde(default)]

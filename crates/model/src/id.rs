@@ -60,4 +60,5 @@ ids! {
     SegmentId: "a network segment",
     SubnetId: "a subnet",
     SubnetPoolId: "a subnet pool",
+    TrunkId: "a trunk",
 }

@@ -32,6 +32,7 @@ pub(crate) mod snooping;
 pub(crate) mod sockets;
 pub(crate) mod suitability;
 pub(crate) mod takeover;
+pub(crate) mod trunks;
 pub(crate) mod tunnel;
 pub(crate) mod tunnel_manager;
 pub(crate) mod vswitchd;

@@ -115,7 +115,7 @@ impl PortMonitor {
                 self.names.entry(id).or_default().remove(&name);
                 touched.insert(id);
             }
-            if let Some(id) = self.session.ovsdb.read(|replica| rows::port_id(replica.interfaces.named(&name)?)) {
+            if let Some(id) = self.session.ovsdb.read(|replica| wiring::port_id(replica.interfaces.named(&name)?)) {
                 self.ids.insert(name.clone(), id);
                 self.names.entry(id).or_default().insert(name);
                 touched.insert(id);
@@ -217,9 +217,7 @@ fn device(bridges: &Bridges, replica: &Replica, name: &str) -> Option<Device> {
     let bridge = replica.bridge_of(&row)?;
     let managed = bridges.iter().any(|managed| managed.spec.name() == bridge.name);
     let ancillary = !managed && bridge.external_ids.get("bridge-id") == Some(&bridge.name);
-    // The userspace datapath keeps the number of a device that has been deleted.
-    let vanished = wiring::is_kernel_device(interface) && interface.ifindex == Some(0);
-    let state = match (interface.number().filter(|_| !vanished), interface.ofport) {
+    let state = match (interface.number().filter(|_| !rows::has_vanished(interface)), interface.ofport) {
         (Some(number), _) => DeviceState::Open(number),
         (None, None) => DeviceState::Unnumbered,
         (None, Some(_)) => DeviceState::Broken(interface.error.clone().unwrap_or_else(|| "it has gone".to_owned())),

@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use isospin_model::PortId;
 use isospin_ovs::{Interface, OfPort, Ovsdb, Replica, Transaction, openflow_name};
 
 use crate::{
     msgs::inspect::Difference,
-    plan::flows::{LocalVlan, vlans::Record},
+    plan::{
+        flows::{LocalVlan, vlans::Record},
+        wiring::{interfaces_on, is_kernel_device, port_id},
+    },
 };
 
 /// How soon a row is added again if it has not appeared. OVSDB may never tell of one that is deleted at once.
@@ -20,18 +22,13 @@ pub(super) fn plan(ovsdb: &Ovsdb, edit: impl FnOnce(&Replica, &mut Transaction))
     change
 }
 
-/// The Neutron port that an interface was plugged in for.
-pub(super) fn port_id(interface: &Interface) -> Option<PortId> {
-    interface.external_ids.get("attached-mac").and(interface.external_ids.get("iface-id"))?.parse().ok()
+/// The userspace datapath keeps the number of a device that has been deleted.
+pub(super) fn has_vanished(interface: &Interface) -> bool {
+    is_kernel_device(interface) && interface.ifindex == Some(0)
 }
 
 pub(super) fn has_bridge(ovsdb: &Ovsdb, name: &str) -> bool {
     ovsdb.read(|replica| replica.bridges.named(name).is_some())
-}
-
-pub(super) fn interfaces_on<'a>(replica: &'a Replica, bridge: &str) -> impl Iterator<Item = &'a Interface> + use<'a> {
-    let ports = replica.bridges.named(bridge).into_iter().flat_map(|bridge| replica.ports_of(bridge));
-    ports.flat_map(|port| replica.interfaces_of(port))
 }
 
 /// Whether each interface that has a number in its row has that number among the bridge's `ports`.

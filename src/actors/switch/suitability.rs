@@ -22,13 +22,6 @@ pub(super) fn last_agent(settings: &Settings, replica: &Replica) -> Option<LastA
 }
 
 pub(crate) fn check(settings: &Settings, replica: &Replica) -> Result<()> {
-    let trunks = replica.bridges.iter().map(|bridge| bridge.name.as_str()).filter(|name| name.starts_with("tbr-"));
-    let trunks = trunks.collect::<Vec<_>>().join(", ");
-    ensure!(
-        trunks.is_empty(),
-        "this host has trunk bridges ({trunks}), and isospin does not do trunk ports; \
-         move those guests away, or keep the stock agent here"
-    );
     // The defaults differ, and ours would cut off guests whose rules have never mattered.
     let by_default =
         settings.securitygroup.enable_security_group && !settings.report.is_given("securitygroup", "firewall_driver");

@@ -34,7 +34,7 @@ use crate::{
     plan::{
         cache::Lookup,
         flows::Owner,
-        wiring::{Endpoint, TunnelSetup, endpoint_of},
+        wiring::{self, Endpoint, TunnelSetup, endpoint_of},
     },
 };
 
@@ -242,5 +242,5 @@ pub(super) fn stale<'a>(
     needed: &'a BTreeSet<Endpoint>,
 ) -> impl Iterator<Item = &'a Interface> + use<'a> {
     let is_stale = |interface: &&Interface| endpoint_of(interface).is_some_and(|to| !needed.contains(&to));
-    rows::interfaces_on(replica, &setup.bridge).filter(is_stale)
+    wiring::interfaces_on(replica, &setup.bridge).filter(is_stale)
 }

@@ -12,4 +12,5 @@ pub(crate) mod ports;
 pub(crate) mod pulls;
 pub(crate) mod switch;
 pub(crate) mod takeover;
+pub(crate) mod trunks;
 pub(crate) mod tunnels;

@@ -45,7 +45,7 @@ pub(crate) fn data<T: DeserializeOwned>(primitive: &RawValue) -> serde_json::Res
 }
 
 /// A list of child objects; null is an empty one.
-fn children<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub(super) fn children<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     let list = Option::<Vec<Versioned<T>>>::deserialize(deserializer)?;
     Ok(list.into_iter().flatten().map(|child| child.data).collect())
 }

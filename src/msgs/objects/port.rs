@@ -121,7 +121,12 @@ impl Port {
 
     /// The segment for a host that it is not bound to. A standby router's ports are bound to the active one's host.
     pub(crate) fn standby_segment(&self) -> Option<&Segment> {
-        let active = self.bindings.iter().find(|binding| binding.active && self.is_trusted())?;
+        self.active_segment().filter(|_| self.is_trusted())
+    }
+
+    /// The segment on the host that it is bound to.
+    pub(crate) fn active_segment(&self) -> Option<&Segment> {
+        let active = self.bindings.iter().find(|binding| binding.active)?;
         active.segment.as_ref().map(|(_, segment)| segment)
     }
 

@@ -15,7 +15,7 @@ use super::{
         integration::{priority as switching, table},
         snooping,
     },
-    qos,
+    qos, trunk,
 };
 use crate::msgs::{
     objects::{Direction, Port},
@@ -100,7 +100,9 @@ pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surrou
         tunnel_key: None,
         vlan: None,
     };
-    let events = parse::events(trace);
+    let mut events = parse::events(trace);
+    // What enters a trunk's bridge has been delivered to its port.
+    events.retain(|(bridge, _)| !trunk::is_trunk_bridge(bridge));
     let mut steps: Vec<Step> = events.iter().filter_map(|&(bridge, event)| reader.step(bridge, event)).collect();
     let any = |steps: &[Step], found: fn(&Step) -> bool| steps.iter().any(found);
     let delivered = any(&steps, |step| matches!(step, Step::Delivered { .. }));

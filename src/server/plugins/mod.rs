@@ -15,3 +15,4 @@ pub(crate) mod quotas;
 pub(crate) mod rbac;
 pub(crate) mod security_groups;
 pub(crate) mod segments;
+pub(crate) mod trunk;

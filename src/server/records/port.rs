@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, Segment, SubnetId};
+use isospin_model::{Mac, NetworkId, PortId, QosPolicyId, SecurityGroupId, Segment, SubnetId, TrunkId};
 use isospin_store::{Document, Index, Key, Space, Upgrade};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,16 @@ pub(crate) struct Port {
     pub blocks: ProvisioningBlocks,
     #[serde(default, skip_serializing_if = "DistributedBindings::is_empty")]
     pub distributed_bindings: DistributedBindings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trunk: Option<TrunkRole>,
+}
+
+/// What a port is in a trunk. It is kept here so that binding and showing other ports cost no look-up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum TrunkRole {
+    Parent(TrunkId),
+    SubPort(TrunkId),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -234,6 +244,7 @@ impl Document for Port {
                 port["distributed_bindings"] = bindings;
             }
         }),
+        Upgrade::Reindex,
     ];
 
     fn id(&self) -> String {

@@ -36,6 +36,11 @@ const RESOURCES: &[(&str, &str)] = &[
         r#"{"port_forwarding": {"internal_port_id": "$ports", "internal_ip_address": "10.0.0.9",
             "protocol": "tcp", "internal_port": 80, "external_port": 80}}"#,
     ),
+    (
+        "trunks",
+        r#"{"trunk": {"port_id": "$trunk-parent",
+            "sub_ports": [{"port_id": "$trunk-member", "segmentation_type": "vlan", "segmentation_id": 1}]}}"#,
+    ),
     ("address-scopes", r#"{"address_scope": {"ip_version": 4}}"#),
     ("subnetpools", r#"{"subnetpool": {"name": "p", "prefixes": ["10.1.0.0/16"]}}"#),
     ("security-groups", r#"{"security_group": {}}"#),
@@ -62,6 +67,8 @@ const SPARES: &[(&str, &str, &str)] = &[
     ("spare", "networks", r#"{"network": {}}"#),
     ("spare-subnet", "subnets", r#"{"subnet": {"network_id": "$spare", "ip_version": 4, "cidr": "10.8.0.0/24"}}"#),
     ("spare-port", "ports", r#"{"port": {"network_id": "$spare"}}"#),
+    ("trunk-parent", "ports", r#"{"port": {"network_id": "$spare"}}"#),
+    ("trunk-member", "ports", r#"{"port": {"network_id": "$spare"}}"#),
     ("private-exit", "networks", r#"{"network": {}}"#),
     (
         "exit-subnet",
@@ -94,6 +101,11 @@ const BODIES: &[(&str, &str)] = &[
     ("PUT remove_router_interface", r#"{"subnet_id": "$subnets"}"#),
     ("PUT add_extraroutes", r#"{"router": {"routes": []}}"#),
     ("PUT remove_extraroutes", r#"{"router": {"routes": []}}"#),
+    (
+        "PUT add_subports",
+        r#"{"sub_ports": [{"port_id": "$spare-port", "segmentation_type": "vlan", "segmentation_id": 2}]}"#,
+    ),
+    ("PUT remove_subports", r#"{"sub_ports": [{"port_id": "$trunk-member"}]}"#),
     ("PUT quotas", r#"{"quota": {"network": 9}}"#),
     ("PUT rbac-policies", r#"{"rbac_policy": {"target_tenant": "other"}}"#),
 ];
@@ -135,6 +147,17 @@ const REFERENCES: &[(&str, &str)] = &[
             "protocol": "udp", "internal_port": 80, "external_port": 80}}"#,
     ),
     ("GET floatingips/$floatingips/port_forwardings/@port_forwardings", "null"),
+    ("PUT floatingips/$floatingips", r#"{"floatingip": {"qos_policy_id": "@policies"}}"#),
+    (
+        "PUT routers/$routers",
+        r#"{"router": {"external_gateway_info": {"network_id": "$public", "qos_policy_id": "@policies"}}}"#,
+    ),
+    ("POST trunks", r#"{"trunk": {"port_id": "@spare-port"}}"#),
+    (
+        "PUT trunks/$trunks/add_subports",
+        r#"{"sub_ports": [{"port_id": "@spare-port", "segmentation_type": "vlan", "segmentation_id": 2}]}"#,
+    ),
+    ("PUT trunks/$trunks/remove_subports", r#"{"sub_ports": [{"port_id": "@trunk-member"}]}"#),
     ("GET ports?limit=1&marker=@ports", "null"),
 ];
 

@@ -35,7 +35,7 @@ pub struct Request {
     pub method: String,
     /// The version of the topic's interface that the sender needs.
     pub version: Version,
-    /// The part of the interface; Neutron names one only for trunks.
+    /// The part of the interface; Neutron names one for few topics, such as `trunk`.
     pub namespace: Option<String>,
     /// The keyword arguments, a JSON object.
     pub args: Box<RawValue>,

@@ -7,7 +7,11 @@ use isospin_ovs::{Flow, Interface, OfPort, Ovsdb};
 
 use crate::{
     actors::switch::rows,
-    plan::{cache::Forwarding, flows::tunnel, wiring::endpoint_of},
+    plan::{
+        cache::Forwarding,
+        flows::tunnel,
+        wiring::{self, endpoint_of},
+    },
     settings::Settings,
 };
 
@@ -15,7 +19,7 @@ use crate::{
 pub(super) fn recover(settings: &Settings, ovsdb: &Ovsdb, flows: &[Flow]) -> Vec<(NetworkId, Forwarding)> {
     let remote = |interface: &Interface| Some((interface.number()?, endpoint_of(interface)?.1));
     let remotes: BTreeMap<OfPort, IpAddr> =
-        ovsdb.read(|replica| rows::interfaces_on(replica, &settings.ovs.tunnel_bridge).filter_map(remote).collect());
+        ovsdb.read(|replica| wiring::interfaces_on(replica, &settings.ovs.tunnel_bridge).filter_map(remote).collect());
     let mut by_vlan = tunnel::recover(flows);
     let mut recovered = Vec::new();
     for record in rows::vlan_records(ovsdb, &settings.ovs.integration_bridge) {

@@ -29,14 +29,13 @@ use super::{
 use crate::{
     actors::switch::{
         bridge::Bridge,
-        rows,
         session::{Session, Sessions},
     },
     msgs::actors::{
         bridge::{SetFlows, Withdraw},
         conntrack::ReadConnectionOwners,
     },
-    plan::{conntrack::ConnectionOwners, firewall, flows::Owner},
+    plan::{conntrack::ConnectionOwners, firewall, flows::Owner, trunk, wiring},
 };
 
 /// A limit that is lowered below the number in use keeps that number from changing.
@@ -89,7 +88,8 @@ impl ConnectionShares {
 
     fn close(&self, ovsdb: &Ovsdb, ports: &BTreeSet<PortId>) {
         let flows = ovsdb.read(|replica| {
-            let closed = replica.interfaces.iter().filter(|it| rows::port_id(it).is_some_and(|id| ports.contains(&id)));
+            let closed =
+                trunk::outside_trunks(replica).filter(|it| wiring::port_id(it).is_some_and(|id| ports.contains(&id)));
             Vec::from_iter(closed.filter_map(|it| it.number()).flat_map(firewall::no_new_connections))
         });
         self.integration.cast(SetFlows(Owner::ConnectionShares, flows.into()));

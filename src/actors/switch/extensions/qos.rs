@@ -26,9 +26,12 @@ use crate::{
         cache::ReadQosPolicy,
         extensions::{ReadGuarantees, SetGuarantee},
     },
-    plan::qos::{
-        self,
-        queues::{self, Guarantee},
+    plan::{
+        qos::{
+            self,
+            queues::{self, Guarantee},
+        },
+        wiring,
     },
 };
 
@@ -131,7 +134,7 @@ async fn keep_queues(
     takeover::wait_visibly(&links.takeover, &myself, &life, "the limits and queues that it found stay in force").await;
     bridges::wait_for(&links.integration, Condition::Committed).await?;
     let stock_limits = |replica: &Replica, change: &mut Transaction| {
-        for interface in replica.interfaces.iter().filter(|interface| rows::port_id(interface).is_some()) {
+        for interface in replica.interfaces.iter().filter(|interface| wiring::port_id(interface).is_some()) {
             queues::remove_stock_limits(replica, interface, change);
         }
     };

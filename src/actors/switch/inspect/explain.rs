@@ -7,7 +7,10 @@ use isospin_model::PortId;
 
 use super::inspector::{self, Inspector};
 use crate::{
-    actors::{cache::audit::PARTIAL, switch::port},
+    actors::{
+        cache::audit::PARTIAL,
+        switch::{port, trunks},
+    },
     msgs::{
         actors::{
             bridge::{FollowProgress, Progress},
@@ -26,6 +29,8 @@ use crate::{
 /// What the actors know of a port that is plugged in.
 struct Facts {
     plugged: PluggedPort,
+    /// How the guest is reached, if through a trunk's bridge.
+    trunk: Option<String>,
     progress: PortProgress,
     cached: CachedPort,
     network: Option<LocalNetwork>,
@@ -35,10 +40,15 @@ struct Facts {
 
 /// The steps that the port has passed, and then the one that it has not, if any.
 pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
-    if let Err(outage) = agent.session().await {
-        return Ok(vec![Step::awaited("plugged", outage)]);
-    }
+    let ovsdb = match agent.session().await {
+        Ok(session) => session.ovsdb.clone(),
+        Err(outage) => return Ok(vec![Step::awaited("plugged", outage)]),
+    };
     let Some(found) = agent.ports.send(FindPort(id)).await? else {
+        let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
+        if let Some(problem) = of_trunks.iter().find(|problem| problem.port == Some(id)) {
+            return Ok(vec![Step::awaited("plugged", problem.cause())]);
+        }
         let bridge = agent.bridges.integration.spec.name();
         let why = format!("no device: no interface on {bridge} has this iface-id and an attached-mac");
         return Ok(vec![Step::awaited("plugged", why)]);
@@ -46,6 +56,7 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
     let is_holding = *agent.bridges.integration.address.send(FollowProgress).await?.borrow() == Progress::Holding;
     let facts = Facts {
         progress: inspector::progress(&found).await,
+        trunk: ovsdb.read(|replica| trunks::inspect::way_to_guest(replica, &found.plugged.device.name)),
         plugged: found.plugged,
         cached: agent.cache.send(InspectCachedPort(id)).await?,
         network: agent.vlans.send(NetworkOf(id)).await?,
@@ -58,9 +69,11 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
 }
 
 fn walk(settings: &Settings, facts: Facts, steps: &mut Vec<Step>) -> Result<(), Step> {
-    let Facts { plugged: PluggedPort { device, plugged, opened, .. }, progress, cached, network, takeover } = facts;
+    let Facts { plugged: PluggedPort { device, plugged, opened, .. }, trunk, progress, cached, network, takeover } =
+        facts;
     let (name, holder) = (&device.name, device.ancillary.as_ref().unwrap_or(&settings.ovs.integration_bridge));
-    steps.push(Step::done("plugged", Some(plugged), format!("{name} on {holder}")));
+    let beyond = trunk.map(|way| format!(", {way}")).unwrap_or_default();
+    steps.push(Step::done("plugged", Some(plugged), format!("{name} on {holder}{beyond}")));
     steps.push(match &device.state {
         DeviceState::Open(number) => Step::done("opened", opened, format!("OpenFlow port {number}")),
         DeviceState::Unnumbered => return Err(Step::awaited("opened", format!("ovs-vswitchd has not opened {name}"))),
@@ -78,7 +91,7 @@ fn walk(settings: &Settings, facts: Facts, steps: &mut Vec<Step>) -> Result<(), 
     steps.push(Step::done("described", progress.resolved, described));
 
     if device.ancillary.is_none() {
-        steps.push(bound(&settings.common.host, &known)?);
+        steps.push(bound(&settings.common.host, &known, name)?);
         let Some(network) = network.filter(|_| progress.wired.is_some()) else {
             let why = match (takeover, progress.awaited) {
                 (Some(what), _) => format!("an earlier agent's stay, {}", waiting_for(what)),
@@ -109,8 +122,8 @@ fn walk(settings: &Settings, facts: Facts, steps: &mut Vec<Step>) -> Result<(), 
     Ok(())
 }
 
-fn bound(host: &str, known: &HostPort) -> Result<Step, Step> {
-    let cause = match (port::segment(known), &known.placement) {
+fn bound(host: &str, known: &HostPort, device: &str) -> Result<Step, Step> {
+    let cause = match (port::segment(known, device), &known.placement) {
         (Some(segment), _) if known.port.admin_state_up => {
             let copy = match &known.placement {
                 _ if known.port.is_distributed() => ", as this host's copy of a distributed router's port".to_owned(),

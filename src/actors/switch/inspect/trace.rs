@@ -12,7 +12,7 @@ use isospin_ovs::{Interface, Match, OfPort, Ovsdb, Replica};
 
 use super::inspector::Inspector;
 use crate::{
-    actors::switch::{appctl, rows::port_id},
+    actors::switch::appctl,
     msgs::{
         actors::{
             bridge::{FollowLink, Link},
@@ -31,6 +31,8 @@ use crate::{
             rule::Permit,
         },
         trace::{self, Exit, Surroundings},
+        trunk,
+        wiring::port_id,
     },
 };
 
@@ -60,7 +62,7 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
     let network = agent.vlans.send(NetworkOf(id)).await?;
     let network = network.with_context(|| format!("port {id} is in no network here; run `isospin explain {id}`"))?;
     let neighbours: Vec<Local> = ovsdb.read(|replica| {
-        let here = replica.interfaces.iter().filter_map(|interface| local(&ports, interface));
+        let here = trunk::outside_trunks(replica).filter_map(|interface| local(&ports, interface));
         here.filter(|other| other.port.network_id == network.id && other.port.id != id).collect()
     });
 
@@ -98,10 +100,11 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
 }
 
 fn find(ports: &Ports, replica: &Replica, text: &str) -> Result<Local> {
+    let by_name = replica.interfaces.named(text).and_then(port_id);
     let named = |interface: &&Interface| {
-        port_id(interface).is_some_and(|id| interface.name == text || id.to_string().starts_with(text))
+        port_id(interface).is_some_and(|id| Some(id) == by_name || id.to_string().starts_with(text))
     };
-    match replica.interfaces.iter().filter(named).collect::<Vec<_>>()[..] {
+    match trunk::outside_trunks(replica).filter(named).collect::<Vec<_>>()[..] {
         [] => bail!("no port {text:?} is plugged in on this host"),
         [only] => local(ports, only).with_context(|| format!("port {text} is not wired; run `isospin explain {text}`")),
         ref several => bail!("{} ports begin with {text:?}; give more of the id", several.len()),

@@ -8,7 +8,7 @@ use super::inspector::{self, Inspector};
 use crate::{
     actors::{
         cache::audit,
-        switch::{bridges::BridgeAddress, extensions::distributed, port, rows, tunnel_manager},
+        switch::{bridges::BridgeAddress, extensions::distributed, port, rows, trunks, tunnel_manager},
     },
     msgs::{
         actors::{
@@ -50,6 +50,8 @@ pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
     for id in agent.ports.send(ListPorts).await? {
         found.extend(of_port(agent, &ovsdb, id).await?.map(|problem| Difference::new(format!("port {id}"), problem)));
     }
+    let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
+    found.extend(of_trunks.iter().map(trunks::inspect::Problem::difference));
     found.extend(ovsdb.read(|replica| rows::strangers(replica, agent.bridges.integration.spec.name())));
     Ok(found)
 }
@@ -113,7 +115,7 @@ async fn of_port(agent: &Inspector, ovsdb: &Ovsdb, id: PortId) -> Result<Option<
         Lookup::Pending => return Ok(Some("the server has not described it".to_owned())),
         lookup => lookup.known(),
     };
-    let is_live = known.is_some_and(|known| known.port.admin_state_up && port::segment(&known).is_some());
+    let is_live = known.is_some_and(|known| known.port.admin_state_up && port::segment(&known, &device.name).is_some());
     let (progress, network) = (inspector::progress(&found).await, agent.vlans.send(NetworkOf(id)).await?);
     let retagging = rows::plan(ovsdb, |_, change| match network {
         Some(network) => wiring::bind(&device.row, network.vlan, network.id, &network.segment, change),

@@ -28,11 +28,12 @@ use crate::{
             takeover::{Decided, Unanswered},
         },
         objects::Placement,
+        owners::SUBPORT_OWNER,
     },
     plan::{
         cache::{HostPort, Lookup},
         flows::{Owner, vlans::Record},
-        wiring,
+        trunk, wiring,
     },
     telemetry::metrics,
 };
@@ -118,7 +119,7 @@ impl Pass<'_> {
             }
         };
         port.progress.borrow_mut().resolved.get_or_insert_with(SystemTime::now);
-        match (segment(&known).cloned(), known.port.admin_state_up) {
+        match (segment(&known, &device.name).cloned(), known.port.admin_state_up) {
             _ if device.ancillary.is_some() => {
                 port.links.leave_network(port.id);
                 self.decide();
@@ -204,7 +205,8 @@ impl Pass<'_> {
             && !self.port.origin.is_first_takeover
             && !self.has_reopened;
         let was_wired = is_recorded || self.port.links.vlans.call(NetworkOf(self.port.id)).await.is_some();
-        if was_wired && known.port.device_owner.starts_with("compute:") && !known.rolled_back {
+        let is_guests = known.port.device_owner.starts_with("compute:") && !trunk::is_inner_end(&self.device.name);
+        if was_wired && is_guests && !known.rolled_back {
             // The guest has migrated. Nova leaves the port that it had here to us.
             info!(host, "deleting the port, whose binding has moved");
             return self.edit(|change| _ = change.delete_port(self.device.row.id)).await;
@@ -282,9 +284,14 @@ impl Pass<'_> {
     }
 }
 
-/// The segment that the port is to be wired to here.
-pub(crate) fn segment(known: &HostPort) -> Option<&Segment> {
+/// The segment that the port is to be wired to here, through this device.
+pub(crate) fn segment<'a>(known: &'a HostPort, device: &str) -> Option<&'a Segment> {
     match &known.placement {
+        // A stock server binds subports to a migration's target while their guest still runs on the source. The trunk's
+        // actor decides how long they have a device here.
+        Placement::Elsewhere(_) if known.port.device_owner == SUBPORT_OWNER && trunk::is_inner_end(device) => {
+            known.port.active_segment()
+        }
         Placement::Elsewhere(_) => known.port.standby_segment(),
         placement => placement.segment(),
     }

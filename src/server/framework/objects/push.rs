@@ -22,7 +22,7 @@ pub(crate) fn push<T: Versioned>(cx: &Context, event_type: Event, objects: &[&T]
 }
 
 /// [`push`] through a project's queue.
-fn push_for<T: Versioned>(cx: &Context, project: &str, event_type: Event, objects: &[&T]) -> Result<()> {
+pub(crate) fn push_for<T: Versioned>(cx: &Context, project: &str, event_type: Event, objects: &[&T]) -> Result<()> {
     let fields = if event_type == Event::Deleted { T::remains } else { T::fields };
     for version in versions::in_use::<T>(cx)? {
         for objects in objects.chunks(OBJECTS_PER_PUSH) {

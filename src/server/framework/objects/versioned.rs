@@ -21,6 +21,8 @@ pub(crate) trait Versioned: Document + 'static {
     const ADDED: &'static [(Version, &'static str)] = &[];
     /// The fields that are also keys of the document's index, with those keys.
     const INDEXED: &'static [(&'static str, Key<Self>)] = &[];
+    /// The field that the id in a `pull` is compared with.
+    const PULLED_BY: &'static str = "id";
 
     /// The versions in which it can be rendered, oldest first.
     fn versions() -> &'static [Version] {
@@ -40,6 +42,7 @@ pub(crate) trait Versioned: Document + 'static {
 pub(crate) struct ObjectType {
     pub name: &'static str,
     pub versions: &'static [Version],
+    pub pulled_by: &'static str,
     pub pull: Pull,
 }
 
@@ -47,7 +50,7 @@ type Pull = fn(&Context, Option<Version>, &Object) -> Result<Vec<Primitive>>;
 
 impl ObjectType {
     pub fn of<T: Versioned>() -> Self {
-        Self { name: T::TYPE, versions: T::versions(), pull: pull::<T> }
+        Self { name: T::TYPE, versions: T::versions(), pulled_by: T::PULLED_BY, pull: pull::<T> }
     }
 
     pub fn named<'a>(catalog: &'a Catalog, name: &str) -> Option<&'a Self> {

@@ -10,6 +10,7 @@ use crate::msgs::{
     Method, Notification, Target,
     l2::{SecurityGroupsMemberUpdated, SecurityGroupsRuleUpdated},
     resources::Push,
+    trunk::SUBPORT_PUSHES,
 };
 
 /// A joined message carries the request id of each of its parts.
@@ -45,6 +46,7 @@ pub(crate) fn merge(batch: Vec<(&str, Notification)>) -> Vec<(&str, Notification
 
 fn join(first: &Notification, second: &Notification) -> Option<Notification> {
     let list = match first.method.as_str() {
+        Push::NAME if matches!(&first.target, Target::Fanout { topic } if topic == SUBPORT_PUSHES) => return None,
         Push::NAME => "resource_list",
         SecurityGroupsRuleUpdated::NAME | SecurityGroupsMemberUpdated::NAME => "security_groups",
         _ => return None,
@@ -109,6 +111,12 @@ mod tests {
         assert_eq!(lists(&merged), json!([["a", "d"], ["c"], ["e"], ["f"], ["g"], ["h"]]));
         assert_eq!(merged[0].1.request_id.as_deref(), Some("req-a,req-d"));
         assert_eq!(serde_json::from_str::<Push>(merged[0].1.args.get()).unwrap().event_type, Updated);
+    }
+
+    #[test]
+    fn two_trunks_subports_stay_apart() {
+        let merged = merge(["a", "b"].map(|subport| ("one", push(SUBPORT_PUSHES, Deleted, subport))).into());
+        assert_eq!(lists(&merged), json!([["a"], ["b"]]));
     }
 
     #[test]

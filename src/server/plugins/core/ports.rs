@@ -175,6 +175,7 @@ impl Resource for Port {
             bindings: vec![Binding::default()],
             blocks: ProvisioningBlocks::default(),
             distributed_bindings: DistributedBindings::default(),
+            trunk: None,
         };
         port.set_mac(cx, body.some("mac_address")?)?;
         port.apply(cx, body, None)?;

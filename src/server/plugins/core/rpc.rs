@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::{
     api::{Error, Result},
     msgs::{
-        Method, Notification, Version,
+        Method, Notification,
         dhcp::{GetDhcpPort, GetNetworks, GetPorts},
         l2::{GetNetworkDetails, GetPortsByVnicTypeAndHost},
         objects::id_of,
@@ -20,7 +20,7 @@ use crate::{
             Catalog, Context,
             objects::{ObjectType, Versioned, items},
             outbox::renewal::{self, Renewal, Renewer},
-            rest::{self, Object, object},
+            rest::{self, Object},
             rpc::{RpcMethods, view, views},
         },
         records::{Network, Port},
@@ -43,18 +43,21 @@ pub(super) fn register(catalog: &mut Catalog) {
 }
 
 fn bulk_pull(cx: &Context, call: &BulkPull) -> Result<Vec<Primitive>> {
-    pull_any(cx, &call.resource_type, call.version, call.filter_kwargs.as_ref().unwrap_or(&Object::new()))
+    (object_type(cx, &call.resource_type)?.pull)(
+        cx,
+        call.version,
+        call.filter_kwargs.as_ref().unwrap_or(&Object::new()),
+    )
 }
 
 fn pull(cx: &Context, call: &Pull) -> Result<Option<Primitive>> {
-    Ok(pull_any(cx, &call.resource_type, call.version, &object! {"id": call.resource_id})?.pop())
+    let ObjectType { pulled_by, pull, .. } = object_type(cx, &call.resource_type)?;
+    Ok(pull(cx, call.version, &Object::from_iter([((*pulled_by).to_owned(), json!(call.resource_id))]))?.pop())
 }
 
-fn pull_any(cx: &Context, kind: &str, version: Option<Version>, filters: &Object) -> Result<Vec<Primitive>> {
-    match ObjectType::named(cx.catalog, kind) {
-        Some(object_type) => (object_type.pull)(cx, version, filters),
-        None => Err(Error::bad_request("InvalidResourceTypeClass", format!("Invalid resource type {kind:?}"))),
-    }
+fn object_type<'a>(cx: &Context<'a>, name: &str) -> Result<&'a ObjectType> {
+    let unknown = || Error::bad_request("InvalidResourceTypeClass", format!("Invalid resource type {name:?}"));
+    ObjectType::named(cx.catalog, name).ok_or_else(unknown)
 }
 
 /// Reads only the index.
@@ -95,6 +98,8 @@ fn get_network_details(cx: &Context, call: &GetNetworkDetails) -> Result<Value> 
 
 fn renew_push(cx: &Context, old: &Notification) -> Result<Renewal> {
     match renewal::arguments::<Push>(old)? {
+        // An object with no id of its own, such as a subport, may have come and gone many times since.
+        push if push.resource_list.iter().any(|primitive| id_of(primitive).is_err()) => Ok(Renewal::Pull),
         Push { event_type: Event::Deleted, .. } => renewal::repeat(cx, old),
         push => present_objects(cx, push),
     }

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::Result,
+    msgs::owners::SUBPORT_OWNER,
     server::{
         framework::Context,
         plugins::agents::scheduling,
@@ -28,7 +29,7 @@ use crate::{
 pub(crate) fn is_served(cx: &Context, port: &Port) -> bool {
     match port.device_owner.as_str() {
         Port::DHCP => cx.settings.server.host_dvr_for_dhcp,
-        "neutron:LOADBALANCER" | "neutron:LOADBALANCERV2" => true,
+        "neutron:LOADBALANCER" | "neutron:LOADBALANCERV2" | SUBPORT_OWNER => true,
         owner => owner.starts_with("compute:"),
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<(
         network.segments.retain(|segment| segment.id == only);
     }
     for Mechanism(driver) in cx.catalog.all() {
-        if let Some(plug) = driver.bind(cx, port.id, binding, &network)? {
+        if let Some(plug) = driver.bind(cx, port, binding, &network)? {
             binding.level = Some(BindingLevel { driver: driver.name().into(), segment: plug.segment });
             (binding.vif_type, binding.vif_details) = (plug.vif_type, plug.vif_details);
             break;

@@ -1,6 +1,5 @@
 //! Mechanism drivers. A plugin adds one by registering a [`Mechanism`].
 
-use isospin_model::PortId;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -16,7 +15,7 @@ pub(crate) trait MechanismDriver: Sync {
     fn name(&self) -> &'static str;
 
     /// How the port is to be plugged in on the binding's host, if this driver can do it.
-    fn bind(&self, _: &Context, _: PortId, _: &Binding, _: &Network) -> Result<Option<Plug>> {
+    fn bind(&self, _: &Context, _: &Port, _: &Binding, _: &Network) -> Result<Option<Plug>> {
         Ok(None)
     }
 

@@ -1,6 +1,5 @@
 //! The mechanism driver that binds a port to the live OVS agent on its host.
 
-use isospin_model::PortId;
 use isospin_store::Change;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
@@ -8,9 +7,10 @@ use tracing::{info, warn};
 use super::drivers::{MechanismDriver, Plug};
 use crate::{
     api::Result,
+    msgs::trunk,
     server::{
         framework::Context,
-        records::{Agent, Binding, Network, Port, VifType, lists},
+        records::{Agent, Binding, Network, Port, TrunkRole, VifType, lists},
     },
     settings::Settings,
 };
@@ -22,7 +22,7 @@ impl MechanismDriver for OpenVswitch {
         "openvswitch"
     }
 
-    fn bind(&self, cx: &Context, port: PortId, binding: &Binding, network: &Network) -> Result<Option<Plug>> {
+    fn bind(&self, cx: &Context, port: &Port, binding: &Binding, network: &Network) -> Result<Option<Plug>> {
         let supported = match binding.vnic_type.as_str() {
             "normal" | "vdpa" => true,
             "direct" => binding.profile.get("capabilities").is_some_and(|listed| lists(listed, "switchdev")),
@@ -57,7 +57,7 @@ pub(super) fn log_bindings(ports: &[Change<Port>]) {
 }
 
 /// How Nova is to plug the port in.
-fn vif(agent: &Agent, port: PortId, binding: &Binding, settings: &Settings) -> (VifType, Map<String, Value>) {
+fn vif(agent: &Agent, port: &Port, binding: &Binding, settings: &Settings) -> (VifType, Map<String, Value>) {
     let datapath = agent.setting("datapath_type").as_str().unwrap_or("system");
     let offers = |interface_type| lists(&agent.setting("ovs_capabilities")["iface_types"], interface_type);
     let dpdk = datapath == "netdev" && (offers("dpdkvhostuser") || offers("dpdkvhostuserclient"));
@@ -68,7 +68,7 @@ fn vif(agent: &Agent, port: PortId, binding: &Binding, settings: &Settings) -> (
             "ovs_hybrid_plug": false,
             "vhostuser_mode": if offers("dpdkvhostuserclient") { "server" } else { "client" },
             "vhostuser_ovs_plug": true,
-            "vhostuser_socket": format!("{}/vhu{:.11}", directory.trim_end_matches('/'), port.to_string()),
+            "vhostuser_socket": format!("{}/vhu{:.11}", directory.trim_end_matches('/'), port.id.to_string()),
         });
         (VifType::Vhostuser, details)
     } else {
@@ -84,6 +84,10 @@ fn vif(agent: &Agent, port: PortId, binding: &Binding, settings: &Settings) -> (
     let mut details = details.as_object().cloned().unwrap_or_default();
     details.insert("connectivity".into(), "l2".into());
     details.insert("datapath_type".into(), datapath.into());
-    details.extend(agent.setting("integration_bridge").as_str().map(|name| ("bridge_name".into(), name.into())));
+    let bridge = match port.trunk {
+        Some(TrunkRole::Parent(id)) => Some(trunk::bridge_name(id)),
+        _ => agent.setting("integration_bridge").as_str().map(str::to_owned),
+    };
+    details.extend(bridge.map(|name| ("bridge_name".into(), name.into())));
     (vif_type, details)
 }
