@@ -114,7 +114,9 @@ impl Network {
                 let ports = ports.as_mut().map(|ports| ports.borrow_and_update());
                 (pass.send_flows(view, now.unwrap_or_default(), ports.as_deref()), changes)
             };
-            let (has_uplink, changes) = pace::in_turn(&links.pace, Share::Network(network.vlan), plan).await;
+            let share =
+                if *network.readiness.borrow() == Readiness::Ready { Share::Network } else { Share::NewNetwork };
+            let (has_uplink, changes) = pace::in_turn(&links.pace, share(network.vlan), plan).await;
             let changed = async {
                 tokio::select! {
                     biased;

@@ -48,6 +48,8 @@ pub(crate) struct AwaitTurn(pub Share);
 pub(crate) enum Share {
     /// A network and its ports.
     Network(LocalVlan),
+    /// A network that is not ready yet. Its ports reach no other host without it, so it does not queue behind them.
+    NewNetwork(LocalVlan),
     /// All remote groups, so that together they delay a port no more than one would.
     RemoteGroups,
 }

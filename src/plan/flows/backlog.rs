@@ -1,7 +1,7 @@
 //! Owners' changes that wait for a bundle, and whose turn it is.
 //!
 //! The agent does not know projects, so networks share the writer: the one that has had least since it began to wait
-//! goes first. Within a network, changes go in the order they came. Networks also take [turns](Rotation), or a steady
+//! goes first. Within a network, changes go in the order they came, but for its own first flows. Networks also take [turns](Rotation), or a steady
 //! supply of new changes would keep out one that has had much.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,6 +64,8 @@ struct Waiting {
     /// The revision from which the owner has waited.
     since: u64,
     is_withdrawal: bool,
+    /// It is a network's, of which the bridge has nothing yet. None of its ports works before it, so it passes them.
+    is_first: bool,
     /// Goes first, and in one bundle.
     atomic: Edit,
     /// Goes in slices, removals first. It has only flows that [`stands_alone`] picks.
@@ -98,8 +100,15 @@ impl Backlog {
             rest.removed = atomic.removed.extract_if(.., |flow| stands_alone(flow)).collect();
             rest.added = atomic.added.extract_if(.., |flow| stands_alone(flow)).collect();
         }
-        self.waiting.insert(owner, Waiting { since: since.unwrap_or(revision), is_withdrawal, atomic, rest });
+        let is_first = matches!(owner, Owner::Network(vlan) if self.is_unused(flows, vlan));
+        self.waiting.insert(owner, Waiting { since: since.unwrap_or(revision), is_withdrawal, is_first, atomic, rest });
         true
+    }
+
+    /// Whether the network has no flows of its own, and no change waits for a port that has flows in its VLAN.
+    fn is_unused(&self, flows: &DesiredFlows, vlan: LocalVlan) -> bool {
+        !flows.has(Owner::Network(vlan))
+            && !self.waiting.keys().any(|&other| self.network_of(other) == Some(vlan) && flows.has(other))
     }
 
     pub(super) fn cancel(&mut self, owner: Owner) {
@@ -149,8 +158,9 @@ impl Backlog {
     fn order(&self) -> Vec<(Share, Owner)> {
         let mut owners = Vec::from_iter(&self.waiting);
         // One port's revocation does not wait for the slices that another adds.
-        owners
-            .sort_by_key(|(_, waiting)| (waiting.atomic.is_empty() && waiting.rest.removed.is_empty(), waiting.since));
+        owners.sort_by_key(|(_, waiting)| {
+            (waiting.atomic.is_empty() && waiting.rest.removed.is_empty(), !waiting.is_first, waiting.since)
+        });
         let mut served = self.served.clone();
         let mut order = Vec::new();
         for (&owner, waiting) in owners {

@@ -132,6 +132,28 @@ fn many_ports_of_one_network_share_large_bundles_until_another_waits() {
 }
 
 #[test]
+fn a_networks_first_flows_pass_its_new_ports_and_no_other_change() {
+    let network = Owner::Network(LocalVlan::new(1).unwrap());
+    let is_in_first_bundle = |host: &mut Host, uplink| {
+        for number in 10..210 {
+            host.set_port(number, 1, uplink..uplink + 24);
+        }
+        let flow = Flow::new(0, 3, Match::new().in_port(OfPort(uplink)), [Action::Goto(58)]);
+        host.desired.set(network, vec![flow].into());
+        host.commit();
+        let is_confirmed = host.desired.backlog.is_confirmed(network);
+        host.drain();
+        is_confirmed
+    };
+    let mut host = Host::default();
+    assert!(is_in_first_bundle(&mut host, 1000));
+    assert!(!is_in_first_bundle(&mut host, 2000), "it has flows");
+    host.desired.set(network, FlowSet::default());
+    host.drain();
+    assert!(!is_in_first_bundle(&mut host, 3000), "its ports have flows");
+}
+
+#[test]
 fn a_set_that_is_listed_again_keeps_its_addresses_until_the_list_ends() {
     let mut host = Host::default();
     host.add(1, 0..10);
