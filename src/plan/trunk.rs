@@ -42,6 +42,10 @@ pub(crate) fn is_inner_end(name: &str) -> bool {
     PREFIXES.iter().any(|(inner, _)| name.starts_with(inner))
 }
 
+fn is_end(name: &str) -> bool {
+    PREFIXES.iter().any(|(inner, outer)| name.starts_with(inner) || name.starts_with(outer))
+}
+
 /// The names of the inner and the outer end, given either.
 pub(crate) fn ends_of(name: &str) -> Option<[String; 2]> {
     PREFIXES.iter().find_map(|(inner, outer)| {
@@ -97,13 +101,13 @@ impl TrunkBridge {
 
     /// The guest's interface, with the patch that its port needs.
     pub(crate) fn guest<'a>(&self, replica: &'a Replica) -> Option<(&'a Interface, Patch)> {
-        let devices = self.interfaces(replica).filter(|interface| ends_of(&interface.name).is_none());
+        let devices = self.interfaces(replica).filter(|interface| !is_end(&interface.name));
         devices.filter_map(|device| Some((device, Patch::read(replica, device)?))).max_by_key(|(it, _)| it.number())
     }
 
     /// The patches that have an outer end here.
     pub(crate) fn patches(&self, replica: &Replica) -> Patches {
-        let ends = self.interfaces(replica).filter(|interface| ends_of(&interface.name).is_some());
+        let ends = self.interfaces(replica).filter(|interface| is_end(&interface.name));
         ends.filter_map(|end| Patch::read(replica, end)).map(|patch| (patch.port, patch)).collect()
     }
 

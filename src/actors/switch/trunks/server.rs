@@ -22,7 +22,7 @@ use crate::{
 /// A trunk's actor that is further behind than this pulls its trunk, whether or not that has changed.
 const MOST_UNREAD: usize = 256;
 /// A stock server binds them one after the other, within one call's timeout.
-const BOUND_PER_CALL: usize = 32;
+pub(super) const BOUND_PER_CALL: usize = 32;
 
 /// Names each trunk of the cloud whose subports have changed.
 pub(crate) fn pushes() -> (Endpoint, broadcast::Sender<TrunkId>) {
@@ -49,10 +49,6 @@ pub(super) async fn pull(bus: &Bus, parent: PortId) -> Result<Option<Trunk>> {
     let call = Pull { resource_type: kind.to_owned(), version: Some(version), resource_id: parent.to_string() };
     let primitive = bus.call_server(&call).await?;
     primitive.map(|primitive| objects::data(&primitive)).transpose().context("its answer cannot be read")
-}
-
-pub(super) fn batches(subports: &[SubPort]) -> impl Iterator<Item = &[SubPort]> {
-    subports.chunks(BOUND_PER_CALL)
 }
 
 /// Answers with the MAC addresses of those that could be bound.

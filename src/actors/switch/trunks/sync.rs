@@ -130,7 +130,7 @@ impl Syncer<'_> {
         publish(self.wanted, Wanted { trunk: Some(trunk.id), patches, has_moved });
 
         let mut outcome = Outcome { trunk: trunk.id, status: trunk.status, unbound: Vec::new() };
-        for batch in server::batches(&to_bind) {
+        for batch in to_bind.chunks(server::BOUND_PER_CALL) {
             fault_point();
             let macs = server::bind(self.heartbeat.bus(), batch).await?;
             outcome.status = TrunkStatus::Build;

@@ -121,11 +121,8 @@ pub(crate) fn spread_port(cx: &Context, id: PortId, host: &str, hosts: &BTreeSet
         let before = port.clone();
         port.bindings[0].host = host.to_owned();
         port.distributed_bindings.spread(hosts);
-        // A host that has no address for it leaves the port without, and must not undo the scheduling.
-        let mut addressed = port.clone();
-        if ipam::end_deferral(cx, &mut addressed).is_ok() {
-            *port = addressed;
-        }
+        // A host that has no address for it must not undo the scheduling.
+        ipam::end_deferral_if_possible(cx, port);
         port_changing(cx, Some(&before), port)
     })
 }

@@ -70,10 +70,7 @@ pub(super) fn bind(cx: &Context, id: PortId, location: &Location) -> Result<Opti
         if !location.host.is_empty() {
             port.device_owner = SUBPORT_OWNER.to_owned();
             // A host that has no address for it must not undo its parent's binding.
-            let mut addressed = port.clone();
-            if ipam::end_deferral(cx, &mut addressed).is_ok() {
-                *port = addressed;
-            }
+            ipam::end_deferral_if_possible(cx, port);
         }
         port_changing(cx, Some(&before), port)
     })

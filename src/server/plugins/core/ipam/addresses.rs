@@ -113,6 +113,14 @@ pub(crate) fn end_deferral(cx: &Context, port: &mut Port) -> Result<()> {
     assign(cx, &rest::fetch_in_use(&cx.elevated(), port.network_id)?, port, None)
 }
 
+/// [`end_deferral`], but a host that has no address for the port leaves it without.
+pub(crate) fn end_deferral_if_possible(cx: &Context, port: &mut Port) {
+    let mut addressed = port.clone();
+    if end_deferral(cx, &mut addressed).is_ok() {
+        *port = addressed;
+    }
+}
+
 fn take_one_of_each(cx: &Context, subnets: &[&Subnet], port: &mut Port) -> Result<()> {
     for version in [4, 6] {
         let pooled = |subnet: &&Subnet| subnet.ip_version() == version && !subnet.is_autoconfigured();
