@@ -6,6 +6,7 @@ mod error;
 mod exchange;
 mod healthcheck;
 mod http;
+pub(crate) mod ironic;
 pub(crate) mod keystone;
 pub(crate) mod nova;
 mod service;

@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use super::{Version, history::History, method};
 
 pub const OVS_AGENT: &str = "Open vSwitch agent";
+pub const NIC_SWITCH_AGENT: &str = "NIC Switch agent";
+pub const BAREMETAL_AGENT: &str = "Baremetal Node";
 pub const DHCP_AGENT: &str = "DHCP agent";
 pub const L3_AGENT: &str = "L3 agent";
 

@@ -1,6 +1,4 @@
 //! What L2 agents and the server say to each other, apart from versioned objects.
-//!
-//! A `device` is a port id, `tap` and the start of one, or a MAC address.
 
 use std::{
     collections::BTreeMap,
@@ -13,13 +11,31 @@ use serde_json::Value;
 
 use super::method;
 
+/// How an agent names a port.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Device {
+    /// A port id, `tap` and the start of one, or a MAC address.
+    Named(String),
+    /// A virtual function's MAC address and PCI slot.
+    Function(String, Option<String>),
+}
+
+impl Device {
+    /// Answers about a virtual function give only its MAC address.
+    pub fn name(&self) -> &str {
+        let (Self::Named(name) | Self::Function(name, _)) = self;
+        name
+    }
+}
+
 /// Reports devices as wired or gone. `refresh_tunnels` asks for their networks' whole forwarding tables.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UpdateDeviceList {
     #[serde(default)]
-    pub devices_up: Vec<String>,
+    pub devices_up: Vec<Device>,
     #[serde(default)]
-    pub devices_down: Vec<String>,
+    pub devices_down: Vec<Device>,
     pub agent_id: Option<String>,
     pub host: Option<String>,
     #[serde(default)]
@@ -41,10 +57,10 @@ impl UpdateDeviceList {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceListOutcome {
-    pub devices_up: Vec<String>,
-    pub failed_devices_up: Vec<String>,
+    pub devices_up: Vec<Device>,
+    pub failed_devices_up: Vec<Device>,
     pub devices_down: Vec<DeviceDown>,
-    pub failed_devices_down: Vec<String>,
+    pub failed_devices_down: Vec<Device>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,7 +71,7 @@ pub struct DeviceDown {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UpdateDeviceUp {
-    pub device: String,
+    pub device: Device,
     pub agent_id: Option<String>,
     pub host: Option<String>,
     #[serde(default)]
@@ -65,7 +81,7 @@ method!(UpdateDeviceUp, "update_device_up", (1, 9), ());
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct UpdateDeviceDown {
-    pub device: String,
+    pub device: Device,
     pub agent_id: Option<String>,
     pub host: Option<String>,
 }
@@ -111,7 +127,7 @@ method!(GetPortsByVnicTypeAndHost, "get_ports_by_vnic_type_and_host", (1, 7), Ve
 /// Sets the port to BUILD, so isospin's agents never call it or its kin.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetDeviceDetails {
-    pub device: String,
+    pub device: Device,
     pub agent_id: Option<String>,
     pub host: Option<String>,
 }
@@ -120,7 +136,7 @@ method!(GetDeviceDetails, "get_device_details", (1, 9), Value);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetDevicesDetailsList {
     #[serde(default)]
-    pub devices: Vec<String>,
+    pub devices: Vec<Device>,
     pub agent_id: Option<String>,
     pub host: Option<String>,
 }
@@ -129,7 +145,7 @@ method!(GetDevicesDetailsList, "get_devices_details_list", (1, 9), Vec<Value>);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GetDevicesDetailsListAndFailedDevices {
     #[serde(default)]
-    pub devices: Vec<String>,
+    pub devices: Vec<Device>,
     pub agent_id: Option<String>,
     pub host: Option<String>,
 }

@@ -17,6 +17,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::rbac::PLUGIN,
     plugins::core::PLUGIN,
     plugins::nova::PLUGIN,
+    plugins::ironic::PLUGIN,
     plugins::ml2::PLUGIN,
     plugins::port_security::PLUGIN,
     plugins::security_groups::PLUGIN,

@@ -7,7 +7,9 @@ use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AgentExtension, AuthStrategy, policy_files,
+    AgentExtension, AuthStrategy,
+    foreign::AUTH_TYPES,
+    policy_files,
     report::{Remark, Verdict},
     role::{Program, Role, SERVER},
     sections::Settings,
@@ -23,6 +25,7 @@ pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     checker.switch();
     checker.balancers();
     checker.placement();
+    checker.fdb();
     checker.namespaces();
     checker.api();
     checker.ml2();
@@ -168,6 +171,15 @@ impl Checker<'_> {
         }
     }
 
+    fn fdb(&mut self) {
+        let Settings { agent, fdb, .. } = self.settings;
+        if agent.extensions.contains(&AgentExtension::Fdb) {
+            let is_mapped = self.settings.has_role(Role::Ovs) && !fdb.shared_physical_device_mappings.is_empty();
+            let rule = "fdb is the OVS agent's, and needs [fdb] shared_physical_device_mappings";
+            self.require(is_mapped, "agent", "extensions", rule);
+        }
+    }
+
     fn namespaces(&mut self) {
         let unmet = self.settings.agent.extensions.contains(&AgentExtension::Qos) && !self.settings.has_role(Role::Ovs);
         self.require(!unmet, "agent", "extensions", "qos is the OVS agent's; routers have fip_qos and gateway_ip_qos");
@@ -220,7 +232,7 @@ impl Checker<'_> {
     }
 
     fn api(&mut self) {
-        let Settings { server, program, keystone, nova, database, .. } = self.settings;
+        let Settings { server, program, keystone, nova, ironic, ironic_account, database, .. } = self.settings;
         if !self.settings.has_role(Role::Server) {
             return;
         }
@@ -239,6 +251,12 @@ impl Checker<'_> {
         }
         if let Some(lack) = nova.lack() {
             self.require(nova.auth_url.is_none(), "nova", "auth_url", format!("logging in also needs {lack}"));
+        }
+        if ironic.enable_notifications {
+            let lack = ironic_account.lack().map(|lack| format!("needs {lack} in [ironic]"));
+            self.require(lack.is_none(), "ironic", "enable_notifications", lack.unwrap_or_default());
+            let is_known = ironic.auth_type.as_deref().is_none_or(|name| AUTH_TYPES.contains(&name));
+            self.require(is_known, "ironic", "auth_type", format!("isospin supports {}", AUTH_TYPES.join(", ")));
         }
         for (option, file) in policy_files::with_rules(self.settings) {
             let reason = format!("isospin supports only Neutron's default policy, and would ignore {}", file.display());

@@ -57,6 +57,7 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
     ("keystone_authtoken", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
     ("nova", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
+    ("ironic", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
     ("database", "connection_parameters", SERVER, Names(&[]), "this option (append the parameters to connection)"),
     ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
 ];
@@ -65,7 +66,7 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
 pub(super) const REPEATABLE: [(&str, &str); 2] =
     [("oslo_messaging_notifications", "driver"), ("service_providers", "service_provider")];
 
-const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
+pub(super) const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
 
 /// Why they do not matter, then options as `section.name`, or `name` for `[DEFAULT]`. A final `*` matches any rest.
 const HARMLESS: &[(&str, &str)] = &[

@@ -4,6 +4,7 @@ use super::{
     agents::*,
     common::*,
     declare::settings,
+    drivers::*,
     healthcheck::Healthcheck,
     report::{Change, Report},
     role::{AGENTS, ALL, DHCP, L3, METADATA, OVS, PROXIES, Program, Role, SERVER},
@@ -18,6 +19,7 @@ settings! {
     ovs: Ovs in "ovs" for OVS;
     placement: Placement in "ml2" for OVS;
     securitygroup: SecurityGroup in "securitygroup" for OVS;
+    fdb: Fdb in "fdb" for OVS;
     dhcp: Dhcp in "DEFAULT" for DHCP;
     l3: L3Agent in "DEFAULT" for L3;
     metadata: Metadata in "DEFAULT" for METADATA;
@@ -32,6 +34,9 @@ settings! {
     keystone: Account in "keystone_authtoken" for SERVER;
     nova: Account in "nova" for SERVER;
     nova_endpoint: NovaEndpoint in "nova" for SERVER;
+    sriov_driver: SriovDriver in "sriov_driver" for SERVER;
+    ironic: Ironic in "ironic" for SERVER;
+    ironic_account: Account in "ironic" for SERVER;
 }
 
 impl Settings {

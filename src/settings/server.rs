@@ -73,7 +73,7 @@ options! {
         enable_snat_by_default: bool = "true", "Whether a router's gateway translates addresses unless told otherwise.";
         notify_nova_on_port_status_changes: bool = "true", "Tell Nova when its ports go up or down.";
         notify_nova_on_port_data_changes: bool = "true", "Tell Nova when its ports or their floating IPs change.";
-        send_events_interval: Duration = "2", "Seconds for which events for Nova are gathered.";
+        send_events_interval: Duration = "2", "Seconds for which events for Nova and Ironic are gathered.";
     }
 }
 
@@ -112,7 +112,14 @@ impl Database {
     }
 }
 
-choices! { MechanismDriver { OpenVswitch = "openvswitch", L2Population = "l2population" } }
+choices! {
+    MechanismDriver {
+        OpenVswitch = "openvswitch",
+        L2Population = "l2population",
+        SriovNicSwitch = "sriovnicswitch",
+        Baremetal = "baremetal",
+    }
+}
 choices! { ExtensionDriver { PortSecurity = "port_security", Qos = "qos", Dns = "dns" } }
 
 options! {
@@ -122,7 +129,7 @@ options! {
         project_network_types: Vec<NetworkType> = "local", "The types tried, in order, for a project's network.",
             was("tenant_network_types");
         external_network_type: Option<NetworkType> = "", "The type of external networks that name none.";
-        mechanism_drivers: Vec<MechanismDriver> = "", "openvswitch, and optionally l2population.";
+        mechanism_drivers: Vec<MechanismDriver> = "", "Any of openvswitch, l2population, sriovnicswitch and baremetal.";
         extension_drivers: Vec<ExtensionDriver> = "", "Any of port_security, qos and dns.";
         path_mtu: u32 = "0", "The largest packet between tunnel endpoints; 0 for global_physnet_mtu.";
         physical_network_mtus: BTreeMap<String, u32> = "", "physical network:MTU pairs.";
@@ -210,7 +217,7 @@ impl AuthToken {
 }
 
 options! {
-    /// A service's own Keystone account, in `[keystone_authtoken]` or `[nova]`.
+    /// A service's own Keystone account, in `[keystone_authtoken]`, `[nova]` or `[ironic]`.
     Account {
         auth_url: Option<String> = "", "Keystone's URL.";
         username: Option<String> = "", "The user's name.", was("user_name"), was("user-name");

@@ -13,7 +13,8 @@ use crate::{
     actors::{
         rpc,
         server::{
-            answered_calls, api, arrivals, endpoints, history, nova, outbox, periodic, refused, store, survey::Survey,
+            answered_calls, api, arrivals, endpoints, history, ironic, nova, outbox, periodic, refused, store,
+            survey::Survey,
         },
     },
     msgs::inspect::Explain,
@@ -44,6 +45,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(history::child(&database, &bus, &observer, findings))
         .child(refused::child(&database, survey.clone()))
         .children(nova::child(&database, &role.settings)?)
+        .children(ironic::child(&database, &role.settings)?)
         .child(periodic::child(&database))
         .child(arrivals::child(&database, survey.clone()))
         .child(api::child(&database, survey)))

@@ -24,6 +24,7 @@ use crate::{
             extensions::{
                 Extension, Extensions,
                 distributed::{Distributed, DvrMacs},
+                fdb::{Fdb, FdbTable},
                 firewall::{AntiSpoofing, Firewall, FirewallLinks},
                 hybrid::{HybridFirewall, HybridFirewallLinks},
                 qos::{Qos, QosQueues, QosQueuesLinks},
@@ -53,7 +54,7 @@ use crate::{
     host::systemd::Systemd,
     msgs::agent::AgentState,
     plan::{flows::Owner, trunk::TrunkBridge, wiring::TunnelSetup},
-    settings::{FirewallDriver, Settings},
+    settings::{AgentExtension, FirewallDriver, Settings},
 };
 
 /// What the subtree is built from. No actor has it.
@@ -77,6 +78,7 @@ pub(super) struct SwitchTree {
     tunnels: Mailbox<TunnelManager>,
     vlans: Mailbox<LocalVlans>,
     ports: Mailbox<PortMonitor>,
+    fdb: Option<Mailbox<FdbTable>>,
 }
 
 /// The children, by their place in the starting order.
@@ -119,6 +121,7 @@ impl SwitchTree {
             tunnels: Mailbox::new(),
             vlans: Mailbox::new(),
             ports: Mailbox::new(),
+            fdb: settings.agent.extensions.contains(&AgentExtension::Fdb).then(Mailbox::new),
         })
     }
 
@@ -128,7 +131,8 @@ impl SwitchTree {
         self.add_tunnels(&mut children);
         self.add_networks(&mut children);
         let extensions = [self.firewall(&mut children), self.distributed(&mut children)];
-        let extensions = Extensions(extensions.into_iter().chain(self.qos(&mut children)).collect());
+        let optional = [self.qos(&mut children), self.fdb(&mut children)];
+        let extensions = Extensions(extensions.into_iter().chain(optional.into_iter().flatten()).collect());
         self.add_ports(&mut children, extensions.clone());
         self.add_trunks(&mut children);
         children.tasks.extend(snooping::child(&self.sessions, self.settings.clone(), self.bridges.clone()));
@@ -163,6 +167,7 @@ impl SwitchTree {
             tunnels: self.tunnel_manager(),
             vlans: self.vlans.address(),
             ports: self.ports.address(),
+            fdb: self.fdb.as_ref().map(Mailbox::address),
         }
     }
 
@@ -406,5 +411,11 @@ impl SwitchTree {
             QosQueuesLinks { uplink_bridges, takeover: self.takeover.address(), integration: self.integration() };
         children.owners.push(QosQueues::child(&self.sessions, &queues, links));
         Some(Box::new(Qos { cache: self.cache.clone(), queues: queues.address() }))
+    }
+
+    fn fdb(&self, children: &mut Children) -> Option<Box<dyn Extension>> {
+        let (table, settings) = (self.fdb.as_ref()?, self.settings.clone());
+        children.owners.push(FdbTable::child(&self.sessions, table, settings.clone(), self.takeover.address()));
+        Some(Box::new(Fdb { settings, table: table.address() }))
     }
 }

@@ -38,7 +38,10 @@ fn answer(heard: &Heard, own_token: &str) -> Said {
         if heard.json()["auth"]["identity"]["password"]["user"]["password"] != "our-password" {
             return refusal(401);
         }
-        let catalog = json!([{"type": "compute", "endpoints": [{"interface": "public", "url": NOVA_URL}]}]);
+        let catalog = json!([
+            {"type": "compute", "endpoints": [{"interface": "public", "url": NOVA_URL}]},
+            {"type": "baremetal", "endpoints": [{"interface": "internal", "url": "http://127.0.0.1:6385"}]},
+        ]);
         let token = json!({"token": {"expires_at": LATER, "catalog": catalog}});
         return (201, vec![("X-Subject-Token", own_token.to_owned())], token);
     }

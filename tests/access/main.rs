@@ -1,6 +1,7 @@
-//! Who may do what: tokens, TLS, policy, sharing and quotas; the health check, and the events that go to Nova.
+//! Who may do what: tokens, TLS, policy, sharing and quotas; the health check, and the events that go to Nova and Ironic.
 
 mod healthcheck;
+mod ironic;
 mod keystone;
 mod nova;
 mod policy;

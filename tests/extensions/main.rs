@@ -2,6 +2,7 @@
 
 mod answers;
 mod drivers;
+mod fdb;
 mod flooding;
 mod groups;
 mod large;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod binding;
+mod hardware;
 mod objects;
 mod population;
 mod routed;

@@ -63,9 +63,9 @@ fn a_host_with_an_unknown_extension_is_refused_untouched() -> Result<()> {
     let (node, agent) = (lab.node(1), lab.node(1).role(Role::Ovs));
     let host = || anyhow::Ok((node.vsctl("show")?, node.flows("br-phys1")?));
     let before = host()?;
-    node.set("agent", "extensions", "fdb")?;
+    node.set("agent", "extensions", "bagpipe")?;
     agent.start()?;
-    assert!(!agent.exit_status()?.success() && agent.log().contains("fdb"), "{}", agent.log());
+    assert!(!agent.exit_status()?.success() && agent.log().contains("bagpipe"), "{}", agent.log());
     assert_eq!(host()?, before);
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::{actor::ResourceCache, fetch::Fetcher, pull::RETRY};
 use crate::{
     msgs::{
         actors::cache::{FollowReports, NextReports, ReportOutcome},
-        l2::UpdateDeviceList,
+        l2::{Device, UpdateDeviceList},
     },
     plan::cache::{Batch, DeviceStatus},
 };
@@ -65,8 +65,13 @@ struct Refusal {
 
 async fn send(cache: &Addr<ResourceCache>, fetcher: &Fetcher, mut batch: Batch) -> Result<(), Refusal> {
     let host = fetcher.profile.host.clone();
-    let devices =
-        |wanted| batch.ports.iter().filter(move |&(_, &status)| status == wanted).map(|(port, _)| port.to_string());
+    let devices = |wanted| {
+        batch
+            .ports
+            .iter()
+            .filter(move |&(_, &status)| status == wanted)
+            .map(|(port, _)| Device::Named(port.to_string()))
+    };
     let call = UpdateDeviceList {
         devices_up: devices(DeviceStatus::Up).collect(),
         devices_down: devices(DeviceStatus::Down).collect(),
@@ -83,7 +88,7 @@ async fn send(cache: &Addr<ResourceCache>, fetcher: &Fetcher, mut batch: Batch) 
     };
     let mut refused = Batch { failures: batch.failures, ..Batch::default() };
     let failed = outcome.failed_devices_up.iter().chain(&outcome.failed_devices_down);
-    for port in failed.filter_map(|device| device.parse::<PortId>().ok()) {
+    for port in failed.filter_map(|device| device.name().parse::<PortId>().ok()) {
         refused.ports.extend(batch.ports.remove_entry(&port));
         refused.refreshes.extend(batch.refreshes.remove_entry(&port));
     }

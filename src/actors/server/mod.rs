@@ -5,6 +5,7 @@ pub(crate) mod api;
 pub(crate) mod arrivals;
 pub(crate) mod endpoints;
 pub(crate) mod history;
+pub(crate) mod ironic;
 mod items;
 pub(crate) mod nova;
 pub(crate) mod outbox;

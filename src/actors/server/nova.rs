@@ -22,12 +22,13 @@ use crate::{
     server::{
         framework::Database,
         plugins::nova::queue::{self, QUEUE, SetAside},
+        records::Lease,
     },
     settings::Settings,
     telemetry::metrics,
 };
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+pub(super) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// How often instances that are set aside are looked at, while there are any.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Instances that have failed alone get only half of these, since their requests may hang.
@@ -36,7 +37,7 @@ const RETRIES_AT_ONCE: usize = 32;
 const BATCH_LEASE: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How much longer than a retry its lease lasts, to allow for the servers' clocks.
-const LEASE_MARGIN: Duration = Duration::from_secs(5);
+pub(super) const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
 /// `None` if no events are wanted, or there is no account to send them with.
 pub(crate) fn child(database: &Database, settings: &Arc<Settings>) -> Result<Option<Child>> {
@@ -162,7 +163,7 @@ impl Sender {
         loop {
             sleep(RENEW_EVERY).await;
             // Without it the lease lapses, and Nova hears these events twice.
-            _ = self.database.write(move |cx| queue::renew_lease(cx, id, BATCH_LEASE)).await;
+            _ = self.database.write(move |cx| Lease::renew(cx, QUEUE, id, BATCH_LEASE)).await;
         }
     }
 

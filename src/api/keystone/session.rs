@@ -12,7 +12,7 @@ use tracing::warn;
 
 use crate::{
     host::http_client::{self, Trust},
-    settings::{Account, NovaEndpoint, Secret},
+    settings::{Account, Interface, NovaEndpoint, Secret},
 };
 
 /// How long a failed login answers for those who waited behind it, so that they do not each try in turn.
@@ -79,11 +79,18 @@ struct Endpoint {
 impl Login {
     /// The URL of Nova's API, without a final slash.
     pub(crate) fn nova(&self, wanted: &NovaEndpoint) -> Result<&str> {
-        let (interface, region) = (wanted.endpoint_type.to_string(), wanted.region_name.as_deref());
-        let mut endpoints = self.catalog.iter().filter(|entry| entry.r#type == "compute").flat_map(|s| &s.endpoints);
-        let found = endpoints.find(|e| e.interface == interface && (region.is_none() || e.region.as_deref() == region));
+        self.endpoint("compute", &[wanted.endpoint_type], wanted.region_name.as_deref())
+    }
+
+    /// The URL of the first of `interfaces` that a service has, without a final slash.
+    pub(crate) fn endpoint(&self, service: &str, interfaces: &[Interface], region: Option<&str>) -> Result<&str> {
+        let names = Vec::from_iter(interfaces.iter().map(Interface::to_string));
+        let endpoints = self.catalog.iter().filter(|entry| entry.r#type == service).flat_map(|entry| &entry.endpoints);
+        let in_region = endpoints.filter(|endpoint| region.is_none() || endpoint.region.as_deref() == region);
+        let found = names.iter().find_map(|name| in_region.clone().find(|endpoint| endpoint.interface == *name));
         found.map(|endpoint| endpoint.url.trim_end_matches('/')).with_context(|| {
-            format!("Keystone's catalogue has no {interface} compute endpoint in {}", region.unwrap_or("any region"))
+            let (names, region) = (names.join(" or "), region.unwrap_or("any region"));
+            format!("Keystone's catalogue has no {names} {service} endpoint in {region}")
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Devices, addresses and routes of one network namespace, over rtnetlink.
 
+mod fdb;
 mod policy;
 mod qdiscs;
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use actix::Message;
-use isospin_model::PortId;
+use isospin_model::{Mac, PortId};
 use isospin_supervision::Lease;
 use tokio::sync::watch;
 
@@ -77,3 +77,16 @@ pub(crate) struct SetGuarantee(pub PortId, pub Option<Guarantee>);
 #[derive(Message)]
 #[rtype(result = "BTreeMap<PortId, Guarantee>")]
 pub(crate) struct ReadGuarantees;
+
+/// Each is a NIC's name, and a MAC address that is behind it.
+pub(crate) type FdbEntries = BTreeSet<(String, Mac)>;
+
+/// To `FdbTable`: all of a port's entries.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct SetFdbEntries(pub PortId, pub FdbEntries);
+
+/// To `FdbTable`.
+#[derive(Message)]
+#[rtype(result = "FdbEntries")]
+pub(crate) struct ReadFdbEntries;

@@ -5,6 +5,7 @@ pub(crate) mod auto_allocate;
 pub(crate) mod core;
 pub(crate) mod dhcp;
 pub(crate) mod dns;
+pub(crate) mod ironic;
 pub(crate) mod l3;
 pub(crate) mod ml2;
 pub(crate) mod nova;

@@ -11,9 +11,15 @@ use uuid::Uuid;
 
 use crate::{
     api::Result,
-    msgs::{Version, agent::OVS_AGENT},
+    msgs::{
+        Version,
+        agent::{BAREMETAL_AGENT, NIC_SWITCH_AGENT, OVS_AGENT},
+    },
     server::framework::Context,
 };
+
+/// The types of the agents that ports are bound to.
+pub(crate) const L2_AGENTS: [&str; 3] = [OVS_AGENT, NIC_SWITCH_AGENT, BAREMETAL_AGENT];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Agent {
@@ -81,13 +87,14 @@ impl Agent {
         self.configurations.get(name).unwrap_or(&Value::Null)
     }
 
-    /// Whether this OVS agent can carry the segment.
+    /// Whether this L2 agent can carry the segment.
     pub fn reaches(&self, segment: &Segment) -> bool {
         match segment {
-            Segment::Local => true,
+            Segment::Local => self.agent_type == OVS_AGENT,
             Segment::Tunnel { kind, .. } => lists(self.setting("tunnel_types"), kind.as_str()),
             Segment::Flat { physical_network } | Segment::Vlan { physical_network, .. } => {
-                self.setting("bridge_mappings").get(physical_network).is_some()
+                let mappings = if self.agent_type == NIC_SWITCH_AGENT { "device_mappings" } else { "bridge_mappings" };
+                self.setting(mappings).get(physical_network).is_some()
             }
         }
     }
@@ -121,7 +128,7 @@ pub(crate) fn lists(list: &Value, item: &str) -> bool {
 /// The agent, if the change lets it take on work that it could not before: it is new, back, restarted or enabled.
 pub(crate) fn arrival(change: &Change<Agent>) -> Option<&Agent> {
     let abilities = |agent: &Agent| {
-        let reach = ["tunnel_types", "bridge_mappings"].map(|name| agent.setting(name).clone());
+        let reach = ["tunnel_types", "bridge_mappings", "device_mappings"].map(|name| agent.setting(name).clone());
         (agent.alive_since, agent.started_at, agent.admin_state_up, reach)
     };
     change.after.as_ref().filter(|after| change.before.as_ref().map(abilities) != Some(abilities(after)))

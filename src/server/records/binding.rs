@@ -4,7 +4,8 @@ use isospin_model::Segment;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::NetworkSegment;
+use super::{NetworkSegment, lists};
+use crate::msgs::agent::{BAREMETAL_AGENT, NIC_SWITCH_AGENT, OVS_AGENT};
 
 pub(crate) const VNIC_TYPES: &[&str] = &[
     "normal",
@@ -47,8 +48,21 @@ pub(crate) enum VifType {
     BindingFailed,
     Ovs,
     Vhostuser,
+    /// A NIC's virtual function.
+    HwVeb,
+    /// A whole NIC.
+    HostdevPhysical,
+    /// A bare-metal node's NIC.
+    Other,
     /// Only shown, for a port that has distributed bindings in place of its own.
     Distributed,
+}
+
+impl VifType {
+    /// Whether the port works only once an agent on its host has reported it.
+    pub fn needs_agent(self) -> bool {
+        !matches!(self, Self::HostdevPhysical | Self::Other)
+    }
 }
 
 /// A port's place on one host. A port's first binding is the active one; the others await a migration.
@@ -87,6 +101,20 @@ impl Default for Binding {
 impl Binding {
     pub fn segment(&self) -> Option<&Segment> {
         self.level.as_ref().map(|level| &level.segment.segment)
+    }
+
+    /// Whether it is a virtual function that Open vSwitch switches for.
+    pub fn is_offloaded(&self) -> bool {
+        self.vnic_type == "direct" && self.profile.get("capabilities").is_some_and(|listed| lists(listed, "switchdev"))
+    }
+
+    /// The type of the agent that says which segments its host reaches for it.
+    pub fn agent_type(&self) -> &'static str {
+        match self.vnic_type.as_str() {
+            "baremetal" => BAREMETAL_AGENT,
+            "direct" | "macvtap" | "direct-physical" | "accelerator-direct" if !self.is_offloaded() => NIC_SWITCH_AGENT,
+            _ => OVS_AGENT,
+        }
     }
 
     /// `binding:vif_details` as the port's own attribute shows it.

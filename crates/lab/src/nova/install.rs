@@ -2,17 +2,15 @@
 
 use std::{
     env,
-    fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::{
     Host,
-    lab::base_dir,
+    cache::cached,
     namespace::{output_of, require, search_path},
 };
 
@@ -34,24 +32,6 @@ const PROGRAMS: [(&str, &str); 7] = [
     ("ncat", "ncat"),
     ("mariadb-dump", "mariadb-client"),
 ];
-
-/// A directory of the cache, which `fill` fills once for each `recipe`.
-fn cached(name: &str, recipe: impl Hash, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let mut hasher = DefaultHasher::new();
-    recipe.hash(&mut hasher);
-    let (dir, wanted) = (base_dir()?.join(".cache").join(name), format!("{:x}", hasher.finish()));
-    fs::create_dir_all(&dir)?;
-    let lock = File::create(dir.with_extension("lock"))?;
-    lock.lock()?;
-    if fs::read_to_string(dir.join("recipe")).ok().as_ref() != Some(&wanted) {
-        eprintln!("making {}", dir.display());
-        fs::remove_dir_all(&dir)?;
-        fs::create_dir(&dir)?;
-        fill(&dir).with_context(|| format!("could not make {}", dir.display()))?;
-        fs::write(dir.join("recipe"), wanted)?;
-    }
-    Ok(dir)
-}
 
 /// The virtualenv that `ISOSPIN_NOVA_VENV` names, or else one from PyPI, which takes a few minutes to install.
 pub(crate) fn virtualenv() -> Result<PathBuf> {

@@ -3,6 +3,7 @@
 
 pub(crate) mod distributed;
 mod extension;
+pub(crate) mod fdb;
 pub(crate) mod firewall;
 pub(crate) mod hybrid;
 mod kept;

@@ -15,6 +15,7 @@ use crate::{
         ovsdb::OvsdbSession,
         switch::{
             bridges::Bridges,
+            extensions::fdb::FdbTable,
             local_vlans::LocalVlans,
             port_monitor::PortMonitor,
             session::{Session, Sessions},
@@ -42,6 +43,7 @@ pub(crate) struct Inspector {
     pub tunnels: Option<(Addr<TunnelManager>, TunnelSetup)>,
     pub vlans: Addr<LocalVlans>,
     pub ports: Addr<PortMonitor>,
+    pub fdb: Option<Addr<FdbTable>>,
 }
 
 impl Inspector {

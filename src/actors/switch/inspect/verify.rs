@@ -8,7 +8,11 @@ use super::inspector::{self, Inspector};
 use crate::{
     actors::{
         cache::audit,
-        switch::{bridges::BridgeAddress, extensions::distributed, port, rows, trunks, tunnel_manager},
+        switch::{
+            bridges::BridgeAddress,
+            extensions::{distributed, fdb},
+            port, rows, trunks, tunnel_manager,
+        },
     },
     msgs::{
         actors::{
@@ -49,6 +53,9 @@ pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
     }
     for id in agent.ports.send(ListPorts).await? {
         found.extend(of_port(agent, &ovsdb, id).await?.map(|problem| Difference::new(format!("port {id}"), problem)));
+    }
+    if let Some(table) = &agent.fdb {
+        found.extend(fdb::differences(&agent.settings, table).await?);
     }
     let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
     found.extend(of_trunks.iter().map(trunks::inspect::Problem::difference));

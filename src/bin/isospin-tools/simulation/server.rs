@@ -97,7 +97,7 @@ impl Cloud {
     /// A host's word on a port that is bound elsewhere is ignored.
     fn take_statuses(&mut self, list: &UpdateDeviceList) -> DeviceListOutcome {
         for (devices, active) in [(&list.devices_up, true), (&list.devices_down, false)] {
-            for number in devices.iter().filter_map(|device| objects::number_of(device)) {
+            for number in devices.iter().filter_map(|device| objects::number_of(device.name())) {
                 if self.ports.get(&number).map(|port| objects::host_name(port.host)) != list.host {
                     continue;
                 }

@@ -126,6 +126,7 @@ impl Server {
         let size_of = |pull: BulkPull| filter_of(&pull).map_or(self.cloud.ports.len(), |(_, ids)| ids.len());
         let pulled = serde_json::from_str(arguments).ok().map(size_of);
         let up = serde_json::from_str::<UpdateDeviceList>(arguments).map(|list| list.devices_up).unwrap_or_default();
+        let up = Vec::from_iter(up.iter().map(|device| device.name().to_owned()));
         let size = pulled.unwrap_or(up.len());
         self.figures.largest_call = self.figures.largest_call.max(size);
         self.figures.reports_repeated += up.iter().filter(|&port| self.acknowledged.contains(port)).count() as u32;

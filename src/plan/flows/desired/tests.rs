@@ -139,6 +139,7 @@ fn a_networks_first_flows_pass_its_new_ports_and_no_other_change() {
             host.set_port(number, 1, uplink..uplink + 24);
         }
         let flow = Flow::new(0, 3, Match::new().in_port(OfPort(uplink)), [Action::Goto(58)]);
+        host.desired.revision += 1;
         host.desired.set(network, vec![flow].into());
         host.commit();
         let is_confirmed = host.desired.backlog.is_confirmed(network);

@@ -261,7 +261,7 @@ impl Port {
     }
 
     /// Takes the MAC that is `wanted`, or a new one.
-    fn set_mac(&mut self, cx: &Context, wanted: Option<Mac>) -> Result<()> {
+    pub fn set_mac(&mut self, cx: &Context, wanted: Option<Mac>) -> Result<()> {
         self.mac_address = match wanted {
             Some(mac) if cx.holder(&Self::mac_space(self.network_id), mac)?.is_some() => {
                 let refusal = format!(

@@ -1,8 +1,12 @@
 //! Finds the driver and the segment by which a port is bound on a host.
 
+use isospin_store::Change;
+use tracing::{info, warn};
+
 use super::drivers::Mechanism;
 use crate::{
     api::{Error, Result},
+    msgs::agent::OVS_AGENT,
     server::{
         framework::Context,
         plugins::core::ipam::routed,
@@ -38,4 +42,26 @@ pub(super) fn bind(cx: &Context, port: &Port, binding: &mut Binding) -> Result<(
         }
     }
     Ok(())
+}
+
+/// Logs each port that has been bound, or could not be.
+pub(super) fn log_bindings(ports: &[Change<Port>]) {
+    let outcome = |port: &Port| (port.binding().host.clone(), port.binding().vif_type);
+    for change in ports {
+        let Some(port) = &change.after else { continue };
+        if change.before.as_ref().map(outcome) == Some(outcome(port)) {
+            continue;
+        }
+        let Binding { host, vif_type, vnic_type, .. } = port.binding();
+        if let Some(segment) = port.binding().segment() {
+            info!(port = %port.id, "bound on {host:?} to {segment}");
+        } else if *vif_type == VifType::BindingFailed {
+            warn!(port = %port.id, "no live {} on {host:?} can plug a {vnic_type} port into its network", agent_name(port.binding().agent_type()));
+        }
+    }
+}
+
+/// What operators call an L2 agent.
+pub(super) fn agent_name(agent_type: &str) -> &str {
+    if agent_type == OVS_AGENT { "OVS agent" } else { agent_type }
 }

@@ -2,9 +2,13 @@
 
 use isospin_model::PortId;
 
+use super::binder::agent_name;
 use crate::{
     api::Result,
-    msgs::inspect::Step,
+    msgs::{
+        agent::{BAREMETAL_AGENT, NIC_SWITCH_AGENT},
+        inspect::Step,
+    },
     server::{
         framework::Context,
         plugins::agents::scheduling,
@@ -55,13 +59,21 @@ fn why_unbound(cx: &Context, port: &Port) -> Result<String> {
         return Ok("the port is unbound; set its binding:host_id".to_owned());
     }
     let segments = cx.get::<Network>(port.network_id)?.map(|network| network.segments).unwrap_or_default();
-    let cause = match Agent::switch_on(cx, host)? {
-        None => format!("no OVS agent has ever reported from {host}"),
-        Some(agent) if !agent.is_alive(cx) => format!("the OVS agent on {}", health(cx, &agent)),
+    let agent_type = port.binding().agent_type();
+    let name = agent_name(agent_type);
+    let cause = match Agent::on(cx, agent_type, host)? {
+        None => format!("no {name} has ever reported from {host}"),
+        Some(agent) if !agent.is_alive(cx) => format!("the {name} on {}", health(cx, &agent)),
         Some(agent) if !segments.iter().any(|it| agent.reaches(&it.segment)) => {
             let segments: Vec<_> = segments.iter().map(|it| it.segment.to_string()).collect();
-            format!("the bridge_mappings and tunnel_types on {host} do not reach {}", segments.join(" or "))
+            let options = match agent_type {
+                NIC_SWITCH_AGENT => "physical_device_mappings",
+                BAREMETAL_AGENT => "node's ports",
+                _ => "bridge_mappings and tunnel_types",
+            };
+            format!("the {options} on {host} do not reach {}", segments.join(" or "))
         }
+        Some(_) if agent_type == BAREMETAL_AGENT => "only the driver baremetal binds it, to a flat segment".to_owned(),
         Some(_) => format!("none of mechanism_drivers plugs a port whose vnic_type is {vnic_type}"),
     };
     Ok(format!("binding failed: {cause}"))
@@ -72,12 +84,13 @@ fn why_inactive(cx: &Context, port: &Port) -> Result<String> {
         return Ok("the port's admin_state_up is false".to_owned());
     }
     let (kind, agents) = if port.is_wired() && port.blocks.dhcp {
-        ("DHCP", scheduling::agents(cx, port.network_id.0)?)
+        ("DHCP agent", scheduling::agents(cx, port.network_id.0)?)
     } else {
-        ("OVS", Agent::switch_on(cx, &port.binding().host)?.into_iter().collect())
+        let binding = port.binding();
+        (agent_name(binding.agent_type()), Agent::on(cx, binding.agent_type(), &binding.host)?.into_iter().collect())
     };
     let agents: Vec<_> = agents.iter().map(|agent| health(cx, agent)).collect();
-    Ok(format!("it awaits the report of the {kind} agent: {}", agents.join(", ")))
+    Ok(format!("it awaits the report of the {kind}: {}", agents.join(", ")))
 }
 
 fn health(cx: &Context, agent: &Agent) -> String {

@@ -1,6 +1,9 @@
 //! A port's further bindings, which let its next host get ready before a live migration.
 
-use super::binder::{bind, check_profile};
+use super::{
+    binder::{bind, check_profile},
+    sriov,
+};
 use crate::{
     api::{Error, Result},
     server::{
@@ -56,7 +59,7 @@ pub(crate) fn activate_binding(cx: &Context, port: &mut Port, host: &str) -> Res
         let refusal = format!("Binding for port {} on host {host} is already active.", port.id);
         return Err(Error::conflict("PortBindingAlreadyActive", refusal));
     }
-    let mut next = port.bindings[place].clone();
+    let (before, mut next) = (port.clone(), port.bindings[place].clone());
     if next.level.is_none() {
         bind(cx, port, &mut next)?;
         require_bound(port, &next)?;
@@ -69,6 +72,8 @@ pub(crate) fn activate_binding(cx: &Context, port: &mut Port, host: &str) -> Res
         port.bindings[place] = former;
     }
     port.await_wiring();
+    port.settle();
+    sriov::follow_device_mac(cx, Some(&before), port)?;
     cx.save(port)
 }
 
@@ -76,8 +81,10 @@ pub(crate) fn activate_binding(cx: &Context, port: &mut Port, host: &str) -> Res
 pub(crate) fn delete_binding(cx: &Context, port: &mut Port, host: &str) -> Result<()> {
     match binding_on(port, host)? {
         0 => {
+            let before = port.clone();
             port.bindings[0] = Binding { vnic_type: port.binding().vnic_type.clone(), ..Binding::default() };
             port.await_wiring();
+            sriov::follow_device_mac(cx, Some(&before), port)?;
         }
         place => _ = port.bindings.remove(place),
     }

@@ -1,5 +1,6 @@
 //! ML2: which segment carries a network, where a port is bound, and when it is ACTIVE.
 
+mod baremetal;
 mod binder;
 mod binding_attributes;
 mod binding_routes;
@@ -16,6 +17,7 @@ mod rebinding;
 mod renewals;
 mod rpc;
 mod segments;
+mod sriov;
 mod tunnels;
 mod type_drivers;
 
@@ -69,10 +71,18 @@ fn register(catalog: &mut Catalog, settings: &Settings) {
     let drivers = &settings.ml2.mechanism_drivers;
     if drivers.contains(&MechanismDriver::OpenVswitch) {
         catalog.add(Mechanism(&openvswitch::OpenVswitch));
+    }
+    if drivers.contains(&MechanismDriver::SriovNicSwitch) {
+        catalog.add(Mechanism(&sriov::SriovNicSwitch));
+    }
+    if drivers.contains(&MechanismDriver::Baremetal) {
+        catalog.add(Mechanism(&baremetal::Baremetal));
+    }
+    if !drivers.is_empty() {
         catalog.add(Hook { name: "failed bindings", run: rebinding::follow_agents });
         catalog.add(AfterCommit(|changes| {
             let ports = changes.of::<Port>()?;
-            Ok(Box::new(move || openvswitch::log_bindings(&ports)))
+            Ok(Box::new(move || binder::log_bindings(&ports)))
         }));
     }
     if drivers.contains(&MechanismDriver::L2Population) {

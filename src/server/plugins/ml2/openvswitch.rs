@@ -1,8 +1,6 @@
 //! The mechanism driver that binds a port to the live OVS agent on its host.
 
-use isospin_store::Change;
 use serde_json::{Map, Value, json};
-use tracing::{info, warn};
 
 use super::drivers::{MechanismDriver, Plug};
 use crate::{
@@ -23,11 +21,7 @@ impl MechanismDriver for OpenVswitch {
     }
 
     fn bind(&self, cx: &Context, port: &Port, binding: &Binding, network: &Network) -> Result<Option<Plug>> {
-        let supported = match binding.vnic_type.as_str() {
-            "normal" | "vdpa" => true,
-            "direct" => binding.profile.get("capabilities").is_some_and(|listed| lists(listed, "switchdev")),
-            _ => false,
-        };
+        let supported = matches!(binding.vnic_type.as_str(), "normal" | "vdpa") || binding.is_offloaded();
         let Some(agent) = Agent::switch_on(cx, &binding.host)?.filter(|agent| supported && agent.is_alive(cx)) else {
             return Ok(None);
         };
@@ -36,23 +30,6 @@ impl MechanismDriver for OpenVswitch {
             let (vif_type, vif_details) = vif(&agent, port, binding, cx.settings);
             Plug { segment: segment.clone(), vif_type, vif_details }
         }))
-    }
-}
-
-/// Logs each port that has been bound, or could not be.
-pub(super) fn log_bindings(ports: &[Change<Port>]) {
-    let outcome = |port: &Port| (port.binding().host.clone(), port.binding().vif_type);
-    for change in ports {
-        let Some(port) = &change.after else { continue };
-        if change.before.as_ref().map(outcome) == Some(outcome(port)) {
-            continue;
-        }
-        let Binding { host, vif_type, vnic_type, .. } = port.binding();
-        if let Some(segment) = port.binding().segment() {
-            info!(port = %port.id, "bound on {host:?} to {segment}");
-        } else if *vif_type == VifType::BindingFailed {
-            warn!(port = %port.id, "no live OVS agent on {host:?} can plug a {vnic_type} port into its network");
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use isospin_store::Mark;
 
 use super::{
     binder::{bind, check_profile},
-    distributed,
+    distributed, sriov,
 };
 use crate::{
     api::{Error, Result},
@@ -33,9 +33,9 @@ impl Port {
         self.binding().migrating_to() == Some(host) || self.bindings[1..].iter().any(|binding| binding.host == host)
     }
 
-    /// Goes DOWN until the agent on its host reports it.
+    /// Goes DOWN until the agent on its host reports it, or until it settles if it needs no agent.
     pub fn await_wiring(&mut self) {
-        self.blocks.l2 = true;
+        self.blocks.l2 = self.binding().vif_type.needs_agent();
         if self.status != PortStatus::NotApplicable {
             self.status = PortStatus::Down;
         }
@@ -79,6 +79,11 @@ pub(super) fn update_binding(cx: &Context, before: Option<&Port>, port: &mut Por
         port.bindings = std::iter::once(binding).chain(others).collect();
         port.await_wiring();
     }
+    // No agent will report it down.
+    if !port.admin_state_up && !port.binding().vif_type.needs_agent() {
+        port.await_wiring();
+    }
+    sriov::follow_device_mac(cx, before, port)?;
     distributed::bind_on_each_host(cx, port)?;
     // A standby's copy is wired already, so a fail-over leaves the port ACTIVE.
     if port.distributed_bindings.is_wired_on(&port.binding().host) {

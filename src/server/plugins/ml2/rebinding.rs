@@ -5,14 +5,13 @@ use isospin_store::Mark;
 use super::ports;
 use crate::{
     api::{Error, Result},
-    msgs::agent::OVS_AGENT,
     server::{
         framework::{Context, WorkItem},
         plugins::{
             agents::pending::{Task, TaskRunner},
             core::port_steps::port_changing,
         },
-        records::{Agent, Port, arrival},
+        records::{Agent, L2_AGENTS, Port, arrival},
     },
 };
 
@@ -25,10 +24,10 @@ pub(super) const TASK: TaskRunner = TaskRunner {
     perform: rebind,
 };
 
-/// Requests the task for each OVS agent that has arrived on a host with such ports.
+/// Requests the task for each L2 agent that has arrived on a host with such ports.
 pub(super) fn follow_agents(cx: &Context, since: Mark) -> Result<()> {
     for change in cx.changes_since::<Agent>(since)? {
-        if let Some(agent) = arrival(&change).filter(|agent| agent.agent_type == OVS_AGENT)
+        if let Some(agent) = arrival(&change).filter(|agent| L2_AGENTS.contains(&&*agent.agent_type))
             && cx.count(Port::BY_FAILED_ON, &agent.host)? > 0
         {
             Task::on_host(TASK.name, &agent.host).request(cx)?;
@@ -40,7 +39,7 @@ pub(super) fn follow_agents(cx: &Context, since: Mark) -> Result<()> {
 /// An agent's return rebinds its ports, but misses one whose own transaction was still open.
 pub(super) fn find_work(cx: &Context) -> Result<Vec<WorkItem>> {
     let mut work = Vec::new();
-    for agent in Agent::of_type(cx, OVS_AGENT)?.iter().filter(|agent| agent.is_alive(cx)) {
+    for agent in cx.find_any(Agent::BY_AGENT_TYPE, L2_AGENTS)?.iter().filter(|agent| agent.is_alive(cx)) {
         for id in failed_ports(cx, Some(&agent.host))? {
             work.push(WorkItem::new(TASK.action, id.clone(), move |cx| rebind(cx, &id)));
         }

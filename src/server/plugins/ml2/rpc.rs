@@ -9,7 +9,7 @@ use super::{drivers, ports, tunnels};
 use crate::{
     api::Result,
     msgs::l2::{
-        DeviceDown, DeviceListOutcome, DevicesDetails, GetDeviceDetails, GetDevicesDetailsList,
+        Device, DeviceDown, DeviceListOutcome, DevicesDetails, GetDeviceDetails, GetDevicesDetailsList,
         GetDevicesDetailsListAndFailedDevices, UpdateDeviceDown, UpdateDeviceList, UpdateDeviceUp,
     },
     server::{
@@ -47,12 +47,21 @@ pub(crate) fn port_id(cx: &Context, device: &str) -> Result<Option<PortId>> {
     Ok(ids.pop().filter(|_| ids.is_empty()).and_then(|id| id.parse().ok()))
 }
 
+/// Ports of different networks may share a MAC, so a virtual function is told by its slot too.
+fn port_of(cx: &Context, device: &Device) -> Result<Option<PortId>> {
+    let Device::Function(mac, Some(slot)) = device else { return port_id(cx, device.name()) };
+    let Ok(mac) = mac.parse::<Mac>() else { return Ok(None) };
+    let has_slot =
+        |port: &Port| port.bindings.iter().any(|it| it.profile.get("pci_slot").is_some_and(|own| own == slot));
+    Ok(cx.find(Port::BY_MAC_ADDRESS, mac)?.into_iter().find(has_slot).map(|port| port.id))
+}
+
 fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Result<DeviceListOutcome> {
     let host = call.host.as_deref();
-    let mut reports = BTreeMap::<PortId, (bool, Vec<&String>)>::new();
+    let mut reports = BTreeMap::<PortId, (bool, Vec<&Device>)>::new();
     let (ups, downs) = (call.devices_up.iter().map(|it| (it, true)), call.devices_down.iter().map(|it| (it, false)));
     for (device, is_up) in ups.chain(downs) {
-        if let Some(id) = port_id(cx, device)? {
+        if let Some(id) = port_of(cx, device)? {
             let report = reports.entry(id).or_default();
             report.0 = is_up;
             report.1.push(device);
@@ -75,8 +84,10 @@ fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Result<DeviceLis
         drivers::refresh_tunnels(cx, &found, host)?;
     }
     existing.sort_unstable();
-    let outcome =
-        |device: &String| DeviceDown { device: device.clone(), exists: existing.binary_search(&device).is_ok() };
+    let outcome = |device: &Device| DeviceDown {
+        device: device.name().to_owned(),
+        exists: existing.binary_search(&device).is_ok(),
+    };
     Ok(DeviceListOutcome {
         devices_up: call.devices_up.clone(),
         devices_down: call.devices_down.iter().map(outcome).collect(),
@@ -123,7 +134,7 @@ fn get_devices_details_list_and_failed_devices(
 }
 
 /// What an agent without a cache needs to wire a port. Asking means that it is about to, so the port goes to BUILD.
-fn details(cx: &Context, device: &str, host: Option<&str>) -> Result<Value> {
+fn details(cx: &Context, device: &Device, host: Option<&str>) -> Result<Value> {
     let is_here = |port: &Port| host.is_none_or(|host| host == port.binding().host);
     let build = |port: &mut Port| {
         if is_here(port) && port.binding().level.is_some() {
@@ -134,7 +145,8 @@ fn details(cx: &Context, device: &str, host: Option<&str>) -> Result<Value> {
         }
         Ok(())
     };
-    let port = port_id(cx, device)?.map_or(Ok(None), |id| ports::edit_port(cx, id, build))?;
+    let port = port_of(cx, device)?.map_or(Ok(None), |id| ports::edit_port(cx, id, build))?;
+    let device = device.name();
     let Some((port, segment)) = port.as_ref().and_then(|port| Some((port, port.segment_on(host.unwrap_or_default())?)))
     else {
         return Ok(json!({"device": device}));

@@ -5,9 +5,12 @@ pub(crate) mod queue;
 
 use isospin_store::Kind;
 
-use self::queue::{Lease, SetAside};
+use self::queue::SetAside;
 use crate::{
-    server::framework::{Catalog, Notifier, Plugin},
+    server::{
+        framework::{Catalog, Notifier, Plugin},
+        records::Lease,
+    },
     settings::Settings,
 };
 

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::{
     api::{Result, nova::Answer},
-    server::framework::Context,
+    server::{framework::Context, records::Lease},
 };
 
 /// The outbox queue. Each row is one event, as Nova's API takes it.
@@ -22,21 +22,6 @@ pub(crate) const QUEUE: &str = "nova";
 
 const BATCH: usize = 200;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-
-/// The right to send from the common queue. It keeps the order without a transaction that is open while Nova thinks.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Lease {
-    holder: Uuid,
-    until: DateTime<Utc>,
-}
-
-impl Document for Lease {
-    const KIND: &'static str = "lease";
-
-    fn id(&self) -> String {
-        QUEUE.to_owned()
-    }
-}
 
 /// An instance that has a queue of its own.
 #[derive(Serialize, Deserialize)]
@@ -89,8 +74,7 @@ pub(crate) struct Batch {
 
 /// The oldest events of instances that are not set aside, unless another server is sending them.
 pub(crate) fn take_batch(cx: &Context, holder: Uuid, lease: Duration) -> Result<Batch> {
-    cx.lock_name(QUEUE)?;
-    if cx.lock::<Lease>(QUEUE)?.is_some_and(|lease| lease.holder != holder && lease.until > cx.now) {
+    if !Lease::is_free(cx, QUEUE, holder)? {
         return Ok(Batch::default());
     }
     let oldest = cx.outbox_peek(QUEUE, BATCH)?;
@@ -100,23 +84,15 @@ pub(crate) fn take_batch(cx: &Context, holder: Uuid, lease: Duration) -> Result<
     let (later, rows): (Vec<_>, Vec<_>) = oldest.into_iter().partition(|row| aside.contains(&instance_of(row)));
     move_aside(cx, &later)?;
     if !rows.is_empty() {
-        cx.put(&Lease { holder, until: cx.now + lease })?;
+        Lease::take(cx, QUEUE, holder, lease)?;
     }
     Ok(Batch { rows, is_full })
 }
 
-pub(crate) fn renew_lease(cx: &Context, holder: Uuid, lease: Duration) -> Result<()> {
-    if cx.lock::<Lease>(QUEUE)?.is_some_and(|lease| lease.holder == holder) {
-        cx.update(&Lease { holder, until: cx.now + lease })?;
-    }
-    Ok(())
-}
-
 pub(crate) fn end_batch(cx: &Context, holder: Uuid, rows: &[OutboxRow], answer: &Answer) -> Result<()> {
-    cx.lock_name(QUEUE)?;
-    // A server that has taken over has the same rows.
-    let Some(lease) = cx.lock::<Lease>(QUEUE)?.filter(|lease| lease.holder == holder) else { return Ok(()) };
-    cx.delete(&lease)?;
+    if !Lease::release(cx, QUEUE, holder)? {
+        return Ok(());
+    }
     let Some(reason) = answer.trouble() else { return remove(cx, rows) };
     let (taken, left): (Vec<OutboxRow>, Vec<OutboxRow>) = rows.iter().cloned().partition(|row| has_taken(answer, row));
     remove(cx, &taken)?;

@@ -1,6 +1,7 @@
 //! Quality of service: policies, their rules, and their use by networks, ports, floating IPs and gateways.
 
 mod attachments;
+mod functions;
 mod object;
 mod policies;
 mod quotas;
@@ -57,6 +58,9 @@ fn register(catalog: &mut Catalog, settings: &Settings) {
     if is_enabled {
         catalog.add(ServiceType("QOS")).add_all(ALIASES).add_all(quotas::QUOTAS).add(SharedType::of::<QosPolicy>());
         routes::add_routes(catalog);
+        if functions::is_enabled(settings) {
+            catalog.add(Hook { name: "QoS of virtual functions", run: functions::check });
+        }
         catalog.add(PushBeforePorts(|cx, changes| objects::push_changes(cx, &changes.of::<QosPolicy>()?)));
     }
 }

@@ -3,7 +3,10 @@
 use actix_web::http::Method;
 use serde_json::{Value, json};
 
-use super::policies::{DSCP_MARKS, RULE_TYPES, RuleType, rule_not_found};
+use super::{
+    functions,
+    policies::{DSCP_MARKS, RULE_TYPES, RuleType, rule_not_found},
+};
 use crate::{
     api::{Reply, Request, Result, no_such_path},
     server::{
@@ -131,7 +134,7 @@ fn delete_rule(cx: &Context, request: &Request) -> Result<Reply> {
 }
 
 fn list_types(cx: &Context, request: &Request) -> Result<Reply> {
-    // There is one driver, so the types that any driver supports are those that all do.
+    // Every type is listed, whatever the filters. Open vSwitch has them all.
     const ATTRIBUTES: Attributes = &[&[
         Attribute::new("type", Kind::Any).sort(),
         Attribute::new("all_supported", Kind::Bool).filter_with(|_| Ok(Box::new(|_| true))),
@@ -153,6 +156,14 @@ fn show_type(cx: &Context, request: &Request) -> Result<Reply> {
     };
     let parameters: Value =
         Attribute::all(kind.attributes).filter(|it| it.on_update.is_some()).map(parameter).collect();
-    let drivers = json!([{"name": "openvswitch", "supported_parameters": parameters}]);
+    let mut drivers = vec![json!({"name": "openvswitch", "supported_parameters": parameters})];
+    if functions::is_enabled(cx.settings) && functions::TYPES.contains(&kind.name) {
+        let mut parameters = parameters;
+        let all = parameters.as_array_mut().into_iter().flatten();
+        for direction in all.filter(|parameter| parameter["parameter_name"] == "direction") {
+            direction["parameter_values"] = json!(["egress"]);
+        }
+        drivers.push(json!({"name": "sriovnicswitch", "supported_parameters": parameters}));
+    }
     Ok(Reply::wrapped(200, "rule_type", object! {"type": kind.name, "drivers": drivers}))
 }

@@ -94,7 +94,7 @@ fn assign_on_segment(cx: &Context, network: &Network, subnets: &[Rc<Subnet>], po
         "HostNotConnectedToAnySegment",
         format!("Host {host} is not connected to any segment of routed network {} that has a subnet.", network.id),
     ));
-    for segment in routed::segments_on(cx, network, &host)? {
+    for segment in routed::segments_for(cx, network, port)? {
         let local: Vec<&Subnet> =
             subnets.iter().map(Rc::as_ref).filter(|subnet| subnet.segment_id == Some(segment)).collect();
         if outcome.is_err() && !local.is_empty() {

@@ -6,5 +6,6 @@ pub(crate) mod ranges;
 pub(crate) mod routed;
 
 pub(crate) use addresses::{
-    assign, autoconfigure, end_deferral, end_deferral_if_possible, is_router_interface, mac_under, new_mac, reassign, serves,
+    assign, autoconfigure, end_deferral, end_deferral_if_possible, is_router_interface, mac_under, new_mac, reassign,
+    serves,
 };

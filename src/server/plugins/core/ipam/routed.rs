@@ -25,9 +25,18 @@ pub(crate) fn are_routed<'a>(subnets: impl IntoIterator<Item = &'a Subnet>) -> b
 
 /// The network's segments that the switch on `host` carries, in the network's order.
 pub(crate) fn segments_on(cx: &Context, network: &Network, host: &str) -> Result<Vec<SegmentId>> {
-    let switch = Agent::switch_on(cx, host)?;
-    let carried = network.segments.iter().filter(|it| switch.as_ref().is_some_and(|agent| agent.reaches(&it.segment)));
-    Ok(carried.map(|it| it.id).collect())
+    Ok(reached_by(Agent::switch_on(cx, host)?.as_ref(), network))
+}
+
+/// Those that a port could be bound to on its host, which for a NIC's function or a bare-metal node is not by the switch.
+pub(super) fn segments_for(cx: &Context, network: &Network, port: &Port) -> Result<Vec<SegmentId>> {
+    let binding = port.binding();
+    Ok(reached_by(Agent::on(cx, binding.agent_type(), &binding.host)?.as_ref(), network))
+}
+
+fn reached_by(agent: Option<&Agent>, network: &Network) -> Vec<SegmentId> {
+    let carried = network.segments.iter().filter(|it| agent.is_some_and(|agent| agent.reaches(&it.segment)));
+    carried.map(|it| it.id).collect()
 }
 
 /// The segment that the port's addresses tie it to.
@@ -57,14 +66,14 @@ pub(crate) fn can_join(cx: &Context, port: &Port, subnet: &Subnet) -> Result<boo
         return Ok(own.is_some() || port.ip_allocation != IpAllocation::Deferred);
     }
     let network: Network = rest::fetch(&cx.elevated(), port.network_id)?;
-    Ok(segments_on(cx, &network, host)?.contains(&segment))
+    Ok(segments_for(cx, &network, port)?.contains(&segment))
 }
 
 /// Refuses a host on which the port's addresses would not work.
 pub(crate) fn check_host(cx: &Context, port: &Port) -> Result<()> {
     let host = &port.binding().host;
     let Some(segment) = segment_of(cx, port)?.filter(|_| !host.is_empty()) else { return Ok(()) };
-    if segments_on(cx, &rest::fetch(&cx.elevated(), port.network_id)?, host)?.contains(&segment) {
+    if segments_for(cx, &rest::fetch(&cx.elevated(), port.network_id)?, port)?.contains(&segment) {
         return Ok(());
     }
     let refusal =
