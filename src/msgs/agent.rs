@@ -12,6 +12,7 @@ pub const NIC_SWITCH_AGENT: &str = "NIC Switch agent";
 pub const BAREMETAL_AGENT: &str = "Baremetal Node";
 pub const DHCP_AGENT: &str = "DHCP agent";
 pub const L3_AGENT: &str = "L3 agent";
+pub const METERING_AGENT: &str = "Metering agent";
 
 /// What an agent says of itself. The server keys agents by type and host.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ pub(crate) mod inspect;
 pub mod l2;
 pub(crate) mod l3;
 mod lenient;
+pub(crate) mod metering;
 mod method;
 pub(crate) mod network_info;
 pub mod objects;

@@ -3,12 +3,14 @@
 // Served by the server.
 pub const PLUGIN: &str = "q-plugin";
 pub const L3_PLUGIN: &str = "q-l3-plugin";
+pub const METERING_PLUGIN: &str = "q-metering-plugin";
 pub const REPORTS: &str = "q-reports-plugin";
 pub const RESOURCE_VERSIONS: &str = "q-server-resource-versions";
 
 // Served by agents. Versioned objects have a topic per type and version: see `ResourceType::topic`.
 pub const DHCP_AGENT: &str = "dhcp_agent";
 pub const L3_AGENT: &str = "l3_agent";
+pub const METERING_AGENT: &str = "metering_agent";
 /// Only isospin has this one.
 pub const HISTORY: &str = "isospin-history";
 pub const TUNNEL_UPDATE: &str = "q-agent-notifier-tunnel-update";

@@ -29,6 +29,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::port_forwarding::PLUGIN,
     plugins::segments::PLUGIN,
     plugins::trunk::PLUGIN,
+    plugins::metering::PLUGIN,
 ];
 
 /// What the plugins register under these settings.

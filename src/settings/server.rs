@@ -25,6 +25,7 @@ choices! {
         Segments = "segments" | "neutron.services.segments.plugin.Plugin",
         PortForwarding = "port_forwarding" | "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
         Trunk = "trunk" | "neutron.services.trunk.plugin.TrunkPlugin",
+        Metering = "metering" | "neutron.services.metering.metering_plugin.MeteringPlugin",
     }
 }
 
@@ -44,7 +45,7 @@ options! {
         api_workers: Option<usize> = "", "API threads. The default is one per core.";
         rpc_workers: Option<usize> = "", "Agents' calls handled at once. The default follows the number of cores.";
         rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
-        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding and trunk.";
+        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk and metering.";
         allow_bulk: bool = "true", "Let one request create several resources.";
         pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
         base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
@@ -195,6 +196,8 @@ options! {
         quota_qos_rule: i64 = "300", "QoS rules per project.";
         quota_rbac_policy: i64 = "10", "RBAC policies per project.", was("quota_rbac_entry");
         quota_trunk: i64 = "-1", "Trunks per project. Each needs a port of its own.";
+        quota_metering_label: i64 = "100", "Metering labels per project.";
+        quota_metering_label_rule: i64 = "300", "Rules of metering labels per project.";
     }
 }
 

@@ -51,6 +51,7 @@ ids! {
     AddressScopeId: "an address scope",
     AgentId: "an agent",
     FloatingIpId: "a floating IP",
+    MeteringLabelId: "a metering label",
     NetworkId: "a network",
     PortId: "a port",
     QosPolicyId: "a QoS policy",

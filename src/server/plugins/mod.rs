@@ -7,6 +7,7 @@ pub(crate) mod dhcp;
 pub(crate) mod dns;
 pub(crate) mod ironic;
 pub(crate) mod l3;
+pub(crate) mod metering;
 pub(crate) mod ml2;
 pub(crate) mod nova;
 pub(crate) mod port_forwarding;

@@ -41,6 +41,12 @@ const RESOURCES: &[(&str, &str)] = &[
         r#"{"trunk": {"port_id": "$trunk-parent",
             "sub_ports": [{"port_id": "$trunk-member", "segmentation_type": "vlan", "segmentation_id": 1}]}}"#,
     ),
+    ("metering/metering-labels", r#"{"metering_label": {}}"#),
+    (
+        "metering/metering-label-rules",
+        r#"{"metering_label_rule": {"metering_label_id": "$metering-labels", "direction": "ingress",
+            "source_ip_prefix": "10.5.0.0/24"}}"#,
+    ),
     ("address-scopes", r#"{"address_scope": {"ip_version": 4}}"#),
     ("subnetpools", r#"{"subnetpool": {"name": "p", "prefixes": ["10.1.0.0/16"]}}"#),
     ("security-groups", r#"{"security_group": {}}"#),
@@ -158,6 +164,11 @@ const REFERENCES: &[(&str, &str)] = &[
         r#"{"sub_ports": [{"port_id": "@spare-port", "segmentation_type": "vlan", "segmentation_id": 2}]}"#,
     ),
     ("PUT trunks/$trunks/remove_subports", r#"{"sub_ports": [{"port_id": "@trunk-member"}]}"#),
+    (
+        "POST metering/metering-label-rules",
+        r#"{"metering_label_rule": {"metering_label_id": "@metering-labels", "direction": "egress",
+            "source_ip_prefix": "10.5.0.0/24"}}"#,
+    ),
     ("GET ports?limit=1&marker=@ports", "null"),
 ];
 
@@ -204,7 +215,9 @@ fn last_word(path: &str) -> &str {
 
 impl Cloud {
     fn new() -> Self {
-        let fixture = Fixture::new("[ml2_type_vxlan]\nvni_ranges = 1:99");
+        let fixture = Fixture::new(
+            "service_plugins = router,qos,segments,port_forwarding,trunk,metering\n[ml2_type_vxlan]\nvni_ranges = 1:99",
+        );
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {
             fixture.report(agent_type);
         }

@@ -12,6 +12,7 @@ use crate::msgs::{
         SecurityGroupsRuleUpdated, UpdateFdbEntries,
     },
     l3::RoutersUpdated,
+    metering::{AddMeteringLabel, RemoveMeteringLabel, UpdateMeteringLabelRules},
     resources::Push,
 };
 
@@ -34,7 +35,9 @@ fn pieces(method: &str, args: &str) -> serde_json::Result<Vec<Box<RawValue>>> {
     match method {
         Push::NAME => list(args, "resource_list"),
         SecurityGroupsRuleUpdated::NAME | SecurityGroupsMemberUpdated::NAME => list(args, "security_groups"),
-        RoutersUpdated::NAME => list(args, "routers"),
+        RoutersUpdated::NAME | AddMeteringLabel::NAME | RemoveMeteringLabel::NAME | UpdateMeteringLabelRules::NAME => {
+            list(args, "routers")
+        }
         AddFdbEntries::NAME => {
             let tables = tables(serde_json::from_str::<AddFdbEntries>(args)?.fdb_entries);
             tables.into_iter().map(|fdb_entries| to_raw_value(&AddFdbEntries { fdb_entries })).collect()

@@ -11,7 +11,7 @@ use crate::{
     api::{Error, Result},
     msgs::{
         Notification, Target,
-        agent::{AgentUpdated, DHCP_AGENT, L3_AGENT},
+        agent::{AgentUpdated, DHCP_AGENT, L3_AGENT, METERING_AGENT},
         topics,
     },
     server::{
@@ -84,7 +84,8 @@ fn listens_to(agent_type: &str, topic: &str) -> bool {
     match agent_type {
         DHCP_AGENT => topic == topics::DHCP_AGENT,
         L3_AGENT => is_l3 || topic == topics::NETWORK_UPDATE,
-        _ => !is_l3 && topic != topics::DHCP_AGENT,
+        METERING_AGENT => topic == topics::METERING_AGENT,
+        _ => !is_l3 && ![topics::DHCP_AGENT, topics::METERING_AGENT].contains(&topic),
     }
 }
 

@@ -5,7 +5,7 @@ use isospin_store::Key;
 
 use crate::{
     api::Result,
-    msgs::agent::{DHCP_AGENT, L3_AGENT, OVS_AGENT},
+    msgs::agent::{DHCP_AGENT, L3_AGENT, METERING_AGENT, OVS_AGENT},
     server::{
         framework::{
             Context,
@@ -24,7 +24,7 @@ impl Resource for Agent {
     const ATTRIBUTES: Attributes = &[&[
         Attribute::new("id", Kind::Text(255)).sort(),
         // Clients ask for "DHCP Agent", which Neutron finds because MariaDB ignores case.
-        Attribute::new("agent_type", Kind::OneOf(&[OVS_AGENT, DHCP_AGENT, L3_AGENT])).sort(),
+        Attribute::new("agent_type", Kind::OneOf(&[OVS_AGENT, DHCP_AGENT, L3_AGENT, METERING_AGENT])).sort(),
         Attribute::new("binary", Kind::Text(255)).sort(),
         Attribute::new("topic", Kind::Text(255)).sort(),
         Attribute::new("host", Kind::Text(255)).sort(),

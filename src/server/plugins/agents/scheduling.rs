@@ -76,7 +76,7 @@ pub(crate) trait Hosted: Document {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Assignment {
     resource: Uuid,
-    agent: AgentId,
+    pub agent: AgentId,
 }
 
 impl Assignment {
