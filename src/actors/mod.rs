@@ -6,6 +6,7 @@ mod daemon;
 pub(crate) mod dhcp;
 pub(crate) mod l3;
 pub(crate) mod metadata;
+pub(crate) mod metering;
 pub(crate) mod namespace;
 mod ovs_unit;
 pub(crate) mod ovsdb;

@@ -86,6 +86,11 @@ pub trait Link: fmt::Display + Send + Sync {
         async { Ok(false) }.boxed()
     }
 
+    /// Makes the target's queue, so that what is sent to it waits there for a listener.
+    fn declare<'a>(&'a self, _: &'a Target) -> BoxFuture<'a, Result<(), LinkError>> {
+        async { Ok(()) }.boxed()
+    }
+
     /// Declares and consumes a queue per target, for a listener that handles `workers` messages at once.
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>>;
 

@@ -19,7 +19,7 @@ const WIDEST_COLUMN: usize = 56;
 /// Show which options are in effect, which are ignored, and which would stop the start
 #[derive(Debug, clap::Args)]
 pub(crate) struct CheckConfig {
-    /// standalone, or any of server,ovs,dhcp,l3,metadata [default: all five]
+    /// standalone, or any of server,ovs,dhcp,l3,metadata,metering [default: all of them]
     #[arg(value_name = "ROLES")]
     program: Option<Program>,
     #[command(flatten)]
@@ -41,7 +41,9 @@ impl FromStr for Program {
         }
         let role = |name: &str| Role::from_stock_program(name).or_else(|| Role::from_str(name, true).ok());
         let roles = text.split(',').map(role).collect::<Option<_>>();
-        roles.map(Self::Roles).ok_or_else(|| "expected standalone, or any of server,ovs,dhcp,l3,metadata".to_owned())
+        roles
+            .map(Self::Roles)
+            .ok_or_else(|| "expected standalone, or any of server,ovs,dhcp,l3,metadata,metering".to_owned())
     }
 }
 

@@ -23,7 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_millis(700);
 /// Run one or more agents on this host
 #[derive(Debug, clap::Args)]
 pub(crate) struct Agent {
-    /// Any of ovs, dhcp, l3 and metadata, separated by commas
+    /// Any of ovs, dhcp, l3, metadata and metering, separated by commas
     #[arg(value_name = "ROLE", value_delimiter = ',', required = true, hide_possible_values = true)]
     roles: Vec<Role>,
     #[command(flatten)]

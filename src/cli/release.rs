@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    actors::{dhcp, l3, namespace, switch},
+    actors::{dhcp, l3, metering, namespace, switch},
     host::{capabilities, files, lock::HostLock},
     settings::{ConfigArgs, Program, Role, Settings},
 };
@@ -57,6 +57,7 @@ impl Release {
                 let removed = namespace::release(&l3::NAMESPACE_PREFIXES, settings, self.force).await?;
                 files::remove(&l3::holders::directory(settings)).map(|()| removed)
             }
+            Role::Metering => metering::release(settings).await,
             Role::Server | Role::Metadata => Ok(Vec::new()),
         }
     }

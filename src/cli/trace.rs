@@ -14,7 +14,8 @@ use super::client::Daemons;
 use crate::{
     msgs::{
         objects::Direction,
-        trace::{self, Arrival, Journey, Outcome, Step},
+        owners,
+        trace::{self, Arrival, Crossing, Journey, Outcome, Step},
     },
     plan::firewall::rule::protocol_number,
 };
@@ -100,12 +101,15 @@ fn follow(daemons: &Daemons, first: trace::Trace) -> Result<Journey> {
     // How a router translates a reply depends on the connection, which we do not have.
     for _ in 0..if first.reply { 0 } else { MOST_ROUTERS } {
         let flooded = journey.steps.contains(&Step::Flooded);
-        let (Some(&Step::Delivered { port, .. }), false) = (journey.steps.last(), flooded) else { break };
+        let (Some(Step::Delivered { port, device_owner }), false) = (journey.steps.last(), flooded) else { break };
+        let (port, from_outside) = (*port, owners::GATEWAYS.contains(&device_owner.as_str()));
         let answers = daemons.ask(&Arrival { port, protocol: first.protocol, ends })?;
         let Some(step) = answers.into_iter().find_map(|answer| answer.outcome.ok()?) else { break };
         journey.steps.push(step.clone());
         match step {
-            Step::Routed { port, via, leaves_as, .. } => {
+            Step::Routed { router, port, via, arrived_as, leaves_as } => {
+                let answers = daemons.ask(&Crossing { router, from_outside, exit: port, arrived_as, leaves_as })?;
+                journey.steps.extend(answers.into_iter().flat_map(|answer| answer.outcome.unwrap_or_default()));
                 ends = leaves_as;
                 let leg = switch(&trace::Trace {
                     port: port.to_string(),

@@ -22,6 +22,11 @@ const NAMESPACES: [(CapabilitySet, &str); 8] = [
     (CapabilitySet::KILL, "signal daemons"),
     (CapabilitySet::SYS_PTRACE, "see which namespace a daemon is in"),
 ];
+const METERING: [(CapabilitySet, &str); 3] = [
+    (CapabilitySet::NET_ADMIN, "make and read nftables counters"),
+    (CapabilitySet::SYS_ADMIN, "enter routers' network namespaces"),
+    (CapabilitySet::DAC_OVERRIDE, "watch /run/netns"),
+];
 const LOW_PORTS: (CapabilitySet, &str) = (CapabilitySet::NET_BIND_SERVICE, "serve DHCP, DNS and metadata");
 
 /// Each with what it is for.
@@ -30,6 +35,7 @@ fn needed(role: Role) -> Vec<(CapabilitySet, &'static str)> {
         Role::Ovs => OVS.to_vec(),
         Role::Dhcp => NAMESPACES.into_iter().chain([LOW_PORTS]).collect(),
         Role::L3 => NAMESPACES.to_vec(),
+        Role::Metering => METERING.to_vec(),
         Role::Server | Role::Metadata => Vec::new(),
     }
 }
@@ -42,6 +48,8 @@ fn welcome(role: Role) -> CapabilitySet {
         // For state files that belong to another user.
         Role::Dhcp | Role::L3 => CapabilitySet::CHOWN | CapabilitySet::FOWNER,
         Role::Metadata => CapabilitySet::empty(),
+        // To give its directory to the owner of `state_path`, and to see a stock agent that runs as another user.
+        Role::Metering => CapabilitySet::CHOWN | CapabilitySet::SYS_PTRACE,
         Role::Server => CapabilitySet::all(),
     };
     // Any role may be told to listen on a low port.

@@ -74,6 +74,19 @@ pub(crate) fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
 
 /// [`replace`], for contents that are too large to gather first.
 pub(crate) fn replace_with(path: &Path, mode: u32, fill: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    replace_by_draft(path, mode, &|file| fill(file))
+}
+
+/// [`replace`], for a file that only its owner may read, and that a power cut must leave with these contents.
+pub(crate) fn replace_durably(path: &Path, contents: &[u8]) -> Result<()> {
+    replace_by_draft(path, OWNER_ONLY, &|file| file.write_all(contents).and_then(|()| file.sync_all()))?;
+    let directory = path.parent().unwrap_or(path);
+    File::open(directory)
+        .and_then(|it| it.sync_all())
+        .with_context(|| format!("could not sync {}", directory.display()))
+}
+
+fn replace_by_draft(path: &Path, mode: u32, fill: &dyn Fn(&mut File) -> io::Result<()>) -> Result<()> {
     let draft = path.with_added_extension("new");
     let write = || {
         path.parent().map_or(Ok(()), create_public_dir)?;

@@ -3,6 +3,7 @@
 pub(crate) mod capabilities;
 pub(crate) mod checks;
 pub(crate) mod conntrack_zone;
+pub(crate) mod counters;
 pub(crate) mod daemon;
 pub(crate) mod files;
 pub(crate) mod http_client;

@@ -43,8 +43,9 @@ pub(crate) async fn install(netns: &Netns, script: &str) -> Result<()> {
 }
 
 pub(crate) async fn has_table(netns: &Netns) -> Result<bool> {
-    let name = TABLE.trim_start_matches("inet ");
-    Ok(netns.enter(move || Ok(has_chain(|chain| chain.contains(name)))).await?)
+    // The zero that ends a name tells it from the metering table's.
+    let name = format!("{}\0", TABLE.trim_start_matches("inet "));
+    Ok(netns.enter(move || Ok(has_chain(|chain| chain.contains(&name)))).await?)
 }
 
 pub(crate) async fn remove_table(netns: &Netns) -> Result<()> {

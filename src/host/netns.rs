@@ -166,19 +166,27 @@ impl AsFd for Netns {
     }
 }
 
-/// Tells of namespace names being removed.
-pub(crate) struct Removals(AsyncFd<OwnedFd>);
+/// Tells of namespace names that come or go.
+pub(crate) struct NameChanges(AsyncFd<OwnedFd>);
 
-impl Removals {
-    pub(crate) async fn watch() -> Result<Self> {
+impl NameChanges {
+    pub(crate) async fn removals() -> Result<Self> {
+        Self::watch(inotify::WatchFlags::DELETE).await
+    }
+
+    pub(crate) async fn all() -> Result<Self> {
+        Self::watch(inotify::WatchFlags::CREATE | inotify::WatchFlags::DELETE).await
+    }
+
+    async fn watch(changes: inotify::WatchFlags) -> Result<Self> {
         files::blocking(|| share_directory().with_context(|| format!("could not prepare {DIRECTORY}"))).await?;
         let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)
             .context("could not watch namespaces; raise the sysctl fs.inotify.max_user_instances")?;
-        inotify::add_watch(&events, DIRECTORY, inotify::WatchFlags::DELETE)?;
+        inotify::add_watch(&events, DIRECTORY, changes)?;
         Ok(Self(super::readable(events)?))
     }
 
-    /// The next names to go. An empty name means that some were missed.
+    /// The next names to change. An empty name means that some were missed.
     pub(crate) async fn next(&self) -> io::Result<Vec<String>> {
         let mut ready = self.0.readable().await?;
         let mut buffer = [MaybeUninit::uninit(); 4096];

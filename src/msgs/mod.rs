@@ -8,6 +8,7 @@ pub mod agent;
 pub(crate) mod control;
 pub mod dhcp;
 pub(crate) mod dvr;
+pub(crate) mod events;
 pub mod history;
 pub(crate) mod inspect;
 pub mod l2;

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use isospin_model::{Mac, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment};
+use isospin_model::{Mac, MeteringLabelId, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{control::Question, objects::Direction, owners};
@@ -44,6 +44,21 @@ pub(crate) struct Arrival {
 impl Question for Arrival {
     const NAME: &'static str = "trace_router";
     type Answer = Option<Step>;
+}
+
+/// A packet that a router forwards. Answered with a step for each metering label that counts it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Crossing {
+    pub router: RouterId,
+    pub from_outside: bool,
+    pub exit: PortId,
+    pub arrived_as: Ends,
+    pub leaves_as: Ends,
+}
+
+impl Question for Crossing {
+    const NAME: &'static str = "trace_metering";
+    type Answer = Vec<Step>;
 }
 
 /// What a router may translate.
@@ -125,6 +140,10 @@ pub(crate) enum Step {
         arrived_as: Ends,
         leaves_as: Ends,
     },
+    Metered {
+        label: MeteringLabelId,
+        name: String,
+    },
     /// It is for an address of the router itself, or for its metadata proxy.
     ForRouter {
         router: RouterId,
@@ -202,6 +221,7 @@ impl fmt::Display for Step {
                     },
                 )
             }
+            Self::Metered { label, name } => write!(f, "counted by metering label {label} ({name:?})"),
             Self::ForRouter { router } => write!(f, "taken by router {router} itself"),
             Self::Tunnelled { kind, remote_ip, key } => {
                 write!(f, "sent through the {kind} tunnel to {remote_ip}")?;

@@ -7,7 +7,7 @@ use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AgentExtension, AuthStrategy,
+    AgentExtension, AuthStrategy, NotificationDriver,
     foreign::AUTH_TYPES,
     policy_files,
     report::{Remark, Verdict},
@@ -22,6 +22,7 @@ const MOST_BALANCERS: usize = 1000;
 pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     let mut checker = Checker { settings, remarks: Vec::new() };
     checker.bus();
+    checker.notifications();
     checker.switch();
     checker.balancers();
     checker.placement();
@@ -66,6 +67,33 @@ impl Checker<'_> {
             section,
             "rabbit_stream_fanout",
             "needs rabbit_transient_quorum_queue and a rabbit_qos_prefetch_count above 0",
+        );
+    }
+
+    fn notifications(&mut self) {
+        let Settings { common, notifications, .. } = self.settings;
+        let section = "oslo_messaging_notifications";
+        let is_silent = notifications.driver.iter().all(|&driver| driver == NotificationDriver::Noop);
+        self.require(
+            is_silent || !self.settings.has_role(Role::Server),
+            section,
+            "driver",
+            "isospin supports notifications only from the metering agent, in a file that the server does not read",
+        );
+        if !notifications.use_broker() {
+            return;
+        }
+        self.require(!notifications.topics.is_empty(), section, "topics", "needs at least one topic");
+        let Some(url) = &notifications.transport_url else { return };
+        if let Err(error) = url.expose().parse::<TransportUrl>() {
+            self.require(false, section, "transport_url", error.to_string());
+        }
+        // A query sets options of `[oslo_messaging_rabbit]`, which both connections share.
+        self.require(
+            url.query() == common.transport_url.query(),
+            section,
+            "transport_url",
+            "isospin supports only the same query, after the ?, as in [DEFAULT] transport_url",
         );
     }
 

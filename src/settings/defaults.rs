@@ -10,6 +10,7 @@ pub(super) const STANDALONE: &[(&str, &str, &str)] = &[
     (DEFAULT, "transport_url", MEMORY_BUS),
     (DEFAULT, "auth_strategy", "noauth"),
     (DEFAULT, "service_plugins", "router,qos,segments,port_forwarding,trunk"),
+    (DEFAULT, "driver", "iptables"),
     (DEFAULT, "notify_nova_on_port_status_changes", "false"),
     (DEFAULT, "notify_nova_on_port_data_changes", "false"),
     ("ml2", "mechanism_drivers", "openvswitch,l2population"),

@@ -49,7 +49,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("service_providers", "service_provider", SERVER, Names(&[]), "service providers"),
     ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),
     ("oslo_messaging_rabbit", "ssl_enforce_fips_mode", ALL, Flag(false), "FIPS mode"),
-    ("oslo_messaging_notifications", "driver", SERVER, Names(&["noop"]), "sending notifications"),
     ("oslo_policy", "enforce_new_defaults", SERVER, Flag(true), "the policy from before the member and reader roles"),
     ("keystone_authtoken", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
     ("keystone_authtoken", "auth_section", SERVER, Names(&[]), "credentials in another section"),
@@ -63,8 +62,7 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
 ];
 
 /// The options above of which every occurrence counts, not just the last.
-pub(super) const REPEATABLE: [(&str, &str); 2] =
-    [("oslo_messaging_notifications", "driver"), ("service_providers", "service_provider")];
+pub(super) const REPEATABLE: [(&str, &str); 1] = [("service_providers", "service_provider")];
 
 pub(super) const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
 
@@ -105,7 +103,8 @@ const HARMLESS: &[(&str, &str)] = &[
         "oslo_messaging_rabbit.heartbeat_* oslo_messaging_rabbit.kombu_* oslo_messaging_rabbit.use_queue_manager \
          oslo_messaging_rabbit.hostname oslo_messaging_rabbit.processname oslo_messaging_rabbit.conn_pool_* \
          oslo_messaging_rabbit.rabbit_retry_* oslo_messaging_rabbit.rabbit_interval_max \
-         oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag",
+         oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag \
+         oslo_messaging_notifications.retry",
     ),
     (
         "isospin always negotiates TLS 1.2 or 1.3",

@@ -1,6 +1,6 @@
 //! Typed options, read from Neutron's files.
 //!
-//! Each option is one line of a table in `common`, `agents`, `server` or `healthcheck`; `declare` explains the line.
+//! Each option is one line of a table in `common`, `agents`, `server` or a smaller file; `declare` explains the line.
 
 mod agents;
 mod args;
@@ -12,6 +12,8 @@ mod drivers;
 mod foreign;
 mod healthcheck;
 mod load;
+mod metering;
+mod notifications;
 mod policy_files;
 mod reader;
 mod report;
@@ -29,6 +31,8 @@ pub(crate) use args::ConfigArgs;
 pub(crate) use common::*;
 pub(crate) use drivers::*;
 pub(crate) use healthcheck::{HealthBackend, Healthcheck};
+pub(crate) use metering::MeteringDriver;
+pub(crate) use notifications::NotificationDriver;
 pub use report::ConfigError;
 pub(crate) use report::{Remark, Report, Verdict};
 pub use role::{Program, Role};

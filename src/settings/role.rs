@@ -13,12 +13,13 @@ pub enum Role {
     Dhcp,
     L3,
     Metadata,
+    Metering,
 }
 
 pub(super) type Roles = &'static [Role];
 
 pub(super) const ALL: Roles = &Role::ALL;
-pub(super) const AGENTS: Roles = &[Role::Ovs, Role::Dhcp, Role::L3, Role::Metadata];
+pub(super) const AGENTS: Roles = &[Role::Ovs, Role::Dhcp, Role::L3, Role::Metadata, Role::Metering];
 /// The roles that talk to Open vSwitch.
 pub(super) const SWITCHED: Roles = &[Role::Ovs, Role::Dhcp, Role::L3];
 /// The roles that build namespaces and run metadata proxies in them.
@@ -28,9 +29,10 @@ pub(super) const OVS: Roles = &[Role::Ovs];
 pub(super) const DHCP: Roles = &[Role::Dhcp];
 pub(super) const L3: Roles = &[Role::L3];
 pub(super) const METADATA: Roles = &[Role::Metadata];
+pub(super) const METERING: Roles = &[Role::Metering];
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::Server, Self::Ovs, Self::Dhcp, Self::L3, Self::Metadata];
+    pub const ALL: [Self; 6] = [Self::Server, Self::Ovs, Self::Dhcp, Self::L3, Self::Metadata, Self::Metering];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -39,6 +41,7 @@ impl Role {
             Self::Dhcp => "dhcp",
             Self::L3 => "l3",
             Self::Metadata => "metadata",
+            Self::Metering => "metering",
         }
     }
 
@@ -50,6 +53,7 @@ impl Role {
             Self::Dhcp => "neutron-dhcp-agent",
             Self::L3 => "neutron-l3-agent",
             Self::Metadata => "neutron-metadata-agent",
+            Self::Metering => "neutron-metering-agent",
         }
     }
 

@@ -42,6 +42,10 @@ impl SecretUrl {
     pub(crate) fn expose(&self) -> &str {
         &self.0
     }
+
+    pub(super) fn query(&self) -> Option<&str> {
+        Some(self.0.rsplit('@').next()?.split_once('?')?.1)
+    }
 }
 
 impl fmt::Display for SecretUrl {

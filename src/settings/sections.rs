@@ -6,8 +6,10 @@ use super::{
     declare::settings,
     drivers::*,
     healthcheck::Healthcheck,
+    metering::Metering,
+    notifications::Notifications,
     report::{Change, Report},
-    role::{AGENTS, ALL, DHCP, L3, METADATA, OVS, PROXIES, Program, Role, SERVER},
+    role::{AGENTS, ALL, DHCP, L3, METADATA, METERING, OVS, PROXIES, Program, Role, SERVER},
     server::*,
 };
 
@@ -24,6 +26,8 @@ settings! {
     l3: L3Agent in "DEFAULT" for L3;
     metadata: Metadata in "DEFAULT" for METADATA;
     metadata_rate_limiting: MetadataRateLimiting in "metadata_rate_limiting" for PROXIES;
+    metering: Metering in "DEFAULT" for METERING;
+    notifications: Notifications in "oslo_messaging_notifications" for METERING;
     server: Server in "DEFAULT" for SERVER;
     database: Database in "database" for SERVER;
     ml2: Ml2 in "ml2" for SERVER;

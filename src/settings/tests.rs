@@ -117,6 +117,23 @@ fn only_a_role_that_would_read_an_option_refuses_it() {
 }
 
 #[test]
+fn only_the_metering_agent_sends_notifications() {
+    let said = |role, options: &str| problems(role, &format!("[oslo_messaging_notifications]\n{options}")).join("\n");
+    let drivers = "driver = messagingv2\ndriver = noop";
+    assert!(said(Role::Server, drivers).contains("only from the metering agent"));
+    assert!(!said(Role::Server, "driver = noop").contains("metering"));
+    assert_eq!(said(Role::Metering, &format!("{drivers}\ntransport_url = rabbit://other/")), "");
+    for (options, cause) in [
+        ("driver = routing", "isospin supports messagingv2"),
+        ("driver = messaging\ntopics =", "at least one topic"),
+        ("driver = messaging\ntransport_url = kafka://other/", "transport_url"),
+        ("driver = messaging\ntransport_url = rabbit://other/?ssl=1", "the same query"),
+    ] {
+        assert!(said(Role::Metering, options).contains(cause), "{options}");
+    }
+}
+
+#[test]
 fn misplaced_and_misspelt_options_get_a_hint() {
     let report = read(Role::Ovs, "[ovs]\nhost = a\n[agent]\nlocal_ip = ::1\nl2_populaiton = 1\nzebra = 1").report;
     let reasons: Vec<&str> = report.unknown().map(|remark| &remark.reason["unknown option".len()..]).collect();

@@ -4,6 +4,7 @@ mod control;
 mod dhcp;
 mod l3;
 mod metadata;
+mod metering;
 pub mod ovs;
 mod role;
 pub(crate) mod root;

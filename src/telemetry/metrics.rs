@@ -1,4 +1,5 @@
-//! Every Prometheus metric. Labels come from fixed sets, never from ids, so their number is bounded.
+//! Every Prometheus metric. Labels come from fixed sets, so their number is bounded. Only the metering agent's hold ids,
+//! and those series go with their counters.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -26,6 +27,8 @@ struct Metrics {
     queue_depth: Family<Labels, Gauge>,
     drift_repairs: Family<Labels, Counter>,
     refused_notifications: Family<Labels, Counter>,
+    metered_packets: Family<Labels, Counter>,
+    metered_bytes: Family<Labels, Counter>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -46,6 +49,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         queue_depth: add(all, "queue_depth", "Items that wait in a queue", Family::default()),
         drift_repairs: add(all, "drift_repairs", "Outside changes that were undone", Family::default()),
         refused_notifications: add(all, "refused_notifications", "Casts that the broker refused", Family::default()),
+        metered_packets: add(all, "metered_packets", "Packets that a metering label has counted", Family::default()),
+        metered_bytes: add(all, "metered_bytes", "Bytes that a metering label has counted", Family::default()),
         registry,
     }
 });
@@ -84,6 +89,27 @@ pub(crate) fn drift_repaired(bridge: &str) {
 
 pub(crate) fn notification_refused(cause: &'static str) {
     METRICS.refused_notifications.get_or_create(&label("cause", cause)).inc();
+}
+
+/// The reading of a label's counter in a router's namespace.
+pub(crate) struct Metered<'a> {
+    pub label_id: String,
+    pub project_id: &'a str,
+    pub namespace: &'a str,
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// Replaces all readings.
+pub(crate) fn metered<'a>(readings: impl Iterator<Item = Metered<'a>>) {
+    METRICS.metered_packets.clear();
+    METRICS.metered_bytes.clear();
+    for Metered { label_id, project_id, namespace, packets, bytes } in readings {
+        let labels =
+            [label("label_id", &label_id), label("project_id", project_id), label("namespace", namespace)].concat();
+        METRICS.metered_packets.get_or_create(&labels).inc_by(packets);
+        METRICS.metered_bytes.get_or_create(&labels).inc_by(bytes);
+    }
 }
 
 /// Everything, in the OpenMetrics text format.

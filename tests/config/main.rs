@@ -10,12 +10,13 @@ use std::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-const SAMPLES: [(&str, &[&str]); 6] = [
+const SAMPLES: [(&str, &[&str]); 7] = [
     ("server", &["neutron.conf", "ml2_conf.ini"]),
     ("ovs", &["neutron.conf", "openvswitch_agent.ini"]),
     ("dhcp", &["neutron.conf", "dhcp_agent.ini"]),
     ("l3", &["neutron.conf", "l3_agent.ini"]),
     ("metadata", &["neutron.conf", "metadata_agent.ini"]),
+    ("metering", &["neutron.conf", "metering_agent.ini"]),
     ("standalone", &["standalone.conf"]),
 ];
 

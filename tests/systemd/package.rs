@@ -40,7 +40,7 @@ fn the_tools_come_with_it() -> Result<()> {
 fn the_roles_units_serve_a_guest_in_place_of_stock_units() -> Result<()> {
     Machine::run(|machine| {
         let common = "[DEFAULT]\ntransport_url = rabbit://guest:guest@127.0.0.1/\nauth_strategy = noauth\n\
-                      service_plugins = router\n\
+                      service_plugins = router,metering\n\
                       notify_nova_on_port_status_changes = false\nnotify_nova_on_port_data_changes = false\n\
                       [database]\nconnection = sqlite:////var/lib/neutron/isospin.db\n\
                       [ml2]\nmechanism_drivers = openvswitch\n[securitygroup]\nfirewall_driver = openvswitch\n\
@@ -49,10 +49,11 @@ fn the_roles_units_serve_a_guest_in_place_of_stock_units() -> Result<()> {
         machine.write("/etc/units/neutron-openvswitch-agent.service", "[Service]\nExecStart=/bin/sleep 1000\n")?;
         machine.sh("cd /etc/neutron; mkdir -p plugins/ml2
                     touch {dhcp,l3,metadata}_agent.ini plugins/ml2/{ml2_conf,openvswitch_agent}.ini
+                    printf '[DEFAULT]\\ndriver = iptables\\n' >metering_agent.ini
                     systemctl daemon-reload; systemctl start neutron-openvswitch-agent openvswitch-switch
                     ovs-vsctl add-br br-phys1 -- set Bridge br-phys1 datapath_type=netdev")?;
 
-        machine.sh("systemctl start isospin-server isospin-{ovs,dhcp,l3,metadata}-agent")?;
+        machine.sh("systemctl start isospin-server isospin-{ovs,dhcp,l3,metadata,metering}-agent")?;
         assert_eq!(machine.property("neutron-openvswitch-agent", "ActiveState")?, "inactive");
         machine.until_says("systemctl show -p StatusText isospin-dhcp-agent", "/dhcp/rpc/connection is waiting for")?;
 
@@ -60,15 +61,15 @@ fn the_roles_units_serve_a_guest_in_place_of_stock_units() -> Result<()> {
                     -E 'RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+S 1 +sbwt none' /usr/lib/rabbitmq/bin/rabbitmq-server")?;
         // On a busy machine the broker takes longer to start than other waits allow.
         machine.sh("timeout 240 sh -c 'until ss -Hltn sport = 5672 | grep -q .; do sleep 0.3; done'")?;
-        for unit in ["server", "ovs-agent", "dhcp-agent", "l3-agent", "metadata-agent"] {
+        for unit in ["server", "ovs-agent", "dhcp-agent", "l3-agent", "metadata-agent", "metering-agent"] {
             machine.until_says(&format!("systemctl show -p StatusText isospin-{unit}"), "in sync")?;
             machine.sh(&format!("systemctl reload isospin-{unit}"))?;
         }
         let guest = Guest::plug(machine, "a")?;
         guest.lease()?;
         a_router_answers_and_advertises(machine, &guest)?;
-        assert_eq!(machine.sh("busctl list --acquired --no-legend | grep -c ^org.isospin")?, "5");
-        assert_eq!(machine.sh("isospin tree --json | wc -l")?, "5");
+        assert_eq!(machine.sh("busctl list --acquired --no-legend | grep -c ^org.isospin")?, "6");
+        assert_eq!(machine.sh("isospin tree --json | wc -l")?, "6");
         explain_names_five_causes(machine, &guest)
     })
 }
@@ -84,6 +85,9 @@ fn a_router_answers_and_advertises(machine: &Machine, guest: &Guest) -> Result<(
     machine.sh(&format!("ip -n a address add {}/24 dev eth0", guest.address))?;
     machine.until("ip netns exec a busybox ping -c 1 -W 1 198.19.0.1")?;
     machine.until_says("ip -n a -6 address", "fd00:19:")?;
+
+    machine.api("POST", "metering/metering-labels", &json!({"metering_label": {}}))?;
+    machine.until_says(&format!("ip netns exec qrouter-{router} nft list counters"), "isospin_metering")?;
 
     let radvd = format!("isospin-radvd-{router}.service");
     machine.until(&format!("systemctl is-active {radvd} && isospin verify"))?;

@@ -105,6 +105,7 @@ impl Setup {
             Role::Server => return self.server_names(),
             Role::Ovs => {}
             Role::Dhcp => nodes.truncate(1),
+            Role::Metering => nodes.clear(),
             Role::L3 | Role::Metadata if self.distributed => {}
             Role::L3 | Role::Metadata => nodes.truncate(self.network_nodes().len()),
         }

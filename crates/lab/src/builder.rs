@@ -124,7 +124,8 @@ impl Builder {
         self.with(|spec| spec.services.push(name.to_owned()))
     }
 
-    /// The nodes that run an agent, counted from 1; none leaves it out. An L3 agent turns routers on in the server.
+    /// The nodes that run an agent, counted from 1; none leaves it out. An L3 or metering agent turns its service on in
+    /// a cloud's server.
     pub fn role(self, role: Role, nodes: &[usize]) -> Self {
         self.with(|spec| drop(spec.placement.insert(role, nodes.into())))
     }

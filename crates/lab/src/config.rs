@@ -29,11 +29,14 @@ pub(crate) fn write(host: &Host) -> Result<()> {
         let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
         let mode = spec.l3_modes.get(host.name()).map(|mode| format!("\n[DEFAULT]\nagent_mode = {mode}\n"));
         let limits = if spec.qos { "\n[agent]\nextensions = fip_qos,gateway_ip_qos\n" } else { "" };
+        let notifies = if spec.shape == Shape::Cloud { "messagingv2" } else { "noop" };
+        let metering = format!("[DEFAULT]\ndriver = iptables\n\n[oslo_messaging_notifications]\ndriver = {notifies}\n");
         files.extend([
             (Role::Ovs.config_file(), ovs_agent(host)),
             (Role::Dhcp.config_file(), plugging.into()),
             (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default() + limits),
             (Role::Metadata.config_file(), metadata.into()),
+            (Role::Metering.config_file(), metering + "\n" + plugging),
         ]);
     }
     for (name, mut text) in files {
@@ -87,6 +90,7 @@ fn common(host: &Host) -> String {
     if serves_api(host) {
         text += &switched_on(&[(spec.distributed, "router_distributed"), (spec.ha, "l3_ha")]);
         let mut plugins = vec![(!spec.nodes_with(Role::L3).is_empty(), "router,port_forwarding"), (spec.qos, "qos")];
+        plugins.push((!spec.nodes_with(Role::Metering).is_empty(), "metering"));
         plugins.extend(spec.services.iter().map(|service| (true, service.as_str())));
         text += &format!(
             "bind_host = 127.0.0.1\n\

@@ -57,6 +57,7 @@ impl Role {
             Self::Ovs => vec!["net_admin", "net_raw"],
             Self::Dhcp => [&namespaces[..], &["net_bind_service"]].concat(),
             Self::L3 => namespaces.into(),
+            Self::Metering => vec!["net_admin", "sys_admin", "dac_override"],
             Self::Server | Self::Metadata => Vec::new(),
         }
     }

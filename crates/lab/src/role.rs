@@ -27,6 +27,8 @@ pub enum Role {
     L3,
     /// The metadata agent.
     Metadata,
+    /// The metering agent.
+    Metering,
 }
 
 /// Who plays a role.
@@ -40,7 +42,7 @@ pub enum Flavor {
 
 impl Role {
     /// Every role.
-    pub const ALL: [Self; 5] = [Self::Server, Self::Ovs, Self::Dhcp, Self::L3, Self::Metadata];
+    pub const ALL: [Self; 6] = [Self::Server, Self::Ovs, Self::Dhcp, Self::L3, Self::Metadata, Self::Metering];
 
     /// Its name on the command line, and that of its process.
     pub fn name(self) -> &'static str {
@@ -50,6 +52,7 @@ impl Role {
             Self::Dhcp => "dhcp",
             Self::L3 => "l3",
             Self::Metadata => "metadata",
+            Self::Metering => "metering",
         }
     }
 
@@ -69,6 +72,7 @@ impl Role {
             Self::Dhcp => "dhcp_agent.ini",
             Self::L3 => "l3_agent.ini",
             Self::Metadata => "metadata_agent.ini",
+            Self::Metering => "metering_agent.ini",
         }
     }
 

@@ -48,6 +48,7 @@ fn bus_name(role: Role) -> &'static str {
         Role::Dhcp => "org.isospin.Dhcp",
         Role::L3 => "org.isospin.L3",
         Role::Metadata => "org.isospin.Metadata",
+        Role::Metering => "org.isospin.Metering",
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::sleep};
 
 use crate::{
     actors::ovsdb::OvsdbSession,
-    host::{netlink::Netlink, netns::Removals},
+    host::{netlink::Netlink, netns::NameChanges},
     msgs::actors::devices::{NameChanged, WatchNames},
 };
 
@@ -74,7 +74,7 @@ impl DeviceMonitor {
 }
 
 async fn follow_kernel(monitor: Addr<DeviceMonitor>) -> Result<()> {
-    let removals = Removals::watch().await?;
+    let removals = NameChanges::removals().await?;
     let (_socket, mut links) = Netlink::watch_host()?;
     // Those that subscribed before the kernel was heard may have missed something.
     monitor.cast(NameChanged(String::new()));

@@ -27,14 +27,7 @@ pub(super) async fn consume(
     queues: Vec<Queue>,
     workers: u16,
 ) -> Result<Inbox, LinkError> {
-    let mut channel = connection.create_channel().await?;
-    for queue in &queues {
-        channel = queue.declare(connection, channel).await?;
-        if let Some((exchange, _)) = &queue.binding {
-            channel = exchange.declare(connection, channel).await?;
-        }
-        bind(&channel, queue).await?;
-    }
+    let channel = declare(connection, &queues).await?;
     // Only now, since a refused declaration would close the channel of the consumers before it.
     let mut sources = Vec::new();
     for queue in &queues {
@@ -50,6 +43,19 @@ pub(super) async fn consume(
         acknowledged_together(stream::select_all(sources.into_iter().map(|(source, _)| source)).boxed())
     };
     Ok(stream::select(messages, rebinding(channel, queues.into(), layout.rebind_period)).boxed())
+}
+
+/// Declares and binds the queues, and answers with a channel that is open.
+pub(super) async fn declare(connection: &Connection, queues: &[Queue]) -> lapin::Result<Channel> {
+    let mut channel = connection.create_channel().await?;
+    for queue in queues {
+        channel = queue.declare(connection, channel).await?;
+        if let Some((exchange, _)) = &queue.binding {
+            channel = exchange.declare(connection, channel).await?;
+        }
+        bind(&channel, queue).await?;
+    }
+    Ok(channel)
 }
 
 fn deliveries(consumer: Consumer, queue: &Queue) -> Deliveries {

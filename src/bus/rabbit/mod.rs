@@ -151,6 +151,15 @@ impl Link for RabbitLink {
         self.look_at(target).map(judge).boxed()
     }
 
+    fn declare<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<(), LinkError>> {
+        async move {
+            let layout = &self.brokers.layout;
+            let declared = consume::declare(&self.connection, &[layout.queue(target, &self.identity)]).await;
+            declared.map(drop).map_err(LinkError::from).inspect_err(|error| layout.learn(error))
+        }
+        .boxed()
+    }
+
     fn listen<'a>(&'a self, targets: &'a [Target], workers: u16) -> BoxFuture<'a, Result<Inbox, LinkError>> {
         let queues = targets.iter().map(|target| self.brokers.layout.queue(target, &self.identity));
         self.consume(queues.collect(), workers).boxed()

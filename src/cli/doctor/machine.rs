@@ -15,8 +15,9 @@ use crate::{
 
 pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
     let (dhcp, l3) = (settings.has_role(Role::Dhcp), settings.has_role(Role::L3));
+    let metering = settings.has_role(Role::Metering);
     let mut findings = Vec::new();
-    if dhcp || l3 || settings.has_role(Role::Ovs) {
+    if dhcp || l3 || metering || settings.has_role(Role::Ovs) {
         let held = capabilities::check(settings.program.roles());
         findings.push(Finding::advised("privileges", held.map(|()| "has the capabilities that it needs")));
     }
@@ -29,7 +30,7 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
         let reachable = nearest(directory).and_then(|nearest| checks::reachable_by_nobody(&nearest, DNSMASQ.name));
         findings.push(Finding::advised("dhcp_confs", reachable.map(|()| directory.display())));
     }
-    for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3), (RADVD, l3)] {
+    for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3 || metering), (RADVD, l3)] {
         let finding = Finding::advised(program.name, program.find().map(|path| path.display().to_string()));
         findings.extend(needed.then_some(finding));
     }

@@ -7,6 +7,7 @@ pub(crate) mod devices;
 pub(crate) mod dhcp;
 pub(crate) mod extensions;
 pub(crate) mod l3;
+pub(crate) mod metering;
 pub(crate) mod networks;
 pub(crate) mod ports;
 pub(crate) mod pulls;

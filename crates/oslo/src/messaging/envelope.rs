@@ -219,7 +219,7 @@ fn unique_id() -> String {
     Uuid::new_v4().simple().to_string()
 }
 
-fn seal(message: &impl Serialize) -> Vec<u8> {
+pub(super) fn seal(message: &impl Serialize) -> Vec<u8> {
     let message = serde_json::to_string(message).expect("messages have text keys only");
     serde_json::to_vec(&Envelope { version: Some(ENVELOPE), message: Some(message) }).expect("two strings are JSON")
 }

@@ -35,13 +35,16 @@ pub(super) struct Up {
     /// Make new routers highly available across the network nodes
     #[arg(long, requires = "nodes")]
     ha: bool,
+    /// Run a metering agent beside each L3 agent
+    #[arg(long, requires = "nodes")]
+    metering: bool,
     /// With --distributed, the nodes whose L3 agent has no way out of its own (dvr_no_external)
     #[arg(long, requires = "distributed", value_name = "NUMBER,...", value_delimiter = ',')]
     no_external: Vec<usize>,
     /// sqlite, postgresql, mariadb or galera; a stock server always gets MariaDB
     #[arg(long, default_value = "sqlite")]
     database: Database,
-    /// Run Neutron from PyPI as server, ovs, dhcp, l3 or metadata; ROLE@2 means on node2 only
+    /// Run Neutron from PyPI as server, ovs, dhcp, l3, metadata or metering; ROLE@2 means on node2 only
     #[arg(long, requires = "nodes", value_name = "ROLE,...", value_delimiter = ',', value_parser = Role::parse_placed)]
     stock: Vec<(Role, Option<usize>)>,
     /// Run stock agents as the user neutron, with sudo and rootwrap, and not as root
@@ -107,6 +110,10 @@ impl Up {
         builder = builder.database(self.database).role(Role::L3, &network_nodes).role(Role::Metadata, &network_nodes);
         if self.distributed {
             builder = builder.distributed(&network_nodes).role(Role::Metadata, &first(self.nodes.unwrap_or(1)));
+        }
+        if self.metering {
+            let beside_l3 = if self.distributed { self.nodes.unwrap_or(1) } else { self.network_nodes };
+            builder = builder.role(Role::Metering, &first(beside_l3));
         }
         for &node in &self.no_external {
             anyhow::ensure!(!network_nodes.contains(&node), "node{node} is a network node, so it needs a way out");
