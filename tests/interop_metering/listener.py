@@ -1,0 +1,20 @@
+"""Prints each event of the topic `notifications` as oslo.messaging's own listener hands it over."""
+
+import json
+import sys
+import threading
+
+import oslo_messaging
+from oslo_config import cfg
+
+
+class Endpoint:
+    def info(self, context, publisher_id, event_type, payload, metadata):
+        print(publisher_id, event_type, json.dumps(payload, sort_keys=True), flush=True)
+
+
+cfg.CONF(sys.argv[1:])
+transport = oslo_messaging.get_notification_transport(cfg.CONF)
+targets = [oslo_messaging.Target(topic="notifications", exchange="neutron")]
+oslo_messaging.get_notification_listener(transport, targets, [Endpoint()], executor="threading").start()
+threading.Event().wait()
