@@ -15,7 +15,8 @@ use isospin_lab::{Api, Resource, Value, json, wait_within};
 use crate::{cloud::Cloud, journal::Journal, lock, report::Check};
 
 /// In an order in which they can be deleted.
-pub(crate) const COLLECTIONS: [&str; 10] = [
+const COLLECTIONS: [&str; 13] = [
+    "trunks",
     "floatingips",
     "routers",
     "ports",
@@ -26,12 +27,18 @@ pub(crate) const COLLECTIONS: [&str; 10] = [
     "address-groups",
     "subnetpools",
     "address-scopes",
+    "qos/policies",
+    "metering/metering-labels",
 ];
+/// Those that a lab without services lacks.
+const OF_SERVICES: [&str; 3] = ["trunks", "qos/policies", "metering/metering-labels"];
 /// What the server chooses and must then keep.
 const ASSIGNED: [&str; 3] = ["mac_address", "fixed_ips", "floating_ip_address"];
 
 pub(crate) struct Client {
     servers: Vec<Api>,
+    /// Those that the lab has, in an order in which they can be deleted.
+    pub collections: Vec<&'static str>,
     /// Keeps its labels apart from another client's.
     project: String,
     turn: AtomicUsize,
@@ -48,8 +55,10 @@ impl Client {
     pub(crate) fn new(cloud: &Cloud) -> Result<Self> {
         let servers = cloud.servers()?;
         let (project, turn, labels, acknowledged, repeated) = Default::default();
+        let is_served = |collection: &&str| cloud.setup.has_services() || !OF_SERVICES.contains(collection);
         Ok(Self {
             servers,
+            collections: COLLECTIONS.into_iter().filter(is_served).collect(),
             project,
             turn,
             labels,
@@ -132,10 +141,20 @@ impl Client {
     /// Gives a router an interface on a subnet, or takes it away.
     pub(crate) fn attach(&self, router: &Resource, subnet: &str, attached: bool) -> Result<()> {
         let action = format!("{}/{}_router_interface", router.path(), if attached { "add" } else { "remove" });
-        self.insist(&format!("the API does {action}"), |api, again| {
-            let reply = api.request("PUT", &action, json!({"subnet_id": subnet}))?;
-            let done_before = again && reply.status == if attached { 400 } else { 404 };
-            ensure!(reply.status == 200 || done_before, "it answered {}: {}", reply.status, reply.message());
+        self.act("PUT", &action, &json!({"subnet_id": subnet}), if attached { 400 } else { 404 })
+    }
+
+    /// Makes a request that is answered with the status `done` if an earlier attempt has taken effect.
+    pub(crate) fn act(&self, method: &str, path: &str, body: &Value, done: u16) -> Result<()> {
+        self.insist(&format!("the API does {path}"), |api, again| {
+            let reply = api.request(method, path, body.clone())?;
+            let done_before = again && reply.status == done;
+            ensure!(
+                matches!(reply.status, 200 | 201) || done_before,
+                "it answered {}: {}",
+                reply.status,
+                reply.message()
+            );
             Ok(())
         })?;
         self.journal.record(|report| report.writes += 1);
@@ -157,7 +176,7 @@ impl Client {
     /// How the API differs from what it has acknowledged, and the addresses that it has given twice.
     pub(crate) fn audit(&self) -> Result<Vec<String>> {
         let mut stored = Vec::new();
-        for collection in COLLECTIONS {
+        for collection in &self.collections {
             stored.extend(self.list(collection)?);
         }
         let mut acknowledged = lock(&self.acknowledged);

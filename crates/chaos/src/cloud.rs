@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The processes of a node, in starting order.
-const ON_A_NODE: [&str; 6] = ["ovsdb", "vswitchd", "ovs", "dhcp", "l3", "metadata"];
+const ON_A_NODE: [&str; 7] = ["ovsdb", "vswitchd", "ovs", "dhcp", "l3", "metadata", "metering"];
 /// The devices that a node has before any software runs.
 const CARDS: [&str; 4] = ["lo", "mgmt", "tun", "phys1"];
 

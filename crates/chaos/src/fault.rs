@@ -54,7 +54,7 @@ pub(crate) const VERBS: [(&str, Verb); 18] = [
 impl Verb {
     /// What it can be done to. An actor's path or a table's number may follow after a slash.
     pub(crate) fn objects(self) -> Vec<&'static str> {
-        let roles = [Role::Server, Role::Ovs, Role::Dhcp, Role::L3, Role::Metadata].map(Role::name);
+        let roles = Role::ALL.map(Role::name);
         match self {
             Self::Kill | Self::Freeze | Self::Restart => {
                 let whole: &[&str] = if self == Self::Restart { &[] } else { &["controller"] };

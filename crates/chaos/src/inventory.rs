@@ -75,10 +75,10 @@ impl Inventory {
         if cloud.setup.cluster {
             // Streams keep their messages, and the private quorum queues of a killed server last until they expire.
             let names = cloud.lab.rabbitmqctl(&["list_queues", "name"])?;
-            self.add("the broker", names.lines().filter(|name| !name.contains(":isospin-server:")).map(queue));
+            self.add("the broker", names.lines().filter(|name| !name.contains(":isospin-server:")).filter_map(queue));
         } else if cloud.setup.stock.is_empty() {
             let queues = cloud.lab.rabbitmqctl(&["list_queues", "name", "messages_ready"])?;
-            self.add("the broker", queues.lines().map(queue));
+            self.add("the broker", queues.lines().filter_map(queue));
         }
         Ok(self)
     }
@@ -115,11 +115,11 @@ fn follows_active_router(fact: &str) -> bool {
         || ["br-int flow table=63,", "br-int flow table=68,"].iter().any(|table| fact.starts_with(table))
 }
 
-/// A private queue's name ends in 32 random digits.
-fn queue(line: &str) -> String {
+/// A private queue's name ends in 32 random digits. Notifications wait for a listener, and the lab has none.
+fn queue(line: &str) -> Option<String> {
     let (name, waiting) = line.split_once('\t').unwrap_or((line, "0"));
     let stem = name.rsplit_once('_').filter(|(_, end)| end.len() == 32).map_or(name, |(stem, _)| stem);
-    format!("queue {stem} with {waiting} messages")
+    (name != "notifications.info").then(|| format!("queue {stem} with {waiting} messages"))
 }
 
 /// The rows of a table of OVSDB, with the cells in the order of `columns`.
@@ -217,6 +217,8 @@ fn namespace(node: &Host, name: &str) -> Result<Vec<String>> {
         format!(r"{{ {script}; }} | sed -E 's/169\.254\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7])\.[0-9]+/link/g'");
     // So are the tables that have one of those addresses for their number.
     let script = format!(r"{{ {script}; }} | sed -E 's/(table|lookup) 28520(1[2-9]|2[0-8])[0-9]{{3}}\b/\1 link/'");
+    // Each metering counter has a name of its own.
+    let script = format!(r"{{ {script}; }} | sed -E 's/(label_[0-9a-f]{{32}})_[0-9a-f]+/\1/'");
     Ok(node.netns(name).sh(script)?.lines().map(|line| format!("in {name}: {}", line.trim_end())).collect())
 }
 

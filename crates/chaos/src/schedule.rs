@@ -98,7 +98,7 @@ fn menu(setup: &Setup, wanted: impl Fn(Verb, &str) -> bool) -> Vec<(f64, Fault)>
             let weight = match (verb, object) {
                 // RabbitMQ takes as long to start as a whole storm lasts.
                 (Verb::Kill | Verb::Restart, "broker") => 0.4,
-                (_, "metadata") => 0.3,
+                (_, "metadata" | "metering") => 0.3,
                 (Verb::Crash | Verb::Hang, "ovs") => 4.0,
                 (Verb::Messages(_) | Verb::Fill | Verb::Damage | Verb::Reboot, _) => 2.5,
                 (Verb::Kill, "vswitchd" | "ovs" | "server") | (Verb::Cut | Verb::BlackHole, "broker") => 2.0,

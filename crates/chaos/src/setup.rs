@@ -99,15 +99,20 @@ impl Setup {
         self.database != Database::Sqlite || self.is_stock(Role::Server, "ctl")
     }
 
+    /// Whether the lab has trunks, QoS and metering. Stock agents need a kernel feature for QoS that labs may lack.
+    pub(crate) fn has_services(&self) -> bool {
+        self.stock.is_empty()
+    }
+
     pub(crate) fn hosts_of(&self, role: Role) -> Vec<String> {
         let mut nodes = self.node_names();
         match role {
             Role::Server => return self.server_names(),
             Role::Ovs => {}
             Role::Dhcp => nodes.truncate(1),
-            Role::Metering => nodes.clear(),
-            Role::L3 | Role::Metadata if self.distributed => {}
-            Role::L3 | Role::Metadata => nodes.truncate(self.network_nodes().len()),
+            Role::Metering if !self.has_services() => nodes.clear(),
+            Role::L3 | Role::Metadata | Role::Metering if self.distributed => {}
+            Role::L3 | Role::Metadata | Role::Metering => nodes.truncate(self.network_nodes().len()),
         }
         nodes
     }
@@ -132,6 +137,10 @@ impl Setup {
         builder = if self.cluster { builder.cluster() } else { with_relays_and_short_timers(builder) };
         for node in self.node_names() {
             builder = builder.set_on(&node, "DEFAULT", "state_path", STATE_DIR);
+        }
+        if self.has_services() {
+            builder = builder.qos().service("trunk").role(Role::Metering, &numbers(Role::Metering));
+            builder = builder.set("DEFAULT", "measure_interval", "5").set("DEFAULT", "report_interval", "10");
         }
         if self.distributed {
             builder = builder.distributed(&self.network_nodes());

@@ -191,19 +191,34 @@ impl Guest {
         self.vsctl(self.add_port_command())
     }
 
+    fn bridge(&self) -> &str {
+        self.port["binding:vif_details"]["bridge_name"].as_str().unwrap_or("br-int")
+    }
+
+    /// A trunk's parent has a bridge of its own, which comes and goes with it.
+    fn is_on_trunk(&self) -> bool {
+        self.bridge().starts_with("tbr-")
+    }
+
     fn add_port_command(&self) -> Vec<String> {
-        let bridge = self.port["binding:vif_details"]["bridge_name"].as_str().unwrap_or("br-int");
-        let interface = self.interface();
+        let (bridge, interface) = (self.bridge(), self.interface());
+        let datapath = format!("datapath_type={}", self.node.spec.datapath_type());
+        let own_bridge = ["--", "--may-exist", "add-br", bridge, "--", "set", "Bridge", bridge, &datapath];
         let id = format!("external_ids:iface-id={}", self.port.id());
         let mac = format!("external_ids:attached-mac=\"{}\"", self.mac());
         let add = ["--", "--may-exist", "add-port", bridge, &interface];
         let set = ["--", "set", "Interface", &interface, &id, &mac, "external_ids:iface-status=active"];
-        add.into_iter().chain(set).map(str::to_owned).collect()
+        let own_bridge = own_bridge.into_iter().filter(|_| self.is_on_trunk());
+        own_bridge.chain(add).chain(set).map(str::to_owned).collect()
     }
 
     /// Removes its port from the bridge, and leaves its device.
     pub fn remove_from_switch(&self) -> Result<()> {
-        self.vsctl(vec!["--if-exists".into(), "del-port".into(), self.interface()])
+        self.vsctl(vec!["--if-exists".into(), "del-port".into(), self.interface()])?;
+        if self.is_on_trunk() {
+            self.vsctl(vec!["--if-exists".into(), "del-br".into(), self.bridge().into()])?;
+        }
+        Ok(())
     }
 
     fn vsctl(&self, arguments: Vec<String>) -> Result<()> {

@@ -17,7 +17,8 @@ impl Workload<'_> {
     /// Makes the next change. The seed alone decides which, so a replay makes the same.
     pub(crate) fn change(&mut self) -> Result<()> {
         let node = self.rng.usize(1..=self.cloud.setup.nodes.into());
-        match (self.rng.u8(..20), self.rng.choice(&self.movers).copied()) {
+        let kinds = if self.cloud.setup.has_services() { 23 } else { 20 };
+        match (self.rng.u8(..kinds), self.rng.choice(&self.movers).copied()) {
             (0 | 1, _) => self.toggle_door(),
             (2, _) => self.toggle_green(),
             (3, _) => self.toggle_spare_router(),
@@ -31,6 +32,9 @@ impl Workload<'_> {
                 let guest = (self.rng.u8(..4) > 0).then_some(id);
                 self.point_roaming(guest)
             }
+            (20, _) => self.toggle_subport(),
+            (21, _) => self.toggle_limit(),
+            (22, _) => self.toggle_label(),
             _ => {
                 self.make_room()?;
                 let names: Vec<_> =
@@ -42,7 +46,8 @@ impl Workload<'_> {
     }
 
     fn boot_mover(&mut self, network: &'static str, node: usize) -> Result<Id> {
-        let order = Order { network, node, web: self.rng.bool(), friends: self.rng.bool(), shares: false };
+        let order =
+            Order { network, node, web: self.rng.bool(), friends: self.rng.bool(), shares: false, trunk: false };
         let id = self.boot(order)?;
         self.movers.push(id);
         Ok(id)

@@ -19,6 +19,8 @@ pub(super) struct Order {
     pub friends: bool,
     /// Whether it may use the shared address.
     pub shares: bool,
+    /// Whether its port is a trunk's parent.
+    pub trunk: bool,
 }
 
 pub(super) struct Machine {
@@ -37,7 +39,7 @@ impl Workload<'_> {
 
     pub(super) fn boot(&mut self, order: Order) -> Result<Id> {
         self.last_id += 1;
-        let (id, cloud, network) = (self.last_id, self.cloud, &self.networks[order.network]);
+        let (id, cloud, network) = (self.last_id, self.cloud, self.networks[order.network].clone());
         let (name, node) = (format!("{}-{id}", order.network), cloud.lab.node(order.node));
         let pairs: Vec<_> = order.shares.then(|| json!({"ip_address": SHARED})).into_iter().collect();
         let fields = json!({
@@ -45,7 +47,7 @@ impl Workload<'_> {
             "binding:host_id": node.name(), "security_groups": self.group_ids(order.web, order.friends),
             "allowed_address_pairs": pairs,
         });
-        let port = self.client.create("ports", fields)?;
+        let port = if order.trunk { self.create_parent_port(fields)? } else { self.client.create("ports", fields)? };
         let Some(IpAddr::V4(address)) = port.ips().into_iter().min() else { bail!("{name} has no IPv4 address") };
         cloud.traffic.policy(|policy| {
             policy.add(id, &name, network.side, address);

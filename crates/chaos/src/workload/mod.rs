@@ -2,6 +2,7 @@
 
 mod changes;
 mod guests;
+mod services;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
@@ -9,9 +10,12 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use isospin_lab::{OUTSIDE_IP, Resource, Value, Vip, json};
 
-use self::guests::{Machine, Order};
+use self::{
+    guests::{Machine, Order},
+    services::Services,
+};
 use crate::{
-    client::{COLLECTIONS, Client},
+    client::Client,
     cloud::Cloud,
     policy::{FRIENDS, Grant, Id, OPEN, OUTSIDE, Path, Side, WEB},
     probe::{Identity, Prober},
@@ -61,6 +65,7 @@ pub(crate) struct Workload<'a> {
     pooled: Vec<Resource>,
     outside: Option<Prober>,
     vip: Option<Vip>,
+    services: Services,
 }
 
 impl<'a> Workload<'a> {
@@ -95,6 +100,7 @@ impl<'a> Workload<'a> {
             pooled,
             outside,
             vip: None,
+            services: Services::default(),
         };
         workload.add_networks()?;
         workload.add_anchors()?;
@@ -133,11 +139,12 @@ impl<'a> Workload<'a> {
         let last = usize::from(self.cloud.setup.nodes);
         let mut blue = Vec::new();
         for node in 1..=last {
-            let order = Order { network: "blue", node, web: node == 1, friends: true, shares: node + 2 > last };
+            let order =
+                Order { network: "blue", node, web: node == 1, friends: true, shares: node + 2 > last, trunk: false };
             blue.push(self.boot(order)?);
         }
-        let plain = |network, node| Order { network, node, web: false, friends: false, shares: false };
-        let red = self.boot(plain("red", last))?;
+        let plain = |network, node| Order { network, node, web: false, friends: false, shares: false, trunk: false };
+        let red = self.boot(Order { trunk: self.cloud.setup.has_services(), ..plain("red", last) })?;
         let twins = [self.boot(plain("twin", 1))?, self.boot(plain("twin", 2))?];
 
         let identity = Identity { id: OUTSIDE, mac: None, addresses: vec![OUTSIDE_IP] };
@@ -145,6 +152,9 @@ impl<'a> Workload<'a> {
         self.outside = Some(Prober::start(&self.cloud.lab.outside(), identity, self.cloud.traffic.clone())?);
         let mut fixed = self.new_float()?;
         self.point(&mut fixed, Some(red))?;
+        if self.cloud.setup.has_services() {
+            self.add_services(&fixed.resource)?;
+        }
         self.roaming = Some(self.new_float()?);
         self.add_shared([blue[last - 2], blue[last - 1]])?;
 
@@ -215,9 +225,9 @@ impl<'a> Workload<'a> {
         self.cloud.traffic.policy(|policy| policy.has(grant))
     }
 
-    /// The ports of enabled guests that are not ACTIVE.
+    /// The ports of enabled guests, and the subports, that are not ACTIVE.
     pub(crate) fn inactive_ports(&self) -> Result<Vec<String>> {
-        let ports = self.client.list("ports?device_owner=compute:nova")?;
+        let ports = self.client.list("ports?device_owner=compute:nova&device_owner=trunk:subport")?;
         let inactive = ports.iter().filter(|port| port["admin_state_up"] == true && port["status"] != "ACTIVE");
         Ok(inactive.map(|port| format!("the port of {} is {}", port.text("name"), port.text("status"))).collect())
     }
@@ -228,7 +238,8 @@ impl<'a> Workload<'a> {
         for (id, machine) in std::mem::take(&mut self.machines) {
             self.unplug(id, machine)?;
         }
-        for collection in COLLECTIONS.into_iter().filter(|&collection| collection != "security-group-rules") {
+        self.unbind_parent_port()?;
+        for &collection in self.client.collections.iter().filter(|&&collection| collection != "security-group-rules") {
             for resource in self.client.list(collection)? {
                 if collection == "routers" {
                     self.detach_all(&resource)?;
