@@ -57,6 +57,10 @@ pub(crate) trait Hooks: 'static {
         Ok(())
     }
 
+    async fn after_start(&self, _: &Netns) -> Result<()> {
+        Ok(())
+    }
+
     async fn after_reload(&self, _: &Netns, _: &Self::Earlier) -> Result<()> {
         Ok(())
     }
@@ -204,6 +208,11 @@ impl<H: Hooks> DaemonControl<H> {
                 let args = [args, hooks.start_args()].concat();
                 let process = self.daemons.start(&self.daemon, netns, &args, hooks.before_start(&earlier)).await?;
                 info!(pid = process.pid(), "started {}", self.daemon.program.name);
+                if let Err(error) = hooks.after_start(netns).await {
+                    // The actor's next incarnation would adopt it as it is.
+                    self.daemons.stop(&self.daemon, Some(netns)).await?;
+                    return Err(error);
+                }
                 Ok(process)
             }
         }

@@ -28,6 +28,7 @@ pub(crate) struct Program {
     pub(crate) package: &'static str,
 }
 
+pub(crate) const CONNTRACKD: Program = Program { name: "conntrackd", package: "conntrackd" };
 pub(crate) const DNSMASQ: Program = Program { name: "dnsmasq", package: "dnsmasq-base" };
 pub(crate) const KEEPALIVED: Program = Program { name: "keepalived", package: "keepalived" };
 pub(crate) const NFT: Program = Program { name: "nft", package: "nftables" };
@@ -53,6 +54,11 @@ impl Program {
         let mut start = [0; 2];
         let file = self.find().ok().and_then(|path| File::open(path).ok());
         file.is_some_and(|mut file| file.read_exact(&mut start).is_ok()) && start == *b"#!"
+    }
+
+    /// Whether the daemon writes its own pid file. If not, that is done for it when it has started.
+    pub(crate) fn writes_pid_file(self) -> bool {
+        self != CONNTRACKD
     }
 
     /// Whether `word`, the start of a command line, names this program.

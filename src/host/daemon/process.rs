@@ -53,14 +53,17 @@ impl Process {
         let is_wrapped = files::blocking(move || Ok(program.is_wrapped())).await?;
         let found = timeout(if is_wrapped { WRAPPED_TIMEOUT } else { PID_FILE_TIMEOUT }, async {
             loop {
+                if !program.writes_pid_file() {
+                    write_pid_file(daemon, netns).await?;
+                }
                 match Self::find(daemon, netns).await {
-                    Some(process) => break process,
+                    Some(process) => break Ok(process),
                     None => sleep(Duration::from_millis(10)).await,
                 }
             }
         });
         let otherwise = if is_wrapped { ", or its wrapper runs it outside this PID namespace" } else { "" };
-        found.await.ok().with_context(|| format!("{} ended as soon as it started{otherwise}", program.name))
+        found.await.ok().with_context(|| format!("{} ended as soon as it started{otherwise}", program.name))?
     }
 
     /// Sends SIGTERM to the process that a pid file names, if its command line has all these words. Blocks.
@@ -122,6 +125,14 @@ pub(super) async fn end_all(daemon: &Daemon, netns: Option<&Netns>) -> Result<()
         Some(process) => bail!("{} (pid {}) survives SIGKILL", daemon.program.name, process.pid),
         None => Ok(()),
     }
+}
+
+/// Names the copy that has detached itself. The others are clients, which share its program and its configuration.
+async fn write_pid_file(daemon: &Daemon, netns: &Netns) -> Result<()> {
+    let copies = copies(daemon, Some(netns)).await?;
+    let Some(process) = copies.iter().find(|process| process.runs_with(&["-d".to_owned()])) else { return Ok(()) };
+    let (path, pid) = (daemon.pid_file.clone(), process.pid.to_string());
+    files::blocking(move || files::replace(&path, pid.as_bytes(), files::PUBLIC)).await
 }
 
 async fn copies(daemon: &Daemon, netns: Option<&Netns>) -> Result<Vec<Process>> {

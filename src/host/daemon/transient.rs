@@ -67,11 +67,10 @@ fn unit(daemon: &Daemon) -> String {
 fn properties(daemon: &Daemon, program: &Path, netns: &Netns, args: &[String]) -> Vec<Property<'static>> {
     let program = program.display().to_string();
     let command: Vec<String> = std::iter::once(&program).chain(args).cloned().collect();
-    vec![
+    let mut properties = vec![
         ("Description", format!("{} in {}", daemon.program.name, netns.name()).into()),
         ("Slice", SLICE.into()),
         ("Type", "forking".into()),
-        ("PIDFile", daemon.pid_file.display().to_string().into()),
         ("NetworkNamespacePath", netns.path().display().to_string().into()),
         // Otherwise a `$` in an argument would be read as a variable.
         ("ExecStartEx", vec![(program, command, vec!["no-env-expand"])].into()),
@@ -79,5 +78,10 @@ fn properties(daemon: &Daemon, program: &Path, netns: &Netns, args: &[String]) -
         ("TimeoutStopUSec", 1_000_000u64.into()),
         // The supervision tree has the restart budget.
         ("StartLimitIntervalUSec", 0u64.into()),
-    ]
+    ];
+    // Without one, systemd takes the only process that is left for the main one.
+    if daemon.program.writes_pid_file() {
+        properties.push(("PIDFile", daemon.pid_file.display().to_string().into()));
+    }
+    properties
 }
