@@ -8,7 +8,9 @@ target=${CARGO_TARGET_DIR:-$top/target}
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin:/sbin
 
 BUILD_PACKAGES=(build-essential ca-certificates curl jq libmariadb-dev libmariadb-dev-compat libpq-dev pkg-config)
-LAB_PACKAGES=(busybox dnsmasq-base dnsmasq-utils ethtool iproute2 iputils-ping keepalived nftables openvswitch-switch radvd)
+LAB_PACKAGES=(
+  busybox conntrackd dnsmasq-base dnsmasq-utils ethtool iproute2 iputils-ping keepalived nftables openvswitch-switch radvd
+)
 TEST_PACKAGES=(
   conntrack dbus dpkg-dev git iperf3 ipset iptables isc-dhcp-client libcap2-bin mariadb-server openssl postgresql
   procps python3-venv rabbitmq-server shellcheck systemd tcpdump

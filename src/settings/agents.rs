@@ -1,6 +1,11 @@
 //! Options of the agents.
 
-use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+    path::{self, PathBuf},
+    time::Duration,
+};
 
 use isospin_model::TunnelType;
 use isospin_ovs::Field;
@@ -210,11 +215,63 @@ options! {
         radvd_user: Option<String> = "", "The user that radvd runs as.";
         min_rtr_adv_interval: u32 = "30", "Fewest seconds between router advertisements.", within(3, 1350);
         max_rtr_adv_interval: u32 = "100", "Most seconds between router advertisements.", within(4, 1800);
-        ha_confs_path: PathBuf = "$state_path/ha_confs", "Directory for keepalived's files.";
-        ha_vrrp_advert_int: Duration = "2", "Seconds between VRRP advertisements.", within(1, 255);
+        ha_confs_path: PathBuf = "$state_path/ha_confs", "Directory for keepalived's and conntrackd's files.";
+        ha_vrrp_advert_int: Duration = "2", "Seconds between VRRP advertisements. Below 1, VRRP version 3 is spoken.", within(0, 255);
         ha_vrrp_auth_type: VrrpAuthType = "PASS", "How VRRP peers prove the password: PASS or AH.";
         ha_vrrp_auth_password: Option<Secret> = "", "The password that an HA router's hosts share.";
         ha_vrrp_health_check_interval: Duration = "0", "Seconds between pings of an HA router's gateway; 0 for none.";
+        ha_conntrackd_enabled: bool = "false", "Copy an HA router's tracked connections to its standbys.";
+        ha_conntrackd_hashsize: u32 = "32768", "Buckets in conntrackd's caches.", within(1, i32::MAX);
+        ha_conntrackd_hashlimit: u32 = "131072", "Most connections in conntrackd's caches.", within(1, i32::MAX);
+        ha_conntrackd_socketbuffersize: u32 = "262142", "Bytes of conntrackd's buffer for the kernel's events.", within(1, i32::MAX);
+        ha_conntrackd_socketbuffersize_max_grown: u32 = "655355", "Bytes that this buffer may grow to.", within(1, i32::MAX);
+        ha_conntrackd_ipv4_mcast_addr: MulticastAddress = "225.0.0.50", "Where conntrackd sends its copies.";
+        ha_conntrackd_group: u16 = "3780", "With a router's VRRP id added, the UDP port of those copies.", within(0, 65280);
+        ha_conntrackd_sndsocketbuffer: u32 = "24985600", "Bytes of conntrackd's buffer for copies to send.", within(1, i32::MAX);
+        ha_conntrackd_rcvsocketbuffer: u32 = "24985600", "Bytes of conntrackd's buffer for copies received.", within(1, i32::MAX);
+    }
+}
+
+impl L3Agent {
+    /// The advertisement interval in hundredths of a second, if it is below the whole seconds of VRRP version 2.
+    pub(crate) fn advert_centiseconds(&self) -> Option<u32> {
+        let interval = self.ha_vrrp_advert_int;
+        (interval.as_secs() == 0).then(|| interval.subsec_millis() / 10)
+    }
+
+    /// The options that keepalived or conntrackd could not follow, each with why.
+    pub(super) fn ha_refusals(&self) -> Vec<(&'static str, &'static str)> {
+        let mut refusals = Vec::new();
+        if let Some(centiseconds) = self.advert_centiseconds() {
+            if centiseconds == 0 || self.ha_vrrp_advert_int != Duration::from_millis(10) * centiseconds {
+                refusals.push(("ha_vrrp_advert_int", "below 1, expected whole hundredths of a second, such as 0.2"));
+            }
+            if self.ha_vrrp_auth_password.is_some() {
+                let reason = "ha_vrrp_advert_int below 1 needs VRRP version 3, which has no passwords";
+                refusals.push(("ha_vrrp_auth_password", reason));
+            }
+        }
+        if self.ha_conntrackd_enabled {
+            let path = path::absolute(&self.ha_confs_path).unwrap_or_default();
+            let path = path.to_string_lossy();
+            // A socket's path has at most 107 bytes, and conntrackd's is 52 longer than this.
+            if path.len() > 55 || !path.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-".contains(letter))
+            {
+                let reason = "with ha_conntrackd_enabled, must be at most 55 letters, digits, slashes, dots, _ and -";
+                refusals.push(("ha_confs_path", reason));
+            }
+        }
+        refusals
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct MulticastAddress(pub Ipv4Addr);
+
+impl Value for MulticastAddress {
+    fn parse(text: &str) -> Result<Self, String> {
+        let address = text.trim().parse().ok().filter(Ipv4Addr::is_multicast);
+        address.map(Self).ok_or_else(|| "expected an IPv4 multicast address".to_owned())
     }
 }
 

@@ -106,7 +106,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
 fn router(links: &RouterLinks, member: Member<RouterId, RouterInfo>, pulls: &watch::Receiver<u64>) -> Child {
     let (id, router) = (member.key, Router::new(links, member));
     let actors = Tree::one_for_one().children([router.namespace(), router.neighbours(pulls.clone())]);
-    Child::tree(id, actors.children(router.keepalived()).children(router.extensions()))
+    Child::tree(id, actors.children(router.ha_daemons()).children(router.extensions()))
         .labelled(info_span!(parent: None, "router", router = %id))
 }
 

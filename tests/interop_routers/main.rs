@@ -1,5 +1,7 @@
 //! HA and distributed routers under a stock server: beside stock L3 agents, taken over from them, and handed back.
 
+#[path = "../routers/connections.rs"]
+mod connections;
 #[path = "../routers/limits.rs"]
 mod limits;
 #[path = "../routers/pair.rs"]
@@ -10,6 +12,7 @@ pub mod site;
 use std::{fs, net::IpAddr};
 
 use anyhow::ensure;
+use connections::{outlive_two_fail_overs, with_conntrackd};
 use isospin_lab::{Builder, Flavor, Host, Lab, OUTSIDE_IP, Resource, Result, Role, eventually, json, wait_within};
 use pair::{IPV6_GATEWAY, Pair, SLOW, plug, wait_verified};
 use site::{Site, seen_as};
@@ -94,6 +97,32 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
     handing_back.lossless()?;
     assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
     fail_over(&pair, public)
+}
+
+/// Node 1 has a stock L3 agent, and node 2 isospin's.
+fn conntrackd_pair(lab: Builder) -> Result<Pair> {
+    let lab = lab.role(Role::L3, &[1, 2]).stock_on(1, &[Role::L3]).ha().set("DEFAULT", "ha_vrrp_advert_int", "1");
+    Pair::new(Site::new(with_conntrackd(lab).up()?)?)
+}
+
+#[test]
+fn conntrackd_keeps_connections_between_a_stock_agent_and_ours() -> Result<()> {
+    outlive_two_fail_overs(&conntrackd_pair(cloud(3))?).map(drop)
+}
+
+#[test]
+fn conntrackd_is_taken_over_and_handed_back_under_our_server() -> Result<()> {
+    let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 3).rootwrap().role(Role::Dhcp, &[]).role(Role::Metadata, &[]);
+    let pair = conntrackd_pair(lab)?;
+    let (node, router) = (pair.site.lab.node(1), pair.site.router.id());
+    node.daemon("conntrackd", router)?;
+    take_over(node)?;
+    let ours = node.daemon("conntrackd", router)?;
+    hand_back(node)?;
+    wait_within(SLOW, "stock watches the election", || Ok((monitors(node) > 0).then_some(())))?;
+    outlive_two_fail_overs(&pair)?;
+    assert_eq!(node.daemon("conntrackd", router)?, ours);
+    Ok(())
 }
 
 #[test]

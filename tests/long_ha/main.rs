@@ -1,5 +1,7 @@
 //! HA routers, alone and as the SNAT half of distributed ones, under the slow faults.
 
+#[path = "../routers/connections.rs"]
+mod connections;
 #[path = "../routers/pair.rs"]
 mod pair;
 #[path = "../routers/site.rs"]
@@ -7,6 +9,7 @@ pub mod site;
 
 use std::{net::IpAddr, time::Duration};
 
+use connections::{fail_over, outlive_two_fail_overs, with_conntrackd};
 use isospin_lab::{Builder, Host, Lab, OUTSIDE_IP, Result, Role, Value, eventually, holds_for, json};
 use pair::{IPV6_GATEWAY, Pair, plug, wait_verified};
 use site::{Site, seen_as};
@@ -101,8 +104,9 @@ fn leaves_nothing(pair: &Pair) -> Result<()> {
     api.delete(&site.router)?;
     for node in site.lab.nodes() {
         eventually("nothing is left", || {
-            let files = node.sh(format!("cd {}; ls ha_confs || :; cat fip-* || :", node.path("lib")))?;
-            Ok(node.netns_names()?.is_empty() && node.daemons("keepalived", "").is_empty() && files.is_empty())
+            let files = node.sh(format!("cd {}; ls ha_confs || :; ls ha || :; cat fip-* || :", node.path("lib")))?;
+            let has_daemons = ["keepalived", "conntrackd"].iter().any(|name| !node.daemons(name, "").is_empty());
+            Ok(node.netns_names()?.is_empty() && !has_daemons && files.is_empty())
         })?;
     }
     Ok(())
@@ -164,4 +168,35 @@ fn a_host_that_loses_its_upstream_gateway_hands_over_with_its_routes() -> Result
     second.role(Role::L3).start()?;
     assert_eq!(pair.settled()?.0.name(), second.name());
     wait_verified(second)
+}
+
+#[test]
+fn a_short_interval_shortens_the_fail_over() -> Result<()> {
+    let pair = Pair::new(Site::new(with_conntrackd(cloud()).set("DEFAULT", "ha_vrrp_advert_int", "0.2").up()?)?)?;
+    for _ in 0..4 {
+        let (active, standby) = pair.settled()?;
+        [active, standby].into_iter().try_for_each(wait_verified)?;
+        let pings = pair.guest.stream_ping(OUTSIDE_IP)?;
+        fail_over(&pair, (active, standby), || {
+            pings.wait_flowing()?;
+            println!("losing the active node, at 0.2 s: {:?}", pings.stop());
+            Ok(())
+        })?;
+    }
+    println!("TCP through SNAT, at 0.2 s: {:?}", outlive_two_fail_overs(&pair)?);
+    Ok(())
+}
+
+#[test]
+fn conntrackd_in_a_snat_namespace_follows_a_new_ha_device() -> Result<()> {
+    let lab = with_conntrackd(cloud().distributed(&[1, 2])).set("DEFAULT", "ovs_use_veth", "false");
+    let pair = Pair::new(Site::new(lab.up()?)?)?;
+    let (_, standby) = pair.settled()?;
+    let before = standby.daemon("conntrackd", pair.site.router.id())?;
+    pair.namespace(standby).sh("ip link delete $(ip -o link | grep -o 'ha-[^:@]*')")?;
+    standby.vswitchd().crash_and_start()?;
+    eventually("conntrackd is new", || Ok(standby.daemon("conntrackd", pair.site.router.id())? != before))?;
+    wait_verified(standby)?;
+    outlive_two_fail_overs(&pair)?;
+    leaves_nothing(&pair)
 }

@@ -1,5 +1,6 @@
 //! The L3 agent, with real packets between guests and the lab's outside host.
 
+mod connections;
 mod following;
 mod ha;
 mod limits;

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use isospin_model::RouterId;
 use serde_json::json;
 use tracing::warn;
 
@@ -54,6 +55,11 @@ impl Agent {
 
     pub(super) fn host(&self) -> String {
         self.local.settings.common.host.clone()
+    }
+
+    /// Has the files of the router's keepalived and conntrackd.
+    pub(super) fn ha_directory(&self, router: RouterId) -> PathBuf {
+        self.ha_files.join(router.to_string())
     }
 
     pub(crate) fn state(&self, routers: &[Arc<RouterInfo>], extensions: &[&str]) -> AgentState {

@@ -21,6 +21,8 @@ use crate::msgs::{
 
 /// When a host fails, many routers change at once.
 const BATCHING: Duration = Duration::from_millis(100);
+/// The least time for which a host leads before it says so, however short the advertisement interval is.
+const SHORTEST_LEAD: Duration = Duration::from_secs(1);
 
 type Reports = watch::Sender<BTreeMap<RouterId, Report>>;
 
@@ -61,7 +63,7 @@ impl HaStates {
         match state {
             // A host that hears its peer late leads for a moment, and must not draw the port bindings to itself.
             Some(HaState::Active) => {
-                self.report(router, HaState::Active, self.agent.local.settings.l3.ha_vrrp_advert_int)
+                self.report(router, HaState::Active, self.agent.local.settings.l3.ha_vrrp_advert_int.max(SHORTEST_LEAD))
             }
             Some(state) => self.report(router, state, Duration::ZERO),
             None => _ = self.reports.send_if_modified(|reports| reports.remove(&router).is_some()),

@@ -144,6 +144,7 @@ impl Inspector {
         if let Some(netns) = Netns::open(gateway_name).await?.filter(|_| layout.vrrp.is_some()) {
             let (args, files) = self.links.agent.keepalived_spec(id, &netns, layout).await;
             problems.extend(daemon::differences(&self.links.agent.keepalived(id), &netns, &args, files).await?);
+            problems.extend(self.links.agent.conntrackd_problems(id, &netns, layout).await?);
         }
         if let Some(netns) = Netns::open(&name).await? {
             for extension in self.links.extensions.iter() {

@@ -9,7 +9,7 @@ use isospin_supervision::{Call, Child};
 use tokio::sync::Notify;
 use tracing::info;
 
-use super::{agent::Agent, ha_states::HaStates};
+use super::{agent::Agent, conntrackd::Conntrackd, ha_states::HaStates};
 use crate::{
     actors::daemon::{DaemonControl, DaemonSpec, Hooks},
     host::{
@@ -35,6 +35,8 @@ pub(super) struct Keepalived {
     control: Rc<DaemonControl<Restart>>,
     /// Notified between the end of one keepalived and the start of the next.
     pub gone: Rc<Notify>,
+    /// Its files are in the same directory.
+    pub conntrackd: Conntrackd,
 }
 
 struct Restart {
@@ -56,7 +58,8 @@ impl Hooks for Restart {
 impl Keepalived {
     pub(super) fn new(agent: &Rc<Agent>, ha_states: Addr<HaStates>, router: RouterId) -> Self {
         let control = DaemonControl::new(agent.keepalived(router), &agent.local);
-        Self { agent: agent.clone(), ha_states, router, control, gone: Rc::default() }
+        let conntrackd = Conntrackd::new(agent, router);
+        Self { agent: agent.clone(), ha_states, router, control, gone: Rc::default(), conntrackd }
     }
 
     pub(super) fn child(&self) -> Child {
@@ -104,6 +107,7 @@ impl Keepalived {
         if self.control.may_be_running().await? || files::any_exists(vec![directory.clone()]).await? {
             self.retire_stock_monitor().await?;
             self.end(netns).await?;
+            self.conntrackd.end(netns).await?;
             files::discard(self.agent.vrrp_pid_file(self.router)).await?;
             files::discard(directory).await?;
         }
@@ -133,10 +137,6 @@ impl Agent {
 
     fn vrrp_pid_file(&self, router: RouterId) -> PathBuf {
         self.ha_files.join(format!("{router}.pid.keepalived-vrrp"))
-    }
-
-    fn ha_directory(&self, router: RouterId) -> PathBuf {
-        self.ha_files.join(router.to_string())
     }
 
     /// keepalived's arguments and files.

@@ -4,6 +4,7 @@ mod agent;
 mod allocations;
 mod announce;
 mod cache;
+mod conntrackd;
 pub(crate) mod extensions;
 mod fip_allocator;
 mod fip_namespace;

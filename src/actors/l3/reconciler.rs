@@ -38,7 +38,8 @@ pub(super) struct NamespaceReconciler {
     nat: Option<Nat>,
     sysctls: Vec<(String, &'static str)>,
     announcements: Announcements,
-    stood_by: bool,
+    /// At the end of the last pass.
+    pub stood_by: bool,
 }
 
 impl NamespaceReconciler {
@@ -123,7 +124,7 @@ impl NamespaceReconciler {
         Ok(())
     }
 
-    async fn forget_stale_connections(&mut self, nat: &Nat) -> Result<()> {
+    pub(super) async fn forget_stale_connections(&mut self, nat: &Nat) -> Result<()> {
         let (netns, wanted) = (self.namespace.netns(), nat.clone());
         let stale = Tracked::find(netns, move |connection| wanted.forbids(connection)).await?;
         if let Some(script) = table::script_before_forgetting(&stale.connections) {

@@ -11,7 +11,7 @@ use futures::future::OptionFuture;
 use isospin_model::{NetworkId, RouterId};
 use isospin_supervision::{Call, Child, Life};
 use tokio::{sync::watch, time::sleep};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{
     agent::Agent,
@@ -85,9 +85,13 @@ impl Router {
     }
 
     /// Only an agent that can have a gateway holds elections.
-    pub(crate) fn keepalived(&self) -> Option<Child> {
-        let mode = self.agent.local.settings.l3.agent_mode;
-        matches!(mode, AgentMode::Legacy | AgentMode::DvrSnat).then(|| self.keepalived.child())
+    pub(crate) fn ha_daemons(&self) -> Vec<Child> {
+        match self.agent.local.settings.l3.agent_mode {
+            AgentMode::Legacy | AgentMode::DvrSnat => {
+                self.keepalived.conntrackd.child().into_iter().chain([self.keepalived.child()]).collect()
+            }
+            AgentMode::Dvr | AgentMode::DvrNoExternal => Vec::new(),
+        }
     }
 
     pub(crate) fn extensions(&self) -> impl Iterator<Item = Child> {
@@ -220,10 +224,23 @@ impl Router {
         let Some(vrrp) = &mut contents.layout.vrrp else { return reconciler.apply(contents, BTreeMap::new()).await };
         let (is_running, device) = (self.keepalived.is_running(reconciler.netns()).await, vrrp.device.clone());
         vrrp.may_lead = is_running;
+        let (conntrackd, had_copies) =
+            (&self.keepalived.conntrackd, reconciler.stood_by && vrrp.conntrackd_port.is_some());
         let mut progress = reconciler.apply(contents, BTreeMap::new()).await?;
         // keepalived never leads again on a device that was replaced under it.
         if is_running && progress.new_devices.contains(&device) {
             self.keepalived.end(Some(reconciler.netns())).await?;
+        }
+        // conntrackd has joined its multicast group on the old one.
+        if progress.new_devices.contains(&device) {
+            conntrackd.end(Some(reconciler.netns())).await?;
+        }
+        if had_copies && !progress.stands_by {
+            if let Err(error) = conntrackd.commit(reconciler.netns(), &contents.layout).await {
+                warn!("{error:#}");
+            }
+            // The last active host may not have heard of the latest translations.
+            reconciler.forget_stale_connections(&contents.nat).await?;
         }
         self.keepalived.record(!progress.stands_by).await?;
         // On a port that is not wired it would hear no peer, and lead beside the host that already does.
@@ -232,6 +249,7 @@ impl Router {
             progress.awaited.get_or_insert_with(|| "the OVS agent to wire the HA port".to_owned());
         }
         if progress.awaited.is_none() {
+            conntrackd.run(reconciler.netns(), &contents.layout).await?;
             self.keepalived.run(reconciler.netns(), &contents.layout).await;
         }
         Ok(progress)

@@ -271,7 +271,8 @@ mod tests {
         let ha = Device { name: "ha-1".into(), addresses: BTreeSet::new(), ..device() };
         let token = "169.254.0.7/24";
         let told = |may_lead, on_ha: &[&str], on_other: &[&str]| {
-            let vrrp = Vrrp { device: ha.name.clone(), id: 7, priority: 50, token: token.parse().unwrap(), may_lead };
+            let (device_name, token) = (ha.name.clone(), token.parse().unwrap());
+            let vrrp = Vrrp { device: device_name, id: 7, priority: 50, token, may_lead, conntrackd_port: None };
             let layout = Layout { devices: vec![ha.clone(), device()], vrrp: Some(vrrp), ..Layout::default() };
             let found =
                 Found { links: [link("ha-1", on_ha), link("ns-cf286669-b8", on_other)].into(), ..Found::default() };

@@ -62,6 +62,8 @@ pub(crate) struct Vrrp {
     pub(crate) token: IpNet,
     /// False while keepalived is not running: a token is then a dead one's.
     pub(crate) may_lead: bool,
+    /// The UDP port on which the hosts share their tracked connections, if they do.
+    pub(crate) conntrackd_port: Option<u16>,
 }
 
 /// What a namespace should hold.

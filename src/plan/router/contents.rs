@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::{
+    conntrackd,
     device::{AGENT_GATEWAY_PREFIX, GATEWAY_PREFIX, RouterDevice},
     limits,
     nat::Nat,
@@ -81,7 +82,11 @@ impl Contents {
         let routed = gateway.into_iter().flat_map(|gateway| rules::routed(interfaces, gateway));
         let routed: Vec<_> = routed.map(|port_device| port_device.device.name.as_str()).collect();
         nat.sides = Sides::new(&layout, gateway.map(|port_device| port_device.device.name.as_str()), &routed);
-        Self { rules: rules::render(&nat, interfaces, gateway, extras), layout, nat, kind }
+        let mut rules = rules::render(&nat, interfaces, gateway, extras);
+        if let Some(vrrp) = &layout.vrrp {
+            conntrackd::add_chains(&mut rules, vrrp, &nat, gateway);
+        }
+        Self { rules, layout, nat, kind }
     }
 
     /// Adds the limits of the addresses that the outside reaches here.
@@ -110,6 +115,10 @@ impl Contents {
             ("ipv6/conf/all/addr_gen_mode", if layout.vrrp.is_some() { "1" } else { "0" }),
         ];
         let mut sysctls: Vec<_> = always.map(|(name, value)| (name.to_owned(), value)).into();
+        if layout.vrrp.as_ref().is_some_and(|vrrp| vrrp.conntrackd_port.is_some()) {
+            // By default the kernel never tells of a connection that began while nobody listened.
+            sysctls.push(("netfilter/nf_conntrack_events".to_owned(), "1"));
+        }
         let has_ipv6_default = layout.routes.keys().any(|route| route.addr().is_ipv6() && route.prefix_len() == 0);
         for Device { name, .. } in &layout.devices {
             let learns_default = name.starts_with(GATEWAY_PREFIX) && !has_ipv6_default && !stands_by;

@@ -1,6 +1,7 @@
 //! From a router to its namespaces, their nftables rules and its daemons' configuration.
 
 pub(crate) mod connections;
+pub(crate) mod conntrackd;
 mod contents;
 mod crossing;
 mod device;
@@ -18,6 +19,7 @@ mod retranslation;
 mod rules;
 mod sides;
 mod stock_marks;
+mod syntax;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;

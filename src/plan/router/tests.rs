@@ -161,6 +161,20 @@ fn keepalived_gets_every_address_and_route() {
 }
 
 #[test]
+fn conntrackd_and_a_short_interval() {
+    let options = "ha_conntrackd_enabled = true\nha_vrrp_advert_int = 0.07\nha_confs_path = /ha";
+    let Contents { layout, rules, .. } = planned_with(&highly_available(router()), options).main;
+    let mut files = vrrp::keepalived_files(&layout, &settings(options), "/ha".as_ref());
+    let configuration = conntrackd::configuration(&layout, &settings(options), "/ha".as_ref());
+    files.push((conntrackd::CONFIGURATION.into(), configuration.unwrap()));
+    let script = rules.script();
+    let chains = script.split_inclusive("}\n").filter(|chain| chain.contains("chain conntrackd"));
+    files.push(("nftables".into(), chains.collect()));
+    let text: String = files.iter().map(|(path, text)| format!("# {}\n{text}\n", path.display())).collect();
+    expectorate::assert_contents("src/plan/router/golden/conntrackd.txt", &text);
+}
+
+#[test]
 fn the_token_avoids_the_ha_network() {
     let mut router = highly_available(router());
     router["_ha_interface"] = port(0, &[("169.254.0.5", "169.254.0.0/18")]);

@@ -8,7 +8,11 @@ use std::{
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::device::{GATEWAY_PREFIX, RouterDevice};
+use super::{
+    conntrackd,
+    device::{GATEWAY_PREFIX, RouterDevice},
+    syntax::block,
+};
 use crate::{
     msgs::router_info::{RouterInfo, RouterPort},
     plan::namespace::{Hop, Layout, METADATA_V4, Vrrp},
@@ -19,6 +23,9 @@ use crate::{
 pub(crate) const CONFIGURATION: &str = "keepalived.conf";
 const HA_PREFIX: &str = "ha-";
 const DEFAULT_PRIORITY: u8 = 50;
+/// Seconds that a keepalived with a short interval waits at its start. The tunnels to its peers may still be opening,
+/// and it would otherwise lead beside the active host.
+const STARTUP_DELAY: u8 = 3;
 const LINK_LOCAL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16);
 /// Where the veth pairs of distributed routers get their addresses.
 pub(crate) const FIP_VETH_ADDRESSES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 64, 0), 18);
@@ -35,7 +42,10 @@ pub(super) fn add_to(layout: &mut Layout, router: &RouterInfo, settings: &Settin
     }
     let device = RouterDevice::new(HA_PREFIX, port, settings).device;
     let priority = router.priority.unwrap_or(DEFAULT_PRIORITY);
-    layout.vrrp = Some(Vrrp { device: device.name.clone(), id, priority, token: token(port, id), may_lead: true });
+    let l3 = &settings.l3;
+    let conntrackd_port = l3.ha_conntrackd_enabled.then(|| l3.ha_conntrackd_group + u16::from(id));
+    let token = token(port, id);
+    layout.vrrp = Some(Vrrp { device: device.name.clone(), id, priority, token, may_lead: true, conntrackd_port });
     layout.devices.push(device);
 }
 
@@ -51,13 +61,13 @@ fn token(port: &RouterPort, id: u8) -> IpNet {
     Ipv4Net::new_assert((range.network().to_bits() + u32::from(id)).into(), 24).into()
 }
 
-/// keepalived's configuration, after the health check if there is one. `directory` is the router's own.
+/// keepalived's configuration, after the scripts that it names. `directory` is the router's own.
 pub(crate) fn keepalived_files(layout: &Layout, settings: &Settings, directory: &Path) -> Vec<(PathBuf, String)> {
-    let Some(Vrrp { device: ha, id, priority, token, .. }) = &layout.vrrp else { return Vec::new() };
+    let Some(vrrp @ Vrrp { device: ha, id, priority, token, .. }) = &layout.vrrp else { return Vec::new() };
     let l3 = &settings.l3;
     let mut files = Vec::new();
     // Open vSwitch may make a device anew at any time.
-    let mut text = block("global_defs", ["router_id neutron".to_owned(), "dynamic_interfaces".to_owned()]);
+    let mut global = vec!["router_id neutron".to_owned(), "dynamic_interfaces".to_owned()];
     let mut instance = vec![
         "state BACKUP".to_owned(),
         format!("interface {ha}"),
@@ -65,8 +75,15 @@ pub(crate) fn keepalived_files(layout: &Layout, settings: &Settings, directory: 
         format!("priority {priority}"),
         "garp_master_delay 60".to_owned(),
         "nopreempt".to_owned(),
-        format!("advert_int {}", l3.ha_vrrp_advert_int.as_secs()),
     ];
+    match l3.advert_centiseconds() {
+        Some(centiseconds) => {
+            global.push(format!("vrrp_startup_delay {STARTUP_DELAY}"));
+            instance.extend(["version 3".to_owned(), format!("advert_int 0.{centiseconds:02}")]);
+        }
+        None => instance.push(format!("advert_int {}", l3.ha_vrrp_advert_int.as_secs())),
+    }
+    let mut text = block("global_defs", global);
     if let Some(password) = &l3.ha_vrrp_auth_password {
         let lines = [format!("auth_type {}", l3.ha_vrrp_auth_type), format!("auth_pass {}", password.expose())];
         instance.push(block("authentication", lines));
@@ -89,6 +106,11 @@ pub(crate) fn keepalived_files(layout: &Layout, settings: &Settings, directory: 
         text += &block(&format!("vrrp_script {name}"), lines);
         instance.push(block("track_script", [name]));
         files.push((path, script));
+    }
+    if vrrp.conntrackd_port.is_some() {
+        let path = directory.join(conntrackd::SCRIPT);
+        instance.push(format!("notify \"/bin/sh '{}'\"", path.display()));
+        files.push((path, conntrackd::script(vrrp, directory)));
     }
     files.push((directory.join(CONFIGURATION), text + &block(&format!("vrrp_instance VR_{id}"), instance)));
     files
@@ -113,11 +135,4 @@ fn health_check(layout: &Layout, ha: &str, token: &IpNet) -> Option<String> {
     let pings: String = defaults.filter(|hop| hop.device.starts_with(GATEWAY_PREFIX)).filter_map(ping).collect();
     let guard = format!("[ -n \"$(ip -o address show dev {ha} to {})\" ] || exit 0", token.addr());
     (!pings.is_empty()).then(|| format!("#!/bin/sh\n{guard}\n{pings}"))
-}
-
-/// keepalived complains of an empty block, so none is written.
-fn block(head: &str, items: impl IntoIterator<Item = String>) -> String {
-    let indented = |item: String| item.lines().map(|line| format!("    {line}\n")).collect::<String>();
-    let body: String = items.into_iter().map(indented).collect();
-    if body.is_empty() { body } else { format!("{head} {{\n{body}}}\n") }
 }
