@@ -232,6 +232,9 @@ impl Checker<'_> {
             "ha_confs_path",
             "with ha_vrrp_health_check_interval, must have no control characters, quotes, \\, #, ! or $",
         );
+        for (option, reason) in l3.ha_refusals() {
+            self.require(false, DEFAULT, option, reason);
+        }
         let versions = limits.ip_versions.iter().all(|version| matches!(version, 4 | 6));
         self.require(versions, "metadata_rate_limiting", "ip_versions", "expected 4, 6 or both");
         let host = &self.settings.metadata.nova_metadata_host;

@@ -42,7 +42,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "interface_driver", PROXIES, Names(&["openvswitch", "OVSInterfaceDriver"]), "switches other than OVS"),
     (DEFAULT, "dhcp_driver", DHCP, Names(&["Dnsmasq"]), "DHCP servers other than dnsmasq"),
     (DEFAULT, "dnsmasq_txt_record", DHCP, Names(&[]), "TXT records (put txt-record= in dnsmasq_config_file)"),
-    (DEFAULT, "ha_conntrackd_enabled", L3, Flag(false), "sharing tracked connections between HA routers"),
     (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
     ("ovs_driver", "vnic_type_prohibit_list", SERVER, Names(&[]), "prohibiting VNIC types"),
@@ -122,12 +121,12 @@ const HARMLESS: &[(&str, &str)] = &[
     ),
     (
         "it belongs to a feature that is not in use",
-        "ha_conntrackd_* ha_keepalived_* allow_overlapping_ips \
+        "ha_keepalived_* allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",
     ),
-    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth"),
+    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth ha_conntrackd_unix_backlog"),
     ("it only serves as a $variable", "my_ip my_ipv6"),
 ];
 

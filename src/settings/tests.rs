@@ -76,6 +76,14 @@ fn what_keepalived_would_misread_is_refused() {
     assert_eq!(said("ha_confs_path = /srv/it's"), "");
     assert!(said("ha_confs_path = /srv/it's\nha_vrrp_health_check_interval = 5").contains("ha_confs_path"));
     assert!(said("ha_vrrp_auth_password = a}b").contains("ha_vrrp_auth_password"));
+    for (interval, is_usable) in [("0.01", true), ("0.29", true), ("1", true), ("0", false), ("0.125", false)] {
+        assert_eq!(said(&format!("ha_vrrp_advert_int = {interval}")).is_empty(), is_usable, "{interval}");
+    }
+    assert!(said("ha_vrrp_advert_int = 0.2\nha_vrrp_auth_password = abc").contains("no passwords"));
+    let with_conntrackd = |path: &str| said(&format!("ha_conntrackd_enabled = true\nha_confs_path = /{path}"));
+    assert_eq!(with_conntrackd(&"a".repeat(54)), "");
+    assert!(["a b".to_owned(), "a".repeat(55)].iter().all(|path| with_conntrackd(path).contains("ha_confs_path")));
+    assert!(said("ha_conntrackd_ipv4_mcast_addr = 192.0.2.1").contains("multicast"));
 }
 
 #[test]
