@@ -1,6 +1,6 @@
 //! What DHCP and metadata agents and the server say to each other.
 
-use isospin_model::{NetworkId, PortId};
+use isospin_model::{NetworkId, PortId, SegmentId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -14,6 +14,11 @@ pub const RESERVED: &str = "reserved_dhcp_port";
 pub fn device_id(network: NetworkId, host: &str) -> String {
     let name = host.split('.').next().unwrap_or(host);
     format!("dhcp{}-{network}", Uuid::new_v5(&Uuid::NAMESPACE_DNS, name.as_bytes()))
+}
+
+/// On a routed network, a hyphen and the segmentation id follow. This stands for an id that the host has used already.
+pub fn spare_device_suffix(segment: SegmentId) -> String {
+    format!("segment-{segment}")
 }
 
 /// The key by which isospin's server says that a network has more than `most_ports` ports, and lists none of them.

@@ -21,8 +21,17 @@ pub(crate) struct NetworkInfo {
     /// Those on other segments, whose requests may be relayed here.
     #[serde(default, deserialize_with = "with_dhcp")]
     pub non_local_subnets: Vec<Subnet>,
+    /// Given for a routed network.
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub segments: Vec<Segment>,
     #[serde(deserialize_with = "by_id")]
     pub ports: Ports,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+pub(crate) struct Segment {
+    pub id: SegmentId,
+    pub segmentation_id: Option<u32>,
 }
 
 /// A network's ports. A change costs the same however many there are, and a copy shares them.
@@ -106,6 +115,10 @@ impl NetworkInfo {
     /// Whether there is anything for a DHCP server to do.
     pub(crate) fn needs_dhcp(&self) -> bool {
         self.admin_state_up && !self.subnets.is_empty()
+    }
+
+    pub(crate) fn is_routed(&self) -> bool {
+        self.all_subnets().any(|subnet| subnet.segment_id.is_some())
     }
 
     pub(crate) fn all_subnets(&self) -> impl Iterator<Item = &Subnet> {

@@ -180,7 +180,12 @@ pub(crate) const fn task_runner<R: Hosted>(urgency: u8, action: &'static str) ->
 /// Whether [`schedule`] would do anything.
 fn could_get_agent<R: Hosted>(cx: &Context, id: &str) -> Result<bool> {
     let Some(resource) = cx.get::<R>(id)? else { return Ok(false) };
-    Ok(lacks_agent(cx, &resource)? && !suitable(cx, &resource, &Agent::of_type(cx, R::AGENT_TYPE)?)?.is_empty())
+    Ok(lacks_agent(cx, &resource)? && has_candidate(cx, &resource)?)
+}
+
+/// Whether an agent that does not serve the resource could.
+pub(crate) fn has_candidate<R: Hosted>(cx: &Context, resource: &R) -> Result<bool> {
+    Ok(!suitable(cx, resource, &Agent::of_type(cx, R::AGENT_TYPE)?)?.is_empty())
 }
 
 fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
