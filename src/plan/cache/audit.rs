@@ -118,13 +118,18 @@ fn agrees(ask: Ask, ours: &Item, theirs: &Item) -> bool {
             let port = Arc::make_mut(port);
             (port.revision, port.status) = (revision, ours.status.clone());
         }
-        (Item::Network(network), _) => Arc::make_mut(network).revision = revision,
+        (Item::Network(network), Item::Network(ours)) => {
+            let network = Arc::make_mut(network);
+            // A stock server pushes nothing when a segment comes or goes. A port on a new one brings its own copy.
+            let known = ours.segments.iter().map(|(id, own)| (*id, network.segments.get(id).unwrap_or(own).clone()));
+            (network.revision, network.segments) = (revision, known.collect());
+        }
         (Item::SecurityGroup(group), _) => Arc::make_mut(group).revision = revision,
         (Item::Rule(rule), _) => Arc::make_mut(rule).revision = revision,
         (Item::AddressGroup(group), _) => Arc::make_mut(group).revision = revision,
         (Item::QosPolicy(policy), _) => Arc::make_mut(policy).revision = revision,
         (Item::Subnet(subnet), _) => Arc::make_mut(subnet).revision = revision,
-        (Item::Port(_), _) => {}
+        (Item::Port(_) | Item::Network(_), _) => {}
     }
     theirs == *ours
 }
