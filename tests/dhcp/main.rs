@@ -4,7 +4,9 @@ mod client;
 mod leases;
 mod mock;
 mod notifications;
+mod racks;
 mod recovery;
+mod routed;
 
 use isospin_lab::{Host, Lab, Namespace, Pid, Resource, Result, eventually};
 

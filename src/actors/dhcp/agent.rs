@@ -11,6 +11,7 @@ use anyhow::Result;
 use isospin_model::NetworkId;
 use serde_json::json;
 
+use super::segment_files;
 use crate::{
     actors::namespace::LocalHost,
     bus::Bus,
@@ -77,7 +78,8 @@ impl Agent {
     /// Those for which the role, or a stock agent before it, has left something on the host.
     pub(super) async fn networks_on_host(&self) -> BTreeSet<NetworkId> {
         let directory = self.files.clone();
-        let with_files = files::blocking(move || Ok(files::names_in(&directory))).await.unwrap_or_default();
+        let list = move || Ok([files::names_in(&directory), segment_files::networks(&directory)].concat());
+        let with_files = files::blocking(list).await.unwrap_or_default();
         self.local.owners().await.iter().chain(&with_files).filter_map(|id| id.parse().ok()).collect()
     }
 

@@ -23,7 +23,7 @@ use crate::{
         actors::{dhcp::*, pulls::*},
         network_info::{NetworkInfo, Port},
     },
-    plan::dnsmasq::port,
+    plan::dnsmasq::segments,
 };
 
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -222,14 +222,14 @@ impl NetworkCache {
     fn take(&mut self, id: NetworkId, network: Option<NetworkInfo>, changes: &PortChanges) {
         // A stock server also describes a network that it has taken from this host, with the host's port reserved.
         let is_unproven = self.leftovers.contains(&id);
-        let network = network.filter(|network| !is_unproven || port::own(network, &self.host).is_some());
+        let network = network.filter(|it| !is_unproven || segments::own_ports(it, &self.host).next().is_some());
         let network = network.filter(NetworkInfo::needs_dhcp).map(|mut network| {
             self.apply_changes(&mut network, changes);
             self.expect_changed_ports(&network);
-            port::on_one_segment(network, &self.host)
+            network
         });
         fault_point();
-        self.networks.set(id, network.filter(NetworkInfo::needs_dhcp));
+        self.networks.set(id, network);
     }
 
     fn apply_changes(&mut self, network: &mut NetworkInfo, PortChanges { pushed, deleted }: &PortChanges) {

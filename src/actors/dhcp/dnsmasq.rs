@@ -8,6 +8,7 @@ use isospin_model::NetworkId;
 use isospin_supervision::Call;
 use tracing::debug;
 
+use super::segment_files;
 use crate::{
     actors::daemon::Hooks,
     host::{files, netns::Netns, packets},
@@ -22,7 +23,9 @@ pub(super) struct Dnsmasq {
     pub network: NetworkId,
     pub directory: PathBuf,
     pub log_directory: Option<PathBuf>,
-    pub device: Device,
+    /// On a routed network, the directory of each segment.
+    pub segments: Vec<PathBuf>,
+    pub devices: Vec<Device>,
     pub bindings: Arc<Bindings>,
     pub cache: Recipient<Served>,
     /// Of the ports in the files.
@@ -55,7 +58,11 @@ impl Hooks for Dnsmasq {
 
     async fn before_start(&self, earlier: &Hosts) -> Result<()> {
         let (directory, logs, earlier) = (self.directory.clone(), self.log_directory.clone(), earlier.text.clone());
+        let (network, segments) = (self.network, self.segments.clone());
         let prepared = files::blocking(move || {
+            if let Some(confs) = directory.parent().filter(|_| !segments.is_empty()) {
+                segment_files::link(confs, network, &segments, &directory.join(file::PID))?;
+            }
             if let Some(logs) = logs {
                 files::create_public_dir(&logs).with_context(|| format!("could not create {}", logs.display()))?;
             }
@@ -76,7 +83,10 @@ impl Hooks for Dnsmasq {
             return Ok(());
         }
         debug!(?stale, "releasing leases");
-        packets::release_leases(netns, &self.device, stale).await
+        for device in &self.devices {
+            packets::release_leases(netns, device, stale.clone()).await?;
+        }
+        Ok(())
     }
 
     fn in_effect(&self) {

@@ -13,11 +13,11 @@ use crate::{
     actors::{daemon, namespace::pull},
     host::{daemon::Process, netns::Netns},
     msgs::{
-        actors::dhcp::{FollowLargePulls, ListNetworks, PortProgress, ReadPortProgress},
+        actors::dhcp::{FollowLargePulls, ListNetworks, PortProgress, ReadNetwork, ReadPortProgress},
         inspect::{Difference, Step},
         network_info::NetworkInfo,
     },
-    plan::dnsmasq::port,
+    plan::dnsmasq::{port, segments},
 };
 
 const STEP: &str = "dhcp";
@@ -31,6 +31,18 @@ impl Inspector {
     pub(crate) async fn explain(&self, port: PortId) -> Result<Vec<Step>> {
         let Some(progress) = self.cache.call(ReadPortProgress(port)).await else { return Ok(Vec::new()) };
         let PortProgress { network: id, awaited, served_at, is_unreported } = progress;
+        let network = self.cache.call(ReadNetwork(id)).await.map(|(network, _)| network);
+        if let Some((network, known)) = network.as_ref().and_then(|it| Some((it, it.ports.get(&port)?))) {
+            let is_remote = network.non_local_subnets.iter().any(|subnet| known.address_in(subnet.id).is_some());
+            if is_remote {
+                return Ok(Vec::new());
+            }
+            let local = segments::local(network, self.agent.host());
+            if let Some(segment) = local.iter().find(|it| it.id.is_some() && it.own.is_none() && it.has(known)) {
+                let lacking = awaited.unwrap_or_else(|| format!("a DHCP port{}", segment.place()));
+                return Ok(vec![Step::awaited(STEP, format_args!("its segment is not served: waiting for {lacking}"))]);
+            }
+        }
         let dnsmasq = match Netns::open(&self.agent.local.namespace_name(id)).await? {
             Some(netns) => Process::find(&self.agent.dnsmasq(id), &netns).await,
             None => None,
@@ -79,11 +91,23 @@ impl Inspector {
 impl Agent {
     async fn problems(&self, network: &Arc<NetworkInfo>) -> Result<Vec<String>> {
         let (settings, name) = (&self.local.settings, self.local.namespace_name(network.id));
-        let Some(own) = port::own(network, self.host()) else { return Ok(vec!["it has no DHCP port".to_owned()]) };
+        let mut problems = Vec::new();
+        for segment in segments::local(network, self.host()) {
+            match segment.own {
+                None => problems.push(format!("it has no DHCP port{}", segment.place())),
+                Some(own) if segment.is_covered_by(own) => {}
+                Some(_) => problems.push(format!("its DHCP port{} lacks a subnet's address", segment.place())),
+            }
+        }
+        let surplus = segments::surplus(network, self.host());
+        problems.extend(surplus.iter().map(|port| format!("DHCP port {} serves no segment here", port.id)));
+        let own = segments::serving(network, self.host());
+        if own.is_empty() {
+            return Ok(problems);
+        }
         let Some(netns) = Netns::open(&name).await? else { return Ok(vec![format!("namespace {name} is missing")]) };
-        let mut problems = self.local.differences(&netns, &port::layout(network, own, settings)).await?;
-        problems.extend((!port::covers(own, network)).then(|| "its DHCP port lacks a subnet's address".to_owned()));
-        let rendered = self.render(network, own).await?;
+        problems.extend(self.local.differences(&netns, &port::layout(network, &own, settings)).await?);
+        let rendered = self.render(network, &own).await?;
         problems.extend(daemon::differences(&self.dnsmasq(network.id), &netns, &rendered.args, rendered.files).await?);
         Ok(problems)
     }

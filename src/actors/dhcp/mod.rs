@@ -1,4 +1,4 @@
-//! The DHCP agent: a namespace, a port and a dnsmasq for each network that is scheduled to this host.
+//! The DHCP agent: a namespace, a dnsmasq and a port on each segment, for each network that is scheduled to this host.
 
 mod agent;
 mod cache;
@@ -14,6 +14,7 @@ mod port_changes;
 mod pull;
 mod ready;
 pub(crate) mod reports;
+mod segment_files;
 mod starts;
 
 pub(crate) use agent::{Agent, NAMESPACE_PREFIX};

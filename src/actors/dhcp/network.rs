@@ -1,6 +1,6 @@
-//! One network's actors. The first keeps the port and the namespace, and tells the others what is wanted of them.
+//! One network's actors. The first keeps the ports and the namespace, and tells the others what is wanted of them.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use actix::Addr;
 use anyhow::Result;
@@ -13,9 +13,10 @@ use tracing::{info, warn};
 use super::{
     agent::Agent,
     cache::NetworkCache,
-    claim::Claimant,
+    claim::{Claimant, Settled},
     dnsmasq::Dnsmasq,
     namespace::DhcpNamespace,
+    segment_files,
     starts::{self, Starts},
 };
 use crate::{
@@ -28,12 +29,13 @@ use crate::{
     host::{files, netns::Netns},
     msgs::{
         actors::dhcp::{Generation, ReadNetwork, ServedNetworkChanged, SetAwaited},
-        dhcp::{ReleaseDhcpPort, device_id},
+        dhcp::device_id,
         network_info::{NetworkInfo, Port},
     },
     plan::dnsmasq::{
-        self, Bindings,
+        self, Bindings, file,
         port::{self, Metadata},
+        segments,
     },
 };
 
@@ -90,7 +92,9 @@ impl Network {
                 self.serve_in_turn(&life, project).await?;
             }
             self.clear(&life).await?;
-            self.release_port().await;
+            if let Err(error) = self.release_ports().await {
+                warn!("could not give the DHCP port back: {error:#}");
+            }
             info!("stopped serving the network");
             self.member.leave().await;
         }
@@ -127,15 +131,15 @@ impl Network {
         let (mut namespace, mut left_out) = (None::<DhcpNamespace>, LeftOut::default());
         while let Some((network, planned)) = self.read().await {
             let unclaimed = match claimant.settle(&agent, &self.cache, &network).await {
-                Ok(true) => None,
-                Ok(false) => continue,
-                Err(error) => Some(format!("a DHCP port: {error:#}")),
+                Settled::Yes => None,
+                Settled::NotYet => continue,
+                Settled::Failed(lacking) => Some(lacking),
             };
             failures = if unclaimed.is_some() { failures + 1 } else { 0 };
 
-            // A port that lacks a new subnet's address still serves the others.
-            let mut awaited = None;
-            if let Some(own) = port::own(&network, agent.host()) {
+            // A port that lacks a new subnet's address still serves the others, as do the other segments' ports.
+            let (own, mut awaited) = (segments::serving(&network, agent.host()), None);
+            if !own.is_empty() {
                 let _busy = life.busy("setting up the namespace", TIMEOUT);
                 let namespace = match &mut namespace {
                     Some(namespace) => namespace,
@@ -145,13 +149,13 @@ impl Network {
                     life.lost("the namespace was deleted");
                     return std::future::pending().await;
                 }
-                awaited = self.apply(life, namespace, &network, own, planned, &mut left_out).await?;
+                awaited = self.apply(life, namespace, &network, &own, planned, &mut left_out).await?;
             } else if namespace.take().is_some() || failures == 1 {
                 self.clear(life).await?;
             }
             let spacing = RELOAD_SPACING + SPACING_PER_PORT.mul_f64(network.ports.len() as f64);
             let project = network.project_id.clone();
-            drop(network);
+            drop((network, own));
 
             let is_stalled = unclaimed.is_some() || awaited.is_some();
             self.cache.cast(SetAwaited(self.member.key, unclaimed.clone().or(awaited.clone())));
@@ -178,26 +182,28 @@ impl Network {
         life: &Life,
         namespace: &mut DhcpNamespace,
         network: &Arc<NetworkInfo>,
-        own: &Port,
+        own: &[Port],
         planned: Generation,
         left_out: &mut LeftOut,
     ) -> Result<Option<String>> {
         let (agent, settings) = (&self.agent, &self.agent.local.settings);
-        let mut layout = port::layout(network, own, settings);
+        let layout = port::layout(network, own, settings);
         let progress = namespace.converge(&layout).await?;
-        let Some(device) = layout.devices.pop().filter(|_| progress.awaited.is_none()) else {
+        if progress.awaited.is_some() {
             return Ok(progress.awaited);
-        };
+        }
 
-        let Rendered { args, files, bindings, refused, metadata } = agent.render(network, own).await?;
+        let Rendered { args, files, segments, bindings, refused, metadata } = agent.render(network, own).await?;
         let left_out = left_out.update(refused.into_iter().chain(progress.refused.into_values()));
-        life.note(format_args!("{}, {} ports{left_out}", device.name, network.ports.len()));
+        let names = Vec::from_iter(layout.devices.iter().map(|device| device.name.as_str())).join(" and ");
+        life.note(format_args!("{names}, {} ports{left_out}", network.ports.len()));
 
         let hooks = Dnsmasq {
             network: network.id,
             directory: agent.directory(network.id),
             log_directory: dnsmasq::log_directory(network.id, settings),
-            device,
+            segments,
+            devices: layout.devices,
             bindings,
             cache: self.cache.clone().recipient(),
             planned,
@@ -211,7 +217,7 @@ impl Network {
         Ok(None)
     }
 
-    /// Removes all that the network has on this host.
+    /// Removes all that the network has on this host, but for its segments' directories.
     async fn clear(&self, life: &Life) -> Result<()> {
         let (id, local) = (self.member.key, &self.agent.local);
         let _busy = life.busy("removing the namespace", TIMEOUT);
@@ -225,15 +231,21 @@ impl Network {
     }
 
     /// If this fails and the network is still scheduled here, the next pull of everything leads to another try.
-    async fn release_port(&mut self) {
-        let (network_id, host) = (self.member.key, self.agent.host().to_owned());
-        if self.member.wanted().is_some() {
-            return;
+    async fn release_ports(&mut self) -> Result<()> {
+        let (id, host, confs) = (self.member.key, self.agent.host(), self.agent.files.clone());
+        // Only these still say which segments had a port, so they go last.
+        let directories = files::blocking(move || Ok(segment_files::find(&confs, id))).await?;
+        let per_segment = directories.iter().map(|(name, _)| segments::device_id_for(name, id, host));
+        for device_id in BTreeSet::from_iter(per_segment.chain([device_id(id, host)])) {
+            if self.member.wanted().is_some() {
+                return Ok(());
+            }
+            self.agent.release_port(id, device_id).await?;
         }
-        let release = ReleaseDhcpPort { network_id, device_id: device_id(network_id, &host), host };
-        if let Err(error) = self.agent.bus.call_server(&release).await {
-            warn!("could not give the DHCP port back: {error}");
+        for (_, directory) in directories {
+            files::discard(directory).await?;
         }
+        Ok(())
     }
 }
 
@@ -241,6 +253,7 @@ impl Network {
 pub(super) struct Rendered {
     pub args: Vec<String>,
     pub files: Arc<[files::Wanted]>,
+    segments: Vec<PathBuf>,
     bindings: Arc<Bindings>,
     refused: Vec<String>,
     metadata: Option<Metadata>,
@@ -248,15 +261,18 @@ pub(super) struct Rendered {
 
 impl Agent {
     /// A large network takes long, so it is rendered off the thread that the actors share.
-    pub(super) async fn render(&self, network: &Arc<NetworkInfo>, own: &Port) -> Result<Rendered> {
+    pub(super) async fn render(&self, network: &Arc<NetworkInfo>, own: &[Port]) -> Result<Rendered> {
         let (directory, settings) = (self.directory(network.id), self.local.settings.clone());
-        let (network, own) = (network.clone(), own.clone());
+        let (network, own) = (network.clone(), own.to_vec());
         let rendered = files::blocking(move || {
-            let dnsmasq::Config { args, files, bindings, refused } =
+            let dnsmasq::Config { args, files, segment_options, bindings, refused } =
                 dnsmasq::config(&network, &own, &directory, &settings);
-            let file = |(name, text)| files::Wanted { path: directory.join(name), text, private_to: None };
-            let (files, metadata) = (files.into_iter().map(file).collect(), port::metadata(&network, &settings));
-            Ok(Rendered { args, files, bindings: Arc::new(bindings), refused, metadata })
+            let segments = segment_options.keys().cloned().collect();
+            let common = files.into_iter().map(|(name, text)| (directory.join(name), text));
+            let by_segment = segment_options.into_iter().map(|(directory, text)| (directory.join(file::OPTIONS), text));
+            let files = common.chain(by_segment).map(|(path, text)| files::Wanted { path, text, private_to: None });
+            let metadata = port::metadata(&network, &settings);
+            Ok(Rendered { args, files: files.collect(), segments, bindings: Arc::new(bindings), refused, metadata })
         });
         rendered.await
     }

@@ -24,7 +24,7 @@ use crate::{
         dhcp::{GetActiveNetworksInfo, GetNetworkInfo, PORTS_LEFT_OUT},
         network_info::NetworkInfo,
     },
-    plan::dnsmasq::port,
+    plan::dnsmasq::segments,
 };
 
 const PULLS_AT_ONCE: usize = 8;
@@ -104,7 +104,7 @@ impl NetworkPuller {
 
     /// A network without DHCP needs a subtree only for as long as it takes to give its port back.
     fn is_idle(&self, network: &NetworkInfo) -> bool {
-        !network.needs_dhcp() && port::own(network, self.agent.host()).is_none()
+        !network.needs_dhcp() && segments::own_ports(network, self.agent.host()).next().is_none()
     }
 
     async fn list_unless_too_large(&self) -> Result<Option<Vec<Value>>, RpcError> {

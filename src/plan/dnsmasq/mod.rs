@@ -1,4 +1,4 @@
-//! From a network to its DHCP port, its namespace, and dnsmasq's command line and files.
+//! From a network to its DHCP ports, its namespace, and dnsmasq's command line and files.
 //!
 //! Names, tags and arguments are those that stock Neutron uses, so either agent can adopt the other's dnsmasq.
 
@@ -9,6 +9,7 @@ mod hosts;
 pub(crate) mod leases;
 mod options;
 pub(crate) mod port;
+pub(crate) mod segments;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;

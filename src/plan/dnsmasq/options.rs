@@ -16,11 +16,20 @@ use crate::{
 /// Microsoft's number for classless static routes.
 const WINDOWS_ROUTES: &str = "249";
 
-pub(super) fn render(network: &NetworkInfo, own: &Port, settings: &Settings, refused: &mut Vec<String>) -> String {
-    let mut file = String::new();
+/// Returns the network's file, and on a routed network the file for the segment of each of this host's ports.
+pub(super) fn render(
+    network: &NetworkInfo,
+    own: &[Port],
+    settings: &Settings,
+    refused: &mut Vec<String>,
+) -> (String, Vec<String>) {
+    let mut common = String::new();
+    let mut by_segment = vec![String::new(); if network.is_routed() { own.len() } else { 0 }];
     for subnet in network.all_subnets().filter(|subnet| subnet.ipv6_address_mode != Some(Ipv6Mode::Slaac)) {
+        let beside = own.iter().position(|port| port.address_in(subnet.id).is_some());
+        let file = beside.and_then(|index| by_segment.get_mut(index)).unwrap_or(&mut common);
         let is_ipv6 = subnet.cidr.addr().is_ipv6();
-        let mut add = |name, value: &str| file += &line(&format!("tag:subnet-{},", subnet.id), is_ipv6, name, value);
+        let mut add = |name, value: &str| *file += &line(&format!("tag:subnet-{},", subnet.id), is_ipv6, name, value);
         if let Some(servers) = name_servers(network, subnet) {
             add("dns-server", &servers.into_iter().map(literal).collect::<Vec<_>>().join(","));
         }
@@ -43,9 +52,9 @@ pub(super) fn render(network: &NetworkInfo, own: &Port, settings: &Settings, ref
         add("router", &gateway.map(|gateway| gateway.to_string()).unwrap_or_default());
     }
     for port in network.ports.values() {
-        file += &extra_options(port, refused);
+        common += &extra_options(port, refused);
     }
-    file
+    (common, by_segment)
 }
 
 /// None leaves dnsmasq to offer itself; an empty list offers no server at all.
@@ -62,7 +71,7 @@ fn name_servers(network: &NetworkInfo, subnet: &Subnet) -> Option<Vec<IpAddr>> {
     Some(agents.filter_map(|port| port.address_in(subnet.id)).collect::<Vec<_>>()).filter(|agents| agents.len() > 1)
 }
 
-fn routes(network: &NetworkInfo, subnet: &Subnet, own: &Port, settings: &Settings) -> Vec<String> {
+fn routes(network: &NetworkInfo, subnet: &Subnet, own: &[Port], settings: &Settings) -> Vec<String> {
     let shares_link = |other: &&Subnet| other.id != subnet.id && other.segment_id == subnet.segment_id;
     let neighbours = network.all_subnets().filter(shares_link).filter(|other| other.cidr.addr().is_ipv4());
     let mut routes: Vec<_> = neighbours.map(|other| format!("{},0.0.0.0", other.cidr)).collect();
@@ -75,7 +84,8 @@ fn routes(network: &NetworkInfo, subnet: &Subnet, own: &Port, settings: &Setting
 
     let routed = has_router(network, subnet);
     let served_here = settings.dhcp.force_metadata || (settings.dhcp.enable_isolated_metadata && !routed);
-    let metadata = if served_here { own.address_in(subnet.id) } else { subnet.gateway_ip.filter(|_| routed) };
+    let own_address = own.iter().find_map(|port| port.address_in(subnet.id));
+    let metadata = if served_here { own_address } else { subnet.gateway_ip.filter(|_| routed) };
     routes.extend(metadata.map(|via| format!("{METADATA_V4}/32,{via}")));
     routes
 }

@@ -1,4 +1,4 @@
-//! This host's DHCP port: how to get it from the server, and what its namespace holds.
+//! This host's DHCP ports: how to get them from the server, and what their namespace holds.
 
 use std::net::IpAddr;
 
@@ -6,6 +6,7 @@ use ipnet::{IpNet, Ipv4Net};
 use isospin_model::{PortId, RouterId};
 use serde_json::{Value, json};
 
+use super::segments::LocalSegment;
 use crate::{
     msgs::{
         dhcp::{RESERVED, device_id},
@@ -20,6 +21,8 @@ use crate::{
 pub(crate) enum Claim {
     Update(PortId, Value),
     Create(Value),
+    /// Releases this host's port on the segment, and creates this one in its place.
+    Replace(Value),
 }
 
 /// Whose metadata the namespace serves.
@@ -30,59 +33,64 @@ pub(crate) enum Metadata {
     Router(RouterId),
 }
 
-/// This host's port. On a routed network, stock Neutron appends the segmentation id to its `device_id`.
-pub(crate) fn own<'a>(network: &'a NetworkInfo, host: &str) -> Option<&'a Port> {
-    let device_id = device_id(network.id, host);
-    network.ports.values().find(|port| port.device_owner == Port::DHCP_OWNER && port.device_id.starts_with(&device_id))
-}
-
-/// A port is on one segment, so of several that the host reaches, all but its own count as remote.
-pub(crate) fn on_one_segment(mut network: NetworkInfo, host: &str) -> NetworkInfo {
-    let held = own(&network, host).and_then(|port| network.subnets.iter().find(|it| port.address_in(it.id).is_some()));
-    let segment = held.or(network.subnets.first()).and_then(|subnet| subnet.segment_id);
-    network.non_local_subnets.extend(network.subnets.extract_if(.., |subnet| subnet.segment_id != segment));
-    network
-}
-
-/// Whether the port has an address in each subnet.
-pub(crate) fn covers(port: &Port, network: &NetworkInfo) -> bool {
-    network.subnets.iter().all(|subnet| port.address_in(subnet.id).is_some())
-}
-
-/// The requests to try in turn until one gives a port; none if this host's port is as it should be.
-pub(crate) fn claims(network: &NetworkInfo, host: &str) -> Vec<Claim> {
-    let addresses = |port: Option<&Port>| -> Vec<Value> {
-        let address = |subnet: &Subnet| match port.and_then(|port| port.address_in(subnet.id)) {
-            Some(kept) => json!({"subnet_id": subnet.id, "ip_address": kept}),
-            None => json!({"subnet_id": subnet.id}),
-        };
-        network.subnets.iter().map(address).collect()
+/// The requests to try in turn until one gives a port; none if this host's port on the segment is as it should be.
+pub(crate) fn claims(network: &NetworkInfo, segment: &LocalSegment, host: &str) -> Vec<Claim> {
+    let address = |subnet: &&Subnet| match segment.own.and_then(|port| port.address_in(subnet.id)) {
+        Some(kept) => json!({"subnet_id": subnet.id, "ip_address": kept}),
+        None => json!({"subnet_id": subnet.id}),
     };
-    if let Some(port) = own(network, host) {
-        let is_exact = covers(port, network) && port.fixed_ips.iter().all(|ip| network.subnet(ip.subnet_id).is_some());
-        let update = Claim::Update(port.id, json!({"network_id": network.id, "fixed_ips": addresses(Some(port))}));
-        return if is_exact { Vec::new() } else { vec![update] };
+    let addresses = || Value::from_iter(segment.subnets.iter().map(address));
+    let whole = || {
+        json!({
+            "name": "",
+            "admin_state_up": true,
+            "device_id": segment.device_id,
+            "network_id": network.id,
+            "project_id": network.project_id.as_deref().unwrap_or_default(),
+            "fixed_ips": addresses(),
+        })
+    };
+    if let Some(port) = segment.own {
+        let is_exact =
+            segment.is_covered_by(port) && port.fixed_ips.iter().all(|ip| network.subnet(ip.subnet_id).is_some());
+        if is_exact && port.device_id == segment.device_id {
+            return Vec::new();
+        }
+        let mut update = json!({"network_id": network.id, "fixed_ips": addresses()});
+        if port.device_id != segment.device_id {
+            update["device_id"] = json!(segment.device_id);
+        }
+        // A stock server does not know a `device_id` with a suffix for the agent's own, and refuses the update.
+        let replace = (port.device_id != device_id(network.id, host)).then(|| Claim::Replace(whole()));
+        return [Claim::Update(port.id, update)].into_iter().chain(replace).collect();
     }
-    let device_id = device_id(network.id, host);
-    let reserved =
-        network.ports.values().filter(|port| port.device_id == RESERVED && port.device_owner == Port::DHCP_OWNER);
-    let take = |port: &Port| Claim::Update(port.id, json!({"network_id": network.id, "device_id": device_id}));
-    let create = Claim::Create(json!({
-        "name": "",
-        "admin_state_up": true,
-        "device_id": device_id,
-        "network_id": network.id,
-        "project_id": network.project_id.as_deref().unwrap_or_default(),
-        "fixed_ips": addresses(None),
-    }));
-    reserved.map(take).chain([create]).collect()
+    let is_reserved = |port: &&Port| port.device_id == RESERVED && port.device_owner == Port::DHCP_OWNER;
+    let reserved = network.ports.values().filter(is_reserved).filter(|port| segment.has(port));
+    let take = |port: &Port| Claim::Update(port.id, json!({"network_id": network.id, "device_id": segment.device_id}));
+    reserved.map(take).chain([Claim::Create(whole())]).collect()
 }
 
 pub(super) fn device_name(port: &Port, settings: &Settings) -> String {
     namespace::device_name(if settings.common.ovs_use_veth { "ns-" } else { "tap" }, port.id)
 }
 
-pub(crate) fn layout(network: &NetworkInfo, own: &Port, settings: &Settings) -> Layout {
+/// `own` has this host's ports.
+pub(crate) fn layout(network: &NetworkInfo, own: &[Port], settings: &Settings) -> Layout {
+    let devices = Vec::from_iter(own.iter().map(|port| device(network, port, settings)));
+    let mut layout = Layout { devices: devices.clone(), ..Layout::default() };
+    for is_ipv4 in [true, false] {
+        let way_out = |subnet: &Subnet| {
+            let gateway = subnet.gateway_ip.filter(|gateway| gateway.is_ipv4() == is_ipv4)?;
+            Some((gateway, &devices[own.iter().position(|port| port.address_in(subnet.id).is_some())?]))
+        };
+        if let Some((gateway, device)) = network.subnets.iter().find_map(way_out) {
+            layout.add_default(gateway, device);
+        }
+    }
+    layout
+}
+
+fn device(network: &NetworkInfo, own: &Port, settings: &Settings) -> Device {
     let mut device = Device {
         name: device_name(own, settings),
         kind: LinkKind::of(settings),
@@ -92,10 +100,10 @@ pub(crate) fn layout(network: &NetworkInfo, own: &Port, settings: &Settings) -> 
         mtu: network.mtu.filter(|mtu| *mtu > 0),
         addresses: Default::default(),
     };
-    let served: Vec<_> = network.subnets.iter().filter_map(|s| Some((s, own.address_in(s.id)?))).collect();
     let may_serve_metadata = settings.dhcp.force_metadata || settings.dhcp.enable_isolated_metadata;
-    for (subnet, address) in &served {
-        device.add_address(*address, subnet.cidr);
+    for subnet in &network.subnets {
+        let Some(address) = own.address_in(subnet.id) else { continue };
+        device.add_address(address, subnet.cidr);
         if may_serve_metadata {
             device.add_address(METADATA_V4.into(), IpAddr::from(METADATA_V4).into());
         }
@@ -103,15 +111,7 @@ pub(crate) fn layout(network: &NetworkInfo, own: &Port, settings: &Settings) -> 
             device.add_address(METADATA_V6.into(), IpAddr::from(METADATA_V6).into());
         }
     }
-
-    let mut layout = Layout { devices: vec![device.clone()], ..Layout::default() };
-    for is_ipv4 in [true, false] {
-        let mut gateways = served.iter().filter_map(|(subnet, _)| subnet.gateway_ip);
-        if let Some(gateway) = gateways.find(|gateway| gateway.is_ipv4() == is_ipv4) {
-            layout.add_default(gateway, &device);
-        }
-    }
-    layout
+    device
 }
 
 pub(crate) fn metadata(network: &NetworkInfo, settings: &Settings) -> Option<Metadata> {

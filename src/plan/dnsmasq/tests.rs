@@ -78,14 +78,20 @@ fn read(network: &Value) -> NetworkInfo {
 
 fn plan(network: &Value, ini: &str) -> Config {
     let network = read(network);
-    config(&network, port::own(&network, "node1").unwrap(), Path::new("/state"), &Settings::for_tests(ini))
+    config(&network, &segments::serving(&network, "node1"), Path::new("/state"), &Settings::for_tests(ini))
+}
+
+/// For each segment in turn.
+fn claims(network: &Value, host: &str) -> Vec<Claim> {
+    let network = read(network);
+    segments::local(&network, host).iter().flat_map(|segment| port::claims(&network, segment, host)).collect()
 }
 
 fn assert_golden(name: &str, ini: &str) {
     let (config, network) = (plan(&dual_stack(), ini), read(&dual_stack()));
     assert_eq!(config.refused, [""; 0]);
     assert_eq!(config.bindings, leases::read_bindings(&config.files[file::HOSTS]));
-    let layout = port::layout(&network, port::own(&network, "node1").unwrap(), &Settings::for_tests(ini));
+    let layout = port::layout(&network, &segments::serving(&network, "node1"), &Settings::for_tests(ini));
     let files: String = config.files.iter().map(|(name, contents)| format!("\n# {name}\n{contents}")).collect();
     let text = format!("# namespace\n{layout}\n# arguments\n{}\n{files}", config.args.join("\n"));
     expectorate::assert_contents(format!("src/plan/dnsmasq/golden/{name}.txt"), &text);
@@ -125,16 +131,76 @@ fn the_device_id_is_stock_neutrons() {
 #[test]
 fn the_own_port_comes_first_then_a_reserved_one_then_a_new_one() {
     let mut network = dual_stack();
-    assert_eq!(port::claims(&read(&network), "node1"), []);
+    assert_eq!(claims(&network, "node1"), []);
 
     network["subnets"][4]["enable_dhcp"] = json!(true);
-    let [Claim::Update(_, body)] = &port::claims(&read(&network), "node1")[..] else { panic!("no single update") };
+    let [Claim::Update(_, body)] = &claims(&network, "node1")[..] else { panic!("no single update") };
     assert_eq!(body["fixed_ips"][0], json!({"subnet_id": id(10), "ip_address": "10.0.0.2"}));
     assert_eq!(body["fixed_ips"][4], json!({"subnet_id": id(14)}));
 
-    assert!(matches!(port::claims(&read(&network), "node2")[..], [Claim::Create(_)]));
+    assert!(matches!(claims(&network, "node2")[..], [Claim::Create(_)]));
     network["ports"][0]["device_id"] = json!("reserved_dhcp_port");
-    assert!(matches!(port::claims(&read(&network), "node2")[..], [Claim::Update(..), Claim::Create(_)]));
+    assert!(matches!(claims(&network, "node2")[..], [Claim::Update(..), Claim::Create(_)]));
+}
+
+/// Subnets 10 and 11 on segments 6 and 7, which this host reaches, and subnet 12 on one that it does not.
+fn routed(numbers: [Option<u32>; 2], ports: &[Value]) -> Value {
+    let subnet = |digit: u8| {
+        let (cidr, gateway) = (format!("10.0.{digit}.0/24"), format!("10.0.{digit}.1"));
+        json!({"id": id(digit), "cidr": cidr, "gateway_ip": gateway, "enable_dhcp": true, "segment_id": id(digit - 4)})
+    };
+    json!({
+        "id": NETWORK, "subnets": [subnet(10), subnet(11)], "non_local_subnets": [subnet(12)], "ports": ports,
+        "segments": [{"id": id(6), "segmentation_id": numbers[0]}, {"id": id(7), "segmentation_id": numbers[1]}],
+    })
+}
+
+/// This host's port in a subnet of [`routed`].
+fn segment_port(subnet: u8, suffix: &str) -> Value {
+    let mut port = port(subnet - 9, Port::DHCP_OWNER, &[(subnet, &format!("10.0.{subnet}.2"))]);
+    port["device_id"] = json!(dhcp::device_id(NETWORK.parse().unwrap(), "node1") + suffix);
+    port
+}
+
+#[test]
+fn one_dnsmasq_serves_two_segments() {
+    let network = read(&routed([None, Some(200)], &[segment_port(10, ""), segment_port(11, "-200")]));
+    let (own, settings) =
+        (segments::serving(&network, "node1"), Settings::for_tests("[DEFAULT]\nforce_metadata = true"));
+    let config = config(&network, &own, &Path::new("/dhcp").join(NETWORK), &settings);
+    let mut text = format!("# namespace\n{}\n", port::layout(&network, &own, &settings));
+    text += &format!("# arguments\n{}\n\n# opts\n{}", config.args.join("\n"), config.files[file::OPTIONS]);
+    text.extend(config.segment_options.iter().map(|(path, options)| format!("\n# {}\n{options}", path.display())));
+    expectorate::assert_contents("src/plan/dnsmasq/golden/routed.txt", &text);
+}
+
+#[test]
+fn each_segments_port_has_a_device_id_of_its_own() {
+    let suffixes = |numbers, ports: &[Value]| -> Vec<String> {
+        let network = read(&routed(numbers, ports));
+        let suffix = |segment: &segments::LocalSegment| segment.device_id.split_once(NETWORK).unwrap().1.to_owned();
+        segments::local(&network, "node1").iter().map(suffix).collect()
+    };
+    let spare = format!("-segment-{}", id(7));
+    assert_eq!(suffixes([None, Some(200)], &[]), ["", "-200"]);
+    assert_eq!(suffixes([Some(100), Some(200)], &[segment_port(10, "")]), ["-100", "-200"]);
+    assert_eq!(suffixes([Some(100), Some(100)], &[segment_port(10, "-100")]), ["-100", &spare]);
+    assert_eq!(suffixes([None, None], &[segment_port(11, &spare)]), ["", &spare]);
+}
+
+#[test]
+fn a_segment_takes_only_its_own_reserved_port_and_a_port_on_no_local_segment_is_surplus() {
+    let mut reserved = segment_port(11, "");
+    reserved["device_id"] = json!(dhcp::RESERVED);
+    let network = routed([Some(100), Some(200)], &[reserved, segment_port(12, "-300")]);
+    assert!(matches!(claims(&network, "node1")[..], [Claim::Create(_), Claim::Update(..), Claim::Create(_)]));
+    assert_eq!(Vec::from_iter(segments::surplus(&read(&network), "node1").iter().map(|it| it.id.to_string())), [id(3)]);
+}
+
+#[test]
+fn a_device_id_cannot_choose_a_directory() {
+    let port = serde_json::from_value(segment_port(10, "-../../etc")).unwrap();
+    assert_eq!(segments::directory(Path::new("/dhcp"), &port), Path::new("/dhcp/None").join(NETWORK));
 }
 
 #[test]

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use isospin_model::SegmentId;
-use isospin_store::Mark;
+use isospin_store::{Change, Mark};
 use uuid::Uuid;
 
 use super::{blocks, notifications, serving};
 use crate::{
     api::{Error, Result},
     msgs::{
-        agent::DHCP_AGENT,
-        dhcp::{RESERVED, device_id},
+        agent::{DHCP_AGENT, OVS_AGENT},
+        dhcp::{RESERVED, device_id, spare_device_suffix},
     },
     server::{
         framework::Context,
@@ -111,8 +111,9 @@ impl Hosted for Network {
 
     fn unassigned(&self, cx: &Context, host: &str) -> Result<()> {
         let own = device_id(self.id, host);
-        let per_segment =
-            self.segments.iter().filter_map(|it| Some(format!("{own}-{}", it.segment.segmentation_id()?)));
+        let numbers = self.segments.iter().filter_map(|it| Some(it.segment.segmentation_id()?.to_string()));
+        let suffixes = numbers.chain(self.segments.iter().map(|it| spare_device_suffix(it.id)));
+        let per_segment = suffixes.map(|suffix| format!("{own}-{suffix}"));
         let ports = cx.find_any(Port::BY_DEVICE_ID, per_segment.chain([own.clone()]))?;
         for port in ports.iter().filter(|it| it.network_id == self.id) {
             ml2::edit_port(cx, port.id, |port| {
@@ -125,6 +126,21 @@ impl Hosted for Network {
         blocks::release_unserved(cx, self.id)?;
         notifications::network_unassigned(cx, self.id, host)
     }
+}
+
+/// Has a DHCP agent look at its routed networks again when its host reaches other segments.
+fn follow_switch(cx: &Context, change: &Change<Agent>) -> Result<()> {
+    let (Some(before), Some(after)) = (&change.before, &change.after) else { return Ok(()) };
+    let is_same = ["bridge_mappings", "tunnel_types"].iter().all(|name| before.setting(name) == after.setting(name));
+    if after.agent_type != OVS_AGENT || is_same {
+        return Ok(());
+    }
+    for network in scheduling::served_by::<Network>(cx, Agent::id_of(DHCP_AGENT, &after.host))? {
+        if routed::is_routed(cx, &network)? {
+            notifications::network_assigned(cx, network.id, &after.host)?;
+        }
+    }
+    Ok(())
 }
 
 /// Schedules the networks that need it after a change of subnets or agents.
@@ -144,6 +160,7 @@ pub(super) fn follow_changes(cx: &Context, since: Mark) -> Result<()> {
         blocks::release_unserved(cx, network)?;
     }
     for change in cx.changes_since::<Agent>(since)? {
+        follow_switch(cx, &change)?;
         if let (Some(before), Some(after)) = (change.before, change.after)
             && before.admin_state_up
             && !after.admin_state_up
