@@ -6,6 +6,7 @@ mod ha;
 mod limits;
 mod pair;
 mod recovery;
+mod segments;
 mod site;
 mod stock;
 mod traffic;
@@ -20,4 +21,9 @@ fn standalone() -> Builder {
 fn floating_ips_and_the_gateway_keep_to_their_own_limits() -> Result<()> {
     let site = site::Site::new(standalone().up()?)?;
     limits::limits_hold(&site, 1, (site.node(), "qrouter"), (site.node(), "qrouter"))
+}
+
+#[test]
+fn routers_run_on_their_segments() -> Result<()> {
+    segments::routers_run_on_their_segments(&segments::cloud().up()?)
 }

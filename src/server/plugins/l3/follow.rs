@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use isospin_model::{NetworkId, RouterId};
 use isospin_store::{Change, Mark};
 
-use super::{agent_gateways, casts::tell_updated, gateway, ha, host_bindings, placement, replicas, snat_ports};
+use super::{
+    agent_gateways, casts::tell_updated, gateway, ha, host_bindings, placement, replicas, scheduler, snat_ports,
+};
 use crate::{
     api::{Error, Result, bad},
     msgs::{Method, Target, l3::RouterDeleted, topics::L3_AGENT},
@@ -75,6 +77,8 @@ pub(super) fn follow_changes(cx: &Context, since: Mark) -> Result<()> {
         tell_agents_and(cx, router.id, everywhere)?;
         scheduling::schedule(cx, &router)?;
         placement::place_ports(cx, router.id)?;
+        // Last, since placing may have given the gateway its address, and so its segment.
+        scheduler::follow_segments(cx, &router)?;
     }
     scheduling::follow_agents::<Router>(cx, since)
 }

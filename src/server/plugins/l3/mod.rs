@@ -20,6 +20,7 @@ mod routers;
 mod routes;
 mod rpc;
 mod scheduler;
+mod segments;
 mod snat_ports;
 
 use isospin_store::Kind;

@@ -162,7 +162,10 @@ pub(super) fn describe_port(cx: &Context, port: &Port) -> Result<Value> {
     described["mtu"] = network.mtu.into();
     described["fixed_ips"] = addresses.collect();
     described["subnets"] = subnets.iter().filter(is_own).map(brief).collect();
-    described["extra_subnets"] = subnets.iter().filter(|subnet| !is_own(subnet)).map(brief).collect();
+    // The router reaches these without a gateway, so those of other segments are not among them.
+    let segment = subnets.iter().find(is_own).and_then(|subnet| subnet.segment_id);
+    let neighbours = subnets.iter().filter(|subnet| !is_own(subnet) && subnet.segment_id == segment);
+    described["extra_subnets"] = neighbours.map(brief).collect();
     described["address_scopes"] = json!({"4": scope(cx, &subnets, 4)?, "6": scope(cx, &subnets, 6)?});
     Ok(described)
 }

@@ -7,6 +7,7 @@ use super::{
     floating_ips, ha, host_bindings,
     placement::place_ports,
     replicas,
+    segments::RoutedPorts,
 };
 use crate::{
     api::{Error, Result},
@@ -21,6 +22,50 @@ use crate::{
     },
     settings::Settings,
 };
+
+fn takes_kind(agent: &Agent, router: &Router) -> bool {
+    let central = agent.mode() == "dvr_snat" || !(router.distributed || agent.distributes());
+    central && (router.gateway.is_some() || agent.setting("handle_internal_only_routers") != false)
+}
+
+/// Whether no other agent's host reaches more of the router's ports on routed networks. If none reaches all, the
+/// router still runs, for the sake of its other ports.
+fn is_well_placed(cx: &Context, router: &Router, agent: &Agent) -> Result<bool> {
+    let ports = RoutedPorts::of(cx, router)?;
+    let unreached = ports.unreached_from(cx, &agent.host)?;
+    if unreached == 0 {
+        return Ok(true);
+    }
+    for other in Agent::of_type(cx, L3_AGENT)? {
+        if other.admin_state_up && takes_kind(&other, router) && ports.unreached_from(cx, &other.host)? < unreached {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Takes the router from the agents that are off its segments, if one that is on them can serve it.
+pub(super) fn follow_segments(cx: &Context, router: &Router) -> Result<()> {
+    if RoutedPorts::of(cx, router)?.is_empty() {
+        return Ok(());
+    }
+    let Some(router) = cx.lock::<Router>(router.id)? else { return Ok(()) };
+    let (mut misplaced, mut is_served) = (Vec::new(), false);
+    for agent in scheduling::agents(cx, router.id.0)? {
+        if is_well_placed(cx, &router, &agent)? {
+            is_served |= agent.is_available(cx);
+        } else {
+            misplaced.push(agent);
+        }
+    }
+    if misplaced.is_empty() || !(is_served || scheduling::has_candidate(cx, &router)?) {
+        return Ok(());
+    }
+    for agent in &misplaced {
+        scheduling::unassign(cx, &router, agent)?;
+    }
+    scheduling::schedule(cx, &router)
+}
 
 impl Hosted for Router {
     const AGENT_TYPE: &'static str = L3_AGENT;
@@ -44,9 +89,8 @@ impl Hosted for Router {
         &self.availability_zone_hints
     }
 
-    fn suits(&self, _: &Context, agent: &Agent) -> Result<bool> {
-        let central = agent.mode() == "dvr_snat" || !(self.distributed || agent.distributes());
-        Ok(central && (self.gateway.is_some() || agent.setting("handle_internal_only_routers") != false))
+    fn suits(&self, cx: &Context, agent: &Agent) -> Result<bool> {
+        Ok(takes_kind(agent, self) && is_well_placed(cx, self, agent)?)
     }
 
     fn admit(&self, cx: &Context, agent: &Agent) -> Result<bool> {
@@ -54,10 +98,14 @@ impl Hosted for Router {
             let refusal = format!("Cannot host distributed router {} on legacy L3 agent {}.", self.id, agent.id);
             return Err(Error::conflict("RouterL3AgentMismatch", refusal));
         }
-        if agent.agent_type != L3_AGENT || !agent.admin_state_up || !self.suits(cx, agent)? {
+        if agent.agent_type != L3_AGENT || !agent.admin_state_up || !takes_kind(agent, self) {
             let refusal =
                 format!("Agent {} is not an L3 agent that can take this router, or has been disabled.", agent.id);
             return Err(Error::not_found("InvalidL3Agent", refusal));
+        }
+        if !is_well_placed(cx, self, agent)? {
+            let refusal = format!("Host {} is not connected to every segment of router {}.", agent.host, self.id);
+            return Err(Error::conflict("RouterL3AgentMismatch", refusal));
         }
         if self.ha.is_some() {
             return Ok(!scheduling::serves(cx, agent.id, self.id.0)?);
