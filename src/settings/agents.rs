@@ -250,6 +250,8 @@ impl L3Agent {
                 let reason = "ha_vrrp_advert_int below 1 needs VRRP version 3, which has no passwords";
                 refusals.push(("ha_vrrp_auth_password", reason));
             }
+        } else if self.ha_vrrp_advert_int.subsec_nanos() != 0 {
+            refusals.push(("ha_vrrp_advert_int", "above 1, expected whole seconds"));
         }
         if self.ha_conntrackd_enabled {
             let path = path::absolute(&self.ha_confs_path).unwrap_or_default();

@@ -76,7 +76,9 @@ fn what_keepalived_would_misread_is_refused() {
     assert_eq!(said("ha_confs_path = /srv/it's"), "");
     assert!(said("ha_confs_path = /srv/it's\nha_vrrp_health_check_interval = 5").contains("ha_confs_path"));
     assert!(said("ha_vrrp_auth_password = a}b").contains("ha_vrrp_auth_password"));
-    for (interval, is_usable) in [("0.01", true), ("0.29", true), ("1", true), ("0", false), ("0.125", false)] {
+    for (interval, is_usable) in
+        [("0.01", true), ("0.29", true), ("1", true), ("0", false), ("0.125", false), ("1.5", false)]
+    {
         assert_eq!(said(&format!("ha_vrrp_advert_int = {interval}")).is_empty(), is_usable, "{interval}");
     }
     assert!(said("ha_vrrp_advert_int = 0.2\nha_vrrp_auth_password = abc").contains("no passwords"));

@@ -1,6 +1,6 @@
 //! A routed network, with the subnet 198.19.N.0/24 on its segment N. Node 1 serves it.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use isospin_lab::{Guest, Lab, Resource, Result, Value, json, wait_within};
 
@@ -76,9 +76,26 @@ impl Racks {
         let wait_for_ports = |count| {
             wait_within(SLOW, "the ports are released", || Ok((self.dhcp_ports()?.len() == count).then_some(())))
         };
+        let macs = || Ok(BTreeSet::from_iter(self.dhcp_ports()?.iter().map(|it| it.text("mac_address").to_owned())));
+        let before: Result<_> = macs();
         let added = api.subnet(&self.network, "198.19.9.0/24", json!({"segment_id": last["segment_id"]}))?;
         self.boot(&added)?;
-        assert_eq!(self.dhcp_ports()?.len(), self.subnets.len());
+        assert_eq!(macs()?, before?);
+
+        // A subnet with no room for the agent's port costs the others nothing.
+        let full = api.subnet(
+            &self.network,
+            "198.19.8.0/30",
+            json!({"segment_id": last["segment_id"], "enable_dhcp": false}),
+        )?;
+        let occupant = api.port_with(&self.network, json!({"fixed_ips": [{"subnet_id": full.id()}]}))?;
+        api.update(&full, json!({"enable_dhcp": true}))?;
+        wait_within(SLOW, "the agent says what it lacks", || {
+            Ok(node.isospin(&["tree", "/dhcp/networks"])?.contains("a DHCP port on segment").then_some(()))
+        })?;
+        self.boot(&added)?;
+        api.delete(&occupant)?;
+        api.update(&full, json!({"enable_dhcp": false}))?;
 
         for subnet in [&added, last] {
             api.update(subnet, json!({"enable_dhcp": false}))?;

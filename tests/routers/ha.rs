@@ -65,6 +65,7 @@ fn a_connection_through_snat_outlives_fail_overs_with_conntrackd_and_not_without
     let _echo = pair.site.lab.outside().serve(7)?;
     let stream = pair.guest.stream_tcp(OUTSIDE_IP, 7)?;
     let first = standby.daemon("conntrackd", router)?;
+    assert!(standby.sh(format!("chrt -p {}", first.id()))?.contains("SCHED_OTHER"));
     standby.sh(format!("kill -KILL {}", first.id()))?;
     eventually("conntrackd is back", || Ok(standby.daemon("conntrackd", router)? != first))?;
     wait_verified(standby)?;
@@ -121,5 +122,12 @@ fn only_the_ha_network_reaches_conntrackd() -> Result<()> {
     site.node().role(Role::L3).stop()?;
     site.namespace().sh("nft flush chain inet isospin conntrackd_input")?;
     let before = received()?;
-    eventually("conntrackd receives them", || Ok(send()? != before))
+    eventually("conntrackd receives them", || Ok(send()? != before))?;
+
+    // A namespace that loses its name takes its conntrackd with it.
+    let (node, router) = (site.node(), site.router.id());
+    let orphan = node.daemon("conntrackd", router)?;
+    node.sh(format!("ip netns delete qrouter-{router}"))?;
+    node.role(Role::L3).start()?;
+    eventually("conntrackd is replaced", || Ok(node.daemon("conntrackd", router)? != orphan))
 }

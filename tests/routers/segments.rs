@@ -86,5 +86,15 @@ pub fn routers_run_on_their_segments(lab: &Lab) -> Result<()> {
     let gateway = json!({"network_id": external.id(), "external_fixed_ips": [{"subnet_id": near.id()}]});
     api.update(&replicated, json!({"external_gateway_info": gateway}))?;
     assert_eq!(hosts(lab, &replicated)?, ["node1"]);
+
+    // A host that could not be chosen is no better place, however many segments it reaches.
+    lab.node(1).set("agent", "availability_zone", "elsewhere")?;
+    lab.node(1).role(Role::L3).restart()?;
+    wait_within(SLOW, "node1 changes zone", || {
+        Ok((api.agent(lab.node(1), Role::L3)?["availability_zone"] == "elsewhere").then_some(()))
+    })?;
+    let zoned =
+        api.create("routers", json!({"availability_zone_hints": ["nova"], "external_gateway_info": gateway}))?;
+    assert_eq!(hosts(lab, &zoned)?, ["node2"]);
     Ok(())
 }

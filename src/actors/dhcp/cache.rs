@@ -282,7 +282,8 @@ impl NetworkCache {
     }
 
     fn served(&mut self, Served(network, generation): Served) {
-        self.ready.served(network, generation);
+        let unserved = self.networks.get(network).map(|network| segments::unserved(&network, &self.host));
+        self.ready.served(network, generation, &unserved.unwrap_or_default());
     }
 
     fn await_ready_ports(&mut self, _: AwaitReadyPorts) -> Later<Vec<(Generation, PortId)>> {

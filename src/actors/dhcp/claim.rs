@@ -28,6 +28,9 @@ use crate::{
 /// The server takes DHCP addresses away just before it deletes their subnet or network. Asking for them again at once
 /// would make that deletion fail.
 const GRACE: Duration = Duration::from_secs(2);
+/// Replacing a port interrupts DHCP on its segment, so it is tried again only after so many refused updates.
+const REFUSALS_PER_REPLACEMENT: u32 = 16;
+const SUBNET_IS_FULL: &str = "IpAddressGenerationFailure";
 
 #[derive(Default)]
 pub(super) struct Claimant(BTreeMap<Option<SegmentId>, SegmentClaimant>);
@@ -69,6 +72,8 @@ struct SegmentClaimant {
     covered: Vec<SubnetId>,
     /// The addresses that the server last granted, which may be more than were asked for.
     granted: Vec<FixedIp>,
+    /// The subnets for which an update of the port was last refused, and how often.
+    refused: (Vec<SubnetId>, u32),
 }
 
 impl SegmentClaimant {
@@ -85,7 +90,7 @@ impl SegmentClaimant {
         let as_granted =
             |own: &Port| segment.is_covered_by(own) && own.fixed_ips == self.granted && self.covered == subnets;
         if claims.is_empty() || segment.own.is_some_and(as_granted) {
-            self.covered = subnets;
+            (self.covered, self.refused) = (subnets, Default::default());
             return Ok(true);
         }
         if std::mem::take(&mut self.covered) == subnets {
@@ -96,7 +101,10 @@ impl SegmentClaimant {
 
         for claim in claims {
             let is_takeover = matches!(claim, Claim::Update(..)) && segment.own.is_none();
-            if let (Claim::Replace(_), Some(own)) = (&claim, segment.own) {
+            if let (Claim::Replace { .. }, Some(own)) = (&claim, segment.own) {
+                if !self.may_replace(&subnets) {
+                    break;
+                }
                 release(agent, cache, own).await?;
             }
             let granted = match send(agent, claim).await {
@@ -108,7 +116,7 @@ impl SegmentClaimant {
                 }
                 Err(error) => {
                     // Without an answer, the port may have been made all the same.
-                    if !error.is("IpAddressGenerationFailure") {
+                    if !error.is(SUBNET_IS_FULL) {
                         cache.cast(Refresh(network.id));
                     }
                     return Err(error.into());
@@ -128,6 +136,15 @@ impl SegmentClaimant {
         cache.cast(Refresh(network.id));
         bail!("the server granted no port with an address in each subnet")
     }
+
+    /// Counts a refused update. The first may only mean that a subnet has just been deleted.
+    fn may_replace(&mut self, subnets: &[SubnetId]) -> bool {
+        if self.refused.0 != subnets {
+            self.refused = (subnets.to_vec(), 0);
+        }
+        self.refused.1 += 1;
+        self.refused.1 % REFUSALS_PER_REPLACEMENT == 2
+    }
 }
 
 async fn release(agent: &Agent, cache: &Addr<NetworkCache>, port: &Port) -> Result<(), RpcError> {
@@ -144,10 +161,14 @@ impl Agent {
 
 async fn send(agent: &Agent, claim: Claim) -> Result<Option<serde_json::Value>, RpcError> {
     let host = agent.host().to_owned();
+    let create =
+        async |port| agent.bus.call_server(&CreateDhcpPort { port: PortBody { port }, host: host.clone() }).await;
     match claim {
-        Claim::Create(port) | Claim::Replace(port) => {
-            agent.bus.call_server(&CreateDhcpPort { port: PortBody { port }, host }).await
-        }
+        Claim::Create(port) => create(port).await,
+        Claim::Replace { wanted, unchanged } => match create(wanted).await {
+            Err(error) if error.is(SUBNET_IS_FULL) => create(unchanged).await,
+            outcome => outcome,
+        },
         Claim::Update(port_id, port) => {
             agent.bus.call_server(&UpdateDhcpPort { port_id, port: PortBody { port }, host }).await
         }

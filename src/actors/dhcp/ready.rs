@@ -40,10 +40,12 @@ impl ReadyPorts {
         self.networks.entry(network).or_default().expected.insert(port, self.generation);
     }
 
-    /// The network's dnsmasq knows all that was expected until `generation`.
-    pub(super) fn served(&mut self, network: NetworkId, generation: Generation) {
+    /// The network's dnsmasq knows all that was expected until `generation`. The `unserved` ports stay expected.
+    pub(super) fn served(&mut self, network: NetworkId, generation: Generation, unserved: &BTreeSet<PortId>) {
         let Some(ports) = self.networks.get_mut(&network) else { return };
-        for (port, since) in ports.expected.extract_if(.., |_, since| *since <= generation) {
+        for (port, since) in
+            ports.expected.extract_if(.., |port, since| *since <= generation && !unserved.contains(port))
+        {
             ports.served.insert(port, SystemTime::now());
             self.due.insert((since, port));
         }
@@ -96,4 +98,19 @@ impl ReadyPorts {
 
 fn next_batch(due: &BTreeSet<(Generation, PortId)>) -> Option<Batch> {
     (!due.is_empty()).then(|| due.iter().rev().take(BATCH).copied().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_on_an_unserved_segment_is_reported_only_once_that_is_served() {
+        let (mut ready, network, port) = (ReadyPorts::default(), NetworkId::random(), PortId::random());
+        ready.expect(network, port);
+        ready.served(network, ready.generation(), &BTreeSet::from([port]));
+        assert!(!ready.is_unreported(port) && ready.served_at(network, port).is_none());
+        ready.served(network, ready.generation(), &BTreeSet::new());
+        assert!(ready.is_unreported(port));
+    }
 }

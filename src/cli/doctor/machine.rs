@@ -8,7 +8,7 @@ use super::{finding::Finding, selinux};
 use crate::{
     host::{
         capabilities, checks,
-        program::{DNSMASQ, KEEPALIVED, NFT, RADVD},
+        program::{CONNTRACKD, DNSMASQ, KEEPALIVED, NFT, RADVD},
     },
     settings::{AgentMode, DaemonBackend, Role, Settings},
 };
@@ -30,7 +30,8 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
         let reachable = nearest(directory).and_then(|nearest| checks::reachable_by_nobody(&nearest, DNSMASQ.name));
         findings.push(Finding::advised("dhcp_confs", reachable.map(|()| directory.display())));
     }
-    for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3 || metering), (RADVD, l3)] {
+    let keeps_connections = l3 && settings.l3.ha_conntrackd_enabled;
+    for (program, needed) in [(DNSMASQ, dhcp), (NFT, l3 || metering), (RADVD, l3), (CONNTRACKD, keeps_connections)] {
         let finding = Finding::advised(program.name, program.find().map(|path| path.display().to_string()));
         findings.extend(needed.then_some(finding));
     }

@@ -177,8 +177,12 @@ fn shares_pid_file(pid: u32, args: &[String], daemon: &Daemon) -> bool {
         let [its, ours] = [pid.to_string(), "self".to_owned()].map(|pid| format!("/proc/{pid}/ns/{kind}"));
         identity(its.as_ref()) == identity(ours.as_ref())
     };
+    let names_our_file = |arg: &String| match daemon.program.writes_pid_file() {
+        true => arg.ends_with(&*daemon.pid_file.to_string_lossy()),
+        false => Path::new(arg).parent() == daemon.pid_file.parent(),
+    };
     shares("user")
         && !shares("net")
-        && args.iter().any(|arg| arg.ends_with(&*daemon.pid_file.to_string_lossy()))
+        && args.iter().any(names_our_file)
         && identity(Path::new(&format!("/proc/{pid}/root{}", directory.display()))) == identity(directory)
 }

@@ -21,8 +21,12 @@ use crate::{
 pub(crate) enum Claim {
     Update(PortId, Value),
     Create(Value),
-    /// Releases this host's port on the segment, and creates this one in its place.
-    Replace(Value),
+    /// Releases this host's port on the segment, and creates another with its MAC.
+    Replace {
+        wanted: Value,
+        /// With only the addresses that it had, in case a new subnet is full.
+        unchanged: Value,
+    },
 }
 
 /// Whose metadata the namespace serves.
@@ -61,7 +65,15 @@ pub(crate) fn claims(network: &NetworkInfo, segment: &LocalSegment, host: &str) 
             update["device_id"] = json!(segment.device_id);
         }
         // A stock server does not know a `device_id` with a suffix for the agent's own, and refuses the update.
-        let replace = (port.device_id != device_id(network.id, host)).then(|| Claim::Replace(whole()));
+        let replace = (port.device_id != device_id(network.id, host)).then(|| {
+            let mut wanted = whole();
+            // Addresses that are made from the MAC stay valid.
+            wanted["mac_address"] = json!(port.mac_address);
+            let mut unchanged = wanted.clone();
+            let served = segment.subnets.iter().filter(|subnet| port.address_in(subnet.id).is_some());
+            unchanged["fixed_ips"] = served.map(address).collect();
+            Claim::Replace { wanted, unchanged }
+        });
         return [Claim::Update(port.id, update)].into_iter().chain(replace).collect();
     }
     let is_reserved = |port: &&Port| port.device_id == RESERVED && port.device_owner == Port::DHCP_OWNER;

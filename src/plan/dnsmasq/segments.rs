@@ -6,11 +6,11 @@
 //! it by these two, and ends it before starting its own.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use isospin_model::{NetworkId, SegmentId};
+use isospin_model::{NetworkId, PortId, SegmentId};
 
 use crate::msgs::{
     dhcp::{device_id, spare_device_suffix},
@@ -84,6 +84,18 @@ pub(crate) fn local<'a>(network: &'a NetworkInfo, host: &str) -> Vec<LocalSegmen
 /// This host's port on each segment that has one.
 pub(crate) fn serving(network: &NetworkInfo, host: &str) -> Vec<Port> {
     local(network, host).iter().filter_map(|segment| segment.own.cloned()).collect()
+}
+
+/// The ports of a routed network that are on a segment where this host should have a port, and has none.
+pub(crate) fn unserved(network: &NetworkInfo, host: &str) -> BTreeSet<PortId> {
+    if !network.is_routed() {
+        return BTreeSet::new();
+    }
+    let segments = local(network, host).into_iter().filter(|segment| segment.own.is_none());
+    segments
+        .flat_map(|segment| network.ports.values().filter(move |port| segment.has(port)))
+        .map(|port| port.id)
+        .collect()
 }
 
 /// This host's ports that serve none of its segments, and can be released without one that does.

@@ -39,6 +39,9 @@ pub(crate) fn configuration(layout: &Layout, settings: &Settings, directory: &Pa
         format!("NetlinkBufferSize {}", l3.ha_conntrackd_socketbuffersize),
         format!("NetlinkBufferSizeMaxGrowth {}", l3.ha_conntrackd_socketbuffersize_max_grown),
         "Syslog on".to_owned(),
+        // By default one project's connections are copied at real-time priority 99, ahead of the switch and of every
+        // keepalived. The kernel refuses this priority, and conntrackd goes on as an ordinary process.
+        block("Scheduler", ["Type RR".to_owned(), "Priority 0".to_owned()]),
         format!("LockFile {}", directory.join(LOCK).display()),
         block("UNIX", [format!("Path {}", directory.join(SOCKET).display())]),
         block("Filter From Userspace", [block("Address Ignore", ignored)]),

@@ -217,19 +217,23 @@ fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> 
 
 /// Those that could serve the resource, and do not yet.
 fn suitable<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<&'a Agent>> {
-    let hints = match resource.zone_hints() {
-        [] => &cx.settings.server.default_availability_zones[..],
-        hints => hints,
-    };
     let mut found = Vec::new();
-    for agent in among.iter().filter(|agent| agent.is_available(cx)) {
-        let zone = agent.availability_zone.as_deref();
-        let in_zone = hints.is_empty() || hints.iter().any(|hint| Some(hint.as_str()) == zone);
-        if in_zone && !serves(cx, agent.id, resource.uuid())? && resource.suits(cx, agent)? {
+    for agent in among {
+        if is_eligible(cx, resource, agent) && !serves(cx, agent.id, resource.uuid())? && resource.suits(cx, agent)? {
             found.push(agent);
         }
     }
     Ok(found)
+}
+
+/// Whether the agent takes work now, in a zone that the resource may be in.
+pub(crate) fn is_eligible<R: Hosted>(cx: &Context, resource: &R, agent: &Agent) -> bool {
+    let hints = match resource.zone_hints() {
+        [] => &cx.settings.server.default_availability_zones[..],
+        hints => hints,
+    };
+    let zone = agent.availability_zone.as_deref();
+    agent.is_available(cx) && (hints.is_empty() || hints.iter().any(|hint| Some(hint.as_str()) == zone))
 }
 
 /// Has whatever lacks an agent scheduled, now that the agent on `host` may be able to take it.

@@ -37,7 +37,8 @@ fn is_well_placed(cx: &Context, router: &Router, agent: &Agent) -> Result<bool> 
         return Ok(true);
     }
     for other in Agent::of_type(cx, L3_AGENT)? {
-        if other.admin_state_up && takes_kind(&other, router) && ports.unreached_from(cx, &other.host)? < unreached {
+        let could_serve = scheduling::is_eligible(cx, router, &other) && takes_kind(&other, router);
+        if could_serve && ports.unreached_from(cx, &other.host)? < unreached {
             return Ok(false);
         }
     }
