@@ -7,6 +7,9 @@ use uuid::Uuid;
 
 use super::{lenient, method, objects::Direction};
 
+/// In the `configurations` of an agent that pulls its labels after any cast, and needs none of its contents.
+pub(crate) const PULLS_LABELS: &str = "pulls_labels";
+
 /// A router, with the labels that count its traffic.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct MeteredRouter {

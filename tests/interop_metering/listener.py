@@ -9,7 +9,7 @@ from oslo_config import cfg
 
 
 class Endpoint:
-    def info(self, context, publisher_id, event_type, payload, metadata):
+    def info(self, context: object, publisher_id: str, event_type: str, payload: object, metadata: object) -> None:
         print(publisher_id, event_type, json.dumps(payload, sort_keys=True), flush=True)
 
 

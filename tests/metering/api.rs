@@ -44,14 +44,20 @@ fn a_rule_needs_prefixes_that_can_match_and_goes_with_its_label() -> Result<()> 
 
 #[test]
 fn a_manager_makes_labels_within_a_quota_and_only_an_admin_shares_one() -> Result<()> {
-    let lab = server().set("quotas", "quota_metering_label", "1").up()?;
+    let lab = server().set("quotas", "quota_metering_label", "2").up()?;
     let [manager, member, reader] = ["manager", "member", "reader"].map(|role| caller(lab.api(), "red", role));
     let post = format!("POST {LABELS}");
     refused(&member, &post, json!({"metering_label": {}}), 403, "create_metering_label");
     refused(&manager, &post, json!({"metering_label": {"shared": true}}), 403, "create_metering_label:shared");
     let own = manager.create(LABELS, json!({}))?;
+    let shared = lab.api().create(LABELS, json!({"shared": true, "project_id": "red"}))?;
     refused(&manager, &post, json!({"metering_label": {}}), 409, "metering_label");
-    let shared = lab.api().create(LABELS, json!({"shared": true}))?;
+    let rule = json!({"metering_label_id": shared.id(), "direction": "egress", "source_ip_prefix": "0.0.0.0/0"});
+    let made = lab.api().create(RULES, rule.clone())?;
+    refused(&manager, &format!("POST {RULES}"), json!({"metering_label_rule": rule}), 404, "MeteringLabelNotFound");
+    for path in [made.path(), shared.path()] {
+        refused(&manager, &format!("DELETE {path}"), Value::Null, 404, "NotFound");
+    }
     assert_eq!(lab.api().list(&format!("{LABELS}?shared=true"))?, [shared]);
     refused(&member, &format!("DELETE {}", own.path()), Value::Null, 403, "delete_metering_label");
     assert_eq!(reader.list(LABELS)?, [own]);

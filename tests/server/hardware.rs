@@ -97,6 +97,19 @@ fn a_virtual_function_is_told_by_its_mac_and_slot_and_takes_only_some_rules() ->
     let down = agents.call("update_device_down", json!({"host": "host1", "device": device}))?;
     assert_eq!((down, statuses()?), (json!({"device": mac, "exists": true}), json!(["DOWN", "DOWN"])));
 
+    nic_switch(&agents, "host2")?;
+    let mut fields = bound("host2", "direct", json!({"pci_slot": "0000:03:10.2"}));
+    fields["mac_address"] = mac.into();
+    let twin = api.port_with(&network(&api, "vlan", 79.into())?, fields)?;
+    for (host, port) in [("host1", &second), ("host2", &twin)] {
+        agents.call("update_device_list", json!({"host": host, "devices_up": [device]}))?;
+        assert_eq!(api.show(port)?["status"], "ACTIVE", "{host}");
+    }
+    let renumbered = json!({"network": {"provider:segmentation_id": 80}});
+    refused(&api, &format!("PUT {}", vlan.path()), renumbered, 400, "SR-IOV");
+    let retyped = json!({"port": {"binding:vnic_type": "macvtap"}});
+    refused(&api, &format!("PUT {}", second.path()), retyped, 409, "PortInUse");
+
     let policy = api.create("qos/policies", json!({"name": "limited"}))?;
     let rules = |kind: &str| format!("qos/policies/{}/{kind}_rules", policy.id());
     api.post(&rules("bandwidth_limit"), json!({"bandwidth_limit_rule": {"max_kbps": 1000}}))?;

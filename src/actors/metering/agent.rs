@@ -8,6 +8,7 @@ use crate::{
     host::{checks, lock::HostLock, program::NFT},
     msgs::{
         agent::{self, AgentState},
+        metering::PULLS_LABELS,
         topics,
     },
     settings::{Role, Settings},
@@ -28,6 +29,7 @@ pub(crate) fn state(settings: &Settings) -> AgentState {
         ("measure_interval", json!(settings.metering.measure_interval.as_secs())),
         ("report_interval", json!(settings.metering.report_interval.as_secs())),
         ("log_agent_heartbeats", json!(settings.agent.log_agent_heartbeats)),
+        (PULLS_LABELS, json!(true)),
     ];
     AgentState {
         agent_type: agent::METERING_AGENT.to_owned(),

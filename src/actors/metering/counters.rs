@@ -129,8 +129,12 @@ impl Counters {
     async fn pass(&mut self, due: BTreeSet<String>, life: &Life) {
         let mut readings = Vec::new();
         for namespace in due {
-            self.failures.remove(&namespace);
+            let has_failed = self.failures.remove(&namespace).is_some();
             let outcome = self.measure(&namespace).await;
+            // A meter may be all that holds a removed namespace's last counts, so it gets a second try.
+            if has_failed && outcome.is_err() {
+                self.meters.remove(&namespace);
+            }
             readings.extend(self.unless_failed(namespace, outcome));
         }
         ledger::save(&self.ledger, life).await;
@@ -149,17 +153,17 @@ impl Counters {
     }
 
     async fn measure(&mut self, namespace: &str) -> Result<Option<Reading>> {
-        let mut meter = self.meters.remove(namespace);
-        if let Some(old) = &meter
+        if let Some(old) = self.meters.get(namespace)
             && old.is_removed().await?
         {
-            self.record(namespace, &old.read().await?, Vec::new()).await;
-            meter = None;
+            let last = old.read().await?;
+            self.record(namespace, &last, Vec::new()).await;
+            self.meters.remove(namespace);
         }
-        if meter.is_none() {
-            meter = Meter::open(namespace).await?;
+        if !self.meters.contains_key(namespace) {
+            self.meters.extend(Meter::open(namespace).await?.map(|meter| (namespace.to_owned(), meter)));
         }
-        let Some(meter) = meter else {
+        let Some(meter) = self.meters.get(namespace) else {
             self.record(namespace, &Listing::default(), Vec::new()).await;
             return Ok(None);
         };
@@ -167,9 +171,9 @@ impl Counters {
         let subjects = self.wanted(namespace).map(|(_, subjects)| subjects).unwrap_or_default();
         let names = self.record(namespace, &found, subjects).await;
         if !found.exists && names.is_empty() {
+            self.meters.remove(namespace);
             return Ok(None);
         }
-        self.meters.insert(namespace.to_owned(), meter);
         Ok(Some(Reading { namespace: namespace.to_owned(), found, names }))
     }
 

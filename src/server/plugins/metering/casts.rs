@@ -1,6 +1,6 @@
 //! Tells the metering agents on a router's hosts what has changed.
 //!
-//! isospin's agent pulls on any cast. Their contents are for stock agents, whose pulls notice only new gateways.
+//! isospin's agent is only told to pull. A stock agent's pull notices only new gateways, so it gets the labels.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,9 @@ use crate::{
     msgs::{
         Method, Target,
         agent::{self, L3_AGENT},
-        metering::{AddMeteringLabel, Label, MeteredRoutersUpdated, RemoveMeteringLabel, UpdateMeteringLabelRules},
+        metering::{
+            AddMeteringLabel, Label, MeteredRoutersUpdated, PULLS_LABELS, RemoveMeteringLabel, UpdateMeteringLabelRules,
+        },
         topics::METERING_AGENT,
     },
     server::{
@@ -45,8 +47,8 @@ pub(super) fn follow_routers(cx: &Context, changes: &Changes) -> Result<()> {
         }
     }
     for host in hosts {
-        if has_agent(cx, &host)? {
-            cast(cx, &host, &MeteredRoutersUpdated { routers: Vec::new() })?;
+        if agent_on(cx, &host)?.is_some() {
+            tell_to_pull(cx, &host)?;
         }
     }
     Ok(())
@@ -93,15 +95,22 @@ fn tell<M: Method>(
     } else {
         cx.find_any(Meta::by_project(), BTreeSet::from_iter(changed.iter().map(|label| &label.meta.project_id)))?
     };
-    let mut by_host = BTreeMap::<String, Vec<Value>>::new();
+    let (mut by_host, mut pulling) = (BTreeMap::<String, Vec<Value>>::new(), BTreeSet::new());
     for router in routers.iter().filter(|router| router.admin_state_up) {
         for host in hosts_of(cx, router)? {
-            if has_agent(cx, &host)? {
+            let Some(agent) = agent_on(cx, &host)? else { continue };
+            if agent.setting(PULLS_LABELS) == true {
+                pulling.insert(host);
+            } else {
                 by_host.entry(host).or_default().push(describe(router, labels_of(router)?));
             }
         }
     }
-    by_host.into_iter().try_for_each(|(host, routers)| cast(cx, &host, &method(routers)))
+    pulling.iter().try_for_each(|host| tell_to_pull(cx, host))?;
+    // These are large and must stay in order, so they have one queue of their own.
+    let cast =
+        |host: &str, method: M| outbox::cast_for(cx, METERING_AGENT, Target::host(METERING_AGENT, host), &method);
+    by_host.into_iter().try_for_each(|(host, routers)| cast(&host, method(routers)))
 }
 
 fn hosts_of(cx: &Context, router: &Router) -> Result<BTreeSet<String>> {
@@ -112,11 +121,15 @@ fn hosts_of(cx: &Context, router: &Router) -> Result<BTreeSet<String>> {
     Ok(hosts)
 }
 
-fn has_agent(cx: &Context, host: &str) -> Result<bool> {
-    Ok(Agent::on(cx, agent::METERING_AGENT, host)?.is_some())
+fn agent_on(cx: &Context, host: &str) -> Result<Option<Agent>> {
+    Agent::on(cx, agent::METERING_AGENT, host)
 }
 
-/// These casts have a queue of their own, which keeps their order and lets no other message wait for them.
-fn cast<M: Method>(cx: &Context, host: &str, method: &M) -> Result<()> {
-    outbox::cast_for(cx, METERING_AGENT, Target::host(METERING_AGENT, host), method)
+fn tell_to_pull(cx: &Context, host: &str) -> Result<()> {
+    outbox::cast_for(
+        cx,
+        "metering-pulls",
+        Target::host(METERING_AGENT, host),
+        &MeteredRoutersUpdated { routers: Vec::new() },
+    )
 }

@@ -40,7 +40,8 @@ impl Resource for MeteringLabel {
     }
 
     fn policy_target(&self, cx: &Context) -> Result<PolicyTarget> {
-        Ok(self.meta.policy_target(cx.caller))
+        // A shared label counts every project's traffic, so its own project has no say in it.
+        Ok(if self.shared { PolicyTarget::default() } else { self.meta.policy_target(cx.caller) })
     }
 
     fn create(cx: &Context, body: &Body) -> Result<Self> {

@@ -49,7 +49,8 @@ impl Resource for MeteringLabelRule {
     }
 
     fn policy_target(&self, cx: &Context) -> Result<PolicyTarget> {
-        Ok(self.meta.policy_target(cx.caller))
+        cx.get::<MeteringLabel>(self.metering_label_id)?
+            .map_or_else(|| Ok(PolicyTarget::default()), |label| label.policy_target(cx))
     }
 
     fn future_policy_target(cx: &Context, body: &Body) -> Result<PolicyTarget> {

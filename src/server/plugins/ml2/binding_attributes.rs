@@ -1,14 +1,14 @@
 //! A port's active binding in the API.
 
 use crate::{
-    api::Result,
+    api::{Error, Result},
     server::{
         framework::{
             Context,
             policy::Who,
             rest::{Attribute, Body, Extension, Kind},
         },
-        records::{Port, VNIC_TYPES},
+        records::{Port, VNIC_TYPES, VifType},
     },
 };
 
@@ -28,9 +28,16 @@ pub(super) const PORTS: Extension<Port> = Extension {
     ..Extension::EMPTY
 };
 
-fn apply(_: &Context, body: &Body, _: Option<&Port>, port: &mut Port) -> Result<()> {
+fn apply(_: &Context, body: &Body, before: Option<&Port>, port: &mut Port) -> Result<()> {
     let binding = &mut port.bindings[0];
     body.apply("binding:vnic_type", &mut binding.vnic_type)?;
+    if before
+        .map(Port::binding)
+        .is_some_and(|old| old.vnic_type != binding.vnic_type && old.vif_type != VifType::Unbound)
+    {
+        let refusal = format!("Port {} is bound, so its binding:vnic_type cannot change.", port.id);
+        return Err(Error::conflict("PortInUse", refusal));
+    }
     body.apply("binding:profile", &mut binding.profile)?;
     if let Some(host) = body.get::<Option<String>>("binding:host_id")? {
         binding.host = host.unwrap_or_default();

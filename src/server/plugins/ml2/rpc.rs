@@ -47,12 +47,14 @@ pub(crate) fn port_id(cx: &Context, device: &str) -> Result<Option<PortId>> {
     Ok(ids.pop().filter(|_| ids.is_empty()).and_then(|id| id.parse().ok()))
 }
 
-/// Ports of different networks may share a MAC, so a virtual function is told by its slot too.
-fn port_of(cx: &Context, device: &Device) -> Result<Option<PortId>> {
+/// Ports of different networks may share a MAC, so a virtual function is told by its slot and host too.
+fn port_of(cx: &Context, device: &Device, host: Option<&str>) -> Result<Option<PortId>> {
     let Device::Function(mac, Some(slot)) = device else { return port_id(cx, device.name()) };
     let Ok(mac) = mac.parse::<Mac>() else { return Ok(None) };
-    let has_slot =
-        |port: &Port| port.bindings.iter().any(|it| it.profile.get("pci_slot").is_some_and(|own| own == slot));
+    let has_slot = |port: &Port| {
+        let mut here = port.bindings.iter().filter(|it| host.is_none_or(|host| it.host == host));
+        here.any(|it| it.profile.get("pci_slot").is_some_and(|own| own == slot))
+    };
     Ok(cx.find(Port::BY_MAC_ADDRESS, mac)?.into_iter().find(has_slot).map(|port| port.id))
 }
 
@@ -61,7 +63,7 @@ fn update_device_list(cx: &Context, call: &UpdateDeviceList) -> Result<DeviceLis
     let mut reports = BTreeMap::<PortId, (bool, Vec<&Device>)>::new();
     let (ups, downs) = (call.devices_up.iter().map(|it| (it, true)), call.devices_down.iter().map(|it| (it, false)));
     for (device, is_up) in ups.chain(downs) {
-        if let Some(id) = port_of(cx, device)? {
+        if let Some(id) = port_of(cx, device, host)? {
             let report = reports.entry(id).or_default();
             report.0 = is_up;
             report.1.push(device);
@@ -145,7 +147,7 @@ fn details(cx: &Context, device: &Device, host: Option<&str>) -> Result<Value> {
         }
         Ok(())
     };
-    let port = port_of(cx, device)?.map_or(Ok(None), |id| ports::edit_port(cx, id, build))?;
+    let port = port_of(cx, device, host)?.map_or(Ok(None), |id| ports::edit_port(cx, id, build))?;
     let device = device.name();
     let Some((port, segment)) = port.as_ref().and_then(|port| Some((port, port.segment_on(host.unwrap_or_default())?)))
     else {

@@ -7,7 +7,7 @@ use crate::{
     api::{Error, Result},
     server::{
         framework::Context,
-        records::{Network, NetworkSegment, id_space},
+        records::{Binding, Network, NetworkSegment, Port, VifType, id_space},
     },
 };
 
@@ -44,6 +44,13 @@ fn renumber(cx: &Context, network: &mut Network, id: u32) -> Result<()> {
         return Err(Error::invalid(refusal));
     };
     if only.segment.segmentation_id() != Some(id) {
+        // Its guest would stay on the old VLAN, which another project's network may get.
+        let is_tagged_by_nic = |it: &Binding| matches!(it.vif_type, VifType::HwVeb | VifType::HostdevPhysical);
+        let ports = cx.find(Port::BY_NETWORK_ID, network.id)?;
+        if let Some(port) = ports.iter().find(|port| port.bindings.iter().any(is_tagged_by_nic)) {
+            let refusal = format!("The segmentation id cannot change while SR-IOV port {} is bound", port.id);
+            return Err(Error::invalid(refusal));
+        }
         let request = SegmentRequest {
             network_type: Some(only.segment.network_type().to_string()),
             physical_network: only.segment.physical_network().map(str::to_owned),
