@@ -4,6 +4,7 @@
 //! `ISOSPIN_KERNEL_ONLY` holds words, separated by commas, of which a scenario's name must contain one.
 
 mod cloud;
+mod congestion;
 #[path = "../distributed/scene.rs"]
 pub mod distributed;
 #[path = "../routers/pair.rs"]
@@ -30,6 +31,7 @@ const STANDALONE: &[Scenario<Scene>] = &[
     ("standalone: broadcasts and fragments pass each port's rules and limits", traffic::floods),
     ("standalone: multicast goes to a group's members only", traffic::multicast),
     ("standalone: a guest that crowds the table of connections is the only one refused", traffic::crowding),
+    ("standalone: a minimum bandwidth holds on a congested link", congestion::minimum_bandwidth),
     ("standalone: a router translates addresses", traffic::router),
     ("standalone: an agent's restart loses no packet", restarts::agent),
     ("standalone: established traffic outlives a crash of ovs-vswitchd", restarts::crash),
