@@ -107,7 +107,7 @@ fn follow(daemons: &Daemons, first: trace::Trace) -> Result<Journey> {
         let Some(step) = answers.into_iter().find_map(|answer| answer.outcome.ok()?) else { break };
         journey.steps.push(step.clone());
         match step {
-            Step::Routed { router, port, via, arrived_as, leaves_as } => {
+            Step::Routed { router, port, via, arrived_as, leaves_as, .. } => {
                 let answers = daemons.ask(&Crossing { router, from_outside, exit: port, arrived_as, leaves_as })?;
                 journey.steps.extend(answers.into_iter().flat_map(|answer| answer.outcome.unwrap_or_default()));
                 ends = leaves_as;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
-    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Tuple},
+    conntrack::{ConntrackAttribute, ConntrackMessage, IPTuple, ProtoTuple, Status, Tuple},
     nftables::{ChainMessage, NfTablesMessage},
 };
 use nix::sys::socket::{
@@ -224,18 +224,20 @@ fn read_entry(bytes: &[u8]) -> Option<(Connection, Vec<Tuple>)> {
         return None;
     };
     let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = entry.inner else { return None };
-    let (mut original, mut reply, mut from_inside) = (Vec::new(), Vec::new(), false);
+    let (mut original, mut reply) = (Vec::new(), Vec::new());
+    let (mut from_inside, mut is_expected) = (false, false);
     for attribute in attributes {
         match attribute {
             ConntrackAttribute::CtaTupleOrig(tuple) => original = tuple,
             ConntrackAttribute::CtaTupleReply(tuple) => reply = tuple,
             ConntrackAttribute::CtaMark(mark) => from_inside = mark & FROM_INSIDE != 0,
+            ConntrackAttribute::CtaStatus(status) => is_expected = status.contains(Status::Expected),
             _ => {}
         }
     }
     let ((protocol, source, destination), (_, reply_source, reply_destination)) = (ends(&original), ends(&reply));
     let (arrived, left) = ((source, destination), (reply_destination, reply_source));
-    Some((Connection { protocol, arrived, left, from_inside }, original))
+    Some((Connection { protocol, arrived, left, from_inside, is_expected }, original))
 }
 
 fn ends(tuple: &[Tuple]) -> (u8, SocketAddrV4, SocketAddrV4) {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     net::{IpAddr, Ipv4Addr},
     ops::RangeInclusive,
 };
@@ -44,6 +45,14 @@ pub(crate) struct RouterInfo {
     /// Pulled separately: the rules of the QoS policy of each floating IP, and of each of the gateway's addresses.
     #[serde(skip)]
     pub limits: BTreeMap<Ipv4Addr, Vec<QosRule>>,
+    #[serde(default, deserialize_with = "lenient::list")]
+    pub conntrack_helpers: Vec<ConntrackHelper>,
+    /// Those of the conntrack helpers that this host is to attach, and can.
+    #[serde(skip)]
+    pub attached_helpers: Vec<ConntrackHelper>,
+    /// What the agent's extensions have found that this host cannot serve.
+    #[serde(skip)]
+    pub left_out: Vec<String>,
 
     /// The host of a distributed router's `snat-` namespace.
     pub gw_port_host: Option<String>,
@@ -148,6 +157,19 @@ pub(crate) struct PortForwarding {
     pub internal_ip_address: Ipv4Addr,
     #[serde(deserialize_with = "port_range")]
     pub internal_port_range: RangeInclusive<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub(crate) struct ConntrackHelper {
+    pub protocol: String,
+    pub port: u16,
+    pub helper: String,
+}
+
+impl fmt::Display for ConntrackHelper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "conntrack helper {:?} on {} port {}", self.helper, self.protocol.escape_debug(), self.port)
+    }
 }
 
 impl RouterInfo {

@@ -139,6 +139,9 @@ pub(crate) enum Step {
         via: Option<IpAddr>,
         arrived_as: Ends,
         leaves_as: Ends,
+        /// The conntrack helper that its connection gets.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        helper: Option<String>,
     },
     Metered {
         label: MeteringLabelId,
@@ -208,9 +211,12 @@ impl fmt::Display for Step {
                 write!(f, "handed to the router at port {port}")
             }
             Self::Delivered { port, .. } => write!(f, "delivered to port {port}"),
-            Self::Routed { router, via, arrived_as: old, leaves_as: new, .. } => {
+            Self::Routed { router, via, arrived_as: old, leaves_as: new, helper, .. } => {
                 write!(f, "routed by router {router}")?;
                 via.map_or(Ok(()), |via| write!(f, " via {via}"))?;
+                if let Some(helper) = helper {
+                    write!(f, "\n  conntrack helper {helper:?} reads its connection")?;
+                }
                 let parts = |ends: &Ends| {
                     [ends.source.to_string(), ends.destination.to_string(), ends.destination_port.to_string()]
                 };

@@ -27,6 +27,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::dns::PLUGIN,
     plugins::qos::PLUGIN,
     plugins::port_forwarding::PLUGIN,
+    plugins::conntrack_helper::PLUGIN,
     plugins::segments::PLUGIN,
     plugins::trunk::PLUGIN,
     plugins::metering::PLUGIN,

@@ -124,7 +124,7 @@ const HARMLESS: &[(&str, &str)] = &[
         "ha_keepalived_* allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
-         oslo_policy.remote_* oslo_policy.policy_default_rule allowed_conntrack_helpers ovs.ssl_* dhcp.* metadata.*",
+         oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
     ),
     ("isospin has one way of doing this", "ovs.qos_meter_bandwidth ha_conntrackd_unix_backlog"),
     ("it only serves as a $variable", "my_ip my_ipv6"),

@@ -26,6 +26,7 @@ choices! {
         PortForwarding = "port_forwarding" | "neutron.services.portforwarding.pf_plugin.PortForwardingPlugin",
         Trunk = "trunk" | "neutron.services.trunk.plugin.TrunkPlugin",
         Metering = "metering" | "neutron.services.metering.metering_plugin.MeteringPlugin",
+        ConntrackHelper = "conntrack_helper" | "neutron.services.conntrack_helper.plugin.Plugin",
     }
 }
 
@@ -45,7 +46,7 @@ options! {
         api_workers: Option<usize> = "", "API threads. The default is one per core.";
         rpc_workers: Option<usize> = "", "Agents' calls handled at once. The default follows the number of cores.";
         rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
-        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk and metering.";
+        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering and conntrack_helper.";
         allow_bulk: bool = "true", "Let one request create several resources.";
         pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
         base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
@@ -72,9 +73,28 @@ options! {
         l3_ha_network_type: Option<NetworkType> = "", "The type of HA networks, if not that of projects' networks.";
         l3_ha_network_physical_name: Option<String> = "", "The physical network of HA networks.";
         enable_snat_by_default: bool = "true", "Whether a router's gateway translates addresses unless told otherwise.";
+        allowed_conntrack_helpers: Vec<AllowedHelper> =
+            "amanda:udp,ftp:tcp,h323:tcp,h323:udp,irc:tcp,netbios-ns:udp,pptp:tcp,sane:tcp,sip:tcp,sip:udp,snmp:udp,tftp:udp",
+            "The conntrack helpers that routers may have, as helper:protocol.";
         notify_nova_on_port_status_changes: bool = "true", "Tell Nova when its ports go up or down.";
         notify_nova_on_port_data_changes: bool = "true", "Tell Nova when its ports or their floating IPs change.";
         send_events_interval: Duration = "2", "Seconds for which events for Nova and Ironic are gathered.";
+    }
+}
+
+choices! { HelperProtocol { Tcp = "tcp", Udp = "udp" } }
+
+/// A conntrack helper, and one protocol that it may be used with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct AllowedHelper {
+    pub name: String,
+    pub protocol: HelperProtocol,
+}
+
+impl Value for AllowedHelper {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, protocol) = text.split_once(':').ok_or("expected helper:protocol")?;
+        Ok(Self { name: name.trim().to_owned(), protocol: Value::parse(protocol)? })
     }
 }
 
@@ -192,6 +212,7 @@ options! {
         quota_router_route: i64 = "30", "Extra routes per router.", was_at("DEFAULT", "max_routes");
         quota_floatingip: i64 = "50", "Floating IPs per project.";
         quota_port_forwarding: i64 = "200", "Port forwardings per project.";
+        quota_conntrack_helper: i64 = "100", "Conntrack helpers on all of a project's routers.";
         quota_qos_policy: i64 = "100", "QoS policies per project.";
         quota_qos_rule: i64 = "300", "QoS rules per project.";
         quota_rbac_policy: i64 = "10", "RBAC policies per project.", was("quota_rbac_entry");

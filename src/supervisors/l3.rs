@@ -16,8 +16,8 @@ use crate::{
             Agent, FipAllocator, FipNamespace, FipNamespaces, HaStates, Inspector, Router, RouterCache, RouterLinks,
             RouterPuller,
             extensions::{
-                AddressPairs, Extension, Extensions, FloatingIpStatuses, Limited, MetadataProxies, Migrations,
-                PortForwardings, Radvd, RateLimits,
+                AddressPairs, ConntrackHelpers, Extension, Extensions, FloatingIpStatuses, Limited, MetadataProxies,
+                Migrations, PortForwardings, Radvd, RateLimits,
             },
             notifications,
         },
@@ -53,6 +53,9 @@ fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result
         if settings.agent.extensions.contains(&name) {
             extensions.push(Box::new(RateLimits { limited, bus: bus.clone(), cache: cache.clone() }));
         }
+    }
+    if settings.agent.extensions.contains(&AgentExtension::ConntrackHelper) {
+        extensions.push(Box::new(ConntrackHelpers { cache: cache.clone(), settings: settings.clone() }));
     }
     Ok(extensions.into())
 }

@@ -119,7 +119,7 @@ impl Builder {
         self.with(|spec| spec.qos = true)
     }
 
-    /// Adds a service plugin, such as `trunk`, to a cloud's server.
+    /// Adds a service plugin, such as `trunk`, to a cloud's server, and any extension for it to the L3 agents.
     pub fn service(self, name: &str) -> Self {
         self.with(|spec| spec.services.push(name.to_owned()))
     }

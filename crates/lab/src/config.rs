@@ -15,6 +15,9 @@ pub const API_PORT: u16 = 9696;
 /// Options that a standalone lab leaves at their defaults, which turn every feature on.
 const BUILT_IN: [&str; 4] = ["service_plugins", "mechanism_drivers", "extension_drivers", "extensions"];
 
+/// Service plugins that need the L3 agent's extension of the same name.
+const ROUTER_SERVICES: [&str; 1] = ["conntrack_helper"];
+
 pub(crate) fn write(host: &Host) -> Result<()> {
     let spec = &host.spec;
     let mut files = vec![("neutron.conf", common(host)), ("overrides.conf", String::new())];
@@ -28,13 +31,12 @@ pub(crate) fn write(host: &Host) -> Result<()> {
         );
         let metadata = "[DEFAULT]\nnova_metadata_host = 127.0.0.1\nmetadata_proxy_shared_secret = lab\n";
         let mode = spec.l3_modes.get(host.name()).map(|mode| format!("\n[DEFAULT]\nagent_mode = {mode}\n"));
-        let limits = if spec.qos { "\n[agent]\nextensions = fip_qos,gateway_ip_qos\n" } else { "" };
         let notifies = if spec.shape == Shape::Cloud { "messagingv2" } else { "noop" };
         let metering = format!("[DEFAULT]\ndriver = iptables\n\n[oslo_messaging_notifications]\ndriver = {notifies}\n");
         files.extend([
             (Role::Ovs.config_file(), ovs_agent(host)),
             (Role::Dhcp.config_file(), plugging.into()),
-            (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default() + limits),
+            (Role::L3.config_file(), plugging.to_owned() + &mode.unwrap_or_default() + &l3_extensions(spec)),
             (Role::Metadata.config_file(), metadata.into()),
             (Role::Metering.config_file(), metering + "\n" + plugging),
         ]);
@@ -162,6 +164,13 @@ fn ovs_agent(host: &Host) -> String {
         extensions = chosen(&[(spec.qos, "qos")]),
         firewall = spec.firewall,
     )
+}
+
+fn l3_extensions(spec: &Spec) -> String {
+    let mut extensions = vec![(spec.qos, "fip_qos,gateway_ip_qos")];
+    extensions.extend(ROUTER_SERVICES.map(|name| (spec.services.iter().any(|service| service == name), name)));
+    let names = chosen(&extensions);
+    if names.is_empty() { names } else { format!("\n[agent]\nextensions = {names}\n") }
 }
 
 fn chosen(names: &[(bool, &str)]) -> String {

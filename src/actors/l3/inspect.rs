@@ -122,6 +122,7 @@ impl Inspector {
         let plan = self.links.agent.plan(router, allocation, known.clone()).await?;
         let (name, snat) = (self.links.agent.local.namespace_name(id), snat_name(id));
         let (mut problems, stands_by) = self.examine(&name, &plan.main).await?;
+        problems.extend(router.left_out.iter().cloned());
         let subnets = router.interfaces.iter().flat_map(|port| &port.fixed_ips).map(|own| own.subnet_id);
         let unknown = subnets.filter(|subnet| router.distributed && !known.contains_key(subnet));
         problems.extend(unknown.map(|subnet| format!("the server has not yet said who is on subnet {subnet}")));

@@ -204,7 +204,8 @@ impl Router {
             (true, false) => "active, ",
             (true, true) => "standby, ",
         };
-        life.note(format_args!("{ha_state}{ports} ports, {} floating IPs{left_out}", plan.floating_ips.len()));
+        let (floating_ips, extras) = (plan.floating_ips.len(), extras(router));
+        life.note(format_args!("{ha_state}{ports} ports, {floating_ips} floating IPs{extras}{left_out}"));
 
         let awaited = main.awaited.clone().or(snat.awaited).or(unjoined);
         let applied = Applied { router, plan, netns: &netns, progress: &main, is_working: awaited.is_none() };
@@ -292,4 +293,10 @@ impl Router {
         Ownership::discard(&self.agent, id).await?;
         self.release_veth().await
     }
+}
+
+/// Words for what few routers have.
+fn extras(router: &RouterInfo) -> String {
+    let counts = [(router.attached_helpers.len(), "conntrack helpers")];
+    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect()
 }

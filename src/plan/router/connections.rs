@@ -17,6 +17,8 @@ pub(crate) struct Connection {
     pub(crate) left: (SocketAddrV4, SocketAddrV4),
     /// It has the mark [`FROM_INSIDE`].
     pub(crate) from_inside: bool,
+    /// A conntrack helper foresaw it, and gave it the translation of the connection that it had read.
+    pub(crate) is_expected: bool,
 }
 
 impl Connection {

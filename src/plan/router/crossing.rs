@@ -4,7 +4,11 @@ use std::net::{IpAddr, SocketAddrV4};
 
 use isospin_model::PortId;
 
-use super::{contents::Contents, planner::Router};
+use super::{
+    contents::{Contents, Kind},
+    helpers,
+    planner::Router,
+};
 use crate::{
     msgs::{
         router_info::{RouterInfo, RouterPort},
@@ -69,7 +73,9 @@ impl Contents {
             return dropped("does not route between address scopes".to_owned());
         }
         let leaves_as = Ends { source: source.map_or(asked.source, IpAddr::V4), ..ends };
-        Some(Step::Routed { router, port: fip, via, arrived_as: asked, leaves_as })
+        let helper = helpers::on_port(&info.attached_helpers, arrival.protocol, asked.destination_port);
+        let helper = helper.filter(|_| self.kind != Kind::Copy).map(|attached| attached.helper.clone());
+        Some(Step::Routed { router, port: fip, via, arrived_as: asked, leaves_as, helper })
     }
 
     /// The port and next hop of the longest prefix that holds the destination, or else of the first rule that fits.

@@ -7,6 +7,7 @@ mod crossing;
 mod device;
 pub(crate) mod distributed;
 mod forwarding;
+pub(crate) mod helpers;
 pub(crate) mod holders;
 mod limits;
 pub(crate) mod nat;

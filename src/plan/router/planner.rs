@@ -8,6 +8,7 @@ use super::{
     contents::{Contents, Kind, layout},
     device::{GATEWAY_PREFIX, INTERFACE_PREFIX, RouterDevice, SNAT_INTERFACE_PREFIX, port_devices},
     distributed::{self, FipAllocation, FipAttachment},
+    helpers,
     nat::Nat,
     neighbours::Neighbours,
     radvd, rules, vrrp,
@@ -43,7 +44,7 @@ pub(crate) fn plan(
     neighbours: &Neighbours,
     settings: &Settings,
 ) -> Router {
-    let mut refused = Vec::new();
+    let mut refused = router.left_out.clone();
     let interfaces = port_devices(INTERFACE_PREFIX, &router.interfaces, settings);
     let (main, snat, fip_attachment) = if router.distributed {
         let (main, fip_attachment) =
@@ -109,6 +110,7 @@ fn central(
     layout.policy = (settings.l3.agent_mode != AgentMode::Legacy).then(Policy::default);
     vrrp::add_to(&mut layout, router, settings);
     let extras = rules::Extras { is_highly_available: layout.vrrp.is_some(), ..extras };
-    Contents::new(Kind::Centralised, layout, nat, interfaces, gateway.as_ref(), extras)
-        .limited(router, gateway.as_ref())
+    let mut contents = Contents::new(Kind::Centralised, layout, nat, interfaces, gateway.as_ref(), extras);
+    helpers::add_chain(&mut contents.rules, &router.attached_helpers);
+    contents.limited(router, gateway.as_ref())
 }

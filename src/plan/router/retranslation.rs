@@ -3,6 +3,8 @@
 //! The kernel picks a translation, or none, at a connection's first packet and keeps it. Once such a connection is
 //! forgotten, its next packet gets the translation that is wanted now.
 
+use std::net::Ipv4Addr;
+
 use super::{connections::Connection, nat::Nat, sides::Side};
 use crate::plan::namespace::METADATA_V4;
 
@@ -14,6 +16,20 @@ impl Nat {
     pub(crate) fn forbids(&self, connection: &Connection) -> bool {
         *connection.arrived.1.ip() != METADATA_V4
             && !(self.allows_destination(connection) && self.allows_source(connection))
+            && !self.allows_expected(connection)
+    }
+
+    /// No rule chose such a connection's ports, so it stays for as long as its addresses stand for the same guests.
+    fn allows_expected(&self, &Connection { arrived, left, is_expected, .. }: &Connection) -> bool {
+        let stands_for = |outer: &Ipv4Addr, inner: &Ipv4Addr| {
+            let is_shared = self.masquerades && self.shared == Some(*outer) && self.sides.of(*inner) == Side::Inside;
+            let is_forwarded = self.forwardings.iter().any(|it| (it.floating, it.fixed) == (*outer, *inner));
+            outer == inner || is_shared || is_forwarded || self.floating.get(outer) == Some(inner)
+        };
+        is_expected
+            && arrived != left
+            && stands_for(arrived.1.ip(), left.1.ip())
+            && stands_for(left.0.ip(), arrived.0.ip())
     }
 
     fn allows_destination(&self, &Connection { protocol, arrived, left, .. }: &Connection) -> bool {
@@ -24,7 +40,7 @@ impl Nat {
         }
     }
 
-    fn allows_source(&self, &Connection { protocol, arrived, left, from_inside }: &Connection) -> bool {
+    fn allows_source(&self, &Connection { protocol, arrived, left, from_inside, .. }: &Connection) -> bool {
         let (source, leaves_as) = (*arrived.0.ip(), *left.0.ip());
         let (from, to) = (self.sides.of(source), self.sides.of(*left.1.ip()));
         let (is_translated, is_redirected) = (source != leaves_as, arrived.1.ip() != left.1.ip());

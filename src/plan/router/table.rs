@@ -9,9 +9,13 @@ pub(crate) const TABLE: &str = "inet isospin";
 /// The UDP streams that have just got a translation, as the far end's packets name them.
 pub(super) const RETRANSLATED: &str = "retranslated";
 
-/// Chains, each after those that it jumps to.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Table(Vec<Chain>);
+pub(crate) struct Table {
+    /// Each comes after those that it jumps to.
+    chains: Vec<Chain>,
+    /// The bodies of `ct helper` objects, which depend on their names alone.
+    helpers: BTreeMap<String, String>,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Chain {
@@ -23,27 +27,38 @@ struct Chain {
 
 impl Table {
     pub(super) fn add_base_chain(&mut self, name: &str, hook: &'static str, rules: Vec<String>) {
-        self.0.push(Chain { name: name.to_owned(), hook: Some(hook), rules });
+        self.chains.push(Chain { name: name.to_owned(), hook: Some(hook), rules });
     }
 
     pub(super) fn add_chain(&mut self, name: String, rules: Vec<String>) {
-        self.0.push(Chain { name, hook: None, rules });
+        self.chains.push(Chain { name, hook: None, rules });
+    }
+
+    pub(super) fn add_helper(&mut self, name: String, body: String) {
+        self.helpers.insert(name, body);
+    }
+
+    /// The declarations of the helpers that `installed` lacks.
+    fn helpers_beyond(&self, installed: &Self) -> String {
+        let new = self.helpers.iter().filter(|(name, _)| !installed.helpers.contains_key(*name));
+        new.map(|(name, body)| format!("  ct helper {name} {{ {body} }}\n")).collect()
     }
 
     /// One transaction that replaces whatever is there. Tracked connections keep their translations across it.
     pub(crate) fn script(&self) -> String {
         let kind = "type ipv4_addr . inet_service . ipv4_addr . inet_service; flags timeout; timeout 60s;";
-        let chains: String = self.0.iter().map(Chain::declaration).collect();
+        let helpers = self.helpers_beyond(&Self::default());
+        let chains: String = self.chains.iter().map(Chain::declaration).collect();
         format!(
-            "table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n  set {RETRANSLATED} {{ {kind} }}\n{chains}}}\n"
+            "table {TABLE}\ndelete table {TABLE}\ntable {TABLE} {{\n  set {RETRANSLATED} {{ {kind} }}\n{helpers}{chains}}}\n"
         )
     }
 
     /// One transaction that writes only the chains that differ from `installed`'s.
     pub(crate) fn script_from(&self, installed: &Self) -> String {
-        let mut old: BTreeMap<_, _> = installed.0.iter().map(|chain| (&chain.name, chain)).collect();
-        let (mut script, mut changed) = (String::new(), String::new());
-        for chain in &self.0 {
+        let mut old: BTreeMap<_, _> = installed.chains.iter().map(|chain| (&chain.name, chain)).collect();
+        let (mut script, mut changed) = (String::new(), self.helpers_beyond(installed));
+        for chain in &self.chains {
             match old.remove(&chain.name) {
                 Some(same) if same == chain => continue,
                 Some(_) => _ = writeln!(script, "flush chain {TABLE} {}", chain.name),
@@ -55,6 +70,9 @@ impl Table {
         // One chain that goes may jump to another.
         for verb in ["flush", "delete"] {
             script.extend(old.keys().map(|name| format!("{verb} chain {TABLE} {name}\n")));
+        }
+        for name in installed.helpers.keys().filter(|name| !self.helpers.contains_key(*name)) {
+            _ = writeln!(script, "delete ct helper {TABLE} {name}");
         }
         script
     }

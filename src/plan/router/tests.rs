@@ -215,7 +215,7 @@ fn without_a_gateway_nothing_is_translated() {
 fn connection(protocol: u8, text: &str) -> Connection {
     let ends: Vec<_> = text.split(' ').map(|end| end.parse().unwrap()).collect();
     let from_inside = text.starts_with("10.");
-    Connection { protocol, arrived: (ends[0], ends[1]), left: (ends[2], ends[3]), from_inside }
+    Connection { protocol, arrived: (ends[0], ends[1]), left: (ends[2], ends[3]), from_inside, is_expected: false }
 }
 
 #[test]
@@ -249,6 +249,26 @@ fn connections_that_lack_a_translation_are_forbidden() {
     }
     let copy = planned_with(&distributed(), "agent_mode = dvr").main.nat;
     assert_eq!([0, 1].map(|number| copy.forbids(&connections[number].1)), [false, true]);
+}
+
+#[test]
+fn what_a_helper_expected_lasts_as_long_as_its_translation() {
+    let expected = [
+        "8.0.0.1:20 192.0.2.10:7 8.0.0.1:20 10.0.0.6:9",
+        "8.0.0.1:9 192.0.2.30:7 8.0.0.1:9 10.0.0.6:7",
+        "10.0.0.6:20 8.0.0.1:9 192.0.2.30:20 8.0.0.1:9",
+        "8.0.0.1:20 192.0.2.20:7 8.0.0.1:20 10.0.0.5:9",
+    ];
+    let forbidden = |router: &Value, is_expected| {
+        let nat = planned(router).main.nat;
+        expected.map(|text| nat.forbids(&Connection { is_expected, ..connection(6, text) }))
+    };
+    assert_eq!((forbidden(&router(), true), forbidden(&router(), false)), ([false; 4], [true; 4]));
+
+    let mut changed = router();
+    changed["enable_snat"] = json!(false);
+    changed["_floatingips"][0]["fixed_ip_address"] = json!("10.0.0.7");
+    assert_eq!(forbidden(&changed, true), [true, false, false, true]);
 }
 
 #[test]

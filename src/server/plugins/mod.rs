@@ -2,6 +2,7 @@
 
 pub(crate) mod agents;
 pub(crate) mod auto_allocate;
+pub(crate) mod conntrack_helper;
 pub(crate) mod core;
 pub(crate) mod dhcp;
 pub(crate) mod dns;

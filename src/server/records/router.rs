@@ -34,6 +34,9 @@ pub(crate) struct Router {
     /// While it is distributed and has a gateway: for each interface, the port of its source NAT on that network.
     #[serde(default)]
     pub snat_ports: BTreeMap<PortId, PortId>,
+    /// Listed here, so that a router without any costs no query.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conntrack_helpers: Vec<Uuid>,
 }
 
 /// What a highly available router is to VRRP.
@@ -86,7 +89,7 @@ impl Router {
 
 impl Document for Router {
     const KIND: &'static str = "router";
-    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex, Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()

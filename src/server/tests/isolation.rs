@@ -30,6 +30,7 @@ const RESOURCES: &[(&str, &str)] = &[
             "fixed_ips": [{"ip_address": "10.0.0.9"}]}}"#,
     ),
     ("routers", r#"{"router": {"external_gateway_info": {"network_id": "$public"}}}"#),
+    ("routers/$routers/conntrack_helpers", r#"{"conntrack_helper": {"helper": "sip", "protocol": "tcp", "port": 9}}"#),
     ("floatingips", r#"{"floatingip": {"floating_network_id": "$public"}}"#),
     (
         "floatingips/$floatingips/port_forwardings",
@@ -144,6 +145,7 @@ const REFERENCES: &[(&str, &str)] = &[
     ("PUT routers/$routers/add_router_interface", r#"{"subnet_id": "@spare-subnet"}"#),
     ("PUT routers/$routers/add_router_interface", r#"{"port_id": "@spare-port"}"#),
     ("PUT routers/$routers/remove_router_interface", r#"{"subnet_id": "@subnets"}"#),
+    ("GET routers/$routers/conntrack_helpers/@conntrack_helpers", "null"),
     ("POST routers", r#"{"router": {"external_gateway_info": {"network_id": "@private-exit"}}}"#),
     ("POST floatingips", r#"{"floatingip": {"floating_network_id": "@private-exit"}}"#),
     ("POST floatingips", r#"{"floatingip": {"floating_network_id": "$public", "port_id": "@ports"}}"#),
@@ -216,7 +218,8 @@ fn last_word(path: &str) -> &str {
 impl Cloud {
     fn new() -> Self {
         let fixture = Fixture::new(
-            "service_plugins = router,qos,segments,port_forwarding,trunk,metering\n[ml2_type_vxlan]\nvni_ranges = 1:99",
+            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper\n\
+             [ml2_type_vxlan]\nvni_ranges = 1:99",
         );
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {
             fixture.report(agent_type);

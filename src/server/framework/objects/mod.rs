@@ -7,6 +7,6 @@ mod push;
 mod versioned;
 mod versions;
 
-pub(crate) use push::{push, push_changes, push_for};
+pub(crate) use push::{push, push_changes, push_each, push_for};
 pub(crate) use versioned::{ObjectType, Versioned, as_text, back_level, child, items, with_meta, wrap};
 pub(crate) use versions::{InUse, merge_versions, replace_versions};

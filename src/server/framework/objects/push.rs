@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use isospin_store::Change;
+use isospin_store::{Change, Mark};
 
 use super::{Versioned, versioned::primitive, versions};
 use crate::{
@@ -29,6 +29,19 @@ pub(crate) fn push_for<T: Versioned>(cx: &Context, project: &str, event_type: Ev
             let rendered = objects.iter().map(|object| primitive::<T>(version, fields(object, cx, version)?));
             let push = Push { resource_list: rendered.collect::<Result<_>>()?, event_type };
             outbox::cast_for(cx, project, Target::fanout(format!("neutron-vo-{}-{version}", T::TYPE)), &push)?;
+        }
+    }
+    Ok(())
+}
+
+/// Pushes each change as what it is, for the L3 agent's extensions, which tell a creation from an update.
+pub(crate) fn push_each<T: Versioned>(cx: &Context, since: Mark) -> Result<()> {
+    for change in cx.changes_since::<T>(since)? {
+        match (&change.before, &change.after) {
+            (None, Some(new)) => push(cx, Event::Created, &[new])?,
+            (Some(_), Some(new)) => push(cx, Event::Updated, &[new])?,
+            (Some(old), None) => push(cx, Event::Deleted, &[old])?,
+            (None, None) => {}
         }
     }
     Ok(())

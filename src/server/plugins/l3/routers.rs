@@ -83,6 +83,7 @@ impl Resource for Router {
             distributed: false,
             ha: None,
             snat_ports: Default::default(),
+            conntrack_helpers: Vec::new(),
         };
         kinds::choose(cx, &mut router, body)?;
         scheduling::check_zone_hints(cx, L3_AGENT, &router.availability_zone_hints)?;

@@ -1,13 +1,12 @@
-//! Keeps forwardings true to the ports that they lead to, and tells agents.
+//! Keeps forwardings true to the ports that they lead to.
 
 use isospin_store::Mark;
 
 use super::forwardings;
 use crate::{
     api::Result,
-    msgs::resources::Event,
     server::{
-        framework::{Context, objects},
+        framework::Context,
         records::{Port, PortForwarding},
     },
 };
@@ -28,18 +27,6 @@ pub(super) fn follow_ports(cx: &Context, since: Mark) -> Result<()> {
             {
                 forwardings::delete(cx, floating_ip, &forwarding)?;
             }
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn push_changes(cx: &Context, since: Mark) -> Result<()> {
-    for change in cx.changes_since::<PortForwarding>(since)? {
-        match (&change.before, &change.after) {
-            (None, Some(new)) => objects::push(cx, Event::Created, &[new])?,
-            (Some(_), Some(new)) => objects::push(cx, Event::Updated, &[new])?,
-            (Some(old), None) => objects::push(cx, Event::Deleted, &[old])?,
-            (None, None) => {}
         }
     }
     Ok(())

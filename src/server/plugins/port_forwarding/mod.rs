@@ -10,7 +10,11 @@ use isospin_store::Kind;
 use super::l3::{self, BeforeRouterLocks, BeforeRouterUpdates};
 use crate::{
     server::{
-        framework::{Alias, Catalog, Plugin, ServiceType, objects::ObjectType, policy::Who},
+        framework::{
+            Alias, Catalog, Plugin, ServiceType,
+            objects::{self, ObjectType},
+            policy::Who,
+        },
         records::PortForwarding,
     },
     settings::{ServicePlugin, Settings},
@@ -40,7 +44,7 @@ fn register(catalog: &mut Catalog, settings: &Settings) {
     }
     // Stored forwardings must not outlive their ports if the service is taken out of the settings.
     catalog.add(BeforeRouterLocks(follow::follow_ports));
-    catalog.add(BeforeRouterUpdates(follow::push_changes));
+    catalog.add(BeforeRouterUpdates(objects::push_each::<PortForwarding>));
 
     let is_enabled = settings.server.service_plugins.contains(&ServicePlugin::PortForwarding);
     catalog.extend(is_enabled, routes::FLOATING_IPS);
