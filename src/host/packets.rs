@@ -24,6 +24,7 @@ use super::netns::Netns;
 use crate::plan::{
     dnsmasq::leases::{self, Release},
     namespace::Device,
+    packet,
 };
 
 const NEIGHBOUR_SOLICITATION: i32 = 135;
@@ -59,13 +60,17 @@ pub(crate) async fn release_leases(netns: &Netns, device: &Device, releases: Vec
     sent.await.context("could not release stale leases")
 }
 
-/// Sends gratuitous ARP for each of the device's `addresses`, so that neighbours forget an earlier owner.
-pub(crate) async fn announce(netns: &Netns, device: &Device, addresses: Vec<Ipv4Addr>) -> Result<()> {
+/// Tells the neighbours that the device has these addresses, so that they forget an earlier owner.
+pub(crate) async fn announce(netns: &Netns, device: &Device, addresses: Vec<IpAddr>) -> Result<()> {
     let (name, mac) = (device.name.clone(), device.mac);
     let sent = netns.enter(move || {
         let Some(link) = link_address(&name)? else { return Ok(()) };
         let socket = packet_socket(None)?;
-        for frame in addresses.into_iter().flat_map(|address| gratuitous_arp(mac, address)) {
+        let frames = |address| match address {
+            IpAddr::V4(address) => gratuitous_arp(mac, address).to_vec(),
+            IpAddr::V6(address) => vec![packet::advertisement(mac, address)],
+        };
+        for frame in addresses.into_iter().flat_map(frames) {
             sendto(socket.as_raw_fd(), &frame, &link, MsgFlags::empty())?;
         }
         Ok(())

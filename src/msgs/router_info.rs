@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::RangeInclusive,
 };
 
@@ -50,6 +50,11 @@ pub(crate) struct RouterInfo {
     /// Those of the conntrack helpers that this host is to attach, and can.
     #[serde(skip)]
     pub attached_helpers: Vec<ConntrackHelper>,
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub enable_ndp_proxy: bool,
+    /// Pulled separately, if the router has them enabled and this host has a way out for it.
+    #[serde(skip)]
+    pub ndp_proxies: Option<Vec<NdpProxy>>,
     /// What the agent's extensions have found that this host cannot serve.
     #[serde(skip)]
     pub left_out: Vec<String>,
@@ -172,10 +177,30 @@ impl fmt::Display for ConntrackHelper {
     }
 }
 
+/// The data of an `NDPProxy` object, and where the agent has found that it belongs.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(crate) struct NdpProxy {
+    pub port_id: PortId,
+    pub ip_address: Ipv6Addr,
+    /// Its port's.
+    #[serde(skip)]
+    pub host: String,
+    /// The gateway answers for it, and not that host's `fip-` namespace.
+    #[serde(skip)]
+    pub is_at_gateway: bool,
+    /// Whichever of the two answers is on this host.
+    #[serde(skip)]
+    pub is_here: bool,
+}
+
 impl RouterInfo {
     /// The HA port and the virtual router's id, if this host takes part in the router's election.
     pub(crate) fn vrrp(&self) -> Option<(&RouterPort, u8)> {
         self.ha_interface.as_ref().zip(self.ha_vr_id).filter(|(_, id)| self.ha && *id > 0)
+    }
+
+    pub(crate) fn ndp_proxies_here(&self) -> impl Iterator<Item = &NdpProxy> {
+        self.ndp_proxies.iter().flatten().filter(|proxy| proxy.is_here)
     }
 
     /// This host's port on the gateway's network.

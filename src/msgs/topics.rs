@@ -24,5 +24,6 @@ pub const PORT_DELETE: &str = "q-agent-notifier-port-delete";
 pub const BINDING_ACTIVATE: &str = "q-agent-notifier-binding-activate";
 pub const BINDING_DEACTIVATE: &str = "q-agent-notifier-binding-deactivate";
 pub const SECURITY_GROUP_UPDATE: &str = "q-agent-notifier-security_group-update";
-/// Fanout of the objects of an extension of the L3 agent.
+/// Fanouts of the objects of the L3 agent's extensions.
 pub const CONNTRACK_HELPER_PUSHES: &str = "neutron-vo-ConntrackHelper-1.0";
+pub const NDP_PROXY_PUSHES: &str = "neutron-vo-NDPProxy-1.0";

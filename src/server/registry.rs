@@ -28,6 +28,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::qos::PLUGIN,
     plugins::port_forwarding::PLUGIN,
     plugins::conntrack_helper::PLUGIN,
+    plugins::ndp_proxy::PLUGIN,
     plugins::segments::PLUGIN,
     plugins::trunk::PLUGIN,
     plugins::metering::PLUGIN,

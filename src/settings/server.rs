@@ -27,6 +27,7 @@ choices! {
         Trunk = "trunk" | "neutron.services.trunk.plugin.TrunkPlugin",
         Metering = "metering" | "neutron.services.metering.metering_plugin.MeteringPlugin",
         ConntrackHelper = "conntrack_helper" | "neutron.services.conntrack_helper.plugin.Plugin",
+        NdpProxy = "ndp_proxy" | "neutron.services.ndp_proxy.plugin.NDPProxyPlugin",
     }
 }
 
@@ -46,7 +47,7 @@ options! {
         api_workers: Option<usize> = "", "API threads. The default is one per core.";
         rpc_workers: Option<usize> = "", "Agents' calls handled at once. The default follows the number of cores.";
         rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
-        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering and conntrack_helper.";
+        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering, conntrack_helper and ndp_proxy.";
         allow_bulk: bool = "true", "Let one request create several resources.";
         pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
         base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
@@ -73,6 +74,7 @@ options! {
         l3_ha_network_type: Option<NetworkType> = "", "The type of HA networks, if not that of projects' networks.";
         l3_ha_network_physical_name: Option<String> = "", "The physical network of HA networks.";
         enable_snat_by_default: bool = "true", "Whether a router's gateway translates addresses unless told otherwise.";
+        enable_ndp_proxy_by_default: bool = "false", "Whether a router gets enable_ndp_proxy with a gateway that allows it.";
         allowed_conntrack_helpers: Vec<AllowedHelper> =
             "amanda:udp,ftp:tcp,h323:tcp,h323:udp,irc:tcp,netbios-ns:udp,pptp:tcp,sane:tcp,sip:tcp,sip:udp,snmp:udp,tftp:udp",
             "The conntrack helpers that routers may have, as helper:protocol.";
@@ -213,6 +215,7 @@ options! {
         quota_floatingip: i64 = "50", "Floating IPs per project.";
         quota_port_forwarding: i64 = "200", "Port forwardings per project.";
         quota_conntrack_helper: i64 = "100", "Conntrack helpers on all of a project's routers.";
+        quota_ndp_proxy: i64 = "500", "NDP proxies per project.";
         quota_qos_policy: i64 = "100", "QoS policies per project.";
         quota_qos_rule: i64 = "300", "QoS rules per project.";
         quota_rbac_policy: i64 = "10", "RBAC policies per project.", was("quota_rbac_entry");

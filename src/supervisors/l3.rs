@@ -17,7 +17,7 @@ use crate::{
             RouterPuller,
             extensions::{
                 AddressPairs, ConntrackHelpers, Extension, Extensions, FloatingIpStatuses, Limited, MetadataProxies,
-                Migrations, PortForwardings, Radvd, RateLimits,
+                Migrations, NdpProxies, PortForwardings, Radvd, RateLimits,
             },
             notifications,
         },
@@ -56,6 +56,9 @@ fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result
     }
     if settings.agent.extensions.contains(&AgentExtension::ConntrackHelper) {
         extensions.push(Box::new(ConntrackHelpers { cache: cache.clone(), settings: settings.clone() }));
+    }
+    if settings.agent.extensions.contains(&AgentExtension::NdpProxy) {
+        extensions.push(Box::new(NdpProxies { bus: bus.clone(), cache: cache.clone(), settings: settings.clone() }));
     }
     Ok(extensions.into())
 }

@@ -4,6 +4,8 @@
 pub mod helpers;
 #[path = "../routers/pair.rs"]
 pub mod pair;
+#[path = "../router_extensions/proxies.rs"]
+pub mod proxies;
 #[path = "../routers/site.rs"]
 pub mod site;
 
@@ -41,4 +43,31 @@ fn a_stock_agent_attaches_our_servers_conntrack_helpers_and_is_taken_over() -> R
     assert!(!site.namespace().sh("iptables-save")?.contains("--helper"));
     transfer.flows()?;
     helpers::Transfer::open(&site, &guest)?.flows()
+}
+
+#[test]
+fn our_agents_answer_for_a_stock_servers_ndp_proxies() -> Result<()> {
+    let lab = cloud(3, "ndp_proxy").distributed(&[1]).l3_mode(3, "dvr_no_external");
+    let site = Site::new(lab.stock(&[Role::Server]).up()?)?;
+    let guests = proxies::each_guest_is_answered_for_from_its_way_out(&site)?;
+    // It deletes their proxies with them, and pushes only the ports.
+    guests.iter().try_for_each(|guest| site.lab.api().delete(guest.port()))?;
+    proxies::wait_entries(&proxies::ways_out(&site).1, &[])
+}
+
+#[test]
+fn a_stock_agent_answers_for_our_servers_ndp_proxies_and_is_taken_over() -> Result<()> {
+    let site = Site::new(cloud(1, "ndp_proxy").stock(&[Role::L3]).up()?)?;
+    let [public, private] = proxies::only_proxied_addresses_are_reached(&site, 1)?;
+    let pings = site.lab.outside().stream_ping(public.ip())?;
+    site.node().take_over(&[Role::L3])?;
+    pings.stop().lossless()?;
+    proxies::wait_reached(&site, &private, false)
+}
+
+#[test]
+fn a_stock_network_node_answers_for_the_ndp_proxies_that_our_compute_nodes_do_not() -> Result<()> {
+    let lab = cloud(3, "ndp_proxy").distributed(&[1]).l3_mode(3, "dvr_no_external");
+    let site = Site::new(lab.stock_on(1, &[Role::L3]).up()?)?;
+    proxies::each_guest_is_answered_for_from_its_way_out(&site).map(drop)
 }

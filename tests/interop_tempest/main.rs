@@ -21,7 +21,11 @@ fn the_network_api_tests_pass() -> Result<()> {
     let lab = Lab::standalone(env!("CARGO_BIN_EXE_isospin"))
         .qos()
         .role(Role::L3, &[1])
-        .set("DEFAULT", "service_plugins", "router,port_forwarding,qos,segments,trunk,metering,conntrack_helper")
+        .set(
+            "DEFAULT",
+            "service_plugins",
+            "router,port_forwarding,qos,segments,trunk,metering,conntrack_helper,ndp_proxy",
+        )
         .set("DEFAULT", "dns_domain", "example.org")
         .set("DEFAULT", "log_file", &format!("{work}/isospin.log"))
         .set("ml2", "extension_drivers", "port_security,qos,dns")

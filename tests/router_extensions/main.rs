@@ -2,6 +2,9 @@
 
 mod api;
 pub mod helpers;
+#[path = "../routers/pair.rs"]
+pub mod pair;
+pub mod proxies;
 #[path = "../routers/site.rs"]
 pub mod site;
 
@@ -60,4 +63,34 @@ fn conntrack_helpers_work_outlive_a_restart_and_fail_alone() -> Result<()> {
     );
     site.lab.api().delete(&absent)?;
     site.wait_verified()
+}
+
+#[test]
+fn ndp_proxies_publish_their_addresses_alone_and_outlive_a_restart() -> Result<()> {
+    let site = Site::new(standalone("ndp_proxy").up()?)?;
+    let [public, private] = proxies::only_proxied_addresses_are_reached(&site, 1)?;
+    wait_note(&site, "1 NDP proxies")?;
+    assert!(printed(&site, &["explain", public.port().id()])?.contains(&format!("NDP proxy {}", public.ip())));
+    let gateway = site.lab.api().list("ports?device_owner=network:router_gateway")?.remove(0);
+    for (guest, words) in [(&public, "result: delivered"), (&private, "has no NDP proxy")] {
+        let arguments = ["trace", gateway.id(), "--from", proxies::UPSTREAM, "--address", &guest.ip().to_string()];
+        let journey = printed(&site, &arguments)?;
+        assert!(journey.contains(words), "{journey}");
+    }
+
+    let pings = site.lab.outside().stream_ping(public.ip())?;
+    site.lab.server().kill()?;
+    site.namespace().sh(format!("ip neighbour add proxy {} dev qg-{:.11}", private.ip(), gateway.id()))?;
+    site.lab.start()?;
+    site.wait_verified()?;
+    proxies::wait_entries(&site.namespace(), &[&public])?;
+    pings.stop().lossless()?;
+
+    proxies::enable(&site, false)?;
+    proxies::wait_entries(&site.namespace(), &[])?;
+    proxies::wait_reached(&site, &private, true)?;
+    proxies::enable(&site, true)?;
+    proxies::wait_reached(&site, &public, true)?;
+    site.lab.api().delete(public.port())?;
+    proxies::wait_entries(&site.namespace(), &[])
 }

@@ -16,7 +16,7 @@ pub const API_PORT: u16 = 9696;
 const BUILT_IN: [&str; 4] = ["service_plugins", "mechanism_drivers", "extension_drivers", "extensions"];
 
 /// Service plugins that need the L3 agent's extension of the same name.
-const ROUTER_SERVICES: [&str; 1] = ["conntrack_helper"];
+const ROUTER_SERVICES: [&str; 2] = ["conntrack_helper", "ndp_proxy"];
 
 pub(crate) fn write(host: &Host) -> Result<()> {
     let spec = &host.spec;

@@ -29,7 +29,7 @@ pub(crate) struct Inspector {
 }
 
 impl Inspector {
-    /// A step for each router that the port belongs to, or that has a floating IP or a forwarding for it.
+    /// A step for each router that the port belongs to, or that has a floating IP, a forwarding or a proxy for it.
     pub(crate) async fn explain(&self, port: PortId) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for router in self.links.cache.call(ListRouters).await {
@@ -166,5 +166,8 @@ fn parts(router: &RouterInfo, port: PortId) -> Vec<String> {
         forwarded.map(|f| format!("{} {}:{}", f.protocol, f.floating_ip_address, f.external_port_range.start()));
     let others = [(&router.snat_interfaces[..], "an SNAT port"), (router.ha_interface.as_slice(), "an HA port")];
     let others = others.into_iter().filter(|(ports, _)| ports.iter().any(|own| own.id == port));
-    gateway.chain(interface).chain(others.map(|(_, part)| part.to_owned())).chain(floating).chain(forwarded).collect()
+    let proxied = router.ndp_proxies_here().filter(|proxy| proxy.port_id == port);
+    let proxied = proxied.map(|proxy| format!("NDP proxy {}", proxy.ip_address));
+    let own = gateway.chain(interface).chain(others.map(|(_, part)| part.to_owned()));
+    own.chain(floating).chain(forwarded).chain(proxied).collect()
 }

@@ -95,7 +95,7 @@ impl NamespaceReconciler {
         if progress.stands_by {
             self.announcements = Announcements::default();
         } else {
-            self.announcements.add(&progress.added, proxied);
+            self.announcements.add(&progress.added, layout, proxied);
             self.announcements.send(&netns, layout).await;
         }
         // A packet that came between the rules and the routes has opened its connection along the old way.

@@ -297,6 +297,7 @@ impl Router {
 
 /// Words for what few routers have.
 fn extras(router: &RouterInfo) -> String {
-    let counts = [(router.attached_helpers.len(), "conntrack helpers")];
+    let counts =
+        [(router.attached_helpers.len(), "conntrack helpers"), (router.ndp_proxies_here().count(), "NDP proxies")];
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect()
 }

@@ -2,6 +2,7 @@
 
 mod fdb;
 mod policy;
+mod proxies;
 mod qdiscs;
 
 use std::{

@@ -51,8 +51,11 @@ impl Netlink {
         Ok(found)
     }
 
-    /// Adds the rules and neighbours to what has been `found`, if the layout has a say in them.
+    /// Adds the rules, neighbours and NDP proxies to what has been `found`, if the layout has a say in them.
     pub(crate) async fn observe_policy(&self, layout: &Layout, found: &mut Found) -> Result<()> {
+        if layout.proxies.is_some() {
+            found.proxies = self.proxies(found).await?;
+        }
         let Some(policy) = &layout.policy else { return Ok(()) };
         for version in [IpVersion::V4, IpVersion::V6] {
             let rules: Vec<_> = self.handle.rule().get(version).execute().try_collect().await.map_err(plain)?;
@@ -153,7 +156,7 @@ fn read_rule(message: &RuleMessage) -> Option<Rule> {
     (message.header.action == RuleAction::ToTable && is_neutrons_table(rule.table)).then_some(rule)
 }
 
-fn read_neighbour(entry: &NeighbourMessage) -> (Option<IpAddr>, Option<Mac>) {
+pub(super) fn read_neighbour(entry: &NeighbourMessage) -> (Option<IpAddr>, Option<Mac>) {
     let (mut address, mut mac) = (None, None);
     for attribute in &entry.attributes {
         match attribute {

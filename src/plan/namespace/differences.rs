@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    net::IpAddr,
+    net::{IpAddr, Ipv6Addr},
 };
 
 use ipnet::IpNet;
@@ -36,6 +36,7 @@ pub(crate) struct Found {
     pub(crate) links: BTreeMap<String, Link>,
     pub(crate) routes: Routes,
     pub(crate) policy: Policy,
+    pub(crate) proxies: BTreeSet<(String, Ipv6Addr)>,
 }
 
 /// One way in which a namespace differs from its layout.
@@ -56,6 +57,8 @@ pub(crate) enum Difference<'a> {
     MissingRule(&'a Rule),
     StaleNeighbour(&'a Link, IpAddr),
     WrongNeighbour(&'a Link, IpAddr, Mac),
+    StaleProxy(&'a Link, Ipv6Addr),
+    MissingProxy(&'a Link, Ipv6Addr),
 }
 
 impl Layout {
@@ -110,6 +113,23 @@ impl Layout {
         differences.extend(routes.filter(|difference| !is_spared(difference)));
         let spared_tables: Vec<_> = self.spared.values().copied().collect();
         differences.extend(self.policy.iter().flat_map(|policy| policy.differences(found, &spared_tables)));
+        differences.extend(self.proxy_differences(found));
+        differences
+    }
+
+    /// An entry stays while its address is routed to a spared device.
+    fn proxy_differences<'a>(&self, found: &'a Found) -> Vec<Difference<'a>> {
+        let Some(wanted) = &self.proxies else { return Vec::new() };
+        let mut differences = Vec::new();
+        for entry @ (device, address) in wanted.symmetric_difference(&found.proxies) {
+            let Some(link) = found.links.get(device) else { continue };
+            let mut hops = found.routes.get(&IpNet::from(IpAddr::V6(*address))).into_iter().flatten();
+            if wanted.contains(entry) {
+                differences.push(Difference::MissingProxy(link, *address));
+            } else if !hops.any(|hop| self.spared.contains_key(&hop.device)) {
+                differences.push(Difference::StaleProxy(link, *address));
+            }
+        }
         differences
     }
 }
@@ -196,6 +216,8 @@ impl fmt::Display for Difference<'_> {
             Self::StaleRule(rule) => write!(f, "the rule {rule} is not wanted"),
             Self::MissingRule(rule) => write!(f, "the rule {rule} is missing"),
             Self::StaleNeighbour(link, address) => write!(f, "neighbour {address} on {} is not wanted", link.name),
+            Self::StaleProxy(link, address) => write!(f, "the NDP proxy for {address} on {} is not wanted", link.name),
+            Self::MissingProxy(link, address) => write!(f, "the NDP proxy for {address} is missing from {}", link.name),
             Self::WrongNeighbour(link, address, _) => {
                 write!(f, "neighbour {address} on {} is missing or wrong", link.name)
             }

@@ -75,6 +75,8 @@ pub(crate) struct Layout {
     /// `None` leaves rules, other tables and neighbours alone.
     pub(crate) policy: Option<Policy>,
     pub(crate) vrrp: Option<Vrrp>,
+    /// The addresses that devices answer neighbour solicitations for, also on a standby. `None` leaves them alone.
+    pub(crate) proxies: Option<BTreeSet<(String, Ipv6Addr)>>,
     /// Devices whose routes are left alone, each with a table that is too.
     pub(crate) spared: BTreeMap<String, u32>,
 }
@@ -180,6 +182,7 @@ impl fmt::Display for Layout {
         }
         policy.rules.iter().try_for_each(|rule| writeln!(f, "{rule}"))?;
         policy.neighbours.iter().try_for_each(|(device, entries)| writeln!(f, "{device} knows {entries:?}"))?;
+        self.proxies.iter().flatten().try_for_each(|(device, address)| writeln!(f, "proxy {address} dev {device}"))?;
         Ok(())
     }
 }

@@ -128,6 +128,11 @@ impl Contents {
                 sysctls.push((format!("ipv4/neigh/{name}/proxy_delay"), "0"));
             }
         }
+        if let Some((device, _)) = layout.proxies.iter().flatten().next() {
+            // A device's own setting would leave the probes unanswered with which a neighbour renews its entry.
+            sysctls.push(("ipv6/conf/all/proxy_ndp".to_owned(), "1"));
+            sysctls.push((format!("ipv6/neigh/{device}/proxy_delay"), "0"));
+        }
         match self.kind {
             // A guest that was redirected to the `snat-` namespace would bypass a floating IP that it gets later.
             Kind::Copy => {

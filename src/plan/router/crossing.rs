@@ -6,7 +6,7 @@ use isospin_model::PortId;
 
 use super::{
     contents::{Contents, Kind},
-    helpers,
+    helpers, ndp_proxy,
     planner::Router,
 };
 use crate::{
@@ -53,6 +53,9 @@ impl Contents {
         if own.chain([METADATA_V4.into(), METADATA_V6.into()]).any(|address| address == ends.destination) {
             return Some(Step::ForRouter { router });
         }
+        if is_gateway(entry) && ndp_proxy::hides(info, ends.destination) {
+            return dropped(format!("has no NDP proxy for {}", ends.destination));
+        }
         let Some((fip, via)) = self.way_to(ends, outlet) else {
             return dropped(format!("has no route to {}", ends.destination));
         };
@@ -85,7 +88,8 @@ impl Contents {
             Some(device) => Some((device.port, hop.via)),
             None => outlet.map(|port| {
                 let is_near = port.subnets.iter().any(|subnet| subnet.cidr.contains(&ends.destination));
-                let upstream = port.subnets.iter().filter_map(|subnet| subnet.gateway_ip).find(IpAddr::is_ipv4);
+                let mut gateways = port.subnets.iter().filter_map(|subnet| subnet.gateway_ip);
+                let upstream = gateways.find(|gateway| gateway.is_ipv4() == ends.destination.is_ipv4());
                 (port.id, upstream.filter(|_| !is_near))
             }),
         };

@@ -2,17 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use isospin_model::{Mac, NetworkId, RouterId};
 
 use super::{
     contents::{Contents, Kind, layout},
     device::{AGENT_GATEWAY_PREFIX, RouterDevice},
     nat::Nat,
+    ndp_proxy,
     neighbours::Neighbours,
     rules,
 };
@@ -31,6 +32,11 @@ const NEAR_END_PREFIX: &str = "rfp-";
 pub(crate) const FAR_END_PREFIX: &str = "fpr-";
 /// After every floating IP's rule.
 const FAST_EXIT_PRIORITY: u32 = 80000;
+/// After the main table, and before any rule that leads to the `snat-` namespace.
+const NDP_PROXY_PRIORITY: u32 = FIRST_NUMBERED_TABLE - 1;
+/// The ends of a veth pair that carries IPv6. The kernel's own addresses follow from MAC addresses that are random.
+const NEAR_END_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1));
+const FAR_END_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 2));
 
 /// The numbers that the host has set aside for one router.
 #[derive(Debug, Clone, Default)]
@@ -53,6 +59,8 @@ pub(crate) struct FipAttachment {
     announced: BTreeMap<Ipv4Addr, MigrationState>,
     /// Those whose guests are on their way here.
     expected: BTreeSet<Ipv4Addr>,
+    /// The addresses of the guests here that have an NDP proxy.
+    proxied: BTreeSet<Ipv6Addr>,
     routes: Vec<Route>,
 }
 
@@ -167,13 +175,24 @@ pub(super) fn local(
             served: BTreeSet::new(),
             announced: BTreeMap::new(),
             expected: BTreeSet::new(),
+            proxied: ndp_proxy::here(router, false),
             routes: outer_routes,
         })
     });
     if let Some(fip_attachment) = &mut fip_attachment {
         let name = fip_attachment.veth.near_end();
-        layout.veths.push(veth_end(&name, fip_attachment.veth.near, fip_attachment.mtu));
-        policy.tables.insert(FLOATING_TABLE, default_route(&name, fip_attachment.veth.far().into()));
+        let mut end = veth_end(&name, fip_attachment.veth.near, fip_attachment.mtu);
+        let mut ways_out = default_route(&name, fip_attachment.veth.far().into());
+        if !fip_attachment.proxied.is_empty() {
+            end.addresses.insert(NEAR_END_V6.into());
+            ways_out.extend(default_route(&name, FAR_END_V6));
+        }
+        for &address in &fip_attachment.proxied {
+            let from = IpAddr::V6(address).into();
+            policy.rules.insert(Rule { priority: NDP_PROXY_PRIORITY, from, device: None, table: FLOATING_TABLE });
+        }
+        layout.veths.push(end);
+        policy.tables.insert(FLOATING_TABLE, ways_out);
         (nat.only_from_outside, nat.hides_guests) = (true, true);
         for ip in local_floating_ips(router, settings) {
             let floating = ip.floating_ip_address;
@@ -323,17 +342,29 @@ impl FipLayout {
         let mut layout: Layout = ways_out(&[]);
         layout.routes.retain(|_, hops| hops.iter().all(|hop| hop.via.is_none()));
         let mut policy = Policy::default();
-        for FipAttachment { veth, mtu, served, routes, .. } in self.attachments.values() {
+        for FipAttachment { veth, mtu, served, proxied, routes, .. } in self.attachments.values() {
             let (name, table) = (veth.far_end(), veth.table());
-            layout.veths.push(veth_end(&name, veth.far(), *mtu));
+            let mut end = veth_end(&name, veth.far(), *mtu);
             let hop = Hop { device: name.clone(), via: Some(veth.near.into()) };
             layout.routes.extend(served.iter().map(|prefix| (*prefix, [hop.clone()].into())));
 
             let mut own = ways_out(routes).routes;
-            own.retain(|to, hops| to.addr().is_ipv4() && hops.iter().all(|hop| hop.via.is_some()));
+            own.retain(|to, hops| {
+                (to.addr().is_ipv4() || !proxied.is_empty()) && hops.iter().all(|hop| hop.via.is_some())
+            });
             policy.tables.insert(table, own);
-            policy.rules.insert(Rule { priority: table, from: IpNet::default(), device: Some(name), table });
+            let rule = Rule { priority: table, from: IpNet::default(), device: Some(name.clone()), table };
+            if !proxied.is_empty() {
+                end.addresses.insert(FAR_END_V6.into());
+                let hop = Hop { device: name, via: Some(NEAR_END_V6) };
+                layout.routes.extend(proxied.iter().map(|&address| (IpAddr::V6(address).into(), [hop.clone()].into())));
+                policy.rules.insert(Rule { from: Ipv6Net::default().into(), ..rule.clone() });
+            }
+            policy.rules.insert(rule);
+            layout.veths.push(end);
         }
+        let proxied = self.attachments.values().flat_map(|fip_attachment| fip_attachment.proxied.iter().copied());
+        layout.proxies = ndp_proxy::entries(Some(&gateway), proxied, settings);
         layout.policy = Some(policy);
         layout.spared = undecided.into_iter().map(|veth| (veth.far_end(), veth.table())).collect();
         Contents { layout, nat: Nat::default(), rules: rules::untracked(), kind: Kind::Fip }

@@ -11,6 +11,7 @@ pub(crate) mod helpers;
 pub(crate) mod holders;
 mod limits;
 pub(crate) mod nat;
+pub(crate) mod ndp_proxy;
 pub(crate) mod neighbours;
 mod planner;
 pub(crate) mod probes;

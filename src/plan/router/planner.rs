@@ -10,6 +10,7 @@ use super::{
     distributed::{self, FipAllocation, FipAttachment},
     helpers,
     nat::Nat,
+    ndp_proxy,
     neighbours::Neighbours,
     radvd, rules, vrrp,
 };
@@ -108,9 +109,11 @@ fn central(
     let mut layout = layout(&router.routes, interfaces, gateway.as_ref(), settings, refused);
     // The router may have been distributed when this host last heard of it.
     layout.policy = (settings.l3.agent_mode != AgentMode::Legacy).then(Policy::default);
+    layout.proxies = ndp_proxy::entries(gateway.as_ref(), ndp_proxy::here(router, true), settings);
     vrrp::add_to(&mut layout, router, settings);
     let extras = rules::Extras { is_highly_available: layout.vrrp.is_some(), ..extras };
     let mut contents = Contents::new(Kind::Centralised, layout, nat, interfaces, gateway.as_ref(), extras);
     helpers::add_chain(&mut contents.rules, &router.attached_helpers);
+    ndp_proxy::add_chains(&mut contents.rules, router, gateway.as_ref());
     contents.limited(router, gateway.as_ref())
 }

@@ -8,14 +8,11 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use isospin_model::Mac;
 
-use crate::plan::packet::{self, ICMPV6, IPV6};
+use crate::plan::packet::{self, ADVERTISEMENT, ALL_NODES, ICMPV6, IPV6, TARGETS_MAC_OPTION};
 
 const ARP: [u8; 8] = [8, 6, 0, 1, 8, 0, 6, 4];
 const REQUEST: [u8; 2] = [0, 1];
 const SOLICITATION: u8 = 135;
-const ADVERTISEMENT: u8 = 136;
-const TARGETS_MAC_OPTION: [u8; 2] = [2, 1];
-const ALL_NODES: Mac = Mac([0x33, 0x33, 0, 0, 0, 1]);
 
 /// A guest's word that it holds an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

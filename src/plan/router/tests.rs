@@ -175,6 +175,43 @@ fn conntrackd_and_a_short_interval() {
 }
 
 #[test]
+fn each_ndp_proxy_is_answered_for_in_one_place() {
+    let settings = settings("agent_mode = dvr_snat\n[agent]\nextensions = ndp_proxy");
+    let mut router = highly_available(distributed());
+    for (pointer, address) in [("/gw_port", "2001:db8::a"), ("/_floatingip_agent_interfaces/0", "2001:db8::b")] {
+        let outside = router.pointer_mut(pointer).unwrap();
+        outside["fixed_ips"] = json!([{"subnet_id": id(1), "ip_address": address}]);
+        outside["subnets"] = json!([{"cidr": "2001:db8::/64", "gateway_ip": "2001:db8::1"}]);
+    }
+    let mut router: RouterInfo = serde_json::from_value(router).unwrap();
+    // The last has no port.
+    let guests = [("1::5", "here"), ("1::6", "there"), ("1::7", "inland"), ("9::8", "here"), ("1::9", "")];
+    let (mut listed, mut ports) = (Vec::new(), Vec::new());
+    for (digit, (address, host)) in (1..).zip(guests) {
+        let address = format!("2001:db8:{address}");
+        listed.push(serde_json::from_value(json!({"port_id": id(digit), "ip_address": address})).unwrap());
+        let port = json!({
+            "id": id(digit), "revision": 1, "network_id": id(3), "mac": "fa:16:3e:00:00:55", "status": "ACTIVE",
+            "fixed_ips": [address], "security_groups": [], "bindings": [{"host": host}],
+        });
+        ports.push(serde_json::from_value(port).unwrap());
+    }
+    let exits = ["here", "there"].map(str::to_owned).into();
+    ndp_proxy::place(&mut router, listed, &ports[..4], &exits, true, &settings);
+
+    let allocation = FipAllocation { veth: Some([169, 254, 64, 6].into()), ..FipAllocation::default() };
+    let Router { main, snat, fip_attachment, .. } = plan(&router, &allocation, &Neighbours::new(), &settings);
+    let (snat, fip_attachment) = (snat.unwrap(), fip_attachment.unwrap());
+    let fip =
+        distributed::FipLayout { port: fip_attachment.port.clone(), attachments: [(router.id, fip_attachment)].into() };
+    let (fip, script) = (fip.plan([], &settings).layout, snat.rules.script());
+    let chains = script.split_inclusive("\n  }\n").filter(|chain| chain.contains("chain ndp_proxy"));
+    let (chains, left_out) = (String::from_iter(chains), router.left_out.join("\n"));
+    let text = format!("# qrouter\n{}\n# fip\n{fip}\n# snat\n{}\n{chains}\n{left_out}\n", main.layout, snat.layout);
+    expectorate::assert_contents("src/plan/router/golden/ndp_proxy.txt", &text);
+}
+
+#[test]
 fn the_token_avoids_the_ha_network() {
     let mut router = highly_available(router());
     router["_ha_interface"] = port(0, &[("169.254.0.5", "169.254.0.0/18")]);

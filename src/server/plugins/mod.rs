@@ -10,6 +10,7 @@ pub(crate) mod ironic;
 pub(crate) mod l3;
 pub(crate) mod metering;
 pub(crate) mod ml2;
+pub(crate) mod ndp_proxy;
 pub(crate) mod nova;
 pub(crate) mod port_forwarding;
 pub(crate) mod port_security;

@@ -37,6 +37,8 @@ pub(crate) struct Router {
     /// Listed here, so that a router without any costs no query.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conntrack_helpers: Vec<Uuid>,
+    #[serde(default)]
+    pub enable_ndp_proxy: bool,
 }
 
 /// What a highly available router is to VRRP.
@@ -89,7 +91,7 @@ impl Router {
 
 impl Document for Router {
     const KIND: &'static str = "router";
-    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex, Upgrade::Reindex];
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex, Upgrade::Reindex, Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()

@@ -29,7 +29,8 @@ const RESOURCES: &[(&str, &str)] = &[
         r#"{"port": {"network_id": "$networks", "device_owner": "compute:nova",
             "fixed_ips": [{"ip_address": "10.0.0.9"}]}}"#,
     ),
-    ("routers", r#"{"router": {"external_gateway_info": {"network_id": "$public"}}}"#),
+    ("routers", r#"{"router": {"external_gateway_info": {"network_id": "$public"}, "enable_ndp_proxy": true}}"#),
+    ("ndp_proxies", r#"{"ndp_proxy": {"router_id": "$routers", "port_id": "$six-port"}}"#),
     ("routers/$routers/conntrack_helpers", r#"{"conntrack_helper": {"helper": "sip", "protocol": "tcp", "port": 9}}"#),
     ("floatingips", r#"{"floatingip": {"floating_network_id": "$public"}}"#),
     (
@@ -76,6 +77,9 @@ const SPARES: &[(&str, &str, &str)] = &[
     ("spare-port", "ports", r#"{"port": {"network_id": "$spare"}}"#),
     ("trunk-parent", "ports", r#"{"port": {"network_id": "$spare"}}"#),
     ("trunk-member", "ports", r#"{"port": {"network_id": "$spare"}}"#),
+    ("six", "networks", r#"{"network": {}}"#),
+    ("six-subnet", "subnets", r#"{"subnet": {"network_id": "$six", "ip_version": 6, "use_default_subnetpool": true}}"#),
+    ("six-port", "ports", r#"{"port": {"network_id": "$six"}}"#),
     ("private-exit", "networks", r#"{"network": {}}"#),
     (
         "exit-subnet",
@@ -146,6 +150,8 @@ const REFERENCES: &[(&str, &str)] = &[
     ("PUT routers/$routers/add_router_interface", r#"{"port_id": "@spare-port"}"#),
     ("PUT routers/$routers/remove_router_interface", r#"{"subnet_id": "@subnets"}"#),
     ("GET routers/$routers/conntrack_helpers/@conntrack_helpers", "null"),
+    ("POST ndp_proxies", r#"{"ndp_proxy": {"router_id": "@routers", "port_id": "$six-port"}}"#),
+    ("POST ndp_proxies", r#"{"ndp_proxy": {"router_id": "$routers", "port_id": "@six-port"}}"#),
     ("POST routers", r#"{"router": {"external_gateway_info": {"network_id": "@private-exit"}}}"#),
     ("POST floatingips", r#"{"floatingip": {"floating_network_id": "@private-exit"}}"#),
     ("POST floatingips", r#"{"floatingip": {"floating_network_id": "$public", "port_id": "@ports"}}"#),
@@ -218,7 +224,7 @@ fn last_word(path: &str) -> &str {
 impl Cloud {
     fn new() -> Self {
         let fixture = Fixture::new(
-            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper\n\
+            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy\n\
              [ml2_type_vxlan]\nvni_ranges = 1:99",
         );
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {
@@ -227,6 +233,13 @@ impl Cloud {
         let mut cloud = Self { fixture, public: String::new() };
         cloud.public = cloud.create("staff", "networks", r#"{"network": {"router:external": true}}"#);
         let subnet = json!({"subnet": {"network_id": cloud.public, "ip_version": 4, "cidr": "192.0.2.0/24"}});
+        cloud.create("staff", "subnets", &subnet.to_string());
+        let scope = cloud.create("staff", "address-scopes", r#"{"address_scope": {"ip_version": 6}}"#);
+        let pool = json!({"subnetpool": {
+            "name": "default", "prefixes": ["2001:db8::/48"], "address_scope_id": scope, "is_default": true, "shared": true,
+        }});
+        cloud.create("staff", "subnetpools", &pool.to_string());
+        let subnet = json!({"subnet": {"network_id": cloud.public, "ip_version": 6, "use_default_subnetpool": true}});
         cloud.create("staff", "subnets", &subnet.to_string());
         cloud
     }
@@ -249,6 +262,7 @@ impl Cloud {
             put(&format!("{path}/${name}/tags/mine"), "null", &ids);
             if name == "routers" {
                 put("routers/$routers/add_router_interface", r#"{"subnet_id": "$subnets"}"#, &ids);
+                put("routers/$routers/add_router_interface", r#"{"subnet_id": "$six-subnet"}"#, &ids);
             }
         }
         put("ports/$ports", r#"{"port": {"binding:host_id": "node"}}"#, &ids);

@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 use isospin_supervision::Call;
 
-use super::{extension::Extension, pushes::of_their_routers};
+use super::{extension::Extension, pushes::routers_of};
 use crate::{
     actors::l3::cache::RouterCache,
     bus::Endpoint,
     host::{netfilter, netns::Netns},
-    msgs::{resources::Push, router_info::RouterInfo, topics},
+    msgs::{actors::l3::RefreshWhere, resources::Push, router_info::RouterInfo, topics},
     plan::router::{
         self as plan,
         helpers::{self, KernelHelper},
@@ -33,7 +33,10 @@ impl Extension for ConntrackHelpers {
     fn endpoint(&self) -> Option<Endpoint> {
         let cache = self.cache.clone();
         let endpoint = Endpoint::fanouts("conntrack-helpers", [topics::CONNTRACK_HELPER_PUSHES]);
-        Some(endpoint.on_cast(move |push: Push| cache.cast(of_their_routers(&push))))
+        Some(endpoint.on_cast(move |push: Push| {
+            let routers = routers_of(&push);
+            cache.cast(RefreshWhere(Box::new(move |router| routers.contains(&router.id))));
+        }))
     }
 
     fn complete<'a>(&'a self, router: &'a mut RouterInfo) -> LocalBoxFuture<'a, Result<()>> {

@@ -80,7 +80,7 @@ async fn follow(netns: &Netns, migration: &Migration) -> Result<()> {
         // A device that goes down says so once.
         if socket.receive().await.is_ok()
             && let Some(beyond) = Netns::open(&fip_name(migration.external_network)).await?
-            && let Err(error) = packets::announce(&beyond, &migration.gateway, vec![migration.floating]).await
+            && let Err(error) = packets::announce(&beyond, &migration.gateway, vec![migration.floating.into()]).await
         {
             debug!("{error:#}");
         }

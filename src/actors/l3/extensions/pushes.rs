@@ -5,15 +5,14 @@ use std::collections::BTreeSet;
 use isospin_model::RouterId;
 use serde::Deserialize;
 
-use crate::msgs::{actors::l3::RefreshWhere, objects, resources::Push};
+use crate::msgs::{objects, resources::Push};
 
 /// For objects that name their router, also when they are deleted.
-pub(super) fn of_their_routers(push: &Push) -> RefreshWhere {
+pub(super) fn routers_of(push: &Push) -> BTreeSet<RouterId> {
     #[derive(Deserialize)]
     struct OfRouter {
         router_id: RouterId,
     }
     let pushed = push.resource_list.iter().filter_map(|primitive| objects::data::<OfRouter>(primitive).ok());
-    let routers: BTreeSet<_> = pushed.map(|object| object.router_id).collect();
-    RefreshWhere(Box::new(move |router| routers.contains(&router.id)))
+    pushed.map(|object| object.router_id).collect()
 }

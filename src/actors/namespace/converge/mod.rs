@@ -73,6 +73,7 @@ impl NeighbourWatch {
 pub(crate) struct Progress {
     /// What is still missing before every device can be there. [`Namespace::disturbed`] says when to try again.
     pub awaited: Option<String>,
+    /// The addresses that devices have got, or have begun to answer for.
     pub added: BTreeSet<IpAddr>,
     /// The routes that the kernel will not take, with why. One user's bad route must not stop the rest.
     pub refused: BTreeMap<(u32, IpNet), String>,
@@ -227,7 +228,11 @@ async fn reconcile(
     for difference in differences {
         progress.rerouted |= !matches!(
             difference,
-            Difference::WrongRoute(..) | Difference::StaleNeighbour(..) | Difference::WrongNeighbour(..)
+            Difference::WrongRoute(..)
+                | Difference::StaleNeighbour(..)
+                | Difference::WrongNeighbour(..)
+                | Difference::StaleProxy(..)
+                | Difference::MissingProxy(..)
         );
         match difference {
             Difference::StaleDevice(_) | Difference::MissingDevice(_) => {}
@@ -255,6 +260,11 @@ async fn reconcile(
             Difference::WrongNeighbour(link, address, mac) => {
                 netlink.set_neighbour(link, address, mac).await?;
                 progress.new_neighbours.insert(address);
+            }
+            Difference::StaleProxy(link, address) => netlink.delete_proxy(link, address).await?,
+            Difference::MissingProxy(link, address) => {
+                netlink.add_proxy(link, address).await?;
+                progress.added.insert(address.into());
             }
         }
     }

@@ -80,7 +80,7 @@ impl Refused {
 }
 
 fn listens_to(agent_type: &str, topic: &str) -> bool {
-    let is_l3 = [topics::L3_AGENT, topics::CONNTRACK_HELPER_PUSHES].contains(&topic)
+    let is_l3 = [topics::L3_AGENT, topics::CONNTRACK_HELPER_PUSHES, topics::NDP_PROXY_PUSHES].contains(&topic)
         || topic.starts_with("neutron-vo-PortForwarding-");
     match agent_type {
         DHCP_AGENT => topic == topics::DHCP_AGENT,

@@ -84,6 +84,7 @@ impl Resource for Router {
             ha: None,
             snat_ports: Default::default(),
             conntrack_helpers: Vec::new(),
+            enable_ndp_proxy: false,
         };
         kinds::choose(cx, &mut router, body)?;
         scheduling::check_zone_hints(cx, L3_AGENT, &router.availability_zone_hints)?;
