@@ -65,6 +65,28 @@ pub(crate) fn make_private(path: &Path, model: &Path) -> Result<()> {
     change().with_context(|| format!("could not close {} to other users", path.display()))
 }
 
+/// Adds to a file that only its owner may read. It is opened each time, so it may be rotated at any moment.
+pub(crate) fn append_private(path: &Path, contents: &[u8]) -> Result<()> {
+    let append = || {
+        // Stock Neutron's account may own the directory, and so put a link or a pipe here.
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let mut file = OpenOptions::new().append(true).create(true).mode(OWNER_ONLY).custom_flags(flags).open(path)?;
+        let found = file.metadata()?;
+        if !found.is_file() || found.nlink() > 1 {
+            return Err(io::Error::other("it is not a regular file with one name"));
+        }
+        if found.mode() & 0o077 != 0 {
+            file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+        }
+        // A stock agent that returns must be able to open it.
+        if let Some(Ok(directory)) = path.parent().filter(|_| found.len() == 0).map(File::open) {
+            inherit_owner(&directory, &file).ok();
+        }
+        file.write_all(contents)
+    };
+    append().with_context(|| format!("could not append to {}", path.display()))
+}
+
 /// Replaces the file in one step, so that a reader sees the old contents or the new and never a part.
 ///
 /// Nothing is synced to disk: a reader must cope with an empty file after a power cut.
@@ -184,10 +206,10 @@ fn open_with_parent(path: &Path) -> io::Result<(File, File)> {
     Ok((parent, directory.into()))
 }
 
-fn inherit_owner(parent: &File, directory: &File) -> io::Result<()> {
+fn inherit_owner(parent: &File, child: &File) -> io::Result<()> {
     let model = parent.metadata()?;
-    if model.uid() != 0 && directory.metadata()?.uid() == 0 {
-        fchown(directory, Some(model.uid()), Some(model.gid()))?;
+    if model.uid() != 0 && child.metadata()?.uid() == 0 {
+        fchown(child, Some(model.uid()), Some(model.gid()))?;
     }
     Ok(())
 }
@@ -218,6 +240,20 @@ fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_private_file_is_closed_to_others_and_is_never_a_link() {
+        let directory = tempfile::tempdir().unwrap();
+        let [path, soft, hard] = ["log", "soft", "hard"].map(|name| directory.path().join(name));
+        replace(&path, b"one\n", PUBLIC).unwrap();
+        append_private(&path, b"two\n").unwrap();
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, OWNER_ONLY);
+        std::os::unix::fs::symlink(&path, &soft).unwrap();
+        assert!(append_private(&soft, b"three\n").is_err());
+        fs::hard_link(&path, &hard).unwrap();
+        assert!(append_private(&hard, b"four\n").is_err());
+        assert_eq!(salvage(&path), "one\ntwo\n");
+    }
 
     #[test]
     fn update_writes_only_what_differs_and_leaves_no_draft() {

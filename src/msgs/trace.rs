@@ -2,7 +2,9 @@
 
 use std::{fmt, net::IpAddr};
 
-use isospin_model::{Mac, MeteringLabelId, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment};
+use isospin_model::{
+    LogId, Mac, MeteringLabelId, NetworkId, PortId, RouterId, SecurityGroupId, SecurityGroupRuleId, Segment,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{control::Question, objects::Direction, owners};
@@ -125,6 +127,12 @@ pub(crate) enum Step {
         direction: Direction,
         groups: Vec<SecurityGroupId>,
     },
+    /// It gets a line with this `action`, if the rate limit has room for one.
+    Logged {
+        port: PortId,
+        action: String,
+        logs: Vec<LogId>,
+    },
     Flooded,
     /// It is for a VIP, so its hash chooses among the external load balancers that are alive.
     Balanced,
@@ -202,6 +210,10 @@ impl fmt::Display for Step {
             Self::Denied { port, direction, groups } => {
                 let groups: Vec<_> = groups.iter().map(SecurityGroupId::to_string).collect();
                 write!(f, "not allowed {} port {port} by any rule of group {}", way(direction), groups.join(" or "))
+            }
+            Self::Logged { port, action, logs } => {
+                write!(f, "logged as {action} at port {port}")?;
+                logs.iter().try_for_each(|id| write!(f, "\n  for log {id}"))
             }
             Self::Balanced => f.write_str("for a VIP, so hashed over the load balancers that are alive"),
             Self::Flooded => f.write_str("flooded, since it is for no one known address"),

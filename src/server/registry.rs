@@ -32,6 +32,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::segments::PLUGIN,
     plugins::trunk::PLUGIN,
     plugins::metering::PLUGIN,
+    plugins::log::PLUGIN,
 ];
 
 /// What the plugins register under these settings.

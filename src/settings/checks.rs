@@ -7,7 +7,7 @@ use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AgentExtension, AuthStrategy, NotificationDriver,
+    AgentExtension, AuthStrategy, FirewallDriver, NotificationDriver,
     foreign::AUTH_TYPES,
     policy_files,
     report::{Remark, Verdict},
@@ -27,6 +27,7 @@ pub(super) fn contradictions(settings: &Settings) -> Vec<Remark> {
     checker.balancers();
     checker.placement();
     checker.fdb();
+    checker.log();
     checker.namespaces();
     checker.api();
     checker.ml2();
@@ -205,6 +206,15 @@ impl Checker<'_> {
             let is_mapped = self.settings.has_role(Role::Ovs) && !fdb.shared_physical_device_mappings.is_empty();
             let rule = "fdb is the OVS agent's, and needs [fdb] shared_physical_device_mappings";
             self.require(is_mapped, "agent", "extensions", rule);
+        }
+    }
+
+    fn log(&mut self) {
+        let Settings { agent, securitygroup, .. } = self.settings;
+        if agent.extensions.contains(&AgentExtension::Log) {
+            let filters = securitygroup.enable_security_group && securitygroup.firewall_driver != FirewallDriver::Noop;
+            let rule = "log is the OVS agent's, and needs security groups and a [securitygroup] firewall_driver";
+            self.require(self.settings.has_role(Role::Ovs) && filters, "agent", "extensions", rule);
         }
     }
 

@@ -122,7 +122,7 @@ const HARMLESS: &[(&str, &str)] = &[
     (
         "it belongs to a feature that is not in use",
         "ha_keepalived_* allow_overlapping_ips \
-         ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* network_log.* \
+         ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
     ),

@@ -13,6 +13,7 @@ mod foreign;
 mod healthcheck;
 mod load;
 mod metering;
+mod network_log;
 mod notifications;
 mod policy_files;
 mod reader;

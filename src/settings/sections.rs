@@ -7,6 +7,7 @@ use super::{
     drivers::*,
     healthcheck::Healthcheck,
     metering::Metering,
+    network_log::NetworkLog,
     notifications::Notifications,
     report::{Change, Report},
     role::{AGENTS, ALL, DHCP, L3, METADATA, METERING, OVS, PROXIES, Program, Role, SERVER},
@@ -22,6 +23,7 @@ settings! {
     placement: Placement in "ml2" for OVS;
     securitygroup: SecurityGroup in "securitygroup" for OVS;
     fdb: Fdb in "fdb" for OVS;
+    network_log: NetworkLog in "network_log" for OVS;
     dhcp: Dhcp in "DEFAULT" for DHCP;
     l3: L3Agent in "DEFAULT" for L3;
     metadata: Metadata in "DEFAULT" for METADATA;

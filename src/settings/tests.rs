@@ -71,6 +71,20 @@ fn load_balancers_need_vxlan_the_arp_responder_and_fields_that_exist() {
 }
 
 #[test]
+fn logging_needs_the_ovs_agent_and_its_firewall() {
+    let log = "[agent]\nextensions = log\n";
+    assert_eq!(problems(Role::Ovs, &format!("{log}[network_log]\nrate_limit = 500")), [""; 0]);
+    for (role, more, cause) in [
+        (Role::L3, "", "log is the OVS agent's"),
+        (Role::Ovs, "[securitygroup]\nfirewall_driver = noop", "needs security groups"),
+        (Role::Ovs, "[network_log]\nburst_limit = 24", "burst_limit"),
+    ] {
+        let problems = problems(role, &format!("{log}{more}"));
+        assert!(matches!(&problems[..], [only] if only.contains(cause)), "{problems:?}");
+    }
+}
+
+#[test]
 fn what_keepalived_would_misread_is_refused() {
     let said = |options: &str| problems(Role::L3, &format!("[DEFAULT]\n{options}")).join("\n");
     assert_eq!(said("ha_confs_path = /srv/it's"), "");

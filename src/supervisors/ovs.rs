@@ -14,6 +14,7 @@ use crate::{
         switch::{
             inspect::{Inspector, explain, trace, verify},
             linux::Linux,
+            log::Puller,
             machine::Machine,
             trunks,
         },
@@ -21,7 +22,7 @@ use crate::{
     bus::{Transport, link::Broker},
     host::systemd::Systemd,
     msgs::inspect::{Explain, Verify},
-    settings::{Role, Settings},
+    settings::{AgentExtension, Role, Settings},
 };
 
 pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
@@ -55,11 +56,14 @@ fn build(
     let mailbox = Mailbox::new();
     let cache = mailbox.address();
     let (subports, trunk_pushes) = settings.ovs.trunk_enabled.then(trunks::server::pushes).unzip();
+    let logs = settings.agent.extensions.contains(&AgentExtension::Log).then(|| Puller::new(&heartbeat));
+    let optional = subports.into_iter().chain(logs.as_ref().map(Puller::endpoint));
     let rpc = heartbeat
-        .tree(cache::endpoints::all(&cache, &fetcher.profile).into_iter().chain(subports))
+        .tree(cache::endpoints::all(&cache, &fetcher.profile).into_iter().chain(optional))
         .child(cache::pull::child(&cache, &fetcher))
-        .child(cache::reports::child(&cache, &fetcher));
-    let switch = SwitchTree::new(settings, machine, cache, fetcher, trunk_pushes)?;
+        .child(cache::reports::child(&cache, &fetcher))
+        .children(logs.as_ref().map(Puller::child));
+    let switch = SwitchTree::new(settings, machine, cache, fetcher, trunk_pushes, logs.as_ref().map(Puller::logs))?;
     let tree = Tree::one_for_one()
         .child(ResourceCache::child(&mailbox, settings, &heartbeat, storage).restarts_from("cache"))
         .child(Child::tree("rpc", rpc))

@@ -35,6 +35,7 @@ use crate::{
             inspect::Inspector,
             layout,
             local_vlans::{LocalVlans, LocalVlansLinks},
+            log::{KnownLogs, LogFlows, LogInspector, Logging, Writer},
             machine::Machine,
             network::{Network, NetworkLinks},
             ovsdb_writer::OvsdbWriter,
@@ -53,7 +54,7 @@ use crate::{
     },
     host::systemd::Systemd,
     msgs::agent::AgentState,
-    plan::{flows::Owner, trunk::TrunkBridge, wiring::TunnelSetup},
+    plan::{flows::Owner, log::Limits, trunk::TrunkBridge, wiring::TunnelSetup},
     settings::{AgentExtension, FirewallDriver, Settings},
 };
 
@@ -79,6 +80,9 @@ pub(super) struct SwitchTree {
     vlans: Mailbox<LocalVlans>,
     ports: Mailbox<PortMonitor>,
     fdb: Option<Mailbox<FdbTable>>,
+    /// `None` without the `log` extension.
+    logs: Option<KnownLogs>,
+    log_status: watch::Sender<Option<Result<(), String>>>,
 }
 
 /// The children, by their place in the starting order.
@@ -99,6 +103,7 @@ impl SwitchTree {
         cache: Addr<ResourceCache>,
         fetcher: Fetcher,
         trunk_pushes: Option<broadcast::Sender<TrunkId>>,
+        logs: Option<KnownLogs>,
     ) -> Result<Self> {
         let (session, sessions) = watch::channel(None);
         let (bridges, bridge_mailboxes) = Bridges::new(settings, machine.controller_address());
@@ -122,6 +127,8 @@ impl SwitchTree {
             vlans: Mailbox::new(),
             ports: Mailbox::new(),
             fdb: settings.agent.extensions.contains(&AgentExtension::Fdb).then(Mailbox::new),
+            logs,
+            log_status: watch::Sender::default(),
         })
     }
 
@@ -131,12 +138,14 @@ impl SwitchTree {
         self.add_tunnels(&mut children);
         self.add_networks(&mut children);
         let extensions = [self.firewall(&mut children), self.distributed(&mut children)];
-        let optional = [self.qos(&mut children), self.fdb(&mut children)];
+        let optional = [self.qos(&mut children), self.fdb(&mut children), self.log(&mut children)];
         let extensions = Extensions(extensions.into_iter().chain(optional.into_iter().flatten()).collect());
         self.add_ports(&mut children, extensions.clone());
         self.add_trunks(&mut children);
         children.tasks.extend(snooping::child(&self.sessions, self.settings.clone(), self.bridges.clone()));
         children.tasks.extend(purge::child(&self.sessions, self.settings.clone(), self.bridges.clone()));
+        // Last, so that its end restarts nothing else.
+        children.tasks.extend(self.log_writer());
 
         let first_owners = [
             self.vswitchd(state, systemd.clone()),
@@ -168,6 +177,12 @@ impl SwitchTree {
             vlans: self.vlans.address(),
             ports: self.ports.address(),
             fdb: self.fdb.as_ref().map(Mailbox::address),
+            log: self.logs.clone().map(|logs| LogInspector {
+                logs,
+                status: self.log_status.subscribe(),
+                heartbeat: self.fetcher.heartbeat.clone(),
+                integration: self.integration(),
+            }),
         }
     }
 
@@ -417,5 +432,27 @@ impl SwitchTree {
         let (table, settings) = (self.fdb.as_ref()?, self.settings.clone());
         children.owners.push(FdbTable::child(&self.sessions, table, settings.clone(), self.takeover.address()));
         Some(Box::new(Fdb { settings, table: table.address() }))
+    }
+
+    fn log(&self, children: &mut Children) -> Option<Box<dyn Extension>> {
+        let (logs, flows) = (self.logs.clone()?, Mailbox::new());
+        children.owners.push(LogFlows::child(&self.sessions, &flows, self.log_limits(), self.integration()));
+        Some(Box::new(Logging { cache: self.cache.clone(), logs, flows: flows.address() }))
+    }
+
+    fn log_writer(&self) -> Option<Child> {
+        let writer = Writer {
+            logs: self.logs.clone()?,
+            settings: self.settings.clone(),
+            limits: self.log_limits(),
+            cache: self.cache.clone(),
+            status: self.log_status.clone(),
+        };
+        Some(writer.child(&self.sessions))
+    }
+
+    fn log_limits(&self) -> Limits {
+        let options = &self.settings.network_log;
+        Limits { per_second: options.rate_limit, burst: options.burst_limit }
     }
 }

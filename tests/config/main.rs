@@ -148,7 +148,7 @@ fn the_report_for_people_sorts_out_every_line() {
     let home = Home::with(&[(
         "agent.ini",
         "[DEFAULT]\nhost = node1\ntransport_url = rabbit://u:hunter2@mq/\nforce_metadata = true\n\
-         [agent]\npolling_interval = 2\nbaremetal_smartnic = True\nextensions = qos,log\narp_respnder = on\n\
+         [agent]\npolling_interval = 2\nbaremetal_smartnic = True\nextensions = qos,sfc\narp_respnder = on\n\
          [ovs]\nlocal_ip = 10.0.0.256",
     )]);
     let output = home.run("check-config ovs --config-file agent.ini --config-dir .");

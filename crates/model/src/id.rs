@@ -51,6 +51,7 @@ ids! {
     AddressScopeId: "an address scope",
     AgentId: "an agent",
     FloatingIpId: "a floating IP",
+    LogId: "a security group log",
     MeteringLabelId: "a metering label",
     NetworkId: "a network",
     PortId: "a port",

@@ -18,6 +18,7 @@ pub(crate) mod inspect;
 pub(crate) mod layout;
 pub(crate) mod linux;
 pub(crate) mod local_vlans;
+pub(crate) mod log;
 pub(crate) mod machine;
 pub(crate) mod network;
 pub(crate) mod ovsdb_writer;

@@ -12,7 +12,7 @@ use rustix::process::geteuid;
 
 use crate::{
     host::{checks, files},
-    settings::{DatapathType, Settings},
+    settings::{AgentExtension, DatapathType, Settings},
 };
 
 pub(crate) const HOW_TO_OPEN: &str = "give the agent CAP_DAC_OVERRIDE and a view of [isospin] ovs_run_dir";
@@ -56,15 +56,17 @@ pub(super) fn check(settings: &Settings) -> Result<()> {
     let ovs = &settings.ovs;
     let (control, openflow) = (control(settings), management(settings, &ovs.integration_bridge));
     let uses = [
-        (ovs.datapath_type == DatapathType::Netdev, "datapath_type = netdev", &control),
-        (ovs.igmp_snooping_enable, "igmp_snooping_enable", &control),
+        (ovs.datapath_type == DatapathType::Netdev, "[ovs] datapath_type = netdev", &control),
+        (ovs.igmp_snooping_enable, "[ovs] igmp_snooping_enable", &control),
         // Their group takes a second connection, in OpenFlow 1.5, and a bridge makes only one to its controller.
-        (!ovs.idc_lb_vxlan_remote_ips.is_empty(), "idc_lb_vxlan_remote_ips", &openflow),
+        (!ovs.idc_lb_vxlan_remote_ips.is_empty(), "[ovs] idc_lb_vxlan_remote_ips", &openflow),
+        // So do logged packets, which must not hold up the bundles.
+        (settings.agent.extensions.contains(&AgentExtension::Log), "log in [agent] extensions", &openflow),
     ];
     for (is_set, option, socket) in uses {
         ensure!(
             !is_set || !is_closed(socket),
-            "[ovs] {option} needs {}, which this user cannot open; {HOW_TO_OPEN}",
+            "{option} needs {}, which this user cannot open; {HOW_TO_OPEN}",
             socket.display()
         );
     }

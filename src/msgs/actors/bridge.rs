@@ -84,6 +84,11 @@ pub(crate) enum Condition {
 #[rtype(result = "bool")]
 pub(crate) struct IsVacating(pub PortId, pub OfPort);
 
+/// Why the switch has refused the set of an owner that does not wait for it, if it has.
+#[derive(Message)]
+#[rtype(result = "Option<String>")]
+pub(crate) struct ReadRefusal(pub Owner);
+
 #[derive(Message)]
 #[rtype(result = "watch::Receiver<Link>")]
 pub(crate) struct FollowLink;

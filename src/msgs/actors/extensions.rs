@@ -7,6 +7,7 @@ use std::{
 
 use actix::Message;
 use isospin_model::{Mac, PortId};
+use isospin_ovs::{Flow, OfPort};
 use isospin_supervision::Lease;
 use tokio::sync::watch;
 
@@ -90,3 +91,8 @@ pub(crate) struct SetFdbEntries(pub PortId, pub FdbEntries);
 #[derive(Message)]
 #[rtype(result = "FdbEntries")]
 pub(crate) struct ReadFdbEntries;
+
+/// To `LogFlows`: the flows that report a port's packets, with its number. `None` if nothing of it is logged.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct SetLogFlows(pub PortId, pub Option<(OfPort, Vec<Flow>)>);

@@ -51,6 +51,11 @@ impl Stage {
     }
 }
 
+/// Narrows `matches` to fragments that have their verdict, and pass the tracker no more in this direction.
+pub(super) fn settled(direction: PacketDirection, matches: Match) -> Match {
+    Stage::Settled.is(direction, matches)
+}
+
 pub(super) fn shared() -> Vec<Flow> {
     let mut flows: Vec<Flow> = PacketDirection::BOTH.into_iter().flat_map(stages).collect();
 

@@ -9,6 +9,7 @@ mod flooded;
 mod fragments;
 mod ip_frag;
 pub(crate) mod iptables;
+pub(crate) mod logging;
 mod matches;
 mod network;
 mod pings;

@@ -63,17 +63,7 @@ impl Guest<'_> {
         }));
         flows.extend(self.tracking(mode));
         flows.extend(self.addressed_multicast());
-        for permit in permits {
-            for (direction, matches) in permit.packets(mode != Mode::Stateless) {
-                let matches = matches.reg(PORT_REGISTER, self.ofport.0);
-                let plain = |matches| Flow::new(direction.rules(), priority::RULE, matches, [direction.accept()]);
-                flows.extend(match (permit.remote, RemoteSet::of(permit.remote)) {
-                    (_, Some(set)) => conjunctions.get(&set).map(|conjunction| conjunction.rule(direction, matches)),
-                    (Remote::Prefix(prefix), _) => Some(plain(direction.far_end(matches, prefix))),
-                    _ => Some(plain(matches)),
-                });
-            }
-        }
+        flows.extend(rule_flows(self.ofport.0, permits, conjunctions, mode != Mode::Stateless));
         flows
     }
 
@@ -200,6 +190,28 @@ impl Guest<'_> {
     fn on_network(&self) -> Match {
         Match::new().reg(NETWORK_REGISTER, self.vlan.get().into())
     }
+}
+
+/// Accepts what the rules allow, of the packets with this value in the port's register.
+pub(super) fn rule_flows(
+    port_register: u32,
+    permits: &[Permit],
+    conjunctions: &BTreeMap<RemoteSet, Conjunction>,
+    with_replies: bool,
+) -> Vec<Flow> {
+    let mut flows = Vec::new();
+    for permit in permits {
+        for (direction, matches) in permit.packets(with_replies) {
+            let matches = matches.reg(PORT_REGISTER, port_register);
+            let plain = |matches| Flow::new(direction.rules(), priority::RULE, matches, [direction.accept()]);
+            flows.extend(match (permit.remote, RemoteSet::of(permit.remote)) {
+                (_, Some(set)) => conjunctions.get(&set).map(|conjunction| conjunction.rule(direction, matches)),
+                (Remote::Prefix(prefix), _) => Some(plain(direction.far_end(matches, prefix))),
+                _ => Some(plain(matches)),
+            });
+        }
+    }
+    flows
 }
 
 /// Refuses what would add to the port's tracked connections, whichever end opens it.

@@ -17,6 +17,7 @@ pub(crate) const RULE: u16 = 60;
 pub(crate) const ADOPTED: u16 = 31;
 pub(crate) const REVOKED: u16 = 30;
 /// This and the rest are in the tables of accepted packets.
+pub(crate) const LOG: u16 = 12;
 pub(crate) const OVER_SHARE: u16 = 11;
 pub(crate) const JUDGING: u16 = 10;
 pub(crate) const PING: u16 = 9;

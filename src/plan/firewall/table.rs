@@ -18,3 +18,6 @@ pub(crate) const INGRESS_FRAGMENTS: u8 = 85;
 pub(crate) const OWN_CONNECTIONS: u8 = 88;
 pub(crate) const OWN_SUBNETS: u8 = 89;
 pub(crate) const LABEL: u8 = 90;
+/// With the `log` extension, what the firewall drops passes these.
+pub(crate) const EGRESS_DROPPED: u8 = 95;
+pub(crate) const INGRESS_DROPPED: u8 = 96;

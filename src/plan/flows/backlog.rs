@@ -180,6 +180,10 @@ impl Backlog {
     fn share(&self, owner: Owner, waiting: &Waiting) -> Share {
         match self.network_of(owner) {
             None => Share::Host,
+            // The next port with its number waits only for the port's own flows, so these must not go later.
+            Some(_) if matches!(owner, Owner::Log(_)) && waiting.is_withdrawal && !waiting.atomic.is_empty() => {
+                Share::Host
+            }
             Some(vlan) if waiting.atomic.is_empty() => Share::Slices(vlan),
             Some(vlan) => Share::Network(vlan),
         }
@@ -188,7 +192,7 @@ impl Backlog {
     fn network_of(&self, owner: Owner) -> Option<LocalVlan> {
         match owner {
             Owner::Network(vlan) => Some(vlan),
-            Owner::Port(port) => self.places.get(&port).map(|&(vlan, _)| vlan),
+            Owner::Port(port) | Owner::Log(port) => self.places.get(&port).map(|&(vlan, _)| vlan),
             _ => None,
         }
     }

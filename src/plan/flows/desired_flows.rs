@@ -34,6 +34,8 @@ pub(crate) enum Owner {
     Remote(RemoteSet),
     /// What a port has for as long as the stock agent's iptables rules filter it too.
     Overlap(PortId),
+    /// What reports a port's packets to the `log` extension.
+    Log(PortId),
 }
 
 /// All that one owner wants on one bridge.
@@ -244,7 +246,7 @@ impl DesiredFlows {
     }
 
     /// The refusals that their owners have not taken.
-    pub(super) fn refusals(&self) -> impl Iterator<Item = (Owner, &str)> {
+    pub(crate) fn refusals(&self) -> impl Iterator<Item = (Owner, &str)> {
         self.holdings.iter().filter_map(|(&owner, holding)| Some((owner, holding.refusal.as_deref()?)))
     }
 

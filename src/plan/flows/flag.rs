@@ -22,6 +22,9 @@ pub(crate) const OTHER_MAC: Flag = Flag(7);
 pub(crate) const NOTED: Flag = Flag(8);
 /// A request goes from one of its network's subnets to another, or comes from an address in none.
 pub(crate) const OTHER_SUBNET: Flag = Flag(9);
+/// The `log` extension has seen it accepted by its sender's rules, or by its receiver's.
+pub(crate) const LOGGED_EGRESS: Flag = Flag(10);
+pub(crate) const LOGGED_INGRESS: Flag = Flag(11);
 
 const REGISTER: Field = Field::Reg4;
 

@@ -4,7 +4,7 @@ mod parse;
 
 use std::{net::IpAddr, sync::Arc};
 
-use isospin_model::Mac;
+use isospin_model::{LogId, Mac};
 use isospin_ovs::{CtState, Field, Match, MeterUnit, OfPort, ip_proto};
 use parse::Event;
 
@@ -15,6 +15,7 @@ use super::{
         integration::{priority as switching, table},
         snooping,
     },
+    log::{self, Verdict},
     qos, trunk,
 };
 use crate::msgs::{
@@ -40,6 +41,9 @@ pub(crate) trait Surroundings {
 
     /// The rules of `port` that let the traced packet pass in `direction`.
     fn allowing(&self, port: &Port, direction: Direction) -> Vec<AllowingRule>;
+
+    /// The logs that ask for the packets of `port` with this verdict.
+    fn logs(&self, port: &Port, verdict: Verdict) -> Vec<LogId>;
 }
 
 /// The packet that `question` describes, given the addresses of the port's end and of the peer's.
@@ -97,6 +101,7 @@ pub(crate) fn retell(trace: &str, integration_bridge: &str, around: &impl Surrou
         sender: None,
         subject: None,
         flooded: false,
+        is_second_look: false,
         tunnel_key: None,
         vlan: None,
     };
@@ -128,6 +133,8 @@ struct Reader<'a, S> {
     /// The port whose rules apply: first the sender, then each receiver.
     subject: Option<OfPort>,
     flooded: bool,
+    /// The next look-up judges a copy again, only to decide whether it is logged.
+    is_second_look: bool,
     tunnel_key: Option<u32>,
     vlan: Option<u16>,
 }
@@ -140,6 +147,7 @@ impl<S: Surroundings> Reader<'_, S> {
                 self.subject = reg5.map(OfPort);
                 None
             }
+            Event::Lookup { .. } if std::mem::take(&mut self.is_second_look) => None,
             Event::Lookup { table, priority } if bridge == self.integration_bridge => {
                 let step = self.lookup(table, priority);
                 self.flooded |= step == Some(Step::Flooded);
@@ -155,6 +163,7 @@ impl<S: Surroundings> Reader<'_, S> {
             Event::NoLiveBucket => Some(Step::Dropped { reason: "BFD sees no load balancer alive".to_owned() }),
             Event::Action(action) if action.starts_with("group:") => Some(Step::Balanced),
             Event::Action("NORMAL") => Some(self.bridged(bridge, None)),
+            Event::Action(action) if action.starts_with("controller(") => self.logged(action),
             Event::Action(action) => self.action(action),
         }
     }
@@ -200,9 +209,19 @@ impl<S: Surroundings> Reader<'_, S> {
         }
     }
 
+    fn logged(&self, action: &str) -> Option<Step> {
+        let (_, meter) = action.strip_suffix(')')?.rsplit_once("meter_id=")?;
+        let (ofport, verdict) = log::read_meter_id(meter.parse().ok()?)?;
+        let Exit::Port(port) = self.around.exit(self.integration_bridge, ofport)? else { return None };
+        Some(Step::Logged { port: port.id, action: verdict.to_string(), logs: self.around.logs(&port, verdict) })
+    }
+
     fn action(&mut self, action: &str) -> Option<Step> {
         let set = |names: &[&str]| parse::value_set(action, names);
-        self.subject = set(&["reg5", "NXM_NX_REG5[]"]).map(OfPort).or(self.subject);
+        match set(&["reg5", "NXM_NX_REG5[]"]) {
+            Some(port) if firewall::logging::is_second_look(port) => self.is_second_look = true,
+            port => self.subject = port.map(OfPort).or(self.subject),
+        }
         self.tunnel_key = set(&["tun_id"]).or(self.tunnel_key);
         self.vlan = set(&["vlan_vid"]).map(|vid| vid as u16 & 0xfff).or(self.vlan).filter(|_| action != "pop_vlan");
         let effect = match action.split_once(':')? {

@@ -49,6 +49,7 @@ const RESOURCES: &[(&str, &str)] = &[
         r#"{"metering_label_rule": {"metering_label_id": "$metering-labels", "direction": "ingress",
             "source_ip_prefix": "10.5.0.0/24"}}"#,
     ),
+    ("log/logs", r#"{"log": {"resource_type": "security_group", "target_id": "$ports"}}"#),
     ("address-scopes", r#"{"address_scope": {"ip_version": 4}}"#),
     ("subnetpools", r#"{"subnetpool": {"name": "p", "prefixes": ["10.1.0.0/16"]}}"#),
     ("security-groups", r#"{"security_group": {}}"#),
@@ -177,6 +178,8 @@ const REFERENCES: &[(&str, &str)] = &[
         r#"{"metering_label_rule": {"metering_label_id": "@metering-labels", "direction": "egress",
             "source_ip_prefix": "10.5.0.0/24"}}"#,
     ),
+    ("POST log/logs", r#"{"log": {"resource_type": "security_group", "target_id": "@ports"}}"#),
+    ("POST log/logs", r#"{"log": {"resource_type": "security_group", "resource_id": "@security-groups"}}"#),
     ("GET ports?limit=1&marker=@ports", "null"),
 ];
 
@@ -224,7 +227,7 @@ fn last_word(path: &str) -> &str {
 impl Cloud {
     fn new() -> Self {
         let fixture = Fixture::new(
-            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy\n\
+            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy,log\n\
              [ml2_type_vxlan]\nvni_ranges = 1:99",
         );
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {

@@ -54,6 +54,7 @@ pub enum Action {
     /// Applies these actions to a copy of the packet and its registers. None of them is a `Clone` itself.
     Clone(Vec<Action>),
     Learn(Box<Learn>),
+    Controller(Box<ToController>),
     /// Continues in a later table. Only as a flow's last action.
     Goto(u8),
     /// An action that we do not know, as the switch sent it.
@@ -106,6 +107,17 @@ impl Action {
             _ => None,
         }
     }
+}
+
+/// Sends a copy of the packet to the connections that have [asked for it](crate::OpenFlow::packet_ins).
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ToController {
+    /// Not 0, which every connection has at first.
+    pub id: u16,
+    /// Not empty.
+    pub userdata: Vec<u8>,
+    /// Drops the copies that exceed it, and never the packet. If it is missing as the flow is added, there is no limit.
+    pub meter: u32,
 }
 
 /// Where a `ct` action finds its connection tracking zone.
@@ -221,6 +233,10 @@ impl fmt::Display for Action {
             Self::CheckLarger { length, result } => write!(f, "check_pkt_larger({length})->{result}"),
             Self::Clone(actions) => write!(f, "clone({})", Actions(actions)),
             Self::Learn(learn) => write!(f, "learn({learn})"),
+            Self::Controller(to) => {
+                let userdata = Vec::from_iter(to.userdata.chunks(1).map(hex)).join(".");
+                write!(f, "controller(id={},userdata={userdata},meter_id={})", to.id, to.meter)
+            }
             Self::Goto(table) => write!(f, "goto_table:{table}"),
             Self::Opaque(bytes) | Self::OpaqueInstruction(bytes) => write!(f, "opaque({})", hex(bytes)),
         }

@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use super::{
-    action::{Action, Ct, Learn, LearnSpec, Source, Zone},
+    action::{Action, Ct, Learn, LearnSpec, Source, ToController, Zone},
     field::{Bits, Field, HAS_MASK, OfPort},
     wire::{NICIRA, Reader, Writer},
 };
@@ -31,11 +31,16 @@ const NX_OUTPUT_FIELD: u16 = 15;
 const NX_LEARN: u16 = 16;
 const NX_CONJUNCTION: u16 = 34;
 const NX_CT: u16 = 35;
+const NX_CONTROLLER: u16 = 37;
 const NX_OUTPUT_TRUNCATED: u16 = 39;
 const NX_CLONE: u16 = 42;
 const NX_CT_CLEAR: u16 = 43;
 const NX_LIMITED_LEARN: u16 = 45;
 const NX_CHECK_LARGER: u16 = 49;
+
+const CONTROLLER_ID: u16 = 1;
+const CONTROLLER_USERDATA: u16 = 3;
+const CONTROLLER_METER: u16 = 5;
 
 const DOT1Q: u16 = 0x8100;
 const SAME_IN_PORT: u16 = 0xfff8;
@@ -129,6 +134,12 @@ fn encode(action: &Action, out: &mut Vec<u8>) {
         }),
         Action::Learn(learn) if learn.limit != 0 => nicira(out, NX_LIMITED_LEARN, |out| encode_learn(learn, out)),
         Action::Learn(learn) => nicira(out, NX_LEARN, |out| encode_learn(learn, out)),
+        Action::Controller(to) => nicira(out, NX_CONTROLLER, |out| {
+            out.zeros(6);
+            out.property(CONTROLLER_ID, |out| out.put_u16(to.id));
+            out.property(CONTROLLER_USERDATA, |out| out.put_slice(&to.userdata));
+            out.property(CONTROLLER_METER, |out| out.put_u32(to.meter));
+        }),
         Action::Opaque(bytes) => out.put_slice(bytes),
         // An instruction among actions: an extension that does not exist has the switch refuse it.
         Action::Meter(_) | Action::Goto(_) | Action::OpaqueInstruction(_) => nicira(out, u16::MAX, |_| {}),
@@ -290,10 +301,23 @@ fn decode_nicira(mut body: Reader, nesting: Nesting) -> Result<Option<Action>> {
             let (length, offset) = (body.u16()?, body.u16()?);
             Field::from_header(body.u32()?).map(|field| Action::CheckLarger { length, result: field.bits(offset, 1) })
         }
+        NX_CONTROLLER => decode_controller(body)?.map(|to| Action::Controller(Box::new(to))),
         NX_LEARN => decode_learn(body, false)?.map(Action::from),
         NX_LIMITED_LEARN => decode_learn(body, true)?.map(Action::from),
         _ => None,
     })
+}
+
+fn decode_controller(mut body: Reader) -> Result<Option<ToController>> {
+    body.take(6)?;
+    match [body.property()?, body.property()?, body.property()?] {
+        [(CONTROLLER_ID, mut id), (CONTROLLER_USERDATA, userdata), (CONTROLLER_METER, mut meter)]
+            if body.is_empty() =>
+        {
+            Ok(Some(ToController { id: id.u16()?, userdata: userdata.0.to_vec(), meter: meter.u32()? }))
+        }
+        _ => Ok(None),
+    }
 }
 
 fn decode_ct(mut body: Reader) -> Result<Option<Ct>> {

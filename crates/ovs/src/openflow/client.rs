@@ -22,6 +22,7 @@ use super::{
     field::OfPort,
     flow::{Change, Flow, FlowEvent, Group, Meter},
     message::{self, BundleStep, MeterCommand, Version, kind, multipart},
+    packet_in::{self, PacketIn},
     refusal::Refusal,
     session::{Answers, Session, Subscriber, Xids},
     wire::Reader,
@@ -32,6 +33,7 @@ use crate::{
 };
 
 const MONITOR_BACKLOG: usize = 4096;
+const PACKET_BACKLOG: usize = 16_384;
 
 /// What a bridge's flows see of IP fragments, as `ovs-ofctl set-frags` names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -195,6 +197,15 @@ impl OpenFlow {
             self.request("monitor flows", request).await.inspect_err(|_| self.link.state().is_monitoring = false)?;
         }
         Ok(FlowMonitor { queue, missed })
+    }
+
+    /// The packets that flows send to `controller` from now on, until the connection ends. Those that are not taken in
+    /// time are dropped.
+    pub async fn packet_ins(&self, controller: u16) -> Result<mpsc::Receiver<PacketIn>> {
+        let (subscriber, packets) = mpsc::channel(PACKET_BACKLOG);
+        self.link.state().packet_ins = Some(subscriber);
+        self.request("send packets", |out, xid| packet_in::subscribe(out, xid, controller)).await?;
+        Ok(packets)
     }
 
     /// The mode outlasts this connection, but not ovs-vswitchd.

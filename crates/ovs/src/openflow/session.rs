@@ -1,4 +1,5 @@
-//! Sorting what a bridge sends: answers to their callers, flow events to the monitor, echoes back.
+//! Sorting what a bridge sends: answers to their callers, flow events to the monitor, packets to their
+//! subscriber, echoes back.
 
 use std::sync::{
     Arc,
@@ -11,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     flow::FlowEvent,
     message::{self, HEADER, Version, kind, multipart},
+    packet_in::{self, PacketIn},
     refusal::Refusal,
     wire::Reader,
 };
@@ -60,6 +62,7 @@ pub(super) struct Session {
     pub(super) subscriber: Option<Subscriber>,
     /// The switch has been asked for its one monitor, and has not refused.
     pub(super) is_monitoring: bool,
+    pub(super) packet_ins: Option<mpsc::Sender<PacketIn>>,
 }
 
 impl Session {
@@ -94,6 +97,13 @@ impl Session {
                     .into_iter()
                     .flatten()
                     .for_each(|event| self.tell(event));
+            }
+            (kind::EXPERIMENTER, _) => {
+                if let Some(subscriber) = &self.packet_ins
+                    && let Some(packet) = PacketIn::decode(&body)?
+                {
+                    _ = subscriber.try_send(packet);
+                }
             }
             (kind::MULTIPART_REPLY, Some(index)) => self.exchanges[index].answers.parts.push(body),
             (kind::ERROR, Some(index)) => {
@@ -137,7 +147,12 @@ impl Protocol for Session {
     fn receive(&mut self, input: &mut BytesMut, output: &mut Vec<u8>) -> Result<()> {
         while input.len() >= HEADER {
             let mut header = Reader(input);
-            let (version, kind, length, xid) = (header.u8()?, header.u8()?, usize::from(header.u16()?), header.u32()?);
+            let (version, kind, mut length, xid) =
+                (header.u8()?, header.u8()?, usize::from(header.u16()?), header.u32()?);
+            if kind == kind::EXPERIMENTER && self.packet_ins.is_some() {
+                let Some(whole) = packet_in::true_length(input, length) else { break };
+                length = whole;
+            }
             if length < HEADER {
                 return Err(Error::Malformed("OpenFlow message, shorter than its header"));
             }
@@ -156,5 +171,6 @@ impl Protocol for Session {
 
     fn close(&mut self) {
         self.subscriber = None;
+        self.packet_ins = None;
     }
 }

@@ -48,6 +48,14 @@ impl<'a> Reader<'a> {
         }
         self.take(length).map(Reader)
     }
+
+    /// The type and the body of what [`Writer::property`] appends.
+    pub(crate) fn property(&mut self) -> Result<(u16, Reader<'a>)> {
+        let mut body = self.record(2)?;
+        self.take(body.0.len().next_multiple_of(8) - body.0.len())?;
+        let (kind, _length) = (body.u16()?, body.u16()?);
+        Ok((kind, body))
+    }
 }
 
 pub(crate) trait Writer {

@@ -23,6 +23,10 @@ async fn installed(switch: &OpenFlow) -> BTreeSet<Flow> {
     switch.flows(None).await.unwrap().into_iter().collect()
 }
 
+fn to_controller(id: u16, userdata: &[u8]) -> Action {
+    Action::Controller(Box::new(ToController { id, userdata: userdata.to_vec(), meter: 1 }))
+}
+
 /// Every field and action that we can encode, each with what `ovs-ofctl` must read back.
 fn samples() -> Vec<(Match, Vec<Action>, &'static str)> {
     use Field::*;
@@ -122,6 +126,7 @@ fn samples() -> Vec<(Match, Vec<Action>, &'static str)> {
             vec![],
             ",sctp,tp_src=1,tp_dst=2 actions=drop",
         ),
+        (any(), vec![to_controller(7, &[1, 0xab])], " actions=controller(id=7,userdata=01.ab,meter_id=1)"),
         (any().ipv4().masked(IpFrag, 1u8, 1u8), vec![], ",ip,nw_frag=yes actions=drop"),
         (
             any(),
@@ -165,6 +170,21 @@ async fn flows_read_back_the_same_by_ofctl_by_our_dump_and_from_their_text() {
     ofctl(&sandbox, &format!("add-flows br0 {}", file.display()));
     assert_eq!(installed(&switch).await, flows.into_iter().collect());
     assert_eq!((switch.groups().await.unwrap(), switch.meters().await.unwrap()), (vec![group], vec![meter]));
+}
+
+#[tokio::test]
+async fn a_controller_gets_its_own_packets_also_after_one_too_long_for_a_message() {
+    let (_sandbox, switch) = start().await;
+    let mut packets = switch.packet_ins(7).await.unwrap();
+    let meter = isospin_ovs::Meter { id: 1, unit: MeterUnit::Packets, rate: 100, burst: 20 };
+    let flow = Flow::new(5, 1, Match::new(), [to_controller(8, b"other"), to_controller(7, &[9; 200])]);
+    switch.commit(&[Change::SetMeter(meter), Change::Add(flow)]).await.unwrap();
+    for length in [60, 65_300, 65_450, 61] {
+        switch.packet_out(&vec![2; length], &[Resubmit(5)]).await.unwrap();
+        let packet = tokio::time::timeout(isospin_lab::PATIENCE, packets.recv()).await.unwrap();
+        let frame = vec![2; length.min(PacketIn::LONGEST_FRAME)];
+        assert_eq!(packet, Some(PacketIn { frame, userdata: vec![9; 200] }));
+    }
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ handlers!(Bridge {
     ChangeAddresses => change_addresses,
     Await => wait_for,
     IsVacating => is_vacating,
+    ReadRefusal => read_refusal,
     FollowLink => follow_link,
     FollowProgress => follow_progress,
 });
@@ -121,6 +122,11 @@ impl Bridge {
 
     fn is_vacating(&mut self, IsVacating(port, ofport): IsVacating) -> bool {
         self.0.flows.desired.borrow().backlog.is_vacating(Owner::Port(port), ofport)
+    }
+
+    fn read_refusal(&mut self, ReadRefusal(owner): ReadRefusal) -> Option<String> {
+        let desired = self.0.flows.desired.borrow();
+        desired.flows.refusals().find(|&(refused, _)| refused == owner).map(|(_, refusal)| refusal.to_owned())
     }
 
     fn follow_link(&mut self, _: FollowLink) -> watch::Receiver<Link> {

@@ -1,7 +1,7 @@
 //! An [`Extension`] adds to the one set of flows that a port sends the bridge, so a port never forwards with some of
 //! its features and without others. It has no state: what its ports share belongs to an actor.
 
-use std::{future::pending, rc::Rc};
+use std::{collections::BTreeMap, future::pending, rc::Rc};
 
 use futures::{
     FutureExt,
@@ -56,8 +56,8 @@ pub(crate) struct Plan {
     pub remembered: bool,
     /// What an operator should know, such as a rule that allows nothing.
     pub remarks: Vec<String>,
-    /// Of the remote sets whose addresses the switch must have before the port is up.
-    pub conjunctions: Vec<Conjunction>,
+    /// The remote sets whose addresses the switch must have before the port is up.
+    pub conjunctions: BTreeMap<RemoteSet, Conjunction>,
     /// One of those sets, if the server has yet to list it.
     pub unlisted: Option<RemoteSet>,
     /// Messages that follow the port's flows, and are not sent without them.
@@ -89,7 +89,12 @@ impl Plan {
         found.known()
     }
 
-    pub(super) fn send_with_flows(&mut self, send: impl FnOnce() + 'static) {
+    /// The plan is stale once `change` resolves.
+    pub(crate) fn follow(&mut self, change: impl Future<Output = ()> + 'static) {
+        self.changes.push(change.boxed_local());
+    }
+
+    pub(crate) fn send_with_flows(&mut self, send: impl FnOnce() + 'static) {
         self.with_flows.push(Box::new(send));
     }
 }

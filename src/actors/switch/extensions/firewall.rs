@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use actix::Addr;
 use futures::future::LocalBoxFuture;
@@ -27,14 +27,10 @@ use crate::{
         objects::Placement,
     },
     plan::{
-        firewall::{
-            self, Guest, Mode, Multicast, iptables,
-            remote::{Conjunction, RemoteSet},
-            rule::Permit,
-        },
+        firewall::{self, Guest, Mode, Multicast, iptables, remote::RemoteSet, rule::Permit},
         flows::Owner,
     },
-    settings::Settings,
+    settings::{AgentExtension, Settings},
 };
 
 /// Port security alone, for a host that enforces no security groups.
@@ -58,12 +54,17 @@ pub(crate) struct Firewall {
     /// The Ethernet types that pass unfiltered.
     ethertypes: Vec<u16>,
     multicast: Multicast,
+    is_logged: bool,
     links: FirewallLinks,
 }
 
 impl Extension for Firewall {
     fn shared_flows(&self) -> Vec<Flow> {
-        firewall::shared(&self.ethertypes, self.multicast)
+        let mut flows = firewall::shared(&self.ethertypes, self.multicast);
+        if self.is_logged {
+            firewall::logging::tap_drops(&mut flows);
+        }
+        flows
     }
 
     fn plan<'a>(&'a self, wired: &'a Wired<'a>, plan: &'a mut Plan) -> LocalBoxFuture<'a, ()> {
@@ -99,6 +100,7 @@ impl Firewall {
         Self {
             ethertypes: permitted.filter(|kind| !understood.contains(kind)).collect(),
             multicast: if settings.isospin.unfiltered_multicast { Multicast::Unfiltered } else { Multicast::Filtered },
+            is_logged: settings.agent.extensions.contains(&AgentExtension::Log),
             links,
         }
     }
@@ -118,36 +120,29 @@ impl Firewall {
             }
         }
         let sets = permits.iter().filter_map(|permit| RemoteSet::of(permit.remote)).collect();
-        let conjunctions = self.use_sets(guest.port.id, sets, plan).await;
+        self.use_sets(guest.port.id, sets, plan).await;
         let stateless = !groups.is_empty() && groups.iter().all(|group| !group.stateful);
         let mode = if stateless { Mode::Stateless } else { Mode::Stateful };
         if plan.awaited.is_none() {
-            plan.wanted.flows.extend(guest.filter(mode, &permits, &conjunctions, &self.ethertypes));
+            plan.wanted.flows.extend(guest.filter(mode, &permits, &plan.conjunctions, &self.ethertypes));
         }
         plan.filtered = true;
         mode
     }
 
     /// The plan waits until the bridge has been sent the sets' addresses.
-    async fn use_sets(
-        &self,
-        port: PortId,
-        sets: BTreeSet<RemoteSet>,
-        plan: &mut Plan,
-    ) -> BTreeMap<RemoteSet, Conjunction> {
-        let (manager, mut conjunctions) = (self.links.remote_groups.clone(), BTreeMap::new());
+    async fn use_sets(&self, port: PortId, sets: BTreeSet<RemoteSet>, plan: &mut Plan) {
+        let manager = self.links.remote_groups.clone();
         if !sets.is_empty() {
             for (set, local) in manager.call(UseRemoteSets(port, sets.clone())).await {
                 let status = plan.watch(local.status.subscribe());
                 plan.rely_on(status.filled, || format!("the server to list the addresses of group {set}"));
                 plan.unlisted = plan.unlisted.or(status.is_unlisted.then_some(set));
-                plan.conjunctions.push(local.conjunction);
-                conjunctions.insert(set, local.conjunction);
+                plan.conjunctions.insert(set, local.conjunction);
             }
         }
         // A port that waits keeps its old flows, which need the old sets.
         plan.send_with_flows(move || manager.cast(KeepRemoteSets(port, sets)));
-        conjunctions
     }
 
     /// Leaves a port's refusals to stock's iptables rules, if those still filter it.

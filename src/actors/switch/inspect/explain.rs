@@ -54,7 +54,7 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
         return Ok(vec![Step::awaited("plugged", why)]);
     };
     let is_holding = *agent.bridges.integration.address.send(FollowProgress).await?.borrow() == Progress::Holding;
-    let facts = Facts {
+    let mut facts = Facts {
         progress: inspector::progress(&found).await,
         trunk: ovsdb.read(|replica| trunks::inspect::way_to_guest(replica, &found.plugged.device.name)),
         plugged: found.plugged,
@@ -62,6 +62,9 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
         network: agent.vlans.send(NetworkOf(id)).await?,
         takeover: agent.takeover.send(InspectTakeover).await?.filter(|_| is_holding),
     };
+    if let (Some(log), Some(known)) = (&agent.log, facts.cached.port.clone().known()) {
+        facts.progress.remarks.extend(log.remarks(&known.port).await?);
+    }
     let mut steps = Vec::new();
     let awaited = walk(&agent.settings, facts, &mut steps).err();
     steps.extend(awaited);

@@ -17,6 +17,7 @@ use crate::{
             bridges::Bridges,
             extensions::fdb::FdbTable,
             local_vlans::LocalVlans,
+            log::LogInspector,
             port_monitor::PortMonitor,
             session::{Session, Sessions},
             takeover::Takeover,
@@ -44,6 +45,7 @@ pub(crate) struct Inspector {
     pub vlans: Addr<LocalVlans>,
     pub ports: Addr<PortMonitor>,
     pub fdb: Option<Addr<FdbTable>>,
+    pub log: Option<LogInspector>,
 }
 
 impl Inspector {

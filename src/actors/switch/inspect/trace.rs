@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use isospin_model::{Mac, PortId, SecurityGroupId, Segment};
+use isospin_model::{LogId, Mac, PortId, SecurityGroupId, Segment};
 use isospin_ovs::{Interface, Match, OfPort, Ovsdb, Replica};
 
 use super::inspector::Inspector;
 use crate::{
-    actors::switch::appctl,
+    actors::switch::{appctl, log::KnownLogs},
     msgs::{
         actors::{
             bridge::{FollowLink, Link},
@@ -30,6 +30,7 @@ use crate::{
             remote::{Peer, RemoteSet},
             rule::Permit,
         },
+        log::Verdict,
         trace::{self, Exit, Surroundings},
         trunk,
         wiring::port_id,
@@ -90,7 +91,8 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
     // A packet is tracked as it leaves a port, for each part of a flood, and perhaps again as it reaches a port.
     let arguments = [vec![bridge, packet.as_str()], ["--ct-next", state].repeat(MOST_TRACKINGS)].concat();
     let switch_trace = appctl::connect(&agent.settings).await?.run("ofproto/trace", &arguments).await?;
-    let mut host = Host { ovsdb, packet: tracked, ports, groups: BTreeMap::new(), peers: BTreeMap::new() };
+    let logs = agent.log.as_ref().map(|log| log.logs.clone());
+    let mut host = Host { ovsdb, packet: tracked, ports, logs, groups: BTreeMap::new(), peers: BTreeMap::new() };
     for local in neighbours.iter().chain([&subject]) {
         host.read_rules(agent, &local.port).await?;
     }
@@ -171,6 +173,7 @@ struct Host {
     ovsdb: Ovsdb,
     packet: Match,
     ports: Ports,
+    logs: Option<KnownLogs>,
     /// Of the ports on the packet's network.
     groups: BTreeMap<SecurityGroupId, Group>,
     /// Of the sets that those groups' rules name.
@@ -231,5 +234,10 @@ impl Surroundings for Host {
             })
         });
         allowing.collect()
+    }
+
+    fn logs(&self, port: &Port, verdict: Verdict) -> Vec<LogId> {
+        let selection = self.logs.as_ref().map(|logs| logs.select(port)).unwrap_or_default();
+        selection.logs(verdict).iter().copied().collect()
     }
 }

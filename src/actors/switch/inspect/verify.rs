@@ -57,6 +57,9 @@ pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
     if let Some(table) = &agent.fdb {
         found.extend(fdb::differences(&agent.settings, table).await?);
     }
+    if let Some(log) = &agent.log {
+        found.extend(log.differences().await);
+    }
     let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
     found.extend(of_trunks.iter().map(trunks::inspect::Problem::difference));
     found.extend(ovsdb.read(|replica| rows::strangers(replica, agent.bridges.integration.spec.name())));

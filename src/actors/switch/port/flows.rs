@@ -133,7 +133,7 @@ fn send_flows(
         links.takeover.cast(Unanswered(pass.owner()));
     }
     port.life.note(format_args!("{}, port {ofport}, local VLAN {}", device.name, network.vlan));
-    Some(conjunctions)
+    Some(conjunctions.into_values().collect())
 }
 
 async fn follow_up(pass: &Pass<'_>, wired: &Wired<'_>, sets: &[Conjunction]) -> Result<()> {

@@ -340,3 +340,27 @@ proptest! {
         prop_assert!(host.installed == fresh.installed);
     }
 }
+
+#[test]
+fn a_ports_flows_for_logging_are_refused_alone_and_never_outlast_its_own() {
+    let mut host = Host::default();
+    let logging = |number| vec![Flow::new(table::INGRESS_DROPPED, 1, Match::new().reg(5, number), [])];
+    for number in [1, 2] {
+        host.set_port(number, 1, []);
+        host.desired.set(Owner::Log(port(number)), logging(number).into());
+    }
+    let bundle = host.desired.take_bundle();
+    let refused = Change::Add(logging(2).remove(0).with_cookie(COOKIE));
+    assert!(host.desired.refuse(&bundle, bundle.changes.iter().position(|it| *it == refused).unwrap(), "no room"));
+    host.commit();
+    assert_eq!(Vec::from_iter(host.installed.keys().map(|key| key.table)), [0, 0, table::INGRESS_DROPPED]);
+    assert_eq!(host.desired.shortfalls(), ["a set of flows is left out: no room"]);
+
+    host.desired.set(owner(1), FlowSet::default());
+    for number in 3..10 {
+        host.set_port(number, 1, 0..900);
+    }
+    host.desired.set(Owner::Log(port(1)), FlowSet::default());
+    host.commit();
+    assert!(host.desired.has_backlog() && host.installed.keys().all(|key| key.table != table::INGRESS_DROPPED));
+}

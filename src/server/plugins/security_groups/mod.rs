@@ -12,6 +12,7 @@ mod shared;
 mod versioned;
 
 use isospin_store::Kind;
+pub(crate) use rpc::rule_terms;
 
 use super::{ml2::PushBeforePorts, rbac::sharing::SharedType};
 use crate::{

@@ -41,7 +41,7 @@ fn security_group_info_for_devices(cx: &Context, call: &SecurityGroupInfoForDevi
         devices.insert(port.id.to_string(), describe(cx, device, &port, &rules, Vec::new())?);
         for group in cx.get_many::<SecurityGroup>(&port.security_groups)? {
             let own = rules.iter().filter(|rule| rule.security_group_id == group.id).map(|rule| {
-                let mut terms = terms(rule);
+                let mut terms = rule_terms(rule);
                 terms.insert("stateful".into(), group.stateful.into());
                 Value::from(terms)
             });
@@ -67,7 +67,7 @@ fn security_group_rules_for_devices(cx: &Context, call: &SecurityGroupRulesForDe
         let is_own = |prefix: &IpNet| port.fixed_ips.iter().any(|ip| IpNet::from(ip.ip_address) == *prefix);
         let mut expanded = Vec::new();
         for rule in &rules {
-            let mut terms = terms(rule);
+            let mut terms = rule_terms(rule);
             terms.insert("security_group_id".into(), json!(rule.security_group_id));
             if remote(rule).is_none() {
                 expanded.push(terms);
@@ -138,7 +138,8 @@ fn implied_rules(port: &Port) -> Vec<Object> {
     rules
 }
 
-fn terms(rule: &SecurityGroupRule) -> Object {
+/// A rule as stock agents read it.
+pub(crate) fn rule_terms(rule: &SecurityGroupRule) -> Object {
     let mut terms = object! {
         "direction": rule.direction,
         "ethertype": rule.ethertype,

@@ -2,6 +2,7 @@
 
 mod floods;
 mod fragments;
+mod logged;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,7 +18,11 @@ use uuid::Uuid;
 use crate::{
     msgs::objects::{Address, Direction, Ethertype, Port, Remote, Rule, Traffic},
     plan::{
-        firewall::{self, Guest, Mode, Multicast, remote::RemoteSet, rule::Permit},
+        firewall::{
+            self, Guest, Mode, Multicast,
+            remote::{Conjunction, RemoteSet},
+            rule::Permit,
+        },
         flows::{LocalVlan, Owner, desired_flows::DesiredFlows, integration},
     },
 };
@@ -25,6 +30,7 @@ use crate::{
 const UPLINK: u32 = 3;
 const GROUPS: [SecurityGroupId; 2] = [SecurityGroupId(Uuid::from_u128(1)), SecurityGroupId(Uuid::from_u128(2))];
 const LISTED: AddressGroupId = AddressGroupId(Uuid::from_u128(3));
+const SETS: [Remote; 3] = [Remote::Group(GROUPS[0]), Remote::Group(GROUPS[1]), Remote::AddressGroup(LISTED)];
 const PORTS: [u16; 8] = [1, 22, 23, 80, 1023, 1024, 40000, 65535];
 
 /// Hosts 1 and 2 are the guests on the ports with those numbers. The others are behind the uplink.
@@ -72,6 +78,15 @@ fn permit(traffic: &Traffic) -> Result<Permit, String> {
     Permit::read(&Rule { id, revision: 1, security_group_id: GROUPS[0], traffic: Ok(traffic.clone()) })
 }
 
+fn conjunctions() -> BTreeMap<RemoteSet, Conjunction> {
+    let mut conjunctions = BTreeMap::new();
+    for set in SETS.into_iter().filter_map(RemoteSet::of) {
+        // The ids begin alike, so all three sets ask for the same conjunction.
+        conjunctions.insert(set, set.conjunction(|wanted| conjunctions.values().any(|&taken| taken == wanted)));
+    }
+    conjunctions
+}
+
 struct Bridge {
     sandbox: Sandbox,
     switch: OpenFlow,
@@ -114,13 +129,10 @@ impl Bridge {
     }
 
     async fn filter(&mut self, guests: &[(Mode, Vec<Traffic>); 2]) {
-        let (mut flows, mut conjunctions) = (firewall::shared(&[0x4008], Multicast::Filtered), BTreeMap::new());
-        for remote in [Remote::Group(GROUPS[0]), Remote::Group(GROUPS[1]), Remote::AddressGroup(LISTED)] {
-            // The ids begin alike, so all three sets ask for the same conjunction.
-            let set = RemoteSet::of(remote).unwrap();
-            let conjunction = set.conjunction(|wanted| conjunctions.values().any(|&taken| taken == wanted));
+        let (mut flows, conjunctions) = (firewall::shared(&[0x4008], Multicast::Filtered), conjunctions());
+        for remote in SETS {
+            let conjunction = conjunctions[&RemoteSet::of(remote).unwrap()];
             flows.extend([conjunction.verdicts(), conjunction.peers(addresses(remote))].concat());
-            conjunctions.insert(set, conjunction);
         }
         self.install(true, flows, |guest| {
             let (mode, rules) = &guests[guest.ofport.0 as usize - 1];
@@ -132,12 +144,19 @@ impl Bridge {
 
     /// Whether the packet leaves by any port, if the connection tracker finds it in `state`.
     async fn forwards(&self, packet: &str, state: &str) -> bool {
+        outputs(&self.trace(packet, state).await) > 0
+    }
+
+    async fn trace(&self, packet: &str, state: &str) -> String {
         let control = self.sandbox.path("ovs-vswitchd.ctl");
         let arguments = ["br0", packet, "--ct-next", state];
-        let trace = appctl(&control, "ofproto/trace", &arguments, Timeouts::default()).await.unwrap();
-        let (_, actions) = trace.rsplit_once("Datapath actions: ").unwrap();
-        actions.trim().split(',').any(|action| action.parse::<u32>().is_ok())
+        appctl(&control, "ofproto/trace", &arguments, Timeouts::default()).await.unwrap()
     }
+}
+
+fn outputs(trace: &str) -> usize {
+    let (_, actions) = trace.rsplit_once("Datapath actions: ").unwrap();
+    actions.trim().split(',').filter(|action| action.parse::<u32>().is_ok()).count()
 }
 
 /// The first packet of a connection. For ICMP, `port` is the type.
@@ -223,16 +242,20 @@ fn rule(random: &mut fastrand::Rng) -> Traffic {
     Traffic { direction, ethertype, protocol, port_range_min, port_range_max, remote }
 }
 
+fn guests(random: &mut fastrand::Rng) -> [(Mode, Vec<Traffic>); 2] {
+    [(); 2].map(|()| {
+        let mode = pick(random, &[Mode::Stateful, Mode::Stateful, Mode::Stateless]);
+        (mode, (0..random.u8(..30)).map(|_| rule(random)).collect())
+    })
+}
+
 #[tokio::test]
 async fn the_switch_agrees_with_the_reference_on_generated_rules_and_packets() {
     let mut bridge = Bridge::start().await;
     let mut verdicts = [0; 2];
     for seed in 0..40 {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let guests = [(); 2].map(|()| {
-            let mode = pick(random, &[Mode::Stateful, Mode::Stateful, Mode::Stateless]);
-            (mode, (0..random.u8(..30)).map(|_| rule(random)).collect::<Vec<_>>())
-        });
+        let guests = guests(random);
         bridge.filter(&guests).await;
         for _ in 0..100 {
             let (mut packet, state) = (opening(random), pick(random, &["trk,new", "trk,est", "trk,est,rpl"]));

@@ -1,0 +1,149 @@
+//! Keeps the cloud's enabled logs in memory, where they outlast the broker and Open vSwitch.
+//!
+//! A push only names logs, which are then pulled. So a late one cannot mislead.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use isospin_model::LogId;
+use isospin_supervision::{Child, Life, change_of, fault_point, publish};
+use serde_json::{Map, Value, json};
+use tokio::sync::{
+    broadcast::{self, error::TryRecvError},
+    watch,
+};
+use tracing::warn;
+
+use crate::{
+    actors::rpc::Heartbeat,
+    bus::Endpoint,
+    msgs::{
+        log::{LOG_OBJECT, LOG_PUSHES, Log},
+        objects::{self, Port, id_of},
+        resources::{BulkPull, Event, Push},
+    },
+    plan::log::{Logs, Selection},
+};
+
+/// With more pushed logs waiting than this, all are pulled.
+const MOST_UNREAD: usize = 1024;
+
+/// `None` until the server has answered.
+#[derive(Clone)]
+pub(crate) struct KnownLogs(pub(super) watch::Receiver<Option<Logs>>);
+
+impl KnownLogs {
+    pub(crate) fn select(&self, port: &Port) -> Selection {
+        self.0.borrow().as_ref().map(|logs| logs.select(port)).unwrap_or_default()
+    }
+
+    /// Resolves once something else than `before` is to be logged of the port.
+    pub(super) async fn change_for(mut self, port: &Port, before: &Selection) {
+        while self.select(port) == *before {
+            change_of(Some(&mut self.0)).await;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Puller {
+    heartbeat: Heartbeat,
+    pushed: broadcast::Sender<(Event, LogId)>,
+    logs: watch::Sender<Option<Logs>>,
+}
+
+impl Puller {
+    pub(crate) fn new(heartbeat: &Heartbeat) -> Self {
+        Self {
+            heartbeat: heartbeat.clone(),
+            pushed: broadcast::Sender::new(MOST_UNREAD),
+            logs: watch::Sender::new(None),
+        }
+    }
+
+    pub(crate) fn logs(&self) -> KnownLogs {
+        KnownLogs(self.logs.subscribe())
+    }
+
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        let pushed = self.pushed.clone();
+        Endpoint::fanouts(LOG_OBJECT.0, [LOG_PUSHES]).on_cast(move |push: Push| {
+            for id in push.resource_list.iter().filter_map(|primitive| id_of(primitive).ok()) {
+                _ = pushed.send((push.event_type, LogId(id)));
+            }
+        })
+    }
+
+    pub(crate) fn child(&self) -> Child {
+        let puller = self.clone();
+        Child::task("logs", move |life| puller.clone().run(life))
+    }
+
+    async fn run(self, life: Life) -> Result<()> {
+        let mut rounds = self.heartbeat.pulls();
+        life.wait_until("the first state report", &mut rounds, |&round| (round > 0).then_some(())).await;
+        loop {
+            let pushed = self.pushed.subscribe();
+            rounds.mark_unchanged();
+            let logs = life.wait_for("the server", || all(&self.heartbeat)).await;
+            life.note(format_args!("{} enabled", logs.count()));
+            publish(&self.logs, Some(logs));
+            tokio::select! {
+                biased;
+                () = change_of(Some(&mut rounds)) => {}
+                () = self.follow(pushed, &life) => {}
+            }
+        }
+    }
+
+    /// Returns when it has missed a push.
+    async fn follow(&self, mut pushed: broadcast::Receiver<(Event, LogId)>, life: &Life) {
+        while let Ok(first) = pushed.recv().await {
+            let mut events = BTreeSet::from([first]);
+            loop {
+                match pushed.try_recv() {
+                    Ok(event) => _ = events.insert(event),
+                    Err(TryRecvError::Empty) => break,
+                    Err(_) => return,
+                }
+            }
+            // A stock server may push a deletion before it has committed it, so that is not checked.
+            let named = BTreeSet::from_iter(events.iter().map(|&(_, id)| id));
+            let changed = Vec::from_iter(named.iter().filter(|&&id| !events.contains(&(Event::Deleted, id))));
+            let mut pulled = Vec::new();
+            if !changed.is_empty() {
+                pulled = life.wait_for("the server", || pull(&self.heartbeat, "id", json!(changed))).await;
+            }
+            fault_point();
+            let mut count = 0;
+            self.logs.send_modify(|logs| {
+                let logs = logs.get_or_insert_default();
+                for id in named {
+                    logs.remove(id);
+                }
+                for log in pulled {
+                    logs.insert(log);
+                }
+                count = logs.count();
+            });
+            life.note(format_args!("{count} enabled"));
+        }
+    }
+}
+
+pub(super) async fn all(heartbeat: &Heartbeat) -> Result<Logs> {
+    Ok(Logs::new(pull(heartbeat, "enabled", true.into()).await?, !heartbeat.server_is_isospin()))
+}
+
+async fn pull(heartbeat: &Heartbeat, field: &str, wanted: Value) -> Result<Vec<Log>> {
+    let (kind, version) = LOG_OBJECT;
+    let filter_kwargs = Some(Map::from_iter([(field.to_owned(), wanted)]));
+    let call = BulkPull { resource_type: kind.to_owned(), version: Some(version), filter_kwargs };
+    let primitives = match heartbeat.bus().call_server(&call).await {
+        // The server has no `log` plugin.
+        Err(error) if error.is("InvalidResourceTypeClass") => Vec::new(),
+        answer => answer?,
+    };
+    let logs = primitives.iter().map(|primitive| objects::data::<Log>(primitive));
+    Ok(logs.filter_map(|log| log.inspect_err(|error| warn!("cannot read a log: {error}")).ok()).collect())
+}
