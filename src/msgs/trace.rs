@@ -150,6 +150,9 @@ pub(crate) enum Step {
         /// The conntrack helper that its connection gets.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         helper: Option<String>,
+        /// The bandwidth limit of a floating IP or of the gateway that counts it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        limit: Option<String>,
     },
     Metered {
         label: MeteringLabelId,
@@ -223,11 +226,14 @@ impl fmt::Display for Step {
                 write!(f, "handed to the router at port {port}")
             }
             Self::Delivered { port, .. } => write!(f, "delivered to port {port}"),
-            Self::Routed { router, via, arrived_as: old, leaves_as: new, helper, .. } => {
+            Self::Routed { router, via, arrived_as: old, leaves_as: new, helper, limit, .. } => {
                 write!(f, "routed by router {router}")?;
                 via.map_or(Ok(()), |via| write!(f, " via {via}"))?;
                 if let Some(helper) = helper {
                     write!(f, "\n  conntrack helper {helper:?} reads its connection")?;
+                }
+                if let Some(limit) = limit {
+                    write!(f, "\n  QoS allows {limit}")?;
                 }
                 let parts = |ends: &Ends| {
                     [ends.source.to_string(), ends.destination.to_string(), ends.destination_port.to_string()]

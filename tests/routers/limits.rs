@@ -100,6 +100,13 @@ pub fn limits_hold(site: &Site, node: usize, of_floating_ip: (&Host, &str), of_g
     wait_limits(site, of_floating_ip, &[600, 1100])?;
     own.is_limited_to(Some(600.0), Some(1100.0))?;
     shared.is_limited_to(None, None)?;
+    let (outward, inward) = (format!("600 kbit/s from {address}"), format!("1100 kbit/s to {address}"));
+    let explained = of_floating_ip.0.isospin(&["explain", public.port().id()])?;
+    assert!(explained.contains(&format!("QoS allows {outward} and {inward}")), "{explained}");
+    let trace =
+        |guest: &Guest| of_floating_ip.0.isospin(&["trace", guest.port().id(), "--to", &OUTSIDE_IP.to_string()]);
+    let (limited, free) = (trace(&public)?, trace(&private)?);
+    assert!(limited.contains(&outward) && !free.contains("QoS"), "{limited}{free}");
     refused(api, &format!("DELETE {}", both_ways.path()), Value::Null, 409, floating.id());
     api.put(&rules[0], json!({"bandwidth_limit_rule": {"max_kbps": 900}}))?;
     wait_limits(site, of_floating_ip, &[900, 1100])?;

@@ -1,6 +1,6 @@
 //! The L3 agent's answers to `isospin explain`, `verify` and `trace`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use anyhow::{Context, Result};
 use isospin_model::PortId;
@@ -18,10 +18,11 @@ use crate::{
     msgs::{
         actors::l3::{FollowVethPairs, ListFipNamespaces, ListRouters, ReadAllocation, ReadNeighbours},
         inspect::{Difference, Step},
+        objects::Direction,
         router_info::RouterInfo,
         trace::{self, Arrival},
     },
-    plan::router::{self, Contents, neighbours::Neighbours},
+    plan::router::{self, Contents, limits, neighbours::Neighbours},
 };
 
 pub(crate) struct Inspector {
@@ -157,10 +158,16 @@ impl Inspector {
 }
 
 fn parts(router: &RouterInfo, port: PortId) -> Vec<String> {
-    let gateway = router.gw_port.iter().filter(|own| own.id == port).map(|_| "the gateway".to_owned());
+    let gateway = router
+        .gw_port
+        .iter()
+        .filter(|own| own.id == port)
+        .map(|own| format!("the gateway{}", limits_of(router, own.fixed_ips.iter().map(|ip| ip.ip_address))));
     let interface = router.interfaces.iter().filter(|own| own.id == port).map(|_| "an interface".to_owned());
     let floating = router.floating_ips.iter().filter(|floating| floating.port_id == Some(port));
-    let floating = floating.map(|floating| format!("floating IP {}", floating.floating_ip_address));
+    let floating = floating
+        .map(|floating| floating.floating_ip_address)
+        .map(|address| format!("floating IP {address}{}", limits_of(router, [address.into()])));
     let forwarded = router.forwardings.iter().filter(|forwarding| forwarding.internal_port_id == Some(port));
     let forwarded =
         forwarded.map(|f| format!("{} {}:{}", f.protocol, f.floating_ip_address, f.external_port_range.start()));
@@ -170,4 +177,15 @@ fn parts(router: &RouterInfo, port: PortId) -> Vec<String> {
     let proxied = proxied.map(|proxy| format!("NDP proxy {}", proxy.ip_address));
     let own = gateway.chain(interface).chain(others.map(|(_, part)| part.to_owned()));
     own.chain(floating).chain(forwarded).chain(proxied).collect()
+}
+
+/// Empty if the addresses have none.
+fn limits_of(router: &RouterInfo, addresses: impl IntoIterator<Item = IpAddr>) -> String {
+    let mut found = Vec::new();
+    for address in addresses {
+        for direction in [Direction::Egress, Direction::Ingress] {
+            found.extend(limits::describe(router, address, direction));
+        }
+    }
+    if found.is_empty() { String::new() } else { format!(" (QoS allows {})", found.join(" and ")) }
 }

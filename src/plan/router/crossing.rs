@@ -6,11 +6,12 @@ use isospin_model::PortId;
 
 use super::{
     contents::{Contents, Kind},
-    helpers, ndp_proxy,
+    helpers, limits, ndp_proxy,
     planner::Router,
 };
 use crate::{
     msgs::{
+        objects::Direction,
         router_info::{RouterInfo, RouterPort},
         trace::{Arrival, Ends, Step},
     },
@@ -56,7 +57,7 @@ impl Contents {
         if is_gateway(entry) && ndp_proxy::hides(info, ends.destination) {
             return dropped(format!("has no NDP proxy for {}", ends.destination));
         }
-        let Some((fip, via)) = self.way_to(ends, outlet) else {
+        let Some((exit, via)) = self.way_to(ends, outlet) else {
             return dropped(format!("has no route to {}", ends.destination));
         };
 
@@ -65,11 +66,11 @@ impl Contents {
             let inside = info.interfaces.iter().chain(&info.snat_interfaces);
             inside.chain(&info.gw_port).chain(outlet).find(|port_device| port_device.id == port)?.scope(version)
         };
-        let (redirected, leaving) = (ends != asked, is_gateway(fip));
-        let same_scope = scope(entry) == scope(fip);
+        let (redirected, leaving) = (ends != asked, is_gateway(exit));
+        let same_scope = scope(entry) == scope(exit);
         let floating =
             self.nat.floating.iter().find(|&(_, &fixed)| fixed == asked.source).map(|(&floating, _)| floating);
-        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(fip).is_some());
+        let masqueraded = leaving && self.nat.masquerades && !(same_scope && scope(exit).is_some());
         let shared = self.nat.shared.filter(|_| masqueraded || (redirected && !is_gateway(entry)));
         let source = floating.filter(|_| leaving || redirected).or(shared).filter(|_| asked.source.is_ipv4());
         if !same_scope && !redirected && source.is_none() {
@@ -78,7 +79,14 @@ impl Contents {
         let leaves_as = Ends { source: source.map_or(asked.source, IpAddr::V4), ..ends };
         let helper = helpers::on_port(&info.attached_helpers, arrival.protocol, asked.destination_port);
         let helper = helper.filter(|_| self.kind != Kind::Copy).map(|attached| attached.helper.clone());
-        Some(Step::Routed { router, port: fip, via, arrived_as: asked, leaves_as, helper })
+        let limit = if leaving {
+            limits::describe(info, leaves_as.source, Direction::Egress)
+        } else if is_gateway(entry) {
+            limits::describe(info, asked.destination, Direction::Ingress)
+        } else {
+            None
+        };
+        Some(Step::Routed { router, port: exit, via, arrived_as: asked, leaves_as, helper, limit })
     }
 
     /// The port and next hop of the longest prefix that holds the destination, or else of the first rule that fits.

@@ -1,12 +1,15 @@
 //! Bandwidth limits on floating IPs and on the gateway's own addresses.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::{
     device::{RouterDevice, name},
     table::{Table, set},
 };
-use crate::msgs::objects::{Direction, QosRule};
+use crate::msgs::{
+    objects::{Direction, QosRule},
+    router_info::RouterInfo,
+};
 
 const BYTES_PER_KILOBIT: u64 = 125;
 /// A bucket smaller than a packet never passes it, and offloading makes packets of up to this size.
@@ -37,6 +40,15 @@ pub(super) fn add_chains<'a>(
             table.add_base_chain(&format!("limits_{side}"), hook, vec![rule]);
         }
     }
+}
+
+/// The limit on an address in one direction, for `isospin explain` and `trace`.
+pub(crate) fn describe(router: &RouterInfo, address: IpAddr, direction: Direction) -> Option<String> {
+    let IpAddr::V4(address) = address else { return None };
+    let in_force = router.limits.get(&address)?.iter().find(|rule| police(rule, direction).is_some())?;
+    let QosRule::BandwidthLimit { max_kbps, .. } = in_force else { return None };
+    let way = if direction == Direction::Egress { "from" } else { "to" };
+    Some(format!("{max_kbps} kbit/s {way} {address}"))
 }
 
 /// A rate of 0 means no limit. The kernel's bucket holds a second's worth and the burst.

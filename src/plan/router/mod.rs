@@ -9,7 +9,7 @@ pub(crate) mod distributed;
 mod forwarding;
 pub(crate) mod helpers;
 pub(crate) mod holders;
-mod limits;
+pub(crate) mod limits;
 pub(crate) mod nat;
 pub(crate) mod ndp_proxy;
 pub(crate) mod neighbours;
