@@ -1,4 +1,4 @@
-//! Each role's supervision tree: the one place where tree shapes are written.
+//! Each role's supervision tree. The `rpc` subtree that they share is in `actors::rpc`.
 
 mod control;
 mod dhcp;

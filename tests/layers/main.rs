@@ -101,6 +101,15 @@ fn imports_run_down_the_layers() {
 }
 
 #[test]
+fn agents_import_nothing_of_the_server() {
+    for (file, imported) in sources().iter().filter(|(file, _)| is_in(file, "actors") && !is_in(file, "actors::server"))
+    {
+        let of_server = |other: &&String| ["server", "api", "actors::server"].iter().any(|part| is_in(other, part));
+        assert_eq!(imported.iter().find(of_server), None, "{file}");
+    }
+}
+
+#[test]
 fn no_files_import_each_other_in_a_circle() {
     let tools = modules::imports(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/bin/isospin-tools/main.rs"));
     for imports in [sources(), tools] {

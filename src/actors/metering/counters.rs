@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{
-    ledger::{self, LedgerKeeper},
+    ledger::{self, LedgerOwner},
     meter::Meter,
     namespaces,
     pull::Wanted,
@@ -39,8 +39,10 @@ use crate::{
 
 /// A namespace's name appears a moment before the namespace does, so it is looked at again after this long.
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(500);
+/// For one step in one namespace.
+const STUCK_AFTER: Duration = Duration::from_secs(120);
 
-pub(crate) fn child(settings: Arc<Settings>, ledger: Addr<LedgerKeeper>, wanted: watch::Receiver<Wanted>) -> Child {
+pub(crate) fn child(settings: Arc<Settings>, ledger: Addr<LedgerOwner>, wanted: watch::Receiver<Wanted>) -> Child {
     Child::task("counters", move |life| {
         let counters = Counters {
             settings: settings.clone(),
@@ -55,7 +57,7 @@ pub(crate) fn child(settings: Arc<Settings>, ledger: Addr<LedgerKeeper>, wanted:
 
 struct Counters {
     settings: Arc<Settings>,
-    ledger: Addr<LedgerKeeper>,
+    ledger: Addr<LedgerOwner>,
     routers: Wanted,
     /// By namespace, as are the failures.
     meters: BTreeMap<String, Meter>,
@@ -129,6 +131,7 @@ impl Counters {
     async fn pass(&mut self, due: BTreeSet<String>, life: &Life) {
         let mut readings = Vec::new();
         for namespace in due {
+            let _busy = life.busy(format_args!("reading the counters of {namespace}"), STUCK_AFTER);
             let has_failed = self.failures.remove(&namespace).is_some();
             let outcome = self.measure(&namespace).await;
             // A meter may be all that holds a removed namespace's last counts, so it gets a second try.
@@ -141,12 +144,14 @@ impl Counters {
 
         let mut with_spares = Vec::new();
         for reading in readings {
+            let _busy = life.busy(format_args!("writing the rules of {}", reading.namespace), STUCK_AFTER);
             let (namespace, outcome) = (reading.namespace.clone(), self.apply(reading).await);
             with_spares.extend(self.unless_failed(namespace, outcome));
         }
         ledger::save(&self.ledger, life).await;
 
         for Reading { namespace, found, names } in with_spares {
+            let _busy = life.busy(format_args!("deleting counters of {namespace}"), STUCK_AFTER);
             let outcome = self.meters[&namespace].prune(&names, &found).await;
             self.unless_failed(namespace, outcome.map(Some));
         }

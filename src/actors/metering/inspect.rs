@@ -9,7 +9,7 @@ use isospin_supervision::Call;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
-    ledger::LedgerKeeper,
+    ledger::LedgerOwner,
     namespaces,
     pull::{Puller, Wanted},
 };
@@ -34,7 +34,7 @@ use crate::{
 pub(crate) struct Inspector {
     pub puller: Puller,
     pub wanted: watch::Receiver<Wanted>,
-    pub ledger: Addr<LedgerKeeper>,
+    pub ledger: Addr<LedgerOwner>,
 }
 
 impl Inspector {

@@ -33,7 +33,7 @@ pub(super) fn path(settings: &Settings) -> PathBuf {
 }
 
 /// It starts from the file, so a restart undoes only what nobody has acted on.
-pub(crate) struct LedgerKeeper {
+pub(crate) struct LedgerOwner {
     ledger: Ledger,
     saved: Arc<Ledger>,
     /// Held while the file is used. A write goes on when its actor has ended, and the next one must wait for it.
@@ -42,18 +42,18 @@ pub(crate) struct LedgerKeeper {
     settings: Arc<Settings>,
 }
 
-handlers!(LedgerKeeper {
+handlers!(LedgerOwner {
     Measure => measure,
     ListCounters => list_counters,
     BeginReport => begin_report,
     KeepUnsent => keep_unsent,
 });
 
-impl Actor for LedgerKeeper {
+impl Actor for LedgerOwner {
     type Context = Context<Self>;
 }
 
-impl LedgerKeeper {
+impl LedgerOwner {
     pub(crate) fn child(
         mailbox: &Mailbox<Self>,
         settings: Arc<Settings>,
@@ -93,7 +93,7 @@ impl LedgerKeeper {
     }
 }
 
-impl Handler<SaveLedger> for LedgerKeeper {
+impl Handler<SaveLedger> for LedgerOwner {
     type Result = AtomicResponse<Self, Result<()>>;
 
     fn handle(&mut self, _: SaveLedger, _: &mut Context<Self>) -> Self::Result {
@@ -103,20 +103,20 @@ impl Handler<SaveLedger> for LedgerKeeper {
         }
         let ledger = Arc::new(self.ledger.clone());
         let writing = write(ledger.clone(), path(&self.settings), self.turn.clone());
-        AtomicResponse::new(Box::pin(writing.into_actor(self).map(move |written, keeper, _| {
+        AtomicResponse::new(Box::pin(writing.into_actor(self).map(move |written, owner, _| {
             written?;
             fault_point();
             export(&ledger);
-            keeper.saved = ledger;
+            owner.saved = ledger;
             Ok(())
         })))
     }
 }
 
 /// Has the ledger saved, and waits visibly while the disk does not take it. The kernel counts on meanwhile.
-pub(super) async fn save(keeper: &Addr<LedgerKeeper>, life: &Life) {
-    if keeper.call(SaveLedger).await.is_err() {
-        life.wait_for("the ledger to be saved", || keeper.call(SaveLedger)).await;
+pub(super) async fn save(owner: &Addr<LedgerOwner>, life: &Life) {
+    if owner.call(SaveLedger).await.is_err() {
+        life.wait_for("the ledger to be saved", || owner.call(SaveLedger)).await;
     }
 }
 

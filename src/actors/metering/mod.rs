@@ -12,5 +12,5 @@ pub(crate) mod reports;
 
 pub(crate) use agent::{claim_host, state};
 pub(crate) use inspect::Inspector;
-pub(crate) use ledger::LedgerKeeper;
+pub(crate) use ledger::LedgerOwner;
 pub(crate) use release::release;

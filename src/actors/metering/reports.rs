@@ -7,7 +7,7 @@ use anyhow::Result;
 use isospin_supervision::{Backoff, Call, Child, Life};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::ledger::{LedgerKeeper, save};
+use super::ledger::{LedgerOwner, save};
 use crate::{
     bus::EventSender,
     msgs::{
@@ -19,12 +19,12 @@ use crate::{
 /// A stop waits this long for a report that is on its way, which would otherwise be sent again.
 const FINISH_WITHIN: Duration = Duration::from_millis(400);
 
-pub(crate) fn child(period: Duration, ledger: Addr<LedgerKeeper>, sender: EventSender) -> Child {
+pub(crate) fn child(period: Duration, ledger: Addr<LedgerOwner>, sender: EventSender) -> Child {
     Child::task("reports", move |life| run(life, period, ledger.clone(), sender.clone())).stops_within(FINISH_WITHIN)
 }
 
 /// The first report is at once, so that restarts cannot put reports off.
-async fn run(life: Life, period: Duration, ledger: Addr<LedgerKeeper>, sender: EventSender) -> Result<()> {
+async fn run(life: Life, period: Duration, ledger: Addr<LedgerOwner>, sender: EventSender) -> Result<()> {
     let mut reports = interval(period);
     reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

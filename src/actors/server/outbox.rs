@@ -42,6 +42,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// While another server has the turn.
 const ASK_AGAIN: Backoff = Backoff::new(SPACING, Duration::from_millis(50));
 const CONFIRM_WITHIN: Duration = Duration::from_secs(20);
+const STUCK_AFTER: Duration = Duration::from_secs(180);
 
 pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>, survey: Survey) -> Child {
     let (database, bus, observer) = (database.clone(), bus.clone(), observer.clone());
@@ -50,7 +51,8 @@ pub(crate) fn child(database: &Database, bus: &Bus, observer: &Arc<Observer>, su
 
 async fn run(database: Database, bus: Bus, observer: Arc<Observer>, survey: Survey, life: Life) -> anyhow::Result<()> {
     let nudge = database.server(&life).await.outbox_nudge;
-    let mut sender = Sender { database, bus, observer, nudge, survey, round: Round::default(), sent: None };
+    let mut sender =
+        Sender { database, bus, observer, nudge, survey, round: Round::default(), sent: None, life: life.clone() };
     let (mut next, mut failures) = (Next::IfAny, 0);
     loop {
         if sender.sent.is_none() && sender.bus.outage().is_some() {
@@ -84,6 +86,7 @@ struct Sender {
     round: Round,
     /// The last batch, until a transaction has finished it.
     sent: Option<Arc<Sent>>,
+    life: Life,
 }
 
 impl Sender {
@@ -126,6 +129,7 @@ impl Sender {
     }
 
     async fn step(&mut self, next: Next) -> Result<Taken> {
+        let _busy = self.life.busy("taking a batch", STUCK_AFTER);
         let (observer, sent, round) = (self.observer.clone(), self.sent.clone(), self.round.clone());
         let taken =
             self.database.run(move |server| turn::step(server, &observer, sent.as_deref(), next, &round)).await?;

@@ -1,4 +1,4 @@
-//! To the metering agent's `LedgerKeeper`. Nothing may be done on an answer's word until a [`SaveLedger`] succeeds.
+//! To the metering agent's `LedgerOwner`. Nothing may be done on an answer's word until a [`SaveLedger`] succeeds.
 
 use std::collections::BTreeMap;
 

@@ -29,6 +29,7 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
+const STUCK_AFTER: Duration = Duration::from_secs(600);
 /// After work on the table, whatever no port waits for stays away this many times as long as it took.
 pub(super) const REST: u32 = 5;
 
@@ -87,6 +88,7 @@ impl Sweeper {
             _ = bridges::wait_for(&self.integration, Condition::PortsConfirmed(losers)).await;
         }
         let (began, zone, sweep) = (Instant::now(), sweep.zone, Arc::new(sweep));
+        let _busy = life.busy(format_args!("sweeping zone {zone}"), STUCK_AFTER);
         match self.datapath.sweep(&session.openflow, appctl, sweep.clone()).await {
             Ok(()) => {
                 debug!(%zone, "swept");
