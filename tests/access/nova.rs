@@ -157,7 +157,7 @@ fn a_failing_instance_delays_only_its_own_events_and_a_rejected_event_only_itsel
 
 /// What the account in `[nova]` is to Nova.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Rights {
     Unknown,
     Member,
     Service,
@@ -165,21 +165,21 @@ enum Standing {
 }
 
 /// Has `INSTANCE` in another project, `OWN` in the account's, and `SHELVED` on no host. Notes the tags that it takes.
-fn discerning_nova(host: &Host, standing: Arc<Mutex<Standing>>, taken: Arc<Mutex<Vec<Value>>>) -> Result<StandIn> {
+fn discerning_nova(host: &Host, rights: Arc<Mutex<Rights>>, taken: Arc<Mutex<Vec<Value>>>) -> Result<StandIn> {
     StandIn::start(host, 8774, move |heard| {
-        let standing = *standing.lock().unwrap();
-        match (standing, &*heard.method) {
-            (Standing::Unknown, _) => return (401, vec![], Value::Null),
-            (Standing::Member, _) | (Standing::Service, "GET") => return (403, vec![], Value::Null),
-            (Standing::Admin, "GET") => return (200, vec![], json!({"servers": []})),
+        let rights = *rights.lock().unwrap();
+        match (rights, &*heard.method) {
+            (Rights::Unknown, _) => return (401, vec![], Value::Null),
+            (Rights::Member, _) | (Rights::Service, "GET") => return (403, vec![], Value::Null),
+            (Rights::Admin, "GET") => return (200, vec![], json!({"servers": []})),
             _ => {}
         }
         let mut events = heard.json()["events"].as_array().cloned().unwrap_or_default();
         for event in &mut events {
             let code = match event["server_uuid"].as_str() {
                 Some(OWN) => 200,
-                Some(INSTANCE) if standing == Standing::Admin => 200,
-                Some(SHELVED) if standing == Standing::Admin => 422,
+                Some(INSTANCE) if rights == Rights::Admin => 200,
+                Some(SHELVED) if rights == Rights::Admin => 422,
                 _ => 404,
             };
             event["code"] = json!(code);
@@ -195,8 +195,8 @@ fn discerning_nova(host: &Host, standing: Arc<Mutex<Standing>>, taken: Arc<Mutex
 fn a_refused_account_is_named_and_loses_no_event_and_a_deleted_instance_is_no_fault() -> Result<()> {
     let lab = notifying(server()).up()?;
     let node = lab.node(1);
-    let (standing, taken) = (Arc::new(Mutex::new(Standing::Unknown)), Arc::<Mutex<Vec<Value>>>::default());
-    let (_keystone, _nova) = (keystone(node, Arc::default())?, discerning_nova(node, standing.clone(), taken.clone())?);
+    let (rights, taken) = (Arc::new(Mutex::new(Rights::Unknown)), Arc::<Mutex<Vec<Value>>>::default());
+    let (_keystone, _nova) = (keystone(node, Arc::default())?, discerning_nova(node, rights.clone(), taken.clone())?);
     let network = lab.api().create("networks", json!({}))?;
     let delete_port_of = |instance: &str| -> Result<Value> {
         let mut fields = instance_port(&network);
@@ -214,18 +214,18 @@ fn a_refused_account_is_named_and_loses_no_event_and_a_deleted_instance_is_no_fa
 
     let (foreign, own) = (delete_port_of(INSTANCE)?, delete_port_of(OWN)?);
     for (now, cause) in [
-        (Standing::Unknown, "check Nova's [keystone_authtoken]"),
-        (Standing::Member, "the roles admin and service"),
-        (Standing::Service, "the role admin"),
+        (Rights::Unknown, "check Nova's [keystone_authtoken]"),
+        (Rights::Member, "the roles admin and service"),
+        (Rights::Service, "the role admin"),
     ] {
-        *standing.lock().unwrap() = now;
+        *rights.lock().unwrap() = now;
         eventually(cause, || Ok(node.isospin_json(&["tree"])?.to_string().contains(cause)))?;
         eventually("the cause in the log", || Ok(lab.server().log().contains(cause)))?;
         let finding = doctor()?;
         assert!(finding["status"] == "failed" && finding["fix"].to_string().contains(cause), "{finding:#}");
     }
 
-    *standing.lock().unwrap() = Standing::Admin;
+    *rights.lock().unwrap() = Rights::Admin;
     eventually("each event, once", || Ok(taken.lock().unwrap().iter().eq([&own, &foreign])))?;
     let is_clean = || Ok(!node.isospin(&["tree"])?.contains("Nova"));
     eventually("a clean tree", is_clean)?;

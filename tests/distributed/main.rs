@@ -3,7 +3,7 @@
 #[path = "../routers/limits.rs"]
 mod limits;
 mod migration;
-mod news;
+mod notifications;
 #[path = "../broker/operator.rs"]
 pub mod operator;
 mod pairs;
@@ -22,7 +22,7 @@ fn routing_and_floating_ips_outlive_the_network_node_and_snat_returns_with_it() 
     scene.outlives_crashes_in_the_l3_agent()?;
     unheard::what_is_routed_to_an_unknown_address_reaches_no_open_port(&scene)?;
     pairs::the_routers_copies_follow_the_holder(&scene.site)?;
-    news::a_router_follows_notifications_while_a_pull_hangs(&scene)?;
+    notifications::a_router_follows_notifications_while_a_pull_hangs(&scene)?;
     scene.outlives_the_network_node()
 }
 

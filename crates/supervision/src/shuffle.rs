@@ -57,7 +57,9 @@ impl Wake for Card {
         let Some(deck) = self.deck.upgrade() else { return self.actor.wake_by_ref() };
         let mut deck = lock(&deck);
         deck.woken.insert(self.number, self.actor.clone());
-        deck.dealer.take().into_iter().for_each(Waker::wake);
+        if let Some(dealer) = deck.dealer.take() {
+            dealer.wake();
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Owners' changes that wait for a bundle, and whose turn it is.
 //!
 //! The agent does not know projects, so networks share the writer: the one that has had least since it began to wait
-//! goes first. Within a network, changes go in the order they came, but for its own first flows. Networks also take [turns](Rotation), or a steady
-//! supply of new changes would keep out one that has had much.
+//! goes first. Within a network, changes go in the order they came, but for its own first flows.
+//! Networks also take [turns](Rotation), or a steady supply of new changes would keep out one that has had much.
 
 use std::collections::{BTreeMap, BTreeSet};
 

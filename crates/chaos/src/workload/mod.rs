@@ -81,7 +81,6 @@ impl<'a> Workload<'a> {
         client.create("security-group-rules", rule(&groups.everyone, OPEN, None))?;
         client.create("security-group-rules", rule(&groups.web, WEB, None))?;
         client.create("security-group-rules", rule(&groups.friends, FRIENDS, Some(&groups.web)))?;
-        let (networks, machines, movers, shared, roaming, door, spare_router, pooled, outside) = Default::default();
         let mut workload = Self {
             cloud,
             client,
@@ -89,16 +88,16 @@ impl<'a> Workload<'a> {
             external,
             router,
             groups,
-            networks,
-            machines,
+            networks: BTreeMap::new(),
+            machines: BTreeMap::new(),
             last_id: OUTSIDE,
-            movers,
-            shared,
-            roaming,
-            door,
-            spare_router,
-            pooled,
-            outside,
+            movers: Vec::new(),
+            shared: None,
+            roaming: None,
+            door: None,
+            spare_router: None,
+            pooled: Vec::new(),
+            outside: None,
             vip: None,
             services: Services::default(),
         };

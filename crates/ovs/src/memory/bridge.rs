@@ -100,7 +100,9 @@ impl State {
                     flows.insert(flow.key(), flow);
                 }
                 Change::Remove(key) => {
-                    flows.remove(&key).iter().for_each(|flow| tell(&|| FlowEvent::Removed(flow.clone())))
+                    if let Some(flow) = flows.remove(&key) {
+                        tell(&|| FlowEvent::Removed(flow.clone()));
+                    }
                 }
                 Change::RemoveAll { table, cookie, mask, matches } => {
                     let chosen = |_: &FlowKey, flow: &mut Flow| {
