@@ -7,7 +7,7 @@ use crate::{
 };
 
 impl Bridge {
-    async fn trace(&self, packet: &str, state: &str) -> String {
+    async fn trace_flood(&self, packet: &str, state: &str) -> String {
         let arguments = [vec!["br0", packet], ["--ct-next", state].repeat(16)].concat();
         let control = self.sandbox.path("ovs-vswitchd.ctl");
         appctl(&control, "ofproto/trace", &arguments, Timeouts::default()).await.unwrap()
@@ -15,7 +15,7 @@ impl Bridge {
 
     /// The datapath's actions for the packet and for each copy of it that is recirculated.
     async fn actions(&self, packet: &str, state: &str) -> String {
-        let trace = self.trace(packet, state).await;
+        let trace = self.trace_flood(packet, state).await;
         assert!(!trace.contains(">>>> over "), "{packet} exceeds a limit of the switch");
         trace.lines().filter_map(|line| line.strip_prefix("Datapath actions: ")).collect::<Vec<_>>().join(",")
     }
