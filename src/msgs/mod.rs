@@ -14,6 +14,7 @@ pub(crate) mod inspect;
 pub mod l2;
 pub(crate) mod l3;
 mod lenient;
+pub(crate) mod local_ip;
 pub(crate) mod log;
 pub(crate) mod metering;
 mod method;

@@ -133,6 +133,10 @@ pub(crate) enum Step {
         action: String,
         logs: Vec<LogId>,
     },
+    /// It is for a local IP, which `port` serves.
+    LocalIp {
+        port: PortId,
+    },
     Flooded,
     /// It is for a VIP, so its hash chooses among the external load balancers that are alive.
     Balanced,
@@ -218,6 +222,7 @@ impl fmt::Display for Step {
                 write!(f, "logged as {action} at port {port}")?;
                 logs.iter().try_for_each(|id| write!(f, "\n  for log {id}"))
             }
+            Self::LocalIp { port } => write!(f, "for a local IP, so addressed to port {port}"),
             Self::Balanced => f.write_str("for a VIP, so hashed over the load balancers that are alive"),
             Self::Flooded => f.write_str("flooded, since it is for no one known address"),
             Self::Delivered { port, device_owner }

@@ -4,6 +4,7 @@ pub(crate) mod conntrack;
 pub(crate) mod dnsmasq;
 pub(crate) mod firewall;
 pub(crate) mod flows;
+pub(crate) mod local_ip;
 pub(crate) mod log;
 pub(crate) mod metering;
 pub(crate) mod namespace;

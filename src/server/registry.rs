@@ -33,6 +33,7 @@ const PLUGINS: &[Plugin] = &[
     plugins::trunk::PLUGIN,
     plugins::metering::PLUGIN,
     plugins::log::PLUGIN,
+    plugins::local_ip::PLUGIN,
 ];
 
 /// What the plugins register under these settings.

@@ -23,6 +23,7 @@ choices! {
         Qos = "qos",
         Fdb = "fdb",
         Log = "log",
+        LocalIp = "local_ip",
         PortForwarding = "port_forwarding",
         FipQos = "fip_qos",
         GatewayIpQos = "gateway_ip_qos",
@@ -37,7 +38,7 @@ options! {
         report_interval: Duration = "30", "Seconds between reports to the server.", at_least(1);
         log_agent_heartbeats: bool = "false", "Have the server log each report.";
         availability_zone: String = "nova", "This agent's availability zone.", roles(PROXIES);
-        extensions: Vec<AgentExtension> = "", "qos, fdb and log (OVS); port_forwarding, fip_qos, gateway_ip_qos, conntrack_helper and ndp_proxy (L3).", roles(&[Role::Ovs, Role::L3]);
+        extensions: Vec<AgentExtension> = "", "qos, fdb, log and local_ip (OVS); port_forwarding, fip_qos, gateway_ip_qos, conntrack_helper and ndp_proxy (L3).", roles(&[Role::Ovs, Role::L3]);
         tunnel_types: Vec<TunnelType> = "", "Any of vxlan, gre and geneve.", roles(OVS);
         vxlan_udp_port: u16 = "4789", "The UDP port of VXLAN tunnels.", roles(OVS), at_least(1);
         l2_population: bool = "false", "Take forwarding entries from the server instead of learning them.", roles(OVS);

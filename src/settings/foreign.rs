@@ -126,7 +126,7 @@ const HARMLESS: &[(&str, &str)] = &[
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
     ),
-    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth ha_conntrackd_unix_backlog"),
+    ("isospin has one way of doing this", "ovs.qos_meter_bandwidth local_ip.static_nat ha_conntrackd_unix_backlog"),
     ("it only serves as a $variable", "my_ip my_ipv6"),
 ];
 

@@ -28,6 +28,7 @@ choices! {
         Metering = "metering" | "neutron.services.metering.metering_plugin.MeteringPlugin",
         ConntrackHelper = "conntrack_helper" | "neutron.services.conntrack_helper.plugin.Plugin",
         NdpProxy = "ndp_proxy" | "neutron.services.ndp_proxy.plugin.NDPProxyPlugin",
+        LocalIp = "local_ip" | "neutron.services.local_ip.local_ip_plugin.LocalIPPlugin",
         Log = "log" | "neutron.services.logapi.logging_plugin.LoggingPlugin",
     }
 }
@@ -48,7 +49,7 @@ options! {
         api_workers: Option<usize> = "", "API threads. The default is one per core.";
         rpc_workers: Option<usize> = "", "Agents' calls handled at once. The default follows the number of cores.";
         rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
-        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering, log, conntrack_helper and ndp_proxy.";
+        service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering, log, local_ip, conntrack_helper and ndp_proxy.";
         allow_bulk: bool = "true", "Let one request create several resources.";
         pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
         base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
@@ -223,6 +224,7 @@ options! {
         quota_trunk: i64 = "-1", "Trunks per project. Each needs a port of its own.";
         quota_metering_label: i64 = "100", "Metering labels per project.";
         quota_metering_label_rule: i64 = "300", "Rules of metering labels per project.";
+        quota_local_ip: i64 = "100", "Local IPs per project.";
         quota_log: i64 = "100", "Security group logs per project.";
     }
 }

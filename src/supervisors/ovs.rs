@@ -14,6 +14,7 @@ use crate::{
         switch::{
             inspect::{Inspector, explain, trace, verify},
             linux::Linux,
+            local_ips::{AssociationPuller, LocalIps},
             log::Puller,
             machine::Machine,
             trunks,
@@ -57,13 +58,19 @@ fn build(
     let cache = mailbox.address();
     let (subports, trunk_pushes) = settings.ovs.trunk_enabled.then(trunks::server::pushes).unzip();
     let logs = settings.agent.extensions.contains(&AgentExtension::Log).then(|| Puller::new(&heartbeat));
-    let optional = subports.into_iter().chain(logs.as_ref().map(Puller::endpoint));
+    let local_ips =
+        settings.agent.extensions.contains(&AgentExtension::LocalIp).then(|| AssociationPuller::new(&heartbeat));
+    let optional = [subports, logs.as_ref().map(Puller::endpoint), local_ips.as_ref().map(AssociationPuller::endpoint)];
     let rpc = heartbeat
-        .tree(cache::endpoints::all(&cache, &fetcher.profile).into_iter().chain(optional))
+        .tree(cache::endpoints::all(&cache, &fetcher.profile).into_iter().chain(optional.into_iter().flatten()))
         .child(cache::pull::child(&cache, &fetcher))
         .child(cache::reports::child(&cache, &fetcher))
-        .children(logs.as_ref().map(Puller::child));
-    let switch = SwitchTree::new(settings, machine, cache, fetcher, trunk_pushes, logs.as_ref().map(Puller::logs))?;
+        .children(logs.as_ref().map(Puller::child))
+        .children(local_ips.as_ref().map(AssociationPuller::child));
+    let logs = logs.map(|puller| puller.logs());
+    let local_ips =
+        local_ips.map(|puller| LocalIps { associations: puller.known(), datapath: settings.ovs.datapath_type });
+    let switch = SwitchTree::new(settings, machine, cache, fetcher, trunk_pushes, logs, local_ips)?;
     let tree = Tree::one_for_one()
         .child(ResourceCache::child(&mailbox, settings, &heartbeat, storage).restarts_from("cache"))
         .child(Child::tree("rpc", rpc))

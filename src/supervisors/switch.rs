@@ -34,6 +34,7 @@ use crate::{
             flow_restore::FlowRestore,
             inspect::Inspector,
             layout,
+            local_ips::LocalIps,
             local_vlans::{LocalVlans, LocalVlansLinks},
             log::{KnownLogs, LogFlows, LogInspector, Logging, Writer},
             machine::Machine,
@@ -83,6 +84,7 @@ pub(super) struct SwitchTree {
     /// `None` without the `log` extension.
     logs: Option<KnownLogs>,
     log_status: watch::Sender<Option<Result<(), String>>>,
+    local_ips: Option<LocalIps>,
 }
 
 /// The children, by their place in the starting order.
@@ -104,6 +106,7 @@ impl SwitchTree {
         fetcher: Fetcher,
         trunk_pushes: Option<broadcast::Sender<TrunkId>>,
         logs: Option<KnownLogs>,
+        local_ips: Option<LocalIps>,
     ) -> Result<Self> {
         let (session, sessions) = watch::channel(None);
         let (bridges, bridge_mailboxes) = Bridges::new(settings, machine.controller_address());
@@ -129,6 +132,7 @@ impl SwitchTree {
             fdb: settings.agent.extensions.contains(&AgentExtension::Fdb).then(Mailbox::new),
             logs,
             log_status: watch::Sender::default(),
+            local_ips,
         })
     }
 
@@ -138,7 +142,7 @@ impl SwitchTree {
         self.add_tunnels(&mut children);
         self.add_networks(&mut children);
         let extensions = [self.firewall(&mut children), self.distributed(&mut children)];
-        let optional = [self.qos(&mut children), self.fdb(&mut children), self.log(&mut children)];
+        let optional = [self.qos(&mut children), self.fdb(&mut children), self.log(&mut children), self.local_ips()];
         let extensions = Extensions(extensions.into_iter().chain(optional.into_iter().flatten()).collect());
         self.add_ports(&mut children, extensions.clone());
         self.add_trunks(&mut children);
@@ -177,6 +181,7 @@ impl SwitchTree {
             vlans: self.vlans.address(),
             ports: self.ports.address(),
             fdb: self.fdb.as_ref().map(Mailbox::address),
+            local_ips: self.local_ips.clone(),
             log: self.logs.clone().map(|logs| LogInspector {
                 logs,
                 status: self.log_status.subscribe(),
@@ -438,6 +443,10 @@ impl SwitchTree {
         let (logs, flows) = (self.logs.clone()?, Mailbox::new());
         children.owners.push(LogFlows::child(&self.sessions, &flows, self.log_limits(), self.integration()));
         Some(Box::new(Logging { cache: self.cache.clone(), logs, flows: flows.address() }))
+    }
+
+    fn local_ips(&self) -> Option<Box<dyn Extension>> {
+        Some(Box::new(self.local_ips.clone()?))
     }
 
     fn log_writer(&self) -> Option<Child> {

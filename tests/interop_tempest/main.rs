@@ -24,7 +24,7 @@ fn the_network_api_tests_pass() -> Result<()> {
         .set(
             "DEFAULT",
             "service_plugins",
-            "router,port_forwarding,qos,segments,trunk,metering,conntrack_helper,ndp_proxy,log",
+            "router,port_forwarding,qos,segments,trunk,metering,conntrack_helper,ndp_proxy,log,local_ip",
         )
         .set("DEFAULT", "dns_domain", "example.org")
         .set("DEFAULT", "log_file", &format!("{work}/isospin.log"))

@@ -7,6 +7,9 @@ mod cloud;
 mod congestion;
 #[path = "../distributed/scene.rs"]
 pub mod distributed;
+#[path = "../local_ips/scene.rs"]
+pub mod local_ip_scene;
+mod local_ips;
 #[path = "../routers/pair.rs"]
 pub mod pair;
 mod restarts;
@@ -32,6 +35,7 @@ const STANDALONE: &[Scenario<Scene>] = &[
     ("standalone: multicast goes to a group's members only", traffic::multicast),
     ("standalone: a guest that crowds the table of connections is the only one refused", traffic::crowding),
     ("standalone: a minimum bandwidth holds on a congested link", congestion::minimum_bandwidth),
+    ("standalone: a local IP translates whole packets and fragments", local_ips::fragments),
     ("standalone: a router translates addresses", traffic::router),
     ("standalone: an agent's restart loses no packet", restarts::agent),
     ("standalone: established traffic outlives a crash of ovs-vswitchd", restarts::crash),

@@ -14,7 +14,8 @@ pub struct Scene {
 impl Scene {
     pub fn new() -> Result<Self> {
         let lab = Lab::standalone(crate::program()).named("kernel").kernel_datapath().qos().role(Role::L3, &[1]);
-        let lab = lab.set("ovs", "igmp_snooping_enable", "true");
+        let lab = lab.set("ovs", "igmp_snooping_enable", "true").set("agent", "extensions", "qos,local_ip");
+        let lab = lab.set("DEFAULT", "service_plugins", "router,qos,local_ip");
         let lab = lab.tunnels(&["vxlan"]).l2_population(true).balancers(1).up()?;
         let network = lab.api().network_of("vxlan", "198.19.0.0/24")?;
         let (near, far, vip) = (lab.boot(1, &network)?, lab.boot(1, &network)?, lab.vip(&network)?);

@@ -31,11 +31,9 @@ pub(super) fn describe(settings: &Settings, switch: &OpenVswitch) -> AgentState 
 fn configurations(settings: &Settings) -> Map<String, Value> {
     let Settings { common, agent, ovs, securitygroup, .. } = settings;
     let hybrid = securitygroup.enable_security_group && securitygroup.firewall_driver == FirewallDriver::IptablesHybrid;
-    let own = agent
-        .extensions
-        .iter()
-        .filter(|name| matches!(name, AgentExtension::Qos | AgentExtension::Fdb | AgentExtension::Log));
-    let extensions = Vec::from_iter(own.map(AgentExtension::to_string));
+    let own = [AgentExtension::Qos, AgentExtension::Fdb, AgentExtension::Log, AgentExtension::LocalIp];
+    let extensions =
+        Vec::from_iter(agent.extensions.iter().filter(|name| own.contains(name)).map(AgentExtension::to_string));
     let providers = ovs.bridge_mappings.values().chain([&settings.placement.tunnelled_network_rp_name]);
     let usual = &ovs.resource_provider_default_hypervisor.clone().unwrap_or_else(host::name::hypervisor);
     let hypervisors: BTreeMap<_, _> =

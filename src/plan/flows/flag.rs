@@ -25,6 +25,8 @@ pub(crate) const OTHER_SUBNET: Flag = Flag(9);
 /// The `log` extension has seen it accepted by its sender's rules, or by its receiver's.
 pub(crate) const LOGGED_EGRESS: Flag = Flag(10);
 pub(crate) const LOGGED_INGRESS: Flag = Flag(11);
+/// With the `local_ip` extension, a guest on this host has sent it.
+pub(crate) const FROM_GUEST: Flag = Flag(12);
 
 const REGISTER: Field = Field::Reg4;
 

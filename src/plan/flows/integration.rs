@@ -28,15 +28,17 @@ const SEND: [Action; 3] = [
     Action::Resubmit(table::LEARN),
 ];
 
+/// Applies the ingress limits of the port in the register, and outputs to it.
+pub(crate) const SEND_TO_PORT: [Action; 3] = [
+    Action::Resubmit(table::INGRESS_PACKET_RATE),
+    Action::Resubmit(table::INGRESS_BANDWIDTH),
+    Action::OutputField(Field::reg(PORT_REGISTER).all()),
+];
+
 /// The flows that need no port and no server. On their own they forward nothing.
 pub(crate) fn base(igmp_snooping: bool) -> Vec<Flow> {
     let any = Match::new;
     let learn = learned::INTEGRATION.learn_sender();
-    let output = [
-        Action::Resubmit(table::INGRESS_PACKET_RATE),
-        Action::Resubmit(table::INGRESS_BANDWIDTH),
-        Action::OutputField(Field::reg(PORT_REGISTER).all()),
-    ];
     let look_up = [Action::set_reg(PORT_REGISTER, 0), Action::Resubmit(table::LEARNED), Action::Goto(table::DELIVER)];
     let mut flows = vec![
         Flow::new(table::ENTRY, u16::MAX, any().vlan(LocalVlan::DEAD), []),
@@ -52,7 +54,7 @@ pub(crate) fn base(igmp_snooping: bool) -> Vec<Flow> {
         otherwise(table::DESTINATION, []),
         Flow::new(table::DELIVER, priority::NEVER_FLOODED, FLOODED.is(true, any()), []),
         otherwise(table::DELIVER, []),
-        otherwise(table::OUTPUT, output),
+        otherwise(table::OUTPUT, SEND_TO_PORT),
         flood::base(),
     ];
     // The switch reads one tag, so a frame that had two passes for untagged once the first is off. It would enter the
@@ -153,6 +155,6 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
     flows
 }
 
-fn enter(vlan: LocalVlan) -> Action {
+pub(crate) fn enter(vlan: LocalVlan) -> Action {
     Action::set_reg(NETWORK_REGISTER, vlan.get().into())
 }

@@ -2,6 +2,7 @@
 //! the tables.
 
 pub(crate) mod addresses;
+pub(crate) mod arp;
 pub(crate) mod backlog;
 pub(crate) mod balanced;
 pub(crate) mod desired;

@@ -9,10 +9,8 @@ use isospin_model::{Mac, TunnelType, Vni};
 use isospin_ovs::{Action, Field, Flow, Match, OfPort};
 
 pub(crate) use super::tunnel_tables::table;
-use super::{LocalVlan, PORT_REGISTER, learned, otherwise, tunnel_tables::TYPE_REGISTER};
+use super::{LocalVlan, PORT_REGISTER, arp, learned, otherwise, tunnel_tables::TYPE_REGISTER};
 
-const ARP_REQUEST: u16 = 1;
-const ARP_REPLY: u16 = 2;
 const KNOWN_ADDRESS_PRIORITY: u16 = 2;
 const KNOWN_ARP_PRIORITY: u16 = 1;
 
@@ -112,17 +110,8 @@ fn mac(bits: u128) -> Mac {
 }
 
 pub(super) fn arp_answer(priority: u16, vlan: LocalVlan, address: Ipv4Addr, mac: Mac) -> Flow {
-    let reply = [
-        Action::set(Field::ArpOp, ARP_REPLY),
-        Action::copy(Field::ArpSha, Field::ArpTha),
-        Action::copy(Field::ArpSpa, Field::ArpTpa),
-        Action::set_mac(Field::ArpSha, mac),
-        Action::set(Field::ArpSpa, u32::from(address)),
-        Action::copy(Field::EthSrc, Field::EthDst),
-        Action::set_mac(Field::EthSrc, mac),
-        Action::Output(OfPort::IN_PORT),
-    ];
-    Flow::new(table::ARP_RESPONDER, priority, Match::new().vlan(vlan.get()).arp_op(ARP_REQUEST).arp_tpa(address), reply)
+    let request = arp::request(Match::new().vlan(vlan.get()), address);
+    Flow::new(table::ARP_RESPONDER, priority, request, arp::reply(address, mac))
 }
 
 fn arrival(kind: TunnelType) -> u8 {

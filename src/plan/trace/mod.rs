@@ -15,6 +15,7 @@ use super::{
         integration::{priority as switching, table},
         snooping,
     },
+    local_ip,
     log::{self, Verdict},
     qos, trunk,
 };
@@ -174,6 +175,12 @@ impl<S: Surroundings> Reader<'_, S> {
             (table::ENTRY, 0 | u16::MAX) => dropped("the switch takes nothing from there; run `isospin explain`"),
             (firewall::table::SOURCE | firewall::table::SOURCE_MAC, 0) => {
                 dropped("port security: its source is neither an address of the port nor an allowed pair")
+            }
+            (local_ip::table::REQUEST, priority) => {
+                match self.around.exit(self.integration_bridge, local_ip::claimant(priority)?)? {
+                    Exit::Port(port) => Some(Step::LocalIp { port: port.id }),
+                    _ => None,
+                }
             }
             (distributed::table::LEAVING, distributed::priority::FROM_ROUTER) => {
                 Some(Step::Distributed { leaving: true })

@@ -8,6 +8,7 @@ pub(crate) mod dhcp;
 pub(crate) mod dns;
 pub(crate) mod ironic;
 pub(crate) mod l3;
+pub(crate) mod local_ip;
 pub(crate) mod log;
 pub(crate) mod metering;
 pub(crate) mod ml2;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::fixture::Fixture;
 use crate::{api::Caller, server::framework::rest::Route};
 
-const SETTINGS: &str = "service_plugins = router,port_forwarding,qos,segments,trunk,metering,conntrack_helper,ndp_proxy,log\n\
+const SETTINGS: &str = "service_plugins = router,port_forwarding,qos,segments,trunk,metering,conntrack_helper,ndp_proxy,log,local_ip\n\
                         [ml2]\nextension_drivers = port_security,qos,dns\n\
                         [ml2_type_vlan]\nnetwork_vlan_ranges = physnet1:100:110\n";
 

@@ -50,6 +50,8 @@ const RESOURCES: &[(&str, &str)] = &[
             "source_ip_prefix": "10.5.0.0/24"}}"#,
     ),
     ("log/logs", r#"{"log": {"resource_type": "security_group", "target_id": "$ports"}}"#),
+    ("local_ips", r#"{"local_ip": {"network_id": "$networks"}}"#),
+    ("local_ips/$local_ips/port_associations", r#"{"port_association": {"fixed_port_id": "$ports"}}"#),
     ("address-scopes", r#"{"address_scope": {"ip_version": 4}}"#),
     ("subnetpools", r#"{"subnetpool": {"name": "p", "prefixes": ["10.1.0.0/16"]}}"#),
     ("security-groups", r#"{"security_group": {}}"#),
@@ -62,6 +64,7 @@ const RESOURCES: &[(&str, &str)] = &[
     ("qos/policies/$policies/bandwidth_limit_rules", r#"{"bandwidth_limit_rule": {"max_kbps": 9}}"#),
     ("qos/policies/$policies/packet_rate_limit_rules", r#"{"packet_rate_limit_rule": {"max_kpps": 9}}"#),
     ("qos/policies/$policies/minimum_bandwidth_rules", r#"{"minimum_bandwidth_rule": {"min_kbps": 1}}"#),
+    ("qos/policies/$policies/minimum_packet_rate_rules", r#"{"minimum_packet_rate_rule": {"min_kpps": 1}}"#),
     ("qos/policies/$policies/dscp_marking_rules", r#"{"dscp_marking_rule": {"dscp_mark": 8}}"#),
     (
         "rbac-policies",
@@ -124,6 +127,9 @@ const BODIES: &[(&str, &str)] = &[
 
 /// Requests on a project's own resources that name another resource, written `@name`.
 const REFERENCES: &[(&str, &str)] = &[
+    ("POST local_ips", r#"{"local_ip": {"network_id": "@networks"}}"#),
+    ("POST local_ips", r#"{"local_ip": {"local_port_id": "@ports"}}"#),
+    ("POST local_ips/$local_ips/port_associations", r#"{"port_association": {"fixed_port_id": "@spare-port"}}"#),
     ("POST networks", r#"{"network": {"qos_policy_id": "@policies"}}"#),
     ("PUT networks/$networks", r#"{"network": {"qos_policy_id": "@policies"}}"#),
     (
@@ -227,7 +233,7 @@ fn last_word(path: &str) -> &str {
 impl Cloud {
     fn new() -> Self {
         let fixture = Fixture::new(
-            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy,log\n\
+            "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy,log,local_ip\n\
              [ml2_type_vxlan]\nvni_ranges = 1:99",
         );
         for agent_type in ["Open vSwitch agent", "DHCP agent", "L3 agent"] {
@@ -276,7 +282,8 @@ impl Cloud {
         let (status, answer) = self.send(&entitled(project), "POST", path, body, true);
         assert_eq!(status, 201, "{path}: {answer}");
         let created: BTreeMap<String, Value> = serde_json::from_str(&answer).unwrap();
-        created.values().next().unwrap()["id"].as_str().unwrap().to_owned()
+        let created = created.values().next().unwrap();
+        created.get("id").unwrap_or(&created["fixed_port_id"]).as_str().unwrap().to_owned()
     }
 
     /// Runs a request, and undoes it unless it is to be kept.

@@ -62,8 +62,13 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
         network: agent.vlans.send(NetworkOf(id)).await?,
         takeover: agent.takeover.send(InspectTakeover).await?.filter(|_| is_holding),
     };
-    if let (Some(log), Some(known)) = (&agent.log, facts.cached.port.clone().known()) {
-        facts.progress.remarks.extend(log.remarks(&known.port).await?);
+    if let Some(known) = facts.cached.port.clone().known() {
+        if let Some(log) = &agent.log {
+            facts.progress.remarks.extend(log.remarks(&known.port).await?);
+        }
+        if let Some(local_ips) = &agent.local_ips {
+            facts.progress.remarks.extend(local_ips.remarks(&known.port));
+        }
     }
     let mut steps = Vec::new();
     let awaited = walk(&agent.settings, facts, &mut steps).err();

@@ -16,6 +16,7 @@ use crate::{
         switch::{
             bridges::Bridges,
             extensions::fdb::FdbTable,
+            local_ips::LocalIps,
             local_vlans::LocalVlans,
             log::LogInspector,
             port_monitor::PortMonitor,
@@ -45,6 +46,7 @@ pub(crate) struct Inspector {
     pub vlans: Addr<LocalVlans>,
     pub ports: Addr<PortMonitor>,
     pub fdb: Option<Addr<FdbTable>>,
+    pub local_ips: Option<LocalIps>,
     pub log: Option<LogInspector>,
 }
 

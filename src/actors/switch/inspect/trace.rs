@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use isospin_model::{LogId, Mac, PortId, SecurityGroupId, Segment};
-use isospin_ovs::{Interface, Match, OfPort, Ovsdb, Replica};
+use isospin_ovs::{Field, Interface, Match, OfPort, Ovsdb, Replica};
 
 use super::inspector::Inspector;
 use crate::{
@@ -30,6 +30,7 @@ use crate::{
             remote::{Peer, RemoteSet},
             rule::Permit,
         },
+        local_ip::Served,
         log::Verdict,
         trace::{self, Exit, Surroundings},
         trunk,
@@ -70,7 +71,8 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
     let view = agent.cache.send(ReadNetwork { network: network.id, is_tunnelled: false }).await?.value;
     let mut assumptions = Vec::new();
     let group = trace::group_mac(question.peer).filter(|_| question.direction == Direction::Egress);
-    let peer_mac = question.peer_mac.or(group).unwrap_or_else(|| {
+    let local_ip = local_ip(agent, &subject, &neighbours, &question);
+    let peer_mac = question.peer_mac.or(group).or(local_ip.map(|(mac, _)| mac)).unwrap_or_else(|| {
         let (mac, assumption) = guess_mac(view, &neighbours, &question);
         assumptions.extend(assumption);
         mac
@@ -86,7 +88,10 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
         None => from_outside(agent, &network, packet).await?,
     };
 
-    let (state, tracked) = trace::tracked(&packet, question.reply);
+    let (state, mut tracked) = trace::tracked(&packet, question.reply);
+    if let Some((_, Served { fixed_ip: Some(fixed_ip), .. })) = local_ip {
+        tracked = tracked.exact(Field::Ipv4Dst, u32::from(fixed_ip));
+    }
     let (bridge, packet) = (agent.bridges.integration.spec.name(), packet.to_string());
     // A packet is tracked as it leaves a port, for each part of a flood, and perhaps again as it reaches a port.
     let arguments = [vec![bridge, packet.as_str()], ["--ct-next", state].repeat(MOST_TRACKINGS)].concat();
@@ -115,6 +120,17 @@ fn find(ports: &Ports, replica: &Replica, text: &str) -> Result<Local> {
 
 fn local(ports: &Ports, interface: &Interface) -> Option<Local> {
     Some(Local { port: ports.get(&port_id(interface)?)?.clone(), ofport: interface.number()? })
+}
+
+/// The local IP that `subject` sends to, and the MAC address of the neighbour that serves it.
+fn local_ip(agent: &Inspector, subject: &Local, neighbours: &[Local], question: &Trace) -> Option<(Mac, Served)> {
+    let local_ips = agent.local_ips.as_ref()?;
+    let served = |port: &Port| local_ips.served(port).into_iter().find(|served| question.peer == served.address);
+    if question.direction == Direction::Ingress || subject.port.is_trusted() || served(&subject.port).is_some() {
+        return None;
+    }
+    let serving = neighbours.iter().filter_map(|other| Some((other, served(&other.port)?)));
+    serving.min_by_key(|(other, _)| other.ofport).map(|(other, served)| (other.port.mac, served))
 }
 
 fn has_mac(port: &Port, mac: Mac) -> bool {

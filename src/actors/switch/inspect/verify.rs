@@ -60,6 +60,7 @@ pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
     if let Some(log) = &agent.log {
         found.extend(log.differences().await);
     }
+    found.extend(of_local_ips(agent).await?);
     let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
     found.extend(of_trunks.iter().map(trunks::inspect::Problem::difference));
     found.extend(ovsdb.read(|replica| rows::strangers(replica, agent.bridges.integration.spec.name())));
@@ -111,6 +112,18 @@ async fn of_tunnels(agent: &Inspector, ovsdb: &Ovsdb) -> Result<Vec<Difference>>
             let stale = tunnel_manager::stale(replica, setup, &needed);
             found.extend(stale.map(|tunnel| Difference::new(format!("tunnel {}", tunnel.name), "nothing needs it")));
         });
+    }
+    Ok(found)
+}
+
+async fn of_local_ips(agent: &Inspector) -> Result<Vec<Difference>> {
+    let Some(local_ips) = &agent.local_ips else { return Ok(Vec::new()) };
+    let ports = agent.ports.send(ListPorts).await?;
+    let mut found = local_ips.associations.differences(&agent.fetcher.heartbeat, &ports).await;
+    for id in ports {
+        let Some(known) = agent.cache.send(ReadPort(id)).await?.value.known() else { continue };
+        let problems = local_ips.problems(&known.port);
+        found.extend(problems.into_iter().map(|problem| Difference::new(format!("port {id}"), problem)));
     }
     Ok(found)
 }

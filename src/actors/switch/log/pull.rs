@@ -12,15 +12,14 @@ use tokio::sync::{
     broadcast::{self, error::TryRecvError},
     watch,
 };
-use tracing::warn;
 
 use crate::{
-    actors::rpc::Heartbeat,
+    actors::{rpc::Heartbeat, switch::bulk_pull::bulk_pull},
     bus::Endpoint,
     msgs::{
         log::{LOG_OBJECT, LOG_PUSHES, Log},
-        objects::{self, Port, id_of},
-        resources::{BulkPull, Event, Push},
+        objects::{Port, id_of},
+        resources::{Event, Push},
     },
     plan::log::{Logs, Selection},
 };
@@ -136,14 +135,5 @@ pub(super) async fn all(heartbeat: &Heartbeat) -> Result<Logs> {
 }
 
 async fn pull(heartbeat: &Heartbeat, field: &str, wanted: Value) -> Result<Vec<Log>> {
-    let (kind, version) = LOG_OBJECT;
-    let filter_kwargs = Some(Map::from_iter([(field.to_owned(), wanted)]));
-    let call = BulkPull { resource_type: kind.to_owned(), version: Some(version), filter_kwargs };
-    let primitives = match heartbeat.bus().call_server(&call).await {
-        // The server has no `log` plugin.
-        Err(error) if error.is("InvalidResourceTypeClass") => Vec::new(),
-        answer => answer?,
-    };
-    let logs = primitives.iter().map(|primitive| objects::data::<Log>(primitive));
-    Ok(logs.filter_map(|log| log.inspect_err(|error| warn!("cannot read a log: {error}")).ok()).collect())
+    bulk_pull(heartbeat, LOG_OBJECT, Some(Map::from_iter([(field.to_owned(), wanted)]))).await
 }

@@ -156,7 +156,8 @@ fn cut<T>(query: &Query, marker: Option<Place>, mut found: Vec<(Place, T)>) -> P
 
 impl Place {
     fn of(query: &Query, view: &Object) -> Self {
-        let id = view.get("id").or_else(|| view.get("network_id")).and_then(Value::as_str);
+        let id =
+            ["id", "network_id", "fixed_port_id"].into_iter().find_map(|name| view.get(name)).and_then(Value::as_str);
         Self {
             keys: query.sort.iter().map(|(key, _)| view.get(*key).cloned().unwrap_or_default()).collect(),
             id: id.unwrap_or_default().to_owned(),
