@@ -50,6 +50,24 @@ fn shared_and_external_networks_are_seen_by_all() -> Result<()> {
 }
 
 #[test]
+fn minimum_packet_rates_are_by_direction_or_for_both_together() -> Result<()> {
+    let lab = server().up()?;
+    let api = lab.api();
+    let rules = format!("{}/minimum_packet_rate_rules", api.create("qos/policies", json!({}))?.path());
+    let rule = |direction: &str| json!({"minimum_packet_rate_rule": {"min_kpps": 9, "direction": direction}});
+    let first = api.create(&rules, json!({"min_kpps": 5}))?;
+    assert_eq!(*first, json!({"id": first.id(), "min_kpps": 5, "direction": "egress"}));
+    refused(api, &format!("POST {rules}"), rule("egress"), 409, "QoSRulesConflict");
+    refused(api, &format!("POST {rules}"), rule("any"), 409, "QoSRuleParameterConflict");
+    api.update(&first, json!({"direction": "any"}))?;
+    refused(api, &format!("POST {rules}"), rule("ingress"), 409, "QoSRuleParameterConflict");
+    api.update(&first, json!({"direction": "egress"}))?;
+    api.post(&rules, rule("ingress"))?;
+    assert_eq!(api.list(&rules)?.len(), 2);
+    Ok(())
+}
+
+#[test]
 fn qos_policies_hold_consistent_rules() -> Result<()> {
     let lab = server().up()?;
     let api = lab.api();
@@ -63,7 +81,9 @@ fn qos_policies_hold_consistent_rules() -> Result<()> {
         ("bandwidth_limit", json!({"max_kbps": 9}), 409, "QoSRulesConflict"),
         ("minimum_bandwidth", json!({"min_kbps": 1001}), 409, "QoSRuleParameterConflict"),
         ("dscp_marking", json!({"dscp_mark": 7}), 400, "dscp_mark"),
-        ("minimum_packet_rate", json!({"min_kpps": 1}), 404, "HTTPNotFound"),
+        ("minimum_bandwidth", json!({"min_kbps": 6, "direction": "ingress"}), 409, "QoSRuleParameterConflict"),
+        ("minimum_bandwidth", json!({"min_kbps": 1, "direction": "any"}), 400, "direction"),
+        ("minimum_latency", json!({}), 404, "HTTPNotFound"),
     ] {
         refused(api, &format!("POST {}", rules(kind)), json!({format!("{kind}_rule"): fields}), status, cause);
     }

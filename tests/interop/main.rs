@@ -102,6 +102,11 @@ fn rules_and_members_are_followed(lab: &Lab, network: &Resource, [ours, stock]: 
 fn policies_are_followed(lab: &Lab, ours: &Guest) -> Result<()> {
     let api = lab.api();
     let policy = api.create("qos/policies", json!({"name": "marked"}))?;
+    // It concerns only scheduling, and must not keep the others from the switch.
+    api.post(
+        &format!("{}/minimum_packet_rate_rules", policy.path()),
+        json!({"minimum_packet_rate_rule": {"min_kpps": 1, "direction": "any"}}),
+    )?;
     let rules = format!("{}/dscp_marking_rules", policy.path());
     let rule = api.post(&rules, json!({"dscp_marking_rule": {"dscp_mark": 26}}))?;
     let marks = |mark: u8| {

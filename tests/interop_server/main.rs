@@ -90,6 +90,15 @@ fn policies_reach_the_switch(lab: &Lab, network: &Resource, guest: &Guest) -> Re
     let policy = api.create("qos/policies", json!({"name": "limited"}))?;
     let rules = format!("qos/policies/{}", policy.id());
     api.post(&format!("{rules}/bandwidth_limit_rules"), json!({"bandwidth_limit_rule": {"max_kbps": 50_000}}))?;
+    // These two concern only scheduling, and must not keep the others from the switch.
+    api.post(
+        &format!("{rules}/minimum_packet_rate_rules"),
+        json!({"minimum_packet_rate_rule": {"min_kpps": 1, "direction": "any"}}),
+    )?;
+    api.post(
+        &format!("{rules}/minimum_bandwidth_rules"),
+        json!({"minimum_bandwidth_rule": {"min_kbps": 1, "direction": "ingress"}}),
+    )?;
     api.update(network, json!({"qos_policy_id": policy.id()}))?;
     let rate = format!("get Interface {} ingress_policing_rate", guest.interface());
     eventually("the limit is on the switch", || Ok(guest.node().vsctl(&rate)? == "50000"))?;

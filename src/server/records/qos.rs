@@ -34,7 +34,17 @@ pub(crate) enum QosEffect {
     BandwidthLimit { max_kbps: u32, max_burst_kbps: u32, direction: Direction },
     PacketRateLimit { max_kpps: u32, max_burst_kpps: u32, direction: Direction },
     MinimumBandwidth { min_kbps: u32, direction: Direction },
+    MinimumPacketRate { min_kpps: u32, direction: RateDirection },
     DscpMarking { dscp_mark: u8 },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RateDirection {
+    Ingress,
+    Egress,
+    /// Both together.
+    Any,
 }
 
 impl QosPolicy {

@@ -11,7 +11,7 @@ use crate::{
     settings::{MechanismDriver, Settings},
 };
 
-/// The rule types of which stock's SR-IOV agent applies the egress rules.
+/// The rule types that a function may have. Stock's SR-IOV agent applies their egress rules.
 pub(super) const TYPES: [&str; 2] = ["bandwidth_limit", "minimum_bandwidth"];
 
 pub(super) fn is_enabled(settings: &Settings) -> bool {

@@ -28,9 +28,12 @@ pub(crate) const PLUGIN: Plugin = Plugin { kinds: &[Kind::of::<QosPolicy>()], re
 const ALIASES: &[Alias] = &[
     Alias("qos", "Quality of service"),
     Alias("qos-bw-limit-direction", "Bandwidth limits in both directions"),
+    Alias("qos-bw-minimum-ingress", "Minimum bandwidths in both directions"),
     Alias("qos-default", "A default QoS policy for each project"),
     Alias("qos-port-network-policy", "The network's QoS policy on its ports"),
     Alias("qos-pps", "Packet rate limits"),
+    Alias("qos-pps-minimum", "Minimum packet rates"),
+    Alias("qos-pps-minimum-rule-alias", "Minimum packet rate rules by their id alone"),
     Alias("qos-rule-type-details", "The parameters of each QoS rule type"),
     Alias("qos-rule-type-filter", "Listing all QoS rule types"),
     Alias("qos-rules-alias", "QoS rules by their id alone"),

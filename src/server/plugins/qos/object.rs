@@ -24,6 +24,7 @@ impl Versioned for QosPolicy {
                 QosEffect::BandwidthLimit { .. } => "QosBandwidthLimitRule",
                 QosEffect::PacketRateLimit { .. } => "QosPacketRateLimitRule",
                 QosEffect::MinimumBandwidth { .. } => "QosMinimumBandwidthRule",
+                QosEffect::MinimumPacketRate { .. } => "QosMinimumPacketRateRule",
                 QosEffect::DscpMarking { .. } => "QosDscpMarkingRule",
             };
             let mut fields = object! {"id": rule.id, "qos_policy_id": self.id};

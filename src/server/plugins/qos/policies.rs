@@ -14,7 +14,7 @@ use crate::{
             rest::{Attribute, Attributes, Body, IDENTITY, Kind, NAME, Object, Resource, STANDARD, TAGS, Verb, object},
         },
         plugins::rbac::sharing::{Projects, Shareable},
-        records::{Direction, FloatingIp, Network, Port, QosEffect, QosPolicy, QosRule, Router},
+        records::{Direction, FloatingIp, Network, Port, QosEffect, QosPolicy, QosRule, RateDirection, Router},
     },
 };
 
@@ -49,9 +49,10 @@ pub(crate) const RULE_TYPES: &[RuleType] = &[
         name: "packet_rate_limit",
         attributes: &[IDENTITY, &[rate("max_kpps").required(), rate("max_burst_kpps"), EITHER_WAY]],
     },
+    RuleType { name: "minimum_bandwidth", attributes: &[IDENTITY, &[rate("min_kbps").required(), EITHER_WAY]] },
     RuleType {
-        name: "minimum_bandwidth",
-        attributes: &[IDENTITY, &[rate("min_kbps").required(), direction(&["egress"])]],
+        name: "minimum_packet_rate",
+        attributes: &[IDENTITY, &[rate("min_kpps").required(), direction(&["any", "ingress", "egress"])]],
     },
     RuleType {
         name: "dscp_marking",
@@ -196,19 +197,28 @@ impl QosRule {
         }
     }
 
-    fn direction(&self) -> Direction {
+    /// `None` for both together.
+    fn direction(&self) -> Option<Direction> {
         match self.effect {
             QosEffect::BandwidthLimit { direction, .. }
             | QosEffect::PacketRateLimit { direction, .. }
-            | QosEffect::MinimumBandwidth { direction, .. } => direction,
-            QosEffect::DscpMarking { .. } => Direction::Egress,
+            | QosEffect::MinimumBandwidth { direction, .. } => Some(direction),
+            QosEffect::MinimumPacketRate { direction: RateDirection::Any, .. } => None,
+            QosEffect::MinimumPacketRate { direction: RateDirection::Ingress, .. } => Some(Direction::Ingress),
+            QosEffect::MinimumPacketRate { .. } | QosEffect::DscpMarking { .. } => Some(Direction::Egress),
         }
     }
 
     fn check_beside(&self, other: &Self) -> Result<()> {
-        use QosEffect::{BandwidthLimit, MinimumBandwidth};
+        use QosEffect::{BandwidthLimit, MinimumBandwidth, MinimumPacketRate};
 
         match (self.effect, other.effect) {
+            (MinimumPacketRate { .. }, MinimumPacketRate { .. })
+                if self.direction().is_some() != other.direction().is_some() =>
+            {
+                let refusal = format!("Of this rule and {}, both or neither must have the direction any.", other.id);
+                Err(Error::conflict("QoSRuleParameterConflict", refusal))
+            }
             _ if self.direction() != other.direction() => Ok(()),
             (one, two) if std::mem::discriminant(&one) == std::mem::discriminant(&two) => Err(Error::conflict(
                 "QoSRulesConflict",

@@ -159,7 +159,7 @@ fn show_type(cx: &Context, request: &Request) -> Result<Reply> {
     let mut drivers = vec![json!({"name": "openvswitch", "supported_parameters": parameters})];
     if functions::is_enabled(cx.settings) && functions::TYPES.contains(&kind.name) {
         let mut parameters = parameters;
-        let all = parameters.as_array_mut().into_iter().flatten();
+        let all = parameters.as_array_mut().into_iter().flatten().filter(|_| kind.name == "bandwidth_limit");
         for direction in all.filter(|parameter| parameter["parameter_name"] == "direction") {
             direction["parameter_values"] = json!(["egress"]);
         }
