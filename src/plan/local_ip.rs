@@ -79,6 +79,8 @@ pub(crate) fn port(port: &Port, ofport: OfPort, vlan: LocalVlan, filtered: bool)
     let returned = to_port().exact(Field::PktMark, MARK | ofport.0);
     let mut flows = vec![Flow::new(table::TRACKED, 1, returned, [unmark(), Action::Resubmit(switching::OUTPUT)])];
     if port.is_trusted() {
+        // A reply that a router carries gets the local IP only as it reaches the guest.
+        flows.push(Flow::new(switching::OUTPUT, 6, to_port(), SEND_TO_PORT));
         return flows;
     }
     let enter = [integration::enter(vlan), FROM_GUEST.set(true), Action::Resubmit(table::REQUEST)];
@@ -114,7 +116,7 @@ pub(crate) fn served(Served { address, fixed_ip }: Served, mac: Mac, ofport: OfP
     let request = FROM_GUEST.is(true, FLOODED.is(false, Match::new().reg(PORT_REGISTER, ofport.0).ip_dst(fixed_ip)));
     let exec = vec![Action::Move { from: Field::reg(ASKED_REGISTER).all(), to: ASKED }];
     let record = Action::Clone(vec![Action::Ct(Box::new(Ct { zone, commit: true, force: false, table: None, exec }))]);
-    let reply = || FLOODED.is(false, from_port().ip_src(fixed_ip));
+    let reply = || FLOODED.is(false, on_network().ip_src(fixed_ip));
     let untracked = reply().ct_state(CtState::empty(), CtState::TRACKED | CtState::INVALID);
     let track = [
         Action::set(Field::PktMark, MARK),
@@ -137,12 +139,18 @@ pub(crate) fn served(Served { address, fixed_ip }: Served, mac: Mac, ofport: OfP
 
 /// Drops what the userspace datapath would spoil. As it changes an address it corrects the checksum of TCP or UDP in
 /// every fragment, although all but the first have payload in that place. Nor can it record a fragment twice.
-pub(crate) fn without_fragments(Served { address, fixed_ip }: Served, ofport: OfPort, vlan: LocalVlan) -> Vec<Flow> {
+pub(crate) fn without_fragments(Served { address, fixed_ip }: Served, vlan: LocalVlan) -> Vec<Flow> {
     let Some(fixed_ip) = fixed_ip else { return Vec::new() };
-    let fragment = || Match::new().ipv4().masked(Field::IpFrag, 1_u8, 1_u8);
-    let request = fragment().reg(NETWORK_REGISTER, vlan.get().into()).ip_dst(IpAddr::V4(address));
-    let reply = asked_of(address, fragment().in_port(ofport).ip_src(IpAddr::V4(fixed_ip)));
+    let fragment = || Match::new().reg(NETWORK_REGISTER, vlan.get().into()).ipv4().masked(Field::IpFrag, 1_u8, 1_u8);
+    let request = fragment().ip_dst(IpAddr::V4(address));
+    let reply = asked_of(address, fragment().ip_src(IpAddr::V4(fixed_ip)));
     vec![Flow::new(table::REQUEST, UNTRANSLATABLE, request, []), Flow::new(switching::OUTPUT, 5, reply, [])]
+}
+
+/// For a port that may get no new connection. Those that have a record keep their local IP.
+pub(crate) fn no_new_records(ofport: OfPort) -> [Flow; 2] {
+    [Match::new().in_port(ofport), Match::new().reg(PORT_REGISTER, ofport.0)]
+        .map(|either_end| Flow::new(table::RECORD, 2, either_end, SEND_TO_PORT))
 }
 
 /// Of several ports with one local IP, the one with the lowest number serves it.

@@ -396,7 +396,8 @@ impl SwitchTree {
         // New ports wait for it, so it does not wait for another task that is parked.
         children.tasks.insert(0, sweeper.child(&self.sessions));
         let (datapath, conntrack, integration) = (self.datapath(), self.conntrack.address(), self.integration());
-        children.tasks.push(ConnectionShares { datapath, conntrack, integration }.child(&self.sessions));
+        let has_local_ips = self.local_ips.is_some();
+        children.tasks.push(ConnectionShares { datapath, conntrack, integration, has_local_ips }.child(&self.sessions));
 
         let links = FirewallLinks {
             cache: self.cache.clone(),

@@ -85,3 +85,17 @@ fn nobody_diverts_an_address_of_their_choice_on_another_projects_network() -> Re
     assert_eq!((host(admin)?, host(red)?), (json!("node1"), json!("")));
     Ok(())
 }
+
+#[test]
+fn a_networks_owner_cannot_name_another_projects_port() -> Result<()> {
+    let lab = server()?;
+    let (red, blue) = (&member(&lab, "red"), member(&lab, "blue"));
+    let network = red.network("198.19.0.0/24")?;
+    let share = json!({"object_type": "network", "object_id": network.id(), "action": "access_as_shared", "target_tenant": "blue"});
+    red.create("rbac-policies", share)?;
+    let port = blue.port(&network)?;
+    refused(red, "POST local_ips", json!({"local_ip": {"local_port_id": port.id()}}), 403, "update_port");
+    let local_ip = red.create("local_ips", json!({"network_id": network.id()}))?;
+    refused(red, &format!("POST {}/port_associations", local_ip.path()), with(&port), 403, "update_port");
+    Ok(())
+}

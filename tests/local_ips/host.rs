@@ -1,5 +1,7 @@
 //! What isospin's agent does with local IPs.
 
+use std::net::UdpSocket;
+
 use isospin_lab::{Lab, Result, Role, eventually, json};
 
 use crate::{
@@ -50,7 +52,7 @@ fn rules_still_apply_and_the_serving_port_reaches_the_owner() -> Result<()> {
     assert_eq!(steps.last().unwrap()["port"], server.port().id());
     assert_eq!(trace(outsider.port().id())?["outcome"], "dropped");
     let explained = node.isospin(&["explain", server.port().id()])?;
-    assert!(explained.contains(&format!("it serves local IP {address}")), "{explained}");
+    assert!(explained.contains(&format!("it is associated with local IP {address}")), "{explained}");
     Ok(())
 }
 
@@ -88,4 +90,70 @@ fn passthrough_leaves_the_address_alone() -> Result<()> {
     server.sh(format!("ip address flush to {address}"))?;
     assert!(!client.can_ping(address)?);
     lab.node(1).isospin(&["verify"]).map(drop)
+}
+
+#[test]
+fn a_reply_that_comes_through_a_router_is_translated() -> Result<()> {
+    let scene = Scene::new(Lab::cloud(ISOSPIN, 2).role(Role::L3, &[2]))?;
+    let (Scene { lab, network, server, .. }, api) = (&scene, scene.lab.api());
+    let (far, router) =
+        (api.subnet(network, "198.19.1.0/24", json!({"enable_dhcp": false}))?, api.create("routers", json!({}))?);
+    for subnet in api.show(network)?["subnets"].as_array().unwrap() {
+        api.put(&format!("{}/add_router_interface", router.path()), json!({"subnet_id": subnet}))?;
+    }
+    let client = boot(lab, network, 1, json!({"fixed_ips": [{"subnet_id": far.id()}]}))?;
+    client.sh("ip route add default via 198.19.1.1")?;
+    server.sh("ip route add default via 198.19.0.1")?;
+    associate(lab, &scene.local_ip, server)?;
+    wait_answered(&client, scene.address(), server, 100)?;
+    wait_answered(&client, server.ip(), server, 100)
+}
+
+#[test]
+fn nothing_is_diverted_without_the_plugin_or_once_the_address_has_been_given_up() -> Result<()> {
+    let scene = scene()?;
+    let (Scene { lab, network, owner, server, client, .. }, address) = (&scene, scene.address());
+    associate(lab, &scene.local_ip, server)?;
+    wait_answered(client, address, server, 100)?;
+    let restart_with = |plugins: &str| {
+        lab.server_host(1).set("DEFAULT", "service_plugins", plugins)?;
+        lab.server().restart()?;
+        lab.wait_api()?;
+        lab.node(1).role(Role::Ovs).restart()?;
+        eventually("verify to find no difference", || lab.node(1).isospin(&["verify"]).map(|_| true))?;
+        client.sh("ip neighbour flush all")
+    };
+    restart_with("router")?;
+    wait_answered(client, address, owner, 100)?;
+    lab.api().delete(owner.port())?;
+    let heir = boot(lab, network, 2, json!({"fixed_ips": [{"ip_address": address}]}))?;
+    restart_with("router,local_ip")?;
+    wait_answered(client, address, &heir, 100)
+}
+
+#[test]
+fn guests_without_a_firewall_cannot_fill_the_table_of_connections() -> Result<()> {
+    const CAPACITY: u16 = 800;
+    let scene = scene()?;
+    let (Scene { lab, network, client, .. }, address) = (&scene, scene.address());
+    let unfiltered = || boot(lab, network, 1, json!({"port_security_enabled": false}));
+    let (node, server, hog) = (lab.node(1), unfiltered()?, unfiltered()?);
+    associate(lab, &scene.local_ip, &server)?;
+    wait_answered(&hog, address, &server, 100)?;
+    node.appctl(format!("dpctl/ct-set-maxconns {CAPACITY}"))?;
+    let socket = hog.enter(|| Ok(UdpSocket::bind((hog.ip(), 4000))?))?;
+    let flood =
+        |first: u16| (first..first + CAPACITY).try_for_each(|port| socket.send_to(&[0], (address, port)).map(drop));
+    let used = || anyhow::Ok(node.appctl("dpctl/ct-get-nconns")?.trim().parse::<u16>()?);
+    eventually("the guest is closed and the table has room", || {
+        flood(10_000)?;
+        let shown = node.isospin(&["tree", "/ovs/switch/connection-shares"])?;
+        Ok(shown.contains(hog.port().id()) && used()? < CAPACITY / 8 * 7)
+    })?;
+    for round in 0..5 {
+        flood(20_000 + round * CAPACITY)?;
+        assert!(is_answered(client, scene.server.ip(), &scene.server, 100)?, "{} are in use", used()?);
+        assert!(used()? < CAPACITY / 16 * 15);
+    }
+    Ok(())
 }

@@ -35,7 +35,7 @@ use crate::{
         bridge::{SetFlows, Withdraw},
         conntrack::ReadConnectionOwners,
     },
-    plan::{conntrack::ConnectionOwners, firewall, flows::Owner, trunk, wiring},
+    plan::{conntrack::ConnectionOwners, firewall, flows::Owner, local_ip, trunk, wiring},
 };
 
 /// A limit that is lowered below the number in use keeps that number from changing.
@@ -45,6 +45,7 @@ pub(crate) struct ConnectionShares {
     pub datapath: Datapath,
     pub conntrack: Addr<Conntrack>,
     pub integration: Addr<Bridge>,
+    pub has_local_ips: bool,
 }
 
 impl ConnectionShares {
@@ -90,7 +91,14 @@ impl ConnectionShares {
         let flows = ovsdb.read(|replica| {
             let closed =
                 trunk::outside_trunks(replica).filter(|it| wiring::port_id(it).is_some_and(|id| ports.contains(&id)));
-            Vec::from_iter(closed.filter_map(|it| it.number()).flat_map(firewall::no_new_connections))
+            let mut flows = Vec::new();
+            for ofport in closed.filter_map(|it| it.number()) {
+                flows.extend(firewall::no_new_connections(ofport));
+                if self.has_local_ips {
+                    flows.extend(local_ip::no_new_records(ofport));
+                }
+            }
+            flows
         });
         self.integration.cast(SetFlows(Owner::ConnectionShares, flows.into()));
     }

@@ -67,7 +67,7 @@ pub(crate) async fn steps(agent: &Inspector, id: PortId) -> Result<Vec<Step>> {
             facts.progress.remarks.extend(log.remarks(&known.port).await?);
         }
         if let Some(local_ips) = &agent.local_ips {
-            facts.progress.remarks.extend(local_ips.remarks(&known.port));
+            facts.progress.remarks.extend(local_ips.remarks(&known));
         }
     }
     let mut steps = Vec::new();

@@ -55,9 +55,11 @@ struct Local {
 
 pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey> {
     let ovsdb = agent.session().await.context("Open vSwitch is not running")?.ovsdb.clone();
-    let mut ports = Ports::new();
+    let (mut ports, mut local_ips) = (Ports::new(), BTreeMap::new());
     for id in agent.ports.send(ListPorts).await? {
-        ports.extend(agent.cache.send(ReadPort(id)).await?.value.known().map(|known| (id, known.port)));
+        let Some(known) = agent.cache.send(ReadPort(id)).await?.value.known() else { continue };
+        local_ips.extend(agent.local_ips.as_ref().map(|extension| (id, extension.served(&known))));
+        ports.insert(id, known.port);
     }
     let subject = ovsdb.read(|replica| find(&ports, replica, &question.port))?;
     let id = subject.port.id;
@@ -71,7 +73,7 @@ pub(crate) async fn answer(agent: &Inspector, question: Trace) -> Result<Journey
     let view = agent.cache.send(ReadNetwork { network: network.id, is_tunnelled: false }).await?.value;
     let mut assumptions = Vec::new();
     let group = trace::group_mac(question.peer).filter(|_| question.direction == Direction::Egress);
-    let local_ip = local_ip(agent, &subject, &neighbours, &question);
+    let local_ip = local_ip(&local_ips, &subject, &neighbours, &question);
     let peer_mac = question.peer_mac.or(group).or(local_ip.map(|(mac, _)| mac)).unwrap_or_else(|| {
         let (mac, assumption) = guess_mac(view, &neighbours, &question);
         assumptions.extend(assumption);
@@ -123,9 +125,13 @@ fn local(ports: &Ports, interface: &Interface) -> Option<Local> {
 }
 
 /// The local IP that `subject` sends to, and the MAC address of the neighbour that serves it.
-fn local_ip(agent: &Inspector, subject: &Local, neighbours: &[Local], question: &Trace) -> Option<(Mac, Served)> {
-    let local_ips = agent.local_ips.as_ref()?;
-    let served = |port: &Port| local_ips.served(port).into_iter().find(|served| question.peer == served.address);
+fn local_ip(
+    local_ips: &BTreeMap<PortId, Vec<Served>>,
+    subject: &Local,
+    neighbours: &[Local],
+    question: &Trace,
+) -> Option<(Mac, Served)> {
+    let served = |port: &Port| local_ips.get(&port.id)?.iter().copied().find(|served| question.peer == served.address);
     if question.direction == Direction::Ingress || subject.port.is_trusted() || served(&subject.port).is_some() {
         return None;
     }

@@ -7,7 +7,10 @@ use super::pull::KnownAssociations;
 use crate::{
     actors::switch::extensions::{Extension, Plan, Wired},
     msgs::objects::{Placement, Port},
-    plan::local_ip::{self, Served},
+    plan::{
+        cache::HostPort,
+        local_ip::{self, Served},
+    },
     settings::DatapathType,
 };
 
@@ -30,12 +33,10 @@ impl Extension for LocalIps {
             // An empty bridge gets the port's flows without waiting for the list, and a take-over does wait.
             plan.remembered |= associations.is_none();
             plan.follow(self.associations.clone().change_for(port.id, associations));
-            if matches!(known.placement, Placement::Here(_) | Placement::Leaving(_)) {
-                for served in self.served(port) {
-                    plan.wanted.flows.extend(local_ip::served(served, port.mac, ofport, network.vlan));
-                    if self.datapath == DatapathType::Netdev {
-                        plan.wanted.flows.extend(local_ip::without_fragments(served, ofport, network.vlan));
-                    }
+            for served in self.served(known) {
+                plan.wanted.flows.extend(local_ip::served(served, port.mac, ofport, network.vlan));
+                if self.datapath == DatapathType::Netdev {
+                    plan.wanted.flows.extend(local_ip::without_fragments(served, network.vlan));
                 }
             }
         })
@@ -43,7 +44,11 @@ impl Extension for LocalIps {
 }
 
 impl LocalIps {
-    pub(crate) fn served(&self, port: &Port) -> Vec<Served> {
+    /// None on the target of a migration.
+    pub(crate) fn served(&self, HostPort { port, placement, .. }: &HostPort) -> Vec<Served> {
+        if !matches!(placement, Placement::Here(_) | Placement::Leaving(_)) {
+            return Vec::new();
+        }
         self.associations
             .of(port.id)
             .iter()
@@ -63,8 +68,8 @@ impl LocalIps {
     }
 
     /// For `isospin explain`.
-    pub(crate) fn remarks(&self, port: &Port) -> Vec<String> {
-        let served = self.served(port).into_iter().map(|served| format!("it serves local IP {}", served.address));
-        served.chain(self.problems(port)).collect()
+    pub(crate) fn remarks(&self, known: &HostPort) -> Vec<String> {
+        let served = self.served(known).into_iter().map(|it| format!("it is associated with local IP {}", it.address));
+        served.chain(self.problems(&known.port)).collect()
     }
 }

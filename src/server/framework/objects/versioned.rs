@@ -32,6 +32,11 @@ pub(crate) trait Versioned: Document + 'static {
     /// The fields of the newest version, with children that suit `version`.
     fn fields(&self, cx: &Context, version: Version) -> Result<Object>;
 
+    /// Whether a pull lists it.
+    fn is_in_force(&self, _: &Context) -> Result<bool> {
+        Ok(true)
+    }
+
     /// The fields that tell of its deletion.
     fn remains(&self, _: &Context, _: Version) -> Result<Object> {
         Ok(object! {"id": self.id()})
@@ -51,6 +56,11 @@ type Pull = fn(&Context, Option<Version>, &Object) -> Result<Vec<Primitive>>;
 impl ObjectType {
     pub fn of<T: Versioned>() -> Self {
         Self { name: T::TYPE, versions: T::versions(), pulled_by: T::PULLED_BY, pull: pull::<T> }
+    }
+
+    /// For a service that is off, so that agents which still have its extension get an answer.
+    pub fn none_of<T: Versioned>() -> Self {
+        Self { pull: |_, _, _| Ok(Vec::new()), ..Self::of::<T>() }
     }
 
     pub fn named<'a>(catalog: &'a Catalog, name: &str) -> Option<&'a Self> {
@@ -116,6 +126,9 @@ fn pull<T: Versioned>(cx: &Context, version: Option<Version>, filters: &Object) 
     };
     let mut found = Vec::new();
     for candidate in candidates {
+        if !candidate.is_in_force(cx)? {
+            continue;
+        }
         let fields = candidate.fields(cx, version)?;
         if passes(&fields, filters).map_err(|name| Error::invalid(format!("{} has no field {name:?}", T::TYPE)))? {
             found.push(primitive::<T>(version, fields)?);

@@ -54,7 +54,7 @@ impl Resource for LocalIp {
     fn create(cx: &Context, body: &Body) -> Result<Self> {
         let (id, meta, asked) = (Uuid::new_v4(), Meta::requested(cx, body)?, body.some("local_ip_address")?);
         let port = match (body.get::<PortId>("local_port_id")?, body.get::<NetworkId>("network_id")?) {
-            (Some(port), _) => rest::fetch_in_use(cx, port)?,
+            (Some(port), _) => own_port(cx, port)?,
             (None, Some(network)) => create_port(cx, id, &meta, &rest::fetch_in_use(cx, network)?, asked)?,
             (None, None) => {
                 let refusal = "A local IP needs a local_port_id or a network_id.";
@@ -92,6 +92,13 @@ impl Resource for LocalIp {
         }
         Ok(())
     }
+}
+
+/// A network's owner sees other projects' ports, but may not tie them down.
+pub(super) fn own_port(cx: &Context, id: PortId) -> Result<Port> {
+    let port: Port = rest::fetch_in_use(cx, id)?;
+    cx.enforce("update_port", &port.policy_target(cx)?)?;
+    Ok(port)
 }
 
 fn create_port(cx: &Context, id: Uuid, meta: &Meta, network: &Network, asked: Option<IpAddr>) -> Result<Port> {

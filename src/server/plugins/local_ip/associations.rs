@@ -1,10 +1,9 @@
 //! A local IP's associations in the API. Each goes by the id of its port.
 
 use actix_web::http::Method;
-use isospin_model::PortId;
 
 use super::{
-    addresses::choose_address,
+    addresses::{choose_address, own_port},
     documents::{Association, LocalIp},
 };
 use crate::{
@@ -81,7 +80,7 @@ fn show(cx: &Context, request: &Request) -> Result<Reply> {
 fn create(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(ATTRIBUTES, Verb::Create, request.unwrapped(RESOURCE)?)?;
     let local_ip: LocalIp = rest::fetch_to_change(cx, &request.params[0], CREATE)?;
-    let port: Port = rest::fetch_in_use(cx, body.require::<PortId>("fixed_port_id")?)?;
+    let port = own_port(cx, body.require("fixed_port_id")?)?;
     if port.is_trusted() {
         return Err(bad(RESOURCE, format_args!("port {} belongs to {}", port.id, port.device_owner)));
     }

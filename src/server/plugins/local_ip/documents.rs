@@ -15,11 +15,14 @@ use crate::{
         Version,
         local_ip::{ASSOCIATION_OBJECT, IpMode},
     },
-    server::framework::{
-        Context, Meta,
-        objects::{Versioned, child, with_meta},
-        records,
-        rest::{Object, object},
+    server::{
+        framework::{
+            Context, Meta,
+            objects::{Versioned, child, with_meta},
+            records,
+            rest::{Object, object},
+        },
+        records::Port,
     },
 };
 
@@ -80,6 +83,10 @@ impl Association {
     pub fn id_of(local_ip: Uuid, port: PortId) -> Uuid {
         Uuid::new_v5(&local_ip, port.0.as_bytes())
     }
+
+    pub fn local_ip(&self, cx: &Context) -> Result<LocalIp> {
+        cx.get(self.local_ip_id)?.ok_or_else(|| Error::internal(format!("local IP {} is gone", self.local_ip_id)))
+    }
 }
 
 impl Document for Association {
@@ -106,8 +113,7 @@ impl Versioned for Association {
     }
 
     fn fields(&self, cx: &Context, _: Version) -> Result<Object> {
-        let local_ip = cx.get::<LocalIp>(self.local_ip_id)?;
-        let local_ip = local_ip.ok_or_else(|| Error::internal(format!("local IP {} is gone", self.local_ip_id)))?;
+        let local_ip = self.local_ip(cx)?;
         Ok(object! {
             "id": format!("{}_{}", self.local_ip_id, self.fixed_port_id),
             "local_ip_id": self.local_ip_id,
@@ -115,6 +121,13 @@ impl Versioned for Association {
             "fixed_ip": self.fixed_ip,
             "local_ip": child("LocalIP", with_meta(&local_ip.meta, local_ip.own_fields())),
         })
+    }
+
+    /// While the service was off, the address may have passed to another project.
+    fn is_in_force(&self, cx: &Context) -> Result<bool> {
+        let local_ip = self.local_ip(cx)?;
+        let holder = cx.get::<Port>(local_ip.local_port_id)?;
+        Ok(holder.is_some_and(|port| port.fixed_ips.iter().any(|ip| ip.ip_address == local_ip.local_ip_address)))
     }
 
     /// A stock agent finds its flows by the addresses.

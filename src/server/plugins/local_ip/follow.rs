@@ -7,6 +7,7 @@ use isospin_store::Mark;
 use super::documents::{Association, LocalIp};
 use crate::{
     api::{Error, Result},
+    msgs::resources::Event,
     server::{
         framework::{Context, objects},
         records::Port,
@@ -33,5 +34,10 @@ pub(super) fn follow_ports(cx: &Context, since: Mark) -> Result<()> {
             }
         }
     }
-    objects::push_each::<Association>(cx, since)
+    for change in cx.changes_since::<Association>(since)? {
+        let event = if change.after.is_some() { Event::Created } else { Event::Deleted };
+        let Some(association) = change.after.or(change.before) else { continue };
+        objects::push_for(cx, &association.local_ip(cx)?.meta.project_id, event, &[&association])?;
+    }
+    Ok(())
 }

@@ -16,7 +16,7 @@ use crate::{
 pub(crate) const PLUGIN: Plugin = Plugin { kinds: &[Kind::of::<LocalIp>(), Kind::of::<Association>()], register };
 
 fn register(catalog: &mut Catalog, settings: &Settings) {
-    catalog.resource::<LocalIp>().add(ObjectType::of::<Association>());
+    catalog.resource::<LocalIp>();
     catalog.policy.declare_all(associations::RULES);
     if settings.server.service_plugins.contains(&ServicePlugin::LocalIp) {
         catalog
@@ -25,6 +25,8 @@ fn register(catalog: &mut Catalog, settings: &Settings) {
         catalog.add(Counted::of::<LocalIp>(|quotas| quotas.quota_local_ip));
         catalog.collection::<LocalIp>("local_ips");
         associations::add_routes(catalog);
-        catalog.add(Hook { name: "local IPs", run: follow::follow_ports });
+        catalog.add(Hook { name: "local IPs", run: follow::follow_ports }).add(ObjectType::of::<Association>());
+    } else {
+        catalog.add(ObjectType::none_of::<Association>());
     }
 }
