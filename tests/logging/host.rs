@@ -234,7 +234,7 @@ fn logging_returns_after_any_restart_and_its_troubles_stop_no_packet() -> Result
         |flow: &String| ["controller(", "resubmit(,95)", "resubmit(,96)"].iter().any(|it| flow.contains(it));
     eventually("its flows to go", || Ok(!node.written_flows()?.iter().any(is_for_logging)))?;
     wait_verified(node)?;
-    assert!(node.tree()?.iter().all(|actor| !actor.name.to_lowercase().starts_with("log")));
+    assert!(node.tree()?.iter().all(|actor| !["logs", "log-flows", "log-writer"].contains(&actor.name.as_str())));
     assert_eq!(scene.lab.api().list(LOGS)?.len(), 1);
     Ok(())
 }

@@ -129,7 +129,7 @@ fn rule(group: &Resource, mut fields: Value) -> Value {
 }
 
 fn boot(lab: &Lab, network: &Resource, project: &str, groups: &[&Resource]) -> Result<Guest> {
-    let subnets = lab.api().list(&format!("subnets?network_id={}", network.id()))?;
+    let subnets = lab.api().list(&format!("subnets?network_id={}&sort_key=ip_version&sort_dir=asc", network.id()))?;
     let fixed_ips = Value::from_iter(subnets.iter().map(|subnet| json!({"subnet_id": subnet.id()})));
     let groups = Value::from_iter(groups.iter().map(|group| group.id()));
     let fields = json!({"project_id": project, "security_groups": groups, "fixed_ips": fixed_ips});

@@ -92,7 +92,14 @@ pub(crate) struct SetFdbEntries(pub PortId, pub FdbEntries);
 #[rtype(result = "FdbEntries")]
 pub(crate) struct ReadFdbEntries;
 
-/// To `LogFlows`: the flows that report a port's packets, with its number. `None` if nothing of it is logged.
+/// To `LogFlows`: the flows that report a port's packets. `None` if nothing of it is logged.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct SetLogFlows(pub PortId, pub Option<(OfPort, Vec<Flow>)>);
+pub(crate) struct SetLogFlows(pub PortId, pub Option<LoggedPort>);
+
+#[derive(PartialEq)]
+pub(crate) struct LoggedPort {
+    pub ofport: OfPort,
+    pub project_id: String,
+    pub flows: Vec<Flow>,
+}

@@ -78,6 +78,10 @@ impl Logs {
         }
     }
 
+    pub(crate) fn holds(&self, log: &Log) -> bool {
+        self.by_id.get(&log.id) == Some(log)
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.by_id.len()
     }

@@ -72,15 +72,17 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    /// The rate of each meter while so many ports are logged. It changes only when their number doubles.
-    pub(crate) fn port_rate(self, ports: usize) -> u32 {
-        let share = u64::from(self.per_second) * PORTS_AT_FULL_RATE / ports.next_power_of_two() as u64;
+    /// The rate of a port's meters while so many projects, and so many ports of its own project, are logged. It changes
+    /// only when either number doubles.
+    pub(crate) fn port_rate(self, projects: usize, ports: usize) -> u32 {
+        let parts = projects.next_power_of_two() * ports.next_power_of_two();
+        let share = u64::from(self.per_second) * PORTS_AT_FULL_RATE / parts as u64;
         share.clamp(1, self.per_second.into()) as u32
     }
 
     /// One for each verdict, so that a stranger's flood at a port does not hide what the port accepts.
-    pub(crate) fn meters(self, ofport: OfPort, ports: usize) -> Vec<Meter> {
-        let (unit, rate, burst) = (MeterUnit::Packets, self.port_rate(ports), self.burst);
+    pub(crate) fn meters(self, ofport: OfPort, rate: u32) -> Vec<Meter> {
+        let (unit, burst) = (MeterUnit::Packets, self.burst);
         Verdict::BOTH.map(|verdict| Meter { id: meter_id(ofport, verdict), unit, rate, burst }).into()
     }
 }

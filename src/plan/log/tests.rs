@@ -87,7 +87,8 @@ fn a_report_reads_back_from_its_action() {
 
 #[test]
 fn many_ports_share_what_the_switch_may_report() {
-    assert_eq!([1, 16, 17, 64, 1000, 60_000].map(|ports| LIMITS.port_rate(ports)), [100, 100, 50, 25, 1, 1]);
+    assert_eq!([1, 16, 17, 64, 1000, 60_000].map(|ports| LIMITS.port_rate(1, ports)), [100, 100, 50, 25, 1, 1]);
+    assert_eq!([1, 500].map(|ports| LIMITS.port_rate(2, ports)), [100, 1], "a project's ports share its own part");
 }
 
 #[test]

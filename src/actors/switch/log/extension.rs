@@ -12,7 +12,10 @@ use crate::{
         cache::ResourceCache,
         switch::extensions::{Extension, Plan, Wired},
     },
-    msgs::actors::{cache::ReadSecurityGroups, extensions::SetLogFlows},
+    msgs::actors::{
+        cache::ReadSecurityGroups,
+        extensions::{LoggedPort, SetLogFlows},
+    },
     plan::{
         firewall::{
             logging::{self, LoggedRules},
@@ -32,7 +35,8 @@ impl Extension for Logging {
     fn plan<'a>(&'a self, wired: &'a Wired<'a>, plan: &'a mut Plan) -> LocalBoxFuture<'a, ()> {
         Box::pin(async move {
             let flows = if plan.filtered { self.flows(wired, plan).await } else { Vec::new() };
-            let wanted = (!flows.is_empty()).then_some((wired.ofport, flows));
+            let (ofport, project_id) = (wired.ofport, wired.known.port.project_id.clone());
+            let wanted = (!flows.is_empty()).then_some(LoggedPort { ofport, project_id, flows });
             let (actor, port) = (self.flows.clone(), wired.known.port.id);
             plan.send_with_flows(move || actor.cast(SetLogFlows(port, wanted)));
         })

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use actix::{Actor, Addr, Context};
 use isospin_model::PortId;
-use isospin_ovs::{Flow, OfPort};
 use isospin_supervision::{Call, Child, Life, Mailbox, handlers};
 
 use crate::{
     actors::switch::{bridge::Bridge, session::Sessions},
     msgs::actors::{
         bridge::{SetFlows, Withdraw},
-        extensions::SetLogFlows,
+        extensions::{LoggedPort, SetLogFlows},
     },
     plan::{
         flows::{FlowSet, Owner},
@@ -20,7 +19,9 @@ use crate::{
 };
 
 pub(crate) struct LogFlows {
-    ports: BTreeMap<PortId, (OfPort, Vec<Flow>)>,
+    ports: BTreeMap<PortId, LoggedPort>,
+    /// What the meters of each project in `ports` have been given.
+    rates: BTreeMap<String, u32>,
     limits: Limits,
     integration: Addr<Bridge>,
     life: Life,
@@ -45,6 +46,7 @@ impl LogFlows {
     ) -> Child {
         sessions.actor("log-flows", mailbox, move |_, life| Self {
             ports: BTreeMap::new(),
+            rates: BTreeMap::new(),
             limits,
             integration: integration.clone(),
             life,
@@ -55,7 +57,6 @@ impl LogFlows {
         if self.ports.get(&port) == wanted.as_ref() {
             return;
         }
-        let rate_before = self.limits.port_rate(self.ports.len());
         match wanted {
             Some(wanted) => _ = self.ports.insert(port, wanted),
             None => {
@@ -63,13 +64,27 @@ impl LogFlows {
                 self.integration.cast(Withdraw(Owner::Log(port)));
             }
         }
-        let (count, rate) = (self.ports.len(), self.limits.port_rate(self.ports.len()));
-        let changed = if rate == rate_before { self.ports.range(port..=port) } else { self.ports.range(..) };
-        for (&port, (ofport, flows)) in changed {
-            // A flow whose meter is missing would report without limit, so the two are written and refused together.
-            let wanted = FlowSet { flows: flows.clone(), meters: self.limits.meters(*ofport, count) };
-            self.integration.cast(SetFlows(Owner::Log(port), wanted));
+        let rates = self.rates_due();
+        for (&id, LoggedPort { ofport, project_id, flows }) in &self.ports {
+            if id == port || self.rates.get(project_id) != rates.get(project_id) {
+                // A flow whose meter is missing would report without limit, so they are written and refused together.
+                let wanted = FlowSet { flows: flows.clone(), meters: self.limits.meters(*ofport, rates[project_id]) };
+                self.integration.cast(SetFlows(Owner::Log(id), wanted));
+            }
         }
-        self.life.note(format_args!("{count} ports, each up to {rate} packets a second"));
+        self.rates = rates;
+        let most = self.rates.values().max().unwrap_or(&self.limits.per_second);
+        self.life.note(format_args!("{} ports, each up to {most} packets a second", self.ports.len()));
+    }
+
+    fn rates_due(&self) -> BTreeMap<String, u32> {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for port in self.ports.values() {
+            *counts.entry(&port.project_id).or_default() += 1;
+        }
+        counts
+            .iter()
+            .map(|(&project, &ports)| (project.to_owned(), self.limits.port_rate(counts.len(), ports)))
+            .collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps the cloud's enabled logs in memory, where they outlast the broker and Open vSwitch.
 //!
-//! A push only names logs, which are then pulled. So a late one cannot mislead.
+//! A pushed log that differs from the one held is pulled. So a late push cannot mislead.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ use crate::{
     bus::Endpoint,
     msgs::{
         log::{LOG_OBJECT, LOG_PUSHES, Log},
-        objects::{Port, id_of},
+        objects::{self, Port},
         resources::{Event, Push},
     },
     plan::log::{Logs, Selection},
@@ -26,6 +26,9 @@ use crate::{
 
 /// With more pushed logs waiting than this, all are pulled.
 const MOST_UNREAD: usize = 1024;
+
+/// An event, the log's id, and the log itself if the push has all of it.
+type Pushed = (Event, LogId, Option<Log>);
 
 /// `None` until the server has answered.
 #[derive(Clone)]
@@ -47,7 +50,7 @@ impl KnownLogs {
 #[derive(Clone)]
 pub(crate) struct Puller {
     heartbeat: Heartbeat,
-    pushed: broadcast::Sender<(Event, LogId)>,
+    pushed: broadcast::Sender<Pushed>,
     logs: watch::Sender<Option<Logs>>,
 }
 
@@ -67,8 +70,9 @@ impl Puller {
     pub(crate) fn endpoint(&self) -> Endpoint {
         let pushed = self.pushed.clone();
         Endpoint::fanouts(LOG_OBJECT.0, [LOG_PUSHES]).on_cast(move |push: Push| {
-            for id in push.resource_list.iter().filter_map(|primitive| id_of(primitive).ok()) {
-                _ = pushed.send((push.event_type, LogId(id)));
+            for primitive in &push.resource_list {
+                let Ok(id) = objects::id_of(primitive) else { continue };
+                _ = pushed.send((push.event_type, LogId(id), objects::data(primitive).ok()));
             }
         })
     }
@@ -95,16 +99,25 @@ impl Puller {
         }
     }
 
+    /// For stock agents' sake, a server pushes a log again at each change of its groups' rules.
+    fn news(&self, (event, id, log): Pushed) -> Option<(Event, LogId)> {
+        let is_held = log.is_some_and(|log| self.logs.borrow().as_ref().is_some_and(|logs| logs.holds(&log)));
+        (event == Event::Deleted || !is_held).then_some((event, id))
+    }
+
     /// Returns when it has missed a push.
-    async fn follow(&self, mut pushed: broadcast::Receiver<(Event, LogId)>, life: &Life) {
+    async fn follow(&self, mut pushed: broadcast::Receiver<Pushed>, life: &Life) {
         while let Ok(first) = pushed.recv().await {
-            let mut events = BTreeSet::from([first]);
+            let mut events = BTreeSet::from_iter(self.news(first));
             loop {
                 match pushed.try_recv() {
-                    Ok(event) => _ = events.insert(event),
+                    Ok(event) => events.extend(self.news(event)),
                     Err(TryRecvError::Empty) => break,
                     Err(_) => return,
                 }
+            }
+            if events.is_empty() {
+                continue;
             }
             // A stock server may push a deletion before it has committed it, so that is not checked.
             let named = BTreeSet::from_iter(events.iter().map(|&(_, id)| id));

@@ -20,6 +20,9 @@ fn logged(host: u32, rules: &[Traffic]) -> Vec<Traffic> {
 
 impl Bridge {
     async fn log(&mut self, guests: &[(Mode, Vec<Traffic>); 2]) {
+        for host in [1, 2] {
+            self.flows.set(Owner::Log(port(host).id), FlowSet::default());
+        }
         let (mut shared, conjunctions) = (Vec::from_iter(self.flows.flows()), conjunctions());
         logging::tap_drops(&mut shared);
         self.flows.set(Owner::Bridge, shared.into());
@@ -28,7 +31,7 @@ impl Bridge {
             let only = (host == 2).then_some(LoggedRules { permits, conjunctions: &conjunctions });
             let mut flows = logging::accepted(OfPort(host), only, |way| report(host, Verdict::Accept, way));
             flows.extend(logging::dropped(OfPort(host), |way| report(host, Verdict::Drop, way)));
-            let meters = Limits { per_second: 100, burst: 25 }.meters(OfPort(host), 2);
+            let meters = Limits { per_second: 100, burst: 25 }.meters(OfPort(host), 100);
             self.flows.set(Owner::Log(port(host).id), FlowSet { flows, meters });
         }
         self.switch.commit(&self.flows.take_changes()).await.unwrap();
