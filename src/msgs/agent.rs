@@ -108,3 +108,6 @@ pub struct AgentUpdated {
     pub payload: Value,
 }
 method!(AgentUpdated, "agent_updated", (1, 0), ());
+
+/// In an L3 agent's `configurations`: in the mode `dvr_snat`, it answers for its own guests' NDP proxies.
+pub(crate) const ANSWERS_FOR_GUESTS: &str = "ndp_proxy_in_fip_namespace";

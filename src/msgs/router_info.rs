@@ -55,6 +55,9 @@ pub(crate) struct RouterInfo {
     /// Pulled separately, if the router has them enabled and this host has a way out for it.
     #[serde(skip)]
     pub ndp_proxies: Option<Vec<NdpProxy>>,
+    /// Those that cannot work as long as their ports stay as they are.
+    #[serde(skip)]
+    pub idle_ndp_proxies: Vec<NdpProxy>,
     /// What the agent's extensions have found that this host cannot serve.
     #[serde(skip)]
     pub left_out: Vec<String>,
@@ -191,6 +194,11 @@ pub(crate) struct NdpProxy {
     /// Whichever of the two answers is on this host.
     #[serde(skip)]
     pub is_here: bool,
+}
+
+/// Whether an NDP proxy may answer for it. A link-local address could be that of the upstream router.
+pub(crate) fn may_be_published(address: Ipv6Addr) -> bool {
+    !(address.is_unicast_link_local() || address.is_multicast() || address.is_loopback())
 }
 
 impl RouterInfo {

@@ -55,7 +55,7 @@ fn extensions(agent: &Rc<Agent>, bus: &Bus, cache: &Addr<RouterCache>) -> Result
         }
     }
     if settings.agent.extensions.contains(&AgentExtension::ConntrackHelper) {
-        extensions.push(Box::new(ConntrackHelpers { cache: cache.clone(), settings: settings.clone() }));
+        extensions.push(Box::new(ConntrackHelpers::new(cache.clone(), settings.clone())));
     }
     if settings.agent.extensions.contains(&AgentExtension::NdpProxy) {
         extensions.push(Box::new(NdpProxies { bus: bus.clone(), cache: cache.clone(), settings: settings.clone() }));

@@ -36,11 +36,11 @@ fn wait_note(site: &Site, words: &str) -> Result<()> {
 
 #[test]
 fn conntrack_helpers_work_outlive_a_restart_and_fail_alone() -> Result<()> {
-    let allowed = "ftp:tcp,tftp:udp,h323:tcp,absent:tcp";
+    let allowed = "ftp:tcp,tftp:udp,irc:tcp,absent:tcp";
     let site = Site::new(standalone("conntrack_helper").set("DEFAULT", "allowed_conntrack_helpers", allowed).up()?)?;
     let guest = site.lab.boot(1, &site.network("198.19.0.0/24")?)?;
     let transfer = helpers::only_helped_ports_work(&site, &guest)?;
-    helpers::add(&site, "h323", "tcp", 1720)?;
+    helpers::add(&site, "irc", "tcp", 6667)?;
     site.wait_verified()?;
     let trace = |port| printed(&site, &["trace", guest.port().id(), "--to", &OUTSIDE_IP.to_string(), "--dport", port]);
     assert!(trace("21")?.contains("conntrack helper \"ftp\"") && !trace("22")?.contains("conntrack helper"));
@@ -93,4 +93,16 @@ fn ndp_proxies_publish_their_addresses_alone_and_outlive_a_restart() -> Result<(
     proxies::wait_reached(&site, &public, true)?;
     site.lab.api().delete(public.port())?;
     proxies::wait_entries(&site.namespace(), &[])
+}
+
+#[test]
+fn an_agent_without_the_extensions_says_what_it_leaves_out() -> Result<()> {
+    let lab = Lab::standalone(ISOSPIN).role(Role::L3, &[1]);
+    let site = Site::new(lab.set("DEFAULT", "service_plugins", "router,ndp_proxy,conntrack_helper").up()?)?;
+    helpers::add(&site, "ftp", "tcp", 21)?;
+    wait_note(&site, "need conntrack_helper in [agent] extensions")?;
+    proxies::Scope::behind(&site)?;
+    wait_note(&site, "need ndp_proxy in [agent] extensions")?;
+    assert!(printed(&site, &["verify"])?.contains("need ndp_proxy"));
+    Ok(())
 }

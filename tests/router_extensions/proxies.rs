@@ -43,7 +43,9 @@ impl Scope {
         let guest = site.lab.plug(node, &site.lab.api().port(&self.network)?)?;
         wait_within(SLOW, "the port is active", || site.lab.api().wait_active(guest.port()).map(Some))?;
         let address = guest.ip();
-        guest.sh(format!("ip address add {address}/112 dev eth0 nodad; ip route add default via {GUESTS_GATEWAY}"))?;
+        guest.sh(format!(
+            "ip address add {address}/112 dev eth0 nodad; ip route replace default via {GUESTS_GATEWAY}"
+        ))?;
         guest.ping(GUESTS_GATEWAY)?;
         Ok(guest)
     }

@@ -76,12 +76,15 @@ impl Agent {
             ("interfaces", count(|router| router.interfaces.len())),
             ("floating_ips", count(|router| router.floating_ips.len())),
         ];
+        let answers = settings.l3.agent_mode == AgentMode::DvrSnat && extensions.contains(&"ndp_proxy");
+        let configurations =
+            configurations.into_iter().chain(answers.then_some((agent::ANSWERS_FOR_GUESTS, json!(true))));
         AgentState {
             agent_type: agent::L3_AGENT.to_owned(),
             binary: "neutron-l3-agent".to_owned(),
             host: settings.common.host.clone(),
             topic: topics::L3_AGENT.to_owned(),
-            configurations: configurations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            configurations: configurations.map(|(key, value)| (key.to_owned(), value)).collect(),
             availability_zone: Some(settings.agent.availability_zone.clone()),
             ..AgentState::default()
         }

@@ -29,8 +29,8 @@ use crate::{
         router_info::{RouterInfo, RouterPort},
         topics,
     },
-    plan::router::distributed,
-    settings::AgentMode,
+    plan::router::{self as plan, distributed},
+    settings::{AgentExtension, AgentMode, Settings},
 };
 
 const ROUTERS_PER_CALL: usize = 32;
@@ -129,6 +129,7 @@ impl RouterPuller {
         for extension in extensions.iter() {
             extension.complete(router).await?;
         }
+        name_missing_extensions(router, settings);
         Ok(())
     }
 
@@ -155,6 +156,19 @@ impl RouterPuller {
             if !is_needed || local.settings.l3.agent_mode == AgentMode::DvrNoExternal {
                 self.links.fip_namespaces.cast(AdoptFipNamespace(network));
             }
+        }
+    }
+}
+
+fn name_missing_extensions(router: &mut RouterInfo, settings: &Settings) {
+    let has_gateway = plan::has_gateway(router, settings);
+    let has_helpers = !router.conntrack_helpers.is_empty() && (has_gateway || !router.distributed);
+    for (is_needed, extension, what) in [
+        (router.enable_ndp_proxy && has_gateway, AgentExtension::NdpProxy, "NDP proxies and their filter"),
+        (has_helpers, AgentExtension::ConntrackHelper, "conntrack helpers"),
+    ] {
+        if is_needed && !settings.agent.extensions.contains(&extension) {
+            router.left_out.push(format!("its {what} need {extension} in [agent] extensions"));
         }
     }
 }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     msgs::{
         objects::Port,
-        router_info::{NdpProxy, RouterInfo, RouterPort},
+        router_info::{NdpProxy, RouterInfo, RouterPort, may_be_published},
     },
     settings::{AgentExtension, Settings},
 };
@@ -44,23 +44,36 @@ pub(crate) fn place(
         let outside = if proxy.is_at_gateway { router.gw_port.as_ref() } else { router.agent_gateway() };
         let obstacle = if port.is_none() {
             "its port does not have that address"
+        } else if !may_be_published(proxy.ip_address) {
+            "it is not a routable address"
         } else if !subnets.iter().any(|subnet| subnet.contains(&address)) {
             "it is on no subnet of the router in the gateway's address scope"
         } else if proxy.is_here && !outside.is_some_and(|port| has_ipv6(port, settings)) {
             "this host's port on the external network has no IPv6"
         } else {
+            if proxy.is_here && !proxy.is_at_gateway && !outside.is_some_and(|port| has_ipv6_default(port, settings)) {
+                let lack = "the external subnet has no gateway_ip, and ipv6_gateway is not set";
+                router.left_out.push(format!("the NDP proxy for {address} reaches only the external network: {lack}"));
+            }
             placed.push(proxy);
             continue;
         };
         if proxy.is_here {
             router.left_out.push(format!("the NDP proxy for {address} cannot work: {obstacle}"));
         }
+        router.idle_ndp_proxies.push(proxy);
     }
     router.ndp_proxies = Some(placed);
 }
 
 fn has_ipv6(port: &RouterPort, settings: &Settings) -> bool {
     RouterDevice::new(GATEWAY_PREFIX, port, settings).device.addresses.iter().any(|own| own.addr().is_ipv6())
+}
+
+/// A `fip-` namespace learns no route from advertisements.
+fn has_ipv6_default(port: &RouterPort, settings: &Settings) -> bool {
+    let gateways = port.subnets.iter().filter_map(|subnet| subnet.gateway_ip);
+    gateways.chain(settings.l3.ipv6_gateway).any(|gateway| gateway.is_ipv6())
 }
 
 /// The router's IPv6 subnets in its gateway's address scope.

@@ -1,11 +1,17 @@
 //! Finds out which of a router's conntrack helpers this kernel has. `plan::router` makes rules of those.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use actix::Addr;
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 use isospin_supervision::Call;
+use tokio::time::Instant;
 
 use super::{extension::Extension, pushes::routers_of};
 use crate::{
@@ -20,9 +26,31 @@ use crate::{
     settings::Settings,
 };
 
+/// How long the kernel's answer is relied on. Other routers' pulls wait while it is asked.
+const TRIAL_EVERY: Duration = Duration::from_secs(60);
+
 pub(crate) struct ConntrackHelpers {
-    pub cache: Addr<RouterCache>,
-    pub settings: Arc<Settings>,
+    cache: Addr<RouterCache>,
+    settings: Arc<Settings>,
+    /// When each helper was tried, and whether the kernel had it.
+    tried: RefCell<BTreeMap<KernelHelper, (Instant, bool)>>,
+}
+
+impl ConntrackHelpers {
+    pub(crate) fn new(cache: Addr<RouterCache>, settings: Arc<Settings>) -> Self {
+        Self { cache, settings, tried: RefCell::default() }
+    }
+
+    async fn available(&self, wanted: BTreeSet<KernelHelper>) -> Result<BTreeSet<KernelHelper>> {
+        self.tried.borrow_mut().retain(|_, (when, _)| when.elapsed() < TRIAL_EVERY);
+        let untried = BTreeSet::from_iter(wanted.into_iter().filter(|it| !self.tried.borrow().contains_key(it)));
+        if !untried.is_empty() {
+            let found = available_among(untried.clone()).await?;
+            let verdicts = untried.iter().map(|it| (it.clone(), (Instant::now(), found.contains(it))));
+            self.tried.borrow_mut().extend(verdicts);
+        }
+        Ok(self.tried.borrow().iter().filter(|(_, (_, is_there))| *is_there).map(|(it, _)| it.clone()).collect())
+    }
 }
 
 impl Extension for ConntrackHelpers {
@@ -46,7 +74,7 @@ impl Extension for ConntrackHelpers {
                 return Ok(());
             }
             let wanted = router.conntrack_helpers.iter().filter_map(KernelHelper::of).collect();
-            let available = available_among(wanted).await.context("its conntrack helpers")?;
+            let available = self.available(wanted).await.context("its conntrack helpers")?;
             router.attached_helpers = helpers::choose(&router.conntrack_helpers, &available, &mut router.left_out);
             Ok(())
         })

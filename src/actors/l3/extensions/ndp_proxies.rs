@@ -21,7 +21,7 @@ use crate::{
     msgs::{
         Failure, Version,
         actors::l3::RefreshWhere,
-        agent::L3_AGENT,
+        agent::{ANSWERS_FOR_GUESTS, L3_AGENT},
         objects::{self, Object, Port},
         resources::{BulkPull, Event, Primitive, Push, ResourceType},
         router_info::{NdpProxy, RouterInfo},
@@ -30,6 +30,8 @@ use crate::{
     plan::router::{self as plan, distributed::needs_fip_namespace, ndp_proxy},
     settings::Settings,
 };
+
+const ALIAS: &str = "ndp_proxy";
 
 pub(crate) struct NdpProxies {
     pub bus: Bus,
@@ -47,7 +49,7 @@ struct Peer {
 
 impl Extension for NdpProxies {
     fn alias(&self) -> Option<&'static str> {
-        Some("ndp_proxy")
+        Some(ALIAS)
     }
 
     /// No server tells of a proxy whose port has moved, and a stock one not of a proxy that went with its port.
@@ -91,7 +93,7 @@ impl NdpProxies {
         Ok(())
     }
 
-    /// The hosts that have a way out of their own.
+    /// The hosts that answer from a way out of their own. In the mode `dvr_snat` a stock agent does not.
     async fn exits_among(&self, hosts: BTreeSet<&str>) -> Result<Vec<String>> {
         let mut exits = Vec::new();
         for primitive in
@@ -99,7 +101,8 @@ impl NdpProxies {
         {
             let Peer { host, configurations } = objects::data(&primitive)?;
             let configurations: Value = serde_json::from_str(&configurations)?;
-            if matches!(configurations["agent_mode"].as_str(), Some("dvr" | "dvr_snat")) {
+            let has_extension = configurations["extensions"].as_array().is_some_and(|all| all.contains(&json!(ALIAS)));
+            if has_extension && (configurations["agent_mode"] == "dvr" || configurations[ANSWERS_FOR_GUESTS] == true) {
                 exits.push(host);
             }
         }
@@ -130,6 +133,9 @@ fn concerned_by(push: &Push) -> RefreshWhere {
             Some(None) => true,
             None => false,
         };
-        routers.contains(&router.id) || router.ndp_proxies.iter().flatten().any(is_outdated)
+        let is_concerned = |proxy: &NdpProxy| ports.contains_key(&proxy.port_id);
+        routers.contains(&router.id)
+            || router.ndp_proxies.iter().flatten().any(is_outdated)
+            || router.idle_ndp_proxies.iter().any(is_concerned)
     }))
 }

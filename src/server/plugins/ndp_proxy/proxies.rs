@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{Error, Result, bad},
+    msgs::router_info::may_be_published,
     server::{
         framework::{
             Context, Meta,
@@ -87,9 +88,10 @@ impl Resource for NdpProxy {
 
 /// The address that is `asked` for, or else the port's first IPv6 address behind the router.
 fn choose_address(cx: &Context, router: &Router, port: &Port, asked: Option<IpAddr>) -> Result<FixedIp> {
-    let own: Vec<&FixedIp> = port.fixed_ips.iter().filter(|ip| ip.ip_address.is_ipv6()).collect();
+    let is_routable = |ip: &&FixedIp| matches!(ip.ip_address, IpAddr::V6(address) if may_be_published(address));
+    let own: Vec<&FixedIp> = port.fixed_ips.iter().filter(is_routable).collect();
     if own.is_empty() {
-        return Err(bad("ndp_proxy", format_args!("port {} has no IPv6 address", port.id)));
+        return Err(bad("ndp_proxy", format_args!("port {} has no IPv6 address that can be routed", port.id)));
     }
     let subnets = attached_subnets(cx, router)?;
     let reached: Vec<&FixedIp> = own.into_iter().filter(|ip| subnets.contains(&ip.subnet_id)).collect();
