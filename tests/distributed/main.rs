@@ -1,7 +1,7 @@
 //! Distributed routers, with real packets across three nodes.
 
 #[path = "../routers/limits.rs"]
-mod limits;
+pub mod limits;
 mod migration;
 mod notifications;
 #[path = "../broker/operator.rs"]

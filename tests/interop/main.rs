@@ -1,5 +1,7 @@
 //! isospin's OVS and DHCP agents under a stock server, beside a node of stock agents.
 
+mod minimum;
+
 use anyhow::ensure;
 use isospin_lab::{Builder, Guest, Lab, Resource, Result, Role, Stock, eventually, json};
 

@@ -3,7 +3,7 @@
 #[path = "../routers/connections.rs"]
 mod connections;
 #[path = "../routers/limits.rs"]
-mod limits;
+pub mod limits;
 #[path = "../routers/pair.rs"]
 mod pair;
 #[path = "../routers/site.rs"]

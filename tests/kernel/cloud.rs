@@ -3,7 +3,7 @@
 use std::{fs, net::IpAddr};
 
 use anyhow::ensure;
-use isospin_lab::{Host, Lab, OUTSIDE_IP, Result, Role, eventually, json};
+use isospin_lab::{Builder, Host, Lab, OUTSIDE_IP, Result, Role, eventually, json};
 
 use crate::{
     distributed::{self, ECHO, ensure_seen},
@@ -22,13 +22,25 @@ pub struct Cloud {
     pub dvr: distributed::Scene,
 }
 
+fn emulated(name: &str, nodes: usize) -> Builder {
+    let lab = Lab::cloud(crate::program(), nodes).named(name).kernel_datapath();
+    // The broker runs outside the machine, whose clock falls far behind its own.
+    let lab = lab.set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "3600");
+    // Under emulation, a stock agent that starts is silent for minutes.
+    lab.set("DEFAULT", "agent_down_time", "3600")
+}
+
+/// One node with QoS, whose L3 agent is stock Neutron's.
+pub fn with_stock_l3() -> Result<Site> {
+    let lab = emulated("kernel-stock", 1).role(Role::L3, &[1]).stock(&[Role::L3]).qos().up()?;
+    let is_registered = || Ok(!lab.api().list("agents?binary=neutron-l3-agent")?.is_empty());
+    lab.node(1).role(Role::L3).wait_until("has registered", is_registered)?;
+    Site::new(lab)
+}
+
 impl Cloud {
     pub fn new() -> Result<Self> {
-        let lab = Lab::cloud(crate::program(), 3).named(NAME).kernel_datapath().tunnels(&["vxlan", "gre", "geneve"]);
-        // The broker runs outside the machine, whose clock falls far behind its own.
-        let lab = lab.set("oslo_messaging_rabbit", "heartbeat_timeout_threshold", "3600");
-        // Under emulation, a stock agent that starts is silent for minutes.
-        let lab = lab.set("DEFAULT", "agent_down_time", "3600");
+        let lab = emulated(NAME, 3).tunnels(&["vxlan", "gre", "geneve"]);
         let lab = lab.distributed(&[2]).l3_mode(1, "legacy").role(Role::Dhcp, &[2]).prepare()?;
         // A stock agent forwards ports only when it is told to.
         let l3_options = lab.node(2).path("etc/l3_agent.ini");

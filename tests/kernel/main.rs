@@ -1,5 +1,5 @@
 //! Scenarios on the kernel's datapath. `scripts/test-kernel` runs them in an emulated machine, where a lab takes
-//! minutes to start, so they share two, and one that fails does not stop the rest.
+//! minutes to start, so they share three, and one that fails does not stop the rest.
 //!
 //! `ISOSPIN_KERNEL_ONLY` holds words, separated by commas, of which a scenario's name must contain one.
 
@@ -7,6 +7,8 @@ mod cloud;
 mod congestion;
 #[path = "../distributed/scene.rs"]
 pub mod distributed;
+#[path = "../routers/limits.rs"]
+pub mod limits;
 #[path = "../local_ips/scene.rs"]
 pub mod local_ip_scene;
 mod local_ips;
@@ -24,6 +26,7 @@ use std::{env, time::Instant};
 use anyhow::ensure;
 use cloud::Cloud;
 use isospin_lab::{Lab, Result, Role, Stock, eventually};
+use site::Site;
 use standalone::Scene;
 
 type Scenario<S> = (&'static str, fn(&S) -> Result<()>);
@@ -51,9 +54,17 @@ const CLOUD: &[Scenario<Cloud>] = &[
     ("swap-dhcp: to the stock DHCP agent and back", |cloud| swap::there_and_back(cloud, Role::Dhcp)),
 ];
 
+const STOCK_L3: &[Scenario<Site>] =
+    &[("swap-qos: a stock L3 agent limits floating IPs and gateways", limits::limits_hold_with_a_stock_agent)];
+
 #[test]
 fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
-    let outcomes = [run(STANDALONE, Scene::new, |scene| &scene.lab), run(CLOUD, Cloud::new, Cloud::lab)].concat();
+    let outcomes = [
+        run(STANDALONE, Scene::new, |scene| &scene.lab),
+        run(CLOUD, Cloud::new, Cloud::lab),
+        run(STOCK_L3, cloud::with_stock_l3, |site| &site.lab),
+    ]
+    .concat();
     let failures = outcomes.iter().filter(|&&passed| !passed).count();
     ensure!(!outcomes.is_empty(), "no scenario has such a name");
     ensure!(failures == 0, "{failures} of {} scenarios failed", outcomes.len());
@@ -63,7 +74,8 @@ fn the_kernel_datapath_carries_a_cloud() -> Result<()> {
 /// The script runs this one first, outside the machine, which cannot reach PyPI.
 #[test]
 fn stock_neutron_is_installed() -> Result<()> {
-    if CLOUD.iter().any(|(name, _)| name.starts_with("swap") && is_chosen(name)) {
+    let mut names = CLOUD.iter().map(|(name, _)| name).chain(STOCK_L3.iter().map(|(name, _)| name));
+    if names.any(|name| name.starts_with("swap") && is_chosen(name)) {
         println!("\nstock: {}", Stock::install(None)?.program("python"));
     }
     Ok(())

@@ -134,3 +134,32 @@ pub fn limits_hold(site: &Site, node: usize, of_floating_ip: (&Host, &str), of_g
     wait_limits(site, of_gateway, &[])?;
     [both_ways, inward].iter().try_for_each(|policy| api.delete(policy))
 }
+
+/// A stock agent polices with tc, which takes a kernel that has `act_police`.
+pub fn limits_hold_with_a_stock_agent(site: &Site) -> Result<()> {
+    let (api, network) = (site.lab.api(), site.network("198.19.0.0/24")?);
+    let (public, private) = (site.lab.boot(1, &network)?, site.lab.boot(1, &network)?);
+    let (floating, address) = site.floating_ip(Some(&public))?;
+    site.lab.outside().ping(address)?;
+    let (own, shared) = (Stream::open(site, &public)?, Stream::open(site, &private)?);
+    let gateway = api.list("ports?device_owner=network:router_gateway")?.remove(0);
+    let wait_policed = |kbps: u32| {
+        eventually(&format!("a filter for {kbps} kbit/s"), || {
+            let show = format!("tc filter show dev qg-{:.11}", gateway.id());
+            Ok(site.namespace().sh(format!("{show}; {show} ingress"))?.contains(&format!("rate {kbps}Kbit")))
+        })
+    };
+
+    let (both_ways, rules) = policy(site, &[("egress", 600), ("ingress", 400)])?;
+    api.update(&floating, json!({"qos_policy_id": both_ways.id()}))?;
+    [600, 400].into_iter().try_for_each(wait_policed)?;
+    own.is_limited_to(Some(600.0), Some(400.0))?;
+    api.put(&rules[0], json!({"bandwidth_limit_rule": {"max_kbps": 900}}))?;
+    wait_policed(900)?;
+
+    let (outward, _) = policy(site, &[("egress", 700)])?;
+    let info = json!({"network_id": site.external.id(), "qos_policy_id": outward.id()});
+    api.update(&site.router, json!({"external_gateway_info": info}))?;
+    wait_policed(700)?;
+    shared.is_limited_to(Some(700.0), None)
+}

@@ -3,7 +3,7 @@
 mod connections;
 mod following;
 mod ha;
-mod limits;
+pub mod limits;
 mod pair;
 mod recovery;
 mod segments;

@@ -123,6 +123,14 @@ pub(crate) fn remove_stock_limits(replica: &Replica, interface: &Interface, chan
     }
 }
 
+/// The uplinks on which a minimum bandwidth is due and is not kept.
+pub(crate) fn uplinks_without_queues(replica: &Replica, bridges: &[String]) -> Vec<String> {
+    let Some(ours) = replica.qos.iter().find(|qos| labelled(&qos.external_ids, QOS_KIND, MINIMUM)) else {
+        return Vec::new();
+    };
+    uplinks(replica, bridges).filter(|port| port.qos != Some(ours.id)).map(|port| port.name.to_string()).collect()
+}
+
 fn uplinks<'a>(replica: &'a Replica, bridges: &'a [String]) -> impl Iterator<Item = &'a Port> {
     let ports =
         bridges.iter().filter_map(|name| replica.bridges.named(name)).flat_map(|bridge| replica.ports_of(bridge));

@@ -1,7 +1,7 @@
 //! QoS policies, which hold their rules.
 
 use isospin_model::QosPolicyId;
-use isospin_store::{Document, Index, Key, Space};
+use isospin_store::{Document, Index, Key, Space, Upgrade};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -64,6 +64,7 @@ impl QosPolicy {
 
 impl Document for QosPolicy {
     const KIND: &'static str = "policy";
+    const UPGRADES: &'static [Upgrade] = &[Upgrade::Reindex];
 
     fn id(&self) -> String {
         self.id.to_string()

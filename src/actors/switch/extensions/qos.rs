@@ -52,6 +52,9 @@ impl Extension for Qos {
             let rules = policy.as_ref().map_or(&[][..], |policy| &policy.rules);
             // Tunnels leave by whatever route the host has, where we keep no queues.
             let kbps = qos::guarantee(rules).filter(|_| network.segment.physical_network().is_some());
+            if kbps != qos::guarantee(rules) {
+                plan.remarks.push("its minimum bandwidth is not kept, for its network is not flat or VLAN".to_owned());
+            }
             let (queues, guarantee) = (self.queues.clone(), kbps.map(|kbps| Guarantee { ofport, kbps }));
             let port = known.port.id;
             plan.send_with_flows(move || queues.cast(SetGuarantee(port, guarantee)));

@@ -25,7 +25,7 @@ use crate::{
         },
         inspect::Difference,
     },
-    plan::{cache::Lookup, wiring},
+    plan::{cache::Lookup, qos::queues, wiring},
 };
 
 /// A bridge that lost all its flows would otherwise fill the screen.
@@ -61,6 +61,7 @@ pub(crate) async fn differences(agent: &Inspector) -> Result<Vec<Difference>> {
         found.extend(log.differences().await);
     }
     found.extend(of_local_ips(agent).await?);
+    found.extend(of_queues(agent, &ovsdb));
     let of_trunks = trunks::inspect::problems(&agent.settings, &ovsdb, agent.fetcher.heartbeat.bus()).await;
     found.extend(of_trunks.iter().map(trunks::inspect::Problem::difference));
     found.extend(ovsdb.read(|replica| rows::strangers(replica, agent.bridges.integration.spec.name())));
@@ -114,6 +115,13 @@ async fn of_tunnels(agent: &Inspector, ovsdb: &Ovsdb) -> Result<Vec<Difference>>
         });
     }
     Ok(found)
+}
+
+fn of_queues(agent: &Inspector, ovsdb: &Ovsdb) -> Vec<Difference> {
+    let bridges = Vec::from_iter(agent.settings.ovs.bridge_mappings.values().cloned());
+    let uplinks = ovsdb.read(|replica| queues::uplinks_without_queues(replica, &bridges));
+    let problem = "it keeps no minimum bandwidth, for its QoS row is not the agent's";
+    uplinks.iter().map(|name| Difference::new(format!("uplink {name}"), problem)).collect()
 }
 
 async fn of_local_ips(agent: &Inspector) -> Result<Vec<Difference>> {
