@@ -22,13 +22,14 @@ fn our_agent_serves_a_stock_servers_logs() -> Result<()> {
     eventually("verify to find no difference", || node.isospin(&["verify"]).map(|_| true))?;
     scene.wait_logged("DROP", &scene.client, &scene.server, 2)?;
     api.delete(&admins)?;
-    scene.a_log_follows_its_group_until_it_is_deleted()
+    scene.a_log_follows_its_group_until_it_is_deleted(scene.by_group())
 }
 
 #[test]
 fn a_stock_agent_serves_our_servers_logs() -> Result<()> {
     let scene = scene_with_stock(Role::Ovs)?;
-    scene.a_log_follows_its_group_until_it_is_deleted()?;
+    // A stock agent's log misses a rule that names both a remote group and a protocol: it expects another conjunction.
+    scene.a_log_follows_its_group_until_it_is_deleted(json!({"remote_ip_prefix": "198.19.0.0/24"}))?;
     let log = scene.lab.node(1).role(Role::Ovs).log();
     assert!(!log.contains("Traceback"), "{log}");
     Ok(())

@@ -20,6 +20,14 @@ fn cloud(nodes: usize, extension: &str) -> Builder {
     Lab::cloud(env!("CARGO_BIN_EXE_isospin"), nodes).role(Role::L3, &[1]).service(extension)
 }
 
+fn with_stock_network_node(lab: Builder) -> Result<Site> {
+    let lab = lab.stock_on(1, &[Role::L3]).up()?;
+    // Stock routes IPv6 only if, as it starts, the host's new devices get IPv6. A lab node's do not.
+    lab.node(1).sysctl(&[("ipv6/conf/default/disable_ipv6", "0")])?;
+    lab.node(1).role(Role::L3).restart()?;
+    Site::new(lab)
+}
+
 #[test]
 fn our_agent_attaches_a_stock_servers_conntrack_helpers() -> Result<()> {
     let site = Site::new(cloud(1, "conntrack_helper").stock(&[Role::Server]).up()?)?;
@@ -57,7 +65,7 @@ fn our_agents_answer_for_a_stock_servers_ndp_proxies() -> Result<()> {
 
 #[test]
 fn a_stock_agent_answers_for_our_servers_ndp_proxies_and_is_taken_over() -> Result<()> {
-    let site = Site::new(cloud(1, "ndp_proxy").stock(&[Role::L3]).up()?)?;
+    let site = with_stock_network_node(cloud(1, "ndp_proxy"))?;
     let [public, private] = proxies::only_proxied_addresses_are_reached(&site, 1)?;
     let pings = site.lab.outside().stream_ping(public.ip())?;
     site.node().take_over(&[Role::L3])?;
@@ -68,6 +76,6 @@ fn a_stock_agent_answers_for_our_servers_ndp_proxies_and_is_taken_over() -> Resu
 #[test]
 fn a_stock_network_node_answers_for_the_ndp_proxies_that_our_compute_nodes_do_not() -> Result<()> {
     let lab = cloud(3, "ndp_proxy").distributed(&[1]).l3_mode(3, "dvr_no_external");
-    let site = Site::new(lab.stock_on(1, &[Role::L3]).up()?)?;
+    let site = with_stock_network_node(lab)?;
     proxies::each_guest_is_answered_for_from_its_way_out(&site).map(drop)
 }

@@ -35,7 +35,7 @@ fn wait_explained(guest: &Guest, text: &str) -> Result<()> {
 #[test]
 fn a_log_follows_its_group_until_it_is_deleted() -> Result<()> {
     let scene = Scene::new(lab())?;
-    scene.a_log_follows_its_group_until_it_is_deleted()?;
+    scene.a_log_follows_its_group_until_it_is_deleted(scene.by_group())?;
     let node = scene.lab.node(1);
     eventually("the meters to go", || Ok(!node.ofctl("dump-meters br-int")?.contains("meter=")))?;
     assert!(node.written_flows()?.iter().all(|flow| !flow.contains("controller(")));

@@ -78,7 +78,12 @@ impl Scene {
         Ok(self.lines_of(action, to, port).remove(before))
     }
 
-    pub fn a_log_follows_its_group_until_it_is_deleted(&self) -> Result<()> {
+    /// The part of a rule that admits the client by its group.
+    pub fn by_group(&self) -> Value {
+        json!({"remote_group_id": self.clients.id()})
+    }
+
+    pub fn a_log_follows_its_group_until_it_is_deleted(&self, remote: Value) -> Result<()> {
         let (api, Self { web, server, client, .. }) = (self.lab.api(), self);
         let log = self.log(json!({"resource_id": web.id()}))?;
         for line in [self.wait_logged("ACCEPT", client, server, 80)?, self.wait_logged("DROP", client, server, 81)?] {
@@ -89,7 +94,7 @@ impl Scene {
         // Neither another group's rule, nor another port.
         send(client, server, 22)?;
         send(server, client, 83)?;
-        self.allow(web, 8080, json!({"remote_group_id": self.clients.id()}))?;
+        self.allow(web, 8080, remote)?;
         self.wait_logged("ACCEPT", client, server, 8080)?;
         assert_eq!(self.lines_of("ACCEPT", server, 22), [""; 0]);
         assert!(self.lines().iter().all(|line| !line.contains(client.port().id())));

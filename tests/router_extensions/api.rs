@@ -85,7 +85,7 @@ fn ndp_proxies_are_checked_hold_their_way_out_and_go_with_their_address() -> Res
     refused(api, "POST ndp_proxies", proxy(&api.port(&ipv4_only)?, Value::Null), 400, "no IPv6 address");
     let link_local = api.port(&api.network("fe80::/64")?)?;
     refused(api, "POST ndp_proxies", proxy(&link_local, Value::Null), 400, "that can be routed");
-    refused(api, "POST ndp_proxies", proxy(&port, json!("2001:db8::1:1")), 400, "InvalidAddress");
+    refused(api, "POST ndp_proxies", proxy(&port, json!("2001:db8:6::1:1")), 400, "InvalidAddress");
     assert_eq!(api.post("ndp_proxies", proxy(&port, Value::Null))?["ndp_proxy"]["ip_address"], json!(port.ip()));
     refused(api, "POST ndp_proxies", proxy(&port, json!(port.ip())), 409, "already has");
 

@@ -5,9 +5,9 @@ use isospin_lab::{Api, Guest, Namespace, Resource, Result, eventually, json, wai
 
 use crate::{pair::SLOW, site::Site};
 
-pub const UPSTREAM: &str = "2001:db8::1";
-const GUESTS_SUBNET: &str = "2001:db8::1:0/112";
-const GUESTS_GATEWAY: &str = "2001:db8::1:1";
+pub const UPSTREAM: &str = "2001:db8:6::1";
+const GUESTS_SUBNET: &str = "2001:db8:6::1:0/112";
+const GUESTS_GATEWAY: &str = "2001:db8:6::1:1";
 
 /// A guests' network in one IPv6 address scope with an external network.
 pub struct Scope {
@@ -19,13 +19,13 @@ impl Scope {
     pub fn new(api: &Api, external: &Resource) -> Result<Self> {
         let scope = api.create("address-scopes", json!({"name": "routed", "ip_version": 6}))?;
         let pool = json!({
-            "name": "routed", "address_scope_id": scope.id(), "prefixes": ["2001:db8::/64"], "default_prefixlen": 112,
+            "name": "routed", "address_scope_id": scope.id(), "prefixes": ["2001:db8:6::/64"], "default_prefixlen": 112,
         });
         let pool = api.create("subnetpools", pool)?;
         let subnet = |network: &Resource, cidr: &str, gateway: &str| {
             api.subnet(network, cidr, json!({"subnetpool_id": pool.id(), "enable_dhcp": false, "gateway_ip": gateway}))
         };
-        subnet(external, "2001:db8::/112", UPSTREAM)?;
+        subnet(external, "2001:db8:6::/112", UPSTREAM)?;
         let network = api.create("networks", json!({"port_security_enabled": false}))?;
         Ok(Self { subnet: subnet(&network, GUESTS_SUBNET, GUESTS_GATEWAY)?, network })
     }
