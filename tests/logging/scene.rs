@@ -99,9 +99,6 @@ impl Scene {
         assert_eq!(self.lines_of("ACCEPT", server, 22), [""; 0]);
         assert!(self.lines().iter().all(|line| !line.contains(client.port().id())));
 
-        let newcomer = self.boot("red", &[web])?;
-        self.wait_logged("ACCEPT", client, &newcomer, 80)?;
-
         let of_client = self.log(json!({"target_id": client.port().id(), "event": "DROP"}))?;
         api.update(&log, json!({"enabled": false}))?;
         self.wait_unlogged(1000)?;
@@ -109,6 +106,12 @@ impl Scene {
         self.wait_logged("DROP", client, server, 84)?;
         api.delete(&log)?;
         self.wait_unlogged(2000)?;
+
+        // Last, since a stock agent then forgets the log's other ports, and cannot stop logging them.
+        self.log(json!({"resource_id": web.id()}))?;
+        self.wait_logged("ACCEPT", client, server, 80)?;
+        let newcomer = self.boot("red", &[web])?;
+        self.wait_logged("ACCEPT", client, &newcomer, 80)?;
 
         client.unplug()?;
         api.delete(client.port())?;

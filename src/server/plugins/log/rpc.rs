@@ -31,7 +31,9 @@ fn for_port(cx: &Context, call: &GetSgLogInfoForPort) -> Result<Vec<Value>> {
 
 fn for_log_resources(cx: &Context, call: &GetSgLogInfoForLogResources) -> Result<Vec<Value>> {
     let mut described = Vec::new();
-    for log in cx.get_many::<Log>(call.log_resources.iter().map(|log| log.id))? {
+    let logs = cx.get_many::<Log>(call.log_resources.iter().map(|log| log.id))?;
+    // Told that a disabled log has no ports, the agent would forget whose flows the coming push is to remove.
+    for log in logs.into_iter().filter(|log| log.enabled) {
         let candidates = match (log.target_id, log.resource_id) {
             (Some(port), _) => cx.get_many([port])?,
             (None, Some(group)) => cx.find(Port::BY_SECURITY_GROUPS, group)?,
