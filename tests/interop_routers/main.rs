@@ -44,6 +44,15 @@ fn mixed_pair() -> Result<Pair> {
     Pair::new(Site::new(lab.set("DEFAULT", "ha_vrrp_auth_password", "s3cret").up()?)?)
 }
 
+/// The stock server moves the bindings one by one, many seconds after the election, and each move costs packets.
+fn wait_ports_on(pair: &Pair, node: &Host, inner_owner: &str) -> Result<()> {
+    let query = format!("ports?device_owner=network:router_gateway&device_owner=network:{inner_owner}");
+    wait_within(SLOW, "the router's ports have followed it", || {
+        let ports = pair.site.lab.api().list(&query)?;
+        Ok(ports.iter().all(|port| port["binding:host_id"] == node.name() && port["status"] == "ACTIVE").then_some(()))
+    })
+}
+
 fn fail_over(pair: &Pair, public: IpAddr) -> Result<()> {
     let (from, to) = pair.settled()?;
     let pings = pair.site.lab.outside().stream_ping(public)?;
@@ -72,6 +81,7 @@ fn an_ha_router_moves_between_a_stock_agent_and_ours_and_is_taken_over_in_place(
     if pair.settled()?.0.name() != stock.name() {
         fail_over(&pair, public)?;
     }
+    wait_ports_on(&pair, stock, "ha_router_replicated_interface")?;
     let keepalived = pair.keepalived(stock)?;
     assert_ne!(monitors(stock), 0);
 
@@ -118,8 +128,11 @@ fn conntrackd_is_taken_over_and_handed_back_under_our_server() -> Result<()> {
     node.daemon("conntrackd", router)?;
     take_over(node)?;
     let ours = node.daemon("conntrackd", router)?;
+    let updates = || node.role(Role::L3).log().matches("Finished a router update").count();
+    let before = updates();
     hand_back(node)?;
-    wait_within(SLOW, "stock watches the election", || Ok((monitors(node) > 0).then_some(())))?;
+    // Its first update reloads keepalived, which must not fall into an election.
+    wait_within(SLOW, "stock has set the router up", || Ok((updates() > before && monitors(node) > 0).then_some(())))?;
     outlive_two_fail_overs(&pair)?;
     assert_eq!(node.daemon("conntrackd", router)?, ours);
     Ok(())
@@ -132,12 +145,7 @@ fn the_active_snat_half_of_a_distributed_router_is_taken_over_in_place() -> Resu
     if pair.settled()?.0.name() != stock.name() {
         fail_over(&pair, gateway)?;
     }
-    // The stock server moves the bindings one by one, many seconds after the election, and each move costs packets.
-    let owners = "device_owner=network:router_gateway&device_owner=network:router_centralized_snat";
-    wait_within(SLOW, "the router's ports have followed it", || {
-        let ports = pair.site.lab.api().list(&format!("ports?{owners}"))?;
-        Ok(ports.iter().all(|port| port["binding:host_id"] == stock.name() && port["status"] == "ACTIVE").then_some(()))
-    })?;
+    wait_ports_on(&pair, stock, "router_centralized_snat")?;
     let (keepalived, pings) = (pair.keepalived(stock)?, pair.guest.stream_ping(OUTSIDE_IP)?);
     take_over(stock)?;
     assert_eq!((pair.settled()?.0.name(), pair.keepalived(stock)?), (stock.name(), keepalived));
