@@ -30,7 +30,7 @@ fn two_segments_go_to_a_stock_dhcp_agent_and_back() -> Result<()> {
     let racks = Racks::new(cloud().rootwrap().up()?, &TWO_VLANS)?;
     let node = racks.lab.node(1);
     let ports = || Ok::<_, anyhow::Error>(BTreeSet::from_iter(racks.dhcp_ports()?.iter().map(|it| it.id().to_owned())));
-    racks.boot_everywhere()?;
+    let guests = racks.boot_everywhere()?;
     let (ours, before) = (node.daemon("dnsmasq", racks.network.id())?, ports()?);
 
     // Otherwise the second of stock's dnsmasqs finds the port of DNS taken by the first, and ends.
@@ -41,7 +41,10 @@ fn two_segments_go_to_a_stock_dhcp_agent_and_back() -> Result<()> {
         let running = node.daemons("dnsmasq", racks.network.id());
         Ok((running.len() == 2 && !running.contains(&ours)).then_some(()))
     })?;
-    racks.boot_everywhere()?;
+    // No new guests, since between its syncs stock 29 keeps only one segment's subnets, and updates only that dnsmasq.
+    for guest in &guests {
+        assert_eq!(wait_within(SLOW, "a lease from stock", || guest.dhcp().map(Some))?.ip, guest.ip());
+    }
 
     node.swap(Role::Dhcp, Flavor::Isospin)?;
     racks.wait_verified()?;
