@@ -12,6 +12,8 @@ use pair::{Pair, cloud, installed, tree};
 fn f2_traffic_outlasts_two_minutes_with_no_broker() -> Result<()> {
     let lab = cloud().up()?;
     let (pair, rule) = Pair::boot(&lab)?;
+    // A guest is plugged in while the pings cross a tunnel.
+    lab.node(2).disable_datapath_cache()?;
     let ping = pair.a.stream_ping(pair.b.ip())?;
 
     let flows = installed(lab.node(2), "br-tun")?;
