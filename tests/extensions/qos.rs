@@ -213,11 +213,13 @@ fn a_minimum_bandwidth_gets_a_queue_on_the_uplink_and_stocks_limits_go() -> Resu
     eventually("stock's limits to go", || Ok(node.vsctl("--columns _uuid list Queue")? == queues))?;
     assert_eq!(node.vsctl(format!("get Interface {name} ingress_policing_rate -- get Port {name} qos"))?, "0\n[]");
 
-    node.vsctl("set Port phys1 qos=@own -- --id=@own create QoS type=linux-noop")?;
+    node.vsctl("set Port phys1 qos=@own -- --id=@own create QoS type=linux-htb")?;
+    eventually("the operator's row to take effect", || Ok(!has_class()?))?;
     eventually("verify to name the uplink", || {
         Ok(String::from_utf8(node.try_isospin(&["verify"])?.stdout)?.contains("uplink phys1"))
     })?;
     node.vsctl(format!("destroy QoS {} -- clear Port phys1 qos", node.vsctl("get Port phys1 qos")?))?;
+    node.role(Role::Ovs).restart()?;
     eventually("the class to return", has_class)?;
 
     guest.unplug()?;
