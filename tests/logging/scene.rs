@@ -108,10 +108,11 @@ impl Scene {
         self.wait_unlogged(2000)?;
 
         // Last, since a stock agent then forgets the log's other ports, and cannot stop logging them.
-        self.log(json!({"resource_id": web.id()}))?;
+        let last = self.log(json!({"resource_id": web.id()}))?;
         self.wait_logged("ACCEPT", client, server, 80)?;
         let newcomer = self.boot("red", &[web])?;
         self.wait_logged("ACCEPT", client, &newcomer, 80)?;
+        api.delete(&last)?;
 
         client.unplug()?;
         api.delete(client.port())?;
