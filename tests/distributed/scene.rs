@@ -88,10 +88,13 @@ impl Scene {
         let mut streams = self.distributed_streams()?;
         streams.push(self.pairs[0].private.stream_ping(OUTSIDE_IP)?);
         for node in [1, 2].map(|number| self.lab().node(number)) {
+            let open_namespaces = format!("ls -l /proc/{}/fd | grep -c /run/netns/", node.role(Role::L3).pid()?);
+            let before = node.sh(&open_namespaces)?;
             for owner in ["cache", "ha-states", "fip-allocator", "fip-namespaces", "devices"] {
                 node.crash_actor(&format!("/l3/{owner}"))?;
                 eventually("verify finds no difference", || node.isospin(&["verify"]).map(|_| true))?;
             }
+            eventually("the old incarnations' namespaces to be closed", || Ok(node.sh(&open_namespaces)? == before))?;
         }
         streams.into_iter().try_for_each(|stream| stream.wait_flowing().and_then(|()| stream.stop().lossless()))
     }

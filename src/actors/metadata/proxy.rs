@@ -62,8 +62,8 @@ async fn run(
         let current = wanted.borrow_and_update().clone();
         life.note(if current.is_some() { "listening" } else { "not needed" });
         let serving = async {
-            let Some((netns, scope)) = &current else { return std::future::pending().await };
-            serve(&settings, netns, *scope, &links).await
+            let Some((netns, scope)) = current else { return std::future::pending().await };
+            serve(&settings, netns, scope, &links).await
         };
         tokio::select! {
             Err(error) = serving => return Err(error),
@@ -72,13 +72,14 @@ async fn run(
     }
 }
 
-async fn serve(settings: &Settings, netns: &Netns, scope: Scope, links: &Links) -> Result<Infallible> {
-    retire_haproxy(settings, netns, scope).await?;
+async fn serve(settings: &Settings, netns: Netns, scope: Scope, links: &Links) -> Result<Infallible> {
+    retire_haproxy(settings, &netns, scope).await?;
     // Only a router's namespace has a redirect; a metadata network's serves a router's guests without one.
     let in_router = netns.name().starts_with(l3::NAMESPACE_PREFIX);
     let port = if in_router { settings.l3.metadata_port } else { HTTP_PORT };
     let listener = netns.enter(move || listen(port)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {port} in {}", netns.name()))?;
+    drop(netns);
     let (rate, per_address) = (settings.isospin.metadata_requests_per_second, settings.metadata_rate_limiting.clone());
     let limits = RefCell::new(Limits::new(rate, per_address, Instant::now().into_std()));
     let proxy = Proxy { agent: &settings.metadata.metadata_proxy_socket, limits };

@@ -32,10 +32,14 @@ impl MetadataSlot {
 
     /// Saying the same again does not interrupt the proxy.
     pub(crate) fn set(&self, netns: &Netns, scope: Option<Scope>) {
-        let current = self.wanted.borrow().as_ref().filter(|(own, _)| own.is(netns)).map(|(_, scope)| *scope);
-        if current != scope {
-            self.wanted.send_replace(scope.map(|scope| (netns.clone(), scope)));
-        }
+        self.wanted.send_if_modified(|wanted| {
+            // The handle is replaced all the same, or that of the caller's last incarnation would stay open.
+            let before = std::mem::replace(wanted, scope.map(|scope| (netns.clone(), scope)));
+            match before {
+                Some((own, before)) => !own.is(netns) || Some(before) != scope,
+                None => scope.is_some(),
+            }
+        });
     }
 
     /// Ends the proxy, and stock's if it is still there.
