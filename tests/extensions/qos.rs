@@ -219,7 +219,6 @@ fn a_minimum_bandwidth_gets_a_queue_on_the_uplink_and_stocks_limits_go() -> Resu
         Ok(String::from_utf8(node.try_isospin(&["verify"])?.stdout)?.contains("uplink phys1"))
     })?;
     node.vsctl(format!("destroy QoS {} -- clear Port phys1 qos", node.vsctl("get Port phys1 qos")?))?;
-    node.role(Role::Ovs).restart()?;
     eventually("the class to return", has_class)?;
 
     guest.unplug()?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use isospin_model::PortId;
-use isospin_ovs::{Id, Interface, Map, OfPort, Port, Qos, Queue, Replica, Transaction, Values};
+use isospin_ovs::{Changed, Id, Interface, Map, OfPort, Port, Qos, Queue, Replica, Transaction, Values};
 
 /// Rows are labelled as the stock agent labels them, so that either agent recognises the other's.
 const MINIMUM: &str = "minimum_bandwidth";
@@ -129,6 +129,12 @@ pub(crate) fn uplinks_without_queues(replica: &Replica, bridges: &[String]) -> V
         return Vec::new();
     };
     uplinks(replica, bridges).filter(|port| port.qos != Some(ours.id)).map(|port| port.name.to_string()).collect()
+}
+
+/// Whether an uplink came or went, or its row changed, as when the operator's QoS is taken off it.
+pub(crate) fn concerns_uplinks(replica: &Replica, bridges: &[String], changed: &Changed) -> bool {
+    bridges.iter().any(|name| changed.bridges.contains(name))
+        || uplinks(replica, bridges).any(|port| changed.ports.contains(&*port.name))
 }
 
 fn uplinks<'a>(replica: &'a Replica, bridges: &'a [String]) -> impl Iterator<Item = &'a Port> {

@@ -155,8 +155,12 @@ async fn keep_queues(
         };
         session::until_accepted(&life, "change the uplinks' queues", reconcile).await?;
         let uplinks_changed = async {
-            while !changes.next().await?.bridges.iter().any(|name| bridges.contains(name)) {}
-            anyhow::Ok(())
+            loop {
+                let changed = changes.next().await?;
+                if ovsdb.read(|replica| queues::concerns_uplinks(replica, bridges, &changed)) {
+                    return anyhow::Ok(());
+                }
+            }
         };
         tokio::select! {
             biased;
