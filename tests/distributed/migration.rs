@@ -22,6 +22,8 @@ type Path<'a> = (&'a Namespace, IpAddr);
 pub fn the_router_follows_before_the_binding_is_activated(server: Flavor) -> Result<()> {
     let site = Site::new(cloud().stock(if server == Flavor::Stock { &[Role::Server] } else { &[] }).up()?)?;
     let (lab, api, outside) = (&site.lab, site.lab.api(), site.lab.outside());
+    // The guest's tap appears on the target, and leaves the source, under pings that cross tunnels.
+    lab.nodes().try_for_each(Host::disable_datapath_cache)?;
     let group = api.create("security-groups", json!({"name": "open"}))?;
     api.create("security-group-rules", json!({"security_group_id": group.id(), "direction": "ingress"}))?;
     let boot = |node, network: &Resource| {

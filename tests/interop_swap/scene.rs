@@ -31,6 +31,8 @@ struct Site {
 impl Scene {
     pub fn new(firewall: &str) -> Result<Self> {
         let lab = Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 2).stock(&Role::ALL).rootwrap().firewall(firewall).up()?;
+        // Agents that start touch devices. The cache could also hide a missing flow.
+        lab.nodes().try_for_each(Host::disable_datapath_cache)?;
         let strangers = lab.api().create("security-groups", json!({"name": "strangers"}))?;
         let mut sites = Vec::new();
         for (kind, cidr) in [("vxlan", "198.19.0.0/24"), ("vlan", "198.19.1.0/24")] {
@@ -81,8 +83,6 @@ impl Scene {
         let start = Instant::now();
         act()?;
         println!("{what} took {:.1?}", start.elapsed());
-        // The datapath's cache could hide a missing flow.
-        self.node().flush_datapath()?;
         thread::sleep(Duration::from_secs(1));
 
         let reports = thread::scope(|scope| {
