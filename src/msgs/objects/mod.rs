@@ -12,7 +12,9 @@ mod tests;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-pub(crate) use port::{Address, Binding, Network, Placement, Port};
+#[cfg(test)]
+pub(crate) use port::Binding;
+pub(crate) use port::{Address, Network, Placement, Port};
 pub(crate) use qos::{QosPolicy, QosRule};
 pub(crate) use security::{AddressGroup, Direction, Ethertype, Remote, Rule, SecurityGroup, Traffic};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};

@@ -14,7 +14,7 @@ use super::{
     state::HostState,
     sync_state::{SyncState, Tick},
 };
-use crate::msgs::objects::{Binding, Port};
+use crate::msgs::objects::Port;
 
 /// The keys of a table's entries that no port leaves room for.
 #[derive(Default)]
@@ -149,8 +149,8 @@ impl HostState {
     }
 
     fn may_be_remote(&self, port: &Port) -> bool {
-        let leads_away = |binding: &Binding| binding.host != self.profile.host || binding.migrating_to.is_some();
-        port.is_replicated() || port.bindings.iter().any(leads_away)
+        // The binding of a port that is on no host, such as a former subport, names the empty one.
+        port.is_replicated() || port.hosts().any(|host| !host.is_empty() && *host != self.profile.host)
     }
 
     /// Whether the endpoint may be that of one of the hosts.

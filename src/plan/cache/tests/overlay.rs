@@ -107,6 +107,19 @@ fn a_pull_prunes_the_entries_of_a_disabled_port_that_is_down() {
 }
 
 #[test]
+fn a_pull_prunes_the_entries_of_a_port_that_was_unbound_unheard() {
+    let Item::Port(mut unbound) = port(2, 1, 2, &[]) else { unreachable!() };
+    let binding = &mut Arc::make_mut(&mut unbound).bindings[0];
+    (binding.host, binding.segment) = (String::new(), None);
+    let server = Server::with([port(1, 1, HERE, &[]), Item::Port(unbound), port(3, 1, 2, &[])]);
+    let mut host = server.host_with([1]);
+    host.add_fdb_entries(entries(2, true, &[2, 3]));
+    host.pull_all(2);
+    server.serve(&mut host);
+    assert_eq!(host.forwarding(NETWORK), table(&[2], &[(3, 2)]));
+}
+
+#[test]
 fn entries_behind_an_endpoint_that_was_missed_stay_until_the_endpoints_are_listed() {
     let server = Server::with([port(1, 1, HERE, &[]), port(2, 1, 2, &[])]);
     let mut host = server.host_with([1]);
