@@ -57,7 +57,8 @@ fn a_standby_is_silent_on_ndp_proxies_and_needs_no_agent_to_take_over() -> Resul
     let icmp = |counter: &str| pair.namespace(standby).sh(format!("grep Icmp6{counter} /proc/net/snmp6"));
     let gateway = site.lab.api().list("ports?device_owner=network:router_gateway")?.remove(0);
     let (asked, filter) = (icmp("InNeighborSolicits")?, format!("ether src {}", gateway.mac()));
-    let sent = pair.namespace(standby).capture(&format!("qg-{:.11}", gateway.id()), &filter)?;
+    // The active router has the same MAC address, and the standby hears its announcements.
+    let sent = pair.namespace(standby).capture_sent(&format!("qg-{:.11}", gateway.id()), &filter)?;
     proxies::wait_reached(site, &public, true)?;
     proxies::wait_reached(site, &private, false)?;
     assert_ne!(icmp("InNeighborSolicits")?, asked);

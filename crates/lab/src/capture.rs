@@ -34,6 +34,11 @@ impl Namespace {
         self.tcpdump(device, "in", filter)
     }
 
+    /// [`capture`](Self::capture) with only the frames sent from here.
+    pub fn capture_sent(&self, device: &str, filter: &str) -> Result<Capture> {
+        self.tcpdump(device, "out", filter)
+    }
+
     fn tcpdump(&self, device: &str, direction: &str, filter: &str) -> Result<Capture> {
         require(&[("tcpdump", "tcpdump")])?;
         let file = self.home.join(format!("tmp/{:08x}.pcap", fastrand::u32(..)));
