@@ -117,7 +117,8 @@ fn conntrackd_pair(lab: Builder) -> Result<Pair> {
 
 #[test]
 fn conntrackd_keeps_connections_between_a_stock_agent_and_ours() -> Result<()> {
-    outlive_two_fail_overs(&conntrackd_pair(cloud(3))?).map(drop)
+    let pair = conntrackd_pair(cloud(3))?;
+    outlive_two_fail_overs(&pair, Some(pair.site.lab.node(1))).map(drop)
 }
 
 #[test]
@@ -133,7 +134,7 @@ fn conntrackd_is_taken_over_and_handed_back_under_our_server() -> Result<()> {
     hand_back(node)?;
     // Its first update reloads keepalived, which must not fall into an election.
     wait_within(SLOW, "stock has set the router up", || Ok((updates() > before && monitors(node) > 0).then_some(())))?;
-    outlive_two_fail_overs(&pair)?;
+    outlive_two_fail_overs(&pair, Some(node))?;
     assert_eq!(node.daemon("conntrackd", router)?, ours);
     Ok(())
 }

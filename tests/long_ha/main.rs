@@ -183,7 +183,7 @@ fn a_short_interval_shortens_the_fail_over() -> Result<()> {
             Ok(())
         })?;
     }
-    println!("TCP through SNAT, at 0.2 s: {:?}", outlive_two_fail_overs(&pair)?);
+    println!("TCP through SNAT, at 0.2 s: {:?}", outlive_two_fail_overs(&pair, None)?);
     Ok(())
 }
 
@@ -197,6 +197,6 @@ fn conntrackd_in_a_snat_namespace_follows_a_new_ha_device() -> Result<()> {
     standby.vswitchd().crash_and_start()?;
     eventually("conntrackd is new", || Ok(standby.daemon("conntrackd", pair.site.router.id())? != before))?;
     wait_verified(standby)?;
-    outlive_two_fail_overs(&pair)?;
+    outlive_two_fail_overs(&pair, None)?;
     leaves_nothing(&pair)
 }

@@ -11,11 +11,15 @@ pub fn with_conntrackd(lab: Builder) -> Builder {
 
 /// Waits until the node's conntrackd has a copy of each of the guest's TCP connections.
 pub fn wait_copied(pair: &Pair, node: &Host) -> Result<()> {
+    wait_cached(pair, node, "-e", "the standby has the connections")
+}
+
+fn wait_cached(pair: &Pair, node: &Host, cache: &str, what: &str) -> Result<()> {
     let configuration = node.path(&format!("lib/ha/{}/conntrackd.conf", pair.site.router.id()));
     let established = |table: String| table.lines().filter(|line| line.contains("ESTABLISHED")).count();
     let open = pair.guest.sh("ss -Htn state established")?.lines().count();
-    wait_within(SLOW, "the standby has the connections", || {
-        Ok((established(node.run(&["conntrackd", "-C", &configuration, "-e"])?) >= open).then_some(()))
+    wait_within(SLOW, what, || {
+        Ok((established(node.run(&["conntrackd", "-C", &configuration, cache])?) >= open).then_some(()))
     })
 }
 
@@ -28,15 +32,33 @@ pub fn fail_over(pair: &Pair, (from, to): (&Host, &Host), meanwhile: impl FnOnce
     pair.rejoin(from)
 }
 
-/// A connection each way round: one that is older than the last fail-over must be copied back.
-pub fn outlive_two_fail_overs(pair: &Pair) -> Result<Vec<Report>> {
+/// Keeps the streams from a node until it has committed its copies. Stock does that well after it has the addresses,
+/// and resets a connection that sends a segment in between.
+fn hold_until_committed<'a>(pair: &'a Pair, node: &'a Host) -> Result<impl FnOnce() -> Result<()> + 'a> {
+    let namespace = pair.namespace(node);
+    let chain = "chain hold { type filter hook prerouting priority raw; tcp sport 7 drop; tcp dport 7 drop; }";
+    namespace.run(&["nft", &format!("table ip hold {{ {chain}; }}")])?;
+    Ok(move || {
+        wait_cached(pair, node, "-i", "the new active node has committed the connections")?;
+        namespace.run(&["nft", "delete table ip hold"]).map(drop)
+    })
+}
+
+/// A connection each way round: one that is older than the last fail-over must be copied back. `stock` is the node
+/// with a stock agent, if there is one.
+pub fn outlive_two_fail_overs(pair: &Pair, stock: Option<&Host>) -> Result<Vec<Report>> {
     let _echo = pair.site.lab.outside().serve(7)?;
     let mut streams = Vec::new();
     for _ in 0..2 {
         let (active, standby) = pair.settled()?;
         streams.push(pair.guest.stream_tcp(OUTSIDE_IP, 7)?);
         wait_copied(pair, standby)?;
-        fail_over(pair, (active, standby), || streams.iter().try_for_each(Traffic::wait_flowing))?;
+        let to_stock = stock.filter(|node| node.name() == standby.name());
+        let release = to_stock.map(|node| hold_until_committed(pair, node)).transpose()?;
+        fail_over(pair, (active, standby), || {
+            release.map_or(Ok(()), |release| release())?;
+            streams.iter().try_for_each(Traffic::wait_flowing)
+        })?;
         assert_eq!(pair.settled()?.0.name(), standby.name());
     }
     let reports = Vec::from_iter(streams.into_iter().map(Traffic::stop));

@@ -58,7 +58,7 @@ fn an_agent_restart_moves_nothing_and_a_lost_node_moves_everything() -> Result<(
 fn a_connection_through_snat_outlives_fail_overs_with_conntrackd_and_not_without() -> Result<()> {
     let pair = Pair::new(Site::new(with_conntrackd(cloud()).up()?)?)?;
     let router = pair.site.router.id();
-    outlive_two_fail_overs(&pair)?;
+    outlive_two_fail_overs(&pair, None)?;
 
     // A standby's conntrackd that dies is restarted and gets its copies again. The next agent adopts it.
     let (active, standby) = pair.settled()?;

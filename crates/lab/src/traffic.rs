@@ -226,6 +226,7 @@ impl Traffic {
         let first = lock(&self.tally).sent;
         eventually(&format!("{} flows", self.what), || {
             let tally = lock(&self.tally);
+            ensure!(tally.broken.is_none(), "it has ended: {:?}", tally.broken);
             Ok(tally.sent - first > tally.unanswered.range(first..).count() as u64)
         })
     }
