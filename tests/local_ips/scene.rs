@@ -95,7 +95,7 @@ pub fn with_every_filter(
 pub fn boot(lab: &Lab, network: &Resource, node: usize, fields: Value) -> Result<Guest> {
     let guest = lab.plug(node, &lab.api().port_with(network, fields)?)?;
     guest.add_address(&format!("{}/24", guest.ip()))?;
-    lab.api().wait_active(guest.port())?;
+    lab.wait_booted(node, guest.port())?;
     Ok(guest)
 }
 

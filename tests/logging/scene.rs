@@ -146,7 +146,7 @@ fn boot(lab: &Lab, network: &Resource, project: &str, groups: &[&Resource]) -> R
     for ip in guest.port().ips() {
         guest.add_address(&format!("{ip}/{}", if ip.is_ipv4() { 24 } else { 64 }))?;
     }
-    lab.api().wait_active(guest.port())?;
+    lab.wait_booted(1, guest.port())?;
     Ok(guest)
 }
 

@@ -33,7 +33,7 @@ impl Lab {
     /// Plugs a guest into a port, waits until the port is ACTIVE, and takes a DHCP lease.
     pub fn boot_port(&self, node: usize, port: &Resource) -> Result<Guest> {
         let guest = self.plug(node, port)?;
-        self.api().wait_active(port)?;
+        self.wait_booted(node, port)?;
         guest.dhcp()?;
         Ok(guest)
     }

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Builder, Host, Lab, Process, Stock,
+    Api, Builder, Host, Lab, Process, Resource, Stock,
     config::API_PORT,
     nova,
     process::Definition,
     spec::{Shape, controller_name},
 };
+
+const STOCK_HAS_CLEANED: &str = "cleanup stale flows";
 
 /// A part of Neutron that can be swapped alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -180,10 +182,27 @@ impl Lab {
         start()?;
         agent.wait_until("has seen its ports", || has_logged("ports processed"))?;
         let ports = self.api().list(&format!("ports?binding:host_id={}&status=ACTIVE", node.name()))?;
-        let port = ports.first().context("the node has no port")?;
-        self.api()
-            .update(port, json!({"description": format!("changed after revision {}", port["revision_number"])}))?;
-        agent.wait_until("cleans up stale flows", || has_logged("cleanup stale flows"))
+        self.touch(ports.first().context("the node has no port")?)?;
+        agent.wait_until("cleans up stale flows", || has_logged(STOCK_HAS_CLEANED))
+    }
+
+    /// Waits until a guest's port is ACTIVE, and until a stock OVS agent on its node has had its one clean-up of stale
+    /// flows. That also removes the flows for a group's members who joined in the same pass, unknown to the agent.
+    pub fn wait_booted(&self, node: usize, port: &Resource) -> Result<()> {
+        self.api().wait_active(port)?;
+        let agent = self.node(node).role(Role::Ovs);
+        let is_stock = agent.pid().is_ok_and(|pid| pid.command_line().contains(&Role::Ovs.binary()));
+        let has_cleaned = || agent.log().contains(STOCK_HAS_CLEANED);
+        if is_stock && !has_cleaned() {
+            self.touch(port)?;
+            agent.wait_until("cleans up stale flows", || Ok(has_cleaned()))?;
+        }
+        Ok(())
+    }
+
+    fn touch(&self, port: &Resource) -> Result<()> {
+        let description = format!("changed after revision {}", port["revision_number"]);
+        self.api().update(port, json!({"description": description})).map(drop)
     }
 
     /// The host of a server, counted from 1. Panics if there is no such server.
