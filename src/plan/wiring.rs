@@ -236,7 +236,7 @@ impl TunnelSetup {
             None => _ = change.add_port(&self.bridge, &name, Values::new(), Values::tunnel(kind, options)),
         }
         // The other keys, such as the intervals, are the operator's.
-        let bfd = Map::from([("enable".to_owned(), "true".to_owned())]);
+        let bfd = Map::from_iter([("enable".to_owned(), "true".to_owned())]);
         if self.leads_to_balancer(endpoint) && found.is_none_or(|found| !includes(&found.bfd, &bfd)) {
             change.put(found.map_or(&name, |found| &found.name), Interface::BFD, &bfd);
         }
@@ -342,7 +342,7 @@ mod tests {
 
     #[test]
     fn a_flag_is_read_in_any_case() {
-        let read = |value: &str| is_on(&Map::from([("hw-offload".to_owned(), value.to_owned())]), "hw-offload");
+        let read = |value: &str| is_on(&Map::from_iter([("hw-offload".to_owned(), value.to_owned())]), "hw-offload");
         assert_eq!(["true", "True", "TRUE", "False", "1", ""].map(read), [true, true, true, false, false, false]);
         assert!(!is_on(&Map::new(), "hw-offload"));
     }

@@ -1,28 +1,27 @@
 //! A many-to-many relation.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-/// Sets of values by key; a key with no values takes no room.
-pub(crate) struct Index<K, V>(BTreeMap<K, BTreeSet<V>>);
+/// Values by key. Most keys have one value, for which a set of its own would take ten times the room. Every value
+/// is `Some`: `None` is where a key's values begin.
+pub(crate) struct Index<K, V>(BTreeSet<(K, Option<V>)>);
 
-impl<K: Ord, V: Ord + Copy> Index<K, V> {
+impl<K: Ord + Copy, V: Ord + Copy> Index<K, V> {
     pub(crate) fn insert(&mut self, key: K, value: V) {
-        self.0.entry(key).or_default().insert(value);
+        self.0.insert((key, Some(value)));
     }
 
     pub(crate) fn remove(&mut self, key: &K, value: &V) {
-        if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
-            self.0.remove(key);
-        }
+        self.0.remove(&(*key, Some(*value)));
     }
 
-    pub(crate) fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = V> + use<'a, K, V> {
-        self.0.get(key).into_iter().flatten().copied()
+    pub(crate) fn get<'a>(&'a self, &key: &K) -> impl Iterator<Item = V> + use<'a, K, V> {
+        self.0.range((key, None)..).map_while(move |&(other, value)| value.filter(|_| other == key))
     }
 }
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(BTreeSet::new())
     }
 }

@@ -1,11 +1,9 @@
 //! Local VLANs: the tags that keep networks apart on one host.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
 use isospin_model::{NetworkId, Segment};
+use isospin_ovs::Map;
 
 const HIGHEST: u16 = 4094;
 
@@ -44,7 +42,7 @@ impl Record {
     const SEGMENTATION_ID: &str = "segmentation_id";
 
     /// From a port's `tag` and `other_config`.
-    pub(crate) fn read(tag: Option<u16>, config: &BTreeMap<String, String>) -> Option<Self> {
+    pub(crate) fn read(tag: Option<u16>, config: &Map) -> Option<Self> {
         Some(Self {
             vlan: LocalVlan::new(tag?)?,
             network: config.get("net_uuid").and_then(|id| id.parse().ok()),

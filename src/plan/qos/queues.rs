@@ -39,7 +39,7 @@ pub(crate) fn reconcile(
     for (&port, guarantee) in guarantees {
         let number = guarantee.ofport.0;
         let rates = [("min-rate", guarantee.kbps.saturating_mul(1000).min(UNLIMITED)), ("max-rate", UNLIMITED)];
-        let rates = Map::from(rates.map(|(key, rate)| (key.to_owned(), rate.to_string())));
+        let rates = Map::from_iter(rates.map(|(key, rate)| (key.to_owned(), rate.to_string())));
         let found = kept.and_then(|qos| replica.queues.get(*qos.queues.get(&number)?));
         let id = match found.filter(|queue| port_of(queue) == Some(port) && queue.other_config == rates) {
             Some(queue) => queue.id,

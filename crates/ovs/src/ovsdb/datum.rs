@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use litemap::LiteMap;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-/// The usual kind of map column, such as `external_ids`.
-pub type Map = BTreeMap<String, String>;
+/// The usual kind of map column, such as `external_ids`. Every port has several with a few entries each, for which a
+/// `BTreeMap` would take three times the room.
+pub type Map = LiteMap<String, String>;
 
 /// The UUID of a row, or a stand-in for that of a row which the same transaction inserts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,24 +94,31 @@ impl<T: Datum + Ord> Datum for BTreeSet<T> {
     }
 }
 
-impl<K: Datum + Ord, V: Datum + PartialEq> Datum for BTreeMap<K, V> {
-    fn to_json(&self) -> Value {
-        json!(["map", self.iter().map(|(key, value)| json!([key.to_json(), value.to_json()])).collect::<Value>()])
-    }
+macro_rules! map_data {
+    ($($map:ident),*) => {$(
+        impl<K: Datum + Ord, V: Datum + PartialEq> Datum for $map<K, V> {
+            fn to_json(&self) -> Value {
+                let pairs = self.iter().map(|(key, value)| json!([key.to_json(), value.to_json()]));
+                json!(["map", pairs.collect::<Value>()])
+            }
 
-    fn from_json(json: &Value) -> Option<Self> {
-        let pairs = tagged(json, "map")?.as_array()?.iter();
-        pairs.map(|pair| K::from_json(&pair[0]).zip(V::from_json(&pair[1]))).collect()
-    }
+            fn from_json(json: &Value) -> Option<Self> {
+                let pairs = tagged(json, "map")?.as_array()?.iter();
+                pairs.map(|pair| K::from_json(&pair[0]).zip(V::from_json(&pair[1]))).collect()
+            }
 
-    fn patch(&mut self, difference: Self) {
-        for (key, value) in difference {
-            if self.remove(&key).as_ref() != Some(&value) {
-                self.insert(key, value);
+            fn patch(&mut self, difference: Self) {
+                for (key, value) in difference {
+                    if self.remove(&key).as_ref() != Some(&value) {
+                        self.insert(key, value);
+                    }
+                }
             }
         }
-    }
+    )*};
 }
+
+map_data!(BTreeMap, LiteMap);
 
 fn tagged<'a>(json: &'a Value, tag: &str) -> Option<&'a Value> {
     (json[0] == tag).then(|| &json[1])

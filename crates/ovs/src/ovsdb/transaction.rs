@@ -1,9 +1,6 @@
 //! Changes to the database, made all together or not at all.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    marker::PhantomData,
-};
+use std::{collections::BTreeSet, marker::PhantomData};
 
 use serde_json::{Value, json};
 
@@ -202,10 +199,10 @@ impl Transaction {
     }
 
     /// Removes some keys of a map.
-    pub fn remove_keys<'a, R: Row, V>(
+    pub fn remove_keys<'a, R: Row>(
         &mut self,
         row: impl Into<Select<'a>>,
-        column: Column<R, BTreeMap<String, V>>,
+        column: Column<R, Map>,
         keys: impl IntoIterator<Item = impl ToString>,
     ) -> &mut Self {
         let keys: BTreeSet<_> = keys.into_iter().map(|key| key.to_string()).collect();

@@ -30,7 +30,7 @@ async fn bridges_and_ports_come_out_as_vsctl_reads_them() {
     );
     change.add_port("br1", "left", Values::new(), Values::patch("right"));
     change.add_port("br0", "right", Values::new(), Values::patch("left"));
-    let options = Map::from([("remote_ip".to_owned(), "192.0.2.1".to_owned())]);
+    let options = Map::from_iter([("remote_ip".to_owned(), "192.0.2.1".to_owned())]);
     change.add_port("br1", "vx", Values::new(), Values::tunnel("vxlan", options));
     ovsdb.apply(change).await.unwrap();
 
