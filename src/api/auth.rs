@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{
     Caller, Error, Result,
+    caller::Identity,
     keystone::{Token, Validator},
 };
 use crate::settings::{AuthStrategy, Settings};
@@ -72,6 +73,11 @@ async fn as_proven(validator: &Validator, settings: &Settings, request: &HttpReq
         project_id: user.project.as_ref().ok_or_else(unscoped)?.id.clone(),
         roles: user.roles().collect(),
         service_roles,
+        identity: Identity {
+            user_id: user.user.as_ref().map(|user| user.id.clone()),
+            user_name: user.user.as_ref().and_then(|user| user.name.clone()),
+            project_name: user.project.as_ref().and_then(|project| project.name.clone()),
+        },
         ..Caller::default()
     })
 }
@@ -106,6 +112,7 @@ fn as_claimed(request: &HttpRequest) -> Caller {
         project_id: project.unwrap_or(NOAUTH_PROJECT).to_owned(),
         roles: list("X-Roles").chain(admin).collect(),
         service_roles: list("X-Service-Roles").collect(),
+        identity: Identity { user_id: header("X-User-Id").map(str::to_owned), ..Identity::default() },
         ..Caller::default()
     }
 }

@@ -11,6 +11,15 @@ pub(crate) struct Caller {
     /// The roles of a service that passed the request on, such as Nova.
     pub service_roles: BTreeSet<String>,
     pub request_id: String,
+    pub identity: Identity,
+}
+
+/// Whose token it is, as far as that is known.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub user_id: Option<String>,
+    pub user_name: Option<String>,
+    pub project_name: Option<String>,
 }
 
 impl Caller {

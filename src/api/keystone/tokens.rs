@@ -30,6 +30,7 @@ const LONGEST_TOKEN: usize = 8192;
 #[derive(Debug, Deserialize)]
 pub(crate) struct Token {
     expires_at: DateTime<Utc>,
+    pub user: Option<Identified>,
     pub project: Option<Identified>,
     #[serde(default)]
     roles: Vec<Named>,
@@ -39,6 +40,7 @@ pub(crate) struct Token {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Identified {
     pub id: String,
+    pub name: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
