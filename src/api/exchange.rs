@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Error, Result};
 
+#[derive(Clone)]
 pub(crate) struct Request {
     /// How the client reaches the API, up to but without `/v2.0`.
     pub base_url: String,

@@ -18,6 +18,7 @@ use tokio::{
 use super::{
     Caller, Error, Reply, Request, Result, RouteId, Service,
     auth::{self, Authenticator},
+    cors,
     error::no_such_path,
     healthcheck,
     share::{Backlog, Gate, Place},
@@ -99,8 +100,17 @@ async fn respond(api: web::Data<Api>, http: HttpRequest, payload: web::Payload) 
         let database_answered = *api.database_answered.borrow();
         return healthcheck::answer(&api.settings, &api.authenticator, database_answered, &http).await;
     }
+    if let Some(response) = cors::preflight(&api.settings.cors, &http) {
+        return response;
+    }
+    let mut response = answer_and_log(&api, &http, payload).await;
+    cors::add_headers(&api.settings.cors, &http, &mut response);
+    response
+}
+
+async fn answer_and_log(api: &Arc<Api>, http: &HttpRequest, payload: web::Payload) -> HttpResponse {
     let (started, request_id) = (Instant::now(), format!("req-{}", uuid::Uuid::new_v4()));
-    let outcome = answer(Arc::clone(&api), &http, payload, &request_id).await;
+    let outcome = answer(Arc::clone(api), http, payload, &request_id).await;
     let (method, path, millis) = (http.method(), http.path(), started.elapsed().as_millis() as u64);
     match &outcome {
         Ok(reply) if method == Method::GET => {

@@ -2,6 +2,7 @@
 
 mod auth;
 mod caller;
+mod cors;
 mod error;
 mod exchange;
 mod healthcheck;

@@ -86,6 +86,11 @@ pub trait Link: fmt::Display + Send + Sync {
         async { Ok(false) }.boxed()
     }
 
+    /// How many messages wait in the target's queue, if there is one.
+    fn queue_length<'a>(&'a self, _: &'a Target) -> BoxFuture<'a, Result<u32, LinkError>> {
+        async { Ok(0) }.boxed()
+    }
+
     /// Makes the target's queue, so that what is sent to it waits there for a listener.
     fn declare<'a>(&'a self, _: &'a Target) -> BoxFuture<'a, Result<(), LinkError>> {
         async { Ok(()) }.boxed()

@@ -194,6 +194,7 @@ options! {
         dhcp_broadcast_reply: bool = "false", "Broadcast DHCP replies.";
         dnsmasq_dns_servers: Vec<String> = "", "DNS servers that dnsmasq forwards to.";
         dnsmasq_local_resolv: bool = "false", "Let dnsmasq forward to the host's resolvers.";
+        dnsmasq_txt_record: Option<String> = "", "A TXT record for dnsmasq to serve, as name,text,text.";
         dnsmasq_config_file: Option<PathBuf> = "", "A file of further dnsmasq settings.";
         dnsmasq_base_log_dir: Option<PathBuf> = "", "Directory for a log of each network's DHCP and DNS queries.";
         dnsmasq_lease_max: u64 = "16777216", "Most leases per network.";

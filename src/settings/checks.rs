@@ -7,7 +7,7 @@ use isospin_oslo::{config::DEFAULT, messaging::TransportUrl};
 use isospin_store::DatabaseUrl;
 
 use super::{
-    AgentExtension, AuthStrategy, FirewallDriver, NotificationDriver,
+    AgentExtension, AuthStrategy, FirewallDriver,
     foreign::AUTH_TYPES,
     policy_files,
     report::{Remark, Verdict},
@@ -74,28 +74,17 @@ impl Checker<'_> {
     fn notifications(&mut self) {
         let Settings { common, notifications, .. } = self.settings;
         let section = "oslo_messaging_notifications";
-        let is_silent = notifications.driver.iter().all(|&driver| driver == NotificationDriver::Noop);
-        self.require(
-            is_silent || !self.settings.has_role(Role::Server),
-            section,
-            "driver",
-            "isospin supports notifications only from the metering agent, in a file that the server does not read",
-        );
         if !notifications.use_broker() {
             return;
         }
         self.require(!notifications.topics.is_empty(), section, "topics", "needs at least one topic");
-        let Some(url) = &notifications.transport_url else { return };
+        let Some(url) = &notifications.transport_url else {
+            let reason = "nothing listens on the bus in memory; name a broker in this section's transport_url";
+            return self.require(!common.uses_memory_bus(), section, "driver", reason);
+        };
         if let Err(error) = url.expose().parse::<TransportUrl>() {
             self.require(false, section, "transport_url", error.to_string());
         }
-        // A query sets options of `[oslo_messaging_rabbit]`, which both connections share.
-        self.require(
-            url.query() == common.transport_url.query(),
-            section,
-            "transport_url",
-            "isospin supports only the same query, after the ?, as in [DEFAULT] transport_url",
-        );
     }
 
     fn switch(&mut self) {
@@ -287,14 +276,16 @@ impl Checker<'_> {
             "would let the network act as admin; set auth_strategy to keystone, or to noauth if that is intended",
         );
         if server.auth_strategy == AuthStrategy::Keystone {
-            let lack = keystone.lack().map(|lack| format!("keystone needs {lack} in [keystone_authtoken]"));
+            let section = keystone.auth_section.as_deref().unwrap_or("keystone_authtoken");
+            let lack = keystone.lack().map(|lack| format!("keystone needs {lack} in [{section}]"));
             self.require(lack.is_none(), DEFAULT, "auth_strategy", lack.unwrap_or_default());
         }
         if let Some(lack) = nova.lack() {
             self.require(nova.auth_url.is_none(), "nova", "auth_url", format!("logging in also needs {lack}"));
         }
         if ironic.enable_notifications {
-            let lack = ironic_account.lack().map(|lack| format!("needs {lack} in [ironic]"));
+            let section = ironic_account.auth_section.as_deref().unwrap_or("ironic");
+            let lack = ironic_account.lack().map(|lack| format!("needs {lack} in [{section}]"));
             self.require(lack.is_none(), "ironic", "enable_notifications", lack.unwrap_or_default());
             let is_known = ironic.auth_type.as_deref().is_none_or(|name| AUTH_TYPES.contains(&name));
             self.require(is_known, "ironic", "auth_type", format!("isospin supports {}", AUTH_TYPES.join(", ")));

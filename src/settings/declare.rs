@@ -53,6 +53,8 @@ macro_rules! settings {
         pub struct Settings {
             $(pub(crate) $field: $type,)*
             pub(crate) program: Program,
+            /// `rabbit` under the query of the notifications' own `transport_url`, if they use one.
+            pub(super) notification_rabbit: Option<Rabbit>,
             /// Where each value came from, and what was ignored.
             pub(crate) report: Report,
         }
@@ -63,7 +65,7 @@ macro_rules! settings {
             }
 
             pub(super) fn read(program: Program, mut reader: $crate::settings::reader::Reader) -> Self {
-                Self { $($field: $type::read(&mut reader),)* program, report: reader.finish() }
+                Self { $($field: $type::read(&mut reader),)* program, notification_rabbit: None, report: reader.finish() }
             }
         }
     };

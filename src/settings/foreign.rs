@@ -5,6 +5,7 @@ use isospin_oslo::config::{Assignment, DEFAULT};
 use super::{
     report::Verdict,
     role::{ALL, DHCP, L3, OVS, PROXIES, Program, Roles, SERVER},
+    service_providers,
     spec::Spec,
     value::{Value, items},
 };
@@ -29,39 +30,23 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     (DEFAULT, "ipv6_pd_enabled", SERVER, Flag(false), "IPv6 prefix delegation"),
     (DEFAULT, "vlan_transparent", SERVER, Flag(false), "VLAN-transparent networks"),
     (DEFAULT, "vlan_qinq", SERVER, Flag(false), "QinQ networks"),
-    (DEFAULT, "filter_validation", SERVER, Flag(true), "accepting unknown filters"),
     (DEFAULT, "dhcp_agent_notification", SERVER, Flag(true), "running without DHCP notifications"),
     (DEFAULT, "enable_traditional_dhcp", SERVER, Flag(true), "distributed DHCP"),
-    (DEFAULT, "enable_services_on_agents_with_admin_state_down", SERVER, Flag(false), "serving from disabled agents"),
     (DEFAULT, "enable_default_route_ecmp", SERVER, Flag(false), "ECMP default routes"),
     (DEFAULT, "enable_default_route_bfd", SERVER, Flag(false), "BFD on default routes"),
-    (DEFAULT, "network_scheduler_driver", SERVER, Names(&["WeightScheduler", "AZAwareWeightScheduler"]),
-        "this scheduler"),
-    (DEFAULT, "router_scheduler_driver", SERVER, Names(&["LeastRoutersScheduler", "AZLeastRoutersScheduler"]),
-        "this scheduler"),
     (DEFAULT, "interface_driver", PROXIES, Names(&["openvswitch", "OVSInterfaceDriver"]), "switches other than OVS"),
     (DEFAULT, "dhcp_driver", DHCP, Names(&["Dnsmasq"]), "DHCP servers other than dnsmasq"),
-    (DEFAULT, "dnsmasq_txt_record", DHCP, Names(&[]), "TXT records (put txt-record= in dnsmasq_config_file)"),
     (DEFAULT, "cleanup_on_shutdown", L3, Flag(false), "removing routers when the agent stops"),
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
-    ("ovs_driver", "vnic_type_prohibit_list", SERVER, Names(&[]), "prohibiting VNIC types"),
-    ("service_providers", "service_provider", SERVER, Names(&[]), "service providers"),
     ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),
     ("oslo_messaging_rabbit", "ssl_enforce_fips_mode", ALL, Flag(false), "FIPS mode"),
     ("oslo_policy", "enforce_new_defaults", SERVER, Flag(true), "the policy from before the member and reader roles"),
     ("keystone_authtoken", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
-    ("keystone_authtoken", "auth_section", SERVER, Names(&[]), "credentials in another section"),
-    ("keystone_authtoken", "delay_auth_decision", SERVER, Flag(false), "passing on requests with bad tokens"),
     ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
-    ("keystone_authtoken", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
-    ("nova", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
-    ("ironic", "trust_id", SERVER, Names(&[]), "logging in through a trust"),
-    ("database", "connection_parameters", SERVER, Names(&[]), "this option (append the parameters to connection)"),
-    ("cors", "allowed_origin", SERVER, Names(&[]), "CORS (add its headers in a proxy)"),
 ];
 
-/// The options above of which every occurrence counts, not just the last.
-pub(super) const REPEATABLE: [(&str, &str); 1] = [("service_providers", "service_provider")];
+/// The options here of which every occurrence counts, not just the last.
+pub(super) const REPEATABLE: [(&str, &str); 1] = [service_providers::OPTION];
 
 pub(super) const AUTH_TYPES: &[&str] = &["password", "v3password", "v3applicationcredential"];
 
@@ -87,10 +72,18 @@ const HARMLESS: &[(&str, &str)] = &[
          metadata_backlog setproctitle api_paste_config backlog wsgi_* tcp_keepidle retry_until_window \
          client_socket_timeout graceful_shutdown_timeout rpc_resources_processing_step http_retries \
          agent.quitting_rpc_timeout ovs.ovsdb_debug ovs.openflow_processed_per_port ovs.of_connect_timeout \
-         ovs.of_interface ovs.ovsdb_interface oslo_reports.* profiler.* oslo_messaging_metrics.* \
-         oslo_messaging_tracing.* quotas.quota_driver quotas.track_quota_usage database.* metadata_haproxy.* \
-         healthcheck.path backdoor_* run_external_periodic_tasks",
+         ovs.of_interface ovs.ovsdb_interface quotas.track_quota_usage healthcheck.path backdoor_* \
+         run_external_periodic_tasks max_header_line ha_keepalived_*",
     ),
+    (
+        "isospin has its own metrics, and `isospin tree` in place of reports",
+        "oslo_reports.* profiler.* oslo_messaging_metrics.* oslo_messaging_tracing.*",
+    ),
+    ("isospin sets up and retries its own database sessions, all at [database] connection", "database.*"),
+    ("isospin's metadata proxy is not haproxy", "metadata_haproxy.*"),
+    ("subnets of different networks may always overlap", "allow_overlapping_ips"),
+    ("a request without a valid token is refused either way", "keystone_authtoken.delay_auth_decision"),
+    ("notifications wait in the database until they are sent", "oslo_messaging_notifications.retry"),
     (
         "logging is set by debug, log_file and [isospin] log_format",
         "verbose use_syslog use_journal use_json use_stderr syslog_log_facility log_* logging_* watch_log_file \
@@ -102,12 +95,11 @@ const HARMLESS: &[(&str, &str)] = &[
         "oslo_messaging_rabbit.heartbeat_* oslo_messaging_rabbit.kombu_* oslo_messaging_rabbit.use_queue_manager \
          oslo_messaging_rabbit.hostname oslo_messaging_rabbit.processname oslo_messaging_rabbit.conn_pool_* \
          oslo_messaging_rabbit.rabbit_retry_* oslo_messaging_rabbit.rabbit_interval_max \
-         oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag \
-         oslo_messaging_notifications.retry",
+         oslo_messaging_rabbit.rpc_conn_pool_size oslo_messaging_rabbit.direct_mandatory_flag",
     ),
     (
         "isospin always negotiates TLS 1.2 or 1.3",
-        "ssl.version ssl.ciphers nova.tls_* oslo_messaging_rabbit.ssl_version",
+        "ssl.version ssl.ciphers nova.tls_* ironic.tls_* oslo_messaging_rabbit.ssl_version",
     ),
     (
         "isospin keeps its caches in its own memory",
@@ -121,9 +113,8 @@ const HARMLESS: &[(&str, &str)] = &[
     ),
     (
         "it belongs to a feature that is not in use",
-        "ha_keepalived_* allow_overlapping_ips \
-         ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* \
-         ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
+        "ml2_type_vxlan.vxlan_group oslo_messaging_kafka.* placement.* designate.* ironic.* \
+         ovn.* linux_bridge.* vxlan.* sriov_* experimental.* oslo_policy.enforce_scope \
          oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
     ),
     ("isospin has one way of doing this", "ovs.qos_meter_bandwidth local_ip.static_nat ha_conntrackd_unix_backlog"),
@@ -135,6 +126,9 @@ pub(super) fn judge(assignment: &Assignment, program: &Program, specs: &[Spec]) 
     let (section, key) = (assignment.section.as_str(), assignment.key.as_str());
     if let Some((section, key)) = miscased(section, key, specs) {
         return (Verdict::Invalid, format!("the case of this name matters; write [{section}] {key}"));
+    }
+    if (section, key) == service_providers::OPTION {
+        return if program.has_any(SERVER) { service_providers::judge(&assignment.value) } else { other_role(SERVER) };
     }
     if let Some((_, _, roles, accepts, feature)) = LIMITED.iter().find(|rule| (rule.0, rule.1) == (section, key)) {
         return if !program.has_any(roles) {
@@ -162,6 +156,7 @@ fn miscased<'a>(section: &'a str, key: &str, specs: &[Spec]) -> Option<(&'a str,
     let lower = key.to_lowercase();
     let meant = (if section.eq_ignore_ascii_case(DEFAULT) { DEFAULT } else { section }, lower.as_str());
     let is_real = specs.iter().any(|spec| spec.names.contains(&meant))
+        || REPEATABLE.contains(&meant)
         || LIMITED.iter().any(|rule| (rule.0, rule.1) == meant)
         // Sections that are ignored whole belong to other programs, whose names may have capitals.
         || (why_harmless(meant.0, meant.1).is_some() && why_harmless(section, key).is_none());

@@ -1,8 +1,15 @@
 //! Reading all options, and refusing those that are wrong or contradict each other.
 
-use isospin_oslo::config::Config;
+use isospin_oslo::config::{Assignment, Config, DEFAULT};
 
-use super::{checks, reader::Reader, report::ConfigError, role::Program, sections::Settings};
+use super::{
+    checks,
+    reader::{RABBIT, Reader},
+    report::ConfigError,
+    role::Program,
+    sections::Settings,
+    server::ServicePlugin,
+};
 
 impl Settings {
     /// From files that have been read already.
@@ -29,9 +36,34 @@ impl Settings {
 }
 
 pub(super) fn read(program: &Program, config: &Config) -> Settings {
+    let mut settings = read_once(program, config);
+    let own_url = settings.notifications.transport_url.as_ref().filter(|_| settings.notifications.use_broker());
+    if let (Some(url), Some(given)) = (own_url, settings.report.find("oslo_messaging_notifications", "transport_url")) {
+        // The query of a URL sets options for its own connection only, so they are read again under the other URL.
+        let (section, key) = (DEFAULT.to_owned(), given.option.to_owned());
+        let (value, origin) = (url.expose().replace('$', "$$"), given.origin.clone());
+        let mut config = config.clone();
+        config.add_layer(vec![Assignment { section, key, value, origin }]);
+        let Settings { rabbit, report, .. } = read_once(program, &config);
+        let known = Vec::from_iter(settings.report.problems.iter().map(ToString::to_string));
+        let more = report.problems.into_iter().filter(|it| it.section == RABBIT && !known.contains(&it.to_string()));
+        settings.report.problems.extend(more);
+        settings.notification_rabbit = Some(rabbit);
+    }
+    settings
+}
+
+fn read_once(program: &Program, config: &Config) -> Settings {
     let specs = Settings::specs();
     let reader = Reader::new(program, config, &specs);
     let mut settings = Settings::read(program.clone(), reader);
+    if let Some(parameters) = &settings.database.connection_parameters {
+        settings.database.connection.extend_query(parameters);
+    }
+    // As in Neutron, this plugin brings the one that it needs.
+    if settings.server.service_plugins.contains(&ServicePlugin::ConntrackHelper) {
+        settings.server.service_plugins.push(ServicePlugin::Router);
+    }
     let contradictions = checks::contradictions(&settings);
     settings.report.problems.extend(contradictions);
     settings

@@ -4,8 +4,10 @@
 
 mod agents;
 mod args;
+mod auth_section;
 mod checks;
 mod common;
+mod cors;
 mod declare;
 mod defaults;
 mod drivers;
@@ -22,6 +24,7 @@ mod role;
 mod secret;
 mod sections;
 mod server;
+mod service_providers;
 mod spec;
 #[cfg(test)]
 mod tests;
@@ -30,6 +33,7 @@ mod value;
 pub(crate) use agents::*;
 pub(crate) use args::ConfigArgs;
 pub(crate) use common::*;
+pub(crate) use cors::Cors;
 pub(crate) use drivers::*;
 pub(crate) use healthcheck::{HealthBackend, Healthcheck};
 pub(crate) use metering::MeteringDriver;

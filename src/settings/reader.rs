@@ -5,15 +5,16 @@ use std::{path::PathBuf, ptr};
 use isospin_oslo::config::{Assignment, Config, DEFAULT, Origin, SubstitutionError, substitute};
 
 use super::{
+    auth_section,
     defaults::STANDALONE,
     foreign,
     report::{InEffect, Remark, Report, Verdict},
-    role::Program,
+    role::{Program, SERVER},
     spec::Spec,
     value::{MASK, Value, has_comment},
 };
 
-const RABBIT: &str = "oslo_messaging_rabbit";
+pub(super) const RABBIT: &str = "oslo_messaging_rabbit";
 
 pub(super) struct Reader<'a> {
     program: &'a Program,
@@ -21,12 +22,18 @@ pub(super) struct Reader<'a> {
     specs: &'a [Spec],
     next: usize,
     report: Report,
+    /// What an `auth_section` has taken from a section that nothing else reads.
+    borrowed: Vec<Assignment>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(program: &'a Program, config: &Config, specs: &'a [Spec]) -> Self {
-        let mut reader = Self { program, config: config.clone(), specs, next: 0, report: Report::default() };
+        let mut reader =
+            Self { program, config: config.clone(), specs, next: 0, report: Report::default(), borrowed: Vec::new() };
         reader.apply_transport_query();
+        if program.has_any(SERVER) {
+            reader.borrowed = auth_section::apply(&mut reader.config, &mut reader.report);
+        }
         reader
     }
 
@@ -70,7 +77,7 @@ impl<'a> Reader<'a> {
     /// Accounts for the assignments that no option took.
     pub(super) fn finish(mut self) -> Report {
         self.report.files = self.config.files().to_vec();
-        for assignment in self.config.assignments() {
+        for assignment in self.config.assignments().filter(|&assignment| !self.borrowed.contains(assignment)) {
             let name = (assignment.section.as_str(), assignment.key.as_str());
             let spec = self.spec(name);
             let winner = self.config.get(spec.map_or(&[name][..], |spec| &spec.names)).unwrap_or(assignment);

@@ -29,6 +29,7 @@ pub(super) const OVS: Roles = &[Role::Ovs];
 pub(super) const DHCP: Roles = &[Role::Dhcp];
 pub(super) const L3: Roles = &[Role::L3];
 pub(super) const METADATA: Roles = &[Role::Metadata];
+pub(super) const NOTIFIERS: Roles = &[Role::Server, Role::Metering];
 pub(super) const METERING: Roles = &[Role::Metering];
 
 impl Role {

@@ -43,8 +43,10 @@ impl SecretUrl {
         &self.0
     }
 
-    pub(super) fn query(&self) -> Option<&str> {
-        Some(self.0.rsplit('@').next()?.split_once('?')?.1)
+    pub(super) fn extend_query(&mut self, parameters: &Secret) {
+        let has_query = self.0.rsplit('@').next().is_some_and(|place| place.contains('?'));
+        self.0.push(if has_query { '&' } else { '?' });
+        self.0.push_str(parameters.expose());
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{
     agents::*,
     common::*,
+    cors::Cors,
     declare::settings,
     drivers::*,
     healthcheck::Healthcheck,
@@ -10,7 +11,7 @@ use super::{
     network_log::NetworkLog,
     notifications::Notifications,
     report::{Change, Report},
-    role::{AGENTS, ALL, DHCP, L3, METADATA, METERING, OVS, PROXIES, Program, Role, SERVER},
+    role::{AGENTS, ALL, DHCP, L3, METADATA, METERING, NOTIFIERS, OVS, PROXIES, Program, Role, SERVER},
     server::*,
 };
 
@@ -29,7 +30,7 @@ settings! {
     metadata: Metadata in "DEFAULT" for METADATA;
     metadata_rate_limiting: MetadataRateLimiting in "metadata_rate_limiting" for PROXIES;
     metering: Metering in "DEFAULT" for METERING;
-    notifications: Notifications in "oslo_messaging_notifications" for METERING;
+    notifications: Notifications in "oslo_messaging_notifications" for NOTIFIERS;
     server: Server in "DEFAULT" for SERVER;
     database: Database in "database" for SERVER;
     ml2: Ml2 in "ml2" for SERVER;
@@ -40,6 +41,7 @@ settings! {
     keystone: Account in "keystone_authtoken" for SERVER;
     nova: Account in "nova" for SERVER;
     nova_endpoint: NovaEndpoint in "nova" for SERVER;
+    cors: Cors in "cors" for SERVER;
     sriov_driver: SriovDriver in "sriov_driver" for SERVER;
     ironic: Ironic in "ironic" for SERVER;
     ironic_account: Account in "ironic" for SERVER;
@@ -48,6 +50,15 @@ settings! {
 impl Settings {
     pub(crate) fn has_role(&self, role: Role) -> bool {
         self.program.roles().contains(&role)
+    }
+
+    /// The same, but with the brokers of notifications in place of those of RPC.
+    pub(crate) fn for_notifications(&self) -> Self {
+        let mut own = self.clone();
+        if let (Some(url), Some(rabbit)) = (&self.notifications.transport_url, &self.notification_rabbit) {
+            (own.common.transport_url, own.rabbit) = (url.clone(), rabbit.clone());
+        }
+        own
     }
 
     /// The options whose value in `newer` is another.

@@ -30,7 +30,37 @@ choices! {
         NdpProxy = "ndp_proxy" | "neutron.services.ndp_proxy.plugin.NDPProxyPlugin",
         LocalIp = "local_ip" | "neutron.services.local_ip.local_ip_plugin.LocalIPPlugin",
         Log = "log" | "neutron.services.logapi.logging_plugin.LoggingPlugin",
+        // These are on whether or not they are named.
+        AutoAllocate = "auto_allocate" | "neutron.services.auto_allocate.plugin.Plugin",
+        IpAvailability = "network_ip_availability"
+            | "neutron.services.network_ip_availability.plugin.NetworkIPAvailabilityPlugin",
+        Revisions = "revisions" | "neutron.services.revisions.revision_plugin.RevisionPlugin",
+        Tag = "tag" | "neutron.services.tag.tag_plugin.TagPlugin",
+        Timestamp = "timestamp" | "neutron.services.timestamp.timestamp_plugin.TimeStampPlugin",
     }
+}
+
+/// How an agent is chosen among those that could serve a network or a router.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scheduler {
+    LeastLoaded,
+    Chance,
+}
+
+impl Value for Scheduler {
+    fn parse(text: &str) -> Result<Self, String> {
+        const BY_LOAD: [&str; 4] =
+            ["WeightScheduler", "AZAwareWeightScheduler", "LeastRoutersScheduler", "AZLeastRoutersScheduler"];
+        match class_name(text) {
+            "ChanceScheduler" => Ok(Self::Chance),
+            name if name.is_empty() || BY_LOAD.contains(&name) => Ok(Self::LeastLoaded),
+            _ => Err(format!("isospin supports {}, ChanceScheduler", BY_LOAD.join(", "))),
+        }
+    }
+}
+
+fn class_name(path: &str) -> &str {
+    path.trim().rsplit('.').next().unwrap_or_default()
 }
 
 options! {
@@ -51,6 +81,7 @@ options! {
         rpc_state_report_workers: usize = "1", "Agents' reports handled at once.";
         service_plugins: Vec<ServicePlugin> = "", "Any of router, qos, segments, port_forwarding, trunk, metering, log, local_ip, conntrack_helper and ndp_proxy.";
         allow_bulk: bool = "true", "Let one request create several resources.";
+        filter_validation: bool = "true", "Refuse a filter that a list does not have, rather than ignore it.";
         pagination_max_limit: PageLimit = "-1", "Most items in one answer; -1 for no limit.";
         base_mac: Mac = "fa:16:3e:00:00:00", "The first three octets of new MACs, or four if the fourth is not 00.";
         global_physnet_mtu: u32 = "1500", "The MTU of the physical network.", was_at("ml2", "segment_mtu");
@@ -60,6 +91,10 @@ options! {
         default_availability_zones: Vec<String> = "", "The zones of networks and routers that give no hint.";
         agent_down_time: Duration = "75", "Seconds without a report after which an agent counts as dead.", at_least(1);
         enable_new_agents: bool = "true", "Whether new agents start out administratively up.";
+        enable_services_on_agents_with_admin_state_down: bool =
+            "false", "Let a disabled DHCP or L3 agent keep its work, and take more from an admin.";
+        network_scheduler_driver: Scheduler = "WeightScheduler", "ChanceScheduler picks a DHCP agent at random, not by load.";
+        router_scheduler_driver: Scheduler = "LeastRoutersScheduler", "ChanceScheduler picks an L3 agent at random.";
         dhcp_agents_per_network: usize = "1", "How many DHCP agents serve a network.", at_least(1);
         dhcp_load_type: DhcpLoadType = "networks", "What a DHCP agent's load counts: networks, subnets or ports.";
         network_auto_schedule: bool = "true", "Give unserved networks to DHCP agents that ask.";
@@ -117,6 +152,7 @@ options! {
     /// `[database]`.
     Database {
         connection: SecretUrl = "sqlite:///$state_path/isospin.sqlite", "sqlite:////PATH, postgresql:// or mysql://.";
+        connection_parameters: Option<Secret> = "", "More of the query of connection, as name=value&name=value.";
         max_pool_size: usize = "5", "Most connections, before max_overflow; less than 5 counts as 5.";
         max_overflow: i64 = "50", "More connections; at most as many again are used.";
         connection_recycle_time: i64 = "3600", "Seconds after which a connection is replaced; -1 for never.";
@@ -145,6 +181,7 @@ choices! {
         Baremetal = "baremetal",
     }
 }
+choices! { OvsVnicType { Normal = "normal", Direct = "direct", Vdpa = "vdpa", SmartNic = "smart-nic" } }
 choices! { ExtensionDriver { PortSecurity = "port_security", Qos = "qos", Dns = "dns" } }
 
 options! {
@@ -166,6 +203,8 @@ options! {
         geneve_vni_ranges: Vec<RangeInclusive<u32>> = "", "first:last VNIs.", at("ml2_type_geneve", "vni_ranges");
         geneve_header_size: u32 = "30", "Bytes set aside for Geneve.", at("ml2_type_geneve", "max_header_size");
         ovs_create_tap: bool = "true", "Have Nova create a guest's tap before it starts the guest.", section("ovs_driver");
+        ovs_prohibited_vnic_types: Vec<OvsVnicType> = "", "VNIC types that openvswitch must not bind.",
+            at("ovs_driver", "vnic_type_prohibit_list");
     }
 }
 
@@ -201,6 +240,7 @@ options! {
 options! {
     /// `[quotas]`. A negative limit is none.
     Quotas {
+        quota_driver: String = "DbQuotaNoLockDriver", "DbQuotaDriverNull turns all quotas off. Any other has them on.";
         quota_network: i64 = "100", "Networks per project.";
         quota_subnet: i64 = "100", "Subnets per project.";
         quota_port: i64 = "500", "Ports per project.";
@@ -229,6 +269,12 @@ options! {
     }
 }
 
+impl Quotas {
+    pub(crate) fn are_off(&self) -> bool {
+        class_name(&self.quota_driver) == "DbQuotaDriverNull"
+    }
+}
+
 options! {
     /// `[keystone_authtoken]`: how callers' tokens are judged.
     AuthToken {
@@ -250,6 +296,7 @@ impl AuthToken {
 options! {
     /// A service's own Keystone account, in `[keystone_authtoken]`, `[nova]` or `[ironic]`.
     Account {
+        auth_section: Option<String> = "", "Another section that has auth_url, the user and the project.";
         auth_url: Option<String> = "", "Keystone's URL.";
         username: Option<String> = "", "The user's name.", was("user_name"), was("user-name");
         user_id: Option<String> = "", "The user's id, in place of name and domain.";
@@ -263,6 +310,7 @@ options! {
         default_domain_name: Option<String> = "", "The name of the user's or project's domain, where none is given.";
         default_domain_id: Option<String> = "default", "The id of that domain.";
         system_scope: Option<String> = "", "all, for a system-scoped token in place of a project's.";
+        trust_id: Option<String> = "", "A trust to act under, in place of a project.";
         application_credential_id: Option<String> = "", "An application credential, in place of the user.";
         application_credential_secret: Option<Secret> = "", "Its secret.";
         cafile: Option<PathBuf> = "", "CA certificates to verify servers with.";

@@ -119,7 +119,7 @@ fn every_wrong_value_is_reported_with_its_line() {
             r#"test.conf:6: [agent] tunnel_types: "vxlan,stt": at "stt": expected vxlan, gre or geneve"#,
             r#"test.conf:5: [agent] dscp: "64": expected 0 to 63"#,
             r#"test.conf:2: [ovs] local_ip: "10.0.0.1 # eth0": expected an IP address (a comment needs a line of its own)"#,
-            r#"test.conf:3: [ovs] bridge_mappings: "a:br-a,a:br-b": a is given twice"#,
+            r#"test.conf:3: [ovs] bridge_mappings: "a:br-a,a:br-b": at "a:br-b": a is given twice"#,
         ]
     );
 }
@@ -141,20 +141,95 @@ fn only_a_role_that_would_read_an_option_refuses_it() {
 }
 
 #[test]
-fn only_the_metering_agent_sends_notifications() {
-    let said = |role, options: &str| problems(role, &format!("[oslo_messaging_notifications]\n{options}")).join("\n");
-    let drivers = "driver = messagingv2\ndriver = noop";
-    assert!(said(Role::Server, drivers).contains("only from the metering agent"));
-    assert!(!said(Role::Server, "driver = noop").contains("metering"));
-    assert_eq!(said(Role::Metering, &format!("{drivers}\ntransport_url = rabbit://other/")), "");
+fn notifications_have_brokers_and_options_of_their_own() {
+    const SECTION: &str = "[oslo_messaging_notifications]";
+    let said = |role, options: &str| {
+        problems(role, &format!("[DEFAULT]\nauth_strategy = noauth\n{SECTION}\n{options}")).join("\n")
+    };
+    for role in [Role::Server, Role::Metering] {
+        assert_eq!(said(role, "driver = messagingv2\ndriver = noop\ntransport_url = rabbit://other/"), "");
+    }
+    let both = "[DEFAULT]\ntransport_url = rabbit://rpc/?ssl=1\n[oslo_messaging_rabbit]\namqp_auto_delete = true";
+    let own = "driver = messaging\ntransport_url = rabbit://a:b$$c@other/?amqp_durable_queues=1";
+    let settings = read(Role::Server, &format!("{both}\n{SECTION}\n{own}"));
+    let flags = |it: &Settings| [it.rabbit.ssl, it.rabbit.amqp_durable_queues, it.rabbit.amqp_auto_delete];
+    assert_eq!((flags(&settings), flags(&settings.for_notifications())), ([true, false, true], [false, true, true]));
+    let in_memory = Settings::from_text(&Program::Standalone, &format!("{SECTION}\ndriver = messagingv2"));
+    assert!(in_memory.report.problems[0].reason.contains("name a broker"));
     for (options, cause) in [
         ("driver = routing", "isospin supports messagingv2"),
         ("driver = messaging\ntopics =", "at least one topic"),
         ("driver = messaging\ntransport_url = kafka://other/", "transport_url"),
-        ("driver = messaging\ntransport_url = rabbit://other/?ssl=1", "the same query"),
+        ("driver = messaging\ntransport_url = rabbit://other/?ssl=maybe", "test.conf:5: [oslo_messaging_rabbit] ssl"),
     ] {
         assert!(said(Role::Metering, options).contains(cause), "{options}");
     }
+}
+
+#[test]
+fn every_refused_item_of_a_list_is_named() {
+    let text = "[ovs]\nbridge_mappings = a,b:br-b,c,b:br-c\n[agent]\ntunnel_types = stt,vxlan,gtp";
+    assert_eq!(
+        problems(Role::Ovs, text),
+        [
+            r#"test.conf:4: [agent] tunnel_types: "stt,vxlan,gtp": at "stt", "gtp": expected vxlan, gre or geneve"#,
+            r#"test.conf:2: [ovs] bridge_mappings: "a,b:br-b,c,b:br-c": at "a", "c": expected name:value; at "b:br-c": b is given twice"#,
+        ]
+    );
+}
+
+#[test]
+fn an_account_takes_its_login_from_its_auth_section() {
+    let shared = "[Shared]\nauth_type = password\nauth_url = http://keystone\nusername = u\npassword = p\n";
+    let own = "auth_section = Shared\nusername = other\nproject_name = other\ninsecure = true";
+    let settings = read(Role::Server, &format!("{shared}[keystone_authtoken]\n{own}\n[nova]\nauth_section = shared"));
+    let Settings { keystone, nova, report, .. } = settings.checked().unwrap();
+    assert_eq!([keystone.username.as_deref(), nova.username.as_deref()], [Some("u"); 2]);
+    assert_eq!((keystone.project_name, keystone.insecure, nova.insecure), (None, true, false));
+    assert_eq!(report.unknown().count(), 0);
+
+    let said = |text: &str| problems(Role::Server, text).join("\n");
+    assert!(said("[nova]\nauth_section = absent").contains("test.conf:2: [nova] auth_section: [absent] has no"));
+    let other_type = said("[a]\nauth_type = v3oidcpassword\n[keystone_authtoken]\nauth_section = a");
+    assert!(other_type.contains("test.conf:2: [keystone_authtoken] auth_type") && other_type.contains("in [a]"));
+}
+
+#[test]
+fn a_service_provider_is_refused_only_if_neutron_itself_would_load_other_code() {
+    let verdict = |provider: &str| {
+        let text = format!("[service_providers]\nservice_provider = {provider}\nservice_provider = VPN:a:b.C");
+        let report = Settings::from_text(&Program::Standalone, &text).report;
+        report.problems.first().map(|problem| problem.verdict)
+    };
+    let built_in = "L3_ROUTER_NAT:ha:neutron.services.l3_router.service_providers.ha.HaDriver:default";
+    assert_eq!(["", "FIREWALL_V2:a:b.C:default", built_in].map(verdict), [None; 3]);
+    assert_eq!(verdict("L3_ROUTER_NAT:a:vendor.Driver"), Some(Verdict::Unsupported));
+    assert_eq!(["VPN:a", "VPN:a:b.C:yes"].map(verdict), [Some(Verdict::Invalid); 2]);
+}
+
+#[test]
+fn plugins_go_by_alias_or_class_path() {
+    let plugins = "neutron.services.conntrack_helper.plugin.Plugin,timestamp,neutron.services.tag.tag_plugin.TagPlugin";
+    let text = format!("[DEFAULT]\ncore_plugin = neutron.plugins.ml2.plugin.Ml2Plugin\nservice_plugins = {plugins}");
+    assert!(Settings::for_tests(&text).server.service_plugins.contains(&ServicePlugin::Router));
+}
+
+#[test]
+fn connection_parameters_join_the_query() {
+    for (url, joint) in [("postgresql://u:p@db/n", '?'), ("postgresql://u:p@db/n?connect_timeout=5", '&')] {
+        let settings =
+            Settings::for_tests(&format!("[database]\nconnection = {url}\nconnection_parameters = sslmode=require"));
+        assert_eq!(settings.database.connection.expose(), format!("{url}{joint}sslmode=require"));
+    }
+}
+
+#[test]
+fn an_origin_is_written_as_a_browser_sends_it() {
+    let is_usable = |origin| {
+        Settings::from_text(&Program::Standalone, &format!("[cors]\nallowed_origin = {origin}")).checked().is_ok()
+    };
+    assert!(["*", "https://a.example:8443, http://[::1]"].into_iter().all(is_usable));
+    assert!(!["a.example", "https://a.example/", "https://*.example"].into_iter().any(is_usable));
 }
 
 #[test]

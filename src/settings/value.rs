@@ -1,13 +1,14 @@
 //! How an option's text becomes a typed value.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     path::PathBuf,
     time::Duration,
 };
 
+use hashlink::LinkedHashMap;
 use isospin_model::{Mac, NetworkType, TunnelType};
 
 /// A type that an option can have.
@@ -102,7 +103,7 @@ impl<T: Value> Value for Option<T> {
 /// `a,b,c`.
 impl<T: Value> Value for Vec<T> {
     fn parse(text: &str) -> Result<Self, String> {
-        items(text).map(|item| T::parse(item).map_err(|reason| format!("at {item:?}: {reason}"))).collect()
+        parse_each(text, T::parse)
     }
 
     fn show(text: &str) -> String {
@@ -113,23 +114,35 @@ impl<T: Value> Value for Vec<T> {
 /// `key:value,key:value`.
 impl<T: Value> Value for BTreeMap<String, T> {
     fn parse(text: &str) -> Result<Self, String> {
-        let mut map = Self::new();
-        for item in items(text) {
+        let mut keys = BTreeSet::new();
+        let pairs = parse_each(text, |item| {
             let pair = item.split_once(':').map(|(key, value)| (key.trim(), value.trim()));
-            let (key, value) = pair
-                .filter(|(key, value)| !key.is_empty() && !value.is_empty())
-                .ok_or_else(|| format!("at {item:?}: expected name:value"))?;
-            let value = T::parse(value).map_err(|reason| format!("at {item:?}: {reason}"))?;
-            if map.insert(key.to_owned(), value).is_some() {
+            let (key, value) =
+                pair.filter(|(key, value)| !key.is_empty() && !value.is_empty()).ok_or("expected name:value")?;
+            if !keys.insert(key.to_owned()) {
                 return Err(format!("{key} is given twice"));
             }
-        }
-        Ok(map)
+            Ok((key.to_owned(), T::parse(value)?))
+        });
+        pairs.map(Self::from_iter)
     }
 
     fn show(text: &str) -> String {
         Vec::<String>::show(text)
     }
+}
+
+/// The error names every item that is refused, and gives each reason once.
+fn parse_each<T>(text: &str, mut parse: impl FnMut(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    let (mut values, mut refused) = (Vec::new(), LinkedHashMap::<String, Vec<String>>::new());
+    for item in items(text) {
+        match parse(item) {
+            Ok(value) => values.push(value),
+            Err(reason) => refused.entry(reason).or_insert_with(Vec::new).push(format!("{item:?}")),
+        }
+    }
+    let reasons = Vec::from_iter(refused.iter().map(|(reason, items)| format!("at {}: {reason}", items.join(", "))));
+    if reasons.is_empty() { Ok(values) } else { Err(reasons.join("; ")) }
 }
 
 /// `first:last`.

@@ -49,7 +49,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(Child::tree("rpc", heartbeat.tree([pull::endpoint(&stale)])))
         .children(events.bus().map(|bus| Child::tree("notifications", rpc::tree(bus, []))))
         .child(puller.child(stale, wanted.clone()))
-        .child(LedgerOwner::child(&ledger, settings.clone(), events.clone(), lock).restarts_from("ledger"))
+        .child(LedgerOwner::child(&ledger, settings.clone(), lock).restarts_from("ledger"))
         .child(counters::child(settings.clone(), ledger.address(), wanted.subscribe()))
         .child(reports::child(settings.metering.report_interval, ledger.address(), events)))
 }

@@ -13,8 +13,8 @@ use crate::{
     actors::{
         rpc,
         server::{
-            answered_calls, api, arrivals, endpoints, history, ironic, nova, outbox, periodic, refused, store,
-            survey::Survey,
+            answered_calls, api, arrivals, endpoints, history, ironic, notifications, nova, outbox, periodic, refused,
+            store, survey::Survey,
         },
     },
     msgs::inspect::Explain,
@@ -46,6 +46,7 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .child(refused::child(&database, survey.clone()))
         .children(nova::child(&database, &role.settings)?)
         .children(ironic::child(&database, &role.settings)?)
+        .children(notifications::child(&database, &survey)?)
         .child(periodic::child(&database))
         .child(arrivals::child(&database, survey.clone()))
         .child(api::child(&database, survey)))

@@ -10,6 +10,9 @@ use crate::{
     schema::{documents, outbox},
 };
 
+/// Payloads are read this many at a time, as their sizes are not known before.
+const PAGE: usize = 8;
+
 impl Tx {
     /// Appends a message to an outbox queue. It exists only if the transaction commits.
     pub fn outbox_push(&self, queue: &str, payload: &str) -> Result<()> {
@@ -65,9 +68,46 @@ impl Tx {
     pub fn outbox_heads(&self, prefix: &str, except: &[String], limit: usize) -> Result<Vec<(i64, String)>> {
         self.flush_outbox()?;
         let queues = outbox::queue.between(prefix, last_name(prefix)).and(outbox::queue.ne_all(except));
-        let oldest = outbox::table.filter(queues).select((outbox::seq, outbox::queue)).order(outbox::seq);
+        // Without the sum, PostgreSQL may walk the primary key, past a whole backlog of other queues.
+        let oldest = outbox::table.filter(queues).select((outbox::seq, outbox::queue)).order(outbox::seq + 0);
         let oldest = oldest.limit(limit.try_into().unwrap_or(i64::MAX));
         self.query(|db| Ok(on!(db, |db| oldest.load(db))?))
+    }
+
+    /// The queues that start with `prefix` and have a message. This takes no longer for long queues.
+    pub fn outbox_queues(&self, prefix: &str) -> Result<Vec<String>> {
+        self.flush_outbox()?;
+        let mut names: Vec<String> = Vec::new();
+        loop {
+            // The next name that there could be.
+            let start = names.last().map_or(prefix.to_owned(), |last| format!("{last}!"));
+            let later = outbox::table.filter(outbox::queue.between(start, last_name(prefix)));
+            let first = later.select(outbox::queue).order(outbox::queue).limit(1);
+            match self.query(|db| Ok(on!(db, |db| first.load::<String>(db))?))?.pop() {
+                Some(name) => names.push(name),
+                None => return Ok(names),
+            }
+        }
+    }
+
+    /// The oldest messages of a queue: at most `limit`, and none after the one that reaches `bytes`.
+    pub fn outbox_batch(&self, queue: &str, limit: usize, bytes: usize) -> Result<Vec<OutboxRow>> {
+        self.flush_outbox()?;
+        // Put this way, only the index of queues has the order.
+        let oldest = outbox::table.filter(outbox::queue.between(queue, queue)).select(outbox::seq);
+        let oldest = oldest.order((outbox::queue, outbox::seq)).limit(limit.try_into().unwrap_or(i64::MAX));
+        let seqs: Vec<i64> = self.query(|db| Ok(on!(db, |db| oldest.load(db))?))?;
+        let (mut rows, mut total) = (Vec::new(), 0);
+        for page in seqs.chunks(PAGE) {
+            for row in self.outbox_rows(page)? {
+                total += row.payload.len();
+                rows.push(row);
+                if total >= bytes {
+                    return Ok(rows);
+                }
+            }
+        }
+        Ok(rows)
     }
 
     /// Those of a few messages that are still there, oldest first.

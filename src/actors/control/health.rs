@@ -28,9 +28,12 @@ impl Health {
         self.0.iter().all(|node| node.state != State::Starting)
     }
 
-    /// One port or network in trouble does not take the daemon out of service, and nor does its control socket.
+    /// One port or network in trouble does not take the daemon out of service. Nor does its control socket, or the broker
+    /// of a server's notifications, which wait in the database.
     pub(super) fn can_serve(&self) -> bool {
-        self.0.iter().all(|node| node.in_group || node.waits_for_item || node.path.starts_with("/control/"))
+        let is_optional =
+            |node: &Snapshot| ["/control/", "/server/notifications"].iter().any(|start| node.path.starts_with(start));
+        self.0.iter().all(|node| node.in_group || node.waits_for_item || is_optional(node))
     }
 }
 

@@ -6,11 +6,11 @@ use actix::{Actor, ActorFutureExt, Addr, AtomicResponse, Context, Handler, WrapF
 use anyhow::{Context as _, Result};
 use chrono::Utc;
 use isospin_supervision::{Call, Child, Life, Mailbox, fault_point, handlers};
+use serde_json::Map;
 use tokio::sync::Mutex;
 use tracing::warn;
 
 use crate::{
-    bus::EventSender,
     host::{files, lock::HostLock},
     msgs::{
         actors::metering::{BeginReport, KeepUnsent, ListCounters, Measure, SaveLedger},
@@ -38,7 +38,6 @@ pub(crate) struct LedgerOwner {
     saved: Arc<Ledger>,
     /// Held while the file is used. A write goes on when its actor has ended, and the next one must wait for it.
     turn: Arc<Mutex<HostLock>>,
-    events: EventSender,
     settings: Arc<Settings>,
 }
 
@@ -54,18 +53,13 @@ impl Actor for LedgerOwner {
 }
 
 impl LedgerOwner {
-    pub(crate) fn child(
-        mailbox: &Mailbox<Self>,
-        settings: Arc<Settings>,
-        events: EventSender,
-        lock: HostLock,
-    ) -> Child {
+    pub(crate) fn child(mailbox: &Mailbox<Self>, settings: Arc<Settings>, lock: HostLock) -> Child {
         let turn = Arc::new(Mutex::new(lock));
         Child::actor("ledger", mailbox, async move |life| {
             let ledger = life.wait_for("its file", || load(path(&settings), turn.clone())).await;
             export(&ledger);
             let (saved, turn) = (Arc::new(ledger.clone()), turn.clone());
-            Self { ledger, saved, turn, events: events.clone(), settings: settings.clone() }
+            Self { ledger, saved, turn, settings: settings.clone() }
         })
     }
 
@@ -82,7 +76,9 @@ impl LedgerOwner {
         if self.ledger.unsent.is_empty() {
             let (host, granular) = (&self.settings.common.host, self.settings.metering.granular_traffic_data);
             for (event_type, payload) in reports::events(&self.ledger.take_usage(), host, granular) {
-                self.ledger.unsent.extend(self.events.make(event_type.to_owned(), payload));
+                let events =
+                    OutgoingEvent::for_each_destination(&self.settings, "metering", event_type, payload, Map::new());
+                self.ledger.unsent.extend(events);
             }
         }
         self.ledger.unsent.clone()

@@ -7,6 +7,8 @@ pub(crate) mod endpoints;
 pub(crate) mod history;
 pub(crate) mod ironic;
 mod items;
+mod lease;
+pub(crate) mod notifications;
 pub(crate) mod nova;
 pub(crate) mod outbox;
 pub(crate) mod periodic;

@@ -2,7 +2,7 @@
 //!
 //! Any server sends any server's events. Batches and the retries of single instances run side by side.
 
-use std::{convert::Infallible, pin::pin, rc::Rc, sync::Arc, time::Duration};
+use std::{pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use chrono::Utc;
@@ -17,12 +17,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{error, warn};
 use uuid::Uuid;
 
+use super::lease::{BATCH_LEASE, keep_lease};
 use crate::{
     api::nova::{Answer, Nova},
     server::{
         framework::Database,
         plugins::nova::queue::{self, QUEUE, SetAside},
-        records::Lease,
     },
     settings::Settings,
     telemetry::metrics,
@@ -33,9 +33,6 @@ pub(super) const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Instances that have failed alone get only half of these, since their requests may hang.
 const RETRIES_AT_ONCE: usize = 32;
-/// A batch's lease is short and is renewed, since a dead server's holds up every instance's events.
-const BATCH_LEASE: Duration = Duration::from_secs(5);
-const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How much longer than a retry its lease lasts, to allow for the servers' clocks.
 pub(super) const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
@@ -151,20 +148,11 @@ impl Sender {
         if !rows.is_empty() {
             let answer = tokio::select! {
                 answer = self.post(&rows) => answer?,
-                never = self.keep_lease() => match never {},
+                never = keep_lease(&self.database, QUEUE, id) => match never {},
             };
             self.database.write(move |cx| queue::end_batch(cx, id, &rows, &answer)).await?;
         }
         Ok(is_full)
-    }
-
-    async fn keep_lease(&self) -> Infallible {
-        let id = self.id;
-        loop {
-            sleep(RENEW_EVERY).await;
-            // Without it the lease lapses, and Nova hears these events twice.
-            _ = self.database.write(move |cx| Lease::renew(cx, QUEUE, id, BATCH_LEASE)).await;
-        }
     }
 
     /// Takes as many of the instances that are due as there is room for.

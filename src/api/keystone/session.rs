@@ -213,11 +213,25 @@ fn credentials(account: &Account) -> Value {
     let mut user = reference(&account.user_id, &account.username, user_domain);
     user["password"] = secret(&account.password);
     let mut auth = json!({"identity": {"methods": ["password"], "password": {"user": user}}});
-    if account.system_scope.is_some() {
+    if let Some(id) = &account.trust_id {
+        auth["scope"] = json!({"OS-TRUST:trust": {"id": id}});
+    } else if account.system_scope.is_some() {
         auth["scope"] = json!({"system": {"all": true}});
     } else if account.project_id.is_some() || account.project_name.is_some() {
         let project_domain = domain(&account.project_domain_id, &account.project_domain_name);
         auth["scope"] = json!({"project": reference(&account.project_id, &account.project_name, project_domain)});
     }
     json!({"auth": auth})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    #[test]
+    fn a_trust_takes_the_place_of_the_project() {
+        let account = Settings::for_tests("[nova]\nproject_name = service\ntrust_id = abc").nova;
+        assert_eq!(credentials(&account)["auth"]["scope"], json!({"OS-TRUST:trust": {"id": "abc"}}));
+    }
 }

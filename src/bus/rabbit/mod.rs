@@ -108,6 +108,15 @@ impl RabbitLink {
         channel.queue_declare(target.to_string().into(), passive, FieldTable::default()).await
     }
 
+    async fn count(&self, target: &Target, what: fn(&lapin::Queue) -> u32) -> Result<u32, LinkError> {
+        match self.look_at(target).await {
+            Ok(queue) => Ok(what(&queue)),
+            // There is no such queue, or it is on a node that is down.
+            Err(_) if self.connection.status().connected() => Ok(0),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     async fn say_goodbye(&self) -> lapin::Result<()> {
         let queues = self.private_queues.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone();
         if !queues.is_empty() {
@@ -142,13 +151,11 @@ impl Link for RabbitLink {
     }
 
     fn has_listener<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<bool, LinkError>> {
-        let judge = move |queue: lapin::Result<lapin::Queue>| match queue {
-            Ok(queue) => Ok(queue.consumer_count() > 0),
-            // There is no such queue, or it is on a node that is down.
-            Err(_) if self.connection.status().connected() => Ok(false),
-            Err(error) => Err(LinkError::from(error)),
-        };
-        self.look_at(target).map(judge).boxed()
+        self.count(target, lapin::Queue::consumer_count).map(|count| Ok(count? > 0)).boxed()
+    }
+
+    fn queue_length<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<u32, LinkError>> {
+        self.count(target, lapin::Queue::message_count).boxed()
     }
 
     fn declare<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<(), LinkError>> {

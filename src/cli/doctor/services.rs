@@ -14,15 +14,16 @@ use crate::{
         keystone::Session,
         nova::{Nova, Refusal},
     },
-    bus::{Bus, Transport},
+    bus::{Bus, EventSender, Transport},
     msgs::{Target, agent::HasAliveNeutronServer, topics},
     server::registry,
     settings::{AuthStrategy, Role, Settings},
 };
 
 pub(super) async fn examine(settings: &Settings) -> Vec<Finding> {
-    let (broker, server, metadata) = tokio::join!(broker(settings), server(settings), metadata(settings));
-    broker.into_iter().chain(server).chain(metadata).collect()
+    let (broker, notifications, server, metadata) =
+        tokio::join!(broker(settings), notifications(settings), server(settings), metadata(settings));
+    broker.into_iter().chain(notifications).chain(server).chain(metadata).collect()
 }
 
 async fn broker(settings: &Settings) -> Vec<Finding> {
@@ -51,6 +52,20 @@ async fn broker(settings: &Settings) -> Vec<Finding> {
     }
     session.close().await;
     findings
+}
+
+async fn notifications(settings: &Settings) -> Option<Finding> {
+    settings.notifications.transport_url.as_ref()?;
+    let connect = async {
+        let sender = EventSender::new(&format!("doctor-{}", std::process::id()), settings)?;
+        let Some(bus) = sender.bus() else { return anyhow::Ok(None) };
+        let session = bus.connect().await?;
+        let address = session.to_string();
+        session.close().await;
+        Ok(Some(address))
+    };
+    let fix = "start RabbitMQ, or correct [oslo_messaging_notifications] transport_url";
+    Some(Finding::of("notifications", in_time(connect).await.transpose()?, fix))
 }
 
 async fn ask_server(bus: &Bus) -> Result<&'static str> {

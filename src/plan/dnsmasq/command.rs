@@ -57,6 +57,7 @@ pub(super) fn args(network: &NetworkInfo, directory: &Path, settings: &Settings)
     args.extend((!uses_host_resolvers).then(|| "--no-resolv".to_owned()));
     args.extend(dhcp.dnsmasq_dns_servers.iter().map(|server| format!("--server={server}")));
     args.extend((!domain.is_empty()).then(|| format!("--domain={domain}")));
+    args.extend(dhcp.dnsmasq_txt_record.iter().map(|record| format!("--txt-record={record}")));
 
     if let Some(logs) = log_directory(network.id, settings) {
         let facility = format!("--log-facility={}", logs.join("dhcp_dns_log").display());

@@ -109,7 +109,7 @@ fn every_setting() {
         "[DEFAULT]\novs_use_veth = true\ndns_domain = example.org\ndhcp_lease_duration = -1\ndhcp_renewal_time = 60\n\
          dhcp_rebinding_time = 90\ndhcp_broadcast_reply = true\ndnsmasq_dns_servers = 192.0.2.1\n\
          dnsmasq_config_file = /dev/zero\ndnsmasq_base_log_dir = /logs\ndnsmasq_lease_max = 1000\n\
-         dnsmasq_enable_addr6_list = true\nenable_isolated_metadata = true",
+         dnsmasq_enable_addr6_list = true\nenable_isolated_metadata = true\ndnsmasq_txt_record = a.example,b",
     );
 }
 

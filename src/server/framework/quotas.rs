@@ -52,6 +52,9 @@ impl Counted {
 
     /// Negative if there is none.
     pub fn limit(&self, cx: &Context, project: &str) -> Result<i64> {
+        if cx.settings.quotas.are_off() {
+            return Ok(-1);
+        }
         let own = cx.get::<Quota>(project)?.and_then(|quota| quota.limits.get(self.name).copied());
         Ok(own.unwrap_or_else(|| (self.default)(&cx.settings.quotas)))
     }

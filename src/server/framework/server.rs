@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::{
     Catalog, Context,
     phases::{self, QuotaCheck},
-    rest::{self, Route},
+    rest::{self, RequestEvents, Route},
 };
 use crate::{
     api::{Caller, Reply, Request, Result, RouteId, Service},
@@ -65,6 +65,17 @@ impl Server {
         Ok(answer)
     }
 
+    fn write_with_events(&self, caller: &Caller, events: &RequestEvents) -> Result<Reply> {
+        let outcome = self.transact(caller, QuotaCheck::Enforce, |cx| events.answer(cx));
+        // A refusal has undone the start event with everything else.
+        if outcome.as_ref().is_err_and(|error| events.starts_despite(error))
+            && let Err(error) = self.write(caller, |cx| events.emit_start(cx))
+        {
+            tracing::warn!("a refused request has no start notification: {}", error.message);
+        }
+        outcome
+    }
+
     fn route(&self, RouteId(position): RouteId) -> &Route {
         &self.catalog.all()[position]
     }
@@ -84,6 +95,11 @@ impl Service for Server {
     }
 
     fn write(&self, route: RouteId, caller: &Caller, request: &Request) -> Result<Reply> {
+        if self.settings.notifications.are_sent()
+            && let Some(events) = RequestEvents::of(&self.catalog, self.route(route), request)
+        {
+            return self.write_with_events(caller, &events);
+        }
         self.transact(caller, QuotaCheck::Enforce, |cx| (self.route(route).handler)(cx, request))
     }
 

@@ -83,6 +83,16 @@ impl Agent {
         self.admin_state_up && self.is_alive(cx)
     }
 
+    /// Whether it keeps the networks or routers that it has, and may be given more by an admin.
+    pub fn may_serve(&self, cx: &Context) -> bool {
+        self.admin_state_up || cx.settings.server.enable_services_on_agents_with_admin_state_down
+    }
+
+    /// Whether it is at work on what it has.
+    pub fn is_serving(&self, cx: &Context) -> bool {
+        self.may_serve(cx) && self.is_alive(cx)
+    }
+
     pub fn setting(&self, name: &str) -> &Value {
         self.configurations.get(name).unwrap_or(&Value::Null)
     }

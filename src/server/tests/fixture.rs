@@ -70,12 +70,25 @@ impl Fixture {
         Ok(serde_json::from_slice(&reply.body).unwrap_or_default())
     }
 
+    /// Like [`send`](Self::send), for a request such as `POST networks?fields=id`.
+    pub fn ask(&self, caller: &Caller, request: &str, body: Value) -> Result<Value> {
+        let (method, target) = request.split_once(' ').unwrap();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let path = Vec::from_iter(path.split('/').map(str::to_owned));
+        let query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        self.send(caller, &method.parse().unwrap(), &path, query, &body)
+    }
+
     /// Registers a live agent on the host `node`, which reaches VXLAN segments.
     pub fn report(&self, agent_type: &str) {
+        self.report_on("node", agent_type);
+    }
+
+    pub fn report_on(&self, host: &str, agent_type: &str) {
         let configurations = object! {"agent_mode": "legacy", "tunnel_types": ["vxlan"]};
         let state = AgentState {
             agent_type: agent_type.to_owned(),
-            host: "node".to_owned(),
+            host: host.to_owned(),
             configurations,
             ..AgentState::default()
         };

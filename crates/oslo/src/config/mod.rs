@@ -118,6 +118,13 @@ impl Config {
         self.layers.push(assignments);
     }
 
+    /// Forgets the assignments that `keep` refuses.
+    pub fn retain(&mut self, keep: impl Fn(&Assignment) -> bool) {
+        for layer in &mut self.layers {
+            layer.retain(&keep);
+        }
+    }
+
     /// The assignment in force for an option that goes by `names`, given as (section, key), current name first.
     ///
     /// The last layer that has any of the names decides. Within it a newer name beats an older one wherever it stands.
@@ -138,7 +145,8 @@ impl Config {
     }
 }
 
-fn section_name(written: &str) -> String {
+/// A section's name as [`Assignment`]s have it.
+pub fn section_name(written: &str) -> String {
     if written == DEFAULT { DEFAULT.to_owned() } else { written.to_lowercase() }
 }
 

@@ -7,6 +7,7 @@
 mod attribute;
 mod body;
 pub(crate) mod collection;
+mod events;
 mod extension;
 mod kind;
 mod listing;
@@ -19,6 +20,7 @@ mod tags;
 pub use attribute::{Attribute, IDENTITY, NAME, STANDARD, TAGS};
 pub(crate) use attribute::{Attributes, Test, Verb};
 pub(crate) use body::Body;
+pub(crate) use events::RequestEvents;
 pub(crate) use extension::{Extension, apply_extensions};
 pub use kind::{Field, Kind};
 pub(crate) use listing::{Page, page_of, select};

@@ -34,7 +34,8 @@ impl Request {
     }
 
     pub fn list_query(&self, cx: &Context, attributes: &[&'static [Attribute]]) -> Result<Query> {
-        Ok(Query::parse(attributes, &self.query)?.capped(cx.settings.server.pagination_max_limit.0))
+        let options = &cx.settings.server;
+        Ok(Query::read(attributes, &self.query, options.filter_validation)?.capped(options.pagination_max_limit.0))
     }
 
     /// Answers a list request from views that are not stored one by one.

@@ -37,6 +37,15 @@ pub(super) enum Direction {
 
 impl Query {
     pub fn parse(attributes: &[&'static [Attribute]], pairs: &[(String, String)]) -> Result<Self> {
+        Self::read(attributes, pairs, true)
+    }
+
+    /// Unless it `validates` filters, any attribute is one, and one that names no attribute is ignored.
+    pub(super) fn read(
+        attributes: &[&'static [Attribute]],
+        pairs: &[(String, String)],
+        validates: bool,
+    ) -> Result<Self> {
         let declared = |name: &str| Attribute::named(attributes, name);
         let mut query = Self::default();
         let (mut keys, mut directions, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
@@ -60,14 +69,14 @@ impl Query {
                 }
                 _ => {
                     let alias = if key == "tenant_id" { declared("project_id") } else { None };
-                    match alias.or_else(|| declared(key)).filter(|attribute| attribute.filterable) {
+                    match alias.or_else(|| declared(key)).filter(|attribute| attribute.filterable || !validates) {
                         Some(attribute) => query.add_filter(attribute, value)?,
                         None => unknown.push(key),
                     }
                 }
             }
         }
-        if !unknown.is_empty() {
+        if validates && !unknown.is_empty() {
             return Err(Error::malformed(format!("{unknown:?} is invalid attribute for filtering").replace('"', "'")));
         }
         if keys.len() != directions.len() {

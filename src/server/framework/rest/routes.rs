@@ -44,6 +44,7 @@ impl Catalog {
             .route(Method::GET, &member, collection::show::<R>)
             .route(Method::PUT, &member, collection::update::<R>)
             .route(Method::DELETE, &member, collection::delete::<R>)
+            .events(path, |_| Some(R::KIND.to_owned()))
     }
 
     /// A collection whose members have tags.
@@ -60,10 +61,11 @@ impl Catalog {
             .route(Method::GET, &one, tags::check::<R>)
             .route(Method::PUT, &one, tags::add::<R>)
             .route(Method::DELETE, &one, tags::remove::<R>)
+            .tag_events(&all, R::COLLECTION)
     }
 }
 
-fn segments_of(pattern: &str) -> Vec<String> {
+pub(super) fn segments_of(pattern: &str) -> Vec<String> {
     pattern.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect()
 }
 

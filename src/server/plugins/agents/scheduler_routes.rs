@@ -1,7 +1,7 @@
 //! What is scheduled to which agent, in the API.
 
 use actix_web::http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::scheduling::{self, Hosted};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     server::{
         framework::{
             Catalog, Context,
+            outbox::events,
             policy::PolicyTarget,
             rest::{self, Body, Kind, Resource},
         },
@@ -57,6 +58,7 @@ fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply
     if resource.admit(cx, &agent)? {
         scheduling::assign(cx, &resource, &agent)?;
     }
+    announce(cx, "add", &resource, &agent)?;
     Ok(Reply::json(201, &Value::Null))
 }
 
@@ -69,5 +71,12 @@ fn unassign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Rep
         return Err(Error::conflict(R::NOT_HOSTED, refusal));
     }
     scheduling::unassign(cx, &resource, &agent)?;
+    announce(cx, "remove", &resource, &agent)?;
     Ok(Reply::NO_CONTENT)
+}
+
+/// Such as `dhcp_agent.network.add` from the service `network`, or `l3_agent.router.remove` from `router`.
+fn announce<R: Hosted>(cx: &Context, action: &str, resource: &R, agent: &Agent) -> Result<()> {
+    let payload = || json!({"agent": {"id": agent.id, format!("{}_id", R::KIND): resource.uuid()}});
+    events::emit(cx, R::KIND, &format!("{}_agent.{}.{action}", R::SERVICE, R::KIND), payload)
 }

@@ -25,7 +25,7 @@ use crate::{
         },
         records::{Agent, arrival},
     },
-    settings::Settings,
+    settings::{Scheduler, Settings},
 };
 
 pub(crate) const ZONE_HINTS: Kind = Kind::Set(&Kind::Name(255), 32);
@@ -54,6 +54,8 @@ pub(crate) trait Hosted: Document {
 
     /// Whether agents that arrive are given what nobody serves.
     fn schedules_itself(settings: &Settings) -> bool;
+
+    fn scheduler(settings: &Settings) -> Scheduler;
 
     /// What the agent carries besides its assignments; it counts first.
     fn reported_load(_: &Settings, _: &Agent) -> u64 {
@@ -209,7 +211,10 @@ fn fill<R: Hosted>(cx: &Context, resource: &R, among: &[Agent]) -> Result<()> {
 fn candidates<'a, R: Hosted>(cx: &Context, resource: &R, among: &'a [Agent]) -> Result<Vec<Candidate<'a, &'a Agent>>> {
     let mut found = Vec::new();
     for agent in suitable(cx, resource, among)? {
-        let load = (R::reported_load(cx.settings, agent), cx.count(Assignment::BY_AGENT, agent.id)?);
+        let load = match R::scheduler(cx.settings) {
+            Scheduler::LeastLoaded => (R::reported_load(cx.settings, agent), cx.count(Assignment::BY_AGENT, agent.id)?),
+            Scheduler::Chance => (fastrand::u64(..), 0),
+        };
         found.push(Candidate { agent, zone: agent.availability_zone.as_deref(), load });
     }
     Ok(found)

@@ -16,6 +16,7 @@ const PATH: &str = "auto-allocated-topology/{}";
 
 pub(super) fn add_routes(catalog: &mut Catalog) {
     catalog.writing_get(PATH, show).route(Method::DELETE, PATH, delete);
+    catalog.events("auto-allocated-topology", |_| Some("auto_allocated_topology".to_owned()));
 }
 
 /// `None` is what clients send for their own project.

@@ -39,6 +39,7 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
     let (all, one) = ("routers/{}/conntrack_helpers", "routers/{}/conntrack_helpers/{}");
     catalog.route(Method::GET, all, list).route(Method::POST, all, create);
     catalog.route(Method::GET, one, show).route(Method::PUT, one, update).route(Method::DELETE, one, delete);
+    catalog.events(all, |_| Some("conntrack_helper".to_owned()));
 }
 
 fn reply(request: &Request, status: u16, helper: &ConntrackHelper) -> Reply {

@@ -46,7 +46,6 @@ const ALIASES: &[Alias] = &[
     Alias("empty-string-filtering", "Filtering by an empty value"),
     Alias("external-net", "External networks"),
     Alias("extra_dhcp_opt", "Extra DHCP options on ports"),
-    Alias("filter-validation", "Refusal of unknown filters"),
     Alias("ip-substring-filtering", "Filtering ports by part of an address"),
     Alias("net-mtu", "The MTU of a network"),
     Alias("net-mtu-writable", "Setting the MTU of a network"),
@@ -80,7 +79,7 @@ const RULES: &[(&str, Who)] = &[
     ("get_network_ip_availability", Who::ADMIN_OR_SERVICE),
 ];
 
-fn register(catalog: &mut Catalog, _: &Settings) {
+fn register(catalog: &mut Catalog, settings: &Settings) {
     catalog
         .resource::<Network>()
         .resource::<Subnet>()
@@ -89,6 +88,9 @@ fn register(catalog: &mut Catalog, _: &Settings) {
         .resource::<AddressScope>();
     catalog.policy.declare_all(RULES);
     catalog.add(ServiceType("CORE")).add_all(ALIASES).add_all(quotas::QUOTAS);
+    if settings.server.filter_validation {
+        catalog.add(Alias("filter-validation", "Refusal of unknown filters"));
+    }
     catalog.add(SharedType::of::<Network>()).add(SharedType::of::<AddressScope>()).add(SharedType::of::<SubnetPool>());
     catalog.add(ObjectType::of::<Network>()).add(ObjectType::of::<Subnet>()).add(ObjectType::of::<Port>());
     routes::add_routes(catalog);

@@ -35,7 +35,7 @@ pub(super) fn add_methods(topic: Topic) -> Topic {
 }
 
 fn get_active_networks_info(cx: &Context, call: &GetActiveNetworksInfo) -> Result<Vec<Value>> {
-    let Some(agent) = Agent::on(cx, DHCP_AGENT, &call.host)?.filter(|agent| agent.admin_state_up) else {
+    let Some(agent) = Agent::on(cx, DHCP_AGENT, &call.host)?.filter(|agent| agent.may_serve(cx)) else {
         return Ok(Vec::new());
     };
     let networks = scheduling::served_by::<Network>(cx, agent.id)?;

@@ -22,7 +22,7 @@ use crate::{
         },
         records::{Agent, Network, Port, Subnet},
     },
-    settings::{DhcpLoadType, Settings},
+    settings::{DhcpLoadType, Scheduler, Settings},
 };
 
 /// Where DHCP is wanted: on each of these segments, or with `None` on the network as a whole.
@@ -81,7 +81,7 @@ impl Hosted for Network {
     }
 
     fn admit(&self, cx: &Context, agent: &Agent) -> Result<bool> {
-        if agent.agent_type != DHCP_AGENT || !agent.admin_state_up {
+        if agent.agent_type != DHCP_AGENT || !agent.may_serve(cx) {
             let refusal = format!("Agent {} is not a valid DHCP Agent or has been disabled.", agent.id);
             return Err(Error::not_found("InvalidDHCPAgent", refusal));
         }
@@ -94,6 +94,10 @@ impl Hosted for Network {
 
     fn schedules_itself(settings: &Settings) -> bool {
         settings.server.network_auto_schedule
+    }
+
+    fn scheduler(settings: &Settings) -> Scheduler {
+        settings.server.network_scheduler_driver
     }
 
     fn reported_load(settings: &Settings, agent: &Agent) -> u64 {

@@ -11,9 +11,9 @@ use crate::{
     },
 };
 
-/// The hosts of the network's enabled agents, dead or alive.
+/// The hosts of the agents that may serve the network, dead or alive.
 pub(crate) fn serving_hosts(cx: &Context, network: NetworkId) -> Result<Vec<String>> {
-    Ok(scheduling::agents(cx, network.0)?.into_iter().filter(|it| it.admin_state_up).map(|it| it.host).collect())
+    Ok(scheduling::agents(cx, network.0)?.into_iter().filter(|it| it.may_serve(cx)).map(|it| it.host).collect())
 }
 
 /// Schedules the network if it lacks agents, and answers whether any will report its ports.

@@ -10,6 +10,7 @@ use crate::{
     server::{
         framework::{
             Access, Context,
+            outbox::events,
             rest::{self, Body, Kind, Object, object},
         },
         records::{FloatingIp, Network, Port, PortForwarding, Router, Subnet},
@@ -52,7 +53,7 @@ pub(crate) fn add(cx: &Context, router: &str, body: &Value) -> Result<Object> {
         router.interfaces.push(port.id);
     }
     cx.touch(&mut router)?;
-    Ok(describe(&router, &port, &subnets))
+    announce(cx, "router.interface.create", describe(&router, &port, &subnets))
 }
 
 fn on_subnet(cx: &Context, router: &Router, id: SubnetId) -> Result<Port> {
@@ -171,7 +172,7 @@ pub(crate) fn remove(cx: &Context, router: &str, body: &Value) -> Result<Object>
     }
     // At once, because the same request may go on to delete the network.
     snat_ports::reconcile(&cx.elevated(), &router)?;
-    Ok(describe(&router, &port, &leaving))
+    announce(cx, "router.interface.delete", describe(&router, &port, &leaving))
 }
 
 fn check_unused(cx: &Context, router: &Router, subnet: &Subnet) -> Result<()> {
@@ -190,6 +191,11 @@ fn check_unused(cx: &Context, router: &Router, subnet: &Subnet) -> Result<()> {
         subnet.id, router.id
     );
     Err(Error::conflict(kind, refusal))
+}
+
+fn announce(cx: &Context, event_type: &str, interface: Object) -> Result<Object> {
+    events::emit(cx, events::NETWORK_SERVICE, event_type, || json!({"router_interface": interface}))?;
+    Ok(interface)
 }
 
 fn describe(router: &Router, port: &Port, subnets: &[SubnetId]) -> Object {

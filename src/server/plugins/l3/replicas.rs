@@ -24,7 +24,7 @@ pub(super) fn replica_with(cx: &Context, port: PortId) -> Result<Option<Replica>
 }
 
 pub(super) fn is_heard(cx: &Context, replica: &Replica) -> Result<bool> {
-    Ok(Agent::on(cx, L3_AGENT, &replica.host)?.is_some_and(|agent| agent.is_available(cx)))
+    Ok(Agent::on(cx, L3_AGENT, &replica.host)?.is_some_and(|agent| agent.is_serving(cx)))
 }
 
 /// The host on which the router is active. During an election, that on which it last was.

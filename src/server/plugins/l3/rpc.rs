@@ -43,7 +43,7 @@ pub(super) fn add_methods(topic: Topic) -> Topic {
 }
 
 fn enabled_agent(cx: &Context, host: &str) -> Result<Option<Agent>> {
-    Ok(Agent::on(cx, L3_AGENT, host)?.filter(|agent| agent.admin_state_up))
+    Ok(Agent::on(cx, L3_AGENT, host)?.filter(|agent| agent.may_serve(cx)))
 }
 
 /// The routers that are scheduled to the agent, and the distributed ones that its host needs.

@@ -20,7 +20,7 @@ use crate::{
         plugins::agents::scheduling::{self, Hosted},
         records::{Agent, Router},
     },
-    settings::Settings,
+    settings::{Scheduler, Settings},
 };
 
 fn takes_kind(agent: &Agent, router: &Router) -> bool {
@@ -54,7 +54,7 @@ pub(super) fn follow_segments(cx: &Context, router: &Router) -> Result<()> {
     let (mut misplaced, mut is_served) = (Vec::new(), false);
     for agent in scheduling::agents(cx, router.id.0)? {
         if is_well_placed(cx, &router, &agent)? {
-            is_served |= agent.is_available(cx);
+            is_served |= agent.is_serving(cx);
         } else {
             misplaced.push(agent);
         }
@@ -99,7 +99,7 @@ impl Hosted for Router {
             let refusal = format!("Cannot host distributed router {} on legacy L3 agent {}.", self.id, agent.id);
             return Err(Error::conflict("RouterL3AgentMismatch", refusal));
         }
-        if agent.agent_type != L3_AGENT || !agent.admin_state_up || !takes_kind(agent, self) {
+        if agent.agent_type != L3_AGENT || !agent.may_serve(cx) || !takes_kind(agent, self) {
             let refusal =
                 format!("Agent {} is not an L3 agent that can take this router, or has been disabled.", agent.id);
             return Err(Error::not_found("InvalidL3Agent", refusal));
@@ -122,6 +122,10 @@ impl Hosted for Router {
 
     fn schedules_itself(settings: &Settings) -> bool {
         settings.server.router_auto_schedule
+    }
+
+    fn scheduler(settings: &Settings) -> Scheduler {
+        settings.server.router_scheduler_driver
     }
 
     fn assigned(&self, cx: &Context, host: &str) -> Result<()> {

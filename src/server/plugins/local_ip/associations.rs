@@ -41,6 +41,7 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
     let (all, one) = ("local_ips/{}/port_associations", "local_ips/{}/port_associations/{}");
     catalog.route(Method::GET, all, list).route(Method::POST, all, create);
     catalog.route(Method::GET, one, show).route(Method::DELETE, one, delete);
+    catalog.events(all, |_| Some("port_association".to_owned()));
 }
 
 fn view(cx: &Context, local_ip: &LocalIp, association: &Association) -> Result<Object> {

@@ -32,7 +32,8 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
         .route(Method::GET, "ports/{}/bindings/{}", show)
         .route(Method::PUT, "ports/{}/bindings/{}", update)
         .route(Method::DELETE, "ports/{}/bindings/{}", delete)
-        .route(Method::PUT, "ports/{}/bindings/{}/activate", activate);
+        .route(Method::PUT, "ports/{}/bindings/{}/activate", activate)
+        .events("ports/{}/bindings", |_| Some("binding".to_owned()));
 }
 
 fn view(port: &Port, place: usize) -> Object {

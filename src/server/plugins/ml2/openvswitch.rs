@@ -22,6 +22,9 @@ impl MechanismDriver for OpenVswitch {
 
     fn bind(&self, cx: &Context, port: &Port, binding: &Binding, network: &Network) -> Result<Option<Plug>> {
         let supported = matches!(binding.vnic_type.as_str(), "normal" | "vdpa") || binding.is_offloaded();
+        if cx.settings.ml2.ovs_prohibited_vnic_types.iter().any(|kind| kind.to_string() == binding.vnic_type) {
+            return Ok(None);
+        }
         let Some(agent) = Agent::switch_on(cx, &binding.host)?.filter(|agent| supported && agent.is_alive(cx)) else {
             return Ok(None);
         };

@@ -35,7 +35,8 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
         .route(Method::POST, "floatingips/{}/port_forwardings", create_forwarding)
         .route(Method::GET, "floatingips/{}/port_forwardings/{}", show_forwarding)
         .route(Method::PUT, "floatingips/{}/port_forwardings/{}", update_forwarding)
-        .route(Method::DELETE, "floatingips/{}/port_forwardings/{}", delete_forwarding);
+        .route(Method::DELETE, "floatingips/{}/port_forwardings/{}", delete_forwarding)
+        .events("floatingips/{}/port_forwardings", |_| Some("port_forwarding".to_owned()));
 }
 
 fn forwarding_reply(request: &Request, status: u16, forwarding: &PortForwarding) -> Result<Reply> {

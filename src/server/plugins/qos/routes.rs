@@ -32,6 +32,15 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
             delete_rule,
         );
     }
+    catalog.events("qos/policies/{}/{}", |request| rule_key(&request.params[1]));
+    catalog.events("qos/{}", |request| rule_key(&request.params[0]));
+}
+
+/// The key in bodies of the rules of a collection, such as `dscp_marking_rules` or `alias-dscp-marking-rules`.
+fn rule_key(collection: &str) -> Option<String> {
+    let key = collection.strip_suffix('s')?.replace('-', "_");
+    let name = key.strip_prefix("alias_").unwrap_or(&key).strip_suffix("_rule")?;
+    RULE_TYPES.iter().any(|kind| kind.name == name).then_some(key)
 }
 
 /// The policy rules for changing each type of QoS rule. Their defaults are those for changing its policy.

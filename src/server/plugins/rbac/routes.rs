@@ -32,7 +32,8 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
         .route(Method::POST, "rbac-policies", create)
         .route(Method::GET, "rbac-policies/{}", show)
         .route(Method::PUT, "rbac-policies/{}", update)
-        .route(Method::DELETE, "rbac-policies/{}", delete);
+        .route(Method::DELETE, "rbac-policies/{}", delete)
+        .events("rbac-policies", |_| Some(MEMBER.to_owned()));
 }
 
 fn list(cx: &Context, request: &Request) -> Result<Reply> {
