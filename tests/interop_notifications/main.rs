@@ -115,7 +115,8 @@ fn compare(place: &str, stock: &Value, ours: &Value, differences: &mut BTreeSet<
 fn events_and_cors_headers_are_those_of_a_stock_server() -> Result<()> {
     let (stock, ours) = (observe(cloud().stock(&[Role::Server]))?, observe(cloud())?);
     assert_eq!(ours.cors, stock.cors);
-    assert_eq!(ours.names, stock.names);
+    let same = ours.names.iter().zip(&stock.names).take_while(|(ours, stock)| ours == stock).count();
+    assert_eq!(ours.names.get(same), stock.names.get(same), "after {:?}", &stock.names[same.saturating_sub(3)..same]);
     let mut differences = BTreeSet::new();
     for (stock, ours) in stock.contents.iter().zip(&ours.contents) {
         assert_eq!(ours["context"], stock["context"]);

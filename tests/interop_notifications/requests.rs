@@ -79,8 +79,8 @@ fn core(client: &Client, network: &str) -> Result<()> {
     client.refused("POST", "networks", json!({"network": {"colour": "red"}}), 400)?;
     client.refused("PUT", &format!("networks/{NOBODY}"), json!({"network": renamed()}), 404)?;
     client.refused("DELETE", &format!("networks/{network}"), Value::Null, 409)?;
-    client.send("PUT", "quotas/fake_project_id", json!({"quota": {"subnetpool": 0}}))?;
-    client.refused("POST", "subnetpools", json!({"subnetpool": {"name": "a", "prefixes": ["10.8.0.0/16"]}}), 409)?;
+    client.send("PUT", "quotas/fake_project_id", json!({"quota": {"network": 3}}))?;
+    client.refused("POST", "networks", json!({"network": {}}), 409)?;
     client.delete("quotas/fake_project_id")
 }
 

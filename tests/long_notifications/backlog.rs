@@ -24,7 +24,8 @@ fn casts_and_batches_do_not_read_the_backlog(url: &str, analyze: impl Fn() -> Re
     for _ in 0..BACKLOG / 1000 {
         store.write(|tx| (0..1000).try_for_each(|_| tx.outbox_push("events/topic/a", &payload)))?;
     }
-    store.write(|tx| ["bus/a", "nova", "events/topic/b"].iter().try_for_each(|queue| tx.outbox_push(queue, &payload)))?;
+    store
+        .write(|tx| ["bus/a", "nova", "events/topic/b"].iter().try_for_each(|queue| tx.outbox_push(queue, &payload)))?;
     assert_eq!(store.read(|tx| tx.outbox_queues("events"))?, ["events/topic/a", "events/topic/b"]);
     assert_eq!(store.read(|tx| tx.outbox_batch("events/topic/a", 256, 2001))?.len(), 11);
     for _ in 0..2 {

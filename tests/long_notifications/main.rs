@@ -94,7 +94,11 @@ fn a_queue_that_is_unread_or_full_holds_up_only_its_own_topic() -> Result<()> {
 fn an_event_that_is_too_large_waits_for_a_higher_limit_and_others_pass() -> Result<()> {
     let lab = cloud().up()?;
     let set_limit = |bytes: usize| {
-        lab.rabbitmqctl(&["eval", &format!("application:set_env(rabbit, max_message_size, {bytes}).")])?;
+        // RabbitMQ 3 reads the first, and 4 the second.
+        let both = format!(
+            "application:set_env(rabbit, max_message_size, {bytes}), persistent_term:put(max_message_size, {bytes})."
+        );
+        lab.rabbitmqctl(&["eval", &both])?;
         lab.server().restart()?;
         lab.wait_api()
     };

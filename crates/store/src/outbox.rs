@@ -79,8 +79,7 @@ impl Tx {
         self.flush_outbox()?;
         let mut names: Vec<String> = Vec::new();
         loop {
-            // The next name that there could be.
-            let start = names.last().map_or(prefix.to_owned(), |last| format!("{last}!"));
+            let start = names.last().map_or(prefix.to_owned(), |last| next_name(last));
             let later = outbox::table.filter(outbox::queue.between(start, last_name(prefix)));
             let first = later.select(outbox::queue).order(outbox::queue).limit(1);
             match self.query(|db| Ok(on!(db, |db| first.load::<String>(db))?))?.pop() {
@@ -94,7 +93,8 @@ impl Tx {
     pub fn outbox_batch(&self, queue: &str, limit: usize, bytes: usize) -> Result<Vec<OutboxRow>> {
         self.flush_outbox()?;
         // Put this way, only the index of queues has the order.
-        let oldest = outbox::table.filter(outbox::queue.between(queue, queue)).select(outbox::seq);
+        let oldest =
+            outbox::table.filter(outbox::queue.ge(queue).and(outbox::queue.lt(next_name(queue)))).select(outbox::seq);
         let oldest = oldest.order((outbox::queue, outbox::seq)).limit(limit.try_into().unwrap_or(i64::MAX));
         let seqs: Vec<i64> = self.query(|db| Ok(on!(db, |db| oldest.load(db))?))?;
         let (mut rows, mut total) = (Vec::new(), 0);
@@ -121,6 +121,11 @@ impl Tx {
         let count = outbox::table.filter(outbox::queue.between(prefix, last_name(prefix))).count();
         self.query(|db| Ok(on!(db, |db| count.get_result::<i64>(db))? as usize))
     }
+}
+
+/// No queue has a name between the two.
+fn next_name(queue: &str) -> String {
+    format!("{queue}!")
 }
 
 fn last_name(prefix: &str) -> String {
