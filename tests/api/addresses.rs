@@ -67,12 +67,7 @@ fn ports_get_and_keep_their_addresses() -> Result<()> {
         (json!({"fixed_ips": [{"ip_address": "10.0.1.1", "subnet_id": small.id()}]}), 400, "InvalidIpForSubnet"),
         (json!({"fixed_ips": [{"ip_address": "10.0.1.1"}, {"ip_address": "10.0.1.1"}]}), 400, "Duplicate"),
         (json!({"mac_address": "fa:16:3e:00:00:01"}), 409, "MacAddressInUse"),
-        (json!({"mac_address": "ff:ff:ff:ff:ff:ff"}), 400, "not a valid MAC"),
-        (
-            json!({"allowed_address_pairs": [{"ip_address": "10.0.1.9", "mac_address": "01:00:5e:00:00:01"}]}),
-            400,
-            "unicast",
-        ),
+        (json!({"mac_address": "01:00:5e:00:00:01"}), 400, "unicast"),
     ] {
         refused(api, "POST ports", body("port", json!({"network_id": network.id()}), fields), status, cause);
     }

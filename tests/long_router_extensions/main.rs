@@ -9,9 +9,7 @@ pub mod proxies;
 #[path = "../routers/site.rs"]
 pub mod site;
 
-use std::{net::TcpStream, time::Duration};
-
-use isospin_lab::{Builder, Lab, Result, Role, eventually, json};
+use isospin_lab::{Builder, Lab, Result, Role, json};
 
 use self::{
     pair::{Pair, plug, wait_verified},
@@ -92,20 +90,4 @@ fn a_distributed_routers_ndp_proxy_follows_its_guest_and_needs_no_network_node()
     proxies::wait_entries(&snat, &[])?;
     site.node().vswitchd().kill()?;
     [near, far].iter().try_for_each(|guest| outside.ping(guest.ip()))
-}
-
-#[test]
-fn a_floating_ip_on_a_routers_own_port_does_not_lead_to_its_metadata_proxy() -> Result<()> {
-    let site = Site::new(Lab::cloud(env!("CARGO_BIN_EXE_isospin"), 1).role(Role::L3, &[1]).up()?)?;
-    let (api, outside) = (site.lab.api(), site.lab.outside());
-    let guest = site.lab.boot(1, &site.network("198.19.0.0/24")?)?;
-    let interface = api.list("ports?device_owner=network:router_interface")?.remove(0);
-    let (floating, address) = site.floating_ip(None)?;
-    api.update(&floating, json!({"port_id": interface.id()}))?;
-    outside.ping(address)?;
-
-    let connects = |to| Ok(TcpStream::connect_timeout(&to, Duration::from_secs(1)).is_ok());
-    eventually("the guest reaches the proxy", || guest.enter(|| connects(([169, 254, 169, 254], 80).into())))?;
-    assert!(!outside.enter(|| connects((address, 9697).into()))?);
-    site.wait_verified()
 }

@@ -133,8 +133,7 @@ pub(crate) fn port(port: &Attachment) -> Vec<Flow> {
         Flow::new(table::DELIVER, priority::CHOSEN, within(vlan).reg(PORT_REGISTER, ofport.0), [received]),
     ];
     flows.extend(flood::port(port));
-    // A port with a multicast address must not take that group's frames from the others.
-    if let Some(mac) = port.home.filter(|mac| !mac.is_multicast()) {
+    if let Some(mac) = port.home {
         // Its broadcasts are learned from all the same, to replace what was learned while it was on another host.
         flows.push(Flow::new(
             table::LEARN,

@@ -75,12 +75,6 @@ fn integration_bridge_with_a_network_of_each_kind() {
 }
 
 #[test]
-fn a_port_with_a_multicast_address_draws_no_frames_to_itself() {
-    let with = |home| integration::port(&Attachment { home, ..guest(10, 1) });
-    assert_eq!(with(Some(Mac([0x33, 0x33, 0, 0, 0, 1]))), with(None));
-}
-
-#[test]
 fn integration_bridge_with_snooping_and_direct_egress() {
     let segment = Segment::Tunnel { kind: TunnelType::Vxlan, vni: Vni(321) };
     let network = integration::network(vlan(1), &segment, Some(OfPort(1)), Egress { direct: true, distributed: false });

@@ -41,8 +41,7 @@ pub(super) fn render(nat: &Nat, interfaces: &[RouterDevice], gateway: Option<&Ro
         for destination in [format!("ip daddr {METADATA_V4}"), format!("ip6 daddr {METADATA_V6}")] {
             arriving.push(format!("iifname \"{INTERFACE_PREFIX}*\" {destination} tcp dport 80 redirect to :{port}"));
         }
-        // A floating IP may stand for one of the router's own addresses, and must not lead the outside to the proxy.
-        local.push(format!("iifname \"{INTERFACE_PREFIX}*\" tcp dport {port} ct status dnat accept"));
+        local.push(format!("tcp dport {port} ct status dnat accept"));
         local.push(format!("tcp dport {port} drop"));
     }
     let floating = to_fixed(nat);

@@ -1,4 +1,4 @@
-//! Options that change what requests do, and requests that are unusual but allowed.
+//! Options that change what requests do.
 
 use serde_json::{Value, json};
 
@@ -96,29 +96,5 @@ fn a_prohibited_vnic_type_is_not_bound() -> Result<()> {
         let port = json!({"network_id": network, "binding:host_id": "node", "binding:vnic_type": vnic_type});
         assert_eq!(ask(&fixture, "POST ports", json!({"port": port}))?["port"]["binding:vif_type"], vif_type);
     }
-    Ok(())
-}
-
-#[test]
-fn a_ports_mac_may_have_the_multicast_bit() -> Result<()> {
-    let fixture = Fixture::new("");
-    let port = create(&fixture, "port", json!({"network_id": create(&fixture, "network", json!({}))?}))?;
-    let set = |mac| ask(&fixture, &format!("PUT ports/{port}"), json!({"port": {"mac_address": mac}}));
-    assert_eq!(set("11:22:33:44:55:66")?["port"]["mac_address"], "11:22:33:44:55:66");
-    assert!(set("ff:ff:ff:ff:ff:ff").is_err() && set("00:00:00:00:00:00").is_err());
-    Ok(())
-}
-
-#[test]
-fn any_port_but_a_dhcp_servers_takes_a_floating_ip() -> Result<()> {
-    let fixture = Fixture::new("");
-    let (outside, _) = network(&fixture, "192.0.2.0/24", json!({"router:external": true}))?;
-    let (inside, subnet) = network(&fixture, "10.0.0.0/24", json!({}))?;
-    let router = create(&fixture, "router", json!({"external_gateway_info": {"network_id": outside}}))?;
-    let interface = ask(&fixture, &format!("PUT routers/{router}/add_router_interface"), json!({"subnet_id": subnet}))?;
-    let float = |port| create(&fixture, "floatingip", json!({"floating_network_id": outside, "port_id": port}));
-    float(interface["port_id"].clone())?;
-    let dhcp_port = create(&fixture, "port", json!({"network_id": inside, "device_owner": "network:dhcp"}))?;
-    assert!(float(dhcp_port.into()).unwrap_err().message.contains("DHCP"));
     Ok(())
 }

@@ -52,12 +52,6 @@ impl Kind {
     pub const TAG: Self = Self::Text(255);
     pub const MOST_TAGS: usize = 50;
     pub const TAGS: Self = Self::Set(&Self::TAG, Self::MOST_TAGS);
-    /// Unlike [`Self::Mac`], it may have the multicast bit.
-    pub const PORT_MAC: Self = Self::Custom(|value| {
-        let mac = value.as_str().and_then(|text| text.parse::<Mac>().ok());
-        let usable = mac.filter(|mac| ![Mac::ZERO, Mac::BROADCAST].contains(mac));
-        usable.map(|mac| mac.to_string().into()).ok_or_else(|| format!("{} is not a valid MAC address", quoted(value)))
-    });
     pub const IP_VERSION: Self = Self::Custom(|value| {
         let version = Self::Int(4, 6).read(value).ok().filter(|version| version != 5);
         version.ok_or_else(|| format!("{} is not an IP version; use 4 or 6", quoted(value)))

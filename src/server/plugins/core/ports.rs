@@ -69,7 +69,7 @@ impl Resource for Port {
             Attribute::new("network_id", Kind::Uuid).required().sort(),
             Attribute::new("admin_state_up", Kind::Bool).writable().sort(),
             Attribute::new("status", Kind::Any).sort(),
-            Attribute::new("mac_address", Kind::Nullable(&Kind::PORT_MAC))
+            Attribute::new("mac_address", Kind::Nullable(&Kind::Mac))
                 .initial()
                 .set_by(NETWORK_OWNER)
                 .updated_by(Who::ADMIN_OR_SERVICE.or(Who::PARENT_MANAGER))

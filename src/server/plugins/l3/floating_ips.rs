@@ -209,8 +209,8 @@ impl FloatingIp {
         if port.meta.project_id != self.meta.project_id && !cx.caller.is_admin() {
             return Err(bad(resource, format_args!("port {} is owned by a different project", port.id)));
         }
-        if port.device_owner == Port::DHCP {
-            return Err(bad(resource, format_args!("port {} belongs to a DHCP server", port.id)));
+        if port.is_trusted() {
+            return Err(bad(resource, format_args!("port {} belongs to a network service", port.id)));
         }
         let fits = |ip: &&FixedIp| ip.ip_address.is_ipv4() && address.is_none_or(|address| address == ip.ip_address);
         let fixed_ip = match (&port.fixed_ips.iter().filter(fits).collect::<Vec<_>>()[..], address) {
