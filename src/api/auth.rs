@@ -6,7 +6,7 @@ use actix_web::{HttpRequest, HttpResponse, http::header};
 use serde_json::json;
 
 use super::{
-    Caller, Error, Result,
+    Caller, Error, Identity, Result,
     keystone::{Token, Validator},
 };
 use crate::settings::{AuthStrategy, Settings};
@@ -49,12 +49,14 @@ async fn as_proven(validator: &Validator, settings: &Settings, request: &HttpReq
     let token = |name| request.headers().get(name).map(|value| value.as_bytes());
     let user = token("X-Auth-Token").ok_or_else(|| unauthorized("there is no token"))?;
     let mut service_roles = BTreeSet::new();
+    let mut service_identity = Identity::default();
     let allows =
         |token: &Token| token.allows(&settings.authtoken.service_type, request.method().as_str(), request.path());
     let (mut vouched, mut is_passed_on) = (false, false);
     if let Some(service) = token("X-Service-Token") {
         let service = validate(validator, service, false).await?;
         service_roles = service.roles().collect();
+        service_identity = service.identity();
         vouched = settings.authtoken.is_service(&service_roles);
         // Otherwise a restricted token with a service's role could vouch for itself.
         is_passed_on = vouched && allows(&service);
@@ -72,6 +74,8 @@ async fn as_proven(validator: &Validator, settings: &Settings, request: &HttpReq
         project_id: user.project.as_ref().ok_or_else(unscoped)?.id.clone(),
         roles: user.roles().collect(),
         service_roles,
+        identity: user.identity(),
+        service_identity,
         ..Caller::default()
     })
 }
@@ -106,6 +110,12 @@ fn as_claimed(request: &HttpRequest) -> Caller {
         project_id: project.unwrap_or(NOAUTH_PROJECT).to_owned(),
         roles: list("X-Roles").chain(admin).collect(),
         service_roles: list("X-Service-Roles").collect(),
+        identity: Identity {
+            user_id: header("X-User-Id").map(str::to_owned),
+            user_name: header("X-User-Name").map(str::to_owned),
+            project_name: header("X-Project-Name").map(str::to_owned),
+            ..Identity::default()
+        },
         ..Caller::default()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Error, Result};
+use super::{Error, RemoteChecks, Result};
 
 pub(crate) struct Request {
     /// How the client reaches the API, up to but without `/v2.0`.
@@ -18,6 +18,7 @@ pub(crate) struct Request {
     pub body: Value,
     /// The revision that `If-Match` asks for.
     pub if_match: Option<u64>,
+    pub remote_checks: RemoteChecks,
 }
 
 pub(crate) struct Reply {

@@ -20,17 +20,21 @@ use super::{
     auth::{self, Authenticator},
     error::no_such_path,
     healthcheck,
+    remote_checks::{RemoteChecker, RemoteChecks},
     share::{Backlog, Gate, Place},
     tls,
 };
 use crate::settings::Settings;
 
 const READ_DEADLINE: Duration = Duration::from_secs(60);
+/// A request runs again for each `http:` check that follows from another, and whenever its target changes meanwhile.
+const MOST_RUNS: usize = 10;
 
 struct Api {
     service: Box<dyn Service>,
     settings: Arc<Settings>,
     authenticator: Authenticator,
+    remote_checker: RemoteChecker,
     backlog: Backlog,
     /// The API's part of the database's connections.
     connections: Gate,
@@ -53,6 +57,7 @@ struct Call {
 /// Refuses certificates and credentials that [`serve`] could not use.
 pub(crate) fn check(settings: &Settings) -> anyhow::Result<()> {
     tls::config(&settings.server)?;
+    RemoteChecker::check(&settings.policy)?;
     Authenticator::new(settings).map(drop)
 }
 
@@ -70,6 +75,7 @@ pub(crate) fn serve(
     let connections = settings.database.share_of_connections();
     let api = Arc::new(Api {
         authenticator,
+        remote_checker: RemoteChecker::default(),
         backlog: Backlog::new(settings.server.max_request_body_size),
         connections: Gate::new(connections),
         writer: service.has_one_writer().then(|| Gate::new(1)),
@@ -149,16 +155,32 @@ async fn answer(api: Arc<Api>, http: &HttpRequest, payload: web::Payload, reques
         query: form_urlencoded::parse(http.query_string().as_bytes()).into_owned().collect(),
         body: Value::Null,
         if_match: if_match(http)?,
+        remote_checks: RemoteChecks::default(),
     };
     let call = Call { route, caller, request, unparsed: body, _place: place };
     if http.method() != Method::GET {
-        return transact(&api, call, true).await?.1;
+        return write(&api, call).await;
     }
     // A GET that may have to write seldom does, so it need not wait for SQLite's writer. A write fails in a snapshot.
     match transact(&api, call, false).await? {
         (call, Err(Error { status: 500, .. })) if api.service.writes(route) => transact(&api, call, true).await?.1,
         (_, outcome) => outcome,
     }
+}
+
+/// Runs the request until it meets no `http:` check that is unanswered.
+async fn write(api: &Arc<Api>, mut call: Call) -> Result<Reply> {
+    let (options, mut deadline) = (&api.settings.policy, None);
+    for _ in 0..MOST_RUNS {
+        let outcome;
+        (call, outcome) = transact(api, call, true).await?;
+        if call.request.remote_checks.are_answered() {
+            return outcome;
+        }
+        let deadline = *deadline.get_or_insert_with(|| Instant::now() + options.remote_timeout);
+        api.remote_checker.answer(options, &mut call.request.remote_checks, deadline).await?;
+    }
+    Err(Error::new(503, "ServiceUnavailable", format!("the policy had new http: checks after {MOST_RUNS} runs")))
 }
 
 /// Waits for a turn, and runs one transaction. That goes on, and keeps its turn, if the client leaves.

@@ -11,7 +11,10 @@ use clap::ValueEnum;
 use isospin_oslo::config::Origin;
 use serde_json::json;
 
-use crate::settings::{ConfigArgs, Program, Remark, Report, Role, Verdict};
+use crate::{
+    server::{framework::policy::Review, registry},
+    settings::{ConfigArgs, Program, Remark, Report, Role, Verdict},
+};
 
 /// Values longer than this do not widen their column.
 const WIDEST_COLUMN: usize = 56;
@@ -50,8 +53,8 @@ impl FromStr for Program {
 impl CheckConfig {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         let program = self.program.clone().unwrap_or_else(|| Program::Roles(Role::ALL.to_vec()));
-        let mut report = match self.config.inspect(&program) {
-            Ok(settings) => settings.report,
+        let (policy, mut report) = match self.config.inspect(&program) {
+            Ok(mut settings) => (registry::review_policy(&mut settings), settings.report),
             Err(error) if self.json => {
                 writeln!(io::stdout(), "{:#}", json!({"usable": false, "error": error.to_string()}))?;
                 return Ok(ExitCode::FAILURE);
@@ -67,16 +70,17 @@ impl CheckConfig {
             let mut object = json!(report);
             object["usable"] = usable.into();
             object["roles"] = json!(program.roles());
+            object["policy"] = json!(policy);
             format!("{object:#}\n")
         } else {
-            render(&report, &program, self.all)?
+            render(&report, &policy, &program, self.all)?
         };
         io::stdout().write_all(text.as_bytes())?;
         Ok(if usable { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
-fn render(report: &Report, program: &Program, all: bool) -> Result<String, std::fmt::Error> {
+fn render(report: &Report, policy: &Review, program: &Program, all: bool) -> Result<String, std::fmt::Error> {
     let mut out = String::new();
     let roles: Vec<&str> = program.roles().iter().map(|role| role.as_str()).collect();
     let files: Vec<String> = report.files.iter().map(|file| file.display().to_string()).collect();
@@ -102,6 +106,8 @@ fn render(report: &Report, program: &Program, all: bool) -> Result<String, std::
         writeln!(out, "  {} more have their defaults; --all lists them.", report.in_effect.len() - shown.len())?;
     }
 
+    render_policy(&mut out, policy)?;
+
     let (unsupported, wrong) = report.problems.iter().partition(|remark| remark.verdict == Verdict::Unsupported);
     let groups: [(&str, Vec<&Remark>); 3] =
         [("Ignored", report.ignored.iter().collect()), ("Unsupported", unsupported), ("Wrong", wrong)];
@@ -115,4 +121,17 @@ fn render(report: &Report, program: &Program, all: bool) -> Result<String, std::
         count => writeln!(out, "\nisospin would not start: {count} problems.")?,
     }
     Ok(out)
+}
+
+fn render_policy(out: &mut String, policy: &Review) -> std::fmt::Result {
+    if policy.files.is_empty() {
+        return Ok(());
+    }
+    let files: Vec<String> = policy.files.iter().map(|file| file.display().to_string()).collect();
+    writeln!(out, "\nPolicy rules that differ from the defaults, of {}", files.join(", "))?;
+    for difference in &policy.differences {
+        writeln!(out, "  {}: {}  ({})", difference.name, difference.rule, difference.origin)?;
+        writeln!(out, "    default: {}", difference.default.as_deref().unwrap_or("none"))?;
+    }
+    Ok(())
 }

@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use isospin_store::Kind;
 
 use super::{
-    framework::{Catalog, Plugin},
+    framework::{
+        Catalog, Plugin,
+        policy::{self, Files, Review},
+    },
     plugins,
 };
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 
 /// A plugin imports only those above it. Entries of one type, such as notifiers, take effect in this order.
 const PLUGINS: &[Plugin] = &[
@@ -43,6 +46,17 @@ pub(crate) fn catalog(settings: &Settings) -> Catalog {
         (plugin.register)(&mut catalog, settings);
     }
     catalog
+}
+
+/// Reads the policy files as a server would at its start, and adds what is wrong with them to the settings' report.
+pub(crate) fn review_policy(settings: &mut Settings) -> Review {
+    if !settings.has_role(Role::Server) {
+        return Review::default();
+    }
+    let mut review = policy::review(&catalog(settings).policy, settings, &Files::read(settings));
+    settings.report.ignored.append(&mut review.ignored);
+    settings.report.problems.append(&mut review.problems);
+    review
 }
 
 /// The kinds of document that the server upgrades at its start, and that `doctor` reads.

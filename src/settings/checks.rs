@@ -9,7 +9,6 @@ use isospin_store::DatabaseUrl;
 use super::{
     AgentExtension, AuthStrategy, FirewallDriver, NotificationDriver,
     foreign::AUTH_TYPES,
-    policy_files,
     report::{Remark, Verdict},
     role::{Program, Role, SERVER},
     sections::Settings,
@@ -298,10 +297,6 @@ impl Checker<'_> {
             self.require(lack.is_none(), "ironic", "enable_notifications", lack.unwrap_or_default());
             let is_known = ironic.auth_type.as_deref().is_none_or(|name| AUTH_TYPES.contains(&name));
             self.require(is_known, "ironic", "auth_type", format!("isospin supports {}", AUTH_TYPES.join(", ")));
-        }
-        for (option, file) in policy_files::with_rules(self.settings) {
-            let reason = format!("isospin supports only Neutron's default policy, and would ignore {}", file.display());
-            self.require(false, "oslo_policy", option, reason);
         }
         if let Err(error) = database.connection.expose().parse::<DatabaseUrl>() {
             self.require(false, "database", "connection", error.to_string());

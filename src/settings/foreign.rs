@@ -48,7 +48,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("service_providers", "service_provider", SERVER, Names(&[]), "service providers"),
     ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),
     ("oslo_messaging_rabbit", "ssl_enforce_fips_mode", ALL, Flag(false), "FIPS mode"),
-    ("oslo_policy", "enforce_new_defaults", SERVER, Flag(true), "the policy from before the member and reader roles"),
     ("keystone_authtoken", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
     ("keystone_authtoken", "auth_section", SERVER, Names(&[]), "credentials in another section"),
     ("keystone_authtoken", "delay_auth_decision", SERVER, Flag(false), "passing on requests with bad tokens"),
@@ -124,7 +123,7 @@ const HARMLESS: &[(&str, &str)] = &[
         "ha_keepalived_* allow_overlapping_ips \
          ml2_type_vxlan.vxlan_group oslo_messaging_notifications.* placement.* designate.* ironic.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* cors.* oslo_policy.enforce_scope \
-         oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
+         ovs.ssl_* dhcp.* metadata.*",
     ),
     ("isospin has one way of doing this", "ovs.qos_meter_bandwidth local_ip.static_nat ha_conntrackd_unix_backlog"),
     ("it only serves as a $variable", "my_ip my_ipv6"),

@@ -23,7 +23,7 @@ impl Settings {
         read(program, &config)
     }
 
-    pub(super) fn checked(self) -> Result<Self, ConfigError> {
+    pub(crate) fn checked(self) -> Result<Self, ConfigError> {
         if self.report.problems.is_empty() { Ok(self) } else { Err(ConfigError::Options(self.report.problems)) }
     }
 }

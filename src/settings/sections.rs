@@ -9,6 +9,7 @@ use super::{
     metering::Metering,
     network_log::NetworkLog,
     notifications::Notifications,
+    policy::Policy,
     report::{Change, Report},
     role::{AGENTS, ALL, DHCP, L3, METADATA, METERING, OVS, PROXIES, Program, Role, SERVER},
     server::*,

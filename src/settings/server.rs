@@ -191,14 +191,6 @@ impl Value for VlanRange {
 }
 
 options! {
-    /// `[oslo_policy]`: where rules that isospin would ignore might be.
-    Policy {
-        policy_file: PathBuf = "policy.yaml", "A file beside the configuration; any rule in it stops the start.";
-        policy_dirs: Vec<PathBuf> = "policy.d", "Directories of such files.", repeatable();
-    }
-}
-
-options! {
     /// `[quotas]`. A negative limit is none.
     Quotas {
         quota_network: i64 = "100", "Networks per project.";

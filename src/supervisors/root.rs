@@ -18,7 +18,7 @@ pub(crate) fn tree(settings: &Arc<Settings>, observer: &Observer, reloader: &Rel
     let mut root = Tree::one_for_one().child(Child::tree("control", control::tree(&context, observer, reloader)));
     for role in Role::ALL.into_iter().filter(|&role| settings.has_role(role) && !lacks_plugin(settings, role)) {
         let subtree = capabilities::check(&[role]).and_then(|()| match role {
-            Role::Server => super::server::tree(&context),
+            Role::Server => super::server::tree(&context, reloader),
             Role::Ovs => super::ovs::tree(&context),
             Role::Dhcp => super::dhcp::tree(&context),
             Role::L3 => super::l3::tree(&context),

@@ -11,25 +11,30 @@ use tokio::sync::watch;
 use super::RoleContext;
 use crate::{
     actors::{
+        control::Reloader,
         rpc,
         server::{
-            answered_calls, api, arrivals, endpoints, history, ironic, nova, outbox, periodic, refused, store,
+            answered_calls, api, arrivals, endpoints, history, ironic, nova, outbox, periodic, policy, refused, store,
             survey::Survey,
         },
     },
     msgs::inspect::Explain,
     server::{
-        framework::{Database, outbox::history::Observer},
+        framework::{Database, outbox::history::Observer, policy::Files},
         plugins::ml2::explain,
         registry,
     },
     settings::Role,
 };
 
-pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
+pub(crate) fn tree(role: &RoleContext, reloader: &Reloader) -> Result<Tree> {
     crate::api::check(&role.settings)?;
     drop(api::listen(&role.settings)?);
-    let database = Database::new(&role.settings, registry::catalog(&role.settings), registry::kinds())?;
+    let catalog = registry::catalog(&role.settings);
+    catalog.load_policy(&role.settings, Files::read(&role.settings))?;
+    let database = Database::new(&role.settings, catalog, registry::kinds())?;
+    let (catalog, settings) = (database.catalog.clone(), role.settings.clone());
+    reloader.with_policy(move || catalog.load_policy(&settings, Files::read(&settings)));
     let asked = database.clone();
     role.admin_handlers
         .answer(Role::Server, async move |Explain { port }| Ok(asked.read(move |cx| explain::steps(cx, port)).await?));
@@ -48,5 +53,6 @@ pub(crate) fn tree(role: &RoleContext) -> Result<Tree> {
         .children(ironic::child(&database, &role.settings)?)
         .child(periodic::child(&database))
         .child(arrivals::child(&database, survey.clone()))
+        .child(policy::child(&database))
         .child(api::child(&database, survey)))
 }

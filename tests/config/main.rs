@@ -170,18 +170,39 @@ fn an_unsupported_option_stops_the_start() {
 }
 
 #[test]
-fn a_policy_file_with_rules_stops_the_server() {
+fn policy_rules_that_differ_are_listed_and_a_mistake_stops_the_server() {
     let (_broker, isolated) = isolated();
-    let home = Home::with(&[("n.conf", &isolated), ("policy.yaml", "# none\n{}\n")]);
-    assert_eq!(home.report("server --config-file n.conf")["usable"], true);
-    home.write("policy.d/strict.yaml", "create_network: role:admin");
-    let output = home.run("server --config-file n.conf");
-    assert!(!output.status.success());
-    assert!(String::from_utf8_lossy(&output.stderr).contains("would ignore policy.d/strict.yaml"), "{output:?}");
-    assert_eq!(home.report("dhcp --config-file n.conf")["usable"], true);
+    let home = Home::with(&[
+        ("n.conf", &isolated),
+        ("policy.yaml", "admin_only: (rule:context_is_admin)\ncreate_network: '!'\n"),
+        ("policy.d/strict.json", r#"{"create_network": "role:admin"}"#),
+        ("policy.d/.strict.json.swp", "\0"),
+        ("more.conf", "[oslo_policy]\npolicy_dirs = policy.d\npolicy_dirs = more.d"),
+    ]);
+    let report = home.report("server --config-file n.conf");
+    assert_eq!(report["usable"], true);
+    let [difference] = &report["policy"]["differences"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!([&difference["rule"], &difference["origin"]], ["role:admin", "policy.d/strict.json:1"]);
 
-    home.write("more.conf", "[oslo_policy]\npolicy_dirs = policy.d\npolicy_dirs = empty.d");
-    assert_eq!(home.report("server --config-file n.conf --config-file more.conf")["usable"], false);
+    home.write("more.d/typo.yaml", "\ncreate_netwrok: role:admin");
+    for command in ["server", "doctor server", "check-config server"] {
+        let output = home.run(&format!("{command} --config-file n.conf --config-file more.conf"));
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!output.status.success() && said.contains("more.d/typo.yaml:2: [policy] create_netwrok"), "{said}");
+    }
+    assert_eq!(home.report("dhcp --config-file n.conf --config-file more.conf")["usable"], true);
+}
+
+#[test]
+fn a_policy_json_that_is_not_named_is_refused() {
+    let (_broker, isolated) = isolated();
+    let home = Home::with(&[
+        ("n.conf", &isolated),
+        ("policy.json", r#"{"create_network": "!"}"#),
+        ("named.conf", "[oslo_policy]\npolicy_file = policy.json"),
+    ]);
+    assert_eq!(home.report("server --config-file n.conf")["usable"], false);
+    assert_eq!(home.report("server --config-file n.conf --config-file named.conf")["usable"], true);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! The oslo.config syntax and the oslo.messaging envelope.
+//! The oslo.config syntax, oslo.policy's rules and the oslo.messaging envelope.
 
 pub mod config;
 pub mod messaging;
+pub mod policy;

@@ -1,6 +1,10 @@
 //! Reads the configuration again while the daemon runs.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    rc::Rc,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
@@ -8,20 +12,30 @@ use tracing::{info, warn};
 
 use crate::{
     msgs::control::Reloaded,
-    settings::{ConfigArgs, Settings},
+    settings::{ConfigArgs, ConfigError, Settings},
     telemetry::logging::{self, LogLevel},
 };
+
+/// Reads the policy files again, and says whether they have changed.
+type LoadPolicy = Box<dyn Fn() -> Result<bool, ConfigError>>;
 
 #[derive(Clone)]
 pub(crate) struct Reloader {
     source: Rc<ConfigArgs>,
     at_start: Arc<Settings>,
     latest: Rc<RefCell<Arc<Settings>>>,
+    load_policy: Rc<OnceCell<LoadPolicy>>,
 }
 
 impl Reloader {
     pub(crate) fn new(source: ConfigArgs, at_start: Arc<Settings>) -> Self {
-        Self { source: Rc::new(source), latest: Rc::new(RefCell::new(at_start.clone())), at_start }
+        let latest = Rc::new(RefCell::new(at_start.clone()));
+        Self { source: Rc::new(source), latest, at_start, load_policy: Rc::default() }
+    }
+
+    /// Makes the server's policy files a part of each reload.
+    pub(crate) fn with_policy(&self, load: impl Fn() -> Result<bool, ConfigError> + 'static) {
+        _ = self.load_policy.set(Box::new(load));
     }
 
     pub(crate) fn reload(&self) -> Result<Reloaded> {
@@ -40,8 +54,11 @@ impl Reloader {
             let changes = since.changes(&newer).into_iter();
             changes.filter(|change| change.reloadable == reloadable).map(|change| change.to_string()).collect()
         };
-        let reloaded =
+        let mut reloaded =
             Reloaded { applied: names(&self.latest.borrow(), true), need_restart: names(&self.at_start, false) };
+        if self.load_policy.get().map_or(Ok(false), |load| load()).context("the configuration in effect is kept")? {
+            reloaded.applied.push("the policy files".to_owned());
+        }
         LogLevel::configured(&newer).apply();
         self.latest.replace(Arc::new(newer));
         match reloaded.applied.as_slice() {

@@ -10,6 +10,7 @@ mod items;
 pub(crate) mod nova;
 pub(crate) mod outbox;
 pub(crate) mod periodic;
+pub(crate) mod policy;
 pub(crate) mod refused;
 pub(crate) mod store;
 pub(crate) mod survey;

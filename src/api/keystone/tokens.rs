@@ -17,7 +17,7 @@ use super::{
     Session,
     access_rules::{self, AccessRule},
 };
-use crate::settings::Settings;
+use crate::{api::Identity, settings::Settings};
 
 /// Tokens and their access rules, counted together.
 const MOST_REMEMBERED: usize = 10_000;
@@ -31,6 +31,8 @@ const LONGEST_TOKEN: usize = 8192;
 pub(crate) struct Token {
     expires_at: DateTime<Utc>,
     pub project: Option<Identified>,
+    user: Option<Identified>,
+    is_admin_project: Option<bool>,
     #[serde(default)]
     roles: Vec<Named>,
     application_credential: Option<ApplicationCredential>,
@@ -39,6 +41,8 @@ pub(crate) struct Token {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Identified {
     pub id: String,
+    name: Option<String>,
+    domain: Option<Box<Identified>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -60,6 +64,17 @@ impl Token {
     /// In lower case, since policy compares them without regard to it.
     pub(crate) fn roles(&self) -> impl Iterator<Item = String> {
         self.roles.iter().map(|role| role.name.to_lowercase())
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        let parts = |of: &Option<Identified>| match of {
+            Some(it) => (Some(it.id.clone()), it.name.clone(), it.domain.as_ref().map(|domain| domain.id.clone())),
+            None => (None, None, None),
+        };
+        let (user_id, user_name, user_domain_id) = parts(&self.user);
+        let (project_id, project_name, project_domain_id) = parts(&self.project);
+        let is_admin_project = self.is_admin_project;
+        Identity { user_id, user_name, user_domain_id, project_id, project_name, project_domain_id, is_admin_project }
     }
 
     /// Whether its access rules, if it has any, cover a request to the service of this type.

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     host::capabilities,
+    server::registry,
     settings::{ConfigArgs, Program, Role, Settings},
 };
 
@@ -36,7 +37,11 @@ impl Doctor {
         let program = self.program.unwrap_or(unnamed);
         capabilities::assume(program.roles())?;
         // A wrong option has its default in effect, so further checks would examine something that was not meant.
-        let findings = match self.config.load(&program) {
+        let with_policy = |mut settings| {
+            registry::review_policy(&mut settings);
+            settings.checked()
+        };
+        let findings = match self.config.load(&program).and_then(with_policy) {
             Ok(settings) => {
                 let system = actix::System::new();
                 let findings = system.block_on(examine(&settings));

@@ -5,7 +5,8 @@ use std::{
     collections::HashMap,
 };
 
-use super::policy::Enforcer;
+use super::policy::{BuiltIn, Files, InForce};
+use crate::settings::{ConfigError, Settings};
 
 /// A list of entries for each type of entry, in the order of their registration. Only the start adds to it.
 ///
@@ -14,7 +15,9 @@ use super::policy::Enforcer;
 pub(crate) struct Catalog {
     /// The value under the id of `T` is a `Vec<T>`.
     lists: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
-    pub policy: Enforcer,
+    pub policy: BuiltIn,
+    /// What policy files make of `policy`. It alone changes after the start.
+    pub(super) policy_in_force: InForce,
 }
 
 impl Catalog {
@@ -31,6 +34,11 @@ impl Catalog {
     pub fn all<T: Any>(&self) -> &[T] {
         let list = self.lists.get(&TypeId::of::<T>()).and_then(|list| list.downcast_ref::<Vec<T>>());
         list.map_or(&[], Vec::as_slice)
+    }
+
+    /// Puts the files' rules in force, unless anything is wrong with them. Says whether the files have changed.
+    pub fn load_policy(&self, settings: &Settings, files: Files) -> Result<bool, ConfigError> {
+        self.policy_in_force.load(&self.policy, settings, files)
     }
 
     pub(super) fn list_mut<T: Any + Send + Sync>(&mut self) -> &mut Vec<T> {

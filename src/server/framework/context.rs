@@ -5,14 +5,8 @@ use std::{cell::RefCell, ops::Deref, sync::LazyLock};
 use chrono::{DateTime, Utc};
 use isospin_store::{Mark, Tx};
 
-use super::{
-    Catalog,
-    policy::{Denied, PolicyTarget},
-};
-use crate::{
-    api::{Caller, Result},
-    settings::Settings,
-};
+use super::{Catalog, policy::RequestPolicy};
+use crate::{api::Caller, settings::Settings};
 
 /// A transaction, with who asked for it and when.
 #[derive(Clone, Copy)]
@@ -22,6 +16,8 @@ pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     pub catalog: &'a Catalog,
     pub now: DateTime<Utc>,
+    /// `None` without policy files, and for what the server does on its own authority.
+    pub(super) policy: Option<&'a RequestPolicy<'a>>,
     /// Up to where each hook has seen the changes, in the hooks' order. Empty until they first run.
     pub(super) hook_marks: &'a RefCell<Vec<Mark>>,
 }
@@ -42,17 +38,17 @@ impl<'a> Context<'a> {
         catalog: &'a Catalog,
         hook_marks: &'a RefCell<Vec<Mark>>,
     ) -> Self {
-        Self { tx, caller, settings, catalog, now: Utc::now(), hook_marks }
+        Self { tx, caller, settings, catalog, now: Utc::now(), policy: None, hook_marks }
     }
 
-    /// Asks the policy about this transaction's caller.
-    pub fn enforce<'r>(&self, rule: &'r str, target: &PolicyTarget) -> Result<(), Denied<'r>> {
-        self.catalog.policy.enforce(rule, target, self.caller)
+    /// The same transaction, for a request that policy files judge.
+    pub(super) fn judged_by(self, policy: &'a RequestPolicy<'a>) -> Self {
+        Self { caller: &policy.caller, policy: Some(policy), ..self }
     }
 
     /// The same transaction, for what the server does on its own authority.
     pub fn elevated(&self) -> Self {
         static SYSTEM: LazyLock<Caller> = LazyLock::new(Caller::system);
-        Self { caller: &SYSTEM, ..*self }
+        Self { caller: &SYSTEM, policy: None, ..*self }
     }
 }

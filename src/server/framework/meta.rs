@@ -166,7 +166,7 @@ impl Meta {
 
     pub fn policy_target(&self, caller: &Caller) -> PolicyTarget {
         let shared = self.is_shared_with(caller) || self.grants(Access::External, &caller.project_id);
-        PolicyTarget { owner: self.project_id.clone(), parent_owner: String::new(), shared }
+        PolicyTarget { owner: self.project_id.clone(), shared, ..PolicyTarget::default() }
     }
 
     /// `attributes` and the standard ones.

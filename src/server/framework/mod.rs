@@ -4,6 +4,7 @@
 mod catalog;
 mod context;
 mod database;
+mod enforce;
 mod jobs;
 mod meta;
 pub(crate) mod objects;
@@ -20,6 +21,7 @@ mod store_errors;
 pub(crate) use catalog::Catalog;
 pub(crate) use context::Context;
 pub(crate) use database::Database;
+pub(crate) use enforce::{Parent, disallowed};
 pub(crate) use jobs::{ItemFailure, PeriodicJob, WorkItem};
 pub(crate) use meta::{Access, Grant, Meta, Record, key_if_set, records};
 pub(crate) use phases::{AfterCommit, Changes, Hook, Notifier, run_hooks};

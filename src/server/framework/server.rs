@@ -12,7 +12,7 @@ use super::{
     rest::{self, Route},
 };
 use crate::{
-    api::{Caller, Reply, Request, Result, RouteId, Service},
+    api::{Caller, Error, Reply, Request, Result, RouteId, Service},
     settings::Settings,
 };
 
@@ -68,6 +68,20 @@ impl Server {
     fn route(&self, RouteId(position): RouteId) -> &Route {
         &self.catalog.all()[position]
     }
+
+    /// Runs a route's handler under the policy that is in force.
+    pub fn handle(&self, cx: &Context, route: RouteId, request: &Request, writes: bool) -> Result<Reply> {
+        let handler = self.route(route).handler;
+        let Some(policy) = self.catalog.policy_in_force.for_request(cx.caller, &request.remote_checks, writes) else {
+            return handler(cx, request);
+        };
+        let outcome = handler(&cx.judged_by(&policy), request);
+        if request.remote_checks.are_answered() {
+            outcome
+        } else {
+            Err(Error::internal("an http: check is unanswered"))
+        }
+    }
 }
 
 impl Service for Server {
@@ -80,11 +94,11 @@ impl Service for Server {
     }
 
     fn read(&self, route: RouteId, caller: &Caller, request: &Request) -> Result<Reply> {
-        Server::read(self, caller, |cx| (self.route(route).handler)(cx, request))
+        Server::read(self, caller, |cx| self.handle(cx, route, request, false))
     }
 
     fn write(&self, route: RouteId, caller: &Caller, request: &Request) -> Result<Reply> {
-        self.transact(caller, QuotaCheck::Enforce, |cx| (self.route(route).handler)(cx, request))
+        self.transact(caller, QuotaCheck::Enforce, |cx| self.handle(cx, route, request, true))
     }
 
     fn has_one_writer(&self) -> bool {

@@ -64,6 +64,7 @@ impl Fixture {
             query,
             body: body.clone(),
             if_match: None,
+            remote_checks: Default::default(),
         };
         let answer = if self.server.writes(route) { Service::write } else { Service::read };
         let reply = answer(&self.server, route, caller, &request)?;

@@ -15,8 +15,8 @@ use crate::{
     server::{framework::rest, records::Agent},
 };
 
-const VICTIM: &str = "victim";
-const INTRUDER: &str = "intruder";
+pub(super) const VICTIM: &str = "victim";
+pub(super) const INTRUDER: &str = "intruder";
 
 /// What each project has: the path that creates it, and the body. `$name` is the id of the project's own resource
 /// in the collection `name`.
@@ -192,15 +192,15 @@ const REFERENCES: &[(&str, &str)] = &[
 /// Paths whose parameter names nothing of a project's.
 const PUBLIC: &[&str] = &["extensions/{}", "qos/rule-types/{}"];
 
-type Ids = BTreeMap<String, String>;
+pub(super) type Ids = BTreeMap<String, String>;
 
-struct Cloud {
-    fixture: Fixture,
+pub(super) struct Cloud {
+    pub fixture: Fixture,
     /// An external network that all may use.
     public: String,
 }
 
-fn caller(project: &str, roles: &[&str]) -> Caller {
+pub(super) fn caller(project: &str, roles: &[&str]) -> Caller {
     Caller {
         project_id: project.to_owned(),
         roles: roles.iter().map(|&role| role.to_owned()).collect(),
@@ -208,16 +208,16 @@ fn caller(project: &str, roles: &[&str]) -> Caller {
     }
 }
 
-fn entitled(project: &str) -> Caller {
+pub(super) fn entitled(project: &str) -> Caller {
     caller(project, &["admin", "service"])
 }
 
 /// A manager is a member who may do most.
-fn member(project: &str) -> Caller {
+pub(super) fn member(project: &str) -> Caller {
     caller(project, &["manager", "member", "reader"])
 }
 
-fn fill(template: &str, sign: char, ids: &Ids) -> String {
+pub(super) fn fill(template: &str, sign: char, ids: &Ids) -> String {
     // Backwards, so that `spare` is not taken for the start of a longer name.
     ids.iter().rev().fold(template.to_owned(), |text, (name, id)| text.replace(&format!("{sign}{name}"), id))
 }
@@ -231,7 +231,7 @@ fn last_word(path: &str) -> &str {
 }
 
 impl Cloud {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let fixture = Fixture::new(
             "service_plugins = router,qos,segments,port_forwarding,trunk,metering,conntrack_helper,ndp_proxy,log,local_ip\n\
              [ml2_type_vxlan]\nvni_ranges = 1:99",
@@ -254,7 +254,7 @@ impl Cloud {
     }
 
     /// Gives the project one of everything.
-    fn populate(&self, project: &str) -> Ids {
+    pub fn populate(&self, project: &str) -> Ids {
         let mut ids = Ids::from([("public".to_owned(), self.public.clone())]);
         let put = |path: &str, body: &str, ids: &Ids| {
             self.send(&entitled(project), "PUT", &fill(path, '$', ids), &fill(body, '$', ids), true)
@@ -287,7 +287,7 @@ impl Cloud {
     }
 
     /// Runs a request, and undoes it unless it is to be kept.
-    fn send(&self, caller: &Caller, method: &str, target: &str, body: &str, keep: bool) -> (u16, String) {
+    pub fn send(&self, caller: &Caller, method: &str, target: &str, body: &str, keep: bool) -> (u16, String) {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let segments: Vec<String> = path.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect();
         let mut reply = None;
@@ -296,9 +296,10 @@ impl Cloud {
                 let route = &self.fixture.routes()[position];
                 let query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
                 let (base_url, path, body) = (String::new(), path.to_owned(), serde_json::from_str(body).unwrap());
-                let request = Request { base_url, path, params, query, body, if_match: None };
+                let request =
+                    Request { base_url, path, params, query, body, if_match: None, remote_checks: Default::default() };
                 self.fixture.server.write(caller, |cx| {
-                    reply = Some((route.handler)(cx, &request)?);
+                    reply = Some(self.fixture.server.handle(cx, RouteId(position), &request, route.writes)?);
                     if keep { Ok(()) } else { Err(Error::internal("undone")) }
                 })
             },
@@ -367,21 +368,24 @@ fn example_body(method: &Method, pattern: &str, ids: &Ids) -> String {
     }
 }
 
+/// A request on the victim's resources for each route: method, pattern, path and body.
+pub(super) fn examples(cloud: &Cloud, victims: &Ids) -> Vec<(Method, String, String, String)> {
+    let mut examples = Vec::new();
+    for route in cloud.fixture.routes().iter().filter(|route| !PUBLIC.contains(&route.pattern.join("/").as_str())) {
+        for pattern in spelt_out(route.pattern.join("/")) {
+            let (path, body) = (example_path(&pattern, victims), example_body(&route.method, &pattern, victims));
+            examples.push((route.method.clone(), pattern, path, body));
+        }
+    }
+    examples
+}
+
 #[test]
 fn no_route_shows_or_changes_another_projects_resources() {
     let cloud = Cloud::new();
     let victims = cloud.populate(VICTIM);
     let mut faults = Vec::new();
-    let routes = cloud
-        .fixture
-        .routes()
-        .iter()
-        .map(|route| (&route.method, route.pattern.join("/")))
-        .filter(|(_, pattern)| !PUBLIC.contains(&pattern.as_str()));
-    for (method, pattern) in
-        routes.flat_map(|(method, pattern)| spelt_out(pattern).into_iter().map(move |p| (method, p)))
-    {
-        let (path, body) = (example_path(&pattern, &victims), example_body(method, &pattern, &victims));
+    for (method, pattern, path, body) in examples(&cloud, &victims) {
         let send = |caller| cloud.send(&caller, method.as_str(), &path, &body, false);
         let ((control, why), (status, answer)) = (send(entitled(VICTIM)), send(member(INTRUDER)));
         let refused = if method == Method::GET && !pattern.contains("{}") {

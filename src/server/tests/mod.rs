@@ -7,3 +7,4 @@ mod notifications;
 mod once;
 mod phases;
 mod policy;
+mod policy_files;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Kind;
 use crate::{
     api::Result,
-    server::framework::policy::{Enforcer, Who},
+    server::framework::policy::{BuiltIn, Who},
 };
 
 /// A resource's attributes, in groups so that resources can share some.
@@ -110,8 +110,11 @@ impl Attribute {
     }
 
     /// Declares rules such as `create_port:mac_address`, for each use of the attribute that is not open to all.
-    pub(super) fn declare_rules(&self, policy: &mut Enforcer, kind: &str) {
+    pub(super) fn declare_rules(&self, policy: &mut BuiltIn, kind: &str) {
         for (verb, who) in [("get", Some(self.seen_by)), ("create", self.on_create), ("update", self.on_update)] {
+            if who.is_some() {
+                policy.declare_attribute(&format!("{verb}_{kind}"), self.name);
+            }
             if let Some(who) = who.filter(|&who| who != Who::ANYONE) {
                 policy.declare(format!("{verb}_{kind}:{}", self.name), who);
             }

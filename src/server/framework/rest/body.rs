@@ -1,5 +1,7 @@
 //! The attributes of a request, checked against their declarations.
 
+use std::collections::BTreeSet;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -8,7 +10,7 @@ use crate::{
     api::{Error, Request, Result},
     server::framework::{
         Context,
-        policy::{PolicyTarget, Who},
+        policy::{PolicyTarget, Rules, Who, attributes_of},
     },
 };
 
@@ -59,15 +61,59 @@ impl Body {
     }
 
     /// Refuses unless the caller passes the request's `rule`, and the rule of each attribute given that has one.
-    pub fn authorize(&self, cx: &Context, rule: &str, target: &PolicyTarget) -> Result<()> {
-        cx.enforce(rule, target)?;
-        for attribute in &self.given {
-            let who = if self.verb == Verb::Create { attribute.on_create } else { attribute.on_update };
-            if who != Some(Who::ANYONE) && !(attribute.harmless)(self.verb, &self.values[attribute.name]) {
-                cx.enforce(&format!("{rule}:{}", attribute.name), target)?;
-            }
+    /// For an update that policy files judge, the target has the stored attributes.
+    pub fn authorize(&self, cx: &Context, rule: &str, mut target: PolicyTarget) -> Result<()> {
+        if let Some(rules) = cx.overriding(rule) {
+            let unsaid = attributes_of(rule).filter(|_| self.verb == Verb::Create).map(|it| it.defaults.clone());
+            let mut attributes = target.attributes.take().or(unsaid).unwrap_or_default();
+            self.lay_over(&mut attributes);
+            let target = target.with(attributes);
+            cx.enforce(rule, &target)?;
+            return self.attribute_rules(rules, rule).iter().try_for_each(|rule| cx.enforce(rule, &target));
+        }
+        cx.enforce(rule, &target)?;
+        for attribute in self.given.iter().filter(|attribute| self.is_guarded(attribute)) {
+            cx.enforce(&format!("{rule}:{}", attribute.name), &target)?;
         }
         Ok(())
+    }
+
+    /// Whether giving the attribute has a built-in rule.
+    fn is_guarded(&self, attribute: &Attribute) -> bool {
+        let who = if self.verb == Verb::Create { attribute.on_create } else { attribute.on_update };
+        who != Some(Who::ANYONE) && !(attribute.harmless)(self.verb, &self.values[attribute.name])
+    }
+
+    /// What an overridden `action` needs besides its own rule: the rules that Neutron would ask, the built-in ones, and
+    /// any that a file has for an attribute or for one of its keys.
+    fn attribute_rules(&self, rules: &Rules, action: &str) -> Vec<String> {
+        let in_neutron = attributes_of(action);
+        let mut needed = Vec::new();
+        for attribute in &self.given {
+            let (name, value) = (attribute.name, &self.values[attribute.name]);
+            if self.verb == Verb::Create && in_neutron.is_some_and(|it| it.defaults.get(name) == Some(value)) {
+                continue;
+            }
+            let rule = format!("{action}:{name}");
+            let is_checked = in_neutron.is_some_and(|it| it.checked.iter().any(|checked| checked == name));
+            let are_keys_checked = is_checked && !matches!(attribute.kind, Kind::Dict(_));
+            let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            let keys = BTreeSet::from_iter(items.iter().filter_map(Value::as_object).flat_map(Object::keys));
+            if is_checked || self.is_guarded(attribute) || rules.is_named(&rule) {
+                needed.push(rule.clone());
+            }
+            let for_keys = keys.into_iter().map(|key| format!("{rule}:{key}"));
+            needed.extend(for_keys.filter(|rule| are_keys_checked || rules.is_named(rule)));
+        }
+        needed
+    }
+
+    /// Makes a policy target's attributes those that the request asks for.
+    pub(super) fn lay_over(&self, attributes: &mut Object) {
+        attributes.extend(self.values.clone());
+        if self.verb == Verb::Update {
+            attributes.insert("attributes_to_update".to_owned(), self.values.keys().cloned().collect());
+        }
     }
 
     /// The project that a new resource is for: the one named, or the caller's.
@@ -79,7 +125,7 @@ impl Body {
             (Some(project), _) | (_, Some(project)) => project,
             (None, None) => cx.caller.project_id.clone(),
         };
-        if cx.caller.is_global() || project == cx.caller.project_id {
+        if cx.caller.may_name_any_project() || project == cx.caller.project_id {
             return Ok(project);
         }
         Err(Error::malformed(

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Object, Query, Resource,
     query::Direction,
-    resource::{fetch, full_view, may_see, present, redact},
+    resource::{fetch, present, present_if_visible, reaches_all},
 };
 use crate::{
     api::{Error, Result},
@@ -40,7 +40,8 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
     let mut found = Vec::new();
     while let Some(items) = source.next::<R>(cx, enough.map_or(BATCH, |limit| limit.clamp(50, BATCH)))? {
         for item in items {
-            let Some(view) = Error::unless_unreadable(visible_part(cx, &item))?.flatten() else { continue };
+            // A filter must not give away what the caller may not see.
+            let Some(view) = Error::unless_unreadable(present_if_visible(cx, &item))?.flatten() else { continue };
             if query.matches(&view, &|name| item.filter_value(cx, name)) {
                 found.push((Place::of(query, &view), keep(item, view)));
             }
@@ -50,15 +51,6 @@ pub(crate) fn select<R: Resource, T>(cx: &Context, query: &Query, keep: impl Fn(
         }
     }
     Ok(cut(query, marker, found))
-}
-
-/// What the caller may see of an item. A filter must not give away the rest.
-fn visible_part<R: Resource>(cx: &Context, item: &R) -> Result<Option<Object>> {
-    let target = item.policy_target(cx)?;
-    if !may_see::<R>(cx, &target) {
-        return Ok(None);
-    }
-    Ok(Some(redact::<R>(cx, &target, full_view(cx, item)?)))
 }
 
 /// Like [`select`], for views that are not stored one by one.
@@ -123,13 +115,13 @@ fn candidates<R: Resource>(cx: &Context, query: &Query) -> Result<Option<Vec<Str
         ids
     } else if let Some((key, values)) = R::INDEXED.iter().find_map(usable) {
         cx.find_ids(key, values)?
-    } else if cx.caller.is_global() {
+    } else if reaches_all::<R>(cx) {
         return Ok(None);
     } else {
         return Ok(Some(visible_ids::<R>(cx)?.into_iter().collect()));
     };
     // Other projects may have any number with the same name or address.
-    if ids.len() > BATCH && !cx.caller.is_global() {
+    if ids.len() > BATCH && !reaches_all::<R>(cx) {
         let visible = visible_ids::<R>(cx)?;
         ids.retain(|id| visible.contains(id));
     }

@@ -9,7 +9,7 @@ use super::{Attribute, Attributes, Body, Extension, Object, Query, Verb, extensi
 use crate::{
     api::{Error, Result},
     server::framework::{
-        Catalog, Context, Meta,
+        Catalog, Context, Meta, Parent, disallowed,
         policy::{Policy, PolicyTarget, Who},
     },
 };
@@ -82,9 +82,11 @@ impl Catalog {
             attribute.declare_rules(&mut self.policy, R::KIND);
         }
         if Attribute::named(R::ATTRIBUTES, "tags").is_some() {
-            self.policy.declare(format!("update_{}:tags", R::KIND), update);
+            for (verb, who) in [("get", get), ("create", update), ("update", update), ("delete", update)] {
+                self.policy.declare(format!("{verb}_{}:tags", R::KIND), who);
+            }
         }
-        self
+        self.add(Parent { kind: R::KIND, view: |cx, id| cx.get::<R>(id)?.map(|it| full_view(cx, &it)).transpose() })
     }
 }
 
@@ -110,19 +112,51 @@ pub(crate) fn fetch_in_use<R: Resource>(cx: &Context, id: impl Display) -> Resul
 /// Like [`fetch_locked`], and refuses unless the caller passes `rule` on it.
 pub(crate) fn fetch_to_change<R: Resource>(cx: &Context, id: impl Display, rule: &str) -> Result<R> {
     let item: R = fetch_locked(cx, id)?;
-    cx.enforce(rule, &item.policy_target(cx)?)?;
+    authorize(cx, rule, &item)?;
     Ok(item)
 }
 
-pub(super) fn may_see<R: Resource>(cx: &Context, target: &PolicyTarget) -> bool {
-    cx.enforce(&["get_", R::KIND].concat(), target).is_ok()
+/// Refuses unless the caller passes `rule` on a resource that has been fetched.
+pub(crate) fn authorize<R: Resource>(cx: &Context, rule: &str, item: &R) -> Result<()> {
+    if cx.allows(rule, &target_for(cx, rule, item)?)? { Ok(()) } else { refuse(cx, item, disallowed(rule)) }
+}
+
+/// A caller who may not see the resource is not told that it exists.
+pub(super) fn refuse<R: Resource>(cx: &Context, item: &R, refusal: Error) -> Result<()> {
+    Err(if refusal.status == 403 && !may_see(cx, item)? { not_found::<R>(item.id()) } else { refusal })
+}
+
+/// With attributes, if policy files override `rule`.
+fn target_for<R: Resource>(cx: &Context, rule: &str, item: &R) -> Result<PolicyTarget> {
+    let target = item.policy_target(cx)?;
+    Ok(if cx.is_overridden(rule) { target.with(full_view(cx, item)?) } else { target })
+}
+
+fn get_rule<R: Resource>() -> String {
+    ["get_", R::KIND].concat()
+}
+
+/// Whether no project's bounds keep the caller from any `R`. What only admins see by default belongs to no project.
+pub(super) fn reaches_all<R: Resource>(cx: &Context) -> bool {
+    cx.caller.sees_every_project() || (cx.policy.is_some() && R::POLICY.get == Who::ADMIN)
+}
+
+fn is_in_reach<R: Resource>(cx: &Context, target: &PolicyTarget) -> bool {
+    target.is_in_reach_of(cx.caller) || reaches_all::<R>(cx)
+}
+
+fn may_see<R: Resource>(cx: &Context, item: &R) -> Result<bool> {
+    let rule = get_rule::<R>();
+    let target = target_for(cx, &rule, item)?;
+    Ok(is_in_reach::<R>(cx, &target) && cx.allows(&rule, &target)?)
 }
 
 fn visible<R: Resource>(cx: &Context, id: &dyn Display, found: Option<R>) -> Result<R> {
-    match found {
-        Some(item) if may_see::<R>(cx, &item.policy_target(cx)?) => Ok(item),
-        _ => Err(not_found::<R>(id)),
-    }
+    let Some(item) = found else { return Err(not_found::<R>(id)) };
+    // A policy file may let a caller change or use what the caller may not read.
+    let is_judged_write = cx.policy.is_some_and(|policy| policy.writes);
+    let exists = if is_judged_write { is_in_reach::<R>(cx, &item.policy_target(cx)?) } else { may_see(cx, &item)? };
+    if exists { Ok(item) } else { Err(not_found::<R>(id)) }
 }
 
 /// The attributes of an `R` and of its enabled extensions.
@@ -142,23 +176,52 @@ pub(crate) fn full_view<R: Resource>(cx: &Context, item: &R) -> Result<Object> {
 
 /// The attributes that the caller may see.
 pub(crate) fn present<R: Resource>(cx: &Context, item: &R) -> Result<Object> {
-    Ok(redact::<R>(cx, &item.policy_target(cx)?, full_view(cx, item)?))
+    redact::<R>(cx, &get_rule::<R>(), item.policy_target(cx)?.with(full_view(cx, item)?))
 }
 
-pub(super) fn redact<R: Resource>(cx: &Context, target: &PolicyTarget, mut view: Object) -> Object {
-    for attribute in Attribute::all(&attributes::<R>(cx)) {
-        if attribute.seen_by != Who::ANYONE
-            && cx.enforce(&["get_", R::KIND, ":", attribute.name].concat(), target).is_err()
-        {
-            view.remove(attribute.name);
+/// Like [`present`], for an item of a list: `None` if the caller may not see it.
+pub(crate) fn present_if_visible<R: Resource>(cx: &Context, item: &R) -> Result<Option<Object>> {
+    let (rule, target) = (get_rule::<R>(), item.policy_target(cx)?);
+    let is_overridden = cx.is_overridden(&rule);
+    // A built-in rule needs no view, which may take queries.
+    if !is_in_reach::<R>(cx, &target) || !(is_overridden || cx.allows(&rule, &target)?) {
+        return Ok(None);
+    }
+    let target = target.with(full_view(cx, item)?);
+    if is_overridden && !cx.allows(&rule, &target)? {
+        return Ok(None);
+    }
+    redact::<R>(cx, &rule, target).map(Some)
+}
+
+/// The target's attributes, without those that the attribute rules of `action` withhold.
+fn redact<R: Resource>(cx: &Context, action: &str, target: PolicyTarget) -> Result<Object> {
+    let mut withheld = Vec::new();
+    let mut judge = |name| -> Result<()> {
+        if !cx.allows(&[action, ":", name].concat(), &target)? {
+            withheld.push(name);
         }
+        Ok(())
+    };
+    match cx.overriding(action) {
+        Some(rules) => rules.attributes_with_rules(action).iter().map(String::as_str).try_for_each(&mut judge)?,
+        None => Attribute::all(&attributes::<R>(cx))
+            .filter(|attribute| attribute.seen_by != Who::ANYONE)
+            .try_for_each(|attribute| judge(attribute.name))?,
+    }
+    if withheld.iter().any(|name| ["project_id", "tenant_id"].contains(name)) {
+        withheld.extend(["project_id", "tenant_id"]);
+    }
+    let mut view = target.attributes.unwrap_or_default();
+    for name in withheld {
+        view.remove(name);
     }
     for Disabled(extension) in cx.catalog.all::<Disabled<R>>() {
         for attribute in extension.attributes {
             view.remove(attribute.name);
         }
     }
-    view
+    Ok(view)
 }
 
 /// Creates a resource from its attributes, as a POST does.
@@ -173,7 +236,7 @@ pub(crate) fn create_all<R: Resource>(cx: &Context, bodies: &[Body]) -> Result<V
 }
 
 fn authorize_and_create<R: Resource>(cx: &Context, body: &Body) -> Result<R> {
-    body.authorize(cx, &format!("create_{}", R::KIND), &R::future_policy_target(cx, body)?)?;
+    body.authorize(cx, &format!("create_{}", R::KIND), R::future_policy_target(cx, body)?)?;
     R::create(cx, body)
 }
 
@@ -181,7 +244,8 @@ fn authorize_and_create<R: Resource>(cx: &Context, body: &Body) -> Result<R> {
 pub(crate) fn update<R: Resource>(cx: &Context, id: impl Display, given: &Value) -> Result<R> {
     let body = Body::parse(&attributes::<R>(cx), Verb::Update, given)?;
     let item: R = fetch_locked(cx, id)?;
-    body.authorize(cx, &format!("update_{}", R::KIND), &item.policy_target(cx)?)?;
+    let rule = format!("update_{}", R::KIND);
+    body.authorize(cx, &rule, target_for(cx, &rule, &item)?).or_else(|refusal| refuse(cx, &item, refusal))?;
     item.update(cx, &body)
 }
 

@@ -19,7 +19,7 @@ use isospin_store::Kind;
 use self::{pending::Pending, refused::Behind, scheduling::Assignment};
 use crate::{
     server::{
-        framework::{Alias, Catalog, Hook, Notifier, Plugin, objects::InUse, outbox::history::Stored},
+        framework::{Alias, Catalog, Hook, Notifier, Plugin, objects::InUse, outbox::history::Stored, policy::Who},
         records::Agent,
     },
     settings::Settings,
@@ -44,7 +44,7 @@ const ALIASES: &[Alias] = &[
 ];
 
 fn register(catalog: &mut Catalog, _: &Settings) {
-    catalog.resource::<Agent>();
+    catalog.resource::<Agent>().policy.declare("get_availability_zone", Who::ANYONE);
     catalog.add_all(ALIASES);
     catalog.collection::<Agent>("agents").route(Method::GET, "availability_zones", zones::list);
     rpc::register(catalog);

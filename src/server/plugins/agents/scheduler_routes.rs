@@ -28,7 +28,7 @@ pub(crate) fn add<R: Hosted + Resource>(catalog: &mut Catalog) {
 }
 
 fn serving<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
-    cx.enforce(&format!("get_{}-agents", R::SERVICE), &PolicyTarget::default())?;
+    cx.enforce(&format!("get_{}-agents", R::SERVICE), &PolicyTarget::project(""))?;
     let resource: R = rest::fetch(cx, &request.params[0])?;
     let mut views = Vec::new();
     for agent in scheduling::agents(cx, resource.uuid())? {
@@ -39,17 +39,17 @@ fn serving<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Repl
 }
 
 fn served<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
-    cx.enforce(&format!("get_{}-{}", R::SERVICE, R::COLLECTION), &PolicyTarget::default())?;
+    cx.enforce(&format!("get_{}-{}", R::SERVICE, R::COLLECTION), &PolicyTarget::project(""))?;
     let ids = scheduling::ids_served_by(cx, rest::fetch::<Agent>(cx, &request.params[0])?.id)?;
     let mut views = Vec::new();
     for item in cx.get_readable::<R>(ids)? {
-        views.extend(Error::unless_unreadable(rest::present(cx, &item))?);
+        views.extend(Error::unless_unreadable(rest::present_if_visible(cx, &item))?.flatten());
     }
     request.listing(cx, R::COLLECTION, &rest::attributes::<R>(cx), views)
 }
 
 fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
-    cx.enforce(&format!("create_{}-{}", R::SERVICE, R::KIND), &PolicyTarget::default())?;
+    cx.enforce(&format!("create_{}-{}", R::SERVICE, R::KIND), &PolicyTarget::project(""))?;
     let key = format!("{}_id", R::KIND);
     let id = Body::read(&key, Kind::Uuid, request.unwrapped(&key)?)?;
     let agent: Agent = rest::fetch_in_use(cx, &request.params[0])?;
@@ -61,7 +61,7 @@ fn assign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply
 }
 
 fn unassign<R: Hosted + Resource>(cx: &Context, request: &Request) -> Result<Reply> {
-    cx.enforce(&format!("delete_{}-{}", R::SERVICE, R::KIND), &PolicyTarget::default())?;
+    cx.enforce(&format!("delete_{}-{}", R::SERVICE, R::KIND), &PolicyTarget::project(""))?;
     let agent: Agent = rest::fetch(cx, &request.params[0])?;
     let resource: R = rest::fetch_locked(cx, &request.params[1])?;
     if !scheduling::serves(cx, agent.id, resource.uuid())? {

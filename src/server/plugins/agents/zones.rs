@@ -8,7 +8,7 @@ use crate::{
     server::{
         framework::{
             Context,
-            rest::{Attribute, Attributes, Kind, object},
+            rest::{self, Attribute, Attributes, Kind, object},
         },
         records::Agent,
     },
@@ -31,5 +31,6 @@ pub(super) fn list(cx: &Context, request: &Request) -> Result<Reply> {
     let views = zones.into_iter().map(|((resource, name), enabled): (_, bool)| {
         object! {"name": name, "resource": resource, "state": if enabled { "available" } else { "unavailable" }}
     });
-    request.listing(cx, "availability_zones", ATTRIBUTES, views.collect())
+    let views = rest::visible_views(cx, "get_availability_zone", views.collect())?;
+    request.listing(cx, "availability_zones", ATTRIBUTES, views)
 }

@@ -6,7 +6,7 @@ use super::topology;
 use crate::{
     api::{Error, Reply, Request, Result},
     server::framework::{
-        Catalog, Context,
+        Catalog, Context, disallowed,
         policy::PolicyTarget,
         rest::{Body, Kind, object},
     },
@@ -19,16 +19,18 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
 }
 
 /// `None` is what clients send for their own project.
-fn owner(cx: &Context, request: &Request) -> Result<PolicyTarget> {
+fn owner(cx: &Context, request: &Request, rule: &str) -> Result<PolicyTarget> {
     let named = &request.params[0];
     let owner = if named == "None" { cx.caller.project_id.clone() } else { named.clone() };
     Body::read("project_id", Kind::Text(255), &owner.as_str().into())?;
-    Ok(PolicyTarget { owner, ..PolicyTarget::default() })
+    let target = PolicyTarget::project(owner);
+    cx.enforce(rule, &target)?;
+    // The topology is made and removed on the server's authority, so no rule may open another project's.
+    if cx.caller.is_admin() || cx.caller.is_in(&target.owner) { Ok(target) } else { Err(disallowed(rule)) }
 }
 
 fn show(cx: &Context, request: &Request) -> Result<Reply> {
-    let target = owner(cx, request)?;
-    cx.enforce("get_auto_allocated_topology", &target)?;
+    let target = owner(cx, request, "get_auto_allocated_topology")?;
     let fields: Vec<&str> = request.query.iter().filter(|(key, _)| key == "fields").map(|(_, it)| &**it).collect();
     let id = match fields[..] {
         [] => topology::ensure(cx, &target.owner)?.to_string(),
@@ -40,7 +42,6 @@ fn show(cx: &Context, request: &Request) -> Result<Reply> {
 }
 
 fn delete(cx: &Context, request: &Request) -> Result<Reply> {
-    let target = owner(cx, request)?;
-    cx.enforce("delete_auto_allocated_topology", &target)?;
+    let target = owner(cx, request, "delete_auto_allocated_topology")?;
     topology::remove(cx, &target.owner).map(|()| Reply::NO_CONTENT)
 }

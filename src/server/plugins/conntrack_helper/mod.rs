@@ -25,6 +25,7 @@ const ALIASES: &[Alias] = &[
 ];
 
 const RULES: &[(&str, Who)] = &[
+    ("get_router_conntrack_helper", Who::ANYONE),
     ("create_router_conntrack_helper", Who::ADMIN_OR_OWNER),
     ("update_router_conntrack_helper", Who::ADMIN_OR_OWNER),
     ("delete_router_conntrack_helper", Who::ADMIN_OR_OWNER),

@@ -15,6 +15,7 @@ use crate::{
 };
 
 const RESOURCE: &str = "conntrack_helper";
+const GET: &str = "get_router_conntrack_helper";
 
 const ATTRIBUTES: Attributes = &[&[
     Attribute::new("id", Kind::Text(255)).sort(),
@@ -45,30 +46,37 @@ fn reply(request: &Request, status: u16, helper: &ConntrackHelper) -> Reply {
     Reply::wrapped(status, RESOURCE, request.trimmed(helper.view()))
 }
 
+fn router_to_change(cx: &Context, request: &Request, verb: &str, body: Option<&Body>) -> Result<Router> {
+    let stored = |router: &Router, id: &str| Ok(helpers::find(cx, router, id)?.view());
+    rest::fetch_parent_to_change(cx, request, &format!("{verb}_router_{RESOURCE}"), body, stored)
+}
+
 fn list(cx: &Context, request: &Request) -> Result<Reply> {
-    let all = helpers::of(cx, &rest::fetch(cx, &request.params[0])?)?;
-    request.listing(cx, "conntrack_helpers", ATTRIBUTES, all.iter().map(ConntrackHelper::view).collect())
+    let router = rest::fetch(cx, &request.params[0])?;
+    let views = helpers::of(cx, &router)?.iter().map(ConntrackHelper::view).collect();
+    request.listing(cx, "conntrack_helpers", ATTRIBUTES, rest::visible_parts(cx, GET, &router, views)?)
 }
 
 fn show(cx: &Context, request: &Request) -> Result<Reply> {
     let router = rest::fetch(cx, &request.params[0])?;
-    Ok(reply(request, 200, &helpers::find(cx, &router, &request.params[1])?))
+    let view = rest::visible_part(cx, GET, &router, helpers::find(cx, &router, &request.params[1])?.view())?;
+    Ok(Reply::wrapped(200, RESOURCE, request.trimmed(view)))
 }
 
 fn create(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(ATTRIBUTES, Verb::Create, request.unwrapped(RESOURCE)?)?;
-    let router = rest::fetch_to_change(cx, &request.params[0], "create_router_conntrack_helper")?;
+    let router = router_to_change(cx, request, "create", Some(&body))?;
     Ok(reply(request, 201, &helpers::create(cx, router, &body)?))
 }
 
 fn update(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(ATTRIBUTES, Verb::Update, request.unwrapped(RESOURCE)?)?;
-    let router = rest::fetch_to_change(cx, &request.params[0], "update_router_conntrack_helper")?;
+    let router = router_to_change(cx, request, "update", Some(&body))?;
     Ok(reply(request, 200, &helpers::update(cx, router, &request.params[1], &body)?))
 }
 
 fn delete(cx: &Context, request: &Request) -> Result<Reply> {
-    let router = rest::fetch_to_change(cx, &request.params[0], "delete_router_conntrack_helper")?;
+    let router = router_to_change(cx, request, "delete", None)?;
     helpers::delete(cx, router, &request.params[1])?;
     Ok(Reply::NO_CONTENT)
 }

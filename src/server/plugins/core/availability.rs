@@ -27,6 +27,8 @@ const ATTRIBUTES: Attributes = &[
     ],
 ];
 
+const RULE: &str = "get_network_ip_availability";
+
 /// IPv6 counts do not fit the integers of a `serde_json::Value`.
 type Report = BTreeMap<&'static str, Box<RawValue>>;
 
@@ -41,12 +43,15 @@ struct Counts {
 pub(super) fn list(cx: &Context, request: &Request) -> Result<Reply> {
     let query = request.list_query(cx, ATTRIBUTES)?;
     let networks: Vec<Network> = match query.values("network_id") {
-        _ if authorize(cx).is_err() => Vec::new(),
+        _ if !cx.is_overridden(RULE) && !cx.allows(RULE, &PolicyTarget::default())? => Vec::new(),
         Some(ids) => cx.get_readable(ids)?,
         None => cx.all()?,
     };
     let mut views = Vec::new();
     for network in networks {
+        if !may_see(cx, &network)? {
+            continue;
+        }
         let versions: Vec<u8> = cx.get_readable::<Subnet>(&network.subnets)?.iter().map(Subnet::ip_version).collect();
         views.push(object! {
             "id": network.id,
@@ -58,7 +63,7 @@ pub(super) fn list(cx: &Context, request: &Request) -> Result<Reply> {
     }
     let mut page = Vec::new();
     for (id, _) in rest::page_of(&query, views)? {
-        let report = report(cx, request, &rest::fetch(cx, &id)?, query.values("ip_version"))?;
+        let report = report(cx, request, &rest::fetch(&cx.elevated(), &id)?, query.values("ip_version"))?;
         page.push((id, raw(report)?));
     }
     Ok(request.page("network_ip_availabilities", &query, page))
@@ -66,12 +71,17 @@ pub(super) fn list(cx: &Context, request: &Request) -> Result<Reply> {
 
 pub(super) fn show(cx: &Context, request: &Request) -> Result<Reply> {
     let id = &request.params[0];
-    authorize(cx).map_err(|_| rest::not_found::<Network>(id))?;
-    Ok(Reply::wrapped(200, "network_ip_availability", report(cx, request, &rest::fetch(cx, id)?, None)?))
+    let network = rest::fetch(&cx.elevated(), id)?;
+    if !may_see(cx, &network)? {
+        return Err(rest::not_found::<Network>(id));
+    }
+    Ok(Reply::wrapped(200, "network_ip_availability", report(cx, request, &network, None)?))
 }
 
-fn authorize(cx: &Context) -> Result<()> {
-    Ok(cx.enforce("get_network_ip_availability", &PolicyTarget::default())?)
+fn may_see(cx: &Context, network: &Network) -> Result<bool> {
+    let attributes = object! {"network_id": network.id, "network_name": network.name};
+    let target = network.meta.policy_target(cx.caller).with(attributes);
+    Ok(target.is_in_reach_of(cx.caller) && cx.allows(RULE, &target)?)
 }
 
 fn report(cx: &Context, request: &Request, network: &Network, versions: Option<&[String]>) -> Result<Report> {

@@ -6,7 +6,7 @@ use crate::{
     api::{Error, Reply, Request, Result},
     server::framework::{
         Alias, Context,
-        rest::{Object, object},
+        rest::{self, Object, object},
     },
 };
 
@@ -32,8 +32,8 @@ pub(super) fn extension(cx: &Context, request: &Request) -> Result<Reply> {
 }
 
 /// No service here has a choice of providers.
-pub(super) fn service_providers(_: &Context, _: &Request) -> Result<Reply> {
-    Ok(Reply::wrapped(200, "service_providers", json!([])))
+pub(super) fn service_providers(cx: &Context, _: &Request) -> Result<Reply> {
+    Ok(Reply::wrapped(200, "service_providers", rest::visible_views(cx, "get_service_provider", Vec::new())?))
 }
 
 fn view(Alias(alias, description): Alias) -> Object {

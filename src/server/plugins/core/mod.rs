@@ -77,6 +77,7 @@ const RULES: &[(&str, Who)] = &[
     ("remove_prefixes", Who::ADMIN_OR_OWNER),
     ("create_port:device_id", ports::NETWORK_OWNER),
     ("update_port:device_id", ports::NETWORK_OWNER),
+    ("get_service_provider", Who::ANYONE),
     ("get_network_ip_availability", Who::ADMIN_OR_SERVICE),
 ];
 

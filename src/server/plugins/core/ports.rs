@@ -122,7 +122,7 @@ impl Resource for Port {
         Ok(PolicyTarget {
             owner: self.meta.project_id.clone(),
             parent_owner: self.network_project_id.clone(),
-            shared: false,
+            ..PolicyTarget::default()
         })
     }
 
@@ -130,7 +130,7 @@ impl Resource for Port {
         let network: Network = rest::fetch_in_use(cx, body.require::<NetworkId>("network_id")?)?;
         // Seeing an external network is not enough to plug into it.
         let shared = network.meta.grants(Access::Shared, &cx.caller.project_id);
-        Ok(PolicyTarget { owner: body.project(cx)?, parent_owner: network.meta.project_id, shared })
+        Ok(PolicyTarget { owner: body.project(cx)?, parent_owner: network.meta.project_id, shared, attributes: None })
     }
 
     fn narrow(cx: &Context, query: &Query) -> Result<Option<Vec<String>>> {
@@ -218,9 +218,9 @@ impl Resource for Port {
 
     fn delete(self, cx: &Context) -> Result<()> {
         // The service that attached the port has to hear of it first, so its users go through that service.
-        // Without that service's token, the port counts as no project's.
+        // Without that service's token, the port counts as no project's. Neutron's rule says all this itself.
         let attached = ["compute:", "baremetal:", "manila:"].iter().any(|owner| self.device_owner.starts_with(owner));
-        if attached && !cx.caller.service_roles.contains("service") {
+        if attached && !cx.caller.service_roles.contains("service") && !cx.is_overridden("delete_port") {
             cx.enforce("delete_port", &PolicyTarget::default())?;
         }
         Ok(cx.delete(&self)?)
@@ -239,7 +239,7 @@ impl Port {
         // Whoever owns the port of the network's DHCP server can switch that off.
         if body.has("device_id") && attracts_agents(&self.device_id, self.network_id) {
             let rule = if before.is_none() { "create_port:device_id" } else { "update_port:device_id" };
-            cx.enforce(rule, &self.policy_target(cx)?)?;
+            cx.enforce_built_in(rule, &self.policy_target(cx)?)?;
         }
         if before.is_none() && self.is_trusted() {
             self.port_security_enabled = false;

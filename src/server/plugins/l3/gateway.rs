@@ -67,7 +67,8 @@ pub(super) fn set(cx: &Context, router: &mut Router, info: Option<Info>, rule: &
     for (name, given) in
         [("enable_snat", info.enable_snat.is_some()), ("external_fixed_ips", !info.external_fixed_ips.is_empty())]
     {
-        if given {
+        // An overridden action has been asked about every key of the body.
+        if given && !cx.is_overridden(rule) {
             cx.enforce(&format!("{rule}:external_gateway_info:{name}"), &router.policy_target(cx)?)?;
         }
     }

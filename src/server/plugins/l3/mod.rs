@@ -74,6 +74,7 @@ const RULES: &[(&str, Who)] = &[
     ("create_router:external_gateway_info:external_fixed_ips", Who::ADMIN),
     ("update_router:external_gateway_info:enable_snat", Who::ADMIN),
     ("update_router:external_gateway_info:external_fixed_ips", Who::ADMIN),
+    ("get_floatingip_pool", Who::ANYONE),
     ("get_l3-agents", Who::ADMIN),
     ("get_l3-routers", Who::ADMIN),
     ("create_l3-router", Who::ADMIN),

@@ -8,7 +8,7 @@ use crate::{
     server::{
         framework::{
             Access, Catalog, Context, Meta,
-            rest::{collection::member, object},
+            rest::{self, collection::member, object},
         },
         plugins::agents::scheduler_routes,
         records::{FloatingIp, Network, Router, Subnet},
@@ -51,14 +51,16 @@ fn pools(cx: &Context, request: &Request) -> Result<Reply> {
     networks.retain(|network| network.meta.grants(Access::External, &cx.caller.project_id));
     let subnets = cx.get_readable::<Subnet>(networks.iter().flat_map(|network| &network.subnets))?;
     let pools = subnets.iter().filter(|subnet| subnet.ip_version() == 4).map(|subnet| {
-        request.trimmed(object! {
+        object! {
             "subnet_id": subnet.id,
             "subnet_name": subnet.name,
             "network_id": subnet.network_id,
             "project_id": cx.caller.project_id,
             "tenant_id": cx.caller.project_id,
             "cidr": subnet.cidr,
-        })
+        }
     });
+    let pools = rest::visible_views(cx, "get_floatingip_pool", pools.collect())?;
+    let pools = pools.into_iter().map(|pool| request.trimmed(pool));
     Ok(Reply::wrapped(200, "floatingip_pools", pools.collect::<Vec<_>>()))
 }

@@ -14,7 +14,7 @@ use crate::{
         framework::{
             Context, Meta,
             policy::{Policy, PolicyTarget, Who},
-            rest::{self, Attribute, Attributes, Body, IDENTITY, Kind, NAME, Object, Resource, STANDARD},
+            rest::{self, Attribute, Attributes, Body, IDENTITY, Kind, NAME, Object, Resource, STANDARD, object},
         },
         plugins::ml2,
         records::{Network, Port, PortStatus, Subnet},
@@ -97,7 +97,7 @@ impl Resource for LocalIp {
 /// A network's owner sees other projects' ports, but may not tie them down.
 pub(super) fn own_port(cx: &Context, id: PortId) -> Result<Port> {
     let port: Port = rest::fetch_in_use(cx, id)?;
-    cx.enforce("update_port", &port.policy_target(cx)?)?;
+    rest::authorize(cx, "update_port", &port)?;
     Ok(port)
 }
 
@@ -109,8 +109,13 @@ fn create_port(cx: &Context, id: Uuid, meta: &Meta, network: &Network, asked: Op
         json!({"project_id": meta.project_id, "network_id": network.id, "device_id": id, "device_owner": OWNER});
     if let Some(address) = asked {
         // Outside the pools it could be that of a machine that Neutron does not know, such as the gateway.
-        cx.enforce("create_port:fixed_ips", &network.policy_target(cx)?.over(meta.project_id.clone()))?;
         port["fixed_ips"] = json!([{"ip_address": address}]);
+        let attributes = object! {"network_id": network.id, "fixed_ips": port["fixed_ips"]};
+        let target = network.policy_target(cx)?.over(meta.project_id.clone()).with(attributes);
+        cx.enforce("create_port:fixed_ips", &target)?;
+        if cx.is_overridden("create_port") {
+            cx.enforce("create_port:fixed_ips:ip_address", &target)?;
+        }
     }
     let port: Port = rest::create(&cx.elevated(), &port)?;
     ml2::edit_port(cx, port.id, |port| {

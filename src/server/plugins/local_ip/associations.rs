@@ -19,13 +19,18 @@ use crate::{
 };
 
 const RESOURCE: &str = "port_association";
+const GET: &str = "get_local_ip_port_association";
 const CREATE: &str = "create_local_ip_port_association";
 const DELETE: &str = "delete_local_ip_port_association";
 /// Asked of the port's network. An address from elsewhere could be any, and would divert all of that network's guests.
 const FROM_OTHER_NETWORK: &str = "create_local_ip_port_association:other_network";
 
-pub(super) const RULES: &[(&str, Who)] =
-    &[(CREATE, Who::ADMIN_OR_OWNER), (DELETE, Who::ADMIN_OR_OWNER), (FROM_OTHER_NETWORK, Who::ADMIN_OR_OWNER)];
+pub(super) const RULES: &[(&str, Who)] = &[
+    (GET, Who::ANYONE),
+    (CREATE, Who::ADMIN_OR_OWNER),
+    (DELETE, Who::ADMIN_OR_OWNER),
+    (FROM_OTHER_NETWORK, Who::ADMIN_OR_OWNER),
+];
 
 const ATTRIBUTES: Attributes = &[&[
     Attribute::new("project_id", Kind::Text(255)).initial(),
@@ -64,29 +69,33 @@ fn find(cx: &Context, local_ip: &LocalIp, port: &str) -> Result<Association> {
     })
 }
 
+fn to_change(cx: &Context, request: &Request, rule: &str, body: Option<&Body>) -> Result<LocalIp> {
+    rest::fetch_parent_to_change(cx, request, rule, body, |parent, port| view(cx, parent, &find(cx, parent, port)?))
+}
+
 fn list(cx: &Context, request: &Request) -> Result<Reply> {
     let local_ip: LocalIp = rest::fetch(cx, &request.params[0])?;
     let all = cx.find(Association::BY_LOCAL_IP_ID, local_ip.id)?;
     let views = all.iter().map(|association| view(cx, &local_ip, association)).collect::<Result<_>>()?;
-    request.listing(cx, "port_associations", ATTRIBUTES, views)
+    request.listing(cx, "port_associations", ATTRIBUTES, rest::visible_parts(cx, GET, &local_ip, views)?)
 }
 
 fn show(cx: &Context, request: &Request) -> Result<Reply> {
     let local_ip = rest::fetch(cx, &request.params[0])?;
     let association = find(cx, &local_ip, &request.params[1])?;
-    Ok(Reply::wrapped(200, RESOURCE, request.trimmed(view(cx, &local_ip, &association)?)))
+    let view = rest::visible_part(cx, GET, &local_ip, view(cx, &local_ip, &association)?)?;
+    Ok(Reply::wrapped(200, RESOURCE, request.trimmed(view)))
 }
 
 fn create(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(ATTRIBUTES, Verb::Create, request.unwrapped(RESOURCE)?)?;
-    let local_ip: LocalIp = rest::fetch_to_change(cx, &request.params[0], CREATE)?;
+    let local_ip = to_change(cx, request, CREATE, Some(&body))?;
     let port = own_port(cx, body.require("fixed_port_id")?)?;
     if port.is_trusted() {
         return Err(bad(RESOURCE, format_args!("port {} belongs to {}", port.id, port.device_owner)));
     }
     if port.network_id != local_ip.network_id {
-        let network = PolicyTarget { owner: port.network_project_id.clone(), ..PolicyTarget::default() };
-        cx.enforce(FROM_OTHER_NETWORK, &network)?;
+        cx.enforce(FROM_OTHER_NETWORK, &PolicyTarget::project(&port.network_project_id))?;
     }
     if cx.get::<Association>(Association::id_of(local_ip.id, port.id))?.is_some() {
         let refusal = format!("Local IP {} is already associated with port {}.", local_ip.id, port.id);
@@ -99,7 +108,7 @@ fn create(cx: &Context, request: &Request) -> Result<Reply> {
 }
 
 fn delete(cx: &Context, request: &Request) -> Result<Reply> {
-    let local_ip = rest::fetch_to_change(cx, &request.params[0], DELETE)?;
+    let local_ip = to_change(cx, request, DELETE, None)?;
     cx.delete(&find(cx, &local_ip, &request.params[1])?)?;
     Ok(Reply::NO_CONTENT)
 }

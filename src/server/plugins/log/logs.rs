@@ -148,7 +148,6 @@ fn mismatch(message: String) -> Error {
 
 pub(super) fn list_types(cx: &Context, request: &Request) -> Result<Reply> {
     const ATTRIBUTES: Attributes = &[&[Attribute::new("type", Kind::Any).sort()]];
-    let own_project = PolicyTarget { owner: cx.caller.project_id.clone(), ..PolicyTarget::default() };
-    cx.enforce("get_loggable_resource", &own_project)?;
+    cx.enforce("get_loggable_resource", &PolicyTarget::project(&cx.caller.project_id))?;
     request.listing(cx, "loggable_resources", ATTRIBUTES, vec![object! {"type": SECURITY_GROUP}])
 }

@@ -8,7 +8,7 @@ use crate::{
     server::{
         framework::{
             Catalog, Context,
-            rest::{self, Attribute, Attributes, Body, Kind, Object, Resource, Verb, object},
+            rest::{self, Attribute, Attributes, Body, Kind, Object, Verb, object},
         },
         records::{Binding, Port, VNIC_TYPES},
     },
@@ -53,12 +53,19 @@ fn member(request: &Request, status: u16, port: &Port, host: &str) -> Result<Rep
 
 fn to_read(cx: &Context, request: &Request) -> Result<Port> {
     let port: Port = rest::fetch(cx, &request.params[0])?;
-    cx.enforce("get_port_binding", &port.policy_target(cx)?)?;
+    rest::authorize(cx, "get_port_binding", &port)?;
     Ok(port)
 }
 
-fn to_change(cx: &Context, request: &Request, rule: &str) -> Result<Port> {
-    rest::fetch_to_change(cx, &request.params[0], rule)
+/// `verb` is that of the request's body, if it has one.
+fn to_change(cx: &Context, request: &Request, rule: &str, verb: Option<Verb>) -> Result<Port> {
+    rest::fetch_to_change_part(cx, &request.params[0], rule, |port| {
+        let place = request.params.get(1).map(|host| migration::binding_on(port, host)).transpose()?;
+        let body = verb.map(|verb| Body::parse(ATTRIBUTES, verb, request.unwrapped("binding")?)).transpose()?;
+        let mut attributes = rest::overlaid(place.map(|place| view(port, place)), body.as_ref());
+        attributes.insert("port_id".to_owned(), port.id.to_string().into());
+        Ok(attributes)
+    })
 }
 
 fn requested(request: &Request, verb: Verb, mut binding: Binding) -> Result<Binding> {
@@ -82,26 +89,27 @@ fn show(cx: &Context, request: &Request) -> Result<Reply> {
 }
 
 fn create(cx: &Context, request: &Request) -> Result<Reply> {
-    let mut port = to_change(cx, request, "create_port_binding")?;
+    let mut port = to_change(cx, request, "create_port_binding", Some(Verb::Create))?;
     let binding = requested(request, Verb::Create, Binding::default())?;
     migration::add_binding(cx, &mut port, binding.clone())?;
     member(request, 201, &port, &binding.host)
 }
 
 fn update(cx: &Context, request: &Request) -> Result<Reply> {
-    let (mut port, host) = (to_change(cx, request, "update_port_binding")?, &request.params[1]);
+    let (mut port, host) = (to_change(cx, request, "update_port_binding", Some(Verb::Update))?, &request.params[1]);
     let binding = requested(request, Verb::Update, port.bindings[migration::binding_on(&port, host)?].clone())?;
     migration::change_binding(cx, &mut port, binding)?;
     member(request, 200, &port, host)
 }
 
 fn delete(cx: &Context, request: &Request) -> Result<Reply> {
-    migration::delete_binding(cx, &mut to_change(cx, request, "delete_port_binding")?, &request.params[1])?;
+    let mut port = to_change(cx, request, "delete_port_binding", None)?;
+    migration::delete_binding(cx, &mut port, &request.params[1])?;
     Ok(Reply::NO_CONTENT)
 }
 
 fn activate(cx: &Context, request: &Request) -> Result<Reply> {
-    let mut port = to_change(cx, request, "activate")?;
+    let mut port = to_change(cx, request, "activate", None)?;
     migration::activate_binding(cx, &mut port, &request.params[1])?;
     Ok(Reply::json(200, &view(&port, 0)))
 }

@@ -31,6 +31,7 @@ const ALIASES: &[Alias] = &[
 ];
 
 const RULES: &[(&str, Who)] = &[
+    ("get_floatingip_port_forwarding", Who::ANYONE),
     ("create_floatingip_port_forwarding", Who::ADMIN_OR_OWNER),
     ("update_floatingip_port_forwarding", Who::ADMIN_OR_OWNER),
     ("delete_floatingip_port_forwarding", Who::ADMIN_OR_OWNER),

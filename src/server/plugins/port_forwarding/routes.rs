@@ -14,6 +14,8 @@ use crate::{
     },
 };
 
+const GET: &str = "get_floatingip_port_forwarding";
+
 pub(super) const FLOATING_IPS: Extension<FloatingIp> = Extension {
     attributes: &[Attribute::new("port_forwardings", Kind::Any)],
     view: |cx, floating_ip, view| {
@@ -42,34 +44,39 @@ fn forwarding_reply(request: &Request, status: u16, forwarding: &PortForwarding)
     Ok(Reply::wrapped(status, "port_forwarding", request.trimmed(forwarding.view())))
 }
 
-fn parent_to_change(cx: &Context, request: &Request, verb: &str) -> Result<FloatingIp> {
+fn parent_to_change(cx: &Context, request: &Request, verb: &str, body: Option<&Body>) -> Result<FloatingIp> {
     let rule = format!("{verb}_floatingip_port_forwarding");
-    rest::fetch_to_change(cx, &request.params[0], &rule)
+    rest::fetch_parent_to_change(cx, request, &rule, body, |parent, id| Ok(forwardings::find(cx, parent, id)?.view()))
 }
 
 fn list_forwardings(cx: &Context, request: &Request) -> Result<Reply> {
-    let views = forwardings::of(cx, &rest::fetch(cx, &request.params[0])?)?.iter().map(PortForwarding::view).collect();
+    let floating_ip = rest::fetch(cx, &request.params[0])?;
+    let views = forwardings::of(cx, &floating_ip)?.iter().map(PortForwarding::view).collect();
+    let views = rest::visible_parts(cx, GET, &floating_ip, views)?;
     request.listing(cx, "port_forwardings", forwardings::ATTRIBUTES, views)
 }
 
 fn show_forwarding(cx: &Context, request: &Request) -> Result<Reply> {
-    forwarding_reply(request, 200, &forwardings::find(cx, &rest::fetch(cx, &request.params[0])?, &request.params[1])?)
+    let floating_ip = rest::fetch(cx, &request.params[0])?;
+    let view = forwardings::find(cx, &floating_ip, &request.params[1])?.view();
+    Ok(Reply::wrapped(200, "port_forwarding", request.trimmed(rest::visible_part(cx, GET, &floating_ip, view)?)))
 }
 
 fn create_forwarding(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(forwardings::ATTRIBUTES, Verb::Create, request.unwrapped("port_forwarding")?)?;
-    forwarding_reply(request, 201, &forwardings::store(cx, parent_to_change(cx, request, "create")?, None, &body)?)
+    let floating_ip = parent_to_change(cx, request, "create", Some(&body))?;
+    forwarding_reply(request, 201, &forwardings::store(cx, floating_ip, None, &body)?)
 }
 
 fn update_forwarding(cx: &Context, request: &Request) -> Result<Reply> {
     let body = Body::parse(forwardings::ATTRIBUTES, Verb::Update, request.unwrapped("port_forwarding")?)?;
-    let floating_ip = parent_to_change(cx, request, "update")?;
+    let floating_ip = parent_to_change(cx, request, "update", Some(&body))?;
     let old = forwardings::find(cx, &floating_ip, &request.params[1])?;
     forwarding_reply(request, 200, &forwardings::store(cx, floating_ip, Some(&old), &body)?)
 }
 
 fn delete_forwarding(cx: &Context, request: &Request) -> Result<Reply> {
-    let floating_ip = parent_to_change(cx, request, "delete")?;
+    let floating_ip = parent_to_change(cx, request, "delete", None)?;
     let old = forwardings::find(cx, &floating_ip, &request.params[1])?;
     forwardings::delete(cx, floating_ip, &old)?;
     Ok(Reply::NO_CONTENT)

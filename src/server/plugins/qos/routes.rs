@@ -12,8 +12,8 @@ use crate::{
     server::{
         framework::{
             Catalog, Context,
-            policy::{Enforcer, PolicyTarget},
-            rest::{self, Attribute, Attributes, Kind, Object, Resource, collection, object},
+            policy::{BuiltIn, PolicyTarget, Who},
+            rest::{self, Attribute, Attributes, Body, Kind, Object, Resource, Verb, collection, object},
         },
         records::{QosPolicy, QosRule},
     },
@@ -34,11 +34,14 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
     }
 }
 
-/// The policy rules for changing each type of QoS rule. Their defaults are those for changing its policy.
-pub(super) fn declare_rules(policy: &mut Enforcer) {
+/// The policy rules for each type of QoS rule. By default it is read and changed by those who may do so to its policy.
+pub(super) fn declare_rules(policy: &mut BuiltIn) {
     for kind in RULE_TYPES {
         for action in ["create_policy", "update_policy", "delete_policy", "update_alias", "delete_alias"] {
             policy.declare(format!("{action}_{}_rule", kind.name), QosPolicy::POLICY.update);
+        }
+        for action in ["get_policy", "get_alias"] {
+            policy.declare(format!("{action}_{}_rule", kind.name), Who::ANYONE);
         }
     }
 }
@@ -72,9 +75,20 @@ impl<'a> Address<'a> {
         }
     }
 
-    fn policy_to(&self, cx: &Context, verb: &str) -> Result<QosPolicy> {
+    /// The name of the policy rule.
+    fn action(&self, verb: &str) -> String {
         let path = if self.key.starts_with("alias") { "alias" } else { "policy" };
-        rest::fetch_to_change(cx, &self.policy, &format!("{verb}_{path}_{}_rule", self.kind.name))
+        format!("{verb}_{path}_{}_rule", self.kind.name)
+    }
+
+    /// `given` is how the request's body is read, if it has one.
+    fn policy_to(&self, cx: &Context, request: &Request, verb: &str, given: Option<Verb>) -> Result<QosPolicy> {
+        rest::fetch_to_change_part(cx, &self.policy, &self.action(verb), |policy: &QosPolicy| {
+            let stored = (given != Some(Verb::Create)).then(|| policy.rule(self.kind, self.rule)).transpose()?;
+            let body = given.map(|verb| Body::parse(self.kind.attributes, verb, request.unwrapped(&self.key)?));
+            let unsaid = object! {"direction": "egress"};
+            Ok(rest::overlaid(Some(stored.as_ref().map_or(unsaid, view)), body.transpose()?.as_ref()))
+        })
     }
 
     fn reply(&self, request: &Request, status: u16, rule: &QosRule) -> Reply {
@@ -100,34 +114,39 @@ fn list_policies(cx: &Context, request: &Request) -> Result<Reply> {
 
 fn list_rules(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
-    let views = rest::fetch::<QosPolicy>(cx, &at.policy)?.rules_of(at.kind).map(view).collect();
+    let policy: QosPolicy = rest::fetch(cx, &at.policy)?;
+    let views = rest::visible_parts(cx, &at.action("get"), &policy, policy.rules_of(at.kind).map(view).collect())?;
     request.listing(cx, &format!("{}s", at.key), at.kind.attributes, views)
 }
 
 fn show_rule(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
-    Ok(at.reply(request, 200, &rest::fetch::<QosPolicy>(cx, &at.policy)?.rule(at.kind, at.rule)?))
+    let policy: QosPolicy = rest::fetch(cx, &at.policy)?;
+    let view = rest::visible_part(cx, &at.action("get"), &policy, view(&policy.rule(at.kind, at.rule)?))?;
+    Ok(Reply::wrapped(200, &at.key, request.trimmed(view)))
 }
 
 fn create_rule(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
-    let rule = format!("create_policy_{}_rule", at.kind.name);
+    let rule = at.action("create");
     // A caller who could not do it in their own project gets 403, whether or not the policy exists.
-    cx.enforce(&rule, &PolicyTarget { owner: cx.caller.project_id.clone(), ..PolicyTarget::default() })?;
-    let policy: QosPolicy = rest::fetch_to_change(cx, &at.policy, &rule)?;
+    if !cx.is_overridden(&rule) {
+        cx.enforce(&rule, &PolicyTarget::project(&cx.caller.project_id))?;
+    }
+    let policy = at.policy_to(cx, request, "create", Some(Verb::Create))?;
     Ok(at.reply(request, 201, &policy.put_rule(cx, at.kind, None, request.unwrapped(&at.key)?)?))
 }
 
 fn update_rule(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
-    let policy = at.policy_to(cx, "update")?;
+    let policy = at.policy_to(cx, request, "update", Some(Verb::Update))?;
     let old = policy.rule(at.kind, at.rule)?;
     Ok(at.reply(request, 200, &policy.put_rule(cx, at.kind, Some(old), request.unwrapped(&at.key)?)?))
 }
 
 fn delete_rule(cx: &Context, request: &Request) -> Result<Reply> {
     let at = Address::of(cx, request)?;
-    let policy = at.policy_to(cx, "delete")?;
+    let policy = at.policy_to(cx, request, "delete", None)?;
     let rule = policy.rule(at.kind, at.rule)?;
     policy.remove_rule(cx, rule)?;
     Ok(Reply::NO_CONTENT)
@@ -140,11 +159,12 @@ fn list_types(cx: &Context, request: &Request) -> Result<Reply> {
         Attribute::new("all_supported", Kind::Bool).filter_with(|_| Ok(Box::new(|_| true))),
         Attribute::new("all_rules", Kind::Bool).filter_with(|_| Ok(Box::new(|_| true))),
     ]];
-    request.listing(cx, "rule_types", ATTRIBUTES, RULE_TYPES.iter().map(|kind| object! {"type": kind.name}).collect())
+    let views = RULE_TYPES.iter().map(|kind| object! {"type": kind.name}).collect();
+    request.listing(cx, "rule_types", ATTRIBUTES, rest::visible_views(cx, "get_rule_type", views)?)
 }
 
 fn show_type(cx: &Context, request: &Request) -> Result<Reply> {
-    cx.enforce("get_rule_type", &PolicyTarget::default())?;
+    cx.enforce("get_rule_type", &PolicyTarget::project("").with(object! {"type": request.params[0]}))?;
     let kind = RULE_TYPES.iter().find(|kind| kind.name == request.params[0]).ok_or_else(no_such_path)?;
     let parameter = |attribute: &Attribute| {
         let (kind, values) = match attribute.kind {

@@ -27,7 +27,7 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
 
 /// The projects that have limits of their own.
 fn list(cx: &Context, _: &Request) -> Result<Reply> {
-    cx.enforce("get_quota", &PolicyTarget::default())?;
+    cx.enforce("get_quota", &PolicyTarget::project(""))?;
     let view = |Quota { project_id, .. }| {
         let mut view = each(cx, |counted| Ok(counted.limit(cx, &project_id)?.into()))?;
         view.append(&mut object! { "project_id": project_id, "tenant_id": project_id });
@@ -78,7 +78,7 @@ fn update(cx: &Context, request: &Request) -> Result<Reply> {
         quota.limits.insert(name, limit);
     }
     cx.put(&quota)?;
-    show(cx, request)
+    show(&cx.elevated(), request)
 }
 
 fn reset(cx: &Context, request: &Request) -> Result<Reply> {
@@ -92,7 +92,10 @@ fn reset(cx: &Context, request: &Request) -> Result<Reply> {
 /// A value for each kind of resource in the project of the path.
 fn answer(cx: &Context, request: &Request, value: impl Fn(&Counted, &str) -> Result<Value>) -> Result<Reply> {
     let project = &request.params[0];
-    cx.enforce("get_quota", &target(request))?;
+    // Neutron's rule is only about other projects.
+    if !cx.caller.is_in(project) {
+        cx.enforce("get_quota", &target(request))?;
+    }
     Ok(Reply::wrapped(200, "quota", each(cx, |counted| value(counted, project))?))
 }
 
@@ -101,5 +104,5 @@ fn each(cx: &Context, value: impl Fn(&Counted) -> Result<Value>) -> Result<Objec
 }
 
 fn target(request: &Request) -> PolicyTarget {
-    PolicyTarget { owner: request.params[0].clone(), ..PolicyTarget::default() }
+    PolicyTarget::project(&request.params[0])
 }

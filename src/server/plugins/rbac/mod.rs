@@ -23,6 +23,9 @@ const RULES: &[(&str, Who)] = &[
 
 fn register(catalog: &mut Catalog, _: &Settings) {
     catalog.policy.declare_all(RULES);
+    for (action, attributes) in sharing::CHECKED_ATTRIBUTES {
+        attributes.iter().for_each(|attribute| catalog.policy.declare_attribute(action, attribute));
+    }
     catalog.add_all(ALIASES).add(sharing::RBAC_POLICIES);
     routes::add_routes(catalog);
 }

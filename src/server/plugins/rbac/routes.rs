@@ -8,7 +8,7 @@ use crate::{
     api::{Error, Reply, Request, Result},
     server::framework::{
         Catalog, Context, Grant,
-        rest::{Attribute, Attributes, Body, IDENTITY, Kind, Object, Verb, object},
+        rest::{Attribute, Attributes, Body, IDENTITY, Kind, Verb},
     },
     settings::AuthStrategy,
 };
@@ -36,7 +36,7 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
 }
 
 fn list(cx: &Context, request: &Request) -> Result<Reply> {
-    request.listing(cx, "rbac_policies", ATTRIBUTES, sharing::visible(cx)?.into_iter().map(view).collect())
+    request.listing(cx, "rbac_policies", ATTRIBUTES, sharing::visible(cx)?.iter().map(RbacPolicy::view).collect())
 }
 
 fn show(cx: &Context, request: &Request) -> Result<Reply> {
@@ -73,17 +73,5 @@ fn target(cx: &Context, body: &Body) -> Result<String> {
 }
 
 fn member(request: &Request, status: u16, policy: RbacPolicy) -> Reply {
-    Reply::wrapped(status, MEMBER, request.trimmed(view(policy)))
-}
-
-fn view(RbacPolicy { object_type, object_id, grant }: RbacPolicy) -> Object {
-    object! {
-        "id": grant.id,
-        "project_id": grant.project_id,
-        "tenant_id": grant.project_id,
-        "object_type": object_type,
-        "object_id": object_id,
-        "action": grant.action,
-        "target_tenant": grant.target,
-    }
+    Reply::wrapped(status, MEMBER, request.trimmed(policy.view()))
 }

@@ -11,8 +11,17 @@ use crate::{
         Access, Context, Grant, Meta, Record,
         policy::PolicyTarget,
         quotas::{self, Counted},
+        rest::{Object, entries, object},
     },
 };
+
+const GET: &str = "get_rbac_policy";
+
+/// The attributes whose rules are asked when policy files override the action.
+pub(super) const CHECKED_ATTRIBUTES: [(&str, &[&str]); 2] = [
+    ("create_rbac_policy", &["object_type", "object_id", "action", "target_tenant"]),
+    ("update_rbac_policy", &["target_tenant"]),
+];
 
 /// A grant, and what it is on.
 pub(crate) struct RbacPolicy {
@@ -70,14 +79,14 @@ pub(crate) fn given_by(cx: &Context, project: Option<&str>) -> Result<Vec<RbacPo
 
 /// The policies that the caller may see.
 pub(crate) fn visible(cx: &Context) -> Result<Vec<RbacPolicy>> {
-    let mut policies = given_by(cx, (!cx.caller.is_admin()).then_some(&cx.caller.project_id))?;
-    policies.retain(|policy| policy.is_visible(cx));
-    Ok(policies)
+    let sees_all = if cx.is_overridden(GET) { cx.caller.sees_every_project() } else { cx.caller.is_admin() };
+    let policies = given_by(cx, (!sees_all).then_some(&cx.caller.project_id))?;
+    policies.into_iter().filter_map(|policy| policy.if_visible(cx).transpose()).collect()
 }
 
 pub(crate) fn fetch(cx: &Context, id: &str) -> Result<RbacPolicy> {
     let found = search(cx, Search::Grant(id))?.into_iter().find(|policy| policy.grant.id.to_string() == id);
-    found.filter(|policy| policy.is_visible(cx)).ok_or_else(|| not_found(id))
+    found.map_or(Ok(None), |policy| policy.if_visible(cx))?.ok_or_else(|| not_found(id))
 }
 
 pub(crate) fn create(cx: &Context, object_type: &str, object_id: String, grant: Grant) -> Result<RbacPolicy> {
@@ -111,18 +120,49 @@ impl RbacPolicy {
         (SharedType::named(cx, self.object_type)?.replace)(cx, &self.object_id, Some(self.grant.id), None)
     }
 
-    fn policy_target(&self) -> PolicyTarget {
-        PolicyTarget { owner: self.grant.project_id.clone(), ..PolicyTarget::default() }
+    pub fn view(&self) -> Object {
+        object! {
+            "id": self.grant.id,
+            "project_id": self.grant.project_id,
+            "tenant_id": self.grant.project_id,
+            "object_type": self.object_type,
+            "object_id": self.object_id,
+            "action": self.grant.action,
+            "target_tenant": self.grant.target,
+        }
     }
 
-    fn is_visible(&self, cx: &Context) -> bool {
-        cx.enforce("get_rbac_policy", &self.policy_target()).is_ok()
+    /// As it would be with `new_target`.
+    fn policy_target(&self, cx: &Context, rule: &str, new_target: Option<&str>) -> PolicyTarget {
+        let target = PolicyTarget::project(&self.grant.project_id);
+        if !cx.is_overridden(rule) {
+            return target;
+        }
+        let (mut attributes, shared_with) = (self.view(), new_target.unwrap_or(&self.grant.target));
+        attributes.extend(entries! {"target_tenant": shared_with, "target_project": shared_with});
+        if rule.starts_with("create_") {
+            // It is another each time that the request runs, so an `http:` check would never have its answer.
+            attributes.remove("id");
+        }
+        target.with(attributes)
+    }
+
+    fn if_visible(self, cx: &Context) -> Result<Option<Self>> {
+        let target = self.policy_target(cx, GET, None);
+        Ok((target.is_in_reach_of(cx.caller) && cx.allows(GET, &target)?).then_some(self))
     }
 
     fn authorize(&self, cx: &Context, rule: &str, new_target: Option<&str>) -> Result<()> {
-        cx.enforce(rule, &self.policy_target())?;
-        if new_target == Some("*") {
-            cx.enforce(&format!("{rule}:target_project"), &self.policy_target())?;
+        let (target, for_target) = (self.policy_target(cx, rule, new_target), format!("{rule}:target_project"));
+        cx.enforce(rule, &target)?;
+        let Some(rules) = cx.overriding(rule) else {
+            return if new_target == Some("*") { cx.enforce(&for_target, &target) } else { Ok(()) };
+        };
+        for attribute in CHECKED_ATTRIBUTES.iter().filter(|(action, _)| *action == rule).flat_map(|it| it.1) {
+            cx.enforce(&format!("{rule}:{attribute}"), &target)?;
+        }
+        if new_target.is_some() && rules.is_named(&for_target) {
+            cx.enforce(&for_target, &target)?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::{
         framework::{
             Catalog, Context,
             policy::Who,
-            rest::{self, Attribute, Extension, Kind, Resource, collection, entries},
+            rest::{self, Attribute, Extension, Kind, collection, entries},
         },
         records::{Port, TrunkRole},
     },
@@ -70,7 +70,7 @@ pub(super) fn add_routes(catalog: &mut Catalog) {
 
 fn get_subports(cx: &Context, request: &Request) -> Result<Reply> {
     let trunk: Trunk = rest::fetch(cx, &request.params[0])?;
-    cx.enforce("get_subports", &trunk.policy_target(cx)?)?;
+    rest::authorize(cx, "get_subports", &trunk)?;
     Ok(Reply::wrapped(200, "sub_ports", Vec::from_iter(subports::of(cx, trunk.id)?.iter().map(SubPort::view))))
 }
 

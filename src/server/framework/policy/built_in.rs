@@ -1,10 +1,11 @@
-//! Who may do what. Plugins declare rules under Neutron's names, and every check of access is [`Enforcer::enforce`].
+//! The rules that plugins declare under Neutron's names, with defaults that need no evaluation.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use bitflags::bitflags;
+use serde_json::{Map, Value};
 
-use crate::api::{Caller, Error, Result};
+use crate::api::Caller;
 
 bitflags! {
     /// A set of relations between a caller and a resource. A rule allows a caller who is in any of those that it lists.
@@ -35,6 +36,25 @@ impl Who {
     pub const fn or(self, other: Self) -> Self {
         self.union(other)
     }
+
+    /// The same in oslo.policy's grammar, for a rule that Neutron lacks.
+    pub(super) fn as_text(self, rule: &str) -> String {
+        let role = if rule.starts_with("get_") { "role:reader" } else { "role:member" };
+        let parent = "(rule:network_owner or rule:sg_owner or rule:ext_parent_owner)";
+        let owner = "project_id:%(project_id)s";
+        let texts = [
+            (Self::ANYONE, "@".to_owned()),
+            (Self::ADMIN, "rule:admin_only".to_owned()),
+            (Self::SERVICE, "rule:service_api".to_owned()),
+            (Self::OWNER, format!("{role} and {owner}")),
+            (Self::MANAGER, format!("role:manager and {owner}")),
+            (Self::PARENT_OWNER, format!("{role} and {parent}")),
+            (Self::PARENT_MANAGER, format!("role:manager and {parent}")),
+            (Self::GUEST, format!("{role} and rule:shared")),
+            (Self::IN_PROJECT, owner.to_owned()),
+        ];
+        Vec::from_iter(texts.into_iter().filter(|(who, _)| self.contains(*who)).map(|(_, text)| text)).join(" or ")
+    }
 }
 
 /// The defaults of the four rules that every resource has, such as `get_port` and `create_port`.
@@ -63,12 +83,28 @@ pub(crate) struct PolicyTarget {
     pub parent_owner: String,
     /// Whether it is shared with the caller.
     pub shared: bool,
+    /// For a policy file's rule. One that reads an attribute denies if they have not been given.
+    pub attributes: Option<Map<String, Value>>,
 }
 
 impl PolicyTarget {
+    /// For a request that is about no resource. An empty `owner` is no project.
+    pub fn project(owner: impl Into<String>) -> Self {
+        Self { owner: owner.into(), ..Self::default() }.with(Map::new())
+    }
+
     /// The target for a resource of `owner` that belongs to this one.
     pub fn over(self, owner: String) -> Self {
-        Self { owner, parent_owner: self.owner, shared: self.shared }
+        Self { owner, parent_owner: self.owner, shared: self.shared, attributes: None }
+    }
+
+    pub fn with(self, attributes: Map<String, Value>) -> Self {
+        Self { attributes: Some(attributes), ..self }
+    }
+
+    /// Whether the caller gets to the resource at all. No rule can show more.
+    pub fn is_in_reach_of(&self, caller: &Caller) -> bool {
+        self.shared || caller.is_in(&self.owner) || caller.is_in(&self.parent_owner) || caller.sees_every_project()
     }
 
     /// What the caller is to this target, for a rule that reads or for one that writes.
@@ -98,14 +134,13 @@ impl PolicyTarget {
 
 /// Every rule, by name. Those of plugins that are not enabled are here too.
 #[derive(Default)]
-pub(crate) struct Enforcer {
-    rules: HashMap<String, Who>,
+pub(crate) struct BuiltIn {
+    pub(super) rules: HashMap<String, Who>,
+    /// Names such as `create_port:name`, which are enforced if a policy file has them.
+    pub(super) attribute_rules: BTreeSet<String>,
 }
 
-/// The name of a rule that did not allow the caller. Lists meet many, so no [`Error`] is made until it is needed.
-pub(crate) struct Denied<'a>(&'a str);
-
-impl Enforcer {
+impl BuiltIn {
     pub fn declare(&mut self, rule: impl Into<String>, default: Who) {
         let rule = rule.into();
         debug_assert!(!self.rules.contains_key(&rule), "the rule {rule} is declared twice");
@@ -118,22 +153,20 @@ impl Enforcer {
         }
     }
 
-    /// Refuses unless the rule allows the caller on the target. A reader counts only for rules named `get_...`.
-    pub fn enforce<'a>(&self, rule: &'a str, target: &PolicyTarget, caller: &Caller) -> Result<(), Denied<'a>> {
+    /// Lets a policy file have a rule for an attribute in the requests of `action`.
+    pub fn declare_attribute(&mut self, action: &str, attribute: &str) {
+        self.attribute_rules.insert(format!("{action}:{attribute}"));
+    }
+
+    /// Whether the rule's default allows the caller on the target. A reader counts only for rules named `get_...`.
+    pub fn allows(&self, rule: &str, target: &PolicyTarget, caller: &Caller) -> bool {
         let allowed = self.rules.get(rule);
         debug_assert!(allowed.is_some(), "no plugin declares the rule {rule}");
         let relations = target.relations(caller, rule.starts_with("get_"));
-        if allowed.is_some_and(|allowed| allowed.intersects(relations)) { Ok(()) } else { Err(Denied(rule)) }
+        allowed.is_some_and(|allowed| allowed.intersects(relations))
     }
 
-    #[cfg(test)]
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.rules.keys().map(String::as_str)
-    }
-}
-
-impl From<Denied<'_>> for Error {
-    fn from(Denied(rule): Denied) -> Self {
-        Self::new(403, "PolicyNotAuthorized", format!("rule:{rule} is disallowed by policy"))
     }
 }
