@@ -40,7 +40,6 @@ const LIMITED: &[(&str, &str, Roles, Accepts, &str)] = &[
     ("agent", "baremetal_smartnic", OVS, Flag(false), "smart NICs"),
     ("oslo_messaging_rabbit", "kombu_compression", ALL, Names(&[]), "compressed messages"),
     ("oslo_messaging_rabbit", "ssl_enforce_fips_mode", ALL, Flag(false), "FIPS mode"),
-    ("oslo_policy", "enforce_new_defaults", SERVER, Flag(true), "the policy from before the member and reader roles"),
     ("keystone_authtoken", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
     ("nova", "auth_type", SERVER, Names(AUTH_TYPES), "this way of logging in to Keystone"),
 ];
@@ -115,7 +114,7 @@ const HARMLESS: &[(&str, &str)] = &[
         "it belongs to a feature that is not in use",
         "ml2_type_vxlan.vxlan_group oslo_messaging_kafka.* placement.* designate.* ironic.* \
          ovn.* linux_bridge.* vxlan.* sriov_* experimental.* oslo_policy.enforce_scope \
-         oslo_policy.remote_* oslo_policy.policy_default_rule ovs.ssl_* dhcp.* metadata.*",
+         ovs.ssl_* dhcp.* metadata.*",
     ),
     ("isospin has one way of doing this", "ovs.qos_meter_bandwidth local_ip.static_nat ha_conntrackd_unix_backlog"),
     ("it only serves as a $variable", "my_ip my_ipv6"),

@@ -12,6 +12,7 @@ pub(crate) mod notifications;
 pub(crate) mod nova;
 pub(crate) mod outbox;
 pub(crate) mod periodic;
+pub(crate) mod policy;
 pub(crate) mod refused;
 pub(crate) mod store;
 pub(crate) mod survey;

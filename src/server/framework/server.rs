@@ -12,7 +12,7 @@ use super::{
     rest::{self, RequestEvents, Route},
 };
 use crate::{
-    api::{Caller, Reply, Request, Result, RouteId, Service},
+    api::{Caller, Error, Reply, Request, Result, RouteId, Service},
     settings::Settings,
 };
 
@@ -65,8 +65,9 @@ impl Server {
         Ok(answer)
     }
 
-    fn write_with_events(&self, caller: &Caller, events: &RequestEvents) -> Result<Reply> {
-        let outcome = self.transact(caller, QuotaCheck::Enforce, |cx| events.answer(cx));
+    fn write_with_events(&self, caller: &Caller, request: &Request, events: &RequestEvents) -> Result<Reply> {
+        let answer = |cx: &Context| self.under_policy(cx, request, true, |cx| events.answer(cx));
+        let outcome = self.transact(caller, QuotaCheck::Enforce, answer);
         // A refusal has undone the start event with everything else.
         if outcome.as_ref().is_err_and(|error| events.starts_despite(error))
             && let Err(error) = self.write(caller, |cx| events.emit_start(cx))
@@ -78,6 +79,29 @@ impl Server {
 
     fn route(&self, RouteId(position): RouteId) -> &Route {
         &self.catalog.all()[position]
+    }
+
+    /// Runs a route's handler under the policy that is in force.
+    pub fn handle(&self, cx: &Context, route: RouteId, request: &Request, writes: bool) -> Result<Reply> {
+        self.under_policy(cx, request, writes, |cx| (self.route(route).handler)(cx, request))
+    }
+
+    fn under_policy(
+        &self,
+        cx: &Context,
+        request: &Request,
+        writes: bool,
+        answer: impl FnOnce(&Context) -> Result<Reply>,
+    ) -> Result<Reply> {
+        let Some(policy) = self.catalog.policy_in_force.for_request(cx.caller, &request.remote_checks, writes) else {
+            return answer(cx);
+        };
+        let outcome = answer(&cx.judged_by(&policy));
+        if request.remote_checks.are_answered() {
+            outcome
+        } else {
+            Err(Error::internal("an http: check is unanswered"))
+        }
     }
 }
 
@@ -91,16 +115,16 @@ impl Service for Server {
     }
 
     fn read(&self, route: RouteId, caller: &Caller, request: &Request) -> Result<Reply> {
-        Server::read(self, caller, |cx| (self.route(route).handler)(cx, request))
+        Server::read(self, caller, |cx| self.handle(cx, route, request, false))
     }
 
     fn write(&self, route: RouteId, caller: &Caller, request: &Request) -> Result<Reply> {
         if self.settings.notifications.are_sent()
             && let Some(events) = RequestEvents::of(&self.catalog, self.route(route), request)
         {
-            return self.write_with_events(caller, &events);
+            return self.write_with_events(caller, request, &events);
         }
-        self.transact(caller, QuotaCheck::Enforce, |cx| (self.route(route).handler)(cx, request))
+        self.transact(caller, QuotaCheck::Enforce, |cx| self.handle(cx, route, request, true))
     }
 
     fn has_one_writer(&self) -> bool {

@@ -6,7 +6,7 @@ use super::fixture::Fixture;
 use crate::{
     api::Caller,
     msgs::events::{Event, OutgoingEvent},
-    server::framework::outbox::events::LOG_QUEUE,
+    server::framework::{outbox::events::LOG_QUEUE, policy::Files},
 };
 
 fn member() -> Caller {
@@ -65,5 +65,19 @@ fn an_end_event_has_the_whole_resource_and_exists_only_if_the_request_took_effec
     let last = take_events(&fixture).remove(1).payload;
     assert_eq!((&last["network_id"], &last["network"]["name"]), (&json!(id), &json!("blue")));
     assert!(last["network"]["provider:network_type"].is_string());
+    Ok(())
+}
+
+#[test]
+fn policy_files_judge_requests_that_have_events() -> anyhow::Result<()> {
+    let fixture = Fixture::new("[oslo_messaging_notifications]\ndriver = log");
+    let rules = Files::of("create_router: '!'\nget_network:name: '!'");
+    fixture.server.catalog.load_policy(&fixture.server.settings, rules)?;
+    assert_eq!(fixture.ask(&member(), "POST routers", json!({"router": {}})).unwrap_err().status, 403);
+    assert_eq!(types(&take_events(&fixture)), ["router.create.start"]);
+
+    let network = fixture.ask(&member(), "POST networks", json!({"network": {"name": "blue"}}))?;
+    fixture.ask(&member(), &format!("DELETE networks/{}", network["network"]["id"].as_str().unwrap()), Value::Null)?;
+    assert_eq!(take_events(&fixture)[3].payload["network"]["name"], "blue");
     Ok(())
 }

@@ -9,3 +9,4 @@ mod once;
 mod options;
 mod phases;
 mod policy;
+mod policy_files;

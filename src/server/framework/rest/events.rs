@@ -120,7 +120,7 @@ impl<'a> RequestEvents<'a> {
             |route: &&Route| route.method == Method::GET && !route.writes && route.pattern == self.route.pattern;
         let admin = Caller { project_id: cx.caller.project_id.clone(), ..Caller::system() };
         let mut cx = *cx;
-        cx.caller = &admin;
+        (cx.caller, cx.policy) = (&admin, None);
         let show = cx.catalog.all().iter().find(is_show);
         // If this fails, so does the deletion, unless it is of what cannot be shown.
         let shown = show.and_then(|route| (route.handler)(&cx, &self.without_query()).ok());
