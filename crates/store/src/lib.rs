@@ -38,6 +38,7 @@ pub use document::{Change, Document, Index, Upgrade};
 pub use error::{Error, Result};
 pub use keys::{Key, Space};
 pub use kinds::Kind;
+pub use outbox::Backlog;
 pub use queries::OutboxRow;
 pub use store::Store;
 pub use tx::{Mark, Tx};

@@ -13,6 +13,13 @@ use crate::{
 /// Payloads are read this many at a time, as their sizes are not known before.
 const PAGE: usize = 8;
 
+/// Where many messages may be waiting, which decides how the oldest of some queues are found.
+#[derive(Clone, Copy)]
+pub enum Backlog {
+    OnlyHere,
+    AlsoElsewhere,
+}
+
 impl Tx {
     /// Appends a message to an outbox queue. It exists only if the transaction commits.
     pub fn outbox_push(&self, queue: &str, payload: &str) -> Result<()> {
@@ -65,13 +72,16 @@ impl Tx {
 
     /// The number and queue of the oldest messages in the queues that start with `prefix`, `except` some. This reads no
     /// payload, and sees one moment of all the queues.
-    pub fn outbox_heads(&self, prefix: &str, except: &[String], limit: usize) -> Result<Vec<(i64, String)>> {
+    pub fn outbox_heads(&self, prefix: &str, except: &[String], limit: usize, backlog: Backlog) -> Result<Vec<(i64, String)>> {
         self.flush_outbox()?;
         let queues = outbox::queue.between(prefix, last_name(prefix)).and(outbox::queue.ne_all(except));
-        // Without the sum, PostgreSQL may walk the primary key, past a whole backlog of other queues.
-        let oldest = outbox::table.filter(queues).select((outbox::seq, outbox::queue)).order(outbox::seq + 0);
+        let oldest = outbox::table.filter(queues).select((outbox::seq, outbox::queue));
         let oldest = oldest.limit(limit.try_into().unwrap_or(i64::MAX));
-        self.query(|db| Ok(on!(db, |db| oldest.load(db))?))
+        self.query(|db| match backlog {
+            Backlog::OnlyHere => Ok(on!(db, |db| oldest.order(outbox::seq).load(db))?),
+            // With the sum the database sorts these queues' rows, where it might walk the primary key past all others.
+            Backlog::AlsoElsewhere => Ok(on!(db, |db| oldest.order(outbox::seq + 0).load(db))?),
+        })
     }
 
     /// The queues that start with `prefix` and have a message. This takes no longer for long queues.

@@ -1,6 +1,6 @@
 //! Follows the policy files.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use isospin_supervision::{Child, Life, spawn_blocking};
 use tokio::time::sleep;
@@ -20,7 +20,7 @@ pub(crate) fn child(database: &Database) -> Child {
 
 async fn run(catalog: Arc<Catalog>, settings: Arc<Settings>, life: Life) -> anyhow::Result<()> {
     life.ready();
-    let (mut seen, mut tried) = (None, false);
+    let (mut seen, mut is_refused) = (None, false);
     loop {
         sleep(READ_EVERY).await;
         let (catalog, settings) = (catalog.clone(), settings.clone());
@@ -28,15 +28,17 @@ async fn run(catalog: Arc<Catalog>, settings: Arc<Settings>, life: Life) -> anyh
         let files = spawn_blocking(move || Files::read(&reading)).await?;
         // A file that is being written may lack rules, so it must read the same twice.
         if seen.replace(files.clone()).as_ref() != Some(&files) {
-            tried = false;
+            is_refused = false;
             continue;
         }
-        if mem::replace(&mut tried, true) {
+        // Files that are in force are offered again, since a reload may have taken others meanwhile.
+        if is_refused {
             continue;
         }
         match spawn_blocking(move || catalog.load_policy(&settings, files)).await? {
             Ok(_) => life.ready(),
             Err(error) => {
+                is_refused = true;
                 warn!("the policy in force is kept: {error}");
                 let first = error.to_string().lines().next().unwrap_or_default().to_owned();
                 life.waiting_for_item(format_args!("policy files without mistakes: {first}"));

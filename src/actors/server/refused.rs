@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use isospin_store::Backlog;
 use isospin_supervision::{Child, Life};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -85,7 +86,7 @@ async fn round(database: &Database, newest: &BTreeMap<String, i64>, life: &Life)
 /// The rows of each queue, oldest first.
 fn waiting(cx: &Context) -> Result<BTreeMap<String, Vec<i64>>> {
     let mut queues = BTreeMap::<String, Vec<i64>>::new();
-    for (seq, queue) in cx.outbox_heads(REFUSED_QUEUES, &[], usize::MAX)? {
+    for (seq, queue) in cx.outbox_heads(REFUSED_QUEUES, &[], usize::MAX, Backlog::AlsoElsewhere)? {
         queues.entry(queue).or_default().push(seq);
     }
     Ok(queues)

@@ -104,6 +104,10 @@ impl Question for AboutTarget<'_> {
         if name == "project_id" || name == "tenant_id" {
             return Ok(Some(Cow::Owned(self.target.owner.as_str().into())));
         }
+        // Neutron's rule asks for it, though no answer shows it.
+        if name == "shared" && self.rule.starts_with("get_address_group") {
+            return Ok(Some(Cow::Owned(self.target.shared.into())));
+        }
         Ok(self.target.attributes.as_ref().ok_or(NoVerdict::NoAttributes)?.get(name).map(Cow::Borrowed))
     }
 

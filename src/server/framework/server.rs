@@ -70,7 +70,7 @@ impl Server {
         let outcome = self.transact(caller, QuotaCheck::Enforce, answer);
         // A refusal has undone the start event with everything else.
         if outcome.as_ref().is_err_and(|error| events.starts_despite(error))
-            && let Err(error) = self.write(caller, |cx| events.emit_start(cx))
+            && let Err(error) = self.write(caller, |cx| events.emit_lone_start(cx))
         {
             tracing::warn!("a refused request has no start notification: {}", error.message);
         }

@@ -61,6 +61,12 @@ fn an_end_event_has_the_whole_resource_and_exists_only_if_the_request_took_effec
     assert_eq!(fixture.ask(&stranger, &format!("DELETE networks/{id}"), Value::Null).unwrap_err().status, 404);
     assert_eq!(types(&take_events(&fixture)), ["network.update.start", "network.delete.start"]);
 
+    let padded = json!({"network": {"name": "blue"}, "padding": "x".repeat(100_000)});
+    assert_eq!(fixture.ask(&stranger, &format!("PUT networks/{id}"), padded.clone()).unwrap_err().status, 404);
+    assert_eq!(take_events(&fixture)[0].payload, json!({"id": id}));
+    ask(&format!("PUT networks/{id}"), padded)?;
+    assert_eq!(take_events(&fixture)[0].payload, json!({"id": id, "network": {"name": "blue"}}));
+
     ask(&format!("DELETE networks/{id}"), Value::Null)?;
     let last = take_events(&fixture).remove(1).payload;
     assert_eq!((&last["network_id"], &last["network"]["name"]), (&json!(id), &json!("blue")));

@@ -202,3 +202,22 @@ fn the_rules_of_neutron_that_judge_no_request_are_listed() {
     let names = review.ignored.iter().map(|remark| remark.option.as_str()).filter(is_for_request);
     assert_contents("tests/output/policy_rules_unused.txt", &String::from_iter(names.map(|name| format!("{name}\n"))));
 }
+
+#[test]
+fn rules_for_other_actions_neither_open_nor_hide_a_resource() {
+    let scene = Scene::new();
+    scene.load("", "context_is_admin: role:operator\nget_port:hints: http://judge/").unwrap();
+    assert_eq!(scene.send(&member(VICTIM), "GET ports/$ports", Value::Null).0, 200);
+
+    let group = json!({"object_type": "address_group", "object_id": "$address-groups"});
+    let mut grant = json!({"rbac_policy": group});
+    (grant["rbac_policy"]["action"], grant["rbac_policy"]["target_project"]) = (json!("access_as_shared"), json!(INTRUDER));
+    let grant = fill(&grant.to_string(), '$', &scene.ids);
+    assert_eq!(scene.cloud.send(&member(VICTIM), "POST", "rbac-policies", &grant, true).0, 201);
+    assert_eq!(scene.send(&member(INTRUDER), "GET address-groups/$address-groups", Value::Null).0, 200);
+
+    scene.load("", "get_agent: role:ops").unwrap();
+    let rule = json!({"security_group_rule": {"security_group_id": "$security-groups", "direction": "ingress"}});
+    let (status, answer) = scene.send(&caller(INTRUDER, &["member", "service"]), "POST security-group-rules", rule);
+    assert_eq!(status, 404, "{answer}");
+}

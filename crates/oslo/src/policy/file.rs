@@ -108,7 +108,7 @@ impl Reader<'_> {
             }
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).cloned().unwrap_or(Node::Missing);
-                self.repeated += shown(&node).len() + 1;
+                self.repeated += size(&node);
                 if self.repeated > MOST_REPEATED || depth + height(&node) > 2 {
                     return Err(self.refusal("references to anchors make the rules too large"));
                 }
@@ -138,6 +138,14 @@ impl Reader<'_> {
 
 fn is_null(plain: &str) -> bool {
     ["", "~", "null", "Null", "NULL"].contains(&plain)
+}
+
+fn size(node: &Node) -> usize {
+    1 + match node {
+        Node::Missing => 0,
+        Node::Text(text) => text.len(),
+        Node::List(items) => items.iter().map(size).sum(),
+    }
 }
 
 fn height(node: &Node) -> usize {

@@ -33,7 +33,7 @@ impl Question for Example {
     }
 
     fn ask(&self, url: String) -> Result<bool, Infallible> {
-        Ok(url == "http://judge/a%2Fb")
+        Ok(url == "http://judge/a%2Fb" || url.ends_with("%2E"))
     }
 }
 
@@ -42,7 +42,7 @@ fn allows(rule: &str) -> bool {
         rule: parse(rule).unwrap(),
         owner: parse("project_id:%(security_group:project_id)s").unwrap(),
         credentials: json!({"roles": ["member"], "project_id": "red", "user_id": "u", "is_admin": false}),
-        target: json!({"project_id": "blue", "name": "a/b", "up": true, "mtu": 1500, "host": null, "role": "MEMBER"}),
+        target: json!({"project_id": "blue", "name": "a/b", "dots": "..", "up": true, "mtu": 1500, "host": null, "role": "MEMBER"}),
     };
     verdict("asked", &example).unwrap()
 }
@@ -173,4 +173,15 @@ proptest! {
         _ = parse(&text);
         _ = read_entries(text.as_bytes());
     }
+}
+
+#[test]
+fn an_attribute_cannot_climb_a_urls_path() {
+    assert!(!allows("http://judge/a/%(dots)s"));
+}
+
+#[test]
+fn white_space_counts_towards_what_anchors_repeat() {
+    let file = format!("a: &a '{}@'\nb: [{}]", " ".repeat(100_000), "*a,".repeat(20));
+    assert!(read_entries(file.as_bytes()).is_err_and(|error| error.reason.contains("too large")));
 }

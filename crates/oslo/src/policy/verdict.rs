@@ -44,7 +44,7 @@ pub fn verdict<Q: Question>(rule: &str, question: &Q) -> Result<bool, Q::Error> 
 /// rule then denies, whatever `not` and `or` it has.
 fn evaluate<Q: Question>(check: &Check, question: &Q) -> Result<Option<bool>, Q::Error> {
     let credential = |name: &str| question.credentials().get(name);
-    let filled = |template| fill(template, question, |text| text);
+    let filled = |template| fill(template, question, Some);
     let allows = match check {
         Check::Always(allows) => *allows,
         Check::Not(inner) => return Ok(evaluate(inner, question)?.map(|allows| !allows)),
@@ -69,12 +69,16 @@ fn evaluate<Q: Question>(check: &Check, question: &Q) -> Result<Option<bool>, Q:
             None => false,
         },
         Check::Remote(url) => {
-            let escape = |text: String| utf8_percent_encode(&text, ESCAPED_IN_URLS).to_string();
-            let Some(url) = fill(url, question, escape)? else { return Ok(None) };
+            let Some(url) = fill(url, question, escaped_for_url)? else { return Ok(None) };
             question.ask(url)?
         }
     };
     Ok(Some(allows))
+}
+
+/// `None` for the dot segments, which change a URL's path even when they are escaped.
+fn escaped_for_url(text: String) -> Option<String> {
+    (text != "." && text != "..").then(|| utf8_percent_encode(&text, ESCAPED_IN_URLS).to_string())
 }
 
 fn first_that_is_not<Q: Question>(usual: bool, checks: &[Check], question: &Q) -> Result<Option<bool>, Q::Error> {
@@ -99,14 +103,14 @@ fn own_or_parents<'q, Q: Question>(name: &str, question: &'q Q) -> Result<Option
 fn fill<Q: Question>(
     template: &Template,
     question: &Q,
-    escape: fn(String) -> String,
+    escape: fn(String) -> Option<String>,
 ) -> Result<Option<String>, Q::Error> {
     let mut filled = String::new();
     for part in &template.0 {
         match part {
             Part::Text(text) => filled += text,
-            Part::Attribute(name) => match question.attribute(name)? {
-                Some(value) => filled += &escape(printed(&value).into_owned()),
+            Part::Attribute(name) => match question.attribute(name)?.and_then(|value| escape(printed(&value).into_owned())) {
+                Some(text) => filled += &text,
                 None => return Ok(None),
             },
         }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use isospin_store::{OutboxRow, Result, Tx};
+use isospin_store::{Backlog, OutboxRow, Result, Tx};
 
 use crate::server::framework::outbox::BUS_QUEUE;
 
@@ -36,9 +36,9 @@ pub(super) struct Round {
 
 impl Round {
     /// The oldest rows that are within their queues' shares, each with its queue.
-    pub(super) fn take(&mut self, tx: &Tx) -> Result<Vec<(String, OutboxRow)>> {
+    pub(super) fn take(&mut self, tx: &Tx, backlog: Backlog) -> Result<Vec<(String, OutboxRow)>> {
         self.began.get_or_insert_with(Instant::now);
-        let heads = tx.outbox_heads(BUS_QUEUE, &self.spent_queues(), BATCH_ROWS)?;
+        let heads = tx.outbox_heads(BUS_QUEUE, &self.spent_queues(), BATCH_ROWS, backlog)?;
         self.has_more = heads.len() == BATCH_ROWS;
         let (mut heads, mut rows, mut bytes) = (heads.into_iter(), Vec::new(), 0);
         loop {
@@ -106,7 +106,7 @@ mod tests {
         let (mut round, mut batches) = (Round::default(), Vec::new());
         while !batches.iter().flatten().any(|&seq| seq == 606) {
             let seqs = store.write(|tx| {
-                let seqs = Vec::from_iter(round.take(tx)?.iter().map(|(_, row)| row.seq));
+                let seqs = Vec::from_iter(round.take(tx, Backlog::OnlyHere)?.iter().map(|(_, row)| row.seq));
                 tx.outbox_remove(&seqs)?;
                 Ok::<_, Error>(seqs)
             })?;
@@ -116,7 +116,7 @@ mod tests {
         assert_eq!(batches, [vec![1, 2, 3, 4], vec![5, 6], Vec::from_iter(306..562), vec![606]]);
         std::thread::sleep(round.next_batch_in().unwrap());
         round.next_batch_in();
-        assert_eq!(store.read(|tx| round.take(tx))?[0].1.seq, 7);
+        assert_eq!(store.read(|tx| round.take(tx, Backlog::OnlyHere))?[0].1.seq, 7);
         Ok(())
     }
 }

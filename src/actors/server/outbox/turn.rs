@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use isospin_store::{OutboxRow, Tx};
+use isospin_store::{Backlog, OutboxRow, Tx};
 use tracing::{error, warn};
 
 use super::shares::Round;
@@ -86,7 +86,8 @@ pub(super) fn step(
     round: &Round,
 ) -> Result<Taken> {
     let store = server.store.reserved();
-    let is_empty = || store.read(|tx| tx.outbox_heads(BUS_QUEUE, &[], 1)).map(|heads| heads.is_empty());
+    let backlog = if server.settings.notifications.are_sent() { Backlog::AlsoElsewhere } else { Backlog::OnlyHere };
+    let is_empty = || store.read(|tx| tx.outbox_heads(BUS_QUEUE, &[], 1, backlog)).map(|heads| heads.is_empty());
     if sent.is_none() && next == Next::IfAny && is_empty()? {
         return Ok(Taken::Nothing(Round::default()));
     }
@@ -95,7 +96,7 @@ pub(super) fn step(
         let was_overtaken = sent.map_or(Ok(false), |sent| finish(tx, observer, sent))?;
         let (taken, history) = match next {
             Next::None => (Taken::Nothing(round.clone()), History::default()),
-            _ => take(tx, observer, &seen, round.clone())?,
+            _ => take(tx, observer, &seen, round.clone(), backlog)?,
         };
         Ok((was_overtaken, taken, history))
     })?;
@@ -123,12 +124,12 @@ fn finish(tx: &Tx, observer: &Observer, sent: &Sent) -> Result<bool> {
 }
 
 /// Answers also with the history that the transaction stores.
-fn take(tx: &Tx, observer: &Observer, seen: &History, mut round: Round) -> Result<(Taken, History)> {
+fn take(tx: &Tx, observer: &Observer, seen: &History, mut round: Round, backlog: Backlog) -> Result<(Taken, History)> {
     let stored = Stored::read(tx)?;
     if observer.must_wait(tx, &stored)? {
         return Ok((Taken::Busy, History::default()));
     }
-    let rows = round.take(tx)?;
+    let rows = round.take(tx, backlog)?;
     let Some((_, first)) = rows.first() else { return Ok((Taken::Nothing(round), History::default())) };
     let (stamp, history) = observer.take_turn(tx, stored, seen, first.seq)?;
     Ok((Taken::Batch(Batch { rows, stamp, taken: Instant::now() }, round), history))

@@ -104,7 +104,11 @@ impl PolicyTarget {
 
     /// Whether the caller gets to the resource at all. No rule can show more.
     pub fn is_in_reach_of(&self, caller: &Caller) -> bool {
-        self.shared || caller.is_in(&self.owner) || caller.is_in(&self.parent_owner) || caller.sees_every_project()
+        self.is_open_to_project_of(caller) || caller.sees_every_project()
+    }
+
+    pub fn is_open_to_project_of(&self, caller: &Caller) -> bool {
+        self.shared || caller.is_in(&self.owner) || caller.is_in(&self.parent_owner)
     }
 
     /// What the caller is to this target, for a rule that reads or for one that writes.

@@ -18,6 +18,8 @@ pub(crate) struct Files {
     pub(super) read: Vec<(PathBuf, Result<Vec<u8>, String>)>,
     /// Each file or directory that is passed over, with the one of the same name that is found first.
     pub(super) shadowed: Vec<(PathBuf, PathBuf)>,
+    /// The usual directory, if it was wanted and this user may not enter it.
+    pub(super) closed: Option<PathBuf>,
     /// A `policy.json` that older releases of Neutron would read for want of a `policy.yaml`, and newer ones would not.
     pub(super) fallback: Option<(PathBuf, Result<Vec<u8>, String>)>,
 }

@@ -12,6 +12,8 @@ use crate::{
     },
 };
 
+const LARGEST_REFUSED_BODY: usize = 8 << 10;
+
 /// A collection whose POST, and whose members' PUT and DELETE, have notifications.
 struct EventSource {
     pattern: Vec<String>,
@@ -73,11 +75,11 @@ impl<'a> RequestEvents<'a> {
 
     /// Answers the request, and leaves both events in the outbox.
     pub fn answer(&self, cx: &Context) -> Result<Reply> {
-        self.emit_start(cx)?;
+        self.emit_start(cx, true)?;
         let (reply, payload) = if self.tags_of.is_some() {
-            ((self.route.handler)(cx, self.request)?, self.start_payload())
+            ((self.route.handler)(cx, self.request)?, self.start_payload(true))
         } else if self.route.method == Method::DELETE {
-            let mut payload = self.start_payload();
+            let mut payload = self.start_payload(true);
             payload[&self.resource] = self.last_state(cx);
             ((self.route.handler)(cx, self.request)?, payload)
         } else {
@@ -87,8 +89,13 @@ impl<'a> RequestEvents<'a> {
         Ok(reply)
     }
 
-    pub fn emit_start(&self, cx: &Context) -> Result<()> {
-        emit(cx, NETWORK_SERVICE, &format!("{}.{}.start", self.resource, self.action), || self.start_payload())
+    /// For a request that was refused. No quota bounds those, so a large body is left out.
+    pub fn emit_lone_start(&self, cx: &Context) -> Result<()> {
+        self.emit_start(cx, self.request.body.to_string().len() <= LARGEST_REFUSED_BODY)
+    }
+
+    fn emit_start(&self, cx: &Context, has_body: bool) -> Result<()> {
+        emit(cx, NETWORK_SERVICE, &format!("{}.{}.start", self.resource, self.action), || self.start_payload(has_body))
     }
 
     /// Whether Neutron announces the start of a request that it refuses in this way. It checks the body and the quotas
@@ -97,7 +104,7 @@ impl<'a> RequestEvents<'a> {
         self.tags_of.is_none() && error.status < 500 && !["HTTPBadRequest", "OverQuota"].contains(&error.kind)
     }
 
-    fn start_payload(&self) -> Value {
+    fn start_payload(&self, has_body: bool) -> Value {
         let Request { params, body, .. } = self.request;
         if let Some(collection) = self.tags_of {
             let mut payload = json!({"obj_resource": collection, "obj_resource_id": params.first()});
@@ -109,7 +116,10 @@ impl<'a> RequestEvents<'a> {
         if self.route.method == Method::DELETE {
             return json!({format!("{}_id", self.resource): self.member});
         }
-        let mut payload = body.as_object().cloned().unwrap_or_default();
+        // Handlers ignore other keys, so nothing has checked their size.
+        let collection = self.route.pattern.last().map(|last| last.replace('-', "_"));
+        let keys = [Some(self.resource.clone()), collection].into_iter().flatten().filter(|_| has_body);
+        let mut payload = Object::from_iter(keys.filter_map(|key| Some((key.clone(), body.get(&key)?.clone()))));
         payload.extend(self.member.map(|id| ("id".to_owned(), json!(id))));
         payload.into()
     }

@@ -29,7 +29,7 @@ pub(crate) fn fetch_to_change_part<R: Resource>(
     rule: &str,
     part: impl FnOnce(&R) -> Result<Object>,
 ) -> Result<R> {
-    let parent: R = resource::fetch_locked(cx, id)?;
+    let parent: R = resource::fetch_to_judge(cx, id, rule)?;
     let is_overridden = cx.is_overridden(rule);
     let target = if is_overridden { target_below(cx, &parent, part(&parent)?)? } else { parent.policy_target(cx)? };
     cx.enforce(rule, &target).or_else(|refusal| resource::refuse(cx, &parent, refusal))?;

@@ -111,7 +111,7 @@ pub(crate) fn fetch_in_use<R: Resource>(cx: &Context, id: impl Display) -> Resul
 
 /// Like [`fetch_locked`], and refuses unless the caller passes `rule` on it.
 pub(crate) fn fetch_to_change<R: Resource>(cx: &Context, id: impl Display, rule: &str) -> Result<R> {
-    let item: R = fetch_locked(cx, id)?;
+    let item: R = fetch_to_judge(cx, id, rule)?;
     authorize(cx, rule, &item)?;
     Ok(item)
 }
@@ -153,10 +153,22 @@ fn may_see<R: Resource>(cx: &Context, item: &R) -> Result<bool> {
 
 fn visible<R: Resource>(cx: &Context, id: &dyn Display, found: Option<R>) -> Result<R> {
     let Some(item) = found else { return Err(not_found::<R>(id)) };
-    // A policy file may let a caller change or use what the caller may not read.
-    let is_judged_write = cx.policy.is_some_and(|policy| policy.writes);
-    let exists = if is_judged_write { is_in_reach::<R>(cx, &item.policy_target(cx)?) } else { may_see(cx, &item)? };
-    if exists { Ok(item) } else { Err(not_found::<R>(id)) }
+    // A policy file may let a project use what is its own and it may not read. For what is another's, this is often the
+    // only check.
+    let is_usable = is_judged_write(cx) && item.policy_target(cx)?.is_open_to_project_of(cx.caller);
+    if is_usable || may_see(cx, &item)? { Ok(item) } else { Err(not_found::<R>(id)) }
+}
+
+fn is_judged_write(cx: &Context) -> bool {
+    cx.policy.is_some_and(|policy| policy.writes)
+}
+
+/// Like [`fetch_locked`], for a caller who must next pass `rule`. If files override that, it alone decides.
+pub(super) fn fetch_to_judge<R: Resource>(cx: &Context, id: impl Display, rule: &str) -> Result<R> {
+    match cx.lock::<R>(&id)? {
+        Some(item) if cx.is_overridden(rule) && is_in_reach::<R>(cx, &item.policy_target(cx)?) => Ok(item),
+        found => visible(cx, &id, found),
+    }
 }
 
 /// The attributes of an `R` and of its enabled extensions.
@@ -204,7 +216,10 @@ fn redact<R: Resource>(cx: &Context, action: &str, target: PolicyTarget) -> Resu
         Ok(())
     };
     match cx.overriding(action) {
-        Some(rules) => rules.attributes_with_rules(action).iter().map(String::as_str).try_for_each(&mut judge)?,
+        Some(rules) => {
+            let is_shown = |name: &&str| target.attributes.as_ref().is_some_and(|view| view.contains_key(*name));
+            rules.attributes_with_rules(action).iter().map(String::as_str).filter(is_shown).try_for_each(&mut judge)?;
+        }
         None => Attribute::all(&attributes::<R>(cx))
             .filter(|attribute| attribute.seen_by != Who::ANYONE)
             .try_for_each(|attribute| judge(attribute.name))?,
@@ -243,8 +258,8 @@ fn authorize_and_create<R: Resource>(cx: &Context, body: &Body) -> Result<R> {
 /// Changes some attributes, as a PUT does.
 pub(crate) fn update<R: Resource>(cx: &Context, id: impl Display, given: &Value) -> Result<R> {
     let body = Body::parse(&attributes::<R>(cx), Verb::Update, given)?;
-    let item: R = fetch_locked(cx, id)?;
     let rule = format!("update_{}", R::KIND);
+    let item: R = fetch_to_judge(cx, id, &rule)?;
     body.authorize(cx, &rule, target_for(cx, &rule, &item)?).or_else(|refusal| refuse(cx, &item, refusal))?;
     item.update(cx, &body)
 }

@@ -46,13 +46,20 @@ fn rule_key(collection: &str) -> Option<String> {
 /// The policy rules for each type of QoS rule. By default it is read and changed by those who may do so to its policy.
 pub(super) fn declare_rules(policy: &mut BuiltIn) {
     for kind in RULE_TYPES {
-        for action in ["create_policy", "update_policy", "delete_policy", "update_alias", "delete_alias"] {
+        let is_asked = |action: &&str| !action.ends_with("alias") || has_alias_rules(kind);
+        let changes = ["create_policy", "update_policy", "delete_policy", "update_alias", "delete_alias"];
+        for action in changes.into_iter().filter(is_asked) {
             policy.declare(format!("{action}_{}_rule", kind.name), QosPolicy::POLICY.update);
         }
-        for action in ["get_policy", "get_alias"] {
+        for action in ["get_policy", "get_alias"].into_iter().filter(is_asked) {
             policy.declare(format!("{action}_{}_rule", kind.name), Who::ANYONE);
         }
     }
+}
+
+/// Neutron has no alias for one type, so a file that is written for it guards only the path through the policy.
+fn has_alias_rules(kind: &RuleType) -> bool {
+    kind.name != "packet_rate_limit"
 }
 
 /// What a path names: `POLICY/TYPE_rules[/RULE]`, or `alias-TYPE-rules/RULE`.
@@ -86,7 +93,7 @@ impl<'a> Address<'a> {
 
     /// The name of the policy rule.
     fn action(&self, verb: &str) -> String {
-        let path = if self.key.starts_with("alias") { "alias" } else { "policy" };
+        let path = if self.key.starts_with("alias") && has_alias_rules(self.kind) { "alias" } else { "policy" };
         format!("{verb}_{path}_{}_rule", self.kind.name)
     }
 
