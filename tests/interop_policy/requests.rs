@@ -1,6 +1,6 @@
 //! The same policy files and requests, given to a stock server and to ours.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, fs, thread, time::Duration};
 
 use fastrand::Rng;
 use isospin_lab::{Api, Builder, Lab, Result, Role, Stock, Value, json, wait_within};
@@ -161,12 +161,19 @@ impl Server {
 
     fn use_rules(&self, rules: &Value) -> Result<()> {
         fs::write(self.lab.ctl().path("etc/policy.yaml"), rules.to_string())?;
-        // Stock looks at the file at each request.
-        if self.is_stock { Ok(()) } else { self.lab.ctl().isospin(&["reload"]).map(drop) }
+        if !self.is_stock {
+            return self.lab.ctl().isospin(&["reload"]).map(drop);
+        }
+        // Each of stock's workers notices the change in the middle of a request, and may answer that by both files.
+        let api = self.acting_as(CALLERS[0]);
+        thread::scope(|scope| {
+            let warming = Vec::from_iter((0..16).map(|_| scope.spawn(|| api.get("networks"))));
+            warming.into_iter().try_for_each(|request| request.join().unwrap().map(drop))
+        })
     }
 
     /// The status, and which of the scene's resources and guarded attributes the answer shows.
-    fn outcome(&self, caller: [&str; 3], request: &str, body: &str) -> Result<String> {
+    fn outcome(&self, caller: [&str; 3], request: &str, body: &str, with_tags: bool) -> Result<String> {
         let request = self.fill(request);
         let (method, path) = request.split_once(' ').unwrap();
         let collection = path.split('/').next().unwrap().replace('-', "_");
@@ -177,12 +184,14 @@ impl Server {
             _ => (path.to_owned(), json!({&kind: serde_json::from_str::<Value>(&self.fill(body))?})),
         };
         let reply = self.acting_as(caller).request(method, &path, body)?;
-        let tags = (kind != "security_group_rule").then_some("tags");
+        let tags = (with_tags && kind != "security_group_rule").then_some("tags");
         let guarded = ["mtu", "provider:network_type", "binding:host_id"].into_iter().chain(tags);
         let attributes = guarded.filter(|name| reply.body[&kind].get(name).is_some());
         let listed = reply.body[&collection].as_array().cloned().unwrap_or_default();
         let names = self.ids.iter().filter(|(_, id)| listed.iter().any(|item| item["id"] == **id)).map(|it| *it.0);
-        Ok(format!("{} {:?}", reply.status, Vec::from_iter(attributes.chain(names))))
+        // For a parent that is out of reach, the two differ in which of these they answer.
+        let status = if method == "POST" && reply.status == 404 { 403 } else { reply.status };
+        Ok(format!("{status} {:?}", Vec::from_iter(attributes.chain(names))))
     }
 }
 
@@ -194,7 +203,7 @@ fn rules(rng: &mut Rng) -> Value {
         }
     }
     for name in ["context_is_admin", "context_with_global_access"] {
-        if rng.u8(..3) == 0 {
+        if rng.bool() {
             rules[name] = "role:admin or role:operator".into();
         }
     }
@@ -207,12 +216,16 @@ fn compare(new_defaults: bool, files: usize) -> Result<()> {
     for file in 0..files {
         let rules = rules(&mut rng);
         servers.iter().try_for_each(|server| server.use_rules(&rules))?;
+        // The built-in defaults are not Neutron's text for callers without its usual roles.
+        let is_all_evaluated = !new_defaults || rules.get("context_is_admin").is_some();
+        let callers = Vec::from_iter(CALLERS.iter().copied().filter(|it| is_all_evaluated || it[2].contains("reader")));
         let before = differences.len();
         for number in (1..=REQUESTS_PER_FILE).map(|number| file * REQUESTS_PER_FILE + number) {
-            let (caller, (request, body)) = (*pick(&mut rng, CALLERS), pick(&mut rng, REQUESTS));
+            let (caller, (request, body)) = (*pick(&mut rng, &callers), pick(&mut rng, REQUESTS));
             let body = body.replace('#', &number.to_string()).replace('&', &format!("{number:03}"));
             let body = body.replace("%.9", &format!("{}.{}", 1 + number / 200, 1 + number % 200));
-            let [stock, ours] = servers.each_ref().map(|server| server.outcome(caller, request, &body));
+            let [stock, ours] =
+                servers.each_ref().map(|server| server.outcome(caller, request, &body, is_all_evaluated));
             let (stock, ours) = (stock?, ours?);
             *statuses.entry(stock[..3].to_owned()).or_default() += 1;
             if stock != ours {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Context,
-    policy::{PolicyTarget, RequestPolicy, Rules},
+    policy::{PROJECT_NAMES, PolicyTarget, RequestPolicy, Rules},
 };
 use crate::api::{Error, RemoteCheck, Result};
 
@@ -101,7 +101,7 @@ impl Question for AboutTarget<'_> {
     }
 
     fn attribute(&self, name: &str) -> Result<Option<Cow<'_, Value>>, NoVerdict> {
-        if name == "project_id" || name == "tenant_id" {
+        if PROJECT_NAMES.contains(&name) {
             return Ok(Some(Cow::Owned(self.target.owner.as_str().into())));
         }
         Ok(self.target.attributes.as_ref().ok_or(NoVerdict::NoAttributes)?.get(name).map(Cow::Borrowed))
@@ -111,7 +111,7 @@ impl Question for AboutTarget<'_> {
         let Some((kind, id)) = self.parent(parent) else { return Ok(None) };
         // A list needs no query for each item.
         let is_direct = ["network", "security_group", EXTERNAL_PARENT].contains(&parent);
-        if is_direct && (name == "project_id" || name == "tenant_id") && !self.target.parent_owner.is_empty() {
+        if is_direct && PROJECT_NAMES.contains(&name) && !self.target.parent_owner.is_empty() {
             return Ok(Some(self.target.parent_owner.as_str().into()));
         }
         let key = format!("{kind}/{id}");
@@ -127,7 +127,7 @@ impl Question for AboutTarget<'_> {
 
     fn ask(&self, url: String) -> Result<bool, NoVerdict> {
         let mut target = self.target.attributes.clone().unwrap_or_default();
-        target.extend(["project_id", "tenant_id"].map(|name| (name.to_owned(), self.target.owner.as_str().into())));
+        target.extend(PROJECT_NAMES.map(|name| (name.to_owned(), self.target.owner.as_str().into())));
         let check = RemoteCheck {
             url,
             rule: self.rule.to_owned(),

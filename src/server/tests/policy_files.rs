@@ -101,6 +101,7 @@ fn rules_are_about_attributes_parents_and_callers() {
         get_port:mac_address: "!"
         create_network: not field:networks:admin_state_up=True
         create_network:description: "!"
+        create_router:project_id: "!"
         update_port: role:member and rule:network_owner
         update_port:extra_dhcp_opts:ip_version: "!"
         update_router:external_gateway_info:enable_snat: role:member
@@ -128,6 +129,7 @@ fn rules_are_about_attributes_parents_and_callers() {
         (&owner, "POST networks", json!({"network": {"admin_state_up": false, "shared": true}}), 403),
         (&owner, "PUT ports/$ports", options(json!({"opt_name": "mtu", "opt_value": "1400"})), 200),
         (&owner, "PUT ports/$ports", options(json!({"opt_name": "mtu", "opt_value": "1400", "ip_version": 4})), 403),
+        (&owner, "POST routers", json!({"router": {"tenant_id": VICTIM}}), 403),
         (&owner, "DELETE ports/$ports", Value::Null, 403),
         (&owner, "PUT routers/$routers", gateway, 200),
         (&owner, "DELETE routers/$routers/tags", Value::Null, 403),
@@ -169,6 +171,7 @@ fn mistakes_are_named_with_their_line() {
         "a: '@'\n  b: '!'",
         "create_netwrok: '!'\nCreate_Network: '!'\ncreate_port:fixed_ips:ip_adress: '!'\nget_network_shared: '!'",
         "create_network: rule:admin_onyl\nget_port: rol:admin\nget_router: http://judge/\ndelete_port: http:judge",
+        "create_network: not field:networks:shard=True and field:networks:router:external=True",
         "context_is_admin: rule:admin_only",
         "admin_only: http://judge/",
         "get_port:fixed_ips:ip_address: '!'\ndelete_port:name: '!'\ncreate_default_security_group: '!'",

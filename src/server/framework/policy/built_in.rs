@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 
 use crate::api::Caller;
 
+/// Two names for one attribute.
+pub(crate) const PROJECT_NAMES: [&str; 2] = ["project_id", "tenant_id"];
+
 bitflags! {
     /// A set of relations between a caller and a resource. A rule allows a caller who is in any of those that it lists.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -49,7 +49,8 @@ impl Files {
     /// Looks beside the configuration files, from the last to the first.
     fn find(&mut self, settings: &Settings, name: &Path) -> Option<PathBuf> {
         let beside = settings.report.files.iter().rev().filter_map(|file| file.parent());
-        let usual = (settings.program != Program::Standalone).then_some(Path::new("/etc/neutron"));
+        let may_enter = |place: &&Path| settings.program != Program::Standalone && place.join(".").exists();
+        let usual = Some(Path::new("/etc/neutron")).filter(may_enter);
         let paths = beside.chain(usual).map(|place| place.join(name)).chain(name.is_absolute().then(|| name.into()));
         // What cannot be looked at may have rules, so it counts as found, and then as unreadable.
         let is_absent = |path: &PathBuf| path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);

@@ -116,6 +116,12 @@ impl<'a> Judge<'a> {
                     None => (Verdict::Unknown, format!("callers have no `{kind}`, so that check always denies")),
                 })
             }
+            Check::Field { collection, attribute, .. } => {
+                let prefix = format!("get_{}:", collection.replace("ies", "y").trim_end_matches('s'));
+                let attributes = self.built_in.attribute_rules.iter().filter_map(|rule| rule.strip_prefix(&prefix));
+                let near = nearest(attribute, attributes).filter(|near| near != attribute)?;
+                Some((Verdict::Invalid, format!("{collection} have no `{attribute}`; did you mean `{near}`?")))
+            }
             Check::Remote(_) if self.for_reading.contains(name) => {
                 let reason = "isospin supports http: checks only for changes, not in get_ and context rules or in what \
                               those refer to";

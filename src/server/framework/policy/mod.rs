@@ -14,7 +14,7 @@ mod neutron;
 mod review;
 mod rules;
 
-pub(crate) use built_in::{BuiltIn, Policy, PolicyTarget, Who};
+pub(crate) use built_in::{BuiltIn, PROJECT_NAMES, Policy, PolicyTarget, Who};
 pub(crate) use files::Files;
 pub(crate) use in_force::{InForce, RequestPolicy};
 pub(crate) use neutron::attributes_of;

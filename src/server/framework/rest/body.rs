@@ -10,7 +10,7 @@ use crate::{
     api::{Error, Request, Result},
     server::framework::{
         Context,
-        policy::{PolicyTarget, Rules, Who, attributes_of},
+        policy::{PROJECT_NAMES, PolicyTarget, Rules, Who, attributes_of},
     },
 };
 
@@ -101,6 +101,11 @@ impl Body {
             let keys = BTreeSet::from_iter(items.iter().filter_map(Value::as_object).flat_map(Object::keys));
             if is_checked || self.is_guarded(attribute) || rules.is_named(&rule) {
                 needed.push(rule.clone());
+            }
+            // A body may name its project either way.
+            if PROJECT_NAMES.contains(&name) {
+                let either = PROJECT_NAMES.iter().map(|name| format!("{action}:{name}"));
+                needed.extend(either.filter(|other| *other != rule && rules.is_named(other)));
             }
             let for_keys = keys.into_iter().map(|key| format!("{rule}:{key}"));
             needed.extend(for_keys.filter(|rule| are_keys_checked || rules.is_named(rule)));

@@ -10,7 +10,7 @@ use crate::{
     api::{Error, Result},
     server::framework::{
         Catalog, Context, Meta, Parent, disallowed,
-        policy::{Policy, PolicyTarget, Who},
+        policy::{PROJECT_NAMES, Policy, PolicyTarget, Who},
     },
 };
 
@@ -209,8 +209,8 @@ fn redact<R: Resource>(cx: &Context, action: &str, target: PolicyTarget) -> Resu
             .filter(|attribute| attribute.seen_by != Who::ANYONE)
             .try_for_each(|attribute| judge(attribute.name))?,
     }
-    if withheld.iter().any(|name| ["project_id", "tenant_id"].contains(name)) {
-        withheld.extend(["project_id", "tenant_id"]);
+    if withheld.iter().any(|name| PROJECT_NAMES.contains(name)) {
+        withheld.extend(PROJECT_NAMES);
     }
     let mut view = target.attributes.unwrap_or_default();
     for name in withheld {

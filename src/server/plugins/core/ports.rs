@@ -128,6 +128,12 @@ impl Resource for Port {
 
     fn future_policy_target(cx: &Context, body: &Body) -> Result<PolicyTarget> {
         let network: Network = rest::fetch_in_use(cx, body.require::<NetworkId>("network_id")?)?;
+        // The old default of `create_port` allows everyone, which must not open every network to whoever may look at it.
+        let seen = network.meta.policy_target(cx.caller);
+        let may_only_look = !(seen.shared || cx.caller.is_in(&seen.owner) || cx.caller.is_global());
+        if may_only_look && cx.overriding("create_port").is_some_and(|rules| !rules.is_named("create_port")) {
+            return Err(rest::not_found::<Network>(network.id));
+        }
         // Seeing an external network is not enough to plug into it.
         let shared = network.meta.grants(Access::Shared, &cx.caller.project_id);
         Ok(PolicyTarget { owner: body.project(cx)?, parent_owner: network.meta.project_id, shared, attributes: None })
