@@ -36,7 +36,7 @@ pub(crate) struct RemoteCheck {
 }
 
 /// The checks that one request has met, each with its answer once there is one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct RemoteChecks(RefCell<BTreeMap<RemoteCheck, Option<bool>>>);
 
 impl RemoteChecks {

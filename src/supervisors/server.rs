@@ -14,8 +14,8 @@ use crate::{
         control::Reloader,
         rpc,
         server::{
-            answered_calls, api, arrivals, endpoints, history, ironic, notifications, nova, outbox, periodic, policy, refused,
-            store, survey::Survey,
+            answered_calls, api, arrivals, endpoints, history, ironic, notifications, nova, outbox, periodic, policy,
+            refused, store, survey::Survey,
         },
     },
     msgs::inspect::Explain,

@@ -53,9 +53,7 @@ fn on_sqlite() -> Result<()> {
 
 fn on_server(database: Database, analyze: &str) -> Result<()> {
     let lab = Lab::switches(0).database(database).up()?;
-    casts_and_batches_are_found(&lab.database_url(lab.ctl(), "neutron")?, || {
-        lab.sql("neutron", analyze).map(drop)
-    })
+    casts_and_batches_are_found(&lab.database_url(lab.ctl(), "neutron")?, || lab.sql("neutron", analyze).map(drop))
 }
 
 #[test]

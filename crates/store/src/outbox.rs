@@ -72,7 +72,13 @@ impl Tx {
 
     /// The number and queue of the oldest messages in the queues that start with `prefix`, `except` some. This reads no
     /// payload, and sees one moment of all the queues.
-    pub fn outbox_heads(&self, prefix: &str, except: &[String], limit: usize, backlog: Backlog) -> Result<Vec<(i64, String)>> {
+    pub fn outbox_heads(
+        &self,
+        prefix: &str,
+        except: &[String],
+        limit: usize,
+        backlog: Backlog,
+    ) -> Result<Vec<(i64, String)>> {
         self.flush_outbox()?;
         let queues = outbox::queue.between(prefix, last_name(prefix)).and(outbox::queue.ne_all(except));
         let oldest = outbox::table.filter(queues).select((outbox::seq, outbox::queue));

@@ -214,7 +214,8 @@ fn rules_for_other_actions_neither_open_nor_hide_a_resource() {
 
     let group = json!({"object_type": "address_group", "object_id": "$address-groups"});
     let mut grant = json!({"rbac_policy": group});
-    (grant["rbac_policy"]["action"], grant["rbac_policy"]["target_project"]) = (json!("access_as_shared"), json!(INTRUDER));
+    (grant["rbac_policy"]["action"], grant["rbac_policy"]["target_project"]) =
+        (json!("access_as_shared"), json!(INTRUDER));
     let grant = fill(&grant.to_string(), '$', &scene.ids);
     assert_eq!(scene.cloud.send(&member(VICTIM), "POST", "rbac-policies", &grant, true).0, 201);
     assert_eq!(scene.send(&member(INTRUDER), "GET address-groups/$address-groups", Value::Null).0, 200);

@@ -109,10 +109,12 @@ fn fill<Q: Question>(
     for part in &template.0 {
         match part {
             Part::Text(text) => filled += text,
-            Part::Attribute(name) => match question.attribute(name)?.and_then(|value| escape(printed(&value).into_owned())) {
-                Some(text) => filled += &text,
-                None => return Ok(None),
-            },
+            Part::Attribute(name) => {
+                match question.attribute(name)?.and_then(|value| escape(printed(&value).into_owned())) {
+                    Some(text) => filled += &text,
+                    None => return Ok(None),
+                }
+            }
         }
     }
     Ok(Some(filled))

@@ -51,13 +51,16 @@ impl Files {
     /// Looks beside the configuration files, from the last to the first.
     fn find(&mut self, settings: &Settings, name: &Path) -> Option<PathBuf> {
         let beside = settings.report.files.iter().rev().filter_map(|file| file.parent());
-        let may_enter = |place: &&Path| settings.program != Program::Standalone && place.join(".").exists();
-        let usual = Some(Path::new("/etc/neutron")).filter(may_enter);
+        let mut usual = Some(Path::new("/etc/neutron")).filter(|_| settings.program != Program::Standalone);
+        let closed = usual.take_if(|place| place.join(".").try_exists().is_err());
         let paths = beside.chain(usual).map(|place| place.join(name)).chain(name.is_absolute().then(|| name.into()));
         // What cannot be looked at may have rules, so it counts as found, and then as unreadable.
         let is_absent = |path: &PathBuf| path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
         let mut found = paths.filter(|path| !is_absent(path));
-        let first = found.next()?;
+        let Some(first) = found.next() else {
+            self.closed = closed.map(Path::to_owned);
+            return None;
+        };
         for other in found.filter(|other| other.canonicalize().ok() != first.canonicalize().ok()) {
             if !self.shadowed.iter().any(|(known, _)| *known == other) {
                 self.shadowed.push((other, first.clone()));

@@ -108,6 +108,10 @@ impl Review {
             let reason = format!("it is not read, because {} is found first", first.display());
             self.add(remark(at(path, 1), "file", Verdict::Unknown, reason));
         }
+        if let Some(path) = &files.closed {
+            let reason = "this user may not enter it, so any policy files there are not read";
+            self.add(remark(at(path, 1), "file", Verdict::Unknown, reason));
+        }
         let is_empty = |bytes: &Vec<u8>| read_entries(bytes).is_ok_and(|entries| entries.is_empty());
         if let Some((path, _)) = files.fallback.as_ref().filter(|(_, bytes)| !bytes.as_ref().is_ok_and(is_empty)) {
             let reason = "only older releases of Neutron read it unasked; name it in [oslo_policy] policy_file, or \
