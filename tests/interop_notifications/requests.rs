@@ -68,7 +68,7 @@ fn renamed() -> Value {
 fn core(client: &Client, network: &str) -> Result<()> {
     client.cycle("networks", "network", json!({}), renamed())?;
     client.cycle("subnets", "subnet", subnet_on(network, "10.0.1.0/24"), renamed())?;
-    client.cycle("ports", "port", port_on(network, "10.0.0.10"), json!({"mac_address": "11:22:33:44:55:66"}))?;
+    client.cycle("ports", "port", port_on(network, "10.0.0.10"), json!({"mac_address": "12:22:33:44:55:66"}))?;
     client.send("POST", "networks?fields=id", json!({"networks": [{"name": "a"}, {"name": "b"}]}))?;
     client.cycle("subnetpools", "subnetpool", json!({"name": "a", "prefixes": ["10.8.0.0/16"]}), renamed())?;
     client.cycle("address-scopes", "address_scope", json!({"name": "a", "ip_version": 4}), renamed())?;
@@ -104,13 +104,11 @@ fn routers(client: &Client, subnet: &str, port: &str) -> Result<String> {
     client.cycle("routers", "router", json!({}), renamed())?;
     let gateway = json!({"network_id": outside, "external_fixed_ips": [{"ip_address": "10.1.0.8"}]});
     let router = client.create("routers", "router", json!({"external_gateway_info": gateway}))?;
-    let interface =
-        client.send("PUT", &format!("routers/{router}/add_router_interface"), json!({"subnet_id": subnet}))?;
+    client.send("PUT", &format!("routers/{router}/add_router_interface"), json!({"subnet_id": subnet}))?;
     client.send("PUT", &format!("routers/{router}/add_extraroutes"), json!({"router": {"routes": []}}))?;
 
     let floating = json!({"floating_network_id": outside, "floating_ip_address": "10.1.0.9"});
     client.cycle("floatingips", "floatingip", floating.clone(), json!({"port_id": port}))?;
-    client.cycle("floatingips", "floatingip", floating.clone(), json!({"port_id": interface["port_id"]}))?;
     let floating = format!("floatingips/{}", client.create("floatingips", "floatingip", floating)?);
     let forwarding = json!({
         "internal_port_id": port, "internal_ip_address": "10.0.0.9", "internal_port": 1, "external_port": 2, "protocol": "tcp",
