@@ -153,9 +153,12 @@ fn may_see<R: Resource>(cx: &Context, item: &R) -> Result<bool> {
 
 fn visible<R: Resource>(cx: &Context, id: &dyn Display, found: Option<R>) -> Result<R> {
     let Some(item) = found else { return Err(not_found::<R>(id)) };
-    // A policy file may let a project use what is its own and it may not read. For what is another's, this is often the
-    // only check.
-    let is_usable = is_judged_write(cx) && item.policy_target(cx)?.is_open_to_project_of(cx.caller);
+    // A policy file may let a caller use what the caller may not read. For another project's resource, a built-in `get_`
+    // rule is often the only check, so it stays.
+    let is_usable = is_judged_write(cx) && {
+        let target = item.policy_target(cx)?;
+        target.is_open_to_project_of(cx.caller) || (cx.is_overridden(&get_rule::<R>()) && is_in_reach::<R>(cx, &target))
+    };
     if is_usable || may_see(cx, &item)? { Ok(item) } else { Err(not_found::<R>(id)) }
 }
 
